@@ -1,0 +1,1 @@
+//! Checks and times restride on cases in benchdnn's syntax.

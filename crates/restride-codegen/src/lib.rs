@@ -1,0 +1,1 @@
+//! Turns a verified restride kernel into a driver's input.

@@ -1,0 +1,1 @@
+//! Runs a restride plan on the host's threads.

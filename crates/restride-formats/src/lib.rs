@@ -1,0 +1,1 @@
+//! Reads and writes tensors as .npy, safetensors and raw files.

@@ -1,0 +1,1 @@
+//! Reorder, concat and split for any GPU.

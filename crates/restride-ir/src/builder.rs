@@ -1,0 +1,170 @@
+//! Builds a kernel instruction by instruction. It checks nothing; the verifier does.
+
+use smallvec::SmallVec;
+
+use crate::kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
+use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Op, Send, SendOp, Type, UnaryOp};
+
+/// Appends instructions to a kernel.
+#[derive(Debug)]
+pub struct Builder {
+    kernel: Kernel,
+    current: BlockId,
+}
+
+impl Builder {
+    /// Starts a kernel for launches of at most `max_groups` work-groups of `group_size` threads.
+    pub fn new(name: &str, group_size: u32, max_groups: u64) -> Self {
+        let kernel = Kernel {
+            name: name.to_owned(),
+            group_size,
+            max_groups,
+            params: Vec::new(),
+            locals: Vec::new(),
+            types: Vec::new(),
+            blocks: vec![Block::default()],
+        };
+        Self { kernel, current: BlockId::new(0) }
+    }
+
+    /// The kernel as it stands.
+    pub fn finish(self) -> Kernel {
+        self.kernel
+    }
+
+    /// The type of a value that this builder made.
+    pub fn type_of(&self, value: Value) -> Type {
+        self.kernel.type_of(value)
+    }
+
+    /// Declares the next parameter.
+    pub fn declare(&mut self, param: Param) -> ParamId {
+        self.kernel.params.push(param);
+        ParamId::new(self.kernel.params.len() - 1)
+    }
+
+    /// Declares an array in local memory.
+    pub fn local(&mut self, bytes: u32) -> LocalId {
+        self.kernel.locals.push(bytes);
+        LocalId::new(self.kernel.locals.len() - 1)
+    }
+
+    /// Declares the next parameter as a number, and reads it.
+    pub fn scalar(&mut self, ty: Type, range: Option<(i64, i64)>) -> Value {
+        let param = self.declare(Param::Scalar { ty, range });
+        self.value(Op::Param(param), ty)
+    }
+
+    /// One of a parameter's buffers.
+    pub fn buffer(&mut self, param: ParamId, index: Value) -> Value {
+        self.value(Op::Buffer(param, index), Type::Buffer)
+    }
+
+    /// The thread's place in the grid.
+    pub fn builtin(&mut self, builtin: Builtin) -> Value {
+        self.value(Op::Builtin(builtin), Type::I64)
+    }
+
+    /// A constant from its bits, cut to the type's width.
+    pub fn constant(&mut self, ty: Type, bits: u64) -> Value {
+        let kept = match ty {
+            Type::Bool => 1,
+            Type::I32 | Type::F32 => u64::from(u32::MAX),
+            Type::I64 | Type::F64 | Type::Buffer => u64::MAX,
+        };
+        self.value(Op::Const(ty, bits & kept), ty)
+    }
+
+    /// An integer constant, wrapped to the type's width.
+    pub fn int(&mut self, ty: Type, value: i64) -> Value {
+        self.constant(ty, value as u64)
+    }
+
+    /// A float constant, rounded to the type.
+    pub fn float(&mut self, ty: Type, value: f64) -> Value {
+        let bits = if ty == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+        self.constant(ty, bits)
+    }
+
+    /// See [`Op::Unary`].
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Value {
+        self.value(Op::Unary(op, x), self.type_of(x))
+    }
+
+    /// See [`Op::Binary`].
+    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Value {
+        self.value(Op::Binary(op, x, y), self.type_of(x))
+    }
+
+    /// [`Op::Binary`] with an integer constant on the right.
+    pub fn binary_imm(&mut self, op: BinaryOp, x: Value, y: i64) -> Value {
+        let y = self.int(self.type_of(x), y);
+        self.binary(op, x, y)
+    }
+
+    /// See [`Op::Compare`].
+    pub fn compare(&mut self, op: CompareOp, x: Value, y: Value) -> Value {
+        self.value(Op::Compare(op, x, y), Type::Bool)
+    }
+
+    /// [`Op::Compare`] with an integer constant on the right.
+    pub fn compare_imm(&mut self, op: CompareOp, x: Value, y: i64) -> Value {
+        let y = self.int(self.type_of(x), y);
+        self.compare(op, x, y)
+    }
+
+    /// See [`Op::Select`].
+    pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
+        self.value(Op::Select(condition, then, otherwise), self.type_of(then))
+    }
+
+    /// See [`Op::Convert`].
+    pub fn convert(&mut self, conversion: Conversion, to: Type, x: Value) -> Value {
+        self.value(Op::Convert(conversion, to, x), to)
+    }
+
+    /// Sends a message, and gives the words that it loads.
+    pub fn send(&mut self, send: Send) -> SmallVec<[Value; 4]> {
+        let results = if send.op == SendOp::Load { send.words() } else { 0 };
+        self.push(Op::Send(send), std::iter::repeat_n(Type::I32, results))
+    }
+
+    /// See [`Op::Barrier`].
+    pub fn barrier(&mut self) {
+        self.push(Op::Barrier, []);
+    }
+
+    /// Builds a block aside, for [`Builder::branch`]. `body` returns what the block yields.
+    pub fn block(&mut self, body: impl FnOnce(&mut Self) -> Vec<Value>) -> BlockId {
+        let block = BlockId::new(self.kernel.blocks.len());
+        self.kernel.blocks.push(Block::default());
+        let outer = std::mem::replace(&mut self.current, block);
+        self.kernel.blocks[block.index()].yields = body(self);
+        self.current = outer;
+        block
+    }
+
+    /// See [`Op::If`].
+    pub fn branch(&mut self, condition: Value, then: BlockId, otherwise: BlockId) -> Vec<Value> {
+        let yields = &self.kernel.block(then).yields;
+        let types: Vec<Type> = yields.iter().map(|&value| self.type_of(value)).collect();
+        self.push(Op::If(condition, then, otherwise), types).into_vec()
+    }
+
+    fn value(&mut self, op: Op, ty: Type) -> Value {
+        self.push(op, [ty])[0]
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        op: Op,
+        types: impl IntoIterator<Item = Type>,
+    ) -> SmallVec<[Value; 4]> {
+        let first = self.kernel.types.len();
+        self.kernel.types.extend(types);
+        let results: SmallVec<_> = (first..self.kernel.types.len()).map(Value::new).collect();
+        let inst = Inst { op, results: results.clone() };
+        self.kernel.blocks[self.current.index()].insts.push(inst);
+        results
+    }
+}

@@ -1,0 +1,13 @@
+//! What a target can do by itself.
+
+/// What a target can do by itself. The default is a target that has none of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Features {
+    /// It has `F64`. There is no rewrite for this.
+    pub f64: bool,
+    /// It decodes f16, and encodes it from `F32`.
+    pub f16_conversions: bool,
+    /// Its `F32` division and square root are correctly rounded.
+    pub exact_division: bool,
+}

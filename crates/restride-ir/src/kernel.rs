@@ -1,0 +1,138 @@
+//! A kernel: parameters, local arrays, and SSA instructions in arenas behind typed ids.
+
+use smallvec::SmallVec;
+
+use crate::op::{Op, Type};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(u32);
+
+        impl $name {
+            pub(crate) fn new(index: usize) -> Self {
+                Self(u32::try_from(index).expect("a kernel has fewer than 2^32 entities"))
+            }
+
+            /// The position in the kernel's arena, for side tables.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+
+id!(
+    /// The result of an instruction. It is visible in the rest of its block and the blocks inside.
+    Value
+);
+id!(
+    /// A sequence of instructions.
+    BlockId
+);
+id!(
+    /// A kernel's parameter.
+    ParamId
+);
+id!(
+    /// An array in local memory.
+    LocalId
+);
+
+/// Something that a launch hands to a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Param {
+    /// A number.
+    Scalar {
+        /// `I32`, `I64`, `F32` or `F64`.
+        ty: Type,
+        /// For an integer, the signed bounds (inclusive) that every launch keeps to.
+        range: Option<(i64, i64)>,
+    },
+    /// A fixed number of buffers. One buffer may appear several times in a launch, as long as no
+    /// byte that one appearance writes is accessed through another.
+    Buffers {
+        /// How many, at least one.
+        count: u32,
+        /// Whether the kernel may store to them.
+        writable: bool,
+    },
+}
+
+/// An operation with its results.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inst {
+    /// What it does.
+    pub op: Op,
+    /// The values that it defines.
+    pub results: SmallVec<[Value; 4]>,
+}
+
+/// Instructions that run in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Block {
+    /// The instructions.
+    pub insts: Vec<Inst>,
+    /// The values that become the results of the enclosing [`Op::If`].
+    pub yields: Vec<Value>,
+}
+
+/// A kernel over a one-dimensional grid of work-groups. A [`Builder`](crate::Builder) makes one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub(crate) name: String,
+    pub(crate) group_size: u32,
+    pub(crate) max_groups: u64,
+    pub(crate) params: Vec<Param>,
+    pub(crate) locals: Vec<u32>,
+    pub(crate) types: Vec<Type>,
+    pub(crate) blocks: Vec<Block>,
+}
+
+impl Kernel {
+    /// The entry point's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The number of threads in a work-group.
+    pub fn group_size(&self) -> u32 {
+        self.group_size
+    }
+
+    /// The most work-groups that a launch may have.
+    pub fn max_groups(&self) -> u64 {
+        self.max_groups
+    }
+
+    /// The parameters, indexed by [`ParamId`].
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The size in bytes of each local array, indexed by [`LocalId`].
+    pub fn locals(&self) -> &[u32] {
+        &self.locals
+    }
+
+    /// How many values there are, for sizing side tables.
+    pub fn value_count(&self) -> usize {
+        self.types.len()
+    }
+
+    /// The type of one of this kernel's values.
+    pub fn type_of(&self, value: Value) -> Type {
+        self.types[value.index()]
+    }
+
+    /// The outermost block.
+    pub fn body(&self) -> &Block {
+        &self.blocks[0]
+    }
+
+    /// One of this kernel's blocks.
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[id.index()]
+    }
+}

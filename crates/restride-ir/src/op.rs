@@ -1,0 +1,234 @@
+//! The operations of the concrete IR and what each one means.
+
+use smallvec::SmallVec;
+
+use crate::kernel::{BlockId, LocalId, ParamId, Value};
+
+/// The type of a [`Value`]. Integers have no sign; each operation says how it reads them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// True or false.
+    Bool,
+    /// A 32-bit integer. Narrower data lives zero-extended or packed in one of these.
+    I32,
+    /// A 64-bit integer.
+    I64,
+    /// An IEEE single.
+    F32,
+    /// An IEEE double.
+    F64,
+    /// A buffer in global memory. Only [`Op::Buffer`] makes one and only a send uses it.
+    Buffer,
+}
+
+/// One instruction, without its results.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A constant of this type with these low bits; the other bits are zero.
+    Const(Type, u64),
+    /// The value of a scalar parameter.
+    Param(ParamId),
+    /// One buffer of a buffer parameter, by an integer index that may differ between threads.
+    Buffer(ParamId, Value),
+    /// The thread's place in the grid, as an `I64`.
+    Builtin(Builtin),
+    /// An operation on one value, with a result of the same type.
+    Unary(UnaryOp, Value),
+    /// An operation on two values of one type, with a result of that type.
+    Binary(BinaryOp, Value, Value),
+    /// A comparison of two values of one type, giving a `Bool`.
+    Compare(CompareOp, Value, Value),
+    /// The second value if the first is true, else the third. Not for buffers.
+    Select(Value, Value, Value),
+    /// A conversion to the given type.
+    Convert(Conversion, Type, Value),
+    /// A memory message.
+    Send(Send),
+    /// Waits for the whole work-group and orders its accesses to local memory.
+    Barrier,
+    /// Runs the first block if the value is true, else the second, and gives what that yields.
+    If(Value, BlockId, BlockId),
+}
+
+/// A coordinate in the one-dimensional grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Builtin {
+    /// The work-group's index, below [`Kernel::max_groups`](crate::Kernel::max_groups).
+    Group,
+    /// The thread's index in its work-group.
+    Thread,
+}
+
+/// An operation on one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    /// Inverts a `Bool` or an integer's bits.
+    Not,
+    /// Flips a float's sign.
+    Neg,
+    /// Clears a float's sign.
+    Abs,
+    /// The nearest whole float, ties to even.
+    Round,
+    /// The square root, correctly rounded.
+    Sqrt,
+    /// `e^x`. This and the functions below are as exact as the target's own.
+    Exp,
+    /// `e^x - 1`.
+    Expm1,
+    /// The natural logarithm.
+    Log,
+    /// `ln(1 + x)`.
+    Log1p,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// The error function.
+    Erf,
+}
+
+/// An operation on two values. Integers wrap. Floats round to nearest even and are never fused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    /// The sum of integers or floats.
+    Add,
+    /// The difference of integers or floats.
+    Sub,
+    /// The product of integers or floats.
+    Mul,
+    /// The high half of the unsigned product.
+    MulHigh,
+    /// The quotient: unsigned for integers, where a zero divisor is a fault, and correctly
+    /// rounded for floats.
+    Div,
+    /// The smaller of two signed integers.
+    Min,
+    /// The larger of two signed integers.
+    Max,
+    /// Conjunction of `Bool`s or of integers' bits.
+    And,
+    /// Disjunction of `Bool`s or of integers' bits.
+    Or,
+    /// Exclusive or of `Bool`s or of integers' bits.
+    Xor,
+    /// A left shift. In all shifts, an amount outside `0..width` is a fault.
+    Shl,
+    /// A right shift that brings in zeros.
+    Shr,
+    /// A right shift that brings in the sign.
+    Sar,
+    /// A float to a power, as exact as the target's own.
+    Pow,
+}
+
+/// A comparison. With a NaN, only `Ne` holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CompareOp {
+    /// Equal.
+    Eq,
+    /// Not equal.
+    Ne,
+    /// Less, for floats and signed integers.
+    Lt,
+    /// Less or equal, for floats and signed integers.
+    Le,
+    /// Less, for unsigned integers.
+    Below,
+}
+
+/// How a value becomes one of another type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Conversion {
+    /// The same bits, between an integer and a float of one width.
+    Bitcast,
+    /// `I32` to `I64`, signed.
+    SignExtend,
+    /// `I32` to `I64`, unsigned.
+    ZeroExtend,
+    /// The low half of an `I64`.
+    Truncate,
+    /// Between `F32` and `F64`, to nearest even.
+    Resize,
+    /// An integer to the nearest float, ties to even.
+    IntToFloat {
+        /// Whether the integer has a sign.
+        signed: bool,
+    },
+    /// A float to an integer. It saturates, and NaN gives 0.
+    FloatToInt {
+        /// Whether the integer has a sign.
+        signed: bool,
+        /// Rounds toward zero instead of to nearest even.
+        toward_zero: bool,
+    },
+    /// An `I32` that holds a small float's code and nothing above it, to its exact `F32`.
+    Decode(SmallFloat),
+    /// An `F32` or `F64` to a small float's code in an `I32`, rounded once to nearest even.
+    Encode {
+        /// The format of the code.
+        format: SmallFloat,
+        /// Whether the 8-bit formats give their largest number on overflow, not NaN or infinity.
+        /// The 16-bit formats never do and the 4-bit one always does.
+        saturate: bool,
+    },
+}
+
+/// A float format narrower than 32 bits, which exists in the IR only as a code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SmallFloat {
+    /// IEEE half.
+    F16,
+    /// The upper half of a single.
+    Bf16,
+    /// 8 bits, with no infinity.
+    E4m3,
+    /// The upper byte of a half.
+    E5m2,
+    /// 4 bits, with no infinity or NaN.
+    E2m1,
+}
+
+/// A memory message in which each thread has its own address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Send {
+    /// What the message does.
+    pub op: SendOp,
+    /// What it addresses.
+    pub memory: Memory,
+    /// A signed `I32` or `I64` count of bytes. Only its sum with `displacement` has to be inside
+    /// the memory and a multiple of `bytes`, and only where `mask` holds.
+    pub offset: Value,
+    /// Bytes added to `offset` after it is widened, which targets fold into the instruction.
+    pub displacement: i64,
+    /// The width: 1, 2, 4, 8 or 16.
+    pub bytes: u8,
+    /// Where this `Bool` is false nothing is accessed, and a load gives zeros.
+    pub mask: Option<Value>,
+    /// What a store writes: little-endian `I32` words, or the low bytes of one. A load has results
+    /// of the same shape, zero-extended.
+    pub data: SmallVec<[Value; 4]>,
+}
+
+impl Send {
+    /// How many `I32` words carry the message's data.
+    pub fn words(&self) -> usize {
+        usize::from(self.bytes).div_ceil(4)
+    }
+}
+
+/// What a message does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SendOp {
+    /// Reads.
+    Load,
+    /// Writes.
+    Store,
+}
+
+/// The memory that a message addresses. Each starts on a multiple of 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// The buffer that this value names.
+    Global(Value),
+    /// An array that the work-group shares.
+    Local(LocalId),
+}

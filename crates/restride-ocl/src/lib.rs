@@ -1,0 +1,1 @@
+//! The OpenCL runtime of restride.

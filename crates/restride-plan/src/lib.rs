@@ -1,0 +1,1 @@
+//! Validates a reorder, concat or split and reduces it to a plan.

@@ -1,0 +1,1 @@
+//! Engines, streams, buffers and kernels, whatever the driver.

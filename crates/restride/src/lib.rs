@@ -1,0 +1,1 @@
+//! Reorder, convert, quantize and concatenate tensors at the speed of a copy.

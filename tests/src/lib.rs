@@ -1,0 +1,1 @@
+//! One conformance suite for all of restride's engines.
