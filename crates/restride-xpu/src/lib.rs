@@ -1,1 +1,44 @@
 //! Engines, streams, buffers and kernels, whatever the driver.
+//!
+//! A runtime implements the thin, unchecked traits of [`driver`]. Everything else uses the handles
+//! above them, which check each argument once, are `Send + Sync`, and are cheap to clone.
+//! [`Engine::interpreter`] is an engine that needs no driver.
+//!
+//! ```
+//! use restride_xpu::Engine;
+//!
+//! let engine = Engine::interpreter(None)?;
+//! let (src, dst) = (engine.upload(&[1, 2, 3])?, engine.alloc(4)?);
+//! engine.stream()?.copy(&src, 1, &dst, 0, 2)?;
+//!
+//! // Another stream sees the copy, because a buffer knows who wrote it last.
+//! let mut bytes = [0xff; 4];
+//! engine.stream()?.read(&dst, 0, &mut bytes)?;
+//! assert_eq!(bytes, [2, 3, 0, 0]);
+//! # Ok::<(), restride_common::Error>(())
+//! ```
+
+mod buffer;
+mod cache;
+pub mod driver;
+mod engine;
+mod fit;
+mod info;
+mod interpreter;
+mod kernel;
+mod order;
+mod profiles;
+mod stream;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use buffer::Buffer;
+pub use engine::Engine;
+pub use info::{DeviceInfo, DeviceKind};
+pub use kernel::{Arg, Kernel, Launch};
+pub use stream::Stream;
+
+/// Locks through poison: what the mutexes here guard is valid after every single step.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

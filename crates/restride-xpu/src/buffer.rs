@@ -1,0 +1,77 @@
+//! Bytes on a device.
+
+use std::fmt;
+use std::sync::Arc;
+
+use restride_common::{Error, ErrorKind, Result};
+
+use crate::Engine;
+use crate::driver::Memory;
+use crate::order::History;
+
+/// Bytes on a device. A clone names the same bytes.
+///
+/// A buffer tracks its last writer and its readers, so conflicting work on different streams runs
+/// in the order in which it was submitted.
+#[derive(Clone)]
+pub struct Buffer(Arc<Allocation>);
+
+struct Allocation {
+    memory: Box<dyn Memory>,
+    len: u64,
+    history: History,
+    engine: Engine,
+}
+
+impl Buffer {
+    pub(crate) fn new(engine: &Engine, memory: Box<dyn Memory>, len: u64) -> Self {
+        let (history, engine) = (History::default(), engine.clone());
+        Self(Arc::new(Allocation { memory, len, history, engine }))
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> u64 {
+        self.0.len
+    }
+
+    /// Whether the size is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether both name the same bytes.
+    pub fn same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The engine that made it.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    pub(crate) fn memory(&self) -> &dyn Memory {
+        &*self.0.memory
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    pub(crate) fn check_range(&self, argument: &str, offset: u64, bytes: u64) -> Result<()> {
+        if offset.checked_add(bytes).is_some_and(|end| end <= self.len()) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::BufferSize,
+            argument,
+            format!("holds {} bytes, but {bytes} are needed at offset {offset}", self.len()),
+            "use a larger buffer or a range inside it",
+        ))
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len()).field("engine", self.engine()).finish()
+    }
+}

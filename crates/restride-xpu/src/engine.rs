@@ -1,0 +1,125 @@
+//! An open device, behind its checks.
+
+use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex};
+
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::VerifiedKernel;
+
+use crate::cache::Cache;
+use crate::driver::Device;
+use crate::interpreter::Interpreter;
+use crate::kernel::Compiled;
+use crate::order::Clock;
+use crate::{Buffer, DeviceInfo, Kernel, Stream, fit, lock, profiles};
+
+/// An open device. A clone shares its buffers and its compiled kernels.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    info: DeviceInfo,
+    cache: Mutex<Cache>,
+    clock: Clock,
+    device: Box<dyn Device>,
+}
+
+impl Engine {
+    /// Puts the checks in front of a runtime's device.
+    pub fn new(info: DeviceInfo, device: Box<dyn Device>) -> Self {
+        Self(Arc::new(Shared { info, cache: Mutex::default(), clock: Clock::default(), device }))
+    }
+
+    /// The IR interpreter, with the limits and features of `h100` (the default), `pvc`, `dg2`,
+    /// `bmg` or `minimal`, whose limits are small enough for tests to reach.
+    ///
+    /// Launches run at once, and a fault is an error of kind [`ErrorKind::Device`].
+    pub fn interpreter(profile: Option<&str>) -> Result<Self> {
+        Ok(Self::new(profiles::find(profile)?, Box::new(Interpreter)))
+    }
+
+    /// What the device is and how much it can take.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Whether one is a clone of the other. Opening a device twice gives two engines.
+    pub fn same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// A buffer of zeros, which may be empty.
+    pub fn alloc(&self, bytes: u64) -> Result<Buffer> {
+        self.check_size(bytes)?;
+        Ok(Buffer::new(self, self.0.device.alloc(bytes)?, bytes))
+    }
+
+    /// A buffer that holds a copy of `data`.
+    pub fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        let bytes = data.len() as u64;
+        self.check_size(bytes)?;
+        Ok(Buffer::new(self, self.0.device.upload(data)?, bytes))
+    }
+
+    /// A new stream.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(Stream::new(self, self.0.device.queue()?))
+    }
+
+    /// Compiles a kernel, unless it is among the 256 that this engine was last asked for.
+    pub fn kernel(&self, kernel: &VerifiedKernel) -> Result<Kernel> {
+        if let Some(compiled) = lock(&self.0.cache).get(kernel) {
+            return Ok(Kernel::new(self, compiled));
+        }
+        fit::check(kernel, self.info())?;
+        // Without the lock, so that threads can compile side by side.
+        let compiled = Arc::new(Compiled::new(kernel, self.0.device.compile(kernel)?));
+        lock(&self.0.cache).insert(kernel, Arc::clone(&compiled));
+        Ok(Kernel::new(self, compiled))
+    }
+
+    /// How many times the driver has compiled a kernel for this engine.
+    pub fn compilations(&self) -> u64 {
+        lock(&self.0.cache).insertions()
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
+    /// Checks that an argument, which `owner` made, may be used here.
+    pub(crate) fn check_owns(&self, argument: impl Display, owner: &Self) -> Result<()> {
+        if self.same_as(owner) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::InvalidArgument,
+            argument,
+            format!(
+                "belongs to another engine ({}) than the one in use ({})",
+                owner.info().name,
+                self.info().name
+            ),
+            "make both from one engine, or from clones of it",
+        ))
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<()> {
+        let DeviceInfo { name, max_alloc_bytes, .. } = self.info();
+        if bytes <= *max_alloc_bytes {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::OutOfMemory,
+            "buffer",
+            format!("needs {bytes} bytes, but {name} allocates at most {max_alloc_bytes} at once"),
+            "split the data or use a larger device",
+        ))
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Engine").field(&self.info().name).finish()
+    }
+}

@@ -1,0 +1,69 @@
+//! What a device is and how much it can take.
+
+use restride_ir::Features;
+
+/// The sort of hardware behind an engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU or another accelerator.
+    Gpu,
+    /// The host's processor, behind a GPU driver's interface.
+    Cpu,
+    /// The IR interpreter, posing as a device.
+    Interpreter,
+}
+
+/// What a device is and how much it can take.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The device's name.
+    pub name: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// The sort of hardware.
+    pub kind: DeviceKind,
+    /// How many independent processors the driver counts.
+    pub compute_units: u32,
+    /// The most threads in a work-group.
+    pub max_group_size: u32,
+    /// The most work-groups in one launch.
+    pub max_groups: u64,
+    /// How many threads access memory together. A hint for tuning; no result may depend on it.
+    pub lanes: u32,
+    /// The most local memory of a work-group, where each array counts as a multiple of 16 bytes.
+    pub local_memory_bytes: u32,
+    /// The most buffers in one launch, which leaves room for [`Self::SCALAR_ARGS`] numbers.
+    pub max_buffer_args: u32,
+    /// The size of the largest buffer.
+    pub max_alloc_bytes: u64,
+    /// The size of the device's memory.
+    pub memory_bytes: u64,
+    /// What its kernels can do without a rewrite.
+    pub features: Features,
+}
+
+impl DeviceInfo {
+    /// How many 8-byte numbers a launch can take beside [`Self::max_buffer_args`] buffers. Each
+    /// buffer that it leaves out makes room for one more.
+    pub const SCALAR_ARGS: u32 = 32;
+
+    /// A device with small limits and no optional feature, for a driver to fill in.
+    pub fn minimal(name: &str, driver: &str, kind: DeviceKind) -> Self {
+        Self {
+            name: name.to_owned(),
+            driver: driver.to_owned(),
+            kind,
+            compute_units: 1,
+            max_group_size: 64,
+            max_groups: 65_535,
+            lanes: 8,
+            local_memory_bytes: 16 << 10,
+            max_buffer_args: 16,
+            max_alloc_bytes: 1 << 30,
+            memory_bytes: 4 << 30,
+            features: Features::default(),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Orders conflicting work on different streams, without an event for each command.
+//!
+//! An engine numbers its submissions. A buffer remembers the stream and the number of its last
+//! write and of the reads since. Only a conflict with unfinished work of another stream reaches
+//! the driver.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use restride_common::Result;
+use smallvec::SmallVec;
+
+use crate::driver::Queue;
+use crate::lock;
+
+/// What a submission does to a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// The number of an engine's latest submission. Its lock makes noting a submission in its buffers
+/// and enqueueing it one step, and is never held while waiting.
+#[derive(Default)]
+pub(crate) struct Clock(Mutex<u64>);
+
+/// A queue and how far it has come.
+pub(crate) struct Timeline {
+    queue: Box<dyn Queue>,
+    /// Its submissions up to this number have ended.
+    finished: AtomicU64,
+    /// The latest submission that was made to wait for this queue.
+    follower: AtomicU64,
+}
+
+impl Timeline {
+    pub(crate) fn new(queue: Box<dyn Queue>) -> Arc<Self> {
+        Arc::new(Self { queue, finished: AtomicU64::new(0), follower: AtomicU64::new(0) })
+    }
+
+    /// Enqueues a command behind everything that conflicts with its accesses.
+    pub(crate) fn submit<'a>(
+        self: &Arc<Self>,
+        clock: &Clock,
+        accesses: impl IntoIterator<Item = (&'a History, Access)>,
+        enqueue: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        let mut now = lock(&clock.0);
+        *now += 1;
+        for (history, access) in accesses {
+            lock(&history.0).add(self, *now, access)?;
+        }
+        enqueue(&*self.queue)
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.queue.flush()
+    }
+
+    pub(crate) fn wait(&self, clock: &Clock) -> Result<()> {
+        let now = *lock(&clock.0);
+        self.queue.finish()?;
+        self.finished.fetch_max(now, Ordering::Release);
+        Ok(())
+    }
+
+    /// Puts submission `now` of this queue behind an earlier use.
+    fn follow(self: &Arc<Self>, earlier: &Use, now: u64) -> Result<()> {
+        let other = &earlier.timeline;
+        if Arc::ptr_eq(self, other)
+            || earlier.is_finished()
+            || other.follower.swap(now, Ordering::Relaxed) == now
+        {
+            return Ok(());
+        }
+        self.queue.follow(&*other.queue)
+    }
+}
+
+/// One submission's access to a buffer.
+struct Use {
+    timeline: Arc<Timeline>,
+    submission: u64,
+}
+
+impl Use {
+    fn is_finished(&self) -> bool {
+        self.submission <= self.timeline.finished.load(Ordering::Acquire)
+    }
+}
+
+/// The accesses to one buffer that a new one may have to wait for.
+#[derive(Default)]
+pub(crate) struct History(Mutex<Uses>);
+
+#[derive(Default)]
+struct Uses {
+    writer: Option<Use>,
+    /// The last read of each stream since the write.
+    readers: SmallVec<[Use; 2]>,
+}
+
+impl Uses {
+    fn add(&mut self, timeline: &Arc<Timeline>, now: u64, access: Access) -> Result<()> {
+        let own = |read: &&mut Use| Arc::ptr_eq(&read.timeline, timeline);
+        if access == Access::Read
+            && let Some(read) = self.readers.iter_mut().find(own)
+        {
+            // The stream's earlier read is behind the writer already.
+            read.submission = now;
+            return Ok(());
+        }
+        if let Some(write) = &self.writer {
+            timeline.follow(write, now)?;
+        }
+        let current = Use { timeline: Arc::clone(timeline), submission: now };
+        match access {
+            Access::Read => {
+                self.readers.retain(|read| !read.is_finished());
+                self.readers.push(current);
+            }
+            Access::Write => {
+                self.readers.iter().try_for_each(|read| timeline.follow(read, now))?;
+                self.readers.clear();
+                self.writer = Some(current);
+            }
+        }
+        Ok(())
+    }
+}

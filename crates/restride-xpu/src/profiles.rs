@@ -1,0 +1,84 @@
+//! The devices that the interpreter can pose as.
+
+use restride_common::{Error, ErrorKind, Result};
+
+use crate::{DeviceInfo, DeviceKind};
+
+const GIB: u64 = 1 << 30;
+
+type Profile = (&'static str, fn(&mut DeviceInfo));
+
+/// The first is the default.
+const PROFILES: [Profile; 5] =
+    [("h100", h100), ("pvc", pvc), ("dg2", dg2), ("bmg", bmg), ("minimal", minimal)];
+
+pub(crate) fn find(profile: Option<&str>) -> Result<DeviceInfo> {
+    let wanted = profile.unwrap_or(PROFILES[0].0);
+    let (name, describe) = PROFILES.iter().find(|(name, _)| *name == wanted).ok_or_else(|| {
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            "interpreter profile",
+            format!("there is none named {wanted:?}"),
+            format!("use one of {}", PROFILES.map(|(name, _)| name).join(", ")),
+        )
+    })?;
+    let driver = concat!("restride ", env!("CARGO_PKG_VERSION"));
+    let name = format!("interpreter as {name}");
+    let mut info = DeviceInfo::minimal(&name, driver, DeviceKind::Interpreter);
+    describe(&mut info);
+    Ok(info)
+}
+
+fn gpu(info: &mut DeviceInfo) {
+    info.max_group_size = 1024;
+    info.max_groups = i32::MAX as u64;
+    info.features.f64 = true;
+    info.features.f16_conversions = true;
+    info.features.exact_division = true;
+}
+
+/// NVIDIA H100 through OpenCL.
+fn h100(info: &mut DeviceInfo) {
+    gpu(info);
+    info.compute_units = 132;
+    info.lanes = 32;
+    info.local_memory_bytes = 48 << 10;
+    info.max_buffer_args = 32_764 / 8 - DeviceInfo::SCALAR_ARGS;
+    (info.max_alloc_bytes, info.memory_bytes) = (19 * GIB, 79 * GIB);
+}
+
+fn xe(info: &mut DeviceInfo) {
+    gpu(info);
+    info.lanes = 16;
+    info.local_memory_bytes = 128 << 10;
+    info.max_buffer_args = 2048 / 8 - DeviceInfo::SCALAR_ARGS;
+}
+
+/// One stack of an Intel Data Center GPU Max.
+fn pvc(info: &mut DeviceInfo) {
+    xe(info);
+    info.compute_units = 512;
+    (info.max_alloc_bytes, info.memory_bytes) = (60 * GIB, 64 * GIB);
+}
+
+/// Intel Arc A770.
+fn dg2(info: &mut DeviceInfo) {
+    xe(info);
+    info.compute_units = 512;
+    info.local_memory_bytes = 64 << 10;
+    (info.max_alloc_bytes, info.memory_bytes) = (4 * GIB - 8192, 16 * GIB);
+    info.features.f64 = false;
+}
+
+/// Intel Arc B580.
+fn bmg(info: &mut DeviceInfo) {
+    xe(info);
+    info.compute_units = 160;
+    (info.max_alloc_bytes, info.memory_bytes) = (11 * GIB, 12 * GIB);
+}
+
+/// Small problems reach its limits. It keeps f64, for which there is no rewrite.
+fn minimal(info: &mut DeviceInfo) {
+    info.max_groups = 7;
+    info.features.f64 = true;
+}

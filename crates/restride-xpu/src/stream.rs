@@ -1,0 +1,129 @@
+//! An in-order queue of work, behind its checks.
+
+use std::fmt;
+use std::sync::Arc;
+
+use restride_common::{Error, ErrorKind, Result};
+
+use crate::driver::Queue;
+use crate::order::{Access, History, Timeline};
+use crate::{Buffer, Engine, Launch};
+
+/// Runs work in the order of its submission. A clone is the same stream, and dropping the last one
+/// waits for it.
+///
+/// Buffers and launches may be dropped as soon as they are submitted.
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+struct Shared {
+    timeline: Arc<Timeline>,
+    engine: Engine,
+}
+
+impl Stream {
+    pub(crate) fn new(engine: &Engine, queue: Box<dyn Queue>) -> Self {
+        Self(Arc::new(Shared { timeline: Timeline::new(queue), engine: engine.clone() }))
+    }
+
+    /// The engine that made it.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// Copies `data` into a buffer, and returns when that is done.
+    pub fn write(&self, dst: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
+        self.check("dst", dst, offset, data.len() as u64)?;
+        if !data.is_empty() {
+            // SAFETY: the range was checked, `submit` orders it, and the wait below covers `data`.
+            let write = |queue: &dyn Queue| unsafe { queue.write(dst.memory(), offset, data) };
+            self.submit([(dst.history(), Access::Write)], write)?;
+        }
+        self.wait()
+    }
+
+    /// Fills `data` from a buffer, and returns when that is done.
+    pub fn read(&self, src: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
+        self.check("src", src, offset, data.len() as u64)?;
+        if !data.is_empty() {
+            let data: *mut [u8] = data;
+            // SAFETY: the range was checked, `submit` orders it, and the wait below covers `data`.
+            let read = |queue: &dyn Queue| unsafe { queue.read(src.memory(), offset, data) };
+            self.submit([(src.history(), Access::Read)], read)?;
+        }
+        self.wait()
+    }
+
+    /// Enqueues the driver's own copy between two ranges that do not overlap.
+    pub fn copy(
+        &self,
+        src: &Buffer,
+        src_offset: u64,
+        dst: &Buffer,
+        dst_offset: u64,
+        bytes: u64,
+    ) -> Result<()> {
+        self.check("src", src, src_offset, bytes)?;
+        self.check("dst", dst, dst_offset, bytes)?;
+        if src.same_as(dst) && src_offset.abs_diff(dst_offset) < bytes {
+            return Err(Error::new(
+                ErrorKind::Overlap,
+                "dst",
+                format!("{bytes} bytes at offset {dst_offset} overlap src at offset {src_offset}"),
+                "copy through another buffer",
+            ));
+        }
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.submit([(src.history(), Access::Read), (dst.history(), Access::Write)], |queue| {
+            // SAFETY: the ranges were checked and are disjoint, and `submit` orders them.
+            unsafe { queue.copy((src.memory(), src_offset), (dst.memory(), dst_offset), bytes) }
+        })
+    }
+
+    /// Enqueues a kernel, without allocating or waiting.
+    pub fn launch(&self, launch: &Launch) -> Result<()> {
+        self.engine().check_owns("launch", launch.engine())?;
+        let Some(binding) = launch.binding() else { return Ok(()) };
+        // SAFETY: the caller of `Kernel::bind` vouched for the kernel, and `submit` orders it.
+        self.submit(launch.accesses(), |queue| unsafe { queue.launch(binding) })
+    }
+
+    /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
+    pub fn flush(&self) -> Result<()> {
+        self.0.timeline.flush()
+    }
+
+    /// Returns when the work so far is done.
+    pub fn wait(&self) -> Result<()> {
+        self.0.timeline.wait(self.engine().clock())
+    }
+
+    fn check(&self, argument: &str, buffer: &Buffer, offset: u64, bytes: u64) -> Result<()> {
+        self.engine().check_owns(argument, buffer.engine())?;
+        buffer.check_range(argument, offset, bytes)
+    }
+
+    fn submit<'a>(
+        &self,
+        accesses: impl IntoIterator<Item = (&'a History, Access)>,
+        enqueue: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        self.0.timeline.submit(self.engine().clock(), accesses, enqueue)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // Buffers can then forget this stream, and no driver is busy when the process exits.
+        // Whoever wants the outcome calls `wait`.
+        let _ = self.timeline.wait(self.engine.clock());
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(self.engine()).finish()
+    }
+}
