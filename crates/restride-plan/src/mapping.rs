@@ -1,0 +1,126 @@
+//! A function from a point of the plan's axes to an offset in one operand.
+
+use restride_common::MemoryDesc;
+use smallvec::SmallVec;
+
+/// A digit of an index: it counts to `size`, and each step moves `stride` elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digit {
+    /// How many values the digit takes.
+    pub size: i64,
+    /// The distance between neighbouring values.
+    pub stride: i64,
+}
+
+/// What one axis adds to an offset: `index + shift` is cut into digits, each with its stride.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AxisMap {
+    /// Added to the index first. The sum is never negative within the piece.
+    pub shift: i64,
+    /// The lower digits, lowest first. A group of a scale is one with stride 0.
+    pub digits: SmallVec<[Digit; 2]>,
+    /// The stride of the highest digit, which has no bound.
+    pub stride: i64,
+}
+
+impl AxisMap {
+    /// The product of the lower digits' sizes.
+    pub fn block(&self) -> i64 {
+        self.digits.iter().map(|digit| digit.size).product()
+    }
+
+    /// The stride of the lowest digit.
+    pub fn lowest_stride(&self) -> i64 {
+        self.digits.first().map_or(self.stride, |digit| digit.stride)
+    }
+
+    /// What this index adds to the offset.
+    pub fn offset(&self, index: i64) -> i64 {
+        let mut rest = index + self.shift;
+        let mut offset = 0;
+        for digit in &self.digits {
+            offset += rest % digit.size * digit.stride;
+            rest /= digit.size;
+        }
+        offset + rest * self.stride
+    }
+
+    /// Drops digits of size 1 and joins each digit with a higher one that continues it.
+    pub(crate) fn coalesce(&mut self) {
+        let continues = |low: &Digit, stride| low.stride.checked_mul(low.size) == Some(stride);
+        let mut kept: SmallVec<[Digit; 2]> = SmallVec::new();
+        for digit in self.digits.drain(..).filter(|digit| digit.size > 1) {
+            match kept.last_mut() {
+                Some(low) if continues(low, digit.stride) => low.size *= digit.size,
+                _ => kept.push(digit),
+            }
+        }
+        if let Some(&low) = kept.last().filter(|low| continues(low, self.stride)) {
+            kept.pop();
+            self.stride = low.stride;
+        }
+        self.digits = kept;
+    }
+
+    /// Drops the digits that no index below `extent` reaches.
+    fn trim(&mut self, extent: i64) {
+        while let Some(&highest) =
+            self.digits.last().filter(|_| self.shift + extent <= self.block())
+        {
+            self.digits.pop();
+            self.stride = highest.stride;
+        }
+    }
+}
+
+/// The offset, in elements, of every point of the plan's axes in one operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Mapping {
+    /// The offset before any axis adds to it.
+    pub base: i64,
+    /// What each axis adds.
+    pub axes: Vec<AxisMap>,
+}
+
+impl Mapping {
+    /// The offset of a point.
+    pub fn offset(&self, point: &[i64]) -> i64 {
+        self.base
+            + self.axes.iter().zip(point).map(|(axis, &index)| axis.offset(index)).sum::<i64>()
+    }
+
+    /// The layout of a tensor, with an axis for each dim.
+    pub(crate) fn of(desc: &MemoryDesc) -> Self {
+        let elements =
+            (desc.byte_range().end as i64 * 8 / i64::from(desc.data_type().bits())).max(1);
+        let axis = |dim: usize| {
+            let blocks = desc.blocks_of(dim).iter();
+            let mut digits: SmallVec<[Digit; 2]> =
+                blocks.map(|b| Digit { size: b.size as i64, stride: b.stride as i64 }).collect();
+            // A digit that only takes the value 0 may have any stride; keep it harmless.
+            let stride =
+                digits.pop().map_or(0, |highest| highest.stride.clamp(-elements, elements));
+            let mut axis = AxisMap { shift: desc.starts_in_block()[dim] as i64, digits, stride };
+            axis.coalesce();
+            axis.trim(desc.padded_dims()[dim] as i64);
+            axis
+        };
+        Self { base: desc.offset() as i64, axes: (0..desc.rank()).map(axis).collect() }
+    }
+
+    /// The layout of a tensor with one element for each `groups[dim]` indices of `dims`.
+    pub(crate) fn grouped(desc: &MemoryDesc, dims: &[usize], groups: &[usize]) -> Self {
+        let mut mapping = Self::of(desc);
+        for ((axis, &size), &group) in mapping.axes.iter_mut().zip(dims).zip(groups) {
+            if group >= size {
+                mapping.base += axis.offset(0);
+                *axis = AxisMap::default();
+            } else {
+                axis.digits.insert(0, Digit { size: group as i64, stride: 0 });
+                axis.shift *= group as i64;
+                axis.coalesce();
+            }
+        }
+        mapping
+    }
+}

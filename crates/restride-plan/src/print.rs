@@ -1,0 +1,81 @@
+//! A plan as text, for `explain`.
+
+use std::fmt;
+
+use crate::{AxisMap, Node, Operand, Piece, Plan, Program, Span};
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.primitive)?;
+        match (self.pieces.len(), self.join_axis) {
+            (0, _) => writeln!(f, " of an empty tensor"),
+            (count, Some(axis)) => writeln!(f, " of {count} pieces along axis {axis}"),
+            (_, None) => writeln!(f),
+        }?;
+        for (index, piece) in self.pieces.iter().enumerate() {
+            let spans: Vec<String> = piece.spans.iter().map(Span::to_string).collect();
+            writeln!(f, "piece {index} over [{}]", spans.join(", "))?;
+            for operand in piece.inputs.iter().chain([&piece.dst]) {
+                let Operand { buffer, data_type, mapping } = operand;
+                let axes: Vec<String> = mapping.axes.iter().map(AxisMap::to_string).collect();
+                let name = self.buffers[*buffer].role.name(self.primitive);
+                writeln!(
+                    f,
+                    "  {name}: {data_type} at {}, strides [{}]",
+                    mapping.base,
+                    axes.join(", ")
+                )?;
+            }
+            match &*piece.program {
+                Program::Copy => writeln!(f, "  copies bits"),
+                Program::Integer => writeln!(f, "  saturates integers"),
+                Program::Float(program) => {
+                    writeln!(f, "  computes in {}", if program.double { "f64" } else { "f32" })?;
+                    let mut steps = program.nodes.iter().enumerate();
+                    steps.try_for_each(|(at, &node)| {
+                        writeln!(f, "    v{at} = {}", self.step(piece, node))
+                    })
+                }
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    fn step(&self, piece: &Piece, node: Node) -> String {
+        match node {
+            Node::Input(input) => {
+                self.buffers[piece.inputs[input].buffer].role.name(self.primitive)
+            }
+            Node::Scalar(scalar) => self.scalars[piece.scalars[scalar]].role.name(self.primitive),
+            Node::Const(bits) => f64::from_bits(bits).to_string(),
+            Node::Unary(function, x) => format!("{function:?}(v{x})"),
+            Node::Binary(function, x, y) => format!("{function:?}(v{x}, v{y})"),
+            Node::Select { test, left, right, then, otherwise } => {
+                format!("{test:?}(v{left}, v{right}) ? v{then} : v{otherwise}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}..{}", self.start, self.end)?;
+        if self.padded_end == self.end {
+            Ok(())
+        } else {
+            write!(f, " padded to {}", self.padded_end)
+        }
+    }
+}
+
+impl fmt::Display for AxisMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for digit in &self.digits {
+            write!(f, "{} for {} then ", digit.stride, digit.size)?;
+        }
+        write!(f, "{}", self.stride)?;
+        if self.shift == 0 { Ok(()) } else { write!(f, " (index {:+})", self.shift) }
+    }
+}

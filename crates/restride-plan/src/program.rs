@@ -1,0 +1,87 @@
+//! The element-wise program: what happens to a value between its source and its destination.
+//!
+//! Every engine runs these same elementary steps, which is what makes their bits agree.
+
+/// How a piece computes a destination element.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Program {
+    /// The source's bits.
+    Copy,
+    /// The source's integer, saturated to the destination's range.
+    Integer,
+    /// Floating-point arithmetic.
+    Float(FloatProgram),
+}
+
+/// Floating-point steps, then a conversion to the destination's type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FloatProgram {
+    /// Whether the steps are in f64 and not f32.
+    pub double: bool,
+    /// The steps. Each names earlier ones by their position, and the last one is the result.
+    pub nodes: Vec<Node>,
+    /// Whether an integer destination is rounded toward zero.
+    pub toward_zero: bool,
+    /// Whether an fp8 destination saturates.
+    pub saturate_fp8: bool,
+    /// For stochastic rounding, which of [`Piece::scalars`](crate::Piece::scalars) is the seed.
+    pub seed: Option<usize>,
+}
+
+/// One step, rounded to nearest even.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    /// The element of one of [`Piece::inputs`](crate::Piece::inputs).
+    Input(usize),
+    /// One of [`Piece::scalars`](crate::Piece::scalars), which holds the bits of an f64.
+    Scalar(usize),
+    /// The f64 with these bits.
+    Const(u64),
+    /// A function of one step.
+    Unary(UnaryFn, usize),
+    /// A function of two steps.
+    Binary(BinaryFn, usize, usize),
+    /// `then` if `left test right` holds, else `otherwise`.
+    #[allow(missing_docs, reason = "the line above names each field")]
+    Select { test: Test, left: usize, right: usize, then: usize, otherwise: usize },
+}
+
+/// A function of one float. Those from `Exp` on are as exact as the engine's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "they have their usual names")]
+pub enum UnaryFn {
+    Neg,
+    Abs,
+    /// To a whole number, ties to even.
+    Round,
+    Reciprocal,
+    Sqrt,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Tanh,
+    Erf,
+}
+
+/// A function of two floats. `Pow` is as exact as the engine's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "they have their usual names")]
+pub enum BinaryFn {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+}
+
+/// A comparison, which a NaN fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    /// Equal.
+    Eq,
+    /// Less.
+    Lt,
+    /// Less or equal.
+    Le,
+}

@@ -1,0 +1,76 @@
+//! Removes axes that say nothing and merges those that are contiguous in every operand.
+
+use crate::{AxisMap, Digit, Piece, Plan, Span};
+
+const UNIT: Span = Span { start: 0, end: 1, padded_end: 1 };
+
+impl Plan {
+    pub(crate) fn simplify(&mut self) {
+        let Some(first) = self.pieces.first() else { return };
+        for axis in (0..first.spans.len()).rev() {
+            if self.pieces.iter().all(|piece| piece.spans[axis] == UNIT) {
+                for mapping in self.pieces.iter_mut().flat_map(Piece::mappings_mut) {
+                    mapping.base += mapping.axes[axis].offset(0);
+                }
+                self.remove_axis(axis);
+            }
+        }
+        while let Some((outer, inner)) = self.mergeable_axes() {
+            self.merge(outer, inner);
+        }
+        for piece in self.pieces.iter_mut().filter(|piece| piece.spans.is_empty()) {
+            piece.spans.push(UNIT);
+            let axis = AxisMap { stride: 1, ..AxisMap::default() };
+            piece.mappings_mut().for_each(|mapping| mapping.axes.push(axis.clone()));
+        }
+    }
+
+    fn mergeable_axes(&self) -> Option<(usize, usize)> {
+        let axes = self.pieces[0].spans.len();
+        let mut pairs = (0..axes).flat_map(|outer| (0..axes).map(move |inner| (outer, inner)));
+        pairs.find(|&(outer, inner)| {
+            outer != inner
+                && self.join_axis != Some(inner)
+                && self.pieces.iter().all(|piece| continues(piece, outer, inner))
+        })
+    }
+
+    fn merge(&mut self, outer: usize, inner: usize) {
+        for piece in &mut self.pieces {
+            let extent = piece.spans[inner].end;
+            let Span { start, end, padded_end } = piece.spans[outer];
+            piece.spans[outer] =
+                Span { start: start * extent, end: end * extent, padded_end: padded_end * extent };
+            for mapping in piece.mappings_mut() {
+                let low = mapping.axes[inner].clone();
+                let highest = Digit { size: extent / low.block(), stride: low.stride };
+                let merged = &mut mapping.axes[outer];
+                merged.digits.insert_many(0, low.digits.into_iter().chain([highest]));
+                merged.shift *= extent;
+                merged.coalesce();
+            }
+        }
+        self.remove_axis(inner);
+    }
+
+    fn remove_axis(&mut self, axis: usize) {
+        for piece in &mut self.pieces {
+            piece.spans.remove(axis);
+            piece.mappings_mut().for_each(|mapping| drop(mapping.axes.remove(axis)));
+        }
+        self.join_axis = self.join_axis.map(|join| join - usize::from(join > axis));
+    }
+}
+
+/// Whether, in every operand, `outer` takes its first step just where `inner` ends.
+fn continues(piece: &Piece, outer: usize, inner: usize) -> bool {
+    let Span { end, padded_end, .. } = piece.spans[inner];
+    end == padded_end
+        && piece.mappings().all(|mapping| {
+            let low = &mapping.axes[inner];
+            let next_stride = (end / low.block()).checked_mul(low.stride);
+            low.shift == 0
+                && end % low.block() == 0
+                && next_stride == Some(mapping.axes[outer].lowest_stride())
+        })
+}
