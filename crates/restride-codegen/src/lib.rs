@@ -1,1 +1,17 @@
 //! Turns a verified restride kernel into a driver's input.
+//!
+//! An emitter prints instruction by instruction. Whatever a target lacks is rewritten beforehand,
+//! by [`restride_ir::compile`].
+//!
+//! ```
+//! use restride_ir::{Builder, Features, compile};
+//!
+//! let kernel = compile(Builder::new("nothing", 64, 1).finish(), Features::default())?;
+//! let source = restride_codegen::opencl_c(&kernel)?;
+//! assert!(source.contains("reqd_work_group_size(64, 1, 1)"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod opencl;
+
+pub use opencl::opencl_c;

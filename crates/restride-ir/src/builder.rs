@@ -27,6 +27,18 @@ impl Builder {
         Self { kernel, current: BlockId::new(0) }
     }
 
+    /// Starts a kernel with another's name, grid, parameters and local arrays.
+    pub(crate) fn like(kernel: &Kernel) -> Self {
+        let mut builder = Self::new(&kernel.name, kernel.group_size, kernel.max_groups);
+        builder.kernel.params.clone_from(&kernel.params);
+        builder.kernel.locals.clone_from(&kernel.locals);
+        builder
+    }
+
+    pub(crate) fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
     /// The kernel as it stands.
     pub fn finish(self) -> Kernel {
         self.kernel
@@ -136,12 +148,20 @@ impl Builder {
 
     /// Builds a block aside, for [`Builder::branch`]. `body` returns what the block yields.
     pub fn block(&mut self, body: impl FnOnce(&mut Self) -> Vec<Value>) -> BlockId {
-        let block = BlockId::new(self.kernel.blocks.len());
+        let outer = self.open_block();
+        let yields = body(self);
+        self.close_block(outer, yields)
+    }
+
+    /// Makes a new block the current one, and gives the one that it replaces.
+    pub(crate) fn open_block(&mut self) -> BlockId {
         self.kernel.blocks.push(Block::default());
-        let outer = std::mem::replace(&mut self.current, block);
-        self.kernel.blocks[block.index()].yields = body(self);
-        self.current = outer;
-        block
+        std::mem::replace(&mut self.current, BlockId::new(self.kernel.blocks.len() - 1))
+    }
+
+    pub(crate) fn close_block(&mut self, outer: BlockId, yields: Vec<Value>) -> BlockId {
+        self.kernel.blocks[self.current.index()].yields = yields;
+        std::mem::replace(&mut self.current, outer)
     }
 
     /// See [`Op::If`].

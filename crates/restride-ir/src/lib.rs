@@ -1,13 +1,44 @@
-//! The kernel IR of restride: symbolic layouts, SSA, passes and a checking interpreter.
+//! The kernel IR of restride, in two levels.
+//!
+//! [`symbolic`] has layouts and send plans over expressions, and the bridge that lowers them. The
+//! concrete level is typed SSA with structured control flow: a [`Builder`] makes a [`Kernel`],
+//! [`compile`] optimizes it for a target, and [`interpret`] defines what it means.
+//!
+//! ```
+//! use restride_ir::*;
+//!
+//! // Each of 4 threads stores its own index.
+//! let mut b = Builder::new("iota", 4, 1);
+//! let param = b.declare(Param::Buffers { count: 1, writable: true });
+//! let (zero, offset) = (b.int(Type::I32, 0), b.builtin(Builtin::Thread));
+//! let memory = Memory::Global(b.buffer(param, zero));
+//! let data = vec![b.convert(Conversion::Truncate, Type::I32, offset)].into();
+//! b.send(Send { op: SendOp::Store, memory, offset, displacement: 0, bytes: 1, mask: None, data });
+//!
+//! let kernel = compile(b.finish(), Features::default())?;
+//! let mut bytes = [9; 4];
+//! interpret(&kernel, 1, &[InterpArg::Buffers(vec![0])], &mut [&mut bytes])?;
+//! assert_eq!(bytes, [0, 1, 2, 3]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod builder;
+mod eval;
 mod features;
+mod interp;
 mod kernel;
 mod op;
+mod passes;
+mod print;
+pub mod symbolic;
+mod verify;
 
 pub use builder::Builder;
 pub use features::Features;
+pub use interp::{Fault, FaultKind, InterpArg, interpret};
 pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
 pub use op::{
     BinaryOp, Builtin, CompareOp, Conversion, Memory, Op, Send, SendOp, SmallFloat, Type, UnaryOp,
 };
+pub use passes::compile;
+pub use verify::{VerifiedKernel, VerifyError, VerifyErrorKind, verify};

@@ -50,6 +50,27 @@ pub enum Op {
     If(Value, BlockId, BlockId),
 }
 
+impl Op {
+    /// Visits the values that the operation itself reads, but not those of its blocks.
+    pub(crate) fn for_each_operand(&mut self, mut visit: impl FnMut(&mut Value)) {
+        match self {
+            Self::Const(..) | Self::Param(_) | Self::Builtin(_) | Self::Barrier => {}
+            Self::Buffer(_, x) | Self::Unary(_, x) | Self::Convert(_, _, x) | Self::If(x, ..) => {
+                visit(x);
+            }
+            Self::Binary(_, x, y) | Self::Compare(_, x, y) => [x, y].into_iter().for_each(visit),
+            Self::Select(condition, x, y) => [condition, x, y].into_iter().for_each(visit),
+            Self::Send(send) => {
+                if let Memory::Global(buffer) = &mut send.memory {
+                    visit(buffer);
+                }
+                visit(&mut send.offset);
+                send.mask.iter_mut().chain(&mut send.data).for_each(visit);
+            }
+        }
+    }
+}
+
 /// A coordinate in the one-dimensional grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Builtin {
@@ -100,6 +121,8 @@ pub enum BinaryOp {
     /// The quotient: unsigned for integers, where a zero divisor is a fault, and correctly
     /// rounded for floats.
     Div,
+    /// The remainder of unsigned integers. A zero divisor is a fault.
+    Rem,
     /// The smaller of two signed integers.
     Min,
     /// The larger of two signed integers.

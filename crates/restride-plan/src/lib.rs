@@ -15,6 +15,7 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod buffers;
 mod check;
 mod formula;
 mod mapping;
@@ -26,8 +27,9 @@ mod program;
 mod refusal;
 mod simplify;
 
+pub use buffers::BufferFacts;
 pub use mapping::{AxisMap, Digit, Mapping};
 pub use plan::{BufferArg, Operand, Piece, Plan, Primitive, Role, ScalarArg, Span};
 pub use problems::concat_destination;
 pub use program::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};
-pub use refusal::Refusal;
+pub use refusal::{Refusal, candidates};

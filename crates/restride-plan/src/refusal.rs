@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use restride_common::{Error, ErrorKind, Result};
+
 /// An implementation's reason for declining a problem. It is no error: dispatch moves on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -29,6 +31,28 @@ impl Refusal {
     /// What it found instead.
     pub fn found(&self) -> &str {
         &self.found
+    }
+}
+
+/// The part of an ordered list that dispatch may try: all of it, or the implementation named.
+pub fn candidates<'a, T>(
+    list: &'a [T],
+    name_of: impl Fn(&T) -> &str,
+    named: Option<&str>,
+) -> Result<&'a [T]> {
+    let Some(named) = named else { return Ok(list) };
+    list.iter().find(|entry| name_of(entry) == named).map(std::slice::from_ref).ok_or_else(|| {
+        let names: Vec<&str> = list.iter().map(name_of).collect();
+        let (problem, fix) =
+            (format!("{named:?} is unknown"), format!("use one of {}", names.join(", ")));
+        Error::new(ErrorKind::InvalidArgument, "implementation", problem, fix)
+    })
+}
+
+/// The error when nothing is left to try.
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(ErrorKind::Unsupported, "implementation", refusal, "name another one, or none")
     }
 }
 

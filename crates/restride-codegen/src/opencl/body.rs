@@ -1,0 +1,213 @@
+//! A kernel's instructions as C statements.
+
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::{Block, Builtin, Inst, Kernel, Memory, Op, ParamId, Send, SendOp, Type, Value};
+
+use super::expression::{self, c_type, signed};
+use super::{BufferParam, Need, Needs};
+
+pub(super) struct Body {
+    pub(super) text: String,
+    pub(super) needs: Needs,
+}
+
+impl Body {
+    pub(super) fn emit(kernel: &Kernel) -> Result<Self> {
+        let mut emitter = Emitter {
+            kernel,
+            values: vec![Operand::default(); kernel.value_count()],
+            depth: 0,
+            body: Self { text: String::new(), needs: Needs::new() },
+        };
+        emitter.block(kernel.body(), &[])?;
+        Ok(emitter.body)
+    }
+}
+
+/// How later statements refer to a value.
+#[derive(Clone, Default)]
+struct Operand {
+    /// A name or a literal.
+    text: String,
+    /// The bits of a constant.
+    constant: Option<u64>,
+    /// What a buffer points to.
+    space: &'static str,
+}
+
+impl Operand {
+    fn new(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+}
+
+struct Emitter<'a> {
+    kernel: &'a Kernel,
+    values: Vec<Operand>,
+    depth: usize,
+    body: Body,
+}
+
+fn variable(value: Value) -> String {
+    format!("v{}", value.index())
+}
+
+impl Emitter<'_> {
+    fn line(&mut self, line: &str) {
+        self.body.text.extend(std::iter::repeat_n("    ", self.depth).chain([line, "\n"]));
+    }
+
+    fn text(&self, value: Value) -> &str {
+        &self.values[value.index()].text
+    }
+
+    fn define(&mut self, value: Value, expression: &str) {
+        let (ty, name) = (c_type(self.kernel.type_of(value)), variable(value));
+        self.line(&format!("const {ty} {name} = {expression};"));
+        self.values[value.index()] = Operand::new(name);
+    }
+
+    /// Emits a block, and assigns what it yields to `results`.
+    fn block(&mut self, block: &Block, results: &[Value]) -> Result<()> {
+        self.depth += 1;
+        block.insts.iter().try_for_each(|inst| self.inst(inst))?;
+        for (&result, &value) in results.iter().zip(&block.yields) {
+            self.line(&format!("{} = {};", variable(result), self.text(value)));
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn inst(&mut self, Inst { op, results }: &Inst) -> Result<()> {
+        let kernel = self.kernel;
+        if results.iter().any(|&value| kernel.type_of(value) == Type::F64) {
+            self.body.needs.insert(Need::F64);
+        }
+        match *op {
+            Op::Const(ty, bits) => {
+                let text = expression::constant(ty, bits);
+                self.values[results[0].index()] = Operand { text, constant: Some(bits), space: "" };
+            }
+            Op::Param(param) => {
+                self.values[results[0].index()] = Operand::new(format!("p{}", param.index()));
+            }
+            Op::Buffer(param, index) => self.buffer(results[0], param, index),
+            Op::Builtin(Builtin::Group) => self.define(results[0], "get_group_id(0)"),
+            Op::Builtin(Builtin::Thread) => self.define(results[0], "get_local_id(0)"),
+            Op::Unary(op, x) => {
+                self.define(results[0], &expression::unary(op, kernel.type_of(x), self.text(x)));
+            }
+            Op::Binary(op, x, y) => {
+                let text = expression::binary(op, kernel.type_of(x), self.text(x), self.text(y));
+                self.define(results[0], &text);
+            }
+            Op::Compare(op, x, y) => {
+                let text = expression::compare(op, kernel.type_of(x), self.text(x), self.text(y));
+                self.define(results[0], &text);
+            }
+            Op::Select(condition, x, y) => {
+                let [condition, x, y] = [condition, x, y].map(|value| self.text(value));
+                self.define(results[0], &format!("{condition} ? {x} : {y}"));
+            }
+            Op::Convert(conversion, to, x) => {
+                let (from, x) = (kernel.type_of(x), &self.values[x.index()].text);
+                let text = expression::convert(conversion, (from, to), x, &mut self.body.needs);
+                let text = text.ok_or_else(|| {
+                    Error::new(
+                        ErrorKind::Unsupported,
+                        format!("kernel {}", kernel.name()),
+                        format!("OpenCL C has no {conversion:?} of an {from:?}"),
+                        "pass it through `restride_ir::compile` first",
+                    )
+                })?;
+                self.define(results[0], &text);
+            }
+            Op::Send(ref send) => self.send(send, results),
+            Op::Barrier => self.line("barrier(CLK_LOCAL_MEM_FENCE);"),
+            Op::If(condition, then, otherwise) => {
+                self.branch(condition, kernel.block(then), kernel.block(otherwise), results)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn buffer(&mut self, result: Value, param: ParamId, index: Value) {
+        let (param, index) = (param.index(), &self.values[index.index()]);
+        let buffers = BufferParam::of(self.kernel, param);
+        let (space, last) = (buffers.space(), u64::from(buffers.count - 1));
+        let text = if let Some(index) = index.constant.or((last == 0).then_some(0)) {
+            format!("p{param}_{}", index.min(last))
+        } else {
+            let name = variable(result);
+            self.line(&format!("{space} uchar *{name} = BUFFER_P{param}((uint){});", index.text));
+            self.body.needs.insert(Need::Choice(param));
+            name
+        };
+        self.values[result.index()] = Operand { text, constant: None, space };
+    }
+
+    fn branch(
+        &mut self,
+        condition: Value,
+        then: &Block,
+        otherwise: &Block,
+        results: &[Value],
+    ) -> Result<()> {
+        for &result in results {
+            self.line(&format!("{} {};", c_type(self.kernel.type_of(result)), variable(result)));
+            self.values[result.index()] = Operand::new(variable(result));
+        }
+        self.line(&format!("if ({}) {{", self.text(condition)));
+        self.block(then, results)?;
+        if *otherwise != Block::default() {
+            self.line("} else {");
+            self.block(otherwise, results)?;
+        }
+        self.line("}");
+        Ok(())
+    }
+
+    /// One access of the message's full width, so that the compiler knows its alignment.
+    fn send(&mut self, send: &Send, results: &[Value]) {
+        let place = self.place(send);
+        let guard = send.mask.map(|mask| format!("if ({}) ", self.text(mask))).unwrap_or_default();
+        let ty = format!("bytes{}", send.bytes);
+        match send.op {
+            SendOp::Store => {
+                let words: Vec<&str> = send.data.iter().map(|&word| self.text(word)).collect();
+                self.line(&format!("{guard}{place} = ({ty})({});", words.join(", ")));
+            }
+            SendOp::Load => {
+                let loaded = format!("m{}", results[0].index());
+                if send.mask.is_some() {
+                    self.line(&format!("{ty} {loaded} = ({ty})(0);"));
+                    self.line(&format!("{guard}{loaded} = {place};"));
+                } else {
+                    self.line(&format!("const {ty} {loaded} = {place};"));
+                }
+                match *results {
+                    [only] => self.define(only, &loaded),
+                    _ => (results.iter().enumerate())
+                        .for_each(|(i, &word)| self.define(word, &format!("{loaded}.s{i}"))),
+                }
+            }
+        }
+    }
+
+    /// Offset and displacement are summed first, since only their sum is inside the memory.
+    fn place(&self, send: &Send) -> String {
+        let (space, base) = match send.memory {
+            Memory::Global(buffer) => {
+                (self.values[buffer.index()].space, self.text(buffer).to_owned())
+            }
+            Memory::Local(id) => ("__local", format!("(__local uchar *)local{}", id.index())),
+        };
+        let offset = signed(self.kernel.type_of(send.offset), self.text(send.offset));
+        let offset = match send.displacement {
+            0 => format!("(long){offset}"),
+            bytes @ 1.. => format!("((long){offset} + {bytes}l)"),
+            bytes => format!("((long){offset} - {}l)", bytes.unsigned_abs()),
+        };
+        format!("*({space} bytes{} *)({base} + {offset})", send.bytes)
+    }
+}

@@ -1,0 +1,146 @@
+//! OpenCL C 1.2: the program around a kernel's body.
+
+mod body;
+mod expression;
+
+use std::collections::BTreeSet;
+
+use restride_common::Result;
+use restride_ir::{Kernel, Param, Type, VerifiedKernel};
+
+use self::body::Body;
+use self::expression::c_type;
+
+/// A program in OpenCL C 1.2 with this one kernel, whose name gets the prefix `restride_`.
+///
+/// It takes the parameters in order, each buffer as an argument of its own. Division and square
+/// root of `F32` are correctly rounded only with `-cl-fp32-correctly-rounded-divide-sqrt`.
+///
+/// # Errors
+///
+/// If the kernel converts a small float other than f16 to or from `F32`.
+pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
+    let Body { text, mut needs } = Body::emit(kernel)?;
+    if kernel.params().iter().any(|param| matches!(param, Param::Scalar { ty: Type::F64, .. })) {
+        needs.insert(Need::F64);
+    }
+    let prelude: String = needs.iter().map(|need| need.definition(kernel) + "\n").collect();
+    let name = kernel.name().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let size = kernel.group_size();
+    let params = parameters(kernel);
+    let locals: String = (kernel.locals().iter().enumerate())
+        .map(|(id, bytes)| {
+            let len = bytes.div_ceil(16).max(1);
+            format!("    __local uint4 local{id}[{len}] __attribute__((aligned(16)));\n")
+        })
+        .collect();
+    Ok(format!(
+        "{HEADER}\n{prelude}__kernel __attribute__((reqd_work_group_size({size}, 1, 1)))\n\
+         void restride_{name}({params})\n{{\n{locals}{text}}}\n"
+    ))
+}
+
+/// Accesses of different widths meet in one memory, so their types opt out of alias analysis.
+const HEADER: &str = "\
+#pragma OPENCL FP_CONTRACT OFF
+typedef uchar __attribute__((may_alias)) bytes1;
+typedef ushort __attribute__((may_alias)) bytes2;
+typedef uint __attribute__((may_alias)) bytes4;
+typedef uint2 __attribute__((may_alias)) bytes8;
+typedef uint4 __attribute__((may_alias)) bytes16;
+";
+
+/// Something that a body uses and that has to stand before it, in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    F64,
+    DecodeF16,
+    EncodeF16,
+    /// The choice among the buffers of the parameter with this index.
+    Choice(usize),
+}
+
+type Needs = BTreeSet<Need>;
+
+// These two need no cl_khr_fp16, and compilers turn them into one conversion between registers.
+const DECODE_F16: &str = "\
+static inline float decode_f16(uint code)
+{
+    const bytes2 bits = (ushort)code;
+    return vload_half(0, (const __private half *)&bits);
+}
+";
+const ENCODE_F16: &str = "\
+static inline uint encode_f16(float value)
+{
+    bytes2 bits;
+    vstore_half_rte(value, 0, (__private half *)&bits);
+    return bits;
+}
+";
+
+impl Need {
+    fn definition(self, kernel: &Kernel) -> String {
+        match self {
+            Self::F64 => "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n".to_owned(),
+            Self::DecodeF16 => DECODE_F16.to_owned(),
+            Self::EncodeF16 => ENCODE_F16.to_owned(),
+            Self::Choice(param) => choice(param, BufferParam::of(kernel, param)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct BufferParam {
+    count: u32,
+    writable: bool,
+}
+
+impl BufferParam {
+    fn of(kernel: &Kernel, param: usize) -> Self {
+        match kernel.params()[param] {
+            Param::Buffers { count, writable } => Self { count, writable },
+            Param::Scalar { .. } => unreachable!("the verifier checks a parameter's kind"),
+        }
+    }
+
+    /// The address space and qualifier of what its pointers point to.
+    fn space(self) -> &'static str {
+        if self.writable { "__global" } else { "__global const" }
+    }
+}
+
+/// `restrict` holds by the rule of [`Param::Buffers`]. With `const`, it lets a compiler use the
+/// read-only cache and move loads above stores.
+fn parameters(kernel: &Kernel) -> String {
+    let mut list = Vec::new();
+    for (index, param) in kernel.params().iter().enumerate() {
+        if let Param::Scalar { ty, .. } = *param {
+            list.push(format!("\n    const {} p{index}", c_type(ty)));
+        } else {
+            let buffers = BufferParam::of(kernel, index);
+            let declare = |i| format!("\n    {} uchar *restrict p{index}_{i}", buffers.space());
+            list.extend((0..buffers.count).map(declare));
+        }
+    }
+    if list.is_empty() { "void".to_owned() } else { list.join(",") }
+}
+
+/// Defines `BUFFER_Pn(index)`. OpenCL C cannot index its arguments, and an array of them would be
+/// written to memory by every thread, so this is a switch. A real call would do the same to the
+/// arguments, so it is always inlined.
+fn choice(param: usize, buffers: BufferParam) -> String {
+    let pointer = format!("{} uchar *", buffers.space());
+    let each = |item: &dyn Fn(u32) -> String| (0..buffers.count).map(item).collect::<String>();
+    let formals = each(&|i| format!(",\n    {pointer}b{i}"));
+    let actuals = each(&|i| format!(", \\\n    p{param}_{i}"));
+    let cases = each(&|i| match i {
+        0 => "    default: return b0;\n".to_owned(),
+        _ => format!("    case {i}: return b{i};\n"),
+    });
+    format!(
+        "static inline __attribute__((always_inline)) {pointer}buffer_p{param}(uint index{formals})\n\
+         {{\n    switch (index) {{\n{cases}    }}\n}}\n\
+         #define BUFFER_P{param}(index) buffer_p{param}(index{actuals})\n"
+    )
+}

@@ -1,0 +1,172 @@
+//! The meaning of each operation without effects, on zero-extended bits. The interpreter and
+//! constant folding share it.
+
+use restride_common::DataType;
+use restride_common::convert::{Mode, decode_f32, encode_f64};
+
+use crate::op::{BinaryOp, CompareOp, Conversion, SmallFloat, Type, UnaryOp};
+
+impl Type {
+    pub(crate) fn width(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::I32 | Self::F32 => 32,
+            Self::I64 | Self::F64 | Self::Buffer => 64,
+        }
+    }
+
+    pub(crate) fn all_ones(self) -> u64 {
+        u64::MAX >> (64 - self.width())
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The signed integer that these bits stand for.
+    pub(crate) fn signed(self, bits: u64) -> i64 {
+        if self == Self::I32 { (bits as i32).into() } else { bits as i64 }
+    }
+}
+
+impl SmallFloat {
+    /// The format of a type, if it is one of these.
+    pub fn of(data_type: DataType) -> Option<Self> {
+        let all = [Self::F16, Self::Bf16, Self::E4m3, Self::E5m2, Self::E2m1];
+        all.into_iter().find(|format| format.data_type() == data_type)
+    }
+
+    fn data_type(self) -> DataType {
+        match self {
+            Self::F16 => DataType::F16,
+            Self::Bf16 => DataType::Bf16,
+            Self::E4m3 => DataType::F8E4m3,
+            Self::E5m2 => DataType::F8E5m2,
+            Self::E2m1 => DataType::F4E2m1,
+        }
+    }
+
+    /// The number of mantissa bits, and the exponent's bias.
+    pub fn mantissa_and_bias(self) -> (i64, i64) {
+        match self {
+            Self::F16 => (10, 15),
+            Self::Bf16 => (7, 127),
+            Self::E4m3 => (3, 7),
+            Self::E5m2 => (2, 15),
+            Self::E2m1 => (1, 1),
+        }
+    }
+
+    pub(crate) fn bits(self) -> i64 {
+        self.data_type().bits().into()
+    }
+}
+
+// An f64 has over twice an f32's precision, so one operation through it rounds as a direct one.
+fn widen(ty: Type, bits: u64) -> f64 {
+    if ty == Type::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+}
+
+fn narrow(ty: Type, value: f64) -> u64 {
+    if ty == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() }
+}
+
+#[inline]
+pub(crate) fn unary(op: UnaryOp, ty: Type, x: u64) -> u64 {
+    let sign = 1 << (ty.width() - 1);
+    let function = match op {
+        UnaryOp::Not => return x ^ ty.all_ones(),
+        UnaryOp::Neg => return x ^ sign,
+        UnaryOp::Abs => return x & !sign,
+        UnaryOp::Round => f64::round_ties_even,
+        UnaryOp::Sqrt => f64::sqrt,
+        UnaryOp::Exp => f64::exp,
+        UnaryOp::Expm1 => f64::exp_m1,
+        UnaryOp::Log => f64::ln,
+        UnaryOp::Log1p => f64::ln_1p,
+        UnaryOp::Tanh => f64::tanh,
+        UnaryOp::Erf => libm::erf,
+    };
+    narrow(ty, function(widen(ty, x)))
+}
+
+/// None for a zero divisor or a shift out of range.
+#[inline]
+pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
+    use BinaryOp::*;
+    if ty.is_float() {
+        let (x, y) = (widen(ty, x), widen(ty, y));
+        let value = match op {
+            Add => x + y,
+            Sub => x - y,
+            Mul => x * y,
+            Div => x / y,
+            _ => x.powf(y),
+        };
+        return Some(narrow(ty, value));
+    }
+    let bits = match op {
+        Shl | Shr | Sar if y >= ty.width().into() => return None,
+        Add => x.wrapping_add(y),
+        Sub => x.wrapping_sub(y),
+        Mul => x.wrapping_mul(y),
+        MulHigh => ((u128::from(x) * u128::from(y)) >> ty.width()) as u64,
+        Div => x.checked_div(y)?,
+        Rem => x.checked_rem(y)?,
+        Min => ty.signed(x).min(ty.signed(y)) as u64,
+        Max => ty.signed(x).max(ty.signed(y)) as u64,
+        And => x & y,
+        Or => x | y,
+        Xor => x ^ y,
+        Shl => x << y,
+        Shr => x >> y,
+        Sar => (ty.signed(x) >> y) as u64,
+        Pow => return None,
+    };
+    Some(bits & ty.all_ones())
+}
+
+#[inline]
+pub(crate) fn compare(op: CompareOp, ty: Type, x: u64, y: u64) -> bool {
+    use std::cmp::Ordering::{Equal, Less};
+    let order = match op {
+        CompareOp::Below => Some(x.cmp(&y)),
+        _ if ty.is_float() => widen(ty, x).partial_cmp(&widen(ty, y)),
+        _ => Some(ty.signed(x).cmp(&ty.signed(y))),
+    };
+    match op {
+        CompareOp::Eq => order == Some(Equal),
+        CompareOp::Ne => order != Some(Equal),
+        CompareOp::Lt | CompareOp::Below => order == Some(Less),
+        CompareOp::Le => matches!(order, Some(Less | Equal)),
+    }
+}
+
+#[inline]
+pub(crate) fn convert(conversion: Conversion, from: Type, to: Type, x: u64) -> u64 {
+    match conversion {
+        Conversion::Bitcast | Conversion::ZeroExtend | Conversion::Truncate => x & to.all_ones(),
+        Conversion::SignExtend => from.signed(x) as u64,
+        Conversion::Resize => narrow(to, widen(from, x)),
+        Conversion::IntToFloat { signed } => match (to, signed) {
+            (Type::F32, true) => (from.signed(x) as f32).to_bits().into(),
+            (Type::F32, false) => (x as f32).to_bits().into(),
+            (_, true) => (from.signed(x) as f64).to_bits(),
+            (_, false) => (x as f64).to_bits(),
+        },
+        Conversion::FloatToInt { signed, toward_zero } => {
+            let target = match (to, signed) {
+                (Type::I32, true) => DataType::S32,
+                (Type::I32, false) => DataType::U32,
+                (_, true) => DataType::S64,
+                (_, false) => DataType::U64,
+            };
+            encode_f64(target, widen(from, x), Mode { toward_zero, ..Mode::default() })
+        }
+        Conversion::Decode(format) => decode_f32(format.data_type(), x).to_bits().into(),
+        Conversion::Encode { format, saturate } => {
+            let mode = Mode { saturate_fp8: saturate, ..Mode::default() };
+            encode_f64(format.data_type(), widen(from, x), mode)
+        }
+    }
+}

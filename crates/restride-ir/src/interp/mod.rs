@@ -1,0 +1,250 @@
+//! Runs a kernel one work-group at a time, with all its threads in step.
+
+mod memory;
+
+use self::memory::{Access, Globals, Local};
+use crate::eval;
+use crate::kernel::{Block, Inst, Kernel, Param, Value};
+use crate::op::{Builtin, Memory, Op, Send, SendOp};
+use crate::verify::VerifiedKernel;
+
+/// The value of one parameter.
+#[derive(Clone, Debug)]
+pub enum InterpArg {
+    /// A number's bits, zero-extended.
+    Scalar(u64),
+    /// Positions in the list of buffers.
+    Buffers(Vec<usize>),
+}
+
+/// A thing that hardware may forgive silently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The grid or the arguments are not what the kernel declares.
+    Launch,
+    /// An access outside its memory, or through a buffer index that does not exist.
+    OutOfBounds,
+    /// An address that is no multiple of the access's width.
+    Misaligned,
+    /// A store to a buffer that is not declared writable.
+    ReadOnly,
+    /// A load of local memory that nothing has stored.
+    Unwritten,
+    /// Two unordered accesses to one byte, of which at least one is a store.
+    Race,
+    /// A barrier that only some threads reach.
+    DivergentBarrier,
+    /// A zero divisor, or a shift by the type's width or more.
+    Arithmetic,
+}
+
+/// Why the interpreter stopped, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{kind:?}: {message}")]
+pub struct Fault {
+    kind: FaultKind,
+    message: String,
+}
+
+impl Fault {
+    fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> FaultKind {
+        self.kind
+    }
+}
+
+/// Runs `groups` work-groups on these buffers, and stops at the first fault.
+pub fn interpret(
+    kernel: &VerifiedKernel,
+    groups: u64,
+    args: &[InterpArg],
+    buffers: &mut [&mut [u8]],
+) -> Result<(), Fault> {
+    check_launch(kernel, groups, args, buffers.len())?;
+    let threads: Vec<usize> = (0..kernel.group_size() as usize).collect();
+    let mut group = Group {
+        kernel,
+        args,
+        index: 0,
+        size: threads.len(),
+        values: vec![0; kernel.value_count() * threads.len()],
+        globals: Globals::new(kernel, args, buffers),
+        locals: kernel.locals().iter().map(|&bytes| Local::new(bytes)).collect(),
+    };
+    for index in 0..groups {
+        group.index = index;
+        group.locals.iter_mut().for_each(Local::clear);
+        group.block(kernel.body(), &threads)?;
+    }
+    Ok(())
+}
+
+fn check_launch(
+    kernel: &Kernel,
+    groups: u64,
+    args: &[InterpArg],
+    buffers: usize,
+) -> Result<(), Fault> {
+    let fits = |(param, arg): (&Param, &InterpArg)| match (param, arg) {
+        (&Param::Scalar { ty, range }, &InterpArg::Scalar(bits)) => {
+            range.is_none_or(|(low, high)| (low..=high).contains(&ty.signed(bits)))
+        }
+        (&Param::Buffers { count, .. }, InterpArg::Buffers(list)) => {
+            list.len() == count as usize && list.iter().all(|&index| index < buffers)
+        }
+        _ => false,
+    };
+    let params = kernel.params();
+    let message = if groups > kernel.max_groups() {
+        format!("{groups} groups are more than {}", kernel.max_groups())
+    } else if args.len() != params.len() || !params.iter().zip(args).all(fits) {
+        format!("{args:?} do not fit {params:?}")
+    } else {
+        return Ok(());
+    };
+    Err(Fault::new(FaultKind::Launch, message))
+}
+
+struct Group<'a, 'b> {
+    kernel: &'a Kernel,
+    args: &'a [InterpArg],
+    index: u64,
+    size: usize,
+    /// Each value's bits in every thread. A buffer is its parameter above its 32-bit index.
+    values: Vec<u64>,
+    globals: Globals<'a, 'b>,
+    locals: Vec<Local>,
+}
+
+impl Group<'_, '_> {
+    fn get(&self, value: Value, thread: usize) -> u64 {
+        self.values[value.index() * self.size + thread]
+    }
+
+    fn set(&mut self, value: Value, thread: usize, bits: u64) {
+        self.values[value.index() * self.size + thread] = bits;
+    }
+
+    fn fill(&mut self, result: Value, threads: &[usize], bits: impl Fn(&Self, usize) -> u64) {
+        for &thread in threads {
+            self.set(result, thread, bits(self, thread));
+        }
+    }
+
+    fn block(&mut self, block: &Block, threads: &[usize]) -> Result<(), Fault> {
+        for inst in &block.insts {
+            if let Op::If(condition, then, otherwise) = inst.op {
+                let (taken, others): (Vec<usize>, Vec<usize>) =
+                    threads.iter().partition(|&&thread| self.get(condition, thread) != 0);
+                for (inner, threads) in [(then, taken), (otherwise, others)] {
+                    let inner = self.kernel.block(inner);
+                    if !threads.is_empty() {
+                        self.block(inner, &threads)?;
+                    }
+                    for (&result, &value) in inst.results.iter().zip(&inner.yields) {
+                        self.fill(result, &threads, |group, thread| group.get(value, thread));
+                    }
+                }
+            } else if let Err(Fault { kind, message }) = self.inst(inst, threads) {
+                let place = self.kernel.line(inst);
+                return Err(Fault::new(
+                    kind,
+                    format!("{message}, in group {}: `{place}`", self.index),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn inst(&mut self, Inst { op, results }: &Inst, threads: &[usize]) -> Result<(), Fault> {
+        let kernel = self.kernel;
+        match *op {
+            Op::Const(_, bits) => self.fill(results[0], threads, |_, _| bits),
+            Op::Param(param) => {
+                if let InterpArg::Scalar(bits) = self.args[param.index()] {
+                    let bits = bits & kernel.type_of(results[0]).all_ones();
+                    self.fill(results[0], threads, |_, _| bits);
+                }
+            }
+            Op::Buffer(param, index) => self.fill(results[0], threads, |g, t| {
+                (param.index() as u64) << 32 | g.get(index, t).min(u32::MAX.into())
+            }),
+            Op::Builtin(Builtin::Group) => self.fill(results[0], threads, |g, _| g.index),
+            Op::Builtin(Builtin::Thread) => self.fill(results[0], threads, |_, t| t as u64),
+            Op::Unary(op, x) => {
+                let ty = kernel.type_of(x);
+                self.fill(results[0], threads, |g, t| eval::unary(op, ty, g.get(x, t)));
+            }
+            Op::Binary(op, x, y) => {
+                let ty = kernel.type_of(x);
+                for &thread in threads {
+                    let (x, y) = (self.get(x, thread), self.get(y, thread));
+                    let bits = eval::binary(op, ty, x, y).ok_or_else(|| {
+                        Fault::new(
+                            FaultKind::Arithmetic,
+                            format!("thread {thread} has {x} and {y}"),
+                        )
+                    })?;
+                    self.set(results[0], thread, bits);
+                }
+            }
+            Op::Compare(op, x, y) => {
+                let ty = kernel.type_of(x);
+                let holds = |g: &Self, t| eval::compare(op, ty, g.get(x, t), g.get(y, t)).into();
+                self.fill(results[0], threads, holds);
+            }
+            Op::Select(condition, x, y) => self.fill(results[0], threads, |g, t| {
+                g.get(if g.get(condition, t) != 0 { x } else { y }, t)
+            }),
+            Op::Convert(conversion, to, x) => {
+                let from = kernel.type_of(x);
+                let bits = |g: &Self, t| eval::convert(conversion, from, to, g.get(x, t));
+                self.fill(results[0], threads, bits);
+            }
+            Op::Send(ref send) => {
+                threads.iter().try_for_each(|&thread| self.send(send, results, thread))?;
+            }
+            Op::Barrier if threads.len() == self.size => {
+                self.locals.iter_mut().for_each(Local::barrier);
+            }
+            Op::Barrier => {
+                let message = format!("{} of {} threads arrive", threads.len(), self.size);
+                return Err(Fault::new(FaultKind::DivergentBarrier, message));
+            }
+            Op::If(..) => unreachable!("a block runs its own branches"),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, send: &Send, results: &[Value], thread: usize) -> Result<(), Fault> {
+        let mut words = [[0; 4]; 4];
+        if send.mask.is_none_or(|mask| self.get(mask, thread) != 0) {
+            for (word, &value) in words.iter_mut().zip(&send.data) {
+                *word = (self.get(value, thread) as u32).to_le_bytes();
+            }
+            let offset = self.kernel.type_of(send.offset).signed(self.get(send.offset, thread));
+            let access = Access {
+                thread: self.index * self.size as u64 + thread as u64,
+                address: offset.wrapping_add(send.displacement),
+                stores: send.op == SendOp::Store,
+                data: &mut words.as_flattened_mut()[..send.bytes.into()],
+            };
+            match send.memory {
+                Memory::Global(buffer) => {
+                    let buffer = self.get(buffer, thread);
+                    self.globals.access((buffer >> 32) as usize, buffer as u32, access)
+                }
+                Memory::Local(local) => self.locals[local.index()].access(access),
+            }?;
+        }
+        for (&result, word) in results.iter().zip(words) {
+            self.set(result, thread, u32::from_le_bytes(word).into());
+        }
+        Ok(())
+    }
+}

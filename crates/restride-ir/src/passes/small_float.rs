@@ -1,0 +1,96 @@
+//! Conversions of the small floats in integer arithmetic. None needs an `F32` subnormal.
+
+use crate::builder::Builder;
+use crate::kernel::Value;
+use crate::op::BinaryOp::{Add, And, Min, Mul, Or, Shl, Shr, Sub};
+use crate::op::CompareOp::{Lt, Ne};
+use crate::op::Conversion::{Bitcast, IntToFloat, Resize};
+use crate::op::Type::{F32, F64, I32};
+use crate::op::{SmallFloat, UnaryOp};
+
+const INFINITY: i64 = 0x7f80_0000;
+
+/// The least magnitude code that is not a finite number, and the code that a NaN gets.
+fn special_codes(format: SmallFloat) -> (i64, i64) {
+    match format {
+        SmallFloat::F16 => (0x7c00, 0x7e00),
+        SmallFloat::Bf16 => (0x7f80, 0x7fc0),
+        SmallFloat::E4m3 => (0x7f, 0x7f),
+        SmallFloat::E5m2 => (0x7c, 0x7e),
+        SmallFloat::E2m1 => (8, 0),
+    }
+}
+
+pub(super) fn decode(b: &mut Builder, format: SmallFloat, code: Value) -> Value {
+    let ((mantissa, bias), bits) = (format.mantissa_and_bias(), format.bits());
+    let on_top = b.binary_imm(Shl, code, 32 - bits);
+    if format == SmallFloat::Bf16 {
+        return b.convert(Bitcast, F32, on_top);
+    }
+    let magnitude = b.binary_imm(And, code, (1 << (bits - 1)) - 1);
+    let aligned = b.binary_imm(Shl, magnitude, 23 - mantissa);
+    let normal = b.binary_imm(Add, aligned, (127 - bias) << 23);
+    let steps = b.convert(IntToFloat { signed: true }, F32, magnitude);
+    let step = b.constant(F32, ((128 - bias - mantissa) << 23) as u64);
+    let subnormal = b.binary(Mul, steps, step);
+    let subnormal = b.convert(Bitcast, I32, subnormal);
+    let is_subnormal = b.compare_imm(Lt, magnitude, 1 << mantissa);
+    let finite = b.select(is_subnormal, subnormal, normal);
+    let special = b.binary_imm(Or, aligned, INFINITY);
+    let is_finite = b.compare_imm(Lt, magnitude, special_codes(format).0);
+    let unsigned = b.select(is_finite, finite, special);
+    let sign = b.binary_imm(And, on_top, 1 << 31);
+    let signed = b.binary(Or, unsigned, sign);
+    b.convert(Bitcast, F32, signed)
+}
+
+pub(super) fn encode(b: &mut Builder, format: SmallFloat, saturate: bool, x: Value) -> Value {
+    let ((mantissa, bias), bits) = (format.mantissa_and_bias(), format.bits());
+    let ((special, nan), dropped) = (special_codes(format), 23 - mantissa);
+    let raw = b.convert(Bitcast, I32, x);
+    let code = if format == SmallFloat::Bf16 {
+        round_off(b, raw, dropped)
+    } else {
+        let magnitude = b.binary_imm(And, raw, i32::MAX.into());
+        let rebiased = b.binary_imm(Sub, magnitude, (127 - bias) << 23);
+        let rounded = round_off(b, rebiased, dropped);
+        let saturates = bits == 4 || (bits == 8 && saturate);
+        let normal = b.binary_imm(Min, rounded, special - i64::from(saturates));
+        // The last bit of this sum has the weight of the format's smallest subnormal.
+        let anchor_bits = (128 - bias + dropped) << 23;
+        let (size, anchor) = (b.unary(UnaryOp::Abs, x), b.constant(F32, anchor_bits as u64));
+        let sum = b.binary(Add, size, anchor);
+        let sum = b.convert(Bitcast, I32, sum);
+        let subnormal = b.binary_imm(Sub, sum, anchor_bits);
+        let is_subnormal = b.compare_imm(Lt, magnitude, (128 - bias) << 23);
+        let unsigned = b.select(is_subnormal, subnormal, normal);
+        let sign = b.binary_imm(Shr, raw, 32 - bits);
+        let sign = b.binary_imm(And, sign, 1 << (bits - 1));
+        b.binary(Or, unsigned, sign)
+    };
+    let (is_nan, nan) = (b.compare(Ne, x, x), b.int(I32, nan));
+    b.select(is_nan, nan, code)
+}
+
+/// Drops low bits, rounding to nearest even.
+fn round_off(b: &mut Builder, bits: Value, dropped: i64) -> Value {
+    let kept = b.binary_imm(Shr, bits, dropped);
+    let odd = b.binary_imm(And, kept, 1);
+    let biased = b.binary_imm(Add, bits, (1 << (dropped - 1)) - 1);
+    let biased = b.binary(Add, biased, odd);
+    b.binary_imm(Shr, biased, dropped)
+}
+
+/// Narrows an `F64` to an odd mantissa when inexact, so that a later rounding is the only one.
+pub(super) fn round_to_odd(b: &mut Builder, x: Value) -> Value {
+    let nearest = b.convert(Resize, F32, x);
+    let back = b.convert(Resize, F64, nearest);
+    let (size, back_size) = (b.unary(UnaryOp::Abs, x), b.unary(UnaryOp::Abs, back));
+    let (went_up, inexact) = (b.compare(Lt, size, back_size), b.compare(Ne, x, back));
+    let bits = b.convert(Bitcast, I32, nearest);
+    let lower = b.binary_imm(Sub, bits, 1);
+    let truncated = b.select(went_up, lower, bits);
+    let odd = b.binary_imm(Or, truncated, 1);
+    let bits = b.select(inexact, odd, truncated);
+    b.convert(Bitcast, F32, bits)
+}

@@ -1,0 +1,89 @@
+//! Finds the devices and asks what each can do.
+
+use std::sync::OnceLock;
+
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
+};
+use opencl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
+use opencl3::platform::{Platform, get_platforms};
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::{DeviceInfo, DeviceKind, Engine};
+
+use crate::device::OpenDevice;
+
+/// The devices of all platforms, GPUs first.
+///
+/// # Errors
+///
+/// [`ErrorKind::EngineUnavailable`] if there is no loader or no device.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    Ok(found()?.iter().map(|(_, info)| info.clone()).collect())
+}
+
+/// Opens the device at this position in [`devices`].
+pub fn open(index: usize) -> Result<Engine> {
+    let all = found()?;
+    let (device, info) = all.get(index).ok_or_else(|| {
+        let problem = format!("there is no device {index} among the {}", all.len());
+        unavailable(&problem, "count from 0; `restride devices` lists them")
+    })?;
+    Ok(Engine::new(info.clone(), Box::new(OpenDevice::new(*device, info)?)))
+}
+
+/// Searches once, since some loaders crash when threads start them at the same time.
+fn found() -> Result<&'static [(Device, DeviceInfo)]> {
+    static FOUND: OnceLock<Result<Vec<(Device, DeviceInfo)>>> = OnceLock::new();
+    FOUND.get_or_init(search).as_deref().map_err(Clone::clone)
+}
+
+fn search() -> Result<Vec<(Device, DeviceInfo)>> {
+    let platforms = match get_platforms() {
+        Err(error) if error.0 == DLOPEN_RUNTIME_LOAD_FAILED => {
+            let fix = "install it (ocl-icd-libopencl1 on Debian) and your device's OpenCL driver";
+            return Err(unavailable("the OpenCL loader library cannot be loaded", fix));
+        }
+        platforms => platforms.unwrap_or_default(),
+    };
+    let mut all = Vec::new();
+    for platform in platforms {
+        let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        let described = |id| Some((Device::new(id), describe(platform, Device::new(id)).ok()?));
+        all.extend(devices.into_iter().filter_map(described));
+    }
+    if all.is_empty() {
+        let fix = "install your device's OpenCL driver (intel-opencl-icd, NVIDIA's driver, or \
+                   pocl-opencl-icd for a CPU) and check that /etc/OpenCL/vendors names it";
+        return Err(unavailable("no OpenCL driver offers a device", fix));
+    }
+    all.sort_by_key(|(_, info)| info.kind != DeviceKind::Gpu);
+    Ok(all)
+}
+
+fn unavailable(problem: &str, fix: &str) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, "engine opencl", problem, fix)
+}
+
+fn describe(platform: Platform, device: Device) -> opencl3::Result<DeviceInfo> {
+    let clamp = |value: u64| u32::try_from(value).unwrap_or(u32::MAX);
+    let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    let kind = if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu };
+    let driver = format!("{} {}", platform.name()?, device.driver_version()?);
+    let mut info = DeviceInfo::minimal(device.name()?.trim(), driver.trim(), kind);
+    info.compute_units = device.max_compute_units()?;
+    info.max_group_size = clamp(device.max_work_group_size()? as u64);
+    // OpenCL states no limit, but drivers count a launch's threads in 32 bits.
+    info.max_groups = u64::from(u32::MAX / info.max_group_size.clamp(2, 1024));
+    info.lanes = (device.wrap_size_nv().or_else(|_| device.wavefront_width_amd()))
+        .map_or(16, |lanes| lanes.clamp(1, 64));
+    info.local_memory_bytes = clamp(device.local_mem_size()?);
+    let args = clamp(device.max_parameter_size()? as u64 / 8);
+    info.max_buffer_args = args.saturating_sub(DeviceInfo::SCALAR_ARGS);
+    info.max_alloc_bytes = device.max_mem_alloc_size()?;
+    info.memory_bytes = device.global_mem_size()?;
+    info.features.f64 = device.extensions()?.split(' ').any(|name| name == "cl_khr_fp64");
+    info.features.f16_conversions = true;
+    info.features.exact_division =
+        device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
+    Ok(info)
+}
