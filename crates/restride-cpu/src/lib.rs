@@ -1,1 +1,26 @@
-//! Runs a restride plan on the host's threads.
+//! Runs a restride plan on the host's threads, in the caller's `rayon` pool if there is one.
+//!
+//! ```
+//! use restride_common::{Attributes, DataType, MemoryDesc};
+//! use restride_cpu::{Memory, Primitive};
+//! use restride_plan::Plan;
+//!
+//! let rows = MemoryDesc::new(&[2, 3], DataType::U8, "ab")?;
+//! let columns = MemoryDesc::new(&[2, 3], DataType::U8, "ba")?;
+//! let plan = Plan::reorder(&rows, &columns, &Attributes::default())?;
+//!
+//! let mut transposed = [0; 6];
+//! let mut memories = [Memory::Read(&[1, 2, 3, 4, 5, 6]), Memory::Write(&mut transposed)];
+//! Primitive::new(plan.into(), None)?.run(&mut memories, &[0, 1], &[])?;
+//! assert_eq!(transposed, [1, 4, 2, 5, 3, 6]);
+//! # Ok::<(), restride_common::Error>(())
+//! ```
+
+mod boxes;
+mod memory;
+mod primitive;
+mod program;
+mod worker;
+
+pub use memory::{Memory, copy};
+pub use primitive::{Primitive, implementations};

@@ -1,1 +1,37 @@
-//! Reorder, concat and split for any GPU.
+//! Reorder, concat and split for any GPU: dispatch, and the schedules that generate its kernels.
+//!
+//! A plan is cut into jobs, one per launch. A job's *form* is what its kernel may assume; a
+//! *schedule* gives each work-group a box of the form's points and says how its threads walk that
+//! box; the emitter turns the two into the IR. Nothing here knows which driver runs it.
+//!
+//! ```
+//! use restride_common::{Attributes, DataType, MemoryDesc};
+//! use restride_gpu::{Gpu, Options};
+//! use restride_plan::Plan;
+//! use restride_xpu::Engine;
+//!
+//! let rows = MemoryDesc::new(&[2, 3], DataType::U8, "ab")?;
+//! let columns = MemoryDesc::new(&[2, 3], DataType::U8, "ba")?;
+//! let plan = Plan::reorder(&rows, &columns, &Attributes::default())?;
+//!
+//! let engine = Engine::interpreter(None)?;
+//! let primitive = Gpu::new(engine.clone()).create(plan.into(), Options::default())?;
+//! let (stream, buffers) = (engine.stream()?, [engine.upload(&[1, 2, 3, 4, 5, 6])?, engine.alloc(6)?]);
+//! primitive.bind(&buffers, &[])?.run(&stream)?;
+//!
+//! let mut transposed = [0; 6];
+//! stream.read(&buffers[1], 0, &mut transposed)?;
+//! assert_eq!(transposed, [1, 4, 2, 5, 3, 6]);
+//! # Ok::<(), restride_common::Error>(())
+//! ```
+
+mod dispatch;
+mod emit;
+mod form;
+mod primitive;
+mod schedule;
+
+pub use dispatch::{Options, implementations};
+pub use primitive::{Bound, Gpu, Primitive};
+#[doc(hidden)]
+pub use {dispatch::tilings, schedule::Tiling};

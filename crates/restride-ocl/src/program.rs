@@ -1,7 +1,7 @@
 //! Builds a kernel's OpenCL C, and fixes its arguments.
 
 use opencl3::context::Context;
-use openopencl3::kernel::Kernel;
+use opencl3::kernel::Kernel;
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::{Param, Type, VerifiedKernel};
 use restride_xpu::driver::{self, Argument};
@@ -59,7 +59,7 @@ impl driver::Program for Program {
         let mut set = |size: usize, value: *const std::ffi::c_void| {
             index += 1;
             // SAFETY: below, `value` points to `size` live bytes of the parameter's own type.
-            unsafe { cl3::kernel::set_kernel_arg(kernel.get(), index - 1, size, value) }
+            unsafe { opencl3::kernel::set_kernel_arg(kernel.get(), index - 1, size, value) }
                 .doing("setting a kernel's argument")
         };
         for pair in self.params.iter().zip(args) {

@@ -22,11 +22,7 @@ impl Plan {
     /// Checks one buffer for each of [`Plan::buffers`]. Several may be the same buffer, as long as
     /// no byte of a destination belongs to another argument.
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
-        if facts.len() != self.buffers.len() {
-            let problem = format!("there are {}, not {}", facts.len(), self.buffers.len());
-            let fix = "give one for each of the plan's";
-            return Err(Error::new(ErrorKind::MissingArgument, "buffers", problem, fix));
-        }
+        check_count("buffers", facts.len(), self.buffers.len())?;
         for (arg, facts) in self.buffers.iter().zip(facts) {
             self.check_size(arg, facts.len)?;
         }
@@ -50,6 +46,11 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Checks that there is a value for each of [`Plan::scalars`].
+    pub fn check_scalars(&self, scalars: &[u64]) -> Result<()> {
+        check_count("scalars", scalars.len(), self.scalars.len())
     }
 
     fn check_size(&self, BufferArg { role, desc }: &BufferArg, len: u64) -> Result<()> {
@@ -81,6 +82,19 @@ impl Plan {
         let fix = "write to another buffer, or to a view that shares no byte with it";
         Error::new(ErrorKind::Overlap, dst.role.name(self.primitive), problem, fix)
     }
+}
+
+fn check_count(argument: &str, given: usize, needed: usize) -> Result<()> {
+    if given == needed {
+        return Ok(());
+    }
+    let problem = format!("there are {given}, not {needed}");
+    Err(Error::new(
+        ErrorKind::MissingArgument,
+        argument,
+        problem,
+        "give one for each of the plan's",
+    ))
 }
 
 fn may_overlap(x: &MemoryDesc, y: &MemoryDesc) -> bool {

@@ -44,6 +44,11 @@ impl Buffer {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// A number that its clones share, and no other buffer has while this one lives.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The engine that made it.
     pub fn engine(&self) -> &Engine {
         &self.0.engine

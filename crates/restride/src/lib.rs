@@ -1,1 +1,66 @@
-//! Reorder, convert, quantize and concatenate tensors at the speed of a copy.
+//! Changes a tensor's layout and type, quantizes it, and joins or splits tensors, in one pass and
+//! with the same bits on every engine.
+//!
+//! Host slices need no engine:
+//!
+//! ```
+//! let nchw = [1u8, 2, 3, 4, 5, 6];
+//! let mut nhwc = [0f32; 6];
+//! restride::reorder(&[1, 3, 1, 2], (&nchw, "nchw"), (&mut nhwc, "nhwc"))?;
+//! assert_eq!(nhwc, [1.0, 3.0, 5.0, 2.0, 4.0, 6.0]);
+//! # Ok::<(), restride::Error>(())
+//! ```
+//!
+//! Otherwise there are three steps. *Creation* checks, plans and compiles. *Binding* names the
+//! buffers. *Running* enqueues the work.
+//!
+//! ```
+//! use restride::{DataType, Engine, MemoryDesc, Reorder, Scale};
+//!
+//! let engine = Engine::open("cpu")?; // or "opencl:0"; nothing below changes
+//! let plain = MemoryDesc::new(&[1, 2, 1, 2], DataType::F32, "nchw")?;
+//! let blocked = MemoryDesc::new(&[1, 2, 1, 2], DataType::S8, "nChw4c")?; // 2 channels pad to 4
+//! let reorder = Reorder::builder(&plain, &blocked).dst_scale(Scale::per_dim(1)).build(&engine)?;
+//!
+//! let stream = engine.stream()?;
+//! let src = stream.upload(&plain, &[1f32, 2.0, 3.0, 400.0])?;
+//! let scales = stream.upload_slice(&[0.5f32, 1.0])?;
+//! let mut dst = engine.alloc(&blocked)?;
+//! reorder.bind(&src, &mut dst).dst_scales(&scales).run(&stream)?;
+//! assert_eq!(stream.read::<i8>(&dst)?, [2, 3, 0, 0, 4, 127, 0, 0]);
+//! # Ok::<(), restride::Error>(())
+//! ```
+//!
+//! Callers whose shapes change on every call get all three steps in one from [`Stream::reorder`],
+//! [`Stream::concat`] and [`Stream::split`].
+
+mod argument;
+mod binding;
+mod buffer;
+mod concat;
+mod element;
+mod engine;
+mod explain;
+mod host;
+mod primitive;
+mod reorder;
+mod split;
+mod stream;
+mod transfer;
+
+pub use argument::{Input, Output};
+pub use binding::{Binding, Bound};
+pub use buffer::Buffer;
+pub use concat::{Concat, ConcatBuilder};
+pub use element::Element;
+pub use engine::{Device, Engine, devices};
+pub use explain::{Emit, Explanation};
+pub use half::{bf16, f16};
+pub use reorder::{Reorder, ReorderBuilder, reorder};
+pub use restride_common::{
+    Attributes, Binary, Block, DataType, DisplayDims, Eltwise, Error, ErrorKind, Fp8Overflow,
+    MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Tag, ZeroPoint,
+};
+pub use restride_plan::Refusal;
+pub use split::{Split, SplitBuilder};
+pub use stream::Stream;

@@ -127,6 +127,11 @@ impl Context {
         })
     }
 
+    /// An upper bound.
+    pub fn greatest(&self, x: &Expr) -> i64 {
+        self.bounds(x).1.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
     /// Whether all threads of a group have the same value.
     pub fn is_uniform(&self, x: &Expr) -> bool {
         x.terms.iter().all(|&(atom, _)| self.facts[atom as usize].uniform)

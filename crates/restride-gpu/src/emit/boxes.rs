@@ -1,0 +1,268 @@
+//! The kernel of a schedule: each work-group moves one box, directly or through local memory.
+
+use std::ops::Range;
+
+use restride_ir::Kernel;
+use restride_ir::symbolic::{
+    Bits, BridgeError, Context, Element, Expr, Layout, Mask, Place, SendPlan,
+};
+use restride_xpu::DeviceInfo;
+
+use super::frame::{Frame, Grid};
+use super::program::Loaded;
+use super::unflatten;
+use crate::form::{Class, Form, Span};
+use crate::schedule::{Point, Schedule, Staging, Walk};
+
+type Emitted = Result<(), BridgeError>;
+
+/// How many boxes cover a window. Their origins are multiples of their extents.
+pub(crate) fn box_count(window: &[Range<i64>], schedule: &Schedule) -> u64 {
+    let axes = window.iter().zip(&schedule.tiling.extents).zip(&schedule.halo);
+    axes.map(|((range, size), halo)| {
+        ((range.end + halo - 1) / size - range.start / size + 1) as u64
+    })
+    .product()
+}
+
+pub(crate) fn boxes(
+    name: &str,
+    form: &Form,
+    schedule: &Schedule,
+    info: &DeviceInfo,
+) -> Result<(Kernel, Grid), BridgeError> {
+    let known = |span: &Span| Some(span.start.constant()?..span.padded_end.constant()?);
+    let window: Option<Vec<_>> = form.window.iter().map(known).collect();
+    let unknown = if form.large { 1 << 60 } else { 1 << 30 };
+    let grid = Grid::new(window.map_or(unknown, |window| box_count(&window, schedule)), info);
+    let (mut cx, mut frame) = Frame::new(name, form, schedule.tiling.threads, grid);
+    let origin = origin(&mut frame, &mut cx, schedule);
+    let mover = Mover { form, schedule, origin };
+    match &schedule.staging {
+        Some(staging) => mover.staged(&mut frame, &mut cx, staging),
+        None => mover.direct(&mut frame, &mut cx),
+    }?;
+    Ok((cx.builder.finish(), grid))
+}
+
+/// The origin of the work-group's box.
+fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<Expr> {
+    let (form, extents) = (frame.form, &schedule.tiling.extents);
+    let mut origin = vec![Expr::default(); extents.len()];
+    let mut moving = Vec::new();
+    for &axis in &schedule.order {
+        let start = frame.common(cx, form.window[axis].start);
+        let last = frame.common(cx, form.window[axis].padded_end) + (schedule.halo[axis] - 1);
+        let [first, last] = [start, last].map(|at| cx.div_mod(&at, extents[axis]).0);
+        origin[axis] = &first * extents[axis];
+        moving.push((axis, last - &first + 1));
+    }
+    moving.retain(|(_, count)| count.as_constant() != Some(1));
+    let (axes, counts): (Vec<usize>, Vec<Expr>) = moving.into_iter().unzip();
+    if !axes.is_empty() {
+        for (axis, index) in axes.into_iter().zip(unflatten(cx, &frame.group, &counts)) {
+            origin[axis] = &index * extents[axis] + &origin[axis];
+        }
+    }
+    origin
+}
+
+struct Mover<'a> {
+    form: &'a Form,
+    schedule: &'a Schedule,
+    origin: Vec<Expr>,
+}
+
+/// A box in local memory, addressed by coordinates in the tensor.
+struct Local {
+    place: Place,
+    layout: Layout,
+    bits: u32,
+}
+
+impl Mover<'_> {
+    /// A thread's points, with coordinates from the tensor's origin.
+    fn points(&self, frame: &mut Frame<'_>, cx: &mut Context, walk: &Walk) -> Vec<Point> {
+        let placed = |at: &[Expr]| {
+            at.iter().zip(&self.origin).map(|(x, origin)| x.clone() + origin).collect::<Vec<_>>()
+        };
+        let dst = &self.form.classes[0].dst;
+        let offset = |cx: &mut Context, at: &[Expr]| {
+            frame.shared_element(cx, dst, &placed(at), Mask::always()).offset
+        };
+        let points = walk.points(cx, self.schedule.tiling.threads, offset).into_iter();
+        points.map(|point| Point { at: placed(&point.at), ..point }).collect()
+    }
+
+    fn direct(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Emitted {
+        let points = self.points(frame, cx, &self.schedule.stores[0]);
+        let classes = self.form.classes.iter();
+        let loaded: Vec<_> =
+            classes.map(|class| Loaded::new(frame, cx, class, &points, None)).collect();
+        if self.form.one_dst {
+            let layers: Vec<_> = loaded.iter().map(|loaded| loaded.compute(frame, cx)).collect();
+            return self.store_shared(frame, cx, &points, &layers);
+        }
+        (self.form.classes.iter().zip(&loaded))
+            .try_for_each(|(class, loaded)| store_class(frame, cx, class, &points, loaded))
+    }
+
+    fn store_shared(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        points: &[Point],
+        layers: &[Vec<Bits>],
+    ) -> Emitted {
+        let dst = &self.form.classes[0].dst;
+        let tile = points.iter().map(|point| {
+            let mask = frame.inside(cx, &self.form.window, &point.at, true).and(&point.active);
+            frame.shared_element(cx, dst, &point.at, mask)
+        });
+        let tile: Vec<Element> = tile.collect();
+        SendPlan::new(cx, dst.data_type.bits(), &tile).store(cx, frame.place(dst), layers)
+    }
+
+    fn staged(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        Staging { loads, image }: &Staging,
+    ) -> Emitted {
+        let mut layout = image.layout();
+        for (dim, origin) in layout.dims.iter_mut().zip(&self.origin) {
+            dim.shift = dim.shift.clone() - origin;
+        }
+        let place = Place::Local(cx.builder.local(image.bytes() as u32));
+        let local = Local { place, layout, bits: image.bits as u32 };
+        match self.schedule.tiling.early {
+            true => self.convert_then_move(frame, cx, loads, &local),
+            false => self.move_then_convert(frame, cx, &loads[0], &local),
+        }
+    }
+
+    /// Each class leaves its results in local memory, and one walk stores them all.
+    fn convert_then_move(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        loads: &[Walk],
+        local: &Local,
+    ) -> Emitted {
+        let classes = self.form.classes.iter().zip(loads);
+        let classes: Vec<_> =
+            classes.map(|(class, walk)| (class, walk, self.meets(frame, cx, class))).collect();
+        // Classes that are in every box issue all their loads before any of them waits.
+        for together in classes.chunk_by(|x, y| x.2 == y.2) {
+            frame.only_where(cx, &together[0].2, |frame, cx| {
+                let points: Vec<_> =
+                    together.iter().map(|class| self.points(frame, cx, class.1)).collect();
+                let each = together.iter().map(|class| class.0).zip(&points);
+                let loaded: Vec<_> = each
+                    .clone()
+                    .map(|(class, points)| Loaded::new(frame, cx, class, points, None))
+                    .collect();
+                each.zip(loaded).try_for_each(|((class, points), loaded)| {
+                    let codes = loaded.compute(frame, cx);
+                    let codes = local.widen(cx, codes, class.dst.data_type.bits());
+                    local.plan(frame, cx, points, Some(&class.spans)).store(
+                        cx,
+                        local.place,
+                        &[codes],
+                    )
+                })
+            })?;
+        }
+        cx.builder.barrier();
+        let points = self.points(frame, cx, &self.schedule.stores[0]);
+        let codes = local.plan(frame, cx, &points, Some(&self.form.window)).load(cx, local.place);
+        self.store_shared(frame, cx, &points, &[codes])
+    }
+
+    /// One walk leaves the source in local memory, and each class converts and stores its share.
+    fn move_then_convert(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        load: &Walk,
+        local: &Local,
+    ) -> Emitted {
+        let (src, points) = (self.form.classes[0].src(), self.points(frame, cx, load));
+        let tile = points.iter().map(|point| {
+            let mask = frame.inside(cx, &self.form.window, &point.at, false).and(&point.active);
+            frame.shared_element(cx, src, &point.at, mask)
+        });
+        let tile: Vec<Element> = tile.collect();
+        let codes = SendPlan::new(cx, src.data_type.bits(), &tile).load(cx, frame.place(src));
+        let codes = local.widen(cx, codes, src.data_type.bits());
+        local.plan(frame, cx, &points, None).store(cx, local.place, &[codes])?;
+        cx.builder.barrier();
+        self.form.classes.iter().zip(&self.schedule.stores).try_for_each(|(class, walk)| {
+            let meets = self.meets(frame, cx, class);
+            frame.only_where(cx, &meets, |frame, cx| {
+                let points = self.points(frame, cx, walk);
+                let staged = local.plan(frame, cx, &points, None).load(cx, local.place);
+                let loaded = Loaded::new(frame, cx, class, &points, Some(staged));
+                store_class(frame, cx, class, &points, &loaded)
+            })
+        })
+    }
+
+    /// Whether the work-group's box has points of a class.
+    fn meets(&self, frame: &mut Frame<'_>, cx: &mut Context, class: &Class) -> Mask {
+        let Some(axis) = self.form.join_axis else { return Mask::always() };
+        let [start, end] =
+            [class.spans[axis].start, class.spans[axis].padded_end].map(|at| frame.common(cx, at));
+        let [first, past] = [-self.schedule.halo[axis], self.schedule.tiling.extents[axis]]
+            .map(|at| self.origin[axis].clone() + at);
+        cx.less(&first, &end).and(&cx.less(&start, &past))
+    }
+}
+
+fn store_class(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    class: &Class,
+    points: &[Point],
+    loaded: &Loaded<'_>,
+) -> Emitted {
+    let codes = loaded.compute(frame, cx);
+    let tile = points.iter().zip(&loaded.parts).map(|(point, part)| {
+        let mask = frame.inside(cx, &class.spans, &point.at, true).and(&point.active);
+        frame.element(cx, &class.dst, (&point.at, part), mask)
+    });
+    let tile: Vec<Element> = tile.collect();
+    SendPlan::new(cx, class.dst.data_type.bits(), &tile).store(
+        cx,
+        frame.place(&class.dst),
+        &[codes],
+    )
+}
+
+impl Local {
+    /// The accesses to a thread's points, kept to `spans` on the join axis. The other axes need no
+    /// mask: the whole box has room, and what is outside the tensor is staged as zeros.
+    fn plan(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        points: &[Point],
+        spans: Option<&[Span]>,
+    ) -> SendPlan {
+        let limit = frame.form.join_axis.zip(spans);
+        let tile = points.iter().map(|Point { at, active }| {
+            let inside = limit.map(|(axis, spans)| frame.along(cx, &spans[axis], &at[axis], true));
+            Element::at(self.layout.offset(cx, at), inside.unwrap_or(Mask::always()).and(active))
+        });
+        let tile: Vec<Element> = tile.collect();
+        SendPlan::new(cx, self.bits, &tile)
+    }
+
+    /// Gives elements of `bits` the width that they have in the image.
+    fn widen(&self, cx: &mut Context, codes: Vec<Bits>, bits: u32) -> Vec<Bits> {
+        if bits == self.bits {
+            return codes;
+        }
+        codes.into_iter().map(|code| Bits::Field(code.code(&mut cx.builder, bits), 0)).collect()
+    }
+}

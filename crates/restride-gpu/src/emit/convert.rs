@@ -1,0 +1,109 @@
+//! Between an element's bits and numbers, as `restride_common::convert` defines it.
+
+use restride_common::DataType::{self, Bool, E8m0, S64, U32, U64};
+use restride_ir::BinaryOp::{Max, Min, Sar, Shl, Shr, Sub};
+use restride_ir::CompareOp::{Eq, Lt, Ne};
+use restride_ir::Conversion::*;
+use restride_ir::Type::{F32, F64, I32, I64};
+use restride_ir::symbolic::Bits;
+use restride_ir::{Builder, SmallFloat, Type, Value};
+use restride_plan::FloatProgram;
+
+/// An integer element in an `I32` or `I64`, which is unsigned only for u32 and u64.
+fn number(b: &mut Builder, bits: Bits, ty: DataType) -> Value {
+    let (code, unused) = (bits.code(b, ty.bits()), 32 - i64::from(ty.bits()));
+    match ty.integer_range() {
+        _ if ty == Bool => b.binary_imm(Min, code, 1),
+        Some((..0, _)) if unused > 0 => {
+            let on_top = b.binary_imm(Shl, code, unused);
+            b.binary_imm(Sar, on_top, unused)
+        }
+        _ => code,
+    }
+}
+
+fn resize(b: &mut Builder, x: Value, to: Type) -> Value {
+    if b.type_of(x) == to { x } else { b.convert(Resize, to, x) }
+}
+
+fn flag(b: &mut Builder, holds: Value) -> Value {
+    let (one, zero) = (b.int(I32, 1), b.int(I32, 0));
+    b.select(holds, one, zero)
+}
+
+fn power_of_two(b: &mut Builder, code: Value, is_nan: Value) -> Value {
+    let exponent = b.binary_imm(Shl, code, 23);
+    let (bits, nan) = (b.binary_imm(Max, exponent, 1 << 22), b.int(I32, 0x7fc0_0000));
+    let bits = b.select(is_nan, nan, bits);
+    b.convert(Bitcast, F32, bits)
+}
+
+pub(super) fn decode(b: &mut Builder, (bits, ty): (Bits, DataType), to: Type) -> Value {
+    if !ty.is_float() {
+        let number = number(b, bits, ty);
+        return b.convert(IntToFloat { signed: ![U32, U64].contains(&ty) }, to, number);
+    }
+    let code = bits.code(b, ty.bits());
+    let exact = match SmallFloat::of(ty) {
+        Some(format) => b.convert(Decode(format), F32, code),
+        None if ty == E8m0 => {
+            let is_nan = b.compare_imm(Eq, code, 0xff);
+            power_of_two(b, code, is_nan)
+        }
+        None => b.convert(Bitcast, if ty.bits() == 64 { F64 } else { F32 }, code),
+    };
+    resize(b, exact, to)
+}
+
+/// Built from the bits, since code 0 is a subnormal that a device may flush before it divides.
+pub(super) fn reciprocal_of_e8m0(b: &mut Builder, bits: Bits, to: Type) -> Value {
+    let (code, last) = (bits.code(b, 8), b.int(I32, 254));
+    let (mirrored, is_nan) = (b.binary(Sub, last, code), b.compare_imm(Eq, code, 0xff));
+    let exact = power_of_two(b, mirrored, is_nan);
+    resize(b, exact, to)
+}
+
+/// The code of an element, in the low bits of an `I32` or as an `I64`.
+pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatProgram) -> Value {
+    let word = if ty.bits() == 64 { I64 } else { I32 };
+    if let Some(format) = SmallFloat::of(ty) {
+        return b.convert(Encode { format, saturate: program.saturate_fp8 }, I32, x);
+    }
+    let Some((least, greatest)) = ty.integer_range() else {
+        let x = resize(b, x, if word == I64 { F64 } else { F32 });
+        let bits = b.convert(Bitcast, word, x);
+        return if ty == E8m0 { b.binary_imm(Shr, bits, 23) } else { bits };
+    };
+    if ty == Bool {
+        let zero = b.float(b.type_of(x), 0.0);
+        let nonzero = b.compare(Ne, x, zero);
+        return flag(b, nonzero);
+    }
+    let signed = ![U32, U64].contains(&ty);
+    let whole = b.convert(FloatToInt { signed, toward_zero: program.toward_zero }, word, x);
+    if signed { clamp(b, whole, least as i64, greatest as i64) } else { whole }
+}
+
+fn clamp(b: &mut Builder, x: Value, least: i64, greatest: i64) -> Value {
+    let raised = b.binary_imm(Max, x, least);
+    b.binary_imm(Min, raised, greatest)
+}
+
+/// The code of one integer type saturated to another.
+pub(super) fn integer(b: &mut Builder, bits: Bits, from: DataType, to: DataType) -> Value {
+    let mut x = number(b, bits, from);
+    if to == Bool {
+        let nonzero = b.compare_imm(Ne, x, 0);
+        return flag(b, nonzero);
+    }
+    if b.type_of(x) == I32 && [from, to].iter().any(|ty| [U32, S64, U64].contains(ty)) {
+        x = b.convert(if from == U32 { ZeroExtend } else { SignExtend }, I64, x);
+    }
+    if from == U64 {
+        let (huge, greatest) = (b.compare_imm(Lt, x, 0), b.int(I64, i64::MAX));
+        x = b.select(huge, greatest, x);
+    }
+    let (least, greatest) = to.integer_range().unwrap_or_default();
+    let x = clamp(b, x, least as i64, greatest.min(i64::MAX.into()) as i64);
+    if b.type_of(x) == I64 && to.bits() < 64 { b.convert(Truncate, I32, x) } else { x }
+}

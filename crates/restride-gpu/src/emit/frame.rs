@@ -1,0 +1,279 @@
+//! A kernel's parameters, and a form's numbers, masks and operands as expressions.
+
+use restride_ir::symbolic::{Context, Dim, Element, Expr, Layout, Mask, Place, Requirement};
+use restride_ir::{
+    BinaryOp, Builder, CompareOp, Conversion, Memory, Param, ParamId, Send, SendOp, Type, Value,
+};
+use restride_xpu::DeviceInfo;
+use rustc_hash::FxHashMap;
+
+use crate::form::{Class, Form, MappingForm, Num, Operand, Parts, Source, Span};
+
+/// How many work-groups a kernel is for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grid {
+    /// The most in one launch.
+    pub(crate) per_launch: u64,
+    /// The most in all launches. If that is more, a launch says which group is its first.
+    pub(crate) total: u64,
+}
+
+impl Grid {
+    pub(super) fn new(total: u64, info: &DeviceInfo) -> Self {
+        Self { per_launch: total.min(info.max_groups), total }
+    }
+}
+
+/// The part of a class that a point is in.
+#[derive(Clone, Default)]
+pub(super) struct Part {
+    index: Expr,
+    /// The point's coordinate on the join axis, from the part's start.
+    within: Expr,
+}
+
+/// A kernel with the parameters of a form: its buffers, its table, its arguments, and the index of
+/// the first work-group.
+pub(super) struct Frame<'a> {
+    pub(super) form: &'a Form,
+    buffers: Vec<ParamId>,
+    table: Option<ParamId>,
+    args: Vec<Expr>,
+    /// What was read from the table, by the entry's index.
+    entries: FxHashMap<Expr, Expr>,
+    /// The part that a search found, by the column and the key.
+    found: FxHashMap<(Num, Expr), Expr>,
+    /// The work-group's index in all launches together.
+    pub(super) group: Expr,
+}
+
+impl<'a> Frame<'a> {
+    pub(super) fn new(name: &str, form: &'a Form, threads: i64, grid: Grid) -> (Context, Self) {
+        let mut b = Builder::new(name, threads as u32, grid.per_launch);
+        let mut declare = |count, writable| b.declare(Param::Buffers { count, writable });
+        let buffers = form.buffers.iter().map(|list| declare(list.count, list.writable)).collect();
+        let table = form.has_table.then(|| declare(1, false));
+        let mut cx = Context::new(b);
+        let args = form.args.iter().map(|&requirement| cx.parameter(requirement)).collect();
+        let mut group = cx.group();
+        if grid.total > grid.per_launch {
+            group = group
+                + &cx.parameter(Requirement {
+                    multiple: 1,
+                    least: 0,
+                    greatest: grid.total as i64 - 1,
+                });
+        }
+        let (entries, found) = Default::default();
+        (cx, Self { form, buffers, table, args, entries, found, group })
+    }
+
+    /// Emits `body` for the threads where `mask` holds.
+    pub(super) fn only_where<E>(
+        &mut self,
+        cx: &mut Context,
+        mask: &Mask,
+        mut body: impl FnMut(&mut Self, &mut Context) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (visible, condition) =
+            ((self.entries.clone(), self.found.clone()), cx.lower_mask(mask));
+        cx.branch(condition, |cx, holds| {
+            if holds { body(self, cx) } else { Ok(()) }.map(|()| Vec::new())
+        })?;
+        (self.entries, self.found) = visible;
+        Ok(())
+    }
+
+    /// A number that all parts share.
+    pub(super) fn common(&mut self, cx: &mut Context, number: Num) -> Expr {
+        self.number(cx, number, &Part::default())
+    }
+
+    pub(super) fn number(&mut self, cx: &mut Context, number: Num, part: &Part) -> Expr {
+        let (index, requirement) = match number {
+            Num::Const(value) => return value.into(),
+            Num::Unknown(Source::Arg(at), _) => return self.args[at].clone(),
+            Num::Unknown(Source::Entry(at), requirement) => ((at as i64).into(), requirement),
+            Num::Unknown(Source::Column(at), requirement) => {
+                (part.index.clone() + at as i64, requirement)
+            }
+        };
+        if let Some(known) = self.entries.get(&index) {
+            return known.clone();
+        }
+        let position = cx.lower(&index);
+        let value = self.entry(&mut cx.builder, position, requirement);
+        let uniform = cx.is_uniform(&index);
+        let entry =
+            &cx.symbol(value, requirement.argument_bounds(), uniform) * requirement.multiple;
+        self.entries.insert(index, entry.clone());
+        entry
+    }
+
+    fn entry(&self, b: &mut Builder, position: Value, requirement: Requirement) -> Value {
+        let (least, greatest) = requirement.argument_bounds();
+        let short = i32::try_from(least).and(i32::try_from(greatest)).is_ok();
+        let zero = b.int(Type::I32, 0);
+        let send = Send {
+            op: SendOp::Load,
+            memory: Memory::Global(
+                b.buffer(self.table.expect("a form with entries has a table"), zero),
+            ),
+            offset: b.binary_imm(BinaryOp::Mul, position, 8),
+            displacement: 0,
+            bytes: if short { 4 } else { 8 },
+            mask: None,
+            data: Default::default(),
+        };
+        match b.send(send)[..] {
+            [low, high] => restride_ir::symbolic::Bits::Pair(low, high).code(b, 64),
+            ref words => {
+                // The clamp changes nothing, but tells range analysis the bounds.
+                let raised = b.binary_imm(BinaryOp::Max, words[0], least);
+                let bounded = b.binary_imm(BinaryOp::Min, raised, greatest);
+                b.convert(Conversion::SignExtend, Type::I64, bounded)
+            }
+        }
+    }
+
+    /// The part that holds a point, or any part if the point is outside the class.
+    pub(super) fn part(&mut self, cx: &mut Context, class: &Class, point: &[Expr]) -> Part {
+        let Some(axis) = self.form.join_axis else { return Part::default() };
+        let from_start = point[axis].clone() - &self.common(cx, class.spans[axis].start);
+        match class.parts {
+            Parts::One => Part { index: 0.into(), within: from_start },
+            Parts::Uniform { width, rows } => {
+                let (index, within) = cx.div_mod(&from_start, width);
+                Part { index: cx.div_mod(&index, rows).1, within }
+            }
+            Parts::Ragged { starts, rows, .. } => {
+                let key = cx.div_mod(&point[axis], starts.multiple()).0;
+                let mut part = Part { index: self.search(cx, starts, rows, key), within: 0.into() };
+                part.within = point[axis].clone() - &self.number(cx, starts, &part);
+                part
+            }
+        }
+    }
+
+    /// The last row whose entry in `column` is at most `key`.
+    fn search(&mut self, cx: &mut Context, column: Num, rows: i64, key: Expr) -> Expr {
+        let Num::Unknown(Source::Column(first), requirement) = column else {
+            unreachable!("parts are not empty, so their starts differ")
+        };
+        if let Some(known) = self.found.get(&(column, key.clone())) {
+            return known.clone();
+        }
+        let (wanted, uniform) = (cx.lower(&key), cx.is_uniform(&key));
+        let b = &mut cx.builder;
+        let mut row = b.int(Type::I64, 0);
+        for power in (0..rows.ilog2()).rev() {
+            let next = b.binary_imm(BinaryOp::Add, row, 1 << power);
+            let position = b.binary_imm(BinaryOp::Add, next, first as i64);
+            let start = self.entry(b, position, requirement);
+            let reached = b.compare(CompareOp::Le, start, wanted);
+            row = b.select(reached, next, row);
+        }
+        let row = cx.symbol(row, (0, rows - 1), uniform);
+        self.found.insert((column, key), row.clone());
+        row
+    }
+
+    /// Whether a coordinate is in a span, with its padding or without.
+    pub(super) fn along(&mut self, cx: &mut Context, span: &Span, at: &Expr, padded: bool) -> Mask {
+        let start = self.common(cx, span.start);
+        let end = self.common(cx, if padded { span.padded_end } else { span.end });
+        cx.at_least(at, &start).and(&cx.less(at, &end))
+    }
+
+    pub(super) fn inside(
+        &mut self,
+        cx: &mut Context,
+        spans: &[Span],
+        point: &[Expr],
+        padded: bool,
+    ) -> Mask {
+        let axes = spans.iter().zip(point);
+        axes.fold(Mask::always(), |all, (span, at)| all.and(&self.along(cx, span, at, padded)))
+    }
+
+    /// Whether a point holds data of a class, as far as the axes that `matter` tell.
+    pub(super) fn holds_data(
+        &mut self,
+        cx: &mut Context,
+        class: &Class,
+        (point, part): (&[Expr], &Part),
+        matter: impl Fn(usize) -> bool,
+    ) -> Mask {
+        let mut mask = Mask::always();
+        for axis in
+            (0..point.len()).filter(|&axis| matter(axis) || self.form.join_axis == Some(axis))
+        {
+            mask = mask.and(&self.along(cx, &class.spans[axis], &point[axis], false));
+        }
+        match class.part_len.map(|len| self.number(cx, len, part)) {
+            Some(len) => mask.and(&cx.less(&part.within, &len)),
+            None => mask,
+        }
+    }
+
+    pub(super) fn layout(
+        &mut self,
+        cx: &mut Context,
+        mapping: &MappingForm,
+        part: &Part,
+    ) -> Layout {
+        let dims = mapping.axes.iter().map(|axis| Dim {
+            shift: self.number(cx, axis.shift, part),
+            blocks: axis.digits.iter().map(|digit| (digit.size, digit.stride.into())).collect(),
+            stride: self.number(cx, axis.stride, part),
+        });
+        Layout { dims: dims.collect(), base: self.number(cx, mapping.base, part) }
+    }
+
+    pub(super) fn offset(
+        &mut self,
+        cx: &mut Context,
+        mapping: &MappingForm,
+        (point, part): (&[Expr], &Part),
+    ) -> Expr {
+        let mut point = point.to_vec();
+        if let Some(axis) = self.form.join_axis.filter(|_| mapping.relative) {
+            point[axis] = part.within.clone();
+        }
+        self.layout(cx, mapping, part).offset(cx, &point)
+    }
+
+    pub(super) fn element(
+        &mut self,
+        cx: &mut Context,
+        operand: &Operand,
+        at: (&[Expr], &Part),
+        mask: Mask,
+    ) -> Element {
+        if mask.is_never() {
+            return Element::at(0.into(), mask);
+        }
+        let several = self.form.buffers[operand.buffers].count > 1;
+        let buffer = if several { at.1.index.clone() } else { 0.into() };
+        Element { buffer, offset: self.offset(cx, &operand.mapping, at), mask }
+    }
+
+    /// An element of the tensor that all classes share, which is `operand` in the first.
+    pub(super) fn shared_element(
+        &mut self,
+        cx: &mut Context,
+        operand: &Operand,
+        point: &[Expr],
+        mask: Mask,
+    ) -> Element {
+        let part = match operand.mapping.relative {
+            true => self.part(cx, &self.form.classes[0], point),
+            false => Part::default(),
+        };
+        self.element(cx, operand, (point, &part), mask)
+    }
+
+    pub(super) fn place(&self, operand: &Operand) -> Place {
+        Place::Global(self.buffers[operand.buffers])
+    }
+}

@@ -1,0 +1,165 @@
+//! Loads what a class's program reads, and runs it on each point.
+
+use restride_common::DataType;
+use restride_ir::symbolic::{Bits, Context, Element, Mask, SendPlan};
+use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
+use restride_plan::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};
+
+use super::frame::{Frame, Part};
+use super::{convert, stochastic};
+use crate::form::Class;
+use crate::schedule::Point;
+
+/// The inputs of one class at a thread's points, whose coordinates count from the tensor's origin.
+pub(super) struct Loaded<'a> {
+    class: &'a Class,
+    points: &'a [Point],
+    pub(super) parts: Vec<Part>,
+    has_data: Vec<Mask>,
+    inputs: Vec<Vec<Bits>>,
+}
+
+impl<'a> Loaded<'a> {
+    /// Emits the loads. `staged` is the source, if that is loaded already and zero without data.
+    pub(super) fn new(
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        class: &'a Class,
+        points: &'a [Point],
+        staged: Option<Vec<Bits>>,
+    ) -> Self {
+        let parts: Vec<Part> =
+            points.iter().map(|point| frame.part(cx, class, &point.at)).collect();
+        let each = || points.iter().zip(&parts).map(|(point, part)| (point, (&point.at[..], part)));
+        let has_data: Vec<Mask> = each()
+            .map(|(point, at)| frame.holds_data(cx, class, at, |_| true).and(&point.active))
+            .collect();
+        let mut inputs: Vec<Vec<Bits>> = staged.into_iter().collect();
+        for (index, input) in class.inputs.iter().enumerate().skip(inputs.len()) {
+            let is_written = frame.form.buffers[input.buffers].writable;
+            // A parameter needs no mask on axes that it does not vary on, so points share its load.
+            let varies = |axis: usize| {
+                let axis = &input.mapping.axes[axis];
+                axis.rank != 0 || !axis.digits.is_empty()
+            };
+            let tile = each().zip(&has_data).map(|((_, at), has_data)| {
+                let mask = match index == 0 || is_written || has_data.is_never() {
+                    true => has_data.clone(),
+                    false => frame.holds_data(cx, class, at, varies),
+                };
+                frame.element(cx, input, at, mask)
+            });
+            let tile: Vec<Element> = tile.collect();
+            inputs.push(
+                SendPlan::new(cx, input.data_type.bits(), &tile).load(cx, frame.place(input)),
+            );
+        }
+        Self { class, points, parts, has_data, inputs }
+    }
+
+    /// The destination's bits at each point, which are zero where the class has no data.
+    pub(super) fn compute(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Vec<Bits> {
+        let (from, to) = (self.class.src().data_type, self.class.dst.data_type);
+        let point = |at: usize| {
+            let code = match &*self.class.program {
+                _ if self.has_data[at].is_never() => return Bits::Zero,
+                Program::Copy => return self.inputs[0][at],
+                Program::Integer => convert::integer(&mut cx.builder, self.inputs[0][at], from, to),
+                Program::Float(program) => self.float(frame, cx, program, at),
+            };
+            let has_data = cx.lower_mask(&self.has_data[at]);
+            let b = &mut cx.builder;
+            let zero = b.int(b.type_of(code), 0);
+            let code = b.select(has_data, code, zero);
+            Bits::of(b, code)
+        };
+        (0..self.points.len()).map(point).collect()
+    }
+
+    fn scalar(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize, at: usize) -> Value {
+        let bits = frame.number(cx, self.class.scalars[index], &self.parts[at]);
+        cx.lower(&bits)
+    }
+
+    fn float(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        program: &FloatProgram,
+        at: usize,
+    ) -> Value {
+        let ty = if program.double { Type::F64 } else { Type::F32 };
+        let input = |index: usize| (self.inputs[index][at], self.class.inputs[index].data_type);
+        let mut steps: Vec<Value> = Vec::new();
+        for &node in &program.nodes {
+            let b = &mut cx.builder;
+            steps.push(match node {
+                Node::Input(index) => convert::decode(b, input(index), ty),
+                Node::Scalar(index) => {
+                    let mut bits = self.scalar(frame, cx, index, at);
+                    if !program.double {
+                        bits = cx.builder.convert(Conversion::Truncate, Type::I32, bits);
+                    }
+                    cx.builder.convert(Conversion::Bitcast, ty, bits)
+                }
+                Node::Const(bits) => b.float(ty, f64::from_bits(bits)),
+                Node::Unary(function, x) => match (function, program.nodes[x]) {
+                    (UnaryFn::Reciprocal, Node::Input(index))
+                        if input(index).1 == DataType::E8m0 =>
+                    {
+                        convert::reciprocal_of_e8m0(b, input(index).0, ty)
+                    }
+                    _ => unary(b, function, steps[x]),
+                },
+                Node::Binary(function, x, y) => b.binary(binary(function), steps[x], steps[y]),
+                Node::Select { test, left, right, then, otherwise } => {
+                    let op = match test {
+                        Test::Eq => CompareOp::Eq,
+                        Test::Lt => CompareOp::Lt,
+                        Test::Le => CompareOp::Le,
+                    };
+                    let holds = b.compare(op, steps[left], steps[right]);
+                    b.select(holds, steps[then], steps[otherwise])
+                }
+            });
+        }
+        let (mut value, to) = (steps[steps.len() - 1], self.class.dst.data_type);
+        if let (Some(seed), Some(mapping)) = (program.seed, &self.class.logical_index) {
+            let seed = self.scalar(frame, cx, seed, at);
+            let index = frame.offset(cx, mapping, (&self.points[at].at, &self.parts[at]));
+            let random = stochastic::philox(cx, seed, &index);
+            value = stochastic::round(&mut cx.builder, value, to, random);
+        }
+        convert::encode(&mut cx.builder, value, to, program)
+    }
+}
+
+fn unary(b: &mut Builder, function: UnaryFn, x: Value) -> Value {
+    let op = match function {
+        UnaryFn::Reciprocal => {
+            let one = b.float(b.type_of(x), 1.0);
+            return b.binary(BinaryOp::Div, one, x);
+        }
+        UnaryFn::Neg => UnaryOp::Neg,
+        UnaryFn::Abs => UnaryOp::Abs,
+        UnaryFn::Round => UnaryOp::Round,
+        UnaryFn::Sqrt => UnaryOp::Sqrt,
+        UnaryFn::Exp => UnaryOp::Exp,
+        UnaryFn::Expm1 => UnaryOp::Expm1,
+        UnaryFn::Log => UnaryOp::Log,
+        UnaryFn::Log1p => UnaryOp::Log1p,
+        UnaryFn::Tanh => UnaryOp::Tanh,
+        UnaryFn::Erf => UnaryOp::Erf,
+    };
+    b.unary(op, x)
+}
+
+fn binary(function: BinaryFn) -> BinaryOp {
+    match function {
+        BinaryFn::Add => BinaryOp::Add,
+        BinaryFn::Sub => BinaryOp::Sub,
+        BinaryFn::Mul => BinaryOp::Mul,
+        BinaryFn::Div => BinaryOp::Div,
+        BinaryFn::Pow => BinaryOp::Pow,
+    }
+}

@@ -1,0 +1,170 @@
+//! What a kernel may assume about its problem. Jobs with equal forms share a kernel.
+
+mod batch;
+mod build;
+mod numbers;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use restride_common::DataType;
+use restride_ir::symbolic::Requirement;
+use restride_plan::{Digit, Program};
+use smallvec::SmallVec;
+
+pub(crate) use self::batch::batches;
+pub(crate) use self::numbers::Word;
+
+/// A number in a form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Num {
+    Const(i64),
+    Unknown(Source, Requirement),
+}
+
+/// Where a kernel finds a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Arg(usize),
+    /// This entry of the table, once the arguments are used up.
+    Entry(usize),
+    /// One entry for each part of a class, from this one on.
+    Column(usize),
+}
+
+impl Num {
+    pub(crate) fn constant(self) -> Option<i64> {
+        match self {
+            Self::Const(value) => Some(value),
+            Self::Unknown(..) => None,
+        }
+    }
+
+    /// A number that divides it. Only zero gives zero.
+    pub(crate) fn multiple(self) -> i64 {
+        match self {
+            Self::Const(value) => value.abs(),
+            Self::Unknown(_, requirement) => requirement.multiple,
+        }
+    }
+}
+
+/// The points of one launch, or of one class, along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Span {
+    pub(crate) start: Num,
+    pub(crate) end: Num,
+    pub(crate) padded_end: Num,
+    /// About how many there are with the padding. Only speed depends on it.
+    pub(crate) extent: i64,
+}
+
+/// As [`restride_plan::AxisMap`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AxisForm {
+    pub(crate) shift: Num,
+    pub(crate) digits: SmallVec<[Digit; 2]>,
+    pub(crate) stride: Num,
+    /// The stride, or a huge stand-in that sorts among the operand's strides as it does.
+    pub(crate) rank: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MappingForm {
+    pub(crate) base: Num,
+    pub(crate) axes: Vec<AxisForm>,
+    /// Whether the join axis counts from the start of each part.
+    pub(crate) relative: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Operand {
+    pub(crate) data_type: DataType,
+    /// Its position in [`Form::buffers`].
+    pub(crate) buffers: usize,
+    pub(crate) mapping: MappingForm,
+}
+
+/// How a point on the join axis finds its part of a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Parts {
+    One,
+    /// By division. There are at most `rows`.
+    Uniform {
+        width: i64,
+        rows: i64,
+    },
+    /// By a search in a column of `rows` starts, a power of two.
+    Ragged {
+        starts: Num,
+        rows: i64,
+        mean_width: i64,
+    },
+}
+
+/// Neighbouring pieces that differ only in numbers and buffers, so that one code serves them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub(crate) spans: Vec<Span>,
+    pub(crate) parts: Parts,
+    /// How much of each part holds data, if parts before the last have padding.
+    pub(crate) part_len: Option<Num>,
+    pub(crate) dst: Operand,
+    pub(crate) inputs: Vec<Operand>,
+    /// The bits of a float in the program's type, or of a seed.
+    pub(crate) scalars: Vec<Num>,
+    pub(crate) logical_index: Option<MappingForm>,
+    pub(crate) spare_nibble: Option<Num>,
+    pub(crate) program: Arc<Program>,
+}
+
+impl Class {
+    pub(crate) fn src(&self) -> &Operand {
+        &self.inputs[0]
+    }
+}
+
+/// A buffer parameter: one buffer, or one for each part of a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Buffers {
+    pub(crate) count: u32,
+    pub(crate) writable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Form {
+    /// The box around all classes.
+    pub(crate) window: Vec<Span>,
+    /// The axis along which the classes and their parts lie end to end.
+    pub(crate) join_axis: Option<usize>,
+    pub(crate) classes: Vec<Class>,
+    /// Whether all points go to one tensor through one mapping.
+    pub(crate) one_dst: bool,
+    /// Whether all points come from one tensor through one mapping.
+    pub(crate) one_src: bool,
+    pub(crate) buffers: Vec<Buffers>,
+    pub(crate) args: Vec<Requirement>,
+    pub(crate) has_table: bool,
+    /// Whether there may be too many points to number the work-groups in 31 bits.
+    pub(crate) large: bool,
+}
+
+impl Form {
+    pub(crate) fn extents(&self) -> Vec<i64> {
+        self.window.iter().map(|span| span.extent).collect()
+    }
+}
+
+/// A form with the values that one launch gives it.
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    pub(crate) form: Arc<Form>,
+    /// The indices that it writes on each axis.
+    pub(crate) window: Vec<Range<i64>>,
+    /// What the first piece adds to each index before it maps it to the destination.
+    pub(crate) dst_shifts: Vec<i64>,
+    /// For each buffer parameter, positions in the plan's buffers.
+    pub(crate) buffers: Vec<Vec<usize>>,
+    pub(crate) args: Vec<Word>,
+    pub(crate) table: Vec<Word>,
+}

@@ -1,0 +1,198 @@
+//! Creation, binding and running.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use restride_common::{Error, Result};
+use restride_ir::{VerifiedKernel, compile};
+use restride_plan::{BufferFacts, Piece, Plan, Refusal};
+use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch, Stream};
+use rustc_hash::FxHashMap;
+
+use crate::dispatch::{Choice, Options, REFERENCE, check_name, dispatch, streams};
+use crate::form::{Form, Job, Word, batches};
+
+/// With more launches than this, a kernel for each would take longer to compile than it saves.
+const MOST_SPECIALIZED_LAUNCHES: usize = 4;
+/// Above this many points, a rearrangement is worth a kernel that knows its shape.
+const MOST_GENERIC_POINTS: i64 = 1 << 22;
+/// The cache starts afresh when it has this many forms.
+const MOST_CACHED_FORMS: usize = 1024;
+
+/// What dispatch made of a form.
+struct Compiled {
+    choice: Choice,
+    kernel: Option<(VerifiedKernel, Kernel)>,
+}
+
+type Cache = FxHashMap<(Arc<Form>, Option<&'static str>), Arc<Compiled>>;
+
+/// An engine with the kernels generated for it. A clone shares them.
+#[derive(Clone)]
+pub struct Gpu {
+    engine: Engine,
+    cache: Arc<Mutex<Cache>>,
+}
+
+impl Gpu {
+    /// Generates kernels for this engine.
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, cache: Arc::default() }
+    }
+
+    /// The engine.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Picks implementations for a plan, and compiles their kernels.
+    pub fn create(&self, plan: Arc<Plan>, mut options: Options<'_>) -> Result<Primitive> {
+        check_name(options.implementation)?;
+        let batches = batches(&plan, self.engine.info());
+        options.varying_shapes |= batches.len() > MOST_SPECIALIZED_LAUNCHES;
+        let (mut launches, mut refusals) = (Vec::new(), Vec::new());
+        for classes in &batches {
+            let (job, compiled) = self.prepare(&plan, classes, options)?;
+            for refusal in &compiled.choice.refusals {
+                if !refusals.contains(refusal) {
+                    refusals.push(refusal.clone());
+                }
+            }
+            if compiled.kernel.is_some() {
+                launches.push((job, compiled));
+                continue;
+            }
+            for piece in classes.iter().flat_map(|class| class.chunks(1)) {
+                let options = Options { implementation: Some(REFERENCE), ..options };
+                launches.push(self.prepare(&plan, &[piece], options)?);
+            }
+        }
+        Ok(Primitive { engine: self.engine.clone(), plan, launches, refusals })
+    }
+
+    fn prepare(
+        &self,
+        plan: &Plan,
+        classes: &[&[Piece]],
+        options: Options<'_>,
+    ) -> Result<(Job, Arc<Compiled>)> {
+        let mut job = Job::new(
+            plan,
+            classes,
+            options.varying_shapes || options.implementation == Some(REFERENCE),
+        );
+        let points =
+            job.window.iter().fold(1i64, |n, range| n.saturating_mul(range.end - range.start));
+        if options.varying_shapes && points > MOST_GENERIC_POINTS && !streams(&job.form) {
+            job = Job::new(plan, classes, false);
+        }
+        let key = (Arc::clone(&job.form), check_name(options.implementation)?);
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = cache().get(&key).filter(|_| options.tiling.is_none()) {
+            return Ok((job, Arc::clone(compiled)));
+        }
+        let info = self.engine.info();
+        let (choice, kernel) = dispatch(&job.form, info, options)?;
+        let kernel = kernel.map(|kernel| {
+            let ir = compile(kernel, info.features)
+                .map_err(|error| Error::internal(choice.implementation, error))?;
+            self.engine.kernel(&ir).map(|kernel| (ir, kernel))
+        });
+        let compiled = Arc::new(Compiled { kernel: kernel.transpose()?, choice });
+        if options.tiling.is_none() {
+            let mut cache = cache();
+            if cache.len() >= MOST_CACHED_FORMS {
+                cache.clear();
+            }
+            cache.insert(key, Arc::clone(&compiled));
+        }
+        Ok((job, compiled))
+    }
+}
+
+/// A plan with its compiled kernels.
+pub struct Primitive {
+    engine: Engine,
+    plan: Arc<Plan>,
+    launches: Vec<(Job, Arc<Compiled>)>,
+    refusals: Vec<Refusal>,
+}
+
+impl Primitive {
+    /// The implementations that run it, each once. An empty tensor needs none.
+    pub fn implementations(&self) -> Vec<&'static str> {
+        let used = |name: &&str| {
+            self.launches.iter().any(|launch| launch.1.choice.implementation == *name)
+        };
+        crate::implementations().into_iter().filter(used).collect()
+    }
+
+    /// Why earlier implementations declined.
+    pub fn refusals(&self) -> &[Refusal] {
+        &self.refusals
+    }
+
+    /// A line on how each launch shares its work.
+    pub fn schedules(&self) -> Vec<String> {
+        let line = |(job, compiled): &(Job, Arc<Compiled>)| {
+            let Choice { implementation, schedule, .. } = &compiled.choice;
+            let schedule =
+                schedule.as_ref().map_or("a thread for each element".into(), ToString::to_string);
+            format!("{implementation}: {} work-groups; {schedule}", compiled.choice.groups(job))
+        };
+        self.launches.iter().map(line).collect()
+    }
+
+    /// Its kernels, each once.
+    pub fn kernels(&self) -> Vec<VerifiedKernel> {
+        let mut kernels = Vec::new();
+        for (ir, _) in self.launches.iter().filter_map(|launch| launch.1.kernel.as_ref()) {
+            if !kernels.contains(ir) {
+                kernels.push(ir.clone());
+            }
+        }
+        kernels
+    }
+
+    /// Checks and fixes a buffer for each of the plan's buffers, and the bits of each of its scalars.
+    pub fn bind(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
+        let facts = buffers
+            .iter()
+            .map(|buffer| BufferFacts { identity: buffer.identity(), len: buffer.len() });
+        self.plan.check_buffers(&facts.collect::<Vec<_>>())?;
+        self.plan.check_scalars(scalars)?;
+        let mut launches = Vec::new();
+        for (job, compiled) in &self.launches {
+            let Some((_, kernel)) = &compiled.kernel else { continue };
+            let pick = |list: &Vec<usize>| {
+                Arg::Buffers(list.iter().map(|&at| buffers[at].clone()).collect())
+            };
+            let mut args: Vec<Arg> = job.buffers.iter().map(pick).collect();
+            if job.form.has_table {
+                let table: Vec<u8> =
+                    job.table.iter().flat_map(|word| word.bits(scalars).to_le_bytes()).collect();
+                args.push(Arg::Buffers(vec![self.engine.upload(&table)?]));
+            }
+            args.extend(job.args.iter().map(|word| Arg::Scalar(Word::bits(*word, scalars))));
+            let (grid, groups) = (compiled.choice.grid, compiled.choice.groups(job));
+            for first in (0..groups).step_by(grid.per_launch as usize) {
+                let mut args = args.clone();
+                args.extend((grid.total > grid.per_launch).then_some(Arg::Scalar(first)));
+                // SAFETY: the kernel accesses only elements of the plan's descriptors and writes
+                // each byte from one thread. The buffers hold those elements and do not overlap.
+                launches.push(unsafe { kernel.bind(grid.per_launch.min(groups - first), args) }?);
+            }
+        }
+        Ok(Bound(launches.into()))
+    }
+}
+
+/// A primitive with its arguments, ready to run any number of times.
+#[derive(Clone, Debug)]
+pub struct Bound(Arc<[Launch]>);
+
+impl Bound {
+    /// Enqueues the work, without allocating or waiting.
+    pub fn run(&self, stream: &Stream) -> Result<()> {
+        self.0.iter().try_for_each(|launch| stream.launch(launch))
+    }
+}

@@ -1,0 +1,242 @@
+//! Schedules: which box of points each work-group takes, and how its threads walk it.
+
+mod cost;
+mod digits;
+mod image;
+mod tiling;
+mod walk;
+
+use std::fmt;
+
+use restride_common::DisplayDims;
+use restride_xpu::DeviceInfo;
+
+use self::digits::{Run, Side, volume};
+pub(crate) use self::image::Image;
+use self::image::Sample;
+pub use self::tiling::Tiling;
+pub(crate) use self::tiling::{Path, tilings};
+pub(crate) use self::walk::{Point, Walk};
+use crate::form::Form;
+
+/// A store that covers only part of these many bytes costs far more than a whole one.
+const SECTOR_BITS: i64 = 256;
+/// What one memory request of neighbouring threads should cover.
+const LINE_BITS: i64 = 1024;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Schedule {
+    pub(crate) tiling: Tiling,
+    /// Per axis, how far before its origin a skewed box can start.
+    pub(crate) halo: Vec<i64>,
+    /// The axes in the order in which work-groups count their boxes, fastest first.
+    pub(crate) order: Vec<usize>,
+    /// One walk for all classes, or one for each.
+    pub(crate) stores: Vec<Walk>,
+    pub(crate) staging: Option<Staging>,
+}
+
+/// The way through local memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Staging {
+    /// One walk for all classes, or one for each.
+    pub(crate) loads: Vec<Walk>,
+    pub(crate) image: Image,
+}
+
+/// Moves each run of the destination back to the start of its sector.
+#[derive(Clone, Copy, Debug)]
+struct Skew {
+    axis: usize,
+    halo: i64,
+    alignment: i64,
+}
+
+/// A box on one side.
+struct View<'a> {
+    side: Side<'a>,
+    digits: digits::Digits,
+    run: Run,
+}
+
+impl<'a> View<'a> {
+    fn new(side: Side<'a>, extents: &[i64]) -> Self {
+        let digits = side.digits(extents);
+        Self { side, run: side.run(extents, &digits), digits }
+    }
+
+    /// The skew that aligns the stores, if they need one and the box has room for it.
+    fn skew(&self, extents: &[i64]) -> Option<Skew> {
+        let Self { side, run, .. } = *self;
+        let alignment = SECTOR_BITS / side.bits();
+        let last = *self.digits[..run.digits].last()?;
+        let possible = side.shared
+            && run.len == volume(&self.digits[..run.digits])
+            && run.len % alignment == 0
+            && run.len >= 2 * alignment
+            && last.weight
+                == side.operand.mapping.axes[last.axis]
+                    .digits
+                    .iter()
+                    .map(|block| block.size)
+                    .product()
+            && extents[last.axis] < side.form.window[last.axis].extent;
+        let steps = (alignment + last.stride - 1) / last.stride;
+        (possible && run.alignment < alignment && side.bits() > 4).then_some(Skew {
+            axis: last.axis,
+            halo: steps * last.weight,
+            alignment,
+        })
+    }
+
+    /// Walks the box in this side's order, with up to `vector` elements to an access.
+    fn walk(&self, mut corner: Vec<i64>, extents: &[i64], vector: i64, skew: Option<Skew>) -> Walk {
+        if let (Some(axis), Some((start, _))) = (self.side.own_axis(), self.side.stretch(extents)) {
+            corner[axis] = start;
+        }
+        match skew {
+            Some(skew) => Walk::new(corner, &self.digits, vector.min(128 / self.side.bits()))
+                .skewed(self.run.digits, skew.alignment),
+            None => Walk::new(corner, &self.digits, vector.min(self.run.vector(self.side.bits()))),
+        }
+    }
+}
+
+impl Schedule {
+    /// None if the box does not fit the device's local memory.
+    pub(crate) fn new(form: &Form, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
+        let extents = &tiling.extents;
+        let origin = vec![0; extents.len()];
+        let lead = View::new(Side::lead(form), extents);
+        let skew = lead.skew(extents).filter(|_| form.one_dst && tiling.path != Path::Words);
+        let mut halo = origin.clone();
+        if let Some(skew) = skew {
+            halo[skew.axis] = skew.halo;
+        }
+        let order = tiling.group_order(form);
+        let (stores, staging) = if tiling.path == Path::Local {
+            let views = Side::destinations(form).map(|side| View::new(side, extents));
+            let walk = |view: View<'_>| view.walk(origin.clone(), extents, tiling.vector, skew);
+            let (stores, staging) = stage(form, &tiling, &halo, views.map(walk).collect(), info)?;
+            (stores, Some(staging))
+        } else {
+            // Two nibbles stay together even where that cannot be told here; the bridge checks it.
+            let least = if Side::destinations(form).any(|side| side.bits() == 4) { 2 } else { 1 };
+            let mut walk = lead.walk(origin.clone(), extents, tiling.vector, skew);
+            if walk.vector < least {
+                walk = Walk::new(origin, &lead.digits, least);
+            }
+            (vec![walk], None)
+        };
+        Some(Self { tiling, halo, order, stores, staging })
+    }
+
+    pub(crate) fn is_skewed(&self) -> bool {
+        self.halo.iter().any(|&halo| halo > 0)
+    }
+}
+
+/// Picks the image, in a source's order or a destination's. The walk on the other side crosses it,
+/// and takes as many rows at once as share a word there.
+fn stage(
+    form: &Form,
+    tiling: &Tiling,
+    halo: &[i64],
+    stores: Vec<Walk>,
+    info: &DeviceInfo,
+) -> Option<(Vec<Walk>, Staging)> {
+    let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
+    let extents: Vec<i64> =
+        tiling.extents.iter().zip(halo).map(|(extent, halo)| extent + halo).collect();
+    let loads = Side::sources(form).map(|side| {
+        // A halo on the join axis belongs to every class, so none has a stretch of its own.
+        let shared = side.own_axis().is_none_or(|axis| halo[axis] > 0);
+        let view = View::new(Side { shared, ..side }, &extents);
+        view.walk(corner.clone(), &extents, i64::MAX, None)
+    });
+    let loads: Vec<Walk> = loads.collect();
+    let (src, dst) = (Side::sources(form).next()?, Side::destinations(form).next()?);
+    let bits = if tiling.early { dst.bits() } else { src.bits() };
+    let options = [(src, &loads, dst, true), (dst, &stores, src, false)];
+    let options = options.into_iter().filter(|option| option.0.shared).filter_map(
+        |(side, along, other, in_source_order)| {
+            let digits = side.digits(&extents);
+            let packs = in_source_order && !tiling.early && along[0].vector >= 8;
+            let bits = if packs { bits } else { bits.max(8) };
+            let across = (if in_source_order { &stores } else { &loads }).iter().map(|walk| {
+                match digits.first() {
+                    Some(first) => walk.clone().with_rows(
+                        first.axis,
+                        tiling.row_bits / bits,
+                        LINE_BITS / other.bits(),
+                    ),
+                    None => walk.clone(),
+                }
+            });
+            let (along, across): (_, Vec<Walk>) = (along.clone(), across.collect());
+            let samples: Vec<Sample> = along
+                .iter()
+                .chain(&across)
+                .map(|walk| Sample::of(walk, info.lanes.into()))
+                .collect();
+            let most_bytes = info.local_memory_bytes.into();
+            let (image, cost) =
+                Image::best((&corner, &digits), (bits, along[0].vector), &samples, most_bytes)?;
+            let (loads, stores) = if in_source_order { (along, across) } else { (across, along) };
+            Some((cost, stores, Staging { loads, image }))
+        },
+    );
+    options.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, stores, staging)| (stores, staging))
+}
+
+/// The fewest bytes that a source and its destination both hold in a row.
+pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
+    let extents = form.extents();
+    let per_class = form.classes.iter().map(|class| {
+        let sides = [(class.src(), form.one_src), (&class.dst, form.one_dst)];
+        let [src, dst] = sides
+            .map(|(operand, shared)| View::new(Side { form, class, operand, shared }, &extents));
+        let mut len = 1;
+        for (x, y) in src.digits[..src.run.digits].iter().zip(&dst.digits[..dst.run.digits]) {
+            if (x.axis, x.weight, x.stride) != (y.axis, y.weight, y.stride) {
+                break;
+            }
+            len *= x.size.min(y.size);
+        }
+        len.min(src.run.len).min(dst.run.len).saturating_mul(src.side.bits().min(dst.side.bits()))
+            / 8
+    });
+    per_class.min().unwrap_or(0)
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Tiling { extents, threads, .. } = &self.tiling;
+        let extents: Vec<usize> = extents.iter().map(|&extent| extent as usize).collect();
+        write!(f, "{threads} threads take a box of {}", DisplayDims(&extents))?;
+        let walks = |f: &mut fmt::Formatter<'_>, verb: &str, walks: &[Walk]| {
+            let each =
+                walks.iter().map(|walk| format!("{} of {}", walk.rounds(*threads), walk.vector));
+            write!(f, "; {verb} rounds: {}", each.collect::<Vec<_>>().join(", "))
+        };
+        if let Some(Staging { loads, image }) = &self.staging {
+            walks(f, "load", loads)?;
+            write!(f, "; {} bytes of local memory", image.bytes())?;
+        }
+        walks(f, "store", &self.stores)?;
+        if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
+    }
+}
+
+/// The side on which no operand has neighbouring elements, if there is one.
+pub(crate) fn strided_side(form: &Form) -> Option<&'static str> {
+    let is_strided = |side: Side<'_>| {
+        side.operand
+            .mapping
+            .axes
+            .iter()
+            .all(|axis| axis.rank != 1 && axis.digits.iter().all(|digit| digit.stride != 1))
+    };
+    let src = Side::sources(form).all(is_strided).then_some("src");
+    src.or(Side::destinations(form).all(is_strided).then_some("dst"))
+}

@@ -1,0 +1,91 @@
+//! What a primitive reads and writes: buffers, host slices and single numbers.
+
+use restride_common::{DataType, MemoryDesc};
+
+use crate::element::declared;
+use crate::{Buffer, Element};
+
+pub(crate) enum Data<'a> {
+    Buffer(Buffer),
+    Slice(&'a [u8]),
+    SliceMut(&'a mut [u8]),
+    /// The bits of an f64, or of a seed.
+    Number(u64),
+}
+
+pub(crate) struct Argument<'a> {
+    pub(crate) data: Data<'a>,
+    pub(crate) data_type: Option<DataType>,
+    pub(crate) desc: Option<&'a MemoryDesc>,
+}
+
+impl<'a> Argument<'a> {
+    pub(crate) fn new(data: Data<'a>, data_type: Option<DataType>) -> Self {
+        Self { data, data_type, desc: None }
+    }
+}
+
+/// Something to read: a [`Buffer`] or a host slice. For a scale or zero point that was created with
+/// a value, it is the `f32` or `i32` that replaces that value.
+pub struct Input<'a>(pub(crate) Argument<'a>);
+
+/// Something to write: a [`Buffer`] or a host slice.
+pub struct Output<'a>(pub(crate) Argument<'a>);
+
+impl<'a> Input<'a> {
+    /// Gives a source its dims, strides and offset at execution.
+    #[must_use]
+    pub fn described(self, desc: &'a MemoryDesc) -> Self {
+        Self(Argument { desc: Some(desc), ..self.0 })
+    }
+}
+
+impl<'a> Output<'a> {
+    /// Gives a destination its dims, strides and offset at execution.
+    #[must_use]
+    pub fn described(self, desc: &'a MemoryDesc) -> Self {
+        Self(Argument { desc: Some(desc), ..self.0 })
+    }
+}
+
+impl From<&Buffer> for Input<'_> {
+    fn from(buffer: &Buffer) -> Self {
+        Self(Argument::new(Data::Buffer(buffer.clone()), buffer.data_type))
+    }
+}
+
+impl From<&mut Buffer> for Output<'_> {
+    fn from(buffer: &mut Buffer) -> Self {
+        Self(Input::from(&*buffer).0)
+    }
+}
+
+impl From<f32> for Input<'_> {
+    fn from(value: f32) -> Self {
+        Self(Argument::new(Data::Number(f64::from(value).to_bits()), None))
+    }
+}
+
+impl From<i32> for Input<'_> {
+    fn from(value: i32) -> Self {
+        Self(Argument::new(Data::Number(f64::from(value).to_bits()), None))
+    }
+}
+
+macro_rules! from_slices {
+    ($([$($generics:tt)*] $container:ty),*) => {$(
+        impl<'a, T: Element, $($generics)*> From<&'a $container> for Input<'a> {
+            fn from(values: &'a $container) -> Self {
+                Self(Argument::new(Data::Slice(bytemuck::cast_slice(values)), declared::<T>()))
+            }
+        }
+
+        impl<'a, T: Element, $($generics)*> From<&'a mut $container> for Output<'a> {
+            fn from(values: &'a mut $container) -> Self {
+                Self(Argument::new(Data::SliceMut(bytemuck::cast_slice_mut(values)), declared::<T>()))
+            }
+        }
+    )*};
+}
+
+from_slices!([] [T], [] Vec<T>, [const N: usize] [T; N]);

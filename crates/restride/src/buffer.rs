@@ -1,0 +1,113 @@
+//! Bytes on an engine.
+
+use std::fmt;
+
+use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result};
+
+use crate::host::{self, HostBuffer};
+use crate::{Engine, Input, Output};
+
+/// Bytes on an engine. A clone names the same bytes, and conflicting work on them runs in the order
+/// in which it was submitted.
+#[derive(Clone)]
+pub struct Buffer {
+    pub(crate) storage: Storage,
+    pub(crate) data_type: Option<DataType>,
+    len: usize,
+    engine: Engine,
+}
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Host(HostBuffer),
+    Device(restride_xpu::Buffer),
+}
+
+impl Buffer {
+    pub(crate) fn zeroed(engine: &Engine, len: usize) -> Result<Self> {
+        let storage = match &engine.gpu {
+            Some(gpu) => Storage::Device(gpu.engine().alloc(len as u64)?),
+            None => Storage::Host(HostBuffer::new(host::zeros(len)?)),
+        };
+        Ok(Self { storage, data_type: None, len, engine: engine.clone() })
+    }
+
+    pub(crate) fn holding(engine: &Engine, bytes: &[u8]) -> Result<Self> {
+        let storage = match &engine.gpu {
+            Some(gpu) => Storage::Device(gpu.engine().upload(bytes)?),
+            None => {
+                let mut copy = host::zeros(bytes.len())?;
+                restride_cpu::copy(bytes, &mut copy);
+                Storage::Host(HostBuffer::new(copy))
+            }
+        };
+        Ok(Self { storage, data_type: None, len: bytes.len(), engine: engine.clone() })
+    }
+
+    pub(crate) fn typed(self, data_type: Option<DataType>) -> Self {
+        Self { data_type, ..self }
+    }
+
+    pub(crate) fn identity(&self) -> usize {
+        match &self.storage {
+            Storage::Host(buffer) => buffer.identity(),
+            Storage::Device(buffer) => buffer.identity(),
+        }
+    }
+
+    pub(crate) fn check_range(&self, argument: &str, offset: usize, bytes: usize) -> Result<()> {
+        if offset.checked_add(bytes).is_some_and(|end| end <= self.len) {
+            return Ok(());
+        }
+        let problem =
+            format!("holds {} bytes, but {bytes} are needed at offset {offset}", self.len);
+        Err(Error::new(
+            ErrorKind::BufferSize,
+            argument,
+            problem,
+            "keep the range inside the buffer",
+        ))
+    }
+
+    /// The size in bytes.
+    pub fn size_in_bytes(&self) -> usize {
+        self.len
+    }
+
+    /// The type that it was made for, if any. Using it as another is an error.
+    pub fn data_type(&self) -> Option<DataType> {
+        self.data_type
+    }
+
+    /// The same bytes, for use as any type.
+    pub fn untyped(&self) -> Self {
+        self.clone().typed(None)
+    }
+
+    /// The engine that holds it.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The tensor in it that a descriptor describes, to read.
+    pub fn view<'a>(&self, desc: &'a MemoryDesc) -> Input<'a> {
+        Input::from(self).described(desc)
+    }
+
+    /// The tensor in it that a descriptor describes, to write. One call may write several views of
+    /// a buffer and read others, as long as no written byte is in two.
+    pub fn view_mut<'a>(&self, desc: &'a MemoryDesc) -> Output<'a> {
+        Output::from(&mut self.clone()).described(desc)
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { len, data_type, engine, .. } = self;
+        f.debug_struct("Buffer")
+            .field("len", len)
+            .field("data_type", data_type)
+            .field("engine", engine)
+            .finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! Joins tensors along an axis.
+
+use std::sync::Arc;
+
+use restride_common::{DataType, MemoryDesc, Result, Scale};
+use restride_plan::concat_destination;
+
+use crate::primitive::{Operation, Primitive, Problem, scales_by_part};
+use crate::{Binding, Engine, Explanation, Input, Output};
+
+/// A checked and compiled concatenation of tensors in any mix of layouts and types.
+///
+/// ```
+/// # use restride::{Concat, DataType, Engine, MemoryDesc};
+/// let column = MemoryDesc::row_major(&[2, 1], DataType::F32)?;
+/// let engine = Engine::cpu();
+/// let concat = Concat::builder(&[column.clone(), column], 1).build(&engine)?;
+/// let mut pairs = vec![0f32; concat.dst().element_count()];
+/// concat.bind([&[1f32, 2.0], &[3.0, 4.0]], &mut pairs).run(&engine.stream()?)?;
+/// assert_eq!(pairs, [1.0, 3.0, 2.0, 4.0]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Concat(Arc<Primitive>);
+
+impl Concat {
+    /// Starts a concat along `axis`, which counts from the end if it is negative.
+    pub fn builder(srcs: &[MemoryDesc], axis: isize) -> ConcatBuilder {
+        ConcatBuilder {
+            srcs: srcs.to_vec(),
+            axis,
+            dst: Dst::Picked(None),
+            scales: Vec::new(),
+            implementation: None,
+        }
+    }
+
+    /// The destination, as it was given or picked.
+    pub fn dst(&self) -> &MemoryDesc {
+        &self.0.problem.dsts[0]
+    }
+
+    /// Names the inputs and the destination.
+    pub fn bind<'a>(
+        &self,
+        srcs: impl IntoIterator<Item = impl Into<Input<'a>>>,
+        dst: impl Into<Output<'a>>,
+    ) -> Binding<'a> {
+        Binding::new(&self.0, srcs, [dst])
+    }
+
+    /// How it runs, and why.
+    pub fn explain(&self) -> Explanation {
+        Explanation(Arc::clone(&self.0))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Dst {
+    Given(Box<MemoryDesc>),
+    Picked(Option<DataType>),
+}
+
+/// The choices for a [`Concat`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConcatBuilder {
+    srcs: Vec<MemoryDesc>,
+    axis: isize,
+    dst: Dst,
+    scales: Vec<(usize, Scale)>,
+    implementation: Option<String>,
+}
+
+impl ConcatBuilder {
+    /// Sets the destination. Without one, the concat takes the first blocked input's layout if
+    /// every seam falls between its blocks, or else the first plain input's.
+    pub fn dst(self, dst: &MemoryDesc) -> Self {
+        Self { dst: Dst::Given(Box::new(dst.clone())), ..self }
+    }
+
+    /// Lets the concat pick the destination's layout, for this type and not the first input's.
+    pub fn dst_type(self, data_type: DataType) -> Self {
+        Self { dst: Dst::Picked(Some(data_type)), ..self }
+    }
+
+    /// Multiplies one input.
+    pub fn scale(mut self, input: usize, scale: Scale) -> Self {
+        self.scales.push((input, scale));
+        self
+    }
+
+    /// Tries only this one of [`Engine::implementations`].
+    pub fn implementation(self, name: &str) -> Self {
+        Self { implementation: Some(name.to_owned()), ..self }
+    }
+
+    /// The destination that [`Self::build`] would use.
+    pub fn dst_desc(&self) -> Result<MemoryDesc> {
+        match &self.dst {
+            Dst::Given(dst) => Ok((**dst).clone()),
+            &Dst::Picked(data_type) => concat_destination(&self.srcs, self.axis, data_type),
+        }
+    }
+
+    /// Checks, plans and compiles.
+    pub fn build(self, engine: &Engine) -> Result<Concat> {
+        let dsts = vec![self.dst_desc()?];
+        let Self { srcs, axis, scales, implementation, .. } = self;
+        let operation = Operation::Concat { axis, scales: scales_by_part(scales, srcs.len())? };
+        Problem { operation, srcs, dsts, implementation }.create(engine, false).map(Concat)
+    }
+}

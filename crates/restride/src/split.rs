@@ -1,0 +1,73 @@
+//! Cuts a tensor along an axis.
+
+use std::sync::Arc;
+
+use restride_common::{MemoryDesc, Result, Scale};
+
+use crate::primitive::{Operation, Primitive, Problem, scales_by_part};
+use crate::{Binding, Engine, Explanation, Input, Output};
+
+/// A checked and compiled split: the inverse of a concat, with a layout and type per output.
+#[derive(Clone, Debug)]
+pub struct Split(Arc<Primitive>);
+
+impl Split {
+    /// Starts a split along `axis`, which counts from the end if it is negative. The outputs' dims
+    /// say where the cuts are.
+    pub fn builder(src: &MemoryDesc, axis: isize, dsts: &[MemoryDesc]) -> SplitBuilder {
+        SplitBuilder {
+            src: src.clone(),
+            axis,
+            dsts: dsts.to_vec(),
+            scales: Vec::new(),
+            implementation: None,
+        }
+    }
+
+    /// Names the source and the outputs.
+    pub fn bind<'a>(
+        &self,
+        src: impl Into<Input<'a>>,
+        dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
+    ) -> Binding<'a> {
+        Binding::new(&self.0, [src], dsts)
+    }
+
+    /// How it runs, and why.
+    pub fn explain(&self) -> Explanation {
+        Explanation(Arc::clone(&self.0))
+    }
+}
+
+/// The choices for a [`Split`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SplitBuilder {
+    src: MemoryDesc,
+    axis: isize,
+    dsts: Vec<MemoryDesc>,
+    scales: Vec<(usize, Scale)>,
+    implementation: Option<String>,
+}
+
+impl SplitBuilder {
+    /// Divides one output.
+    pub fn scale(mut self, output: usize, scale: Scale) -> Self {
+        self.scales.push((output, scale));
+        self
+    }
+
+    /// Tries only this one of [`Engine::implementations`].
+    pub fn implementation(self, name: &str) -> Self {
+        Self { implementation: Some(name.to_owned()), ..self }
+    }
+
+    /// Checks, plans and compiles.
+    pub fn build(self, engine: &Engine) -> Result<Split> {
+        let Self { src, axis, dsts, scales, implementation } = self;
+        let operation = Operation::Split { axis, scales: scales_by_part(scales, dsts.len())? };
+        Problem { operation, srcs: vec![src], dsts, implementation }
+            .create(engine, false)
+            .map(Split)
+    }
+}
