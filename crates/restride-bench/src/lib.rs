@@ -1,1 +1,33 @@
-//! Checks and times restride on cases in benchdnn's syntax.
+//! Checks and times restride: benchdnn's case syntax, a naive reference, and a timer.
+//!
+//! The reference shares no index or conversion code with the planner, the IR or the CPU engine.
+//!
+//! ```
+//! use restride_bench::{Driver, Mode, Runner, Status, parse};
+//!
+//! let words = ["--sdt=f32,bf16", "--ddt=s8", "--dtag=aBx16b", "2x17x3"].map(String::from);
+//! let mut runner = Runner::new(&restride::Engine::cpu())?;
+//! for case in parse(Driver::Reorder, &words)? {
+//!     assert_eq!(runner.run(&case, Mode::Correctness).status, Status::Passed);
+//! }
+//! # Ok::<(), restride::Error>(())
+//! ```
+
+mod data;
+mod problem;
+mod random;
+mod reference;
+mod report;
+mod runner;
+mod syntax;
+mod timing;
+mod trial;
+
+pub use data::Rng;
+pub use problem::{Crossing, Operation, Parameter, Primitive, Problem, Slot};
+pub use random::random_problem;
+pub use reference::{decode, encode};
+pub use report::{Outcome, Status, Summary};
+pub use runner::{Mode, Runner};
+pub use syntax::{Case, Driver, parse, parse_attributes, parse_dims, parse_part_scales};
+pub use trial::{Mismatch, Trial};

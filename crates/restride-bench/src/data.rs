@@ -1,0 +1,135 @@
+//! Seeded test data.
+
+use restride::{Buffer, DataType, Result, Stream};
+
+use crate::reference::encode;
+
+/// A prime number of 8-byte words, so that no stride of a tensor is likely to match it.
+const PERIOD: usize = 8 * 30_011;
+
+/// SplitMix64: the same numbers for a seed on every machine and in every release.
+#[derive(Clone, Debug)]
+pub struct Rng(u64);
+
+impl Rng {
+    /// Starts a sequence.
+    pub fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    /// 64 random bits.
+    pub fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    /// A number below `bound`, which is positive.
+    pub fn below(&mut self, bound: usize) -> usize {
+        (self.bits() % bound as u64) as usize
+    }
+
+    /// True once in `times`.
+    pub fn one_in(&mut self, times: usize) -> bool {
+        self.below(times) == 0
+    }
+
+    /// One of these, which are not empty.
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+}
+
+/// What values stand for, which decides their range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Tensor,
+    Scale,
+    ZeroPoint,
+}
+
+/// The contents of a buffer of any size: a pattern, repeated.
+pub(crate) struct Contents {
+    pattern: Vec<u8>,
+    pub(crate) len: usize,
+}
+
+impl Contents {
+    pub(crate) fn random(rng: &mut Rng, ty: DataType, purpose: Purpose, len: usize) -> Self {
+        let bits = ty.bits() as usize;
+        let mut pattern = vec![0; len.next_multiple_of(8).clamp(8, PERIOD)];
+        for index in 0..pattern.len() * 8 / bits {
+            let code = random_code(rng, ty, purpose) & u64::MAX >> (64 - bits);
+            let bytes = (code << (index * bits % 8)).to_le_bytes();
+            pattern[index * bits / 8..]
+                .iter_mut()
+                .zip(&bytes[..bits.div_ceil(8)])
+                .for_each(|(byte, new)| *byte |= new);
+        }
+        Self { pattern, len }
+    }
+
+    /// The code of the element at an offset.
+    pub(crate) fn code(&self, bits: u32, offset: usize) -> u64 {
+        let per_pattern = self.pattern.len() * 8 / bits as usize;
+        code_at(&self.pattern, bits, offset % per_pattern)
+    }
+
+    /// Fills a buffer of this length. All but the first pattern is copied on the device.
+    pub(crate) fn write(&self, stream: &Stream, buffer: &mut Buffer) -> Result<()> {
+        let mut filled = self.pattern.len().min(self.len);
+        stream.write(buffer, 0, &self.pattern[..filled])?;
+        while filled < self.len {
+            let more = filled.min(self.len - filled);
+            stream.copy((&buffer.clone(), 0), (buffer, filled), more)?;
+            filled += more;
+        }
+        stream.wait()
+    }
+
+    pub(crate) fn upload(&self, stream: &Stream) -> Result<Buffer> {
+        let mut buffer = stream.engine().alloc_bytes(self.len)?;
+        self.write(stream, &mut buffer).map(|()| buffer)
+    }
+}
+
+pub(crate) fn code_at(bytes: &[u8], bits: u32, offset: usize) -> u64 {
+    if bits == 4 {
+        return u64::from(bytes[offset / 2] >> (offset % 2 * 4) & 0xf);
+    }
+    let size = bits as usize / 8;
+    bytes[offset * size..][..size].iter().rev().fold(0, |code, &byte| code << 8 | u64::from(byte))
+}
+
+fn random_code(rng: &mut Rng, ty: DataType, purpose: Purpose) -> u64 {
+    const EDGES: [f64; 14] = [
+        0.0,
+        0.5,
+        1.5,
+        2.5,
+        127.5,
+        255.5,
+        464.0,
+        61440.0,
+        65520.0,
+        2147483648.0,
+        1e19,
+        1e-40,
+        f64::INFINITY,
+        f64::NAN,
+    ];
+    let fraction = (rng.bits() >> 11) as f64 / (1u64 << 53) as f64;
+    let value = match (purpose, rng.below(16)) {
+        (Purpose::Scale, 0..4) => rng.pick(&[0.125, 0.5, 1.0, 2.0]),
+        (Purpose::Scale, _) => 0.05 + 3.0 * fraction,
+        (Purpose::ZeroPoint, _) => (16.0 * fraction - 8.0) * if ty.is_float() { 1.0 } else { 2.0 },
+        (_, 0..3) => return rng.bits(),
+        (_, 3) => rng.pick(&EDGES) * rng.pick(&[1.0, -1.0]),
+        (_, 4..7) => (rng.below(65) as f64 - 32.0) / 4.0,
+        _ if !ty.is_float() && ty.bits() <= 8 && ty != DataType::Bool => return rng.bits(),
+        (_, 7..11) => 8.0 * fraction - 4.0,
+        _ => 600.0 * fraction - 300.0,
+    };
+    encode(ty, value, false, true)
+}

@@ -1,0 +1,129 @@
+//! What became of a case, and of many.
+
+use std::fmt;
+
+/// How a case ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It gave the reference's bytes.
+    Passed,
+    /// It gave others, or an error.
+    Failed,
+    /// It is valid, but the engine refused it.
+    Unimplemented,
+    /// It is out of scope, or too large for the device.
+    Skipped,
+}
+
+impl Status {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Unimplemented => "unimplemented",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+/// What became of a case.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// How it ended.
+    pub status: Status,
+    /// Why, unless it passed.
+    pub reason: Option<String>,
+    /// The implementation that ran it.
+    pub implementation: Option<String>,
+    /// The bytes that it must move.
+    pub bytes: Option<usize>,
+    /// The microseconds of one run.
+    pub time_us: Option<f64>,
+    /// The microseconds of a plain copy that moves as many bytes.
+    pub copy_us: Option<f64>,
+    /// The milliseconds that creating the primitive took.
+    pub create_ms: Option<f64>,
+}
+
+impl Outcome {
+    pub(crate) fn passed() -> Self {
+        Self {
+            status: Status::Passed,
+            reason: None,
+            implementation: None,
+            bytes: None,
+            time_us: None,
+            copy_us: None,
+            create_ms: None,
+        }
+    }
+
+    pub(crate) fn end(&mut self, status: Status, reason: impl ToString) {
+        (self.status, self.reason) = (status, Some(reason.to_string()));
+    }
+
+    /// Its speed as a share of a plain copy's.
+    pub fn fraction(&self) -> Option<f64> {
+        Some(self.copy_us? / self.time_us?)
+    }
+
+    /// One line of JSON.
+    pub fn json(&self, case: &crate::Case, engine: &restride::Engine) -> String {
+        use serde_json::json;
+        let rounded = |value: Option<f64>| json!(value.map(|value| (value * 1e3).round() / 1e3));
+        let fields = [
+            ("name", json!(case.name())),
+            ("case", json!(case.to_string())),
+            ("engine", json!(engine.device().engine())),
+            ("impl", json!(self.implementation)),
+            ("status", json!(self.status.name())),
+            ("reason", json!(self.reason)),
+            ("bytes", json!(self.bytes)),
+            ("time_us", rounded(self.time_us)),
+            ("copy_us", rounded(self.copy_us)),
+            ("fraction", rounded(self.fraction())),
+            ("create_ms", rounded(self.create_ms)),
+        ];
+        format!("{{{}}}", fields.map(|(key, value)| format!("\"{key}\": {value}")).join(", "))
+    }
+}
+
+/// Counts of outcomes, and their speeds.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    counts: [usize; 4],
+    fractions: Vec<f64>,
+}
+
+impl Summary {
+    /// Counts one more.
+    pub fn add(&mut self, outcome: &Outcome) {
+        self.counts[outcome.status as usize] += 1;
+        self.fractions.extend(outcome.fraction());
+    }
+
+    /// How many ended this way.
+    pub fn count(&self, status: Status) -> usize {
+        self.counts[status as usize]
+    }
+
+    /// Whether none failed or was unimplemented.
+    pub fn is_success(&self) -> bool {
+        self.count(Status::Failed) + self.count(Status::Unimplemented) == 0
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = [Status::Passed, Status::Failed, Status::Unimplemented, Status::Skipped];
+        f.write_str(
+            &all.map(|status| format!("{} {}", self.count(status), status.name())).join(", "),
+        )?;
+        let Some(worst) = self.fractions.iter().copied().reduce(f64::min) else { return Ok(()) };
+        let mean = self.fractions.iter().map(|fraction| fraction.ln()).sum::<f64>()
+            / self.fractions.len() as f64;
+        write!(f, "; of copy speed: geometric mean {:.3}, worst {worst:.3}", mean.exp())
+    }
+}

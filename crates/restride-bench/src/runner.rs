@@ -1,0 +1,147 @@
+//! Runs cases on an engine.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use restride::{Engine, ErrorKind, Result, Stream};
+
+use crate::report::{Outcome, Status};
+use crate::timing::{copy_time, time};
+use crate::{Case, Problem, Trial};
+
+/// How many elements of a timed output are checked.
+const SAMPLE: usize = 1 << 17;
+
+/// What is done with a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Compares every byte of the destination, and guard bytes around it, with the reference.
+    Correctness,
+    /// Times it, and compares a sample of the timed output.
+    Performance,
+    /// Times it, and compares all of the timed output.
+    Both,
+}
+
+/// Runs cases on one engine.
+pub struct Runner {
+    stream: Stream,
+    scratch: Vec<u8>,
+    copy_times: HashMap<usize, f64>,
+}
+
+impl Runner {
+    /// A runner with a stream of its own.
+    pub fn new(engine: &Engine) -> Result<Self> {
+        Ok(Self { stream: engine.stream()?, scratch: Vec::new(), copy_times: HashMap::new() })
+    }
+
+    /// Runs a case in benchdnn's syntax.
+    pub fn run(&mut self, case: &Case, mode: Mode) -> Outcome {
+        let mut outcome = Outcome::passed();
+        match (case.out_of_scope(), case.problem()) {
+            (Some(reason), _) => outcome.end(Status::Skipped, reason),
+            (_, Err(error)) => outcome.end(Status::Failed, error),
+            (_, Ok(problem)) => {
+                for implementation in case.implementations(self.stream.engine()) {
+                    outcome = self.run_problem(&problem, implementation.as_deref(), mode);
+                    if outcome.status != Status::Unimplemented {
+                        break;
+                    }
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Runs a problem, with only the implementation named if there is one.
+    pub fn run_problem(
+        &mut self,
+        problem: &Problem,
+        implementation: Option<&str>,
+        mode: Mode,
+    ) -> Outcome {
+        let mut outcome = Outcome::passed();
+        if let Err(error) = self.attempt(problem, implementation, mode, &mut outcome) {
+            let status = match error.kind() {
+                ErrorKind::Unsupported => Status::Unimplemented,
+                ErrorKind::OutOfMemory => Status::Skipped,
+                _ => Status::Failed,
+            };
+            outcome.end(status, error);
+        }
+        outcome
+    }
+
+    fn attempt(
+        &mut self,
+        problem: &Problem,
+        implementation: Option<&str>,
+        mode: Mode,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let (stream, bytes) = (&self.stream, problem.bytes()?);
+        outcome.bytes = Some(bytes);
+        if let Some(reason) = too_large(problem, stream.engine()) {
+            outcome.end(Status::Skipped, reason);
+            return Ok(());
+        }
+        let trial = Trial::new(problem, stream, bytes as u64, mode == Mode::Correctness)?;
+        let start = Instant::now();
+        let primitive = trial.create(stream.engine(), implementation)?;
+        outcome.create_ms = Some(start.elapsed().as_secs_f64() * 1e3);
+        outcome.implementation = Some(primitive.explain().implementation());
+        let bound =
+            problem.crossing.is_none().then(|| trial.bind(&primitive).prepare()).transpose()?;
+        let run = || {
+            bound
+                .as_ref()
+                .map_or_else(|| trial.bind(&primitive).run(stream), |bound| bound.run(stream))
+        };
+        if mode != Mode::Correctness {
+            outcome.time_us = Some(time(stream, run)?);
+        }
+        if mode == Mode::Correctness {
+            run()?;
+        } else if problem.accumulates() {
+            // The timed runs added up, and the reference knows the result of one.
+            trial.reset().and_then(|()| run())?;
+        }
+        if let Some(mismatch) =
+            trial.check((mode == Mode::Performance).then_some(SAMPLE), &mut self.scratch)?
+        {
+            outcome.end(Status::Failed, mismatch);
+        }
+        drop((bound, trial));
+        if mode != Mode::Correctness && bytes > 1 {
+            let known = self.copy_times.get(&bytes).copied();
+            let copy_us = known.map_or_else(|| copy_time(stream, bytes / 2), Ok)?;
+            outcome.copy_us = Some(*self.copy_times.entry(bytes).or_insert(copy_us));
+        }
+        Ok(())
+    }
+}
+
+/// Why a problem does not fit, if it does not. A host that overcommits would only say so by
+/// killing the process.
+fn too_large(problem: &Problem, engine: &Engine) -> Option<String> {
+    let total = |descs: &[restride::MemoryDesc]| {
+        descs.iter().fold(0u64, |sum, desc| sum.saturating_add(desc.byte_range().end as u64))
+    };
+    let (device, read_back) = (engine.device(), total(&problem.dsts));
+    let held = total(&problem.srcs).saturating_add(read_back);
+    let on_host = if device.is_gpu() { read_back } else { held.saturating_add(read_back) };
+    let limits = [(held, device.memory_bytes(), "device"), (on_host, free_host_bytes(), "host")];
+    limits.into_iter().find_map(|(needed, limit, place)| {
+        limit
+            .filter(|&limit| needed > limit)
+            .map(|limit| format!("it needs {needed} bytes, and the {place} has {limit}"))
+    })
+}
+
+fn free_host_bytes() -> Option<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}

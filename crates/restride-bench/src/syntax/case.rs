@@ -1,0 +1,191 @@
+//! One case: a problem's dims with one value for each option.
+
+use std::fmt;
+
+use restride::{Concat, DataType, Engine, MemoryDesc, Result};
+
+use super::{Driver, invalid, number, parse_attributes, parse_dims, parse_part_scales};
+use crate::problem::{Crossing, Operation, Problem};
+
+/// One case. It prints as the options and the problem that rerun it.
+#[derive(Clone, Debug)]
+pub struct Case {
+    driver: Driver,
+    options: Vec<(&'static str, String)>,
+    shapes: String,
+    name: Option<String>,
+}
+
+impl Case {
+    pub(super) fn new(driver: Driver, text: &str) -> Result<Self> {
+        let (shapes, name) =
+            text.split_once('n').map_or((text, None), |(shapes, name)| (shapes, Some(name)));
+        let shapes = shapes.strip_suffix('_').unwrap_or(shapes).to_owned();
+        match driver {
+            Driver::Reorder => parse_dims(&shapes).map(drop),
+            Driver::Concat => shapes.split(':').try_for_each(|shape| parse_dims(shape).map(drop)),
+        }?;
+        Ok(Self {
+            driver,
+            options: Vec::new(),
+            shapes,
+            name: name.map(|name| name.trim_matches('"').to_owned()),
+        })
+    }
+
+    /// An empty value is the default.
+    pub(super) fn set(&mut self, option: &'static str, value: &str) {
+        self.options.extend((!value.is_empty()).then(|| (option, value.to_owned())));
+    }
+
+    fn get(&self, option: &str) -> Option<&str> {
+        self.options.iter().find(|known| known.0 == option).map(|known| known.1.as_str())
+    }
+
+    /// The primitive that it is for.
+    pub fn driver(&self) -> Driver {
+        self.driver
+    }
+
+    /// The name after its dims.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Why restride leaves it out, if it does.
+    pub fn out_of_scope(&self) -> Option<&'static str> {
+        let compensated = self.get("oflag").is_some_and(|flag| flag != "none");
+        compensated
+            .then_some("--oflag asks for the compensation buffers of oneDNN's CPU convolutions")
+    }
+
+    /// What to try in turn: the implementations that `--impl` and `--skip-impl` leave, or `None`
+    /// for all. A name that matches nothing is passed on, so that it is refused.
+    pub fn implementations(&self, engine: &Engine) -> Vec<Option<String>> {
+        let all = engine.implementations();
+        let matching = |option: &str, wanted: bool| {
+            let list = self.get(option)?;
+            let matches = |name: &&&str| list.split(',').any(|part| name.contains(part)) == wanted;
+            Some(all.iter().filter(matches).map(|&name| Some(name.to_owned())).collect::<Vec<_>>())
+        };
+        match (matching("impl", true), matching("skip-impl", false)) {
+            (Some(named), _) if named.is_empty() => vec![self.get("impl").map(str::to_owned)],
+            (Some(named), _) => named,
+            (_, Some(left)) if !left.is_empty() && left.len() < all.len() => left,
+            _ => vec![None],
+        }
+    }
+
+    /// The problem that it spells.
+    pub fn problem(&self) -> Result<Problem> {
+        match self.driver {
+            Driver::Reorder => self.reorder(),
+            Driver::Concat => self.concat(),
+        }
+    }
+
+    fn reorder(&self) -> Result<Problem> {
+        let dims = parse_dims(&self.shapes)?;
+        let strides = self.get("strides").unwrap_or(":");
+        let (src_strides, dst_strides) = strides.split_once(':').ok_or_else(|| {
+            invalid(
+                "--strides",
+                format!("{strides:?} has no colon"),
+                "write SRC:DST, where either may be empty",
+            )
+        })?;
+        let side = |name: &str, (ty, tag): (&str, &str), strides: &str| {
+            let ty: DataType = self.get(ty).unwrap_or("f32").parse()?;
+            match self.get(tag).unwrap_or("abx") {
+                tag if strides.is_empty() => MemoryDesc::new(&dims, ty, tag),
+                "abx" => strided(&dims, ty, strides),
+                tag => Err(invalid(
+                    "tag",
+                    format!("is {tag}, but there are strides too"),
+                    "give one or the other",
+                )),
+            }
+            .map_err(|error| error.within(name))
+        };
+        let (src, dst) = (
+            side("src", ("sdt", "stag"), src_strides)?,
+            side("dst", ("ddt", "dtag"), dst_strides)?,
+        );
+        let attributes = ["attr-scales", "attr-zero-points", "attr-post-ops", "attr-rounding-mode"];
+        let attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
+        let mut problem = Problem::reorder(src, dst, attributes);
+        let late: u64 = number("--runtime-dim-mask", self.get("runtime-dim-mask").unwrap_or("0"))?;
+        problem.described_late = late % (1 << dims.len()) != 0;
+        problem.crossing = match self.get("cross-engine") {
+            None | Some("none") => None,
+            Some("cpu2gpu") => Some(Crossing::ToDevice),
+            Some("gpu2cpu") => Some(Crossing::ToHost),
+            Some(other) => {
+                return Err(invalid(
+                    "--cross-engine",
+                    format!("{other:?} is unknown"),
+                    "use none, cpu2gpu or gpu2cpu",
+                ));
+            }
+        };
+        Ok(problem)
+    }
+
+    fn concat(&self) -> Result<Problem> {
+        let shapes = self.shapes.split(':').map(parse_dims).collect::<Result<Vec<_>>>()?;
+        let each = |option: &str, default| match self
+            .get(option)
+            .unwrap_or(default)
+            .split(':')
+            .collect::<Vec<_>>()
+        {
+            values if values.len() == shapes.len() => Ok(values),
+            values if values.len() == 1 => Ok(vec![values[0]; shapes.len()]),
+            values => Err(invalid(
+                format!("--{option}"),
+                format!("has {} values for {} inputs", values.len(), shapes.len()),
+                "give one, or one for each",
+            )),
+        };
+        let (types, tags, rank) = (each("sdt", "f32")?, each("stag", "abx")?, shapes[0].len());
+        let srcs = shapes.iter().enumerate().map(|(at, shape)| {
+            let dims: Vec<usize> = (0..rank.max(shape.len()))
+                .map(|dim| shape.get(dim).copied().unwrap_or(1))
+                .collect();
+            MemoryDesc::new(&dims, types[at].parse()?, tags[at])
+                .map_err(|error| error.within(format!("src {at}")))
+        });
+        let srcs = srcs.collect::<Result<Vec<_>>>()?;
+        let (axis, ty) = (
+            number("--axis", self.get("axis").unwrap_or("1"))?,
+            self.get("ddt").unwrap_or("f32").parse()?,
+        );
+        let builder = Concat::builder(&srcs, axis);
+        let dst = match self.get("dtag").unwrap_or("undef") {
+            "undef" => builder.dst_desc()?,
+            "any" => builder.dst_type(ty).dst_desc()?,
+            tag => MemoryDesc::new(builder.dst_desc()?.dims(), ty, tag)
+                .map_err(|error| error.within("dst"))?,
+        };
+        let scales = parse_part_scales("msrc", &srcs, self.get("attr-scales"))?;
+        Ok(Problem::new(Operation::Concat { axis, scales }, srcs, vec![dst]))
+    }
+}
+
+/// A view whose lowest element is at offset 0, whatever the signs of its strides.
+fn strided(dims: &[usize], ty: DataType, text: &str) -> Result<MemoryDesc> {
+    let strides =
+        text.split('x').map(|stride| number("strides", stride)).collect::<Result<Vec<isize>>>()?;
+    let backwards = dims.iter().zip(&strides).filter(|step| *step.1 < 0);
+    let offset = backwards.fold(0usize, |sum, (size, stride)| {
+        sum.saturating_add(size.saturating_sub(1).saturating_mul(stride.unsigned_abs()))
+    });
+    MemoryDesc::with_strides(dims, ty, &strides, offset)
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.options.iter().try_for_each(|(option, value)| write!(f, "--{option}={value} "))?;
+        f.write_str(&self.shapes)
+    }
+}
