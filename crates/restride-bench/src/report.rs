@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use restride::{ErrorKind, Result};
+
 /// How a case ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -62,6 +64,18 @@ impl Outcome {
 
     pub(crate) fn end(&mut self, status: Status, reason: impl ToString) {
         (self.status, self.reason) = (status, Some(reason.to_string()));
+    }
+
+    pub(crate) fn after(mut self, result: Result<()>) -> Self {
+        if let Err(error) = result {
+            let status = match error.kind() {
+                ErrorKind::Unsupported => Status::Unimplemented,
+                ErrorKind::OutOfMemory => Status::Skipped,
+                _ => Status::Failed,
+            };
+            self.end(status, error);
+        }
+        self
     }
 
     /// Its speed as a share of a plain copy's.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use restride::{Engine, ErrorKind, Result, Stream};
+use restride::{Engine, Result, Stream};
 
 use crate::report::{Outcome, Status};
 use crate::timing::{copy_time, time};
@@ -40,19 +40,15 @@ impl Runner {
     /// Runs a case in benchdnn's syntax.
     pub fn run(&mut self, case: &Case, mode: Mode) -> Outcome {
         let mut outcome = Outcome::passed();
-        match (case.out_of_scope(), case.problem()) {
-            (Some(reason), _) => outcome.end(Status::Skipped, reason),
-            (_, Err(error)) => outcome.end(Status::Failed, error),
-            (_, Ok(problem)) => {
-                for implementation in case.implementations(self.stream.engine()) {
-                    outcome = self.run_problem(&problem, implementation.as_deref(), mode);
-                    if outcome.status != Status::Unimplemented {
-                        break;
-                    }
-                }
-            }
+        if let Some(reason) = case.out_of_scope() {
+            outcome.end(Status::Skipped, reason);
+            return outcome;
         }
-        outcome
+        let engine = self.stream.engine().clone();
+        let result = case.problem().and_then(|problem| {
+            case.first_accepted(&engine, |name| self.attempt(&problem, name, mode, &mut outcome))
+        });
+        outcome.after(result)
     }
 
     /// Runs a problem, with only the implementation named if there is one.
@@ -63,15 +59,8 @@ impl Runner {
         mode: Mode,
     ) -> Outcome {
         let mut outcome = Outcome::passed();
-        if let Err(error) = self.attempt(problem, implementation, mode, &mut outcome) {
-            let status = match error.kind() {
-                ErrorKind::Unsupported => Status::Unimplemented,
-                ErrorKind::OutOfMemory => Status::Skipped,
-                _ => Status::Failed,
-            };
-            outcome.end(status, error);
-        }
-        outcome
+        let result = self.attempt(problem, implementation, mode, &mut outcome);
+        outcome.after(result)
     }
 
     fn attempt(

@@ -35,6 +35,10 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A driver or a device failed.
     Device,
+    /// A file is missing, or is not what its name says.
+    InvalidFile,
+    /// The system failed to read or write a file.
+    Io,
     /// A fault in restride itself.
     Internal,
 }

@@ -1,1 +1,27 @@
-//! Reads and writes tensors as .npy, safetensors and raw files.
+//! Reads and writes tensors as `.npy`, safetensors and raw files.
+//!
+//! A [`Location`] names one tensor. What is written appears whole or not at all.
+//!
+//! ```
+//! use restride::DataType;
+//! use restride_formats::Location;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let location = Location::new(folder.path().join("weights.safetensors:bias"));
+//! location.write(DataType::S8, &[1, 3], &[4, 5, 6])?;
+//!
+//! let tensor = location.read(None)?;
+//! assert_eq!((tensor.data_type(), tensor.shape()), (DataType::S8, Some(&[1, 3][..])));
+//! assert_eq!(tensor.bytes(), [4, 5, 6]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod file;
+mod location;
+mod npy;
+mod safetensors;
+mod tensor;
+
+pub use file::write_whole;
+pub use location::Location;
+pub use tensor::{Tensor, physical_shape};

@@ -173,8 +173,7 @@ fn gather(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Sche
 }
 
 /// The tilings of a plan's first launch with their estimated costs, cheapest first, for tuning.
-pub fn tilings(plan: &Plan, staged: bool, info: &DeviceInfo) -> Vec<(f64, Tiling)> {
-    let path = if staged { Path::Local } else { Path::Vectors };
+pub fn tilings(plan: &Plan, path: Path, info: &DeviceInfo) -> Vec<(f64, Tiling)> {
     let first = batches(plan, info).first().map(|classes| Job::new(plan, classes, false));
     first.map_or(Vec::new(), |job| schedule::tilings(&job.form, path, info))
 }

@@ -34,4 +34,4 @@ mod schedule;
 pub use dispatch::{Options, implementations};
 pub use primitive::{Bound, Gpu, Primitive};
 #[doc(hidden)]
-pub use {dispatch::tilings, schedule::Tiling};
+pub use {dispatch::tilings, schedule::Path, schedule::Tiling};

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use restride::{Concat, DataType, Engine, MemoryDesc, Result};
+use restride::{Concat, DataType, Engine, ErrorKind, MemoryDesc, Result};
 
 use super::{Driver, invalid, number, parse_attributes, parse_dims, parse_part_scales};
-use crate::problem::{Crossing, Operation, Problem};
+use crate::problem::{Crossing, Operation, Primitive, Problem};
 
 /// One case. It prints as the options and the problem that rerun it.
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ impl Case {
 
     /// What to try in turn: the implementations that `--impl` and `--skip-impl` leave, or `None`
     /// for all. A name that matches nothing is passed on, so that it is refused.
-    pub fn implementations(&self, engine: &Engine) -> Vec<Option<String>> {
+    fn implementations(&self, engine: &Engine) -> Vec<Option<String>> {
         let all = engine.implementations();
         let matching = |option: &str, wanted: bool| {
             let list = self.get(option)?;
@@ -74,6 +74,45 @@ impl Case {
             (_, Some(left)) if !left.is_empty() && left.len() < all.len() => left,
             _ => vec![None],
         }
+    }
+
+    /// Calls `attempt` with each implementation that the case allows, until one does not decline.
+    pub(crate) fn first_accepted<T>(
+        &self,
+        engine: &Engine,
+        mut attempt: impl FnMut(Option<&str>) -> Result<T>,
+    ) -> Result<T> {
+        let mut names = self.implementations(engine).into_iter();
+        let first = attempt(names.next().flatten().as_deref());
+        names.fold(first, |result, name| match result {
+            Err(error) if error.kind() == ErrorKind::Unsupported => attempt(name.as_deref()),
+            done => done,
+        })
+    }
+
+    /// Creates its primitive.
+    pub fn create(&self, engine: &Engine) -> Result<Primitive> {
+        let problem = self.problem()?;
+        self.first_accepted(engine, |implementation| problem.create(engine, implementation))
+    }
+
+    /// Checks that it spells a valid problem and names known implementations, and compiles nothing.
+    pub fn validate(&self, engine: &Engine) -> Result<()> {
+        let known = engine.implementations();
+        if let Some(name) = self
+            .implementations(engine)
+            .into_iter()
+            .flatten()
+            .find(|name| !known.contains(&name.as_str()))
+        {
+            return Err(invalid(
+                "--impl",
+                format!("{name:?} is unknown"),
+                format!("use one of {}", known.join(", ")),
+            ));
+        }
+        let created = self.problem().and_then(|problem| problem.create(&Engine::cpu(), None));
+        created.map(drop).map_err(|error| error.within(format_args!("in `{self}`,")))
     }
 
     /// The problem that it spells.

@@ -69,8 +69,13 @@ pub fn parse_dims(text: &str) -> Result<Vec<usize>> {
 /// The cases that a command line's options and problems stand for, with `--batch` followed. An
 /// option's value comes after `=`, or as the next word.
 pub fn parse(driver: Driver, words: &[String]) -> Result<Vec<Case>> {
-    let mut parser =
-        Parser { driver, options: BTreeMap::new(), folders: Vec::new(), cases: Vec::new() };
+    let mut parser = Parser {
+        driver,
+        options: BTreeMap::new(),
+        lasting: BTreeMap::new(),
+        folders: Vec::new(),
+        cases: Vec::new(),
+    };
     parser.words(words, 0)?;
     Ok(parser.cases)
 }
@@ -78,6 +83,8 @@ pub fn parse(driver: Driver, words: &[String]) -> Result<Vec<Case>> {
 struct Parser {
     driver: Driver,
     options: BTreeMap<&'static str, String>,
+    /// The command line's own filters, which outlast a `--reset`.
+    lasting: BTreeMap<&'static str, String>,
     /// Where the batch files so far were.
     folders: Vec<PathBuf>,
     cases: Vec<Case>,
@@ -92,7 +99,7 @@ impl Parser {
                 continue;
             };
             if option == "reset" {
-                self.options.clear();
+                self.options.clone_from(&self.lasting);
                 continue;
             }
             let (name, value) =
@@ -111,6 +118,9 @@ impl Parser {
             let value = value.or_else(|| words.next().map(String::as_str));
             let value = value
                 .ok_or_else(|| invalid(word, "has no value", format!("write {word}=VALUE")))?;
+            if depth == 0 && FILTERS.contains(&name) {
+                self.lasting.insert(name, value.to_owned());
+            }
             match name {
                 "batch" => self.batch(Path::new(value), depth)?,
                 _ => drop(self.options.insert(name, value.to_owned())),

@@ -201,7 +201,8 @@ impl Mover<'_> {
             let meets = self.meets(frame, cx, class);
             frame.only_where(cx, &meets, |frame, cx| {
                 let points = self.points(frame, cx, walk);
-                let staged = local.plan(frame, cx, &points, None).load(cx, local.place);
+                let staged =
+                    local.plan(frame, cx, &points, Some(&class.spans)).load(cx, local.place);
                 let loaded = Loaded::new(frame, cx, class, &points, Some(staged));
                 store_class(frame, cx, class, &points, &loaded)
             })

@@ -20,7 +20,7 @@ const THREADS: i64 = 64;
 pub(crate) fn reference_groups(job: &Job) -> u64 {
     let axes = job.form.classes[0].dst.mapping.axes.iter().zip(&job.window).zip(&job.dst_shifts);
     let sizes = axes.map(|((axis, range), shift)| {
-        let block: i64 = axis.digits.iter().map(|digit| digit.size).product();
+        let block = axis.block();
         ((range.end - 1 + shift) / block - (range.start + shift) / block + 1) * block
     });
     (sizes.product::<i64>() as u64).div_ceil(THREADS as u64)

@@ -69,6 +69,13 @@ pub(crate) struct AxisForm {
     pub(crate) rank: i64,
 }
 
+impl AxisForm {
+    /// The product of the lower digits' sizes.
+    pub(crate) fn block(&self) -> i64 {
+        self.digits.iter().map(|digit| digit.size).product()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MappingForm {
     pub(crate) base: Num,

@@ -93,12 +93,14 @@ impl<'a> Side<'a> {
         self.form.join_axis.filter(|_| !self.shared)
     }
 
-    /// Where its stretch of the join axis starts and how long that is, if a box with these extents
-    /// always holds all of it.
+    /// Where its stretch of the join axis starts and how long that is in whole blocks, if a box
+    /// with these extents always holds all of it.
     pub(super) fn stretch(self, extents: &[i64]) -> Option<(i64, i64)> {
         let axis = self.own_axis()?;
         let (span, end) = (self.class.spans[axis], self.form.window[axis].padded_end.constant()?);
-        (extents[axis] >= end).then_some((span.start.constant()?, span.extent))
+        let block = self.operand.mapping.axes[axis].block();
+        (extents[axis] >= end)
+            .then_some((span.start.constant()?, (span.extent + block - 1) / block * block))
     }
 
     /// The digits of a box, finest stride first. Those that do not move the offset come last.

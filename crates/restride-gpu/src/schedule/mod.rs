@@ -14,8 +14,8 @@ use restride_xpu::DeviceInfo;
 use self::digits::{Run, Side, volume};
 pub(crate) use self::image::Image;
 use self::image::Sample;
-pub use self::tiling::Tiling;
-pub(crate) use self::tiling::{Path, tilings};
+pub(crate) use self::tiling::tilings;
+pub use self::tiling::{Path, Tiling};
 pub(crate) use self::walk::{Point, Walk};
 use crate::form::Form;
 
@@ -74,12 +74,7 @@ impl<'a> View<'a> {
             && run.len == volume(&self.digits[..run.digits])
             && run.len % alignment == 0
             && run.len >= 2 * alignment
-            && last.weight
-                == side.operand.mapping.axes[last.axis]
-                    .digits
-                    .iter()
-                    .map(|block| block.size)
-                    .product()
+            && last.weight == side.operand.mapping.axes[last.axis].block()
             && extents[last.axis] < side.form.window[last.axis].extent;
         let steps = (alignment + last.stride - 1) / last.stride;
         (possible && run.alignment < alignment && side.bits() > 4).then_some(Skew {

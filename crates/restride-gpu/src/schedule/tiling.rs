@@ -66,7 +66,7 @@ pub(crate) fn tilings(form: &Form, path: Path, info: &DeviceInfo) -> Vec<(f64, T
 fn all_digits(side: Side<'_>) -> Vec<Digit> {
     let mut extents = side.form.extents();
     for (extent, axis) in extents.iter_mut().zip(&side.operand.mapping.axes) {
-        let block: i64 = axis.digits.iter().map(|digit| digit.size).product();
+        let block = axis.block();
         *extent = (*extent + block - 1) / block * block;
     }
     side.digits(&extents).into_vec()

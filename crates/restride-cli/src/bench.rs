@@ -1,0 +1,157 @@
+//! `restride bench`, and the cases that it shares with `restride explain`.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+
+use restride::{Engine, Result};
+use restride_bench::{Case, Driver, Mode, Outcome, Runner, Status, Summary, parse};
+
+use crate::{invalid, print};
+
+/// The options of `bench` and `explain` themselves, with whether each takes a value.
+const OWN_OPTIONS: [(&str, bool); 12] = [
+    ("--reorder", false),
+    ("--concat", false),
+    ("--json", false),
+    ("--help", false),
+    ("-h", false),
+    ("--engine", true),
+    ("--mode", true),
+    ("--sample", true),
+    ("--impl", true),
+    ("--emit", true),
+    ("--output", true),
+    ("-o", true),
+];
+
+/// Moves benchdnn's words behind a `--`. Their order matters, which clap would not keep.
+pub(crate) fn set_cases_apart(mut words: Vec<OsString>) -> Vec<OsString> {
+    if !words.get(1).is_some_and(|command| command == "bench" || command == "explain") {
+        return words;
+    }
+    let (mut rest, mut cases) = (words.split_off(2).into_iter(), vec!["--".into()]);
+    while let Some(word) = rest.next() {
+        let text = word.to_string_lossy().into_owned();
+        match OWN_OPTIONS.iter().find(|own| text.split('=').next() == Some(own.0)) {
+            Some(&(name, true)) if name == text => {
+                words.extend([word].into_iter().chain(rest.next()))
+            }
+            Some(_) => words.push(word),
+            None => cases.extend((text != "--").then_some(word)),
+        }
+    }
+    [words, cases].concat()
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group(clap::ArgGroup::new("driver").required(true)))]
+pub(crate) struct Cases {
+    /// The cases are reorders
+    #[arg(long, group = "driver")]
+    reorder: bool,
+    /// The cases are concats
+    #[arg(long, group = "driver")]
+    concat: bool,
+    /// Uses only the implementations whose names contain one of these
+    #[arg(long = "impl", value_name = "NAMES")]
+    implementation: Option<String>,
+    /// --batch=FILE, or benchdnn's options and problems, as in --sdt=f32 --dtag=aBx16b 2x17x3
+    #[arg(value_name = "CASES")]
+    words: Vec<String>,
+}
+
+impl Cases {
+    pub(crate) fn parse(&self) -> Result<Vec<Case>> {
+        let named = self.implementation.iter().map(|name| format!("--impl={name}"));
+        let words: Vec<String> = named.chain(self.words.iter().cloned()).collect();
+        let cases = parse(if self.reorder { Driver::Reorder } else { Driver::Concat }, &words)?;
+        if cases.is_empty() {
+            return Err(invalid(
+                "cases",
+                "there are none",
+                "give --batch=FILE, or a problem such as 2x16x3x4",
+            ));
+        }
+        Ok(cases)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    cases: Cases,
+    /// cpu, opencl[:N], gpu or interp[:PROFILE]
+    #[arg(long, default_value = "cpu")]
+    engine: String,
+    /// C checks every byte, P times and checks a sample, CP times and checks all
+    #[arg(long, default_value = "C", value_parser = ["C", "P", "CP"], ignore_case = true)]
+    mode: String,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Runs every Nth case
+    #[arg(long, value_name = "N", default_value = "1")]
+    sample: NonZeroUsize,
+}
+
+/// Whether no case failed or was unimplemented.
+pub(crate) fn run(args: &Args) -> Result<bool> {
+    let cases: Vec<Case> = args.cases.parse()?.into_iter().step_by(args.sample.get()).collect();
+    let engine = Engine::open(&args.engine)?;
+    cases.iter().try_for_each(|case| case.validate(&engine))?;
+    let mode = match args.mode.to_ascii_uppercase().as_str() {
+        "C" => Mode::Correctness,
+        "P" => Mode::Performance,
+        _ => Mode::Both,
+    };
+    let (mut runner, mut summary, mut reruns) =
+        (Runner::new(&engine)?, Summary::default(), String::new());
+    if !args.json {
+        let timed = if mode == Mode::Correctness { "" } else { "   time_us    copy_us fraction " };
+        print(format_args!("{:13} {:12} {timed}case\n", "status", "impl"))?;
+    }
+    for case in &cases {
+        let outcome = runner.run(case, mode);
+        summary.add(&outcome);
+        print(if args.json {
+            outcome.json(case, &engine) + "\n"
+        } else {
+            row(case, &outcome, mode)
+        })?;
+        if matches!(outcome.status, Status::Failed | Status::Unimplemented) {
+            let driver = if args.cases.reorder { "reorder" } else { "concat" };
+            reruns += &format!(
+                "restride bench --{driver} --engine={} --mode={} {case}\n",
+                engine.device().engine(),
+                args.mode
+            );
+        }
+    }
+    if !args.json {
+        print(format_args!("{reruns}{summary}\n"))?;
+    }
+    Ok(summary.is_success())
+}
+
+fn row(case: &Case, outcome: &Outcome, mode: Mode) -> String {
+    let figure = |value: Option<f64>, digits: usize| {
+        value.map_or("-".to_owned(), |value| format!("{value:.digits$}"))
+    };
+    let timed = match mode {
+        Mode::Correctness => String::new(),
+        _ => format!(
+            "{:>10} {:>10} {:>8} ",
+            figure(outcome.time_us, 1),
+            figure(outcome.copy_us, 1),
+            figure(outcome.fraction(), 3)
+        ),
+    };
+    let name = case.name().map_or_else(|| case.to_string(), str::to_owned);
+    let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    format!(
+        "{:13} {:12} {timed}{name}{reason}\n",
+        outcome.status.name(),
+        outcome.implementation.as_deref().unwrap_or("-")
+    )
+}

@@ -1,0 +1,56 @@
+//! `restride explain`.
+
+use std::path::PathBuf;
+
+use restride::{Emit, Engine, Error, ErrorKind, Result};
+
+use crate::bench::Cases;
+use crate::{note, print};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    cases: Cases,
+    /// cpu, opencl[:N], gpu or interp[:PROFILE] [default: cpu, or interp for a kernel]
+    #[arg(long)]
+    engine: Option<String>,
+    /// Prints only this stage; the report then goes to standard error
+    #[arg(long, value_parser = ["plan", "ir", "opencl", "spirv", "spirv-vulkan", "ptx"])]
+    emit: Option<String>,
+    /// Writes to a file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let stage = match args.emit.as_deref() {
+        None | Some("plan") => Emit::Plan,
+        Some("ir") => Emit::Ir,
+        Some("opencl") => Emit::OpenCl,
+        Some(other) => {
+            let problem = format!("this version of restride has no {other} emitter");
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "--emit",
+                problem,
+                "use plan, ir or opencl",
+            ));
+        }
+    };
+    let default = if stage == Emit::Plan { "cpu" } else { "interp" };
+    let engine = Engine::open(args.engine.as_deref().unwrap_or(default))?;
+    let mut text = String::new();
+    for case in args.cases.parse()? {
+        let explanation = case.create(&engine)?.explain();
+        let report = format!("{case}\n{explanation}");
+        match args.emit {
+            Some(_) => note(report.trim_end()),
+            None => text += &report,
+        }
+        text += &explanation.emit(stage)?;
+    }
+    match &args.output {
+        Some(path) => restride_formats::write_whole(path, &[text.as_bytes()]),
+        None => print(text),
+    }
+}

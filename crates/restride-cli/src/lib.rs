@@ -1,1 +1,0 @@
-//! The restride command-line tool.

@@ -1,0 +1,150 @@
+//! An array from a file, and the tensor that a tag makes of it.
+
+use std::ops::Range;
+
+use restride::{DataType, DisplayDims, Error, ErrorKind, MemoryDesc, Result, Tag};
+
+use crate::file::Bytes;
+
+/// A row-major array that was read from a file.
+pub struct Tensor {
+    pub(crate) bytes: Bytes,
+    pub(crate) range: Range<usize>,
+    pub(crate) data_type: DataType,
+    pub(crate) shape: Option<Vec<usize>>,
+}
+
+pub(crate) fn byte_count(data_type: DataType, shape: &[usize]) -> Option<usize> {
+    let bits =
+        shape.iter().try_fold(data_type.bits() as usize, |bits, &size| bits.checked_mul(size));
+    Some(bits?.div_ceil(8))
+}
+
+/// The unsigned integers that carry a type which a format lacks. A byte holds two 4-bit elements
+/// of the last axis, or if that is odd, of the flattened array.
+pub(crate) fn carrier(data_type: DataType, shape: &[usize]) -> (DataType, Vec<usize>) {
+    match (data_type.bits(), shape.split_last()) {
+        (4, Some((last, outer))) if last % 2 == 0 => (DataType::U8, [outer, &[last / 2]].concat()),
+        (4, _) => (DataType::U8, vec![shape.iter().product::<usize>().div_ceil(2)]),
+        (8, _) => (DataType::U8, shape.to_vec()),
+        (16, _) => (DataType::U16, shape.to_vec()),
+        (32, _) => (DataType::U32, shape.to_vec()),
+        _ => (DataType::U64, shape.to_vec()),
+    }
+}
+
+/// The shape of the row-major array that holds a dense tensor: its dims in the order of its tag,
+/// then its blocks.
+pub fn physical_shape(desc: &MemoryDesc) -> Vec<usize> {
+    let tag = desc.nearest_tag();
+    let outer = tag.order().iter().map(|&dim| desc.padded_dims()[dim] / block_of(&tag, dim));
+    outer.chain(tag.inner_blocks().iter().map(|block| block.1)).collect()
+}
+
+fn block_of(tag: &Tag, dim: usize) -> usize {
+    let own = tag.inner_blocks().iter().filter(|block| block.0 == dim);
+    own.fold(1, |product, block| product.saturating_mul(block.1))
+}
+
+impl Tensor {
+    /// The elements, little-endian.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[self.range.clone()]
+    }
+
+    /// Their type.
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    /// The array's shape. A raw file has none.
+    pub fn shape(&self) -> Option<&[usize]> {
+        self.shape.as_deref()
+    }
+
+    /// The same bytes as another type, or else the type that they are.
+    pub(crate) fn reinterpreted(mut self, wanted: DataType) -> Result<Self, DataType> {
+        if wanted != self.data_type && carrier(wanted, &[]).0 != self.data_type {
+            return Err(self.data_type);
+        }
+        if wanted.bits() < self.data_type.bits() {
+            self.shape.iter_mut().filter_map(|shape| shape.last_mut()).for_each(|last| *last *= 2);
+        }
+        Ok(Self { data_type: wanted, ..self })
+    }
+
+    /// The tensor whose layout is `tag`, or row-major. `dims` are its logical dims, which a raw
+    /// file or a padded tensor needs. Otherwise the array's shape gives them.
+    pub fn describe(&self, tag: Option<&str>, dims: Option<&[usize]>) -> Result<MemoryDesc> {
+        let tag = tag.unwrap_or("abx");
+        let dims = match (dims, self.shape()) {
+            (Some(dims), _) => dims.to_vec(),
+            (None, Some(shape)) => dims_of(shape, tag)?,
+            (None, None) => {
+                return Err(Error::new(
+                    ErrorKind::MissingArgument,
+                    "dims",
+                    "a raw file has no shape",
+                    "give its logical dims",
+                ));
+            }
+        };
+        let desc = MemoryDesc::new(&dims, self.data_type, tag)?;
+        self.check_holds(&desc).map(|()| desc)
+    }
+
+    /// Checks that this is a dense tensor's array. Axes of size 1 do not count, and a flat array
+    /// only needs the right size.
+    pub fn check_holds(&self, desc: &MemoryDesc) -> Result<()> {
+        let squeezed =
+            |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
+        let wanted = physical_shape(desc);
+        let (held, needed) = (self.range.len(), desc.size_in_bytes());
+        let (kind, problem) = match self.shape() {
+            Some(shape) if shape.len() > 1 && squeezed(shape) != squeezed(&wanted) => (
+                ErrorKind::DimsMismatch,
+                format!(
+                    "is {}, but {desc} is stored as {}",
+                    DisplayDims(shape),
+                    DisplayDims(&wanted)
+                ),
+            ),
+            _ if held != needed => {
+                (ErrorKind::BufferSize, format!("holds {held} bytes, but {desc} needs {needed}"))
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(kind, "array", problem, "check the dims, the type and the tag"))
+    }
+}
+
+/// The logical dims of an array whose axes are those of a tag.
+fn dims_of(shape: &[usize], text: &str) -> Result<Vec<usize>> {
+    let mut tags = (0..=shape.len()).rev().filter_map(|rank| Tag::parse(text, rank).ok());
+    let Some(tag) = tags.find(|tag| tag.order().len() + tag.inner_blocks().len() == shape.len())
+    else {
+        let tag = Tag::parse(text, shape.len())?;
+        let problem = format!(
+            "is {}, which lacks the {} block axes of {tag}",
+            DisplayDims(shape),
+            tag.inner_blocks().len()
+        );
+        return Err(Error::new(
+            ErrorKind::DimsMismatch,
+            "array",
+            problem,
+            "give the tag of the array's own axes",
+        ));
+    };
+    let mut dims = vec![0; tag.order().len()];
+    for (&dim, size) in tag.order().iter().zip(shape) {
+        dims[dim] = size.saturating_mul(block_of(&tag, dim));
+    }
+    Ok(dims)
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Tensor").field(&self.data_type).field(&self.shape).finish()
+    }
+}
