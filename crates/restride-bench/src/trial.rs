@@ -40,7 +40,7 @@ impl Trial {
         let mut problem = problem.clone();
         // A view has no spare nibble, so a tensor with one keeps its place.
         for dst in problem.dsts.iter_mut().filter(|dst| guarded && dst.spare_nibble().is_none()) {
-            *dst = dst.shifted(GUARD_BYTES * 8 / dst.data_type().bits() as usize)?;
+            *dst = dst.shifted(GUARD_BYTES as isize * 8 / dst.data_type().bits() as isize)?;
         }
         let mut rng = Rng::new(seed);
         let mut fill = |desc: &MemoryDesc, purpose, guard: usize| {

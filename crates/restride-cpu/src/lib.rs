@@ -20,6 +20,7 @@ mod boxes;
 mod memory;
 mod primitive;
 mod program;
+mod threads;
 mod worker;
 
 pub use memory::{Memory, copy};

@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 
-use rayon::prelude::*;
+use crate::threads::share;
 
 /// The bytes of one or more of a plan's buffers.
 #[derive(Debug)]
@@ -25,9 +26,12 @@ pub fn copy(src: &[u8], dst: &mut [u8]) {
     if src.len() != dst.len() || src.len() <= LEAST_PER_THREAD {
         return dst.copy_from_slice(src);
     }
-    let share = src.len().div_ceil(rayon::current_num_threads()).max(LEAST_PER_THREAD);
-    let shares = dst.par_chunks_mut(share).zip(src.par_chunks(share));
-    shares.for_each(|(dst, src)| dst.copy_from_slice(src));
+    let size = src.len().div_ceil(rayon::current_num_threads()).max(LEAST_PER_THREAD);
+    let chunks: Vec<_> = dst.chunks_mut(size).zip(src.chunks(size)).map(Mutex::new).collect();
+    share(chunks.len(), |(): &mut (), at| {
+        let (dst, src) = &mut *chunks[at].lock().unwrap_or_else(PoisonError::into_inner);
+        dst.copy_from_slice(src);
+    });
 }
 
 /// A memory that several threads access at once. Every access checks its bounds.

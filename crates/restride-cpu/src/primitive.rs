@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use restride_common::{Error, ErrorKind, Result};
 use restride_plan::{BufferFacts, Operand, Piece, Plan, Program, Refusal, Role, candidates};
 
 use crate::boxes::Boxes;
 use crate::memory::{Memory, Shared};
+use crate::threads::share;
 use crate::worker::{Arguments, Worker};
 
 /// Fewer points than this are done sooner than other threads wake up.
@@ -155,7 +155,7 @@ impl Primitive {
             let mut worker = Worker::default();
             tasks.for_each(|index| task(&mut worker, index));
         } else {
-            tasks.into_par_iter().for_each_init(Worker::default, task);
+            share(tasks.len(), task);
         }
         for piece in pieces {
             // SAFETY: the other threads are done.

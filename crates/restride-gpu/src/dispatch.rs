@@ -6,7 +6,7 @@ use restride_plan::{Plan, Refusal, candidates};
 use restride_xpu::DeviceInfo;
 
 use crate::emit::{self, Grid};
-use crate::form::{Form, Job, batches};
+use crate::form::{Form, Job, Varying, batches};
 use crate::schedule::{self, Path, Schedule, Tiling};
 
 /// Shorter runs than this are faster through local memory.
@@ -174,6 +174,7 @@ fn gather(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Sche
 
 /// The tilings of a plan's first launch with their estimated costs, cheapest first, for tuning.
 pub fn tilings(plan: &Plan, path: Path, info: &DeviceInfo) -> Vec<(f64, Tiling)> {
-    let first = batches(plan, info).first().map(|classes| Job::new(plan, classes, false));
+    let first =
+        batches(plan, info).first().map(|classes| Job::new(plan, classes, Varying::Nothing));
     first.map_or(Vec::new(), |job| schedule::tilings(&job.form, path, info))
 }

@@ -9,7 +9,7 @@ use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch, Stream};
 use rustc_hash::FxHashMap;
 
 use crate::dispatch::{Choice, Options, REFERENCE, check_name, dispatch, streams};
-use crate::form::{Form, Job, Word, batches};
+use crate::form::{Form, Job, Varying, Word, batches};
 
 /// With more launches than this, a kernel for each would take longer to compile than it saves.
 const MOST_SPECIALIZED_LAUNCHES: usize = 4;
@@ -75,15 +75,13 @@ impl Gpu {
         classes: &[&[Piece]],
         options: Options<'_>,
     ) -> Result<(Job, Arc<Compiled>)> {
-        let mut job = Job::new(
-            plan,
-            classes,
-            options.varying_shapes || options.implementation == Some(REFERENCE),
-        );
+        let varies = options.varying_shapes || options.implementation == Some(REFERENCE);
+        let mut job =
+            Job::new(plan, classes, if varies { Varying::Shapes } else { Varying::Nothing });
         let points =
             job.window.iter().fold(1i64, |n, range| n.saturating_mul(range.end - range.start));
         if options.varying_shapes && points > MOST_GENERIC_POINTS && !streams(&job.form) {
-            job = Job::new(plan, classes, false);
+            job = Job::new(plan, classes, Varying::Bases);
         }
         let key = (Arc::clone(&job.form), check_name(options.implementation)?);
         let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);

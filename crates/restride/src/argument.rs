@@ -13,6 +13,20 @@ pub(crate) enum Data<'a> {
     Number(u64),
 }
 
+impl Data<'_> {
+    /// A number that only the same buffer shares, and the size in bytes.
+    pub(crate) fn identity_and_len(&self) -> (usize, usize) {
+        // Rust keeps a written slice apart from all else, so any address of its own will do.
+        let own = std::ptr::from_ref(self).addr();
+        match self {
+            Self::Buffer(buffer) => (buffer.identity(), buffer.size_in_bytes()),
+            Self::Slice(bytes) => (own, bytes.len()),
+            Self::SliceMut(bytes) => (own, bytes.len()),
+            Self::Number(_) => (own, 0),
+        }
+    }
+}
+
 pub(crate) struct Argument<'a> {
     pub(crate) data: Data<'a>,
     pub(crate) data_type: Option<DataType>,

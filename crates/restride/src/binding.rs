@@ -126,18 +126,9 @@ impl<'a> Binding<'a> {
                 "leave it out, or give it to the builder too",
             ));
         }
-        let facts = |data: &Data<'_>| match data {
-            Data::Buffer(buffer) => {
-                BufferFacts { identity: buffer.identity(), len: buffer.size_in_bytes() as u64 }
-            }
-            // Rust keeps a written slice apart from all else, so any address of its own will do.
-            Data::Slice(bytes) => {
-                BufferFacts { identity: std::ptr::from_ref(data).addr(), len: bytes.len() as u64 }
-            }
-            Data::SliceMut(bytes) => {
-                BufferFacts { identity: std::ptr::from_ref(data).addr(), len: bytes.len() as u64 }
-            }
-            Data::Number(_) => unreachable!("numbers were filtered out"),
+        let facts = |data: &Data<'_>| {
+            let (identity, len) = data.identity_and_len();
+            BufferFacts { identity, len: len as u64 }
         };
         plan.check_buffers(&data.iter().map(facts).collect::<Vec<_>>())?;
         Ok(Resolved { primitive, data, scalars })

@@ -168,10 +168,10 @@ fn varied(stream: &Stream, bytes: u64) -> restride::Result<Buffer> {
 }
 
 fn time(stream: &Stream, run: impl Fn() -> restride::Result<()>) -> restride::Result<f64> {
-    let batch = |runs: u32| {
+    let batch = |runs: u32| -> restride::Result<f64> {
         let start = Instant::now();
         (0..runs).try_for_each(|_| run()).and_then(|()| stream.wait())?;
-        restride::Result::Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
     batch(2)?;
     Ok(batch(16)?.min(batch(16)?))

@@ -10,9 +10,17 @@ impl MemoryDesc {
         Self { data_type, ..self.clone() }.checked()
     }
 
-    /// The same tensor, `elements` further into its buffer.
-    pub fn shifted(&self, elements: usize) -> Result<Self> {
-        let offset = self.offset.saturating_add(elements);
+    /// The same tensor, `elements` further into its buffer, or nearer its start if negative.
+    pub fn shifted(&self, elements: isize) -> Result<Self> {
+        let offset = self.offset.checked_add_signed(elements).ok_or_else(|| {
+            let problem = format!("{elements} moves {self} out of any buffer");
+            Error::new(
+                ErrorKind::InvalidArgument,
+                "shift",
+                problem,
+                "keep the offset at 0 or above",
+            )
+        })?;
         Self { offset, tag: None, ..self.clone() }.checked()
     }
 

@@ -100,7 +100,8 @@ impl Mover<'_> {
         let loaded: Vec<_> =
             classes.map(|class| Loaded::new(frame, cx, class, &points, None)).collect();
         if self.form.one_dst {
-            let layers: Vec<_> = loaded.iter().map(|loaded| loaded.compute(frame, cx)).collect();
+            let layers: Vec<_> =
+                loaded.iter().map(|loaded| loaded.compute(frame, cx, true)).collect();
             return self.store_shared(frame, cx, &points, &layers);
         }
         (self.form.classes.iter().zip(&loaded))
@@ -163,7 +164,7 @@ impl Mover<'_> {
                     .map(|(class, points)| Loaded::new(frame, cx, class, points, None))
                     .collect();
                 each.zip(loaded).try_for_each(|((class, points), loaded)| {
-                    let codes = loaded.compute(frame, cx);
+                    let codes = loaded.compute(frame, cx, false);
                     let codes = local.widen(cx, codes, class.dst.data_type.bits());
                     local.plan(frame, cx, points, Some(&class.spans)).store(
                         cx,
@@ -227,7 +228,7 @@ fn store_class(
     points: &[Point],
     loaded: &Loaded<'_>,
 ) -> Emitted {
-    let codes = loaded.compute(frame, cx);
+    let codes = loaded.compute(frame, cx, false);
     let tile = points.iter().zip(&loaded.parts).map(|(point, part)| {
         let mask = frame.inside(cx, &class.spans, &point.at, true).and(&point.active);
         frame.element(cx, &class.dst, (&point.at, part), mask)

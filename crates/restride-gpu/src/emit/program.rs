@@ -57,9 +57,19 @@ impl<'a> Loaded<'a> {
         Self { class, points, parts, has_data, inputs }
     }
 
-    /// The destination's bits at each point, which are zero where the class has no data.
-    pub(super) fn compute(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Vec<Bits> {
+    /// The destination's bits at each point. Where the class has no data, those that get stored
+    /// are zero; if it `shares_stores` with other classes, that includes their points.
+    pub(super) fn compute(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        shares_stores: bool,
+    ) -> Vec<Bits> {
         let (from, to) = (self.class.src().data_type, self.class.dst.data_type);
+        // Without padding or other classes to share a store with, such points are never stored.
+        let unpadded = self.class.part_len.is_none()
+            && self.class.spans.iter().all(|span| span.end == span.padded_end);
+        let only_data_is_stored = unpadded && (!shares_stores || frame.form.classes.len() == 1);
         let point = |at: usize| {
             let code = match &*self.class.program {
                 _ if self.has_data[at].is_never() => return Bits::Zero,
@@ -67,6 +77,9 @@ impl<'a> Loaded<'a> {
                 Program::Integer => convert::integer(&mut cx.builder, self.inputs[0][at], from, to),
                 Program::Float(program) => self.float(frame, cx, program, at),
             };
+            if only_data_is_stored {
+                return Bits::of(&mut cx.builder, code);
+            }
             let has_data = cx.lower_mask(&self.has_data[at]);
             let b = &mut cx.builder;
             let zero = b.int(b.type_of(code), 0);

@@ -91,7 +91,7 @@ impl Visit {
         let points = std::slice::from_ref(&self.point);
         let classes = frame.form.classes.iter();
         classes
-            .map(|class| Loaded::new(frame, cx, class, points, None).compute(frame, cx))
+            .map(|class| Loaded::new(frame, cx, class, points, None).compute(frame, cx, true))
             .collect()
     }
 
@@ -151,6 +151,8 @@ fn store_nibble(
         );
         let old = plan.load(cx, place)[0].code(&mut cx.builder, 8);
         let (ours, theirs) = (own.nibble(frame, cx), partner.nibble(frame, cx));
+        let zero = cx.builder.int(Type::I32, 0);
+        let theirs = cx.builder.select(has_partner, theirs, zero);
         let mut replaces_high = has_partner;
         if let Some(spare) = class.spare_nibble {
             let distance = frame.common(cx, spare) - &high;

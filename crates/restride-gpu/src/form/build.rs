@@ -4,16 +4,14 @@ use std::sync::Arc;
 
 use restride_plan::{self as plan, Mapping, Piece, Plan, Primitive, Program, Role};
 
-use super::numbers::Numbers;
+use super::numbers::{Numbers, Varying};
 use super::{AxisForm, Buffers, Class, Form, Job, MappingForm, Num, Operand, Parts, Span, Word};
 
 /// Above every real stride that is known, with room for a stand-in per axis.
 const UNKNOWN_STRIDE: i64 = 1 << 62;
 
 impl Job {
-    /// If `varying`, sizes, strides and offsets become arguments, so that the kernel also serves
-    /// problems like this one.
-    pub(crate) fn new(plan: &Plan, classes: &[&[Piece]], varying: bool) -> Self {
+    pub(crate) fn new(plan: &Plan, classes: &[&[Piece]], varying: Varying) -> Self {
         let pieces = || classes.iter().copied().flatten();
         let first = &classes[0][0];
         let window: Vec<_> = (0..first.spans.len())
@@ -90,7 +88,7 @@ impl Builder<'_> {
     fn spans(&mut self, spans: &[plan::Span]) -> Vec<Span> {
         let span = |(axis, span): (usize, &plan::Span)| {
             let mut extent = span.padded_end - span.start;
-            if self.numbers.varying {
+            if self.numbers.varying == Varying::Shapes {
                 extent = 1 << (extent.ilog2() & !1).min(14);
             }
             let [start, end, padded_end] = [span.start, span.end, span.padded_end].map(|bound| {
@@ -162,7 +160,7 @@ impl Builder<'_> {
             if self.plan.primitive() == Primitive::Concat { last.end } else { last.padded_end };
         let uniform = last_end - last.start <= width
             && others.clone().all(|span| span.padded_end - span.start == width);
-        let parts = match uniform && !self.numbers.varying {
+        let parts = match uniform && self.numbers.varying != Varying::Shapes {
             true => Parts::Uniform { width, rows: rows.len() as i64 },
             false => Parts::Ragged {
                 starts: self.numbers.number(&column(|span| span.start), true),
@@ -216,6 +214,6 @@ impl Builder<'_> {
         };
         let axes = (0..first.axes.len()).map(axis).collect();
         let bases: Vec<i64> = rows.iter().map(|row| row.1.base).collect();
-        MappingForm { base: self.numbers.often_zero(&bases, true), axes, relative }
+        MappingForm { base: self.numbers.base(&bases), axes, relative }
     }
 }

@@ -13,7 +13,7 @@ use restride_plan::{Digit, Program};
 use smallvec::SmallVec;
 
 pub(crate) use self::batch::batches;
-pub(crate) use self::numbers::Word;
+pub(crate) use self::numbers::{Varying, Word};
 
 /// A number in a form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -31,10 +31,20 @@ impl Word {
     }
 }
 
+/// Which numbers a kernel leaves open, so that it also serves other problems.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Varying {
+    #[default]
+    Nothing,
+    /// Where each operand starts.
+    Bases,
+    /// Those, and sizes and strides too.
+    Shapes,
+}
+
 #[derive(Default)]
 pub(super) struct Numbers {
-    /// Whether the kernel is meant for other values too.
-    pub(super) varying: bool,
+    pub(super) varying: Varying,
     pub(super) requirements: Vec<Requirement>,
     pub(super) args: Vec<Word>,
     pub(super) table: Vec<Word>,
@@ -44,15 +54,24 @@ impl Numbers {
     /// A number with a value for each part. Only if it is `aligned` can a kernel gain from knowing
     /// what divides it.
     pub(super) fn number(&mut self, values: &[i64], aligned: bool) -> Num {
+        self.open_if(self.varying == Varying::Shapes, values, aligned)
+    }
+
+    /// Where an operand starts.
+    pub(super) fn base(&mut self, values: &[i64]) -> Num {
+        self.open_if(self.varying != Varying::Nothing, values, true)
+    }
+
+    fn open_if(&mut self, open: bool, values: &[i64], aligned: bool) -> Num {
         let (least, greatest) = values
             .iter()
             .fold((i64::MAX, i64::MIN), |(least, greatest), &x| (least.min(x), greatest.max(x)));
-        if least == greatest && !self.varying {
+        if least == greatest && !open {
             return Num::Const(least);
         }
         let multiple = values.iter().fold(0, |shared, &value| gcd(shared, value));
         let mut requirement = Requirement { multiple, least, greatest };
-        if self.varying {
+        if open {
             // A few coarse classes, so that few kernels serve every value.
             let coarse = [32, 8, 2].into_iter().find(|step| aligned && multiple % step == 0);
             let bound = if least.abs().max(greatest) <= 1 << 30 { 1 << 30 } else { 1 << 61 };

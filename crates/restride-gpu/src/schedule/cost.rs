@@ -58,17 +58,17 @@ pub(super) fn cost(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<f6
     let filled = form.window.iter().map(|span| span.extent as f64).product::<f64>() / groups;
     let per_thread = messages * staged as f64 / tiling.threads as f64;
     let ideal_bytes = if tiling.path == Path::Local { 32768.0 } else { 16384.0 };
+    // A small tensor is done soonest, and compiled soonest, in many small boxes.
+    let ideal_bytes = (filled * groups * bytes / 256.0).clamp(4096.0, ideal_bytes);
     let size = (filled * bytes / ideal_bytes).log2();
     let idle = points as f64 / filled - 1.0;
     let halo = staged as f64 / points as f64 - 1.0;
-    let tail = f64::from(info.compute_units) / groups;
     Some(
         traffic / bytes
             + 0.3 * messages / bytes
             + 0.01 * size * size
             + 0.1 * idle
             + 0.2 * halo
-            + 0.002 * (per_thread - 32.0).max(0.0)
-            + 0.02 * tail.ln_1p(),
+            + 0.002 * (per_thread - 32.0).max(0.0),
     )
 }

@@ -1,0 +1,56 @@
+//! Shares tasks between the calling thread and those of the current `rayon` pool.
+//!
+//! A parallel iterator would let the caller run other jobs while it waits, and would wait for
+//! threads that are busy. Either can deadlock a caller that holds a lock on its buffers. Here the
+//! caller works too, and waits only for threads that are in the middle of its own tasks.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+/// How many turns each thread should get, so that a slow one holds nobody up for long.
+const TURNS: usize = 16;
+
+/// Runs `task` for each number below `count`, with one `S` of scratch for each thread.
+pub(crate) fn share<S: Default>(count: usize, task: impl Fn(&mut S, usize) + Sync) {
+    let threads = rayon::current_num_threads().min(count).max(1);
+    let (next, turn) = (AtomicUsize::new(0), (count / (threads * TURNS)).max(1));
+    let panic = Mutex::new(None);
+    let work = || {
+        let mut scratch = S::default();
+        let turns = std::iter::repeat_with(|| next.fetch_add(turn, Relaxed))
+            .take_while(|&first| first < count);
+        let numbers = turns.flat_map(|first| first..count.min(first + turn));
+        if let Err(payload) =
+            catch_unwind(AssertUnwindSafe(|| numbers.for_each(|number| task(&mut scratch, number))))
+        {
+            *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    };
+    // SAFETY: helpers use the reference only under the read lock, and the `Withdraw` below takes it
+    // away under the write lock before this function ends, also if it unwinds.
+    let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(&work) };
+    let offer = Withdraw(Arc::new(RwLock::new(Some(lent))));
+    for _ in 1..threads {
+        let offer = Arc::clone(&offer.0);
+        rayon::spawn(move || {
+            offer.read().unwrap_or_else(PoisonError::into_inner).iter().for_each(|work| work())
+        });
+    }
+    work();
+    drop(offer);
+    if let Some(payload) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        resume_unwind(payload);
+    }
+}
+
+type Work = &'static (dyn Fn() + Sync);
+
+struct Withdraw(Arc<RwLock<Option<Work>>>);
+
+impl Drop for Withdraw {
+    fn drop(&mut self) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}

@@ -1,0 +1,228 @@
+//! Cuts a reorder between engines into slices, so that one travels while another is computed.
+
+use std::ops::Range;
+
+use restride_common::{Attributes, MemoryDesc, PostOp, QuantParam, Result, Rounding};
+use restride_plan::{Plan, Role};
+
+use super::{keeps_old_bytes, receive, send};
+use crate::argument::Data;
+use crate::binding::Resolved;
+use crate::primitive::{Operation, Problem};
+use crate::{Buffer, Stream};
+
+/// Long enough to hide a transfer's latency. Two slices of each side are on the device at a time.
+const SLICE_BYTES: usize = 16 << 20;
+/// A slice keeps its address modulo this, and so its alignment.
+const ALIGNMENT: usize = 256;
+/// The source and the destination, as positions in a reorder's buffers.
+const SIDES: [usize; 2] = [0, 1];
+
+pub(super) struct Pipeline {
+    dim: usize,
+    slices: Vec<Range<usize>>,
+    /// Whether each side travels in slices. If not, it is on the engine whole.
+    carried: [bool; 2],
+}
+
+/// Every other slice goes through one of these.
+struct Lane {
+    stream: Stream,
+    staging: [Buffer; 2],
+    /// The bytes of the destination that its staging buffer is about to hold.
+    pending: Option<Range<usize>>,
+}
+
+fn window(desc: &MemoryDesc, dim: usize, range: Range<usize>) -> Result<MemoryDesc> {
+    let (mut dims, mut origin) = (desc.dims().to_vec(), vec![0; desc.rank()]);
+    (dims[dim], origin[dim]) = (range.len(), range.start);
+    desc.window(&dims, &origin)
+}
+
+/// The size of a parameter's groups on a dim, if it varies there.
+fn group(param: &impl AsRef<QuantParam>, dim: usize) -> Option<usize> {
+    param.as_ref().groups().iter().find(|group| group.0 == dim).map(|group| group.1)
+}
+
+impl Pipeline {
+    /// None if the problem is small, or cannot be cut.
+    pub(super) fn new(resolved: &Resolved<'_>) -> Result<Option<Self>> {
+        let descs =
+            SIDES.map(|side| resolved.primitive.plan.buffers().get(side).map(|arg| &arg.desc));
+        let (Operation::Reorder(attributes), [Some(src), Some(dst)]) =
+            (&resolved.primitive.problem.operation, descs)
+        else {
+            return Ok(None);
+        };
+        let (descs, remote) =
+            ([src, dst], SIDES.map(|side| !resolved.is_local(&resolved.data[side])));
+        let largest = SIDES
+            .into_iter()
+            .filter(|&side| remote[side])
+            .map(|side| descs[side])
+            .max_by_key(|desc| desc.byte_range().len());
+        // Windows know neither their elements' logical indices nor a whole tensor's spare nibble.
+        let whole_only = matches!(attributes.rounding, Rounding::Stochastic { .. })
+            || dst.spare_nibble().is_some();
+        // The CPU's work is done when its call returns, so there is nothing to overlap.
+        let whole_only = whole_only || resolved.primitive.engine.gpu.is_none();
+        let Some(lead) =
+            largest.filter(|lead| lead.byte_range().len() > 2 * SLICE_BYTES && !whole_only)
+        else {
+            return Ok(None);
+        };
+        let Some(&dim) = lead.nearest_tag().order().iter().find(|&&dim| lead.dims()[dim] > 1)
+        else {
+            return Ok(None);
+        };
+
+        let size = lead.dims()[dim];
+        let scales = [&attributes.src_scale, &attributes.dst_scale]
+            .into_iter()
+            .flatten()
+            .filter_map(|scale| group(scale, dim));
+        let zero_points = [&attributes.src_zero_point, &attributes.dst_zero_point]
+            .into_iter()
+            .flatten()
+            .filter_map(|zero_point| group(zero_point, dim));
+        let blocks = descs
+            .map(|desc| desc.blocks_of(dim).iter().rev().skip(1).map(|block| block.size).product());
+        let granule =
+            scales.chain(zero_points).chain(blocks).fold(1, |both: usize, step: usize| {
+                (both..size).step_by(both).find(|multiple| multiple % step == 0).unwrap_or(size)
+            });
+        let step = size.div_ceil(lead.byte_range().len() / SLICE_BYTES).next_multiple_of(granule);
+        let slices: Vec<_> =
+            (0..size).step_by(step).map(|start| start..size.min(start + step)).collect();
+        let mut carried = remote;
+        for side in SIDES {
+            let ranges = slices
+                .iter()
+                .map(|slice| Ok(window(descs[side], dim, slice.clone())?.byte_range()));
+            carried[side] &=
+                ranges.collect::<Result<Vec<_>>>()?.is_sorted_by(|x, y| x.end <= y.start);
+        }
+        Ok((slices.len() > 1 && carried.contains(&true)).then_some(Self { dim, slices, carried }))
+    }
+
+    /// Whether it takes care of this one of the plan's buffers.
+    pub(super) fn carries(&self, buffer: usize) -> bool {
+        self.carried.get(buffer) == Some(&true)
+    }
+
+    /// Runs a reorder whose other arguments are all on its engine, and waits for it.
+    pub(super) fn run(&self, mut whole: Resolved<'_>) -> Result<()> {
+        let (engine, plan) = (whole.primitive.engine.clone(), whole.primitive.plan.clone());
+        let mut sizes = [0; 2];
+        for (side, slice) in SIDES
+            .into_iter()
+            .filter(|&side| self.carried[side])
+            .flat_map(|side| self.slices.iter().map(move |slice| (side, slice)))
+        {
+            sizes[side] = sizes[side].max(
+                window(&plan.buffers()[side].desc, self.dim, slice.clone())?.byte_range().len()
+                    + ALIGNMENT,
+            );
+        }
+        let lane = || -> Result<Lane> {
+            Ok(Lane {
+                stream: engine.stream()?,
+                staging: [engine.alloc_bytes(sizes[0])?, engine.alloc_bytes(sizes[1])?],
+                pending: None,
+            })
+        };
+        let (mut current, mut previous) = (lane()?, lane()?);
+        for slice in &self.slices {
+            self.start(&whole, slice.clone(), &mut current)?;
+            previous.finish(&mut whole.data[1])?;
+            std::mem::swap(&mut current, &mut previous);
+        }
+        previous.finish(&mut whole.data[1])
+    }
+
+    /// Sends a slice, and starts its kernel.
+    fn start(&self, whole: &Resolved<'_>, slice: Range<usize>, lane: &mut Lane) -> Result<()> {
+        let (plan, problem) = (&whole.primitive.plan, &whole.primitive.problem);
+        let mut descs = Vec::new();
+        for side in SIDES {
+            let desc = window(&plan.buffers()[side].desc, self.dim, slice.clone())?;
+            let (range, bits) = (desc.byte_range(), desc.data_type().bits() as usize);
+            if !self.carried[side] {
+                descs.push(desc);
+                continue;
+            }
+            if side == 0 || keeps_old_bytes(plan, &desc) {
+                send(
+                    &whole.data[side],
+                    range.clone(),
+                    &lane.stream,
+                    (&mut lane.staging[side], range.start % ALIGNMENT),
+                )?;
+            }
+            descs.push(desc.shifted(-((range.start / ALIGNMENT * ALIGNMENT * 8 / bits) as isize))?);
+            lane.pending = (side == 1).then_some(range);
+        }
+        let Operation::Reorder(attributes) = &problem.operation else {
+            unreachable!("only reorders are cut")
+        };
+        let operation = Operation::Reorder(Box::new(self.attributes(attributes, plan, &slice)?));
+        let (dsts, implementation) = (descs.split_off(1), problem.implementation.clone());
+        let primitive = Problem { operation, srcs: descs, dsts, implementation }
+            .create(&whole.primitive.engine, true)?;
+        let data = whole.data.iter().enumerate().map(|(at, data)| match data {
+            Data::Buffer(buffer) if !self.carries(at) => Data::Buffer(buffer.clone()),
+            _ => Data::Buffer(lane.staging[at].clone()),
+        });
+        Resolved { primitive, data: data.collect(), scalars: whole.scalars.clone() }
+            .run(&lane.stream)?;
+        lane.stream.queue.iter().try_for_each(restride_xpu::Stream::flush)
+    }
+
+    /// The attributes of one slice, whose parameters are windows of the whole ones.
+    fn attributes(
+        &self,
+        whole: &Attributes,
+        plan: &Plan,
+        slice: &Range<usize>,
+    ) -> Result<Attributes> {
+        let cut = |desc: &MemoryDesc, group: usize| {
+            window(desc, self.dim, slice.start / group..slice.end.div_ceil(group))
+        };
+        let mut attributes = whole.clone();
+        macro_rules! cut_params {
+            ($($field:ident: $role:expr),*) => {$(
+                if let Some(param) = &mut attributes.$field
+                    && let Some(group) = group(param, self.dim)
+                    && let Some(arg) = plan.buffers().iter().find(|arg| arg.role == $role)
+                {
+                    *param = param.clone().layout(&cut(&arg.desc, group)?);
+                }
+            )*};
+        }
+        cut_params!(src_scale: Role::SrcScale(0), dst_scale: Role::DstScale(0), src_zero_point: Role::SrcZeroPoint, dst_zero_point: Role::DstZeroPoint);
+        let operands = attributes.post_ops.iter_mut().flat_map(|post_op| match post_op {
+            PostOp::Binary(_, desc) | PostOp::Prelu(desc) => vec![desc],
+            PostOp::Select { other, condition } => vec![other, condition],
+            _ => Vec::new(),
+        });
+        for desc in operands.filter(|desc| desc.dims()[self.dim] > 1) {
+            *desc = cut(desc, 1)?;
+        }
+        Ok(attributes)
+    }
+}
+
+impl Lane {
+    /// Waits for its slice, and brings the result back.
+    fn finish(&mut self, dst: &mut Data<'_>) -> Result<()> {
+        match self.pending.take() {
+            Some(range) => receive(
+                dst,
+                range.clone(),
+                &self.stream,
+                (&self.staging[1], range.start % ALIGNMENT),
+            ),
+            None => self.stream.wait(),
+        }
+    }
+}
