@@ -1,0 +1,153 @@
+//! The passes and the symbolic rewrites keep every value.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use restride_ir::BinaryOp::*;
+use restride_ir::symbolic::{Bits, Context, Element, Expr, Mask, Place, SendPlan};
+use restride_ir::*;
+
+const THREADS: u32 = 8;
+
+/// Gives each thread of the grid a 64-bit input, and a place for a 64-bit result.
+fn kernel(groups: u64, body: impl FnOnce(&mut Context, Value) -> Value) -> Kernel {
+    let mut cx = Context::new(Builder::new("sample", THREADS, groups));
+    let place = Place::Global(cx.builder.declare(Param::Buffers { count: 1, writable: true }));
+    let own = Element::at(&cx.group() * THREADS.into() + &cx.thread(), Mask::always());
+    let plan = SendPlan::new(&cx, 64, &[own]);
+    let input = plan.load(&mut cx, place)[0].code(&mut cx.builder, 64);
+    let result = body(&mut cx, input);
+    let result = Bits::of(&mut cx.builder, result);
+    plan.store(&mut cx, place, &[vec![result]]).unwrap();
+    cx.builder.finish()
+}
+
+fn run(kernel: &VerifiedKernel, inputs: &[u64]) -> Vec<u64> {
+    let mut bytes: Vec<u8> = inputs.iter().flat_map(|input| input.to_le_bytes()).collect();
+    let groups = inputs.len() as u64 / u64::from(THREADS);
+    interpret(kernel, groups, &[InterpArg::Buffers(vec![0])], &mut [&mut bytes]).unwrap();
+    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
+}
+
+/// The results before and after compiling for a target that has nothing.
+fn before_and_after(kernel: Kernel, inputs: &[u64]) -> [Vec<u64>; 2] {
+    let versions = [verify(kernel.clone()), compile(kernel, Features::default())];
+    versions.map(|kernel| run(&kernel.unwrap(), inputs))
+}
+
+fn constant() -> impl Strategy<Value = i64> {
+    let near_power = (0..63u32, -2..3i64).prop_map(|(power, by)| (1 << power) + by);
+    prop_oneof![-40..100i64, 1..100_000i64, near_power.clone(), near_power.prop_map(|x| -x)]
+}
+
+fn float_bits() -> impl Strategy<Value = u32> {
+    let exponent = prop_oneof![0..3u32, 253..256u32, 0..256u32, 120..135u32];
+    let mantissa = prop_oneof![0..3u32, 0..1u32 << 23, (0..8u32).prop_map(|high| high << 20)];
+    (0..2u32, exponent, mantissa)
+        .prop_map(|(sign, exponent, mantissa)| sign << 31 | exponent << 23 | mantissa)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn integer_programs_survive_the_passes(
+        steps in prop::collection::vec((0..16usize, 0..64usize, 0..64usize, constant(), any::<bool>()), 1..14),
+        inputs in prop::collection::vec(prop_oneof![any::<u64>(), constant().prop_map(|x| x as u64)], 24),
+    ) {
+        let kernel = kernel(3, |cx, input| {
+            let b = &mut cx.builder;
+            let mut values = vec![input, b.builtin(Builtin::Group), b.builtin(Builtin::Thread)];
+            for &(kind, x, y, constant, immediate) in &steps {
+                let (x, y) = (values[values.len() - 1 - x % values.len() / 2], values[y % values.len()]);
+                let y = if immediate { b.int(Type::I64, constant) } else { y };
+                values.push(match kind {
+                    0..9 => b.binary([Add, Sub, Mul, And, And, Or, Xor, Min, Max][kind], x, y),
+                    9 | 10 => b.binary_imm([Div, Rem][kind - 9], x, constant.abs().max(1)),
+                    11..14 => b.binary_imm([Shl, Shr, Sar][kind - 11], x, constant.rem_euclid(64)),
+                    _ => {
+                        let holds = b.compare([CompareOp::Lt, CompareOp::Below][kind - 14], x, y);
+                        b.select(holds, x, values[2])
+                    }
+                });
+            }
+            values.iter().fold(input, |all, &value| b.binary(Xor, all, value))
+        });
+        let [before, after] = before_and_after(kernel, &inputs);
+        prop_assert_eq!(before, after);
+    }
+
+    #[test]
+    fn division_and_square_root_are_exact_without_the_target(pairs in prop::collection::vec((float_bits(), float_bits()), 32)) {
+        let inputs: Vec<u64> = pairs.iter().map(|&(x, y)| u64::from(x) | u64::from(y) << 32).collect();
+        let kernel = kernel(4, |cx, input| {
+            let b = &mut cx.builder;
+            let Bits::Pair(x, y) = Bits::of(b, input) else { unreachable!() };
+            let [x, y] = [x, y].map(|bits| b.convert(Conversion::Bitcast, Type::F32, bits));
+            let results = [b.binary(Div, x, y), b.unary(UnaryOp::Sqrt, x)];
+            let [quotient, root] = results.map(|result| b.convert(Conversion::Bitcast, Type::I32, result));
+            Bits::Pair(quotient, root).code(b, 64)
+        });
+        let [before, after] = before_and_after(kernel, &inputs);
+        prop_assert_eq!(before, after);
+    }
+
+    #[test]
+    fn expressions_keep_their_values(
+        steps in prop::collection::vec((0..5usize, 0..16usize, 0..16usize, -9..25i64), 1..9),
+        bound in -20..60i64,
+    ) {
+        let mut expected: Vec<Vec<i64>> = (0..40).map(|index| vec![index / 8, index % 8]).collect();
+        let kernel = kernel(5, |cx, _| {
+            let mut all = vec![cx.group(), cx.thread()];
+            for &(kind, x, y, c) in &steps {
+                let (x, y, divisor) = (all.len() - 1 - x % all.len() / 2, y % all.len(), c.abs() + 1);
+                let small = |at: usize| expected.iter().all(|values| values[at].abs() < 1000);
+                let kind = if kind == 4 && !(small(x) && small(y)) { 3 } else { kind };
+                all.push(match kind {
+                    0 => &all[x] * c + &all[y],
+                    1 => all[x].clone() + c,
+                    2 => cx.div_mod(&all[x], divisor).0,
+                    3 => cx.div_mod(&all[x], divisor).1,
+                    _ => cx.mul(&all[x], &all[y]),
+                });
+                for v in &mut expected {
+                    v.push([v[x] * c + v[y], v[x] + c, v[x].div_euclid(divisor), v[x].rem_euclid(divisor), v[x].wrapping_mul(v[y])][kind]);
+                }
+            }
+            let last = all.pop().unwrap();
+            let (below, above) = (cx.less(&last, &Expr::from(bound)), cx.at_least(&last, &Expr::from(bound - 9)));
+            let (inside, value) = (cx.lower_mask(&below.and(&above)), cx.lower(&(&cx.expand(&last) * 2)));
+            let flagged = cx.builder.binary_imm(Add, value, 1);
+            cx.builder.select(inside, flagged, value)
+        });
+        let expected = expected.iter().map(|values| values[values.len() - 1]);
+        let expected: Vec<u64> = expected.map(|x| (2 * x + i64::from((bound - 9..bound).contains(&x))) as u64).collect();
+        prop_assert_eq!(before_and_after(kernel, &[0; 40]), [expected.clone(), expected]);
+    }
+}
+
+#[test]
+fn proven_masks_vanish_and_indices_shrink() {
+    let kernel = kernel(100, |cx, _| {
+        let b = &mut cx.builder;
+        let group = b.builtin(Builtin::Group);
+        let (row, again) = (b.binary_imm(Div, group, 7), b.binary_imm(Div, group, 7));
+        let (inside, sum) = (b.compare_imm(CompareOp::Lt, row, 15), b.binary(Add, row, again));
+        b.select(inside, sum, group)
+    });
+    let text = compile(kernel, Features::default()).unwrap().to_string();
+    for gone in ["div", "lt", "select", "load", "where", "i64 = mul", "i64 = add"] {
+        assert!(!text.contains(gone), "{gone} in {text}");
+    }
+}
+
+#[test]
+fn a_lone_nibble_cannot_be_stored() {
+    let mut cx = Context::new(Builder::new("nibbles", THREADS, 1));
+    let place = Place::Global(cx.builder.declare(Param::Buffers { count: 1, writable: true }));
+    let mut store = |pitch: i64| {
+        let pair = [0, 1].map(|at| Element::at(&cx.thread() * pitch + at, Mask::always()));
+        SendPlan::new(&cx, 4, &pair).store(&mut cx, place, &[vec![Bits::Zero; 2]])
+    };
+    assert_eq!((store(2), store(3)), (Ok(()), Err(symbolic::BridgeError::HalfByte)));
+}
