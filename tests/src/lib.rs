@@ -3,8 +3,79 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use restride::Engine;
-use restride_bench::{Mode, Runner, Status, random_problem};
+use restride::{DataType, Engine};
+use restride_bench::{Mode, Problem, Runner, Status, encode, random_problem};
+
+/// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
+/// missing fails the test.
+pub fn engines() -> Vec<Engine> {
+    let names =
+        std::env::var("RESTRIDE_ENGINES").unwrap_or_else(|_| "cpu,interp,interp:minimal".into());
+    names
+        .split(',')
+        .map(|name| Engine::open(name).unwrap_or_else(|error| panic!("{error}")))
+        .collect()
+}
+
+/// Whether an engine compiles its kernels with a real driver, which takes a while for each.
+pub fn has_driver(engine: &Engine) -> bool {
+    !["cpu", "interp"].iter().any(|name| engine.device().engine().starts_with(name))
+}
+
+/// A variable that `cargo xtask runtimes` exports. Without it a test says so and ends, but fails in CI.
+pub fn runtime(variable: &str) -> Option<String> {
+    let value = std::env::var(variable).ok();
+    if value.is_none() {
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "{variable} is not set; run `cargo xtask test`"
+        );
+        eprintln!("left out, since {variable} is not set");
+    }
+    value
+}
+
+/// Runs a problem with no parameters on these sources. Gives its destinations, which start as `ff`.
+pub fn run(engine: &Engine, problem: &Problem, srcs: &[&[u8]]) -> restride::Result<Vec<Vec<u8>>> {
+    let mut dsts: Vec<Vec<u8>> =
+        problem.dsts.iter().map(|dst| vec![0xff; dst.byte_range().end]).collect();
+    let (inputs, outputs) = (srcs.iter().map(|&src| src.into()), dsts.iter_mut().map(Into::into));
+    problem
+        .create(engine, None)?
+        .bind(inputs.collect(), outputs.collect())
+        .run(&engine.stream()?)?;
+    Ok(dsts)
+}
+
+/// Elements' codes as the bytes of a dense tensor.
+pub fn pack(ty: DataType, codes: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    let codes: Vec<u64> = codes.into_iter().collect();
+    match ty.bits() as usize {
+        4 => codes
+            .chunks(2)
+            .map(|pair| pair.iter().rfold(0, |byte, &code| byte << 4 | code as u8))
+            .collect(),
+        bits => {
+            codes.iter().flat_map(|code| code.to_le_bytes().into_iter().take(bits / 8)).collect()
+        }
+    }
+}
+
+/// The way back of [`pack`].
+pub fn unpack(ty: DataType, bytes: &[u8]) -> Vec<u64> {
+    match ty.bits() as usize {
+        4 => bytes.iter().flat_map(|byte| [byte & 0xf, byte >> 4]).map(u64::from).collect(),
+        bits => bytes
+            .chunks(bits / 8)
+            .map(|bytes| bytes.iter().rfold(0, |code, &byte| code << 8 | u64::from(byte)))
+            .collect(),
+    }
+}
+
+/// Numbers as the bytes of a dense tensor.
+pub fn numbers(ty: DataType, values: impl IntoIterator<Item = impl Into<f64>>) -> Vec<u8> {
+    pack(ty, values.into_iter().map(|value| encode(ty, value.into(), false, true)))
+}
 
 /// Runs random problems on every implementation that accepts them, and gives how many each took.
 /// The error lists what failed.

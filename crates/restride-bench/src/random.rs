@@ -18,6 +18,9 @@ pub fn random_problem(seed: u64, points: usize) -> Problem {
     generator.problem().expect("the generator makes only valid descriptors")
 }
 
+/// A size for each dim that a parameter varies on.
+type Groups = Vec<(usize, usize)>;
+
 struct Generator {
     rng: Rng,
     points: usize,
@@ -171,11 +174,7 @@ impl Generator {
     }
 
     /// The groups of a parameter, and perhaps a layout of its own.
-    fn groups(
-        &mut self,
-        dims: &[usize],
-        ty: DataType,
-    ) -> Result<(Vec<(usize, usize)>, Option<MemoryDesc>)> {
+    fn groups(&mut self, dims: &[usize], ty: DataType) -> Result<(Groups, Option<MemoryDesc>)> {
         let (mut groups, mut counts) = (Vec::new(), vec![1; dims.len()]);
         for dim in 0..dims.len() {
             if self.rng.one_in(2) {

@@ -154,7 +154,7 @@ impl Case {
         let attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
         let mut problem = Problem::reorder(src, dst, attributes);
         let late: u64 = number("--runtime-dim-mask", self.get("runtime-dim-mask").unwrap_or("0"))?;
-        problem.described_late = late % (1 << dims.len()) != 0;
+        problem.described_late = late & ((1 << dims.len()) - 1) != 0;
         problem.crossing = match self.get("cross-engine") {
             None | Some("none") => None,
             Some("cpu2gpu") => Some(Crossing::ToDevice),

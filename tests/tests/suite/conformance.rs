@@ -1,0 +1,123 @@
+//! Random problems against the reference, and planted faults that the comparison must catch.
+
+use restride::DataType::{F32, U4};
+use restride::{Attributes, Engine, MemoryDesc, Result};
+use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial, parse};
+use restride_tests::{conformance, engines, has_driver};
+
+use crate::desc;
+
+#[test]
+fn random_problems_give_the_references_bits_on_every_implementation() {
+    for (at, engine) in (0..).zip(engines()) {
+        let runs = if has_driver(&engine) {
+            [(110, 3000), (6, 100_000)]
+        } else {
+            [(700, 6000), (30, 200_000)]
+        };
+        for (count, points) in runs {
+            let first = at * 1000 + points as u64;
+            let accepted = conformance(&engine, first..first + count, points)
+                .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
+            assert_eq!(accepted["ref:any"], count as usize);
+            assert!(
+                count < 100 || accepted.len() == engine.implementations().len(),
+                "{engine:?} {accepted:?}"
+            );
+        }
+    }
+}
+
+/// Shapes that random ones seldom hit: many boxes, skewed stores, tables and several launches.
+#[test]
+fn each_schedule_passes_on_the_shapes_that_it_is_for() {
+    let many = |count: usize, shape: &dyn Fn(usize) -> String| {
+        (0..count).map(shape).collect::<Vec<_>>().join(":")
+    };
+    let cases = [
+        (Driver::Reorder, "stream", "--sdt=f32 --ddt=bf16 --dtag=bac 9x31x200".to_owned()),
+        (Driver::Reorder, "stream", "--sdt=u8 --ddt=u8 --strides=:9001x1 5x8999".into()),
+        (Driver::Reorder, "tile", "--sdt=f16 --ddt=f16 --dtag=acdb 3x272x7x7".into()),
+        (Driver::Reorder, "tile", "--sdt=u4 --ddt=u4 --dtag=ba 320x576".into()),
+        (
+            Driver::Reorder,
+            "tile",
+            "--sdt=bf16 --ddt=s4 --dtag=BA32b16a --attr-scales=dst:per_tensor:f16:1x128 80x640"
+                .into(),
+        ),
+        (Driver::Reorder, "stage", "--sdt=bf16 --ddt=bf16 --dtag=ba 1031x259".into()),
+        (Driver::Reorder, "gather", "--strides=600x2:900x3 70x300".into()),
+        (Driver::Concat, "stage", "--sdt=f16 --stag=acb 3x4x400:3x1x400:3x80x400".into()),
+        (
+            Driver::Concat,
+            "stage",
+            format!("--sdt=u8 {}", many(40, &|at| format!("300x{}", 1 + at * at % 7))),
+        ),
+        (Driver::Concat, "stream", format!("37x13:{}", many(26, &|_| "37x128".into()))),
+        (
+            Driver::Concat,
+            "stream",
+            format!("--axis=0 {}", many(300, &|at| format!("{}x24", 1 + at % 5))),
+        ),
+    ];
+    for engine in engines().iter().filter(|engine| engine.device().engine() != "cpu") {
+        let mut runner = Runner::new(engine).unwrap();
+        for (driver, implementation, line) in &cases {
+            let case = parse(*driver, &line.split(' ').map(String::from).collect::<Vec<_>>())
+                .unwrap()
+                .remove(0);
+            let outcome = runner.run(&case, Mode::Correctness);
+            assert_eq!(outcome.status, Status::Passed, "{engine:?} {line}: {:?}", outcome.reason);
+            if engine.device().engine() == "interp" {
+                assert_eq!(outcome.implementation.as_deref(), Some(*implementation), "{line}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reorder_or_a_small_concat_is_one_launch_with_its_padding() -> Result<()> {
+    let engine = Engine::open("interp")?;
+    let lines = [
+        (Driver::Reorder, "--ddt=f16 --dtag=aBcd16b 1x3x224x224"),
+        (Driver::Concat, "--stag=abc:acb:aBc4b --dtag=aBc16b 2x5x9:2x7x9:2x6x9"),
+    ];
+    for (driver, line) in lines {
+        let case = parse(driver, &line.split(' ').map(String::from).collect::<Vec<_>>())?.remove(0);
+        assert_eq!(case.create(&engine)?.explain().launches().len(), 1, "{line}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_comparison_catches_one_wrong_bit_anywhere() -> Result<()> {
+    let dsts = [
+        desc(&[3, 5], F32, "aB4b"),
+        MemoryDesc::with_strides(&[3, 5], U4, &[7, 1], 1)?,
+        desc(&[3, 5], U4, "ba"),
+    ];
+    for (engine, dst) in
+        engines().iter().flat_map(|engine| dsts.iter().map(move |dst| (engine, dst)))
+    {
+        let (stream, mut scratch) = (engine.stream()?, Vec::new());
+        let problem = Problem::reorder(
+            desc(&[3, 5], dst.data_type(), "ab"),
+            dst.clone(),
+            Attributes::default(),
+        );
+        let trial = Trial::new(&problem, &stream, 1, true)?;
+        assert!(trial.check(None, &mut scratch)?.is_some(), "garbage passed");
+        trial.bind(&trial.create(engine, None)?).run(&stream)?;
+        assert_eq!(trial.check(None, &mut scratch)?, None);
+
+        let mut buffer = trial.buffers()[1][0].clone();
+        for (at, &byte) in stream.read::<u8>(&buffer)?.iter().enumerate() {
+            for bit in [0x01, 0x10] {
+                stream.write(&mut buffer, at, &[byte ^ bit])?;
+                assert!(trial.check(None, &mut scratch)?.is_some(), "{dst}: byte {at} passed");
+            }
+            stream.write(&mut buffer, at, &[byte])?;
+        }
+    }
+    Ok(())
+}

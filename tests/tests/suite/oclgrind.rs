@@ -1,0 +1,67 @@
+//! The generated OpenCL C under Oclgrind, which reports on standard error and still exits with 0.
+
+use std::process::Command;
+
+use restride::Engine;
+use restride_ir::symbolic::{Bits, Context, Element, Mask, Place, SendPlan};
+use restride_ir::{Builder, Param, Type, compile};
+use restride_tests::{conformance, runtime};
+use restride_xpu::Arg;
+
+const INSIDE: &str = "RESTRIDE_INSIDE_OCLGRIND";
+
+/// Runs `body` in a second process of the test `name`, whose only platform is Oclgrind, and gives
+/// Oclgrind's reports.
+fn reports(name: &str, body: fn()) -> Option<String> {
+    if std::env::var_os(INSIDE).is_some() {
+        assert!(Engine::open("opencl").unwrap().device().driver().starts_with("Oclgrind"));
+        body();
+        return None;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", &format!("oclgrind::{name}"), "--nocapture"]).env(INSIDE, "1");
+    command
+        .env("OCL_ICD_VENDORS", runtime("RESTRIDE_OCLGRIND_VENDORS")?)
+        .env("OCLGRIND_DATA_RACES", "1");
+    let output = command.env("OCLGRIND_UNIFORM_WRITES", "1").output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+    Some(stderr)
+}
+
+#[test]
+fn random_problems_raise_no_report() {
+    let body = || {
+        let accepted = conformance(&Engine::open("opencl").unwrap(), 500..560, 1500)
+            .unwrap_or_else(|failures| panic!("{failures}"));
+        assert_eq!(accepted.len(), 5, "{accepted:?}");
+    };
+    if let Some(reports) = reports("random_problems_raise_no_report", body) {
+        assert_eq!(reports, "");
+    }
+}
+
+#[test]
+fn planted_faults_are_reported() {
+    let body = || {
+        let engine = restride_ocl::open(0).unwrap();
+        let mut cx = Context::new(Builder::new("planted", 2, 1));
+        let place = Place::Global(cx.builder.declare(Param::Buffers { count: 1, writable: true }));
+        let one = [vec![Bits::Field(cx.builder.int(Type::I32, 1), 0)]];
+        // Both threads write word 0, and the second also writes past the end.
+        for offset in [0.into(), cx.thread() + 1] {
+            SendPlan::new(&cx, 32, &[Element::at(offset, Mask::always())])
+                .store(&mut cx, place, &one)
+                .unwrap();
+        }
+        let kernel =
+            engine.kernel(&compile(cx.builder.finish(), engine.info().features).unwrap()).unwrap();
+        // SAFETY: the device is a simulator, which reports a faulty access and does not make it.
+        let launch = unsafe { kernel.bind(1, vec![Arg::Buffers(vec![engine.alloc(8).unwrap()])]) };
+        engine.stream().unwrap().launch(&launch.unwrap()).unwrap();
+    };
+    if let Some(reports) = reports("planted_faults_are_reported", body) {
+        assert!(reports.contains("Invalid write") && reports.contains("data race"), "{reports}");
+    }
+}

@@ -1,0 +1,232 @@
+//! Random problems against the real oneDNN, and each documented difference from it.
+
+use restride::DataType::{self, *};
+use restride::{Attributes, Concat, Engine, MemoryDesc, PostOp, Reorder, Scale, ZeroPoint};
+use restride_bench::{Operation, Problem, Rng, decode, random_problem};
+use restride_tests::{numbers, run, runtime, unpack};
+
+use crate::desc;
+use crate::dnnl::{Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS};
+
+const TYPES: [DataType; 13] =
+    [F32, F32, F32, F16, Bf16, S32, S8, U8, F8E4m3, F8E5m2, S4, U4, F4E2m1];
+
+fn open() -> Option<Dnnl> {
+    runtime("RESTRIDE_DNNL").map(|path| Dnnl::open(&path))
+}
+
+/// The conformance suite's problems, as whole tensors of oneDNN's ranks.
+fn problems() -> impl Iterator<Item = (Rng, Problem)> {
+    let all = (0..).map(|seed| (Rng::new(seed), random_problem(seed, 1500)));
+    all.filter(|(_, problem)| problem.dsts[0].rank() > 0 && !problem.dsts[0].is_empty())
+}
+
+fn whole(model: &MemoryDesc, ty: DataType) -> MemoryDesc {
+    MemoryDesc::with_tag(model.dims(), ty, &model.nearest_tag()).unwrap()
+}
+
+fn theirs(dnnl: &Dnnl, desc: &MemoryDesc) -> Desc {
+    dnnl.desc(desc.dims(), desc.data_type(), &desc.nearest_tag().to_string())
+}
+
+/// Quarters from -6 to 6, with zeros in the padding as oneDNN requires. Their products with powers
+/// of two are exact, which keeps the documented differences in rounding out.
+fn exact_values(rng: &mut Rng, desc: &MemoryDesc) -> Vec<u8> {
+    let values =
+        numbers(F32, (0..desc.element_count()).map(|_| (rng.below(49) as f64 - 24.0) / 4.0));
+    let plain = MemoryDesc::row_major(desc.dims(), F32).unwrap();
+    run(&Engine::cpu(), &Problem::reorder(plain, desc.clone(), Attributes::default()), &[&values])
+        .unwrap()
+        .remove(0)
+}
+
+/// Numbers compare equal whatever the sign of zero.
+fn values(ty: DataType, bytes: &[u8]) -> Vec<f64> {
+    unpack(ty, bytes).into_iter().map(|code| decode(ty, code)).collect()
+}
+
+#[test]
+fn descriptors_have_the_same_sizes_and_strides() {
+    let Some(dnnl) = open() else { return };
+    let mut windows = 0;
+    for (mut rng, problem) in problems().take(4000) {
+        let ours = whole(&problem.dsts[0], rng.pick(&TYPES));
+        let fields = |desc: &MemoryDesc| {
+            (desc.size_in_bytes(), desc.padded_dims().to_vec(), desc.strides(), desc.offset())
+        };
+        assert_eq!(fields(&ours), dnnl.fields(theirs(&dnnl, &ours)), "{ours}");
+
+        let origin: Vec<usize> = ours.dims().iter().map(|&size| rng.pick(&[0, size / 2])).collect();
+        let dims: Vec<usize> = ours
+            .dims()
+            .iter()
+            .zip(&origin)
+            .map(|(size, start)| rng.pick(&[size - start, 1]))
+            .collect();
+        if let Some(window) = dnnl.window(theirs(&dnnl, &ours), &dims, &origin) {
+            let (ours, theirs) =
+                (fields(&ours.window(&dims, &origin).unwrap()), dnnl.fields(window));
+            assert_eq!((ours.1, ours.2, ours.3), (theirs.1, theirs.2, theirs.3));
+            windows += 1;
+        }
+    }
+    assert!(windows > 1000, "{windows}");
+}
+
+#[test]
+fn reorders_give_the_same_values() {
+    let Some(dnnl) = open() else { return };
+    let (engine, mut compared, mut different) = (Engine::cpu(), 0, Vec::new());
+    for (mut rng, problem) in problems()
+        .filter(|(_, problem)| matches!(problem.operation, Operation::Reorder(_)))
+        .take(9000)
+    {
+        let (src, dst) =
+            (whole(&problem.srcs[0], rng.pick(&TYPES)), whole(&problem.dsts[0], rng.pick(&TYPES)));
+        let (mut attr, mut attributes) = (Attr::default(), Attributes::default());
+        let mut buffers = vec![
+            (DST, theirs(&dnnl, &dst), exact_values(&mut rng, &dst)),
+            (SRC, theirs(&dnnl, &src), exact_values(&mut rng, &src)),
+        ];
+        let varying = rng.one_in(2).then(|| rng.below(src.rank()));
+        let sides = [
+            (SRC, &src, &mut attributes.src_scale, &mut attributes.src_zero_point),
+            (DST, &dst, &mut attributes.dst_scale, &mut attributes.dst_zero_point),
+        ];
+        for (arg, desc, scale, zero_point) in sides {
+            if rng.one_in(3) && desc.data_type().bits() > 4 && src.data_type().bits() > 4 {
+                let count = varying.map_or(1, |dim| src.dims()[dim]);
+                *scale = Some(Scale::per_dims(varying.as_slice()));
+                attr.scales.push((arg, varying.map_or(0, |dim| 1 << dim)));
+                buffers.push((
+                    SCALES | arg,
+                    dnnl.desc(&[count], F32, "a"),
+                    numbers(F32, (0..count).map(|_| rng.pick(&[0.5, 1.0, 2.0]))),
+                ));
+            }
+            if rng.one_in(3) && !desc.data_type().is_float() {
+                let value = rng.pick(&[-1, 2, 3]);
+                *zero_point = Some(ZeroPoint::value(value));
+                attr.zero_points.push((arg, 0));
+                buffers.push((ZERO_POINTS | arg, dnnl.desc(&[1], S32, "a"), numbers(S32, [value])));
+            }
+        }
+        attr.sum =
+            (rng.one_in(4) && attributes.dst_zero_point.is_none()).then(|| rng.pick(&[0.5, 1.0]));
+        attributes.post_ops.extend(attr.sum.map(PostOp::sum));
+        let Some(pd) = dnnl.reorder(buffers[1].1, buffers[0].1, &attr) else { continue };
+
+        let mut ours = buffers[0].2.clone();
+        let reorder = Reorder::builder(&src, &dst).attributes(attributes).build(&engine).unwrap();
+        let binding = buffers.iter().fold(
+            reorder.bind(&buffers[1].2, &mut ours),
+            |binding, (arg, _, bytes)| match arg ^ SCALES {
+                SRC => binding.src_scales(bytes),
+                DST => binding.dst_scales(bytes),
+                _ => binding,
+            },
+        );
+        binding.run(&engine.stream().unwrap()).unwrap();
+        dnnl.execute(pd, &mut buffers);
+        compared += 1;
+        if values(dst.data_type(), &ours) != values(dst.data_type(), &buffers[0].2) {
+            different.push(format!(
+                "{src} to {dst}, {:?} {:?} {:?}",
+                attr.scales, attr.zero_points, attr.sum
+            ));
+        }
+    }
+    assert!(
+        different.is_empty() && compared > 3000,
+        "{} of {compared}:\n{}",
+        different.len(),
+        different.join("\n")
+    );
+}
+
+#[test]
+fn concats_pick_the_same_layout_and_give_the_same_values() {
+    let Some(dnnl) = open() else { return };
+    let (engine, mut compared, mut different) = (Engine::cpu(), 0, Vec::new());
+    for (mut rng, problem) in problems()
+        .filter(|(_, problem)| matches!(problem.operation, Operation::Concat { .. }))
+        .take(2500)
+    {
+        let Operation::Concat { axis, .. } = problem.operation else { continue };
+        let ty = rng.pick(&TYPES[..8]);
+        let srcs: Vec<MemoryDesc> = problem.srcs.iter().map(|src| whole(src, ty)).collect();
+        let mut buffers: Vec<_> = (MULTIPLE_SRC..)
+            .zip(&srcs)
+            .map(|(arg, src)| (arg, theirs(&dnnl, src), exact_values(&mut rng, src)))
+            .collect();
+        let (mut builder, mut attr) = (Concat::builder(&srcs, axis), Attr::default());
+        let given = rng.one_in(2).then(|| whole(&problem.dsts[0], rng.pick(&[ty, ty, F32, S8])));
+        if let Some(dst) = &given {
+            builder = builder.dst(dst);
+        }
+        let descs: Vec<Desc> = buffers.iter().map(|buffer| buffer.1).collect();
+        if rng.one_in(4) {
+            builder = builder.scale(0, Scale::value(0.5));
+            attr.scales.push((MULTIPLE_SRC, 0));
+            buffers.push((SCALES | MULTIPLE_SRC, dnnl.desc(&[1], F32, "a"), numbers(F32, [0.5])));
+        }
+        let axis = axis.rem_euclid(srcs[0].rank() as isize) as usize;
+        let Some((pd, picked)) =
+            dnnl.concat(&descs, axis, given.as_ref().map(|dst| theirs(&dnnl, dst)), &attr)
+        else {
+            continue;
+        };
+
+        let concat = builder.build(&engine).unwrap();
+        let mut ours = vec![0u8; concat.dst().size_in_bytes()];
+        concat
+            .bind(buffers[..srcs.len()].iter().map(|buffer| &buffer.2), &mut ours)
+            .run(&engine.stream().unwrap())
+            .unwrap();
+        buffers.insert(0, (DST, picked, vec![0; dnnl.fields(picked).0]));
+        dnnl.execute(pd, &mut buffers);
+        compared += 1;
+        if values(concat.dst().data_type(), &ours)
+            != values(concat.dst().data_type(), &buffers[0].2)
+        {
+            let srcs: Vec<String> = srcs.iter().map(ToString::to_string).collect();
+            different.push(format!(
+                "{srcs:?} on {axis} to {} (given: {}), not {:?}",
+                concat.dst(),
+                given.is_some(),
+                dnnl.fields(picked)
+            ));
+        }
+    }
+    assert!(
+        different.is_empty() && compared > 1500,
+        "{} of {compared}:\n{}",
+        different.len(),
+        different.join("\n")
+    );
+}
+
+#[test]
+fn the_documented_differences_are_real() {
+    let Some(dnnl) = open() else { return };
+    let both = |to: DataType, value: f32| {
+        let (src, dst, bytes) =
+            (desc(&[2], F32, "a"), desc(&[2], to, "a"), numbers(F32, [value; 2]));
+        let mut buffers = [
+            (DST, theirs(&dnnl, &dst), vec![0; dst.size_in_bytes()]),
+            (SRC, theirs(&dnnl, &src), bytes.clone()),
+        ];
+        dnnl.execute(
+            dnnl.reorder(buffers[1].1, buffers[0].1, &Attr::default()).unwrap(),
+            &mut buffers,
+        );
+        let ours =
+            run(&Engine::cpu(), &Problem::reorder(src, dst, Attributes::default()), &[&bytes])
+                .unwrap();
+        [&buffers[0].2, &ours[0]].map(|bytes| values(to, bytes)[0].abs().to_string())
+    };
+    assert_eq!(both(F8E4m3, 1000.0), ["NaN", "448"]);
+    assert_eq!(both(F8E4m3, f32::from_bits(0x3f88_0001)), ["1", "1.125"]);
+    assert_eq!(both(S32, 3e9), ["2147483520", "2147483647"]);
+    assert_eq!(both(F4E2m1, f32::NAN), ["6", "0"]);
+}

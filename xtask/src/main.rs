@@ -1,0 +1,56 @@
+//! Development commands.
+
+mod checks;
+mod lists;
+mod runtimes;
+mod shell;
+mod tidy;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::runtimes::Runtimes;
+
+/// Development commands.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Installs the runtimes, then checks format, lints, docs and layering, and runs all tests
+    Test,
+    /// Installs the software runtimes outside the source tree, and prints their `export` lines
+    Runtimes,
+    /// Checks that each crate depends only on lower layers
+    Tidy,
+    /// Runs benchdnn's lists on every engine present
+    Conformance(lists::Args),
+    /// Runs the cases past 2^32 bytes or elements, which need up to 33 GiB
+    Large {
+        /// The engines [default: cpu, and each GPU]
+        #[arg(long)]
+        engine: Vec<String>,
+    },
+    /// Downloads two models, and compares their reordered weights with NumPy's
+    Weights,
+    /// Packs the tests, the command and the cases into a folder that runs without cargo
+    Pack {
+        /// The folder to fill
+        folder: PathBuf,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test => checks::test(&Runtimes::install()?),
+        Task::Runtimes => {
+            Runtimes::install()?.print_exports();
+            Ok(())
+        }
+        Task::Tidy => tidy::layers(),
+        Task::Conformance(args) => lists::conformance(&args, &Runtimes::install()?),
+        Task::Large { engine } => lists::large(engine),
+        Task::Weights => checks::weights(&Runtimes::install()?),
+        Task::Pack { folder } => checks::pack(&folder),
+    }
+}

@@ -1,0 +1,166 @@
+//! Installs the drivers and peers that the tests run on, in the user's cache folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::shell::{command, exists, root, run};
+
+const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4";
+
+/// The environment that finds what is installed.
+pub(crate) struct Runtimes {
+    pub(crate) variables: BTreeMap<&'static str, String>,
+    pub(crate) left_out: Vec<String>,
+    pub(crate) home: PathBuf,
+}
+
+impl Runtimes {
+    /// What cannot be installed is left out, unless `CI` is `true`.
+    pub(crate) fn install() -> Result<Self> {
+        let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
+        let cache = variable("XDG_CACHE_HOME")
+            .or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
+        let home = variable("RESTRIDE_RUNTIMES")
+            .unwrap_or_else(|| cache.unwrap_or_else(std::env::temp_dir).join("restride-runtimes"));
+        std::fs::create_dir_all(&home).with_context(|| format!("creating {}", home.display()))?;
+        let mut runtimes = Self {
+            variables: BTreeMap::new(),
+            left_out: Vec::new(),
+            home: std::path::absolute(home)?,
+        };
+        type Step = fn(&mut Runtimes) -> Result<()>;
+        let steps: [(&str, Step); 4] = [
+            ("OpenCL", Self::opencl),
+            ("oneDNN", Self::onednn),
+            ("Oclgrind", Self::oclgrind),
+            ("Python's packages", Self::python),
+        ];
+        for (name, step) in steps {
+            if let Err(error) = step(&mut runtimes) {
+                ensure!(std::env::var("CI").as_deref() != Ok("true"), "CI needs {name}: {error:#}");
+                eprintln!("leaving out {name}: {error:#}");
+                runtimes.left_out.push(name.to_owned());
+            }
+        }
+        Ok(runtimes)
+    }
+
+    pub(crate) fn print_exports(&self) {
+        for (name, value) in &self.variables {
+            println!("export {name}='{}'", value.replace('\'', r"'\''"));
+        }
+    }
+
+    pub(crate) fn has_opencl(&self) -> bool {
+        self.variables.contains_key("OCL_ICD_VENDORS")
+    }
+
+    pub(crate) fn python_path(&self) -> Option<&String> {
+        self.variables.get("RESTRIDE_PYTHON")
+    }
+
+    fn set(&mut self, name: &'static str, path: &Path) {
+        self.variables.insert(name, path.display().to_string());
+    }
+
+    /// Fills a folder of the cache, unless it was filled by this very recipe.
+    fn once(
+        &self,
+        name: &str,
+        recipe: &str,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let (folder, stamp) = (self.home.join(name), self.home.join(format!("{name}.recipe")));
+        if !folder.is_dir() || std::fs::read_to_string(&stamp).ok().as_deref() != Some(recipe) {
+            fill(&folder)?;
+            std::fs::write(stamp, recipe)?;
+        }
+        Ok(folder)
+    }
+
+    fn conda(&mut self) -> Result<PathBuf> {
+        let prefix = self.once("conda", CONDA_PACKAGES, |prefix| {
+            ensure!(exists("micromamba"), "micromamba is not installed");
+            run(command("micromamba", "create --yes --quiet --channel conda-forge")
+                .args(CONDA_PACKAGES.split(' '))
+                .arg("--prefix")
+                .arg(prefix))
+        })?;
+        let others = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let others = std::env::split_paths(&others).filter(|path| !path.as_os_str().is_empty());
+        self.set(
+            "LD_LIBRARY_PATH",
+            Path::new(&std::env::join_paths([prefix.join("lib")].into_iter().chain(others))?),
+        );
+        Ok(prefix)
+    }
+
+    fn opencl(&mut self) -> Result<()> {
+        let vendors = match self.conda() {
+            Ok(prefix) => prefix.join("etc/OpenCL/vendors"),
+            Err(error) => {
+                eprintln!("using Debian's PoCL, not Intel's runtime: {error:#}");
+                debian(&["pocl-opencl-icd", "ocl-icd-libopencl1"])?;
+                "/etc/OpenCL/vendors".into()
+            }
+        };
+        self.set("OCL_ICD_VENDORS", &vendors);
+        Ok(())
+    }
+
+    fn onednn(&mut self) -> Result<()> {
+        let library = self.conda()?.join("lib/libdnnl.so");
+        self.set("RESTRIDE_DNNL", &library);
+        Ok(())
+    }
+
+    fn oclgrind(&mut self) -> Result<()> {
+        let files = debian(&["oclgrind"])?;
+        let driver = files
+            .iter()
+            .find(|file| file.contains("rt-icd"))
+            .context("the package has no driver")?;
+        let vendors = self.once("oclgrind", driver, |folder| {
+            std::fs::create_dir_all(folder)?;
+            Ok(std::fs::write(folder.join("oclgrind.icd"), driver)?)
+        })?;
+        self.set("RESTRIDE_OCLGRIND_VENDORS", &vendors);
+        Ok(())
+    }
+
+    fn python(&mut self) -> Result<()> {
+        let requirements = root().join("tests/python/requirements.txt");
+        let folder = self.once("python", &std::fs::read_to_string(&requirements)?, |folder| {
+            run(command("python3", "-m venv --clear").arg(folder))?;
+            run(command(folder.join("bin/python"), "-m pip install --quiet --requirement")
+                .arg(&requirements))
+        })?;
+        self.set("RESTRIDE_PYTHON", &folder.join("bin/python"));
+        Ok(())
+    }
+}
+
+/// Installs Debian packages unless they are there, and lists their files.
+fn debian(packages: &[&str]) -> Result<Vec<String>> {
+    let files = || {
+        let listed = command("dpkg", "--listfiles")
+            .args(packages)
+            .output()
+            .ok()
+            .filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&listed.stdout).lines().map(str::to_owned).collect())
+    };
+    if let Some(files) = files() {
+        return Ok(files);
+    }
+    if !exists("apt-get") || command("id", "-u").output()?.stdout != b"0\n" {
+        bail!("run `sudo apt-get install {}` first", packages.join(" "));
+    }
+    run(&mut command("apt-get", "update --quiet"))?;
+    run(command("apt-get", "install --yes --quiet --no-install-recommends")
+        .args(packages)
+        .env("DEBIAN_FRONTEND", "noninteractive"))?;
+    files().context("dpkg does not list what was installed")
+}

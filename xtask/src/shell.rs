@@ -1,0 +1,76 @@
+//! Runs other programs.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// A program with some words, to run in the workspace.
+pub(crate) fn command(program: impl AsRef<OsStr>, words: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(words.split_whitespace()).current_dir(root());
+    command
+}
+
+pub(crate) fn cargo(words: &str) -> Command {
+    command(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), words)
+}
+
+fn name(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
+}
+
+/// Runs a command with its output on standard error, which leaves ours for results.
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    eprintln!("$ {}", name(command));
+    let status = command.stdout(std::io::stderr()).status().with_context(|| name(command))?;
+    ensure!(status.success(), "`{}` ended with {status}", name(command));
+    Ok(())
+}
+
+/// A command's output, as one JSON value a line. The command may fail only if `may_fail`.
+pub(crate) fn json_lines(command: &mut Command, may_fail: bool) -> Result<Vec<Value>> {
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| name(command))?;
+    let reported = may_fail && output.status.code() == Some(1) && !output.stdout.is_empty();
+    ensure!(
+        output.status.success() || reported,
+        "`{}` ended with {}",
+        name(command),
+        output.status
+    );
+    String::from_utf8(output.stdout)?.lines().map(|line| Ok(line.parse()?)).collect()
+}
+
+pub(crate) fn exists(program: &str) -> bool {
+    std::env::var_os("PATH").is_some_and(|path| {
+        std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    })
+}
+
+/// Builds with these words, and gives each executable by its target's name.
+pub(crate) fn build(words: &str) -> Result<Vec<(String, PathBuf)>> {
+    let messages = json_lines(
+        cargo(words).args(["--locked", "--message-format=json-render-diagnostics"]),
+        false,
+    )?;
+    let executable = |message: &Value| {
+        Some((
+            message["target"]["name"].as_str()?.to_owned(),
+            message["executable"].as_str()?.into(),
+        ))
+    };
+    Ok(messages.iter().filter_map(executable).collect())
+}
+
+/// Builds the `restride` command, with more words for cargo.
+pub(crate) fn restride(words: &str) -> Result<PathBuf> {
+    let built = build(&format!("build --bin restride {words}"))?;
+    Ok(built.into_iter().next().context("cargo built no restride")?.1)
+}

@@ -1,0 +1,76 @@
+//! Checks the workspace's layering.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{cargo, json_lines};
+
+/// A crate may depend only on those in earlier rows.
+const LAYERS: [&[&str]; 9] = [
+    &["restride-common"],
+    &["restride-plan", "restride-ir"],
+    &["restride-codegen", "restride-xpu"],
+    &["restride-ocl", "restride-gpu", "restride-cpu"],
+    &[],
+    &["restride"],
+    &["restride-bench", "restride-formats"],
+    &["restride-cli"],
+    &["restride-tests", "xtask"],
+];
+
+/// What a crate must not know although it is lower.
+const UNKNOWN: [(&str, &[&str]); 5] = [
+    ("restride-codegen", &["restride-plan"]),
+    ("restride-xpu", &["restride-plan"]),
+    ("restride-ocl", &["restride-plan"]),
+    ("restride-cpu", &["restride-ir", "restride-codegen", "restride-xpu"]),
+    (
+        "restride-bench",
+        &["restride-common", "restride-plan", "restride-ir", "restride-cpu", "restride-gpu"],
+    ),
+];
+
+fn check(package: &str, dependency: &str) -> Result<()> {
+    let layer = |name: &str| {
+        LAYERS
+            .iter()
+            .position(|layer| layer.contains(&name))
+            .with_context(|| format!("{name} has no layer in xtask/src/tidy.rs"))
+    };
+    ensure!(
+        layer(dependency)? < layer(package)?,
+        "{package} depends on {dependency}, which is not in a lower layer"
+    );
+    let hidden =
+        UNKNOWN.iter().any(|(name, unknown)| *name == package && unknown.contains(&dependency));
+    ensure!(!hidden, "{package} must not know {dependency}");
+    Ok(())
+}
+
+pub(crate) fn layers() -> Result<()> {
+    let metadata =
+        json_lines(&mut cargo("metadata --format-version=1 --no-deps"), false)?.remove(0);
+    for package in metadata["packages"].as_array().context("cargo lists no packages")? {
+        let dependencies = package["dependencies"].as_array().into_iter().flatten();
+        for dependency in dependencies.filter(|dependency| dependency["path"].is_string()) {
+            check(
+                package["name"].as_str().unwrap_or_default(),
+                dependency["name"].as_str().unwrap_or_default(),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn only_dependencies_on_lower_layers_pass() {
+    let pairs = [
+        ("restride-gpu", "restride-ir"),
+        ("restride-gpu", "restride-ocl"),
+        ("restride-cpu", "restride-ir"),
+        ("restride-new", "restride-ir"),
+    ];
+    assert_eq!(
+        pairs.map(|(package, dependency)| check(package, dependency).is_ok()),
+        [true, false, false, false]
+    );
+}
