@@ -89,7 +89,11 @@ impl Runtimes {
                 .arg(prefix))
         })?;
         let others = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let others = std::env::split_paths(&others).filter(|path| !path.as_os_str().is_empty());
+        // Cargo adds folders of its own when it runs this program.
+        let is_cargos =
+            |path: &Path| path.starts_with(root()) || path.iter().any(|part| part == "toolchains");
+        let others = std::env::split_paths(&others)
+            .filter(|path| !path.as_os_str().is_empty() && !is_cargos(path));
         self.set(
             "LD_LIBRARY_PATH",
             Path::new(&std::env::join_paths([prefix.join("lib")].into_iter().chain(others))?),

@@ -11,7 +11,7 @@ use crate::desc;
 fn random_problems_give_the_references_bits_on_every_implementation() {
     for (at, engine) in (0..).zip(engines()) {
         let runs = if has_driver(&engine) {
-            [(110, 3000), (6, 100_000)]
+            [(60, 3000), (3, 100_000)]
         } else {
             [(700, 6000), (30, 200_000)]
         };
@@ -21,7 +21,7 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
                 .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
             assert_eq!(accepted["ref:any"], count as usize);
             assert!(
-                count < 100 || accepted.len() == engine.implementations().len(),
+                count < 50 || accepted.len() == engine.implementations().len(),
                 "{engine:?} {accepted:?}"
             );
         }

@@ -23,7 +23,9 @@ fn reports(name: &str, body: fn()) -> Option<String> {
     command
         .env("OCL_ICD_VENDORS", runtime("RESTRIDE_OCLGRIND_VENDORS")?)
         .env("OCLGRIND_DATA_RACES", "1");
-    let output = command.env("OCLGRIND_UNIFORM_WRITES", "1").output().unwrap();
+    // Oclgrind cannot run all that its optimizer makes, such as 24-bit integers.
+    command.env("OCLGRIND_UNIFORM_WRITES", "1").env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable");
+    let output = command.output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");

@@ -83,6 +83,13 @@ fn reorders_give_the_same_values() {
     {
         let (src, dst) =
             (whole(&problem.srcs[0], rng.pick(&TYPES)), whole(&problem.dsts[0], rng.pick(&TYPES)));
+        // What oneDNN gets wrong with 4-bit types is in `the_documented_differences_are_real`.
+        let packs = dst.data_type().bits() == 4;
+        if (packs && src.data_type() != F32)
+            || (src.data_type() == F4E2m1 && src.tag() != dst.tag())
+        {
+            continue;
+        }
         let (mut attr, mut attributes) = (Attr::default(), Attributes::default());
         let mut buffers = vec![
             (DST, theirs(&dnnl, &dst), exact_values(&mut rng, &dst)),
@@ -94,7 +101,7 @@ fn reorders_give_the_same_values() {
             (DST, &dst, &mut attributes.dst_scale, &mut attributes.dst_zero_point),
         ];
         for (arg, desc, scale, zero_point) in sides {
-            if rng.one_in(3) && desc.data_type().bits() > 4 && src.data_type().bits() > 4 {
+            if rng.one_in(3) && !packs && src.data_type().bits() > 4 {
                 let count = varying.map_or(1, |dim| src.dims()[dim]);
                 *scale = Some(Scale::per_dims(varying.as_slice()));
                 attr.scales.push((arg, varying.map_or(0, |dim| 1 << dim)));
@@ -111,8 +118,8 @@ fn reorders_give_the_same_values() {
                 buffers.push((ZERO_POINTS | arg, dnnl.desc(&[1], S32, "a"), numbers(S32, [value])));
             }
         }
-        attr.sum =
-            (rng.one_in(4) && attributes.dst_zero_point.is_none()).then(|| rng.pick(&[0.5, 1.0]));
+        attr.sum = (rng.one_in(4) && !packs && attributes.dst_zero_point.is_none())
+            .then(|| rng.pick(&[0.5, 1.0]));
         attributes.post_ops.extend(attr.sum.map(PostOp::sum));
         let Some(pd) = dnnl.reorder(buffers[1].1, buffers[0].1, &attr) else { continue };
 
@@ -129,13 +136,18 @@ fn reorders_give_the_same_values() {
         binding.run(&engine.stream().unwrap()).unwrap();
         dnnl.execute(pd, &mut buffers);
         compared += 1;
-        if values(dst.data_type(), &ours) != values(dst.data_type(), &buffers[0].2) {
+        let pairs =
+            values(dst.data_type(), &ours).into_iter().zip(values(dst.data_type(), &buffers[0].2));
+        let pairs: Vec<_> =
+            pairs.enumerate().filter(|(_, pair)| pair.0 != pair.1).take(4).collect();
+        if !pairs.is_empty() {
             different.push(format!(
-                "{src} to {dst}, {:?} {:?} {:?}",
+                "{src} to {dst}, {:?} {:?} {:?}: {pairs:?}",
                 attr.scales, attr.zero_points, attr.sum
             ));
         }
     }
+    eprintln!("{compared} reorders were compared");
     assert!(
         different.is_empty() && compared > 3000,
         "{} of {compared}:\n{}",
@@ -178,6 +190,15 @@ fn concats_pick_the_same_layout_and_give_the_same_values() {
         };
 
         let concat = builder.build(&engine).unwrap();
+        // oneDNN orders the dims by an input's strides, which say nothing where those tie or are 0.
+        let leaves_order_open =
+            |src: &MemoryDesc| src.is_empty() || src.blocks_of(axis).last().unwrap().size == 1;
+        if given.is_none()
+            && srcs.iter().any(leaves_order_open)
+            && concat.dst().strides() != dnnl.fields(picked).2
+        {
+            continue;
+        }
         let mut ours = vec![0u8; concat.dst().size_in_bytes()];
         concat
             .bind(buffers[..srcs.len()].iter().map(|buffer| &buffer.2), &mut ours)
@@ -198,6 +219,7 @@ fn concats_pick_the_same_layout_and_give_the_same_values() {
             ));
         }
     }
+    eprintln!("{compared} concats were compared");
     assert!(
         different.is_empty() && compared > 1500,
         "{} of {compared}:\n{}",
@@ -206,27 +228,56 @@ fn concats_pick_the_same_layout_and_give_the_same_values() {
     );
 }
 
+/// What oneDNN makes of these values, with a destination that starts as ones.
+fn their_result(
+    dnnl: &Dnnl,
+    (src, dst): (MemoryDesc, MemoryDesc),
+    input: &[f32],
+    attr: &Attr,
+    more: Option<(i32, Desc, Vec<u8>)>,
+) -> Vec<f64> {
+    let mut bytes = numbers(src.data_type(), input.iter().copied());
+    // It reads some sources as f32, past their end.
+    bytes.reserve(4 * input.len());
+    let ones = numbers(dst.data_type(), vec![1; input.len()]);
+    let mut buffers = vec![(DST, theirs(dnnl, &dst), ones), (SRC, theirs(dnnl, &src), bytes)];
+    buffers.extend(more);
+    dnnl.execute(dnnl.reorder(buffers[1].1, buffers[0].1, attr).unwrap(), &mut buffers);
+    values(dst.data_type(), &buffers[0].2)
+}
+
+/// oneDNN's side of each row in the manual's table. The other tests pin down restride's side.
 #[test]
 fn the_documented_differences_are_real() {
     let Some(dnnl) = open() else { return };
-    let both = |to: DataType, value: f32| {
-        let (src, dst, bytes) =
-            (desc(&[2], F32, "a"), desc(&[2], to, "a"), numbers(F32, [value; 2]));
-        let mut buffers = [
-            (DST, theirs(&dnnl, &dst), vec![0; dst.size_in_bytes()]),
-            (SRC, theirs(&dnnl, &src), bytes.clone()),
-        ];
-        dnnl.execute(
-            dnnl.reorder(buffers[1].1, buffers[0].1, &Attr::default()).unwrap(),
-            &mut buffers,
-        );
-        let ours =
-            run(&Engine::cpu(), &Problem::reorder(src, dst, Attributes::default()), &[&bytes])
-                .unwrap();
-        [&buffers[0].2, &ours[0]].map(|bytes| values(to, bytes)[0].abs().to_string())
-    };
-    assert_eq!(both(F8E4m3, 1000.0), ["NaN", "448"]);
-    assert_eq!(both(F8E4m3, f32::from_bits(0x3f88_0001)), ["1", "1.125"]);
-    assert_eq!(both(S32, 3e9), ["2147483520", "2147483647"]);
-    assert_eq!(both(F4E2m1, f32::NAN), ["6", "0"]);
+    let (pair, none) = (|from, to| (desc(&[2], from, "a"), desc(&[2], to, "a")), Attr::default());
+    let cast = |to, value: f32| their_result(&dnnl, pair(F32, to), &[value; 2], &none, None)[0];
+    assert!(cast(F8E4m3, 1000.0).is_nan());
+    assert_eq!(
+        [cast(F8E4m3, f32::from_bits(0x3f88_0001)), cast(S32, 3e9), cast(F4E2m1, f32::NAN)],
+        [1.0, 2147483520.0, 6.0]
+    );
+
+    let per_dim = Attr { zero_points: vec![(SRC, 1)], ..Attr::default() };
+    let zero_points = (ZERO_POINTS | SRC, dnnl.desc(&[2], S32, "a"), numbers(S32, [1, 2]));
+    assert_eq!(
+        their_result(&dnnl, pair(U8, F32), &[5.0, 5.0], &per_dim, Some(zero_points)),
+        [4.0, 4.0]
+    );
+
+    let scaled_sum = Attr { scales: vec![(SRC, 0)], sum: Some(1.0), ..Attr::default() };
+    let scale = (SCALES | SRC, dnnl.desc(&[1], F32, "a"), numbers(F32, [2]));
+    assert_eq!(
+        their_result(&dnnl, pair(F32, U4), &[2.0, 3.0], &scaled_sum, Some(scale)),
+        [2.0, 3.0]
+    );
+    let wide = (desc(&[4], U8, "a"), desc(&[4], U4, "a"));
+    assert_eq!(their_result(&dnnl, wide, &[0.0, 0.0, 160.0, 64.0], &none, None)[0], 5.0);
+
+    let transposed = (desc(&[2, 2, 3], F4E2m1, "bac"), desc(&[2, 2, 3], F32, "abc"));
+    let input = [0.5, 0.5, 0.5, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 3.0, 3.0, 3.0];
+    assert_ne!(
+        their_result(&dnnl, transposed, &input, &none, None),
+        [0.5, 0.5, 0.5, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 3.0, 3.0, 3.0]
+    );
 }

@@ -106,12 +106,8 @@ pub(super) fn convert(
             let rounding = if toward_zero { "rtz" } else { "rte" };
             let target = if signed { name.trim_start_matches('u') } else { name };
             let saturated = format!("as_{name}(convert_{target}_sat_{rounding}({x}))");
-            // NVIDIA's conversion gives 0 for NaN only if neither side has 64 bits.
-            if (from, to) == (Type::F32, Type::I32) {
-                saturated
-            } else {
-                format!("{x} == {x} ? {saturated} : 0")
-            }
+            // OpenCL promises 0 for a NaN, but not every driver gives it.
+            format!("{x} == {x} ? {saturated} : 0")
         }
         Conversion::Decode(SmallFloat::F16) => {
             needs.insert(Need::DecodeF16);
