@@ -5,7 +5,7 @@ use std::ptr::null;
 use opencl3::command_queue::{self as cl, CommandQueue};
 use opencl3::context::Context;
 use opencl3::event::Event;
-use opencl3::memory::Buffer;
+use opencl3::memory::{Buffer, ClMem};
 use opencl3::types::{CL_NON_BLOCKING, cl_event, cl_int};
 use restride_common::Result;
 use restride_xpu::driver::{self, Memory, concrete};
@@ -29,16 +29,20 @@ impl Queue {
 
     /// Fills a new buffer of this size with zeros, and waits.
     pub(crate) fn zero(&self, buffer: &mut Buffer<u8>, bytes: usize) -> Result<()> {
-        // Some drivers count a fill's bytes in 31 bits.
-        const STEP: usize = 1 << 30;
-        for start in (0..bytes).step_by(STEP) {
-            // SAFETY: the range is inside the buffer, which nothing else uses yet.
-            unsafe {
-                self.0.enqueue_fill_buffer(buffer, &[0], start, STEP.min(bytes - start), &[])
-            }
+        // NVIDIA's fill faults far into a large buffer, so the first zeros are copied there.
+        const FILLED: usize = 1 << 30;
+        // SAFETY: the range is inside the buffer, which nothing else uses yet.
+        unsafe { self.0.enqueue_fill_buffer(buffer, &[0], 0, FILLED.min(bytes), &[]) }
             .doing("clearing a buffer")?;
+        for start in (FILLED..bytes).step_by(FILLED) {
+            let (queue, buffer, count) = (self.0.get(), buffer.get(), FILLED.min(bytes - start));
+            // SAFETY: as above, and the two ranges do not overlap.
+            let event = unsafe {
+                cl::enqueue_copy_buffer(queue, buffer, buffer, 0, start, count, 0, null())
+            };
+            enqueued(event, "clearing a buffer")?;
         }
-        driver::Queue::finish(self)
+        self.0.finish().doing("clearing a buffer")
     }
 }
 

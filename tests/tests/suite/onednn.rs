@@ -85,9 +85,8 @@ fn reorders_give_the_same_values() {
             (whole(&problem.srcs[0], rng.pick(&TYPES)), whole(&problem.dsts[0], rng.pick(&TYPES)));
         // What oneDNN gets wrong with 4-bit types is in `the_documented_differences_are_real`.
         let packs = dst.data_type().bits() == 4;
-        if (packs && src.data_type() != F32)
-            || (src.data_type() == F4E2m1 && src.tag() != dst.tag())
-        {
+        let has_nibbles = packs || src.data_type().bits() == 4;
+        if (packs && src.data_type() != F32) || (has_nibbles && src.dims().contains(&1)) {
             continue;
         }
         let (mut attr, mut attributes) = (Attr::default(), Attributes::default());
@@ -271,13 +270,11 @@ fn the_documented_differences_are_real() {
         their_result(&dnnl, pair(F32, U4), &[2.0, 3.0], &scaled_sum, Some(scale)),
         [2.0, 3.0]
     );
-    let wide = (desc(&[4], U8, "a"), desc(&[4], U4, "a"));
-    assert_eq!(their_result(&dnnl, wide, &[0.0, 0.0, 160.0, 64.0], &none, None)[0], 5.0);
-
-    let transposed = (desc(&[2, 2, 3], F4E2m1, "bac"), desc(&[2, 2, 3], F32, "abc"));
-    let input = [0.5, 0.5, 0.5, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 3.0, 3.0, 3.0];
+    assert_ne!(their_result(&dnnl, pair(U8, U4), &[2.0, 3.0], &none, None), [2.0, 3.0]);
+    let with_unit_dim = (desc(&[2, 2, 2, 1], F32, "abcd"), desc(&[2, 2, 2, 1], F4E2m1, "acbd"));
+    let input = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     assert_ne!(
-        their_result(&dnnl, transposed, &input, &none, None),
-        [0.5, 0.5, 0.5, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 3.0, 3.0, 3.0]
+        their_result(&dnnl, with_unit_dim, &input, &none, None),
+        [0.0, 1.0, 0.5, 1.5, 2.0, 4.0, 3.0, 6.0]
     );
 }
