@@ -48,6 +48,11 @@ mod split;
 mod stream;
 mod transfer;
 
+/// The examples in the README and the manual compile.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/library.md"))]
+struct Manual;
+
 pub use argument::{Input, Output};
 pub use binding::{Binding, Bound};
 pub use buffer::Buffer;
