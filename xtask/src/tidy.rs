@@ -10,15 +10,17 @@ const LAYERS: [&[&str]; 9] = [
     &["restride-plan", "restride-ir"],
     &["restride-codegen", "restride-xpu"],
     &["restride-ocl", "restride-gpu", "restride-cpu"],
-    &[],
+    &["restride-ze", "restride-intel"],
     &["restride"],
     &["restride-bench", "restride-formats"],
     &["restride-cli"],
-    &["restride-tests", "xtask"],
+    &["restride-tests", "restride-ze-driver", "xtask"],
 ];
 
 /// What a crate must not know although it is lower.
-const UNKNOWN: [(&str, &[&str]); 5] = [
+const UNKNOWN: [(&str, &[&str]); 7] = [
+    ("restride-ze", &["restride-plan", "restride-gpu"]),
+    ("restride-intel", &["restride-ocl"]),
     ("restride-codegen", &["restride-plan"]),
     ("restride-xpu", &["restride-plan"]),
     ("restride-ocl", &["restride-plan"]),

@@ -81,7 +81,7 @@ impl Cases {
 pub(crate) struct Args {
     #[command(flatten)]
     cases: Cases,
-    /// cpu, opencl[:N], gpu or interp[:PROFILE]
+    /// cpu, opencl[:N], ze[:N], gpu or interp[:PROFILE]
     #[arg(long, default_value = "cpu")]
     engine: String,
     /// C checks every byte, P times and checks a sample, CP times and checks all
@@ -109,7 +109,7 @@ pub(crate) fn run(args: &Args) -> Result<bool> {
         (Runner::new(&engine)?, Summary::default(), String::new());
     if !args.json {
         let timed = if mode == Mode::Correctness { "" } else { "   time_us    copy_us fraction " };
-        print(format_args!("{:13} {:12} {timed}case\n", "status", "impl"))?;
+        print(format!("{:13} {:12} {timed}case\n", "status", "impl"))?;
     }
     for case in &cases {
         let outcome = runner.run(case, mode);
@@ -129,7 +129,7 @@ pub(crate) fn run(args: &Args) -> Result<bool> {
         }
     }
     if !args.json {
-        print(format_args!("{reruns}{summary}\n"))?;
+        print(format!("{reruns}{summary}\n"))?;
     }
     Ok(summary.is_success())
 }

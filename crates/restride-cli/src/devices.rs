@@ -16,9 +16,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let (engine, name, driver, memory) = (device.engine(), device.name(), device.driver(), device.memory_bytes());
         if args.json {
             let object = serde_json::json!({"engine": engine, "name": name, "driver": driver, "gpu": device.is_gpu(), "memory_bytes": memory});
-            return print(format_args!("{object}\n"));
+            return print(format!("{object}\n"));
         }
         let memory = memory.map_or(String::new(), |bytes| format!(", {:.1} GiB", bytes as f64 / f64::from(1 << 30)));
-        print(format_args!("{engine:10} {name} ({driver}{memory})\n"))
+        print(format!("{engine:10} {name} ({driver}{memory})\n"))
     })
 }

@@ -11,7 +11,7 @@ use crate::{note, print};
 pub(crate) struct Args {
     #[command(flatten)]
     cases: Cases,
-    /// cpu, opencl[:N], gpu or interp[:PROFILE] [default: cpu, or interp for a kernel]
+    /// cpu, opencl[:N], ze[:N], gpu or interp[:PROFILE] [default: cpu, or interp for a kernel]
     #[arg(long)]
     engine: Option<String>,
     /// Prints only this stage; the report then goes to standard error
@@ -27,30 +27,31 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         None | Some("plan") => Emit::Plan,
         Some("ir") => Emit::Ir,
         Some("opencl") => Emit::OpenCl,
+        Some("spirv") => Emit::SpirV,
         Some(other) => {
             let problem = format!("this version of restride has no {other} emitter");
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 "--emit",
                 problem,
-                "use plan, ir or opencl",
+                "use plan, ir, opencl or spirv",
             ));
         }
     };
     let default = if stage == Emit::Plan { "cpu" } else { "interp" };
     let engine = Engine::open(args.engine.as_deref().unwrap_or(default))?;
-    let mut text = String::new();
+    let mut output = Vec::new();
     for case in args.cases.parse()? {
         let explanation = case.create(&engine)?.explain();
         let report = format!("{case}\n{explanation}");
         match args.emit {
             Some(_) => note(report.trim_end()),
-            None => text += &report,
+            None => output.extend(report.bytes()),
         }
-        text += &explanation.emit(stage)?;
+        output.extend(explanation.emit(stage)?);
     }
     match &args.output {
-        Some(path) => restride_formats::write_whole(path, &[text.as_bytes()]),
-        None => print(text),
+        Some(path) => restride_formats::write_whole(path, &[&output]),
+        None => print(output),
     }
 }

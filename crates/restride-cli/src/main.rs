@@ -71,8 +71,8 @@ fn exit_status(error: &Error) -> u8 {
 }
 
 /// Prints to standard output, which may be closed or full.
-fn print(text: impl std::fmt::Display) -> Result<()> {
-    write!(std::io::stdout(), "{text}").map_err(|error| {
+fn print(output: impl AsRef<[u8]>) -> Result<()> {
+    std::io::stdout().write_all(output.as_ref()).map_err(|error| {
         Error::new(ErrorKind::Io, "standard output", error, "send it somewhere that takes it all")
     })
 }

@@ -13,5 +13,7 @@
 //! ```
 
 mod opencl;
+mod spirv;
 
 pub use opencl::opencl_c;
+pub use spirv::spirv;

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A driver or a device failed.
     Device,
+    /// A cache blob is damaged, or is for another device, driver, library or problem.
+    InvalidBlob,
     /// A file is missing, or is not what its name says.
     InvalidFile,
     /// The system failed to read or write a file.

@@ -1,36 +1,40 @@
 //! The ordered list of implementations, and why each one declines.
 
+use std::fmt::Display;
+use std::sync::Arc;
+
 use restride_common::{Error, Result};
 use restride_ir::Kernel;
 use restride_plan::{Plan, Refusal, candidates};
-use restride_xpu::DeviceInfo;
+use restride_xpu::{DeviceInfo, KernelBlob};
 
 use crate::emit::{self, Grid};
+use crate::extend::{Declined, Extension, Request, require};
 use crate::form::{Form, Job, Varying, batches};
 use crate::schedule::{self, Path, Schedule, Tiling};
 
 /// Shorter runs than this are faster through local memory.
 const LEAST_STREAMED_BYTES: i64 = 32;
 
-/// What an implementation needs, and what it found instead.
-type Declined = (String, String);
 type Attempt = fn(&Form, &DeviceInfo, Option<&Tiling>) -> Result<Schedule, Declined>;
 
 pub(crate) const REFERENCE: &str = "ref:any";
 
-/// The last one has no schedule, and takes every job.
-const IMPLEMENTATIONS: [(&str, Option<Attempt>); 5] = [
-    ("stream", Some(stream)),
-    ("tile", Some(tile)),
-    ("stage", Some(stage)),
-    ("gather", Some(gather)),
-    (REFERENCE, None),
-];
-
-/// The names of the implementations, in the order in which they are tried.
-pub fn implementations() -> Vec<&'static str> {
-    IMPLEMENTATIONS.iter().map(|entry| entry.0).collect()
+#[derive(Clone)]
+enum Kind {
+    Scheduled(Attempt),
+    Extension(Arc<dyn Extension>),
+    /// It takes every job.
+    Reference,
 }
+
+const GENERAL: [(&str, Kind); 5] = [
+    ("stream", Kind::Scheduled(stream)),
+    ("tile", Kind::Scheduled(tile)),
+    ("stage", Kind::Scheduled(stage)),
+    ("gather", Kind::Scheduled(gather)),
+    (REFERENCE, Kind::Reference),
+];
 
 /// What a caller can ask of dispatch.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,79 +43,130 @@ pub struct Options<'a> {
     pub implementation: Option<&'a str>,
     /// Whether problems of other sizes will follow, so that a kernel should serve them too.
     pub varying_shapes: bool,
+    /// Takes the kernels from here, and compiles nothing.
+    pub blob: Option<&'a KernelBlob<'a>>,
     #[doc(hidden)]
     pub tiling: Option<&'a Tiling>,
+}
+
+/// How an implementation shares a job among work-groups.
+pub(crate) enum Sharing {
+    Boxes(Box<Schedule>),
+    Elements,
+    /// The grid's total, in an extension's way.
+    Described(String),
 }
 
 /// The implementation that took a form.
 pub(crate) struct Choice {
     pub(crate) implementation: &'static str,
     pub(crate) refusals: Vec<Refusal>,
-    pub(crate) schedule: Option<Schedule>,
+    pub(crate) sharing: Sharing,
     pub(crate) grid: Grid,
+    /// Whether the form alone decided it.
+    pub(crate) reusable: bool,
 }
 
 impl Choice {
     pub(crate) fn groups(&self, job: &Job) -> u64 {
-        match &self.schedule {
-            Some(schedule) => emit::box_count(&job.window, schedule),
-            None => emit::reference_groups(job),
+        match &self.sharing {
+            Sharing::Boxes(schedule) => emit::box_count(&job.window, schedule),
+            Sharing::Elements => emit::reference_groups(job),
+            Sharing::Described(_) => self.grid.total,
         }
     }
-}
 
-pub(crate) fn check_name(name: Option<&str>) -> Result<Option<&'static str>> {
-    let list = candidates(&IMPLEMENTATIONS, |entry| entry.0, name)?;
-    Ok(name.map(|_| list[0].0))
-}
-
-/// The first implementation that takes a form, and its kernel. There is no kernel if that is the
-/// reference and the form has several destinations: it takes them one by one.
-pub(crate) fn dispatch(
-    form: &Form,
-    info: &DeviceInfo,
-    options: Options<'_>,
-) -> Result<(Choice, Option<Kernel>)> {
-    let mut refusals = Vec::new();
-    for &(implementation, attempt) in
-        candidates(&IMPLEMENTATIONS, |entry| entry.0, options.implementation)?
-    {
-        let Some(attempt) = attempt else {
-            let emitted = form.one_dst.then(|| emit::reference(form, info)).transpose();
-            let emitted = emitted.map_err(|error| Error::internal(implementation, error))?;
-            let (kernel, grid) = emitted.unzip();
-            let grid = grid.unwrap_or(Grid { per_launch: 0, total: 0 });
-            return Ok((Choice { implementation, refusals, schedule: None, grid }, kernel));
+    pub(crate) fn describe(&self, job: &Job) -> String {
+        let how: &dyn Display = match &self.sharing {
+            Sharing::Boxes(schedule) => schedule,
+            Sharing::Elements => &"a thread for each element",
+            Sharing::Described(text) => text,
         };
-        let emitted = whole_bytes(form)
-            .and_then(|()| attempt(form, info, options.tiling))
-            .and_then(|schedule| {
-                let emitted = emit::boxes(implementation, form, &schedule, info);
-                Ok((
-                    emitted
-                        .map_err(|error| ("to store whole bytes".to_owned(), error.to_string()))?,
-                    schedule,
-                ))
-            });
-        match emitted {
-            Ok(((kernel, grid), schedule)) => {
-                return Ok((
-                    Choice { implementation, refusals, schedule: Some(schedule), grid },
-                    Some(kernel),
-                ));
-            }
-            Err((needs, found)) => {
-                let refusal = Refusal::new(implementation, needs, found);
-                tracing::debug!("{refusal}");
-                refusals.push(refusal);
-            }
-        }
+        format!("{}: {} work-groups; {how}", self.implementation, self.groups(job))
     }
-    Err(refusals.remove(0).into())
 }
 
-fn require(holds: bool, needs: impl ToString, found: impl ToString) -> Result<(), Declined> {
-    if holds { Ok(()) } else { Err((needs.to_string(), found.to_string())) }
+/// An engine's implementations, in the order in which they are tried.
+pub(crate) struct List(Vec<(&'static str, Kind)>);
+
+impl List {
+    pub(crate) fn new(extensions: &[Arc<dyn Extension>]) -> Self {
+        let with_earlier = |general: (&'static str, Kind)| {
+            let earlier =
+                extensions.iter().filter(move |extension| extension.precedes() == general.0);
+            earlier
+                .map(|extension| (extension.name(), Kind::Extension(Arc::clone(extension))))
+                .chain([general])
+        };
+        Self(GENERAL.into_iter().flat_map(with_earlier).collect())
+    }
+
+    pub(crate) fn names(&self) -> Vec<&'static str> {
+        self.0.iter().map(|entry| entry.0).collect()
+    }
+
+    /// The implementation with this name, if there is a name, and whether it is an extension.
+    pub(crate) fn find(&self, name: Option<&str>) -> Result<Option<(&'static str, bool)>> {
+        let (found, kind) = &candidates(&self.0, |entry| entry.0, name)?[0];
+        Ok(name.map(|_| (*found, matches!(kind, Kind::Extension(_)))))
+    }
+
+    /// The first implementation that takes a form, and its kernel. There is no kernel if that is
+    /// the reference and the form has several destinations: it takes them one by one.
+    pub(crate) fn dispatch(
+        &self,
+        request: &Request<'_>,
+        options: Options<'_>,
+    ) -> Result<(Choice, Option<Kernel>)> {
+        let (form, info) = (request.form, request.engine.info());
+        let (mut refusals, mut reusable) =
+            (Vec::new(), options.tiling.is_none() && options.blob.is_none());
+        for &(implementation, ref kind) in
+            candidates(&self.0, |entry| entry.0, options.implementation)?
+        {
+            let emitted = match kind {
+                Kind::Reference if !form.one_dst => {
+                    Ok((None, Grid::new(0, info), Sharing::Elements))
+                }
+                Kind::Reference => {
+                    let emitted = emit::reference(form, info)
+                        .map_err(|error| Error::internal(implementation, error))?;
+                    Ok((Some(emitted.0), emitted.1, Sharing::Elements))
+                }
+                Kind::Scheduled(attempt) => whole_bytes(form).and_then(|()| {
+                    let schedule = attempt(form, info, options.tiling)?;
+                    let (kernel, grid) = emit::boxes(implementation, form, &schedule, info)
+                        .map_err(emit::declined)?;
+                    Ok((Some(kernel), grid, Sharing::Boxes(Box::new(schedule))))
+                }),
+                Kind::Extension(extension) => {
+                    reusable &= !extension.reads_descriptors();
+                    let generator = whole_bytes(form).and_then(|()| extension.generate(request));
+                    generator.map(|done| {
+                        (
+                            Some(done.cx.builder.finish()),
+                            done.grid,
+                            Sharing::Described(done.description),
+                        )
+                    })
+                }
+            };
+            match emitted {
+                Ok((kernel, grid, sharing)) => {
+                    return Ok((
+                        Choice { implementation, refusals, sharing, grid, reusable },
+                        kernel,
+                    ));
+                }
+                Err((needs, found)) => {
+                    let refusal = Refusal::new(implementation, needs, found);
+                    tracing::debug!("{refusal}");
+                    refusals.push(refusal);
+                }
+            }
+        }
+        Err(refusals.remove(0).into())
+    }
 }
 
 fn whole_bytes(form: &Form) -> Result<(), Declined> {

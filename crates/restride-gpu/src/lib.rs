@@ -27,11 +27,12 @@
 
 mod dispatch;
 mod emit;
+pub mod extend;
 mod form;
 mod primitive;
 mod schedule;
 
-pub use dispatch::{Options, implementations};
+pub use dispatch::Options;
 pub use primitive::{Bound, Gpu, Primitive};
 #[doc(hidden)]
 pub use {dispatch::tilings, schedule::Path, schedule::Tiling};

@@ -8,7 +8,8 @@ use restride_plan::{BufferFacts, Piece, Plan, Refusal};
 use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch, Stream};
 use rustc_hash::FxHashMap;
 
-use crate::dispatch::{Choice, Options, REFERENCE, check_name, dispatch, streams};
+use crate::dispatch::{Choice, List, Options, REFERENCE, streams};
+use crate::extend::{Extension, Request};
 use crate::form::{Form, Job, Varying, Word, batches};
 
 /// With more launches than this, a kernel for each would take longer to compile than it saves.
@@ -30,13 +31,24 @@ type Cache = FxHashMap<(Arc<Form>, Option<&'static str>), Arc<Compiled>>;
 #[derive(Clone)]
 pub struct Gpu {
     engine: Engine,
+    list: Arc<List>,
     cache: Arc<Mutex<Cache>>,
 }
 
 impl Gpu {
     /// Generates kernels for this engine.
     pub fn new(engine: Engine) -> Self {
-        Self { engine, cache: Arc::default() }
+        Self::with_extensions(engine, &[])
+    }
+
+    /// The same, with more implementations than the general ones.
+    pub fn with_extensions(engine: Engine, extensions: &[Arc<dyn Extension>]) -> Self {
+        Self { engine, list: Arc::new(List::new(extensions)), cache: Arc::default() }
+    }
+
+    /// The names of its implementations, in the order in which they are tried.
+    pub fn implementations(&self) -> Vec<&'static str> {
+        self.list.names()
     }
 
     /// The engine.
@@ -46,17 +58,15 @@ impl Gpu {
 
     /// Picks implementations for a plan, and compiles their kernels.
     pub fn create(&self, plan: Arc<Plan>, mut options: Options<'_>) -> Result<Primitive> {
-        check_name(options.implementation)?;
+        let named = self.list.find(options.implementation)?;
         let batches = batches(&plan, self.engine.info());
         options.varying_shapes |= batches.len() > MOST_SPECIALIZED_LAUNCHES;
+        // Extensions only take shapes that they know.
+        options.varying_shapes &= !named.is_some_and(|(_, is_extension)| is_extension);
         let (mut launches, mut refusals) = (Vec::new(), Vec::new());
         for classes in &batches {
             let (job, compiled) = self.prepare(&plan, classes, options)?;
-            for refusal in &compiled.choice.refusals {
-                if !refusals.contains(refusal) {
-                    refusals.push(refusal.clone());
-                }
-            }
+            refusals.extend(compiled.choice.refusals.iter().cloned());
             if compiled.kernel.is_some() {
                 launches.push((job, compiled));
                 continue;
@@ -66,6 +76,7 @@ impl Gpu {
                 launches.push(self.prepare(&plan, &[piece], options)?);
             }
         }
+        let refusals = each_once(refusals, Refusal::eq);
         Ok(Primitive { engine: self.engine.clone(), plan, launches, refusals })
     }
 
@@ -83,20 +94,30 @@ impl Gpu {
         if options.varying_shapes && points > MOST_GENERIC_POINTS && !streams(&job.form) {
             job = Job::new(plan, classes, Varying::Bases);
         }
-        let key = (Arc::clone(&job.form), check_name(options.implementation)?);
+        let key =
+            (Arc::clone(&job.form), self.list.find(options.implementation)?.map(|named| named.0));
         let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(compiled) = cache().get(&key).filter(|_| options.tiling.is_none()) {
+        if let Some(compiled) =
+            cache().get(&key).filter(|_| options.tiling.is_none() && options.blob.is_none())
+        {
             return Ok((job, Arc::clone(compiled)));
         }
         let info = self.engine.info();
-        let (choice, kernel) = dispatch(&job.form, info, options)?;
+        let (choice, kernel) = self.list.dispatch(
+            &Request { plan, engine: &self.engine, blob: options.blob, form: &job.form },
+            options,
+        )?;
         let kernel = kernel.map(|kernel| {
             let ir = compile(kernel, info.features)
                 .map_err(|error| Error::internal(choice.implementation, error))?;
-            self.engine.kernel(&ir).map(|kernel| (ir, kernel))
+            let kernel = options.blob.map_or_else(
+                || self.engine.kernel(&ir),
+                |blob| self.engine.kernel_from_blob(&ir, blob),
+            );
+            kernel.map(|kernel| (ir, kernel))
         });
         let compiled = Arc::new(Compiled { kernel: kernel.transpose()?, choice });
-        if options.tiling.is_none() {
+        if compiled.choice.reusable {
             let mut cache = cache();
             if cache.len() >= MOST_CACHED_FORMS {
                 cache.clear();
@@ -105,6 +126,16 @@ impl Gpu {
         }
         Ok((job, compiled))
     }
+}
+
+fn each_once<T>(items: impl IntoIterator<Item = T>, same: impl Fn(&T, &T) -> bool) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.iter().any(|known| same(known, &item)) {
+            kept.push(item);
+        }
+    }
+    kept
 }
 
 /// A plan with its compiled kernels.
@@ -118,10 +149,7 @@ pub struct Primitive {
 impl Primitive {
     /// The implementations that run it, each once. An empty tensor needs none.
     pub fn implementations(&self) -> Vec<&'static str> {
-        let used = |name: &&str| {
-            self.launches.iter().any(|launch| launch.1.choice.implementation == *name)
-        };
-        crate::implementations().into_iter().filter(used).collect()
+        each_once(self.launches.iter().map(|launch| launch.1.choice.implementation), |x, y| x == y)
     }
 
     /// Why earlier implementations declined.
@@ -131,24 +159,14 @@ impl Primitive {
 
     /// A line on how each launch shares its work.
     pub fn schedules(&self) -> Vec<String> {
-        let line = |(job, compiled): &(Job, Arc<Compiled>)| {
-            let Choice { implementation, schedule, .. } = &compiled.choice;
-            let schedule =
-                schedule.as_ref().map_or("a thread for each element".into(), ToString::to_string);
-            format!("{implementation}: {} work-groups; {schedule}", compiled.choice.groups(job))
-        };
-        self.launches.iter().map(line).collect()
+        self.launches.iter().map(|(job, compiled)| compiled.choice.describe(job)).collect()
     }
 
-    /// Its kernels, each once.
-    pub fn kernels(&self) -> Vec<VerifiedKernel> {
-        let mut kernels = Vec::new();
-        for (ir, _) in self.launches.iter().filter_map(|launch| launch.1.kernel.as_ref()) {
-            if !kernels.contains(ir) {
-                kernels.push(ir.clone());
-            }
-        }
-        kernels
+    /// Its kernels, each once and with its IR.
+    pub fn kernels(&self) -> Vec<(VerifiedKernel, Kernel)> {
+        each_once(self.launches.iter().filter_map(|launch| launch.1.kernel.clone()), |x, y| {
+            x.0 == y.0
+        })
     }
 
     /// Checks and fixes a buffer for each of the plan's buffers, and the bits of each of its scalars.

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
-use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Op, Send, SendOp, Type, UnaryOp};
+use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Op, Type, UnaryOp};
+use crate::send::{Send, SendOp};
 
 /// Appends instructions to a kernel.
 #[derive(Debug)]
@@ -18,6 +19,7 @@ impl Builder {
         let kernel = Kernel {
             name: name.to_owned(),
             group_size,
+            sub_group_size: None,
             max_groups,
             params: Vec::new(),
             locals: Vec::new(),
@@ -27,12 +29,19 @@ impl Builder {
         Self { kernel, current: BlockId::new(0) }
     }
 
+    /// Fixes the size of a sub-group, for the messages that one shares.
+    #[must_use]
+    pub fn with_sub_groups(mut self, size: Option<u32>) -> Self {
+        self.kernel.sub_group_size = size;
+        self
+    }
+
     /// Starts a kernel with another's name, grid, parameters and local arrays.
     pub(crate) fn like(kernel: &Kernel) -> Self {
         let mut builder = Self::new(&kernel.name, kernel.group_size, kernel.max_groups);
         builder.kernel.params.clone_from(&kernel.params);
         builder.kernel.locals.clone_from(&kernel.locals);
-        builder
+        builder.with_sub_groups(kernel.sub_group_size)
     }
 
     pub(crate) fn kernel(&self) -> &Kernel {

@@ -83,6 +83,7 @@ pub struct Block {
 pub struct Kernel {
     pub(crate) name: String,
     pub(crate) group_size: u32,
+    pub(crate) sub_group_size: Option<u32>,
     pub(crate) max_groups: u64,
     pub(crate) params: Vec<Param>,
     pub(crate) locals: Vec<u32>,
@@ -91,7 +92,12 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The entry point's name.
+    /// The name of its function on every target.
+    pub fn entry_point(&self) -> String {
+        format!("restride_{}", self.name)
+    }
+
+    /// Its name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -99,6 +105,17 @@ impl Kernel {
     /// The number of threads in a work-group.
     pub fn group_size(&self) -> u32 {
         self.group_size
+    }
+
+    /// The number of threads in a sub-group, if the kernel depends on it. A sub-group's threads
+    /// have neighbouring indices.
+    pub fn sub_group_size(&self) -> Option<u32> {
+        self.sub_group_size
+    }
+
+    /// Its instructions, with those of inner blocks.
+    pub fn insts(&self) -> impl Iterator<Item = &Inst> {
+        self.blocks.iter().flat_map(|block| &block.insts)
     }
 
     /// The most work-groups that a launch may have.

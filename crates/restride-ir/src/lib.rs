@@ -13,7 +13,7 @@
 //! let (zero, offset) = (b.int(Type::I32, 0), b.builtin(Builtin::Thread));
 //! let memory = Memory::Global(b.buffer(param, zero));
 //! let data = vec![b.convert(Conversion::Truncate, Type::I32, offset)].into();
-//! b.send(Send { op: SendOp::Store, memory, offset, displacement: 0, bytes: 1, mask: None, data });
+//! b.send(Send { data, ..Send::new(SendOp::Store, memory, offset, 1) });
 //!
 //! let kernel = compile(b.finish(), Features::default())?;
 //! let mut bytes = [9; 4];
@@ -30,6 +30,7 @@ mod kernel;
 mod op;
 mod passes;
 mod print;
+mod send;
 pub mod symbolic;
 mod verify;
 
@@ -37,8 +38,7 @@ pub use builder::Builder;
 pub use features::Features;
 pub use interp::{Fault, FaultKind, InterpArg, interpret};
 pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
-pub use op::{
-    BinaryOp, Builtin, CompareOp, Conversion, Memory, Op, Send, SendOp, SmallFloat, Type, UnaryOp,
-};
+pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Op, SmallFloat, Type, UnaryOp};
 pub use passes::compile;
+pub use send::{Memory, Send, SendKind, SendOp, Surface};
 pub use verify::{VerifiedKernel, VerifyError, VerifyErrorKind, verify};

@@ -1,8 +1,7 @@
 //! The operations of the concrete IR and what each one means.
 
-use smallvec::SmallVec;
-
-use crate::kernel::{BlockId, LocalId, ParamId, Value};
+use crate::kernel::{BlockId, ParamId, Value};
+use crate::send::{Memory, Send, SendKind};
 
 /// The type of a [`Value`]. Integers have no sign; each operation says how it reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +62,9 @@ impl Op {
             Self::Send(send) => {
                 if let Memory::Global(buffer) = &mut send.memory {
                     visit(buffer);
+                }
+                if let SendKind::Surface(surface) = &mut send.kind {
+                    surface.operands.iter_mut().for_each(&mut visit);
                 }
                 visit(&mut send.offset);
                 send.mask.iter_mut().chain(&mut send.data).for_each(visit);
@@ -208,50 +210,4 @@ pub enum SmallFloat {
     E5m2,
     /// 4 bits, with no infinity or NaN.
     E2m1,
-}
-
-/// A memory message in which each thread has its own address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Send {
-    /// What the message does.
-    pub op: SendOp,
-    /// What it addresses.
-    pub memory: Memory,
-    /// A signed `I32` or `I64` count of bytes. Only its sum with `displacement` has to be inside
-    /// the memory and a multiple of `bytes`, and only where `mask` holds.
-    pub offset: Value,
-    /// Bytes added to `offset` after it is widened, which targets fold into the instruction.
-    pub displacement: i64,
-    /// The width: 1, 2, 4, 8 or 16.
-    pub bytes: u8,
-    /// Where this `Bool` is false nothing is accessed, and a load gives zeros.
-    pub mask: Option<Value>,
-    /// What a store writes: little-endian `I32` words, or the low bytes of one. A load has results
-    /// of the same shape, zero-extended.
-    pub data: SmallVec<[Value; 4]>,
-}
-
-impl Send {
-    /// How many `I32` words carry the message's data.
-    pub fn words(&self) -> usize {
-        usize::from(self.bytes).div_ceil(4)
-    }
-}
-
-/// What a message does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SendOp {
-    /// Reads.
-    Load,
-    /// Writes.
-    Store,
-}
-
-/// The memory that a message addresses. Each starts on a multiple of 16 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Memory {
-    /// The buffer that this value names.
-    Global(Value),
-    /// An array that the work-group shares.
-    Local(LocalId),
 }

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
-use crate::op::{Conversion, Memory, Op, Send, Type};
+use crate::op::{Conversion, Op, Type};
+use crate::send::{Memory, Send, SendKind};
 
 /// Shows a variant's name in lower case.
 struct Lower<T>(T);
@@ -60,6 +61,14 @@ impl Display for Conversion {
 impl Display for Send {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{} ", Lower(self.op), self.bytes)?;
+        match &self.kind {
+            SendKind::Scattered => {}
+            SendKind::Block(count) => write!(f, "block of {count} ")?,
+            SendKind::Surface(surface) => {
+                let along = if surface.transposed { "columns" } else { "rows" };
+                write!(f, "{} {along} of surface({}) ", surface.count, List(&surface.operands))?;
+            }
+        }
         match self.memory {
             Memory::Global(buffer) => write!(f, "{buffer}[{}", self.offset)?,
             Memory::Local(local) => write!(f, "local{}[{}", local.index(), self.offset)?,
@@ -143,6 +152,9 @@ impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { name, group_size, max_groups, .. } = self;
         writeln!(f, "kernel {name}, up to {max_groups} groups of {group_size} threads {{")?;
+        if let Some(size) = self.sub_group_size {
+            writeln!(f, "  sub-groups of {size}")?;
+        }
         for (index, param) in self.params.iter().enumerate() {
             write!(f, "  param{index}: ")?;
             match *param {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
 use crate::op::Type::{Bool, Buffer, F32, F64, I32, I64};
-use crate::op::{BinaryOp, CompareOp, Conversion, Memory, Op, Send, SendOp, Type, UnaryOp};
+use crate::op::{BinaryOp, CompareOp, Conversion, Op, Type, UnaryOp};
+use crate::send::{Memory, Send, SendKind, SendOp, Surface};
 
 /// More than any device allows, and small enough for the interpreter's tables.
 const MAX_GROUP_SIZE: u32 = 1 << 14;
@@ -120,6 +121,14 @@ fn check_header(kernel: &Kernel) -> Checked {
     if !(1..=MAX_GROUP_SIZE).contains(group_size) {
         let problem = format!("the group size is {group_size}, outside 1..={MAX_GROUP_SIZE}");
         return fail(VerifyErrorKind::Grid, problem);
+    }
+    if let Some(size) =
+        kernel.sub_group_size.filter(|size| !size.is_power_of_two() || group_size % size != 0)
+    {
+        return fail(
+            VerifyErrorKind::Grid,
+            format!("sub-groups of {size} do not fill a group of {group_size}"),
+        );
     }
     if !(1..=MAX_GROUPS).contains(max_groups) {
         let problem = format!("the most groups is {max_groups}, outside 1..={MAX_GROUPS}");
@@ -247,16 +256,59 @@ impl Verifier<'_> {
         }
         self.operand(send.offset, INTEGERS)?;
         send.mask.map(|mask| self.operand(mask, &[Bool])).transpose()?;
-        if !matches!(send.bytes, 1 | 2 | 4 | 8 | 16) {
-            return fail(VerifyErrorKind::Send, "the width has to be 1, 2, 4, 8 or 16 bytes");
+        if let SendKind::Surface(surface) = &send.kind {
+            surface
+                .operands
+                .iter()
+                .try_for_each(|&operand| self.operand(operand, &[I32]).map(drop))?;
         }
-        let words = if send.op == SendOp::Store { send.words() } else { 0 };
+        if let Some(problem) = misshapen(send, self.kernel.sub_group_size) {
+            return fail(VerifyErrorKind::Send, problem);
+        }
+        let words = if send.op.writes() { send.words() } else { 0 };
         if send.data.len() != words {
             let problem = format!("it carries {} words, not {words}", send.data.len());
             return fail(VerifyErrorKind::Send, problem);
         }
         send.data.iter().try_for_each(|&word| self.operand(word, &[I32]).map(drop))
     }
+}
+
+/// The rule on a message's shape that it breaks.
+fn misshapen(send: &Send, sub_group_size: Option<u32>) -> Option<&'static str> {
+    let Send { op, bytes, .. } = *send;
+    let shared = !op.is_atomic() && matches!(send.memory, Memory::Global(_));
+    let (holds, rule) = match &send.kind {
+        SendKind::Scattered if op.is_atomic() => (bytes == 4, "an atomic has 4 bytes"),
+        SendKind::Scattered => {
+            (matches!(bytes, 1 | 2 | 4 | 8 | 16), "the width has to be 1, 2, 4, 8 or 16 bytes")
+        }
+        _ if !shared => (false, "a sub-group's message is for global memory, and is no atomic"),
+        SendKind::Block(count) => (
+            sub_group_size.is_some()
+                && matches!(bytes, 1 | 2 | 4)
+                && matches!(count, 1 | 2 | 4 | 8),
+            "a block needs a sub-group size, and has 1, 2, 4 or 8 elements of 1, 2 or 4 bytes",
+        ),
+        SendKind::Surface(_) if sub_group_size != Some(Surface::LANES) => {
+            (false, "a surface needs sub-groups of 16")
+        }
+        SendKind::Surface(surface) => {
+            let most = match (op, bytes, surface.transposed) {
+                (SendOp::Load, 4, true) => {
+                    return (surface.count != 8).then_some("a transposed load has 8 elements");
+                }
+                (SendOp::Load, 2 | 4, false) | (SendOp::Prefetch, 4, false) => 32,
+                (SendOp::Store, 2 | 4, false) => 8,
+                _ => 0,
+            };
+            (
+                surface.count.is_power_of_two() && surface.count <= most,
+                "no rectangle has this shape",
+            )
+        }
+    };
+    (!holds).then_some(rule)
 }
 
 /// The types from which a conversion can give `to`.

@@ -28,7 +28,7 @@ impl Rig {
 
     fn send(&mut self, op: SendOp, memory: Memory, offset: Value, displacement: i64) {
         let data = (op == SendOp::Store).then(|| self.b.int(Type::I32, 7)).into_iter().collect();
-        self.b.send(Send { op, memory, offset, displacement, bytes: 4, mask: None, data });
+        self.b.send(Send { displacement, data, ..Send::new(op, memory, offset, 4) });
     }
 
     /// Runs it, with the input in buffer 1 or, aliased, in buffer 0.

@@ -1,64 +1,165 @@
 //! An open device and its allocations.
 
+use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
+use opencl3::memory::{Buffer, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::cl_mem;
-use restride_common::Result;
+use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
-use restride_xpu::DeviceInfo;
-use restride_xpu::driver::{self, Queue as _, concrete};
+use restride_xpu::driver::{self, Code, Queue as _, concrete};
+use restride_xpu::{DeviceInfo, MemoryKind, Signature};
 
 use crate::error::Doing;
 use crate::program::Program;
 use crate::queue::Queue;
+use crate::usm::Usm;
+
+/// How an engine's buffers are allocated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Allocator {
+    /// As buffer objects, which every driver has. There is no shared memory.
+    #[default]
+    Buffers,
+    /// As Intel's unified shared memory.
+    Usm,
+}
 
 pub(crate) struct OpenDevice {
     /// Fills new buffers, so that a lack of memory shows at once and not at their first use.
     setup: Queue,
-    context: Context,
-    build_options: &'static str,
+    pub(crate) context: Arc<Context>,
+    pub(crate) device: Device,
+    usm: Option<Usm>,
+    build_options: String,
 }
 
-pub(crate) struct Allocation(Buffer<u8>);
+pub(crate) enum Allocation {
+    Buffer(Buffer<u8>),
+    Usm { address: usize, usm: Usm, context: Arc<Context> },
+}
+
+/// What the driver calls an allocation.
+pub(crate) enum Handle<'a> {
+    Buffer(cl_mem),
+    Usm(*mut c_void, &'a Usm),
+}
 
 impl driver::Memory for Allocation {}
 
-/// The driver's handle of one of this runtime's allocations.
-pub(crate) fn handle(memory: &dyn driver::Memory) -> cl_mem {
-    concrete::<Allocation>(memory).0.get()
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Self::Usm { address, usm, context } = self {
+            // SAFETY: this context made the allocation, and the call waits for its last use.
+            unsafe { (usm.free)(context.get(), *address as *mut c_void) };
+        }
+    }
+}
+
+pub(crate) fn handle(memory: &dyn driver::Memory) -> Handle<'_> {
+    match concrete(memory) {
+        Allocation::Buffer(buffer) => Handle::Buffer(buffer.get()),
+        Allocation::Usm { address, usm, .. } => Handle::Usm(*address as *mut c_void, usm),
+    }
 }
 
 impl OpenDevice {
-    pub(crate) fn new(device: Device, info: &DeviceInfo) -> Result<Self> {
-        let context = Context::from_device(&device).doing("opening the device")?;
-        let exact = info.features.exact_division;
-        let build_options = if exact { "-w -cl-fp32-correctly-rounded-divide-sqrt" } else { "-w" };
-        Ok(Self { setup: Queue::new(&context)?, context, build_options })
+    pub(crate) fn new(
+        context: Context,
+        device: Device,
+        info: &DeviceInfo,
+        allocator: Allocator,
+    ) -> Result<Self> {
+        let options = [
+            (true, "-w"),
+            (info.features.exact_division, "-cl-fp32-correctly-rounded-divide-sqrt"),
+            // Without it, Intel's compiler may cut offsets to 32 bits.
+            (info.intel.is_some(), "-cl-intel-greater-than-4GB-buffer-required"),
+        ];
+        let build_options = options
+            .iter()
+            .filter(|option| option.0)
+            .map(|option| option.1)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let usm = (allocator == Allocator::Usm)
+            .then(|| Usm::new(device.platform().doing("finding the platform")?))
+            .transpose()?;
+        Ok(Self {
+            setup: Queue::new(&context, device, false)?,
+            context: Arc::new(context),
+            device,
+            usm,
+            build_options,
+        })
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Allocation> {
-        let len = usize::try_from(bytes).unwrap_or(usize::MAX).max(1);
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Allocation> {
+        let (len, action) = (
+            usize::try_from(bytes).unwrap_or(usize::MAX).max(1),
+            format!("allocating {bytes} bytes"),
+        );
+        let flags = match (self.usm, kind) {
+            (Some(usm), _) => {
+                // SAFETY: the context is this device's.
+                let address = unsafe { usm.alloc(self.context.get(), self.device.id(), kind, len) }
+                    .doing(&action)? as usize;
+                return Ok(Allocation::Usm { address, usm, context: Arc::clone(&self.context) });
+            }
+            (None, MemoryKind::Device) => CL_MEM_READ_WRITE,
+            (None, MemoryKind::Host) => CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
+            (None, MemoryKind::Shared) => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "memory kind",
+                    "is shared, which buffer objects lack",
+                    "open the engine with `Allocator::Usm`",
+                ));
+            }
+        };
         // SAFETY: no host pointer is given.
-        let buffer =
-            unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, len, ptr::null_mut()) };
-        buffer.map(Allocation).doing(&format!("allocating {bytes} bytes"))
+        unsafe { Buffer::create(&self.context, flags, len, ptr::null_mut()) }
+            .map(Allocation::Buffer)
+            .doing(&action)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`driver::Device::load`].
+    unsafe fn build(
+        &self,
+        code: Code<'_>,
+        options: &str,
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        // SAFETY: the caller vouches for the code.
+        unsafe {
+            Program::build(
+                (&self.context, self.device),
+                code,
+                &format!("{} {options}", self.build_options),
+                signatures,
+            )
+        }
     }
 }
 
 impl driver::Device for OpenDevice {
-    fn alloc(&self, bytes: u64) -> Result<Box<dyn driver::Memory>> {
-        let mut memory = self.allocate(bytes)?;
+    fn alloc(&self, bytes: u64, kind: MemoryKind) -> Result<Box<dyn driver::Memory>> {
+        let memory = self.allocate(bytes, kind)?;
         if bytes > 0 {
-            self.setup.zero(&mut memory.0, bytes as usize)?;
+            // SAFETY: the allocation is new and has this size.
+            unsafe { self.setup.zero(&memory, bytes as usize) }?;
         }
         Ok(Box::new(memory))
     }
 
     fn upload(&self, data: &[u8]) -> Result<Box<dyn driver::Memory>> {
-        let memory = self.allocate(data.len() as u64)?;
+        let memory = self.allocate(data.len() as u64, MemoryKind::Device)?;
         if !data.is_empty() {
             // SAFETY: the buffer is new and has this size, and `data` outlives the wait below.
             unsafe { self.setup.write(&memory, 0, data) }?;
@@ -67,11 +168,24 @@ impl driver::Device for OpenDevice {
         Ok(Box::new(memory))
     }
 
-    fn queue(&self) -> Result<Box<dyn driver::Queue>> {
-        Ok(Box::new(Queue::new(&self.context)?))
+    fn queue(&self, timed: bool) -> Result<Box<dyn driver::Queue>> {
+        Ok(Box::new(Queue::new(&self.context, self.device, timed)?))
     }
 
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn driver::Program>> {
-        Ok(Box::new(Program::build(&self.context, kernel, self.build_options)?))
+        let code = Code::OpenClC { source: &restride_codegen::opencl_c(kernel)?, options: "" };
+        // SAFETY: it is no binary.
+        unsafe { self.build(code, "", &[Signature::of(kernel)]) }
+            .map(|mut programs| programs.remove(0))
+    }
+
+    unsafe fn load(
+        &self,
+        code: Code<'_>,
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        let options = if matches!(code, Code::OpenClC { .. }) { "-cl-kernel-arg-info" } else { "" };
+        // SAFETY: the caller vouches for the code.
+        unsafe { self.build(code, options, signatures) }
     }
 }

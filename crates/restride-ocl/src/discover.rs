@@ -2,15 +2,18 @@
 
 use std::sync::OnceLock;
 
+use opencl3::context::Context;
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
 };
 use opencl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
 use opencl3::platform::{Platform, get_platforms};
 use restride_common::{Error, ErrorKind, Result};
-use restride_xpu::{DeviceInfo, DeviceKind, Engine};
+use restride_xpu::{DeviceInfo, DeviceKind, Engine, IntelGpu};
 
-use crate::device::OpenDevice;
+use crate::device::{Allocator, OpenDevice};
+use crate::error::Doing;
+use crate::query;
 
 /// The devices of all platforms, GPUs first.
 ///
@@ -23,12 +26,28 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 
 /// Opens the device at this position in [`devices`].
 pub fn open(index: usize) -> Result<Engine> {
+    open_with(index, Allocator::default(), None)
+}
+
+/// As [`open`], with a choice of allocator. A [`DeviceInfo::cache_blob`] replaces what the driver
+/// says about the device.
+pub fn open_with(index: usize, allocator: Allocator, blob: Option<&[u8]>) -> Result<Engine> {
     let all = found()?;
     let (device, info) = all.get(index).ok_or_else(|| {
         let problem = format!("there is no device {index} among the {}", all.len());
         unavailable(&problem, "count from 0; `restride devices` lists them")
     })?;
-    Ok(Engine::new(info.clone(), Box::new(OpenDevice::new(*device, info)?)))
+    let info = blob.map_or_else(
+        || Ok(info.clone()),
+        |blob| DeviceInfo::from_cache_blob(blob, &info.name, &info.driver),
+    )?;
+    let opened = OpenDevice::new(
+        Context::from_device(device).doing("opening the device")?,
+        *device,
+        &info,
+        allocator,
+    )?;
+    Ok(Engine::new(info, Box::new(opened)))
 }
 
 /// Searches once, since some loaders crash when threads start them at the same time.
@@ -48,7 +67,7 @@ fn search() -> Result<Vec<(Device, DeviceInfo)>> {
     let mut all = Vec::new();
     for platform in platforms {
         let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
-        let described = |id| Some((Device::new(id), describe(platform, Device::new(id)).ok()?));
+        let described = |id| Some((Device::new(id), describe(Device::new(id)).ok()?));
         all.extend(devices.into_iter().filter_map(described));
     }
     if all.is_empty() {
@@ -64,11 +83,12 @@ fn unavailable(problem: &str, fix: &str) -> Error {
     Error::new(ErrorKind::EngineUnavailable, "engine opencl", problem, fix)
 }
 
-fn describe(platform: Platform, device: Device) -> opencl3::Result<DeviceInfo> {
+pub(crate) fn describe(device: Device) -> opencl3::Result<DeviceInfo> {
     let clamp = |value: u64| u32::try_from(value).unwrap_or(u32::MAX);
     let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
     let kind = if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu };
-    let driver = format!("{} {}", platform.name()?, device.driver_version()?);
+    let driver =
+        format!("{} {}", Platform::new(device.platform()?).name()?, device.driver_version()?);
     let mut info = DeviceInfo::minimal(device.name()?.trim(), driver.trim(), kind);
     info.compute_units = device.max_compute_units()?;
     info.max_group_size = clamp(device.max_work_group_size()? as u64);
@@ -81,7 +101,15 @@ fn describe(platform: Platform, device: Device) -> opencl3::Result<DeviceInfo> {
     info.max_buffer_args = args.saturating_sub(DeviceInfo::SCALAR_ARGS);
     info.max_alloc_bytes = device.max_mem_alloc_size()?;
     info.memory_bytes = device.global_mem_size()?;
-    info.features.f64 = device.extensions()?.split(' ').any(|name| name == "cl_khr_fp64");
+    info.extensions = device.extensions()?.split_whitespace().map(str::to_owned).collect();
+    info.sub_group_sizes = query::sub_group_sizes(device);
+    info.float_atomics = query::float_atomics(device);
+    info.uuid = device.uuid_khr().ok();
+    info.intel =
+        IntelGpu::new(query::ip_version(device), info.compute_units, query::has_systolic(device))
+            .filter(|_| !is_cpu);
+    info.derive_features();
+    info.features.f64 = info.extensions.iter().any(|name| name == "cl_khr_fp64");
     info.features.f16_conversions = true;
     info.features.exact_division =
         device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;

@@ -11,7 +11,13 @@
 mod device;
 mod discover;
 mod error;
+mod interop;
 mod program;
+pub mod query;
 mod queue;
+mod usm;
 
-pub use discover::{devices, open};
+pub use device::Allocator;
+pub use discover::{devices, open, open_with};
+pub use interop::{adopt, adopt_queue, handles};
+pub use opencl3;

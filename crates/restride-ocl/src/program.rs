@@ -1,19 +1,28 @@
-//! Builds a kernel's OpenCL C, and fixes its arguments.
+//! Builds a module, and fixes its kernels' arguments.
+
+use std::ptr::from_ref;
+use std::sync::Arc;
 
 use opencl3::context::Context;
-use opencl3::kernel::Kernel;
+use opencl3::device::Device;
+use opencl3::kernel::{Kernel, set_kernel_arg};
+use opencl3::program::Program as Module;
 use restride_common::{Error, ErrorKind, Result};
-use restride_ir::{Param, Type, VerifiedKernel};
-use restride_xpu::driver::{self, Argument};
+use restride_ir::{Param, Type};
+use restride_xpu::Signature;
+use restride_xpu::driver::{self, Argument, Code};
 
-use crate::device::handle;
+use crate::device::{Handle, handle};
 use crate::error::Doing;
+use crate::query::{ArgType, arg_type, program_binary};
+use crate::usm::status;
 
 pub(crate) struct Program {
-    program: opencl3::program::Program,
-    entry_point: String,
-    params: Vec<Param>,
-    group_size: usize,
+    module: Arc<Module>,
+    device: Device,
+    signature: Signature,
+    /// The type of each argument, where the driver knows it.
+    types: Vec<Option<ArgType>>,
 }
 
 /// A kernel object of its own, so that a run sets no argument.
@@ -29,53 +38,130 @@ unsafe impl Sync for Binding {}
 impl driver::Binding for Binding {}
 
 impl Program {
-    pub(crate) fn build(context: &Context, kernel: &VerifiedKernel, options: &str) -> Result<Self> {
-        let source = restride_codegen::opencl_c(kernel)?;
-        let program =
-            opencl3::program::Program::create_and_build_from_source(context, &source, options)
-                .map_err(|log| {
-                    let problem =
-                        format!("the driver cannot build kernel {}: {}", kernel.name(), log.trim());
-                    Error::new(
-                        ErrorKind::Device,
-                        "OpenCL",
-                        problem,
-                        "update the driver, or report this",
-                    )
-                })?;
-        Ok(Self {
-            program,
-            entry_point: format!("restride_{}", kernel.name()),
-            params: kernel.params().to_vec(),
-            group_size: kernel.group_size() as usize,
-        })
+    /// # Safety
+    ///
+    /// As for [`driver::Device::load`].
+    pub(crate) unsafe fn build(
+        (context, device): (&Context, Device),
+        code: Code<'_>,
+        options: &str,
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        let (module, more) = match code {
+            Code::OpenClC { source, options } => {
+                (Module::create_from_source(context, source), options)
+            }
+            // SAFETY: the context has this device, and the caller vouches for the binary.
+            Code::Native(binary) => {
+                (unsafe { Module::create_from_binary(context, &[device.id()], &[binary]) }, "")
+            }
+        };
+        let mut module = module.doing("creating a program")?;
+        if let Err(error) = module.build(&[device.id()], &format!("{options} {more}")) {
+            let problem = format!(
+                "building a program failed with {error}: {}",
+                module.get_build_log(device.id()).unwrap_or_default().trim()
+            );
+            return Err(Error::new(
+                ErrorKind::Device,
+                "OpenCL",
+                problem,
+                "mend the source, or if it is restride's, update the driver",
+            ));
+        }
+        let module = Arc::new(module);
+        let program = |signature: &Signature| {
+            let kernel = Kernel::create(&module, &signature.name)
+                .doing(&format!("creating the kernel {}", signature.name))?;
+            let count = kernel.num_args().doing("counting a kernel's arguments")?;
+            let types = (0..count).map(|index| arg_type(&kernel, index)).collect();
+            Ok(Box::new(Self {
+                module: Arc::clone(&module),
+                device,
+                signature: signature.clone(),
+                types,
+            }) as _)
+        };
+        signatures.iter().map(program).collect()
+    }
+
+    /// Checks the signature against what the driver knows.
+    fn check_types(&self) -> Result<()> {
+        use ArgType::{Double, Float, Int, Long, Uint, Ulong};
+        let declared = self.signature.params.iter().flat_map(|param| match *param {
+            Param::Scalar { ty, .. } => std::iter::repeat_n(ty, 1),
+            Param::Buffers { count, .. } => std::iter::repeat_n(Type::Buffer, count as usize),
+        });
+        let fits = |pair: &(Type, &Option<ArgType>)| {
+            matches!(
+                pair,
+                (_, None)
+                    | (Type::I32, Some(Int | Uint))
+                    | (Type::I64, Some(Long | Ulong))
+                    | (Type::F32, Some(Float))
+                    | (Type::F64, Some(Double))
+            )
+        };
+        let (kind, problem) =
+            match declared.clone().zip(&self.types).enumerate().find(|(_, pair)| !fits(pair)) {
+                Some((index, (given, Some(taken)))) => (
+                    ErrorKind::TypeMismatch,
+                    format!("takes {taken:?} as argument {index}, not {given}"),
+                ),
+                _ if declared.clone().count() != self.types.len() => (
+                    ErrorKind::InvalidArgument,
+                    format!("takes {} arguments, not {}", self.types.len(), declared.count()),
+                ),
+                _ => return Ok(()),
+            };
+        Err(Error::new(
+            kind,
+            format!("kernel {}", self.signature.name),
+            problem,
+            "make its signature agree with its source",
+        ))
     }
 }
 
 impl driver::Program for Program {
     unsafe fn bind(&self, groups: u64, args: &[Argument<'_>]) -> Result<Box<dyn driver::Binding>> {
-        let kernel = Kernel::create(&self.program, &self.entry_point).doing("creating a kernel")?;
-        let mut index = 0;
-        let mut set = |size: usize, value: *const std::ffi::c_void| {
-            index += 1;
-            // SAFETY: below, `value` points to `size` live bytes of the parameter's own type.
-            unsafe { opencl3::kernel::set_kernel_arg(kernel.get(), index - 1, size, value) }
-                .doing("setting a kernel's argument")
-        };
-        for pair in self.params.iter().zip(args) {
-            match pair {
-                (Param::Scalar { ty: Type::I32 | Type::F32, .. }, &Argument::Scalar(bits)) => {
-                    set(4, std::ptr::from_ref(&(bits as u32)).cast())?;
-                }
-                (_, Argument::Scalar(bits)) => set(8, std::ptr::from_ref(bits).cast())?,
-                (_, Argument::Buffers(buffers)) => {
-                    for memory in buffers.iter().map(|&memory| handle(memory)) {
-                        set(size_of_val(&memory), std::ptr::from_ref(&memory).cast())?;
+        self.check_types()?;
+        let kernel =
+            Kernel::create(&self.module, &self.signature.name).doing("creating a kernel")?;
+        let (raw, mut indices) = (kernel.get(), 0..);
+        let mut next = || indices.next().unwrap_or_default();
+        for pair in self.signature.params.iter().zip(args) {
+            // SAFETY: each pointer is to a live value of that size, which is the parameter's.
+            let set = unsafe {
+                match pair {
+                    (Param::Scalar { ty: Type::I32 | Type::F32, .. }, &Argument::Scalar(bits)) => {
+                        set_kernel_arg(raw, next(), 4, from_ref(&(bits as u32)).cast())
+                    }
+                    (_, Argument::Scalar(bits)) => {
+                        set_kernel_arg(raw, next(), 8, from_ref(bits).cast())
+                    }
+                    (_, Argument::Buffers(buffers)) => {
+                        buffers.iter().try_for_each(|&memory| match handle(memory) {
+                            Handle::Buffer(buffer) => set_kernel_arg(
+                                raw,
+                                next(),
+                                size_of_val(&buffer),
+                                from_ref(&buffer).cast(),
+                            ),
+                            Handle::Usm(pointer, usm) => {
+                                status((usm.set_arg)(raw, next(), pointer))
+                            }
+                        })
                     }
                 }
-            }
+            };
+            set.doing("setting a kernel's argument")?;
         }
-        let (threads, group_size) = (groups as usize * self.group_size, self.group_size);
-        Ok(Box::new(Binding { kernel, threads, group_size }))
+        let group_size = self.signature.group_size as usize;
+        Ok(Box::new(Binding { kernel, threads: groups as usize * group_size, group_size }))
+    }
+
+    fn binary(&self) -> Result<Vec<u8>> {
+        program_binary(&*self.module, self.device)
     }
 }

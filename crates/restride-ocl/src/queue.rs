@@ -2,85 +2,180 @@
 
 use std::ptr::null;
 
-use opencl3::command_queue::{self as cl, CommandQueue};
+use opencl3::command_queue::{
+    self as cl, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE,
+};
 use opencl3::context::Context;
+use opencl3::device::Device;
 use opencl3::event::Event;
-use opencl3::memory::{Buffer, ClMem};
-use opencl3::types::{CL_NON_BLOCKING, cl_event, cl_int};
-use restride_common::Result;
-use restride_xpu::driver::{self, Memory, concrete};
+use opencl3::types::{CL_NON_BLOCKING, cl_command_queue, cl_event, cl_int};
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::driver::{self, Memory, Timestamp, concrete};
 
-use crate::device::handle;
+use crate::device::{Handle, handle};
 use crate::error::Doing;
 use crate::program::Binding;
 
-pub(crate) struct Queue(CommandQueue);
+/// It holds one reference to the driver's queue.
+pub(crate) struct Queue {
+    raw: cl_command_queue,
+    timed: bool,
+}
+
+// SAFETY: OpenCL's queues are thread-safe.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the one reference. Nothing can be done if that fails.
+        let _ = unsafe { cl::release_command_queue(self.raw) };
+    }
+}
 
 /// Releases a command's event, which nothing waits for.
-fn enqueued(event: Result<cl_event, cl_int>, action: &str) -> Result<()> {
-    event.map(|event| drop(Event::new(event))).doing(action)
+fn release(event: cl_event) {
+    drop(Event::new(event));
 }
 
 impl Queue {
-    pub(crate) fn new(context: &Context) -> Result<Self> {
+    pub(crate) fn new(context: &Context, device: Device, timed: bool) -> Result<Self> {
+        let properties = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
         #[allow(deprecated, reason = "its successor needs OpenCL 2.0")]
-        CommandQueue::create_default(context, 0).map(Self).doing("creating a queue")
+        // SAFETY: the context has this device.
+        let raw = unsafe { cl::create_command_queue(context.get(), device.id(), properties) };
+        Ok(Self { raw: raw.doing("creating a queue")?, timed })
     }
 
-    /// Fills a new buffer of this size with zeros, and waits.
-    pub(crate) fn zero(&self, buffer: &mut Buffer<u8>, bytes: usize) -> Result<()> {
+    /// # Safety
+    ///
+    /// `raw` is a live queue.
+    pub(crate) unsafe fn adopt(
+        raw: cl_command_queue,
+        context: &Context,
+        device: Device,
+    ) -> Result<Self> {
+        let ask = |query| cl::get_command_queue_info(raw, query).doing("examining a queue");
+        let properties = ask(cl::CL_QUEUE_PROPERTIES)?.to_ulong();
+        let owners = (ask(cl::CL_QUEUE_CONTEXT)?.to_ptr(), ask(cl::CL_QUEUE_DEVICE)?.to_ptr());
+        let (problem, fix) = if owners != (context.get() as isize, device.id() as isize) {
+            ("is for another context or device than the engine", "adopt the queue's own")
+        } else if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
+            ("is out of order", "give an in-order one")
+        } else {
+            // SAFETY: the caller vouches for the queue.
+            unsafe { cl::retain_command_queue(raw) }.doing("keeping a queue")?;
+            return Ok(Self { raw, timed: properties & CL_QUEUE_PROFILING_ENABLE != 0 });
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, "queue", problem, fix))
+    }
+
+    /// Fills an allocation with zeros, and waits.
+    ///
+    /// # Safety
+    ///
+    /// It has this size, and nothing else uses it.
+    pub(crate) unsafe fn zero(&self, memory: &dyn Memory, bytes: usize) -> Result<()> {
         // NVIDIA's fill faults far into a large buffer, so the first zeros are copied there.
         const FILLED: usize = 1 << 30;
-        // SAFETY: the range is inside the buffer, which nothing else uses yet.
-        unsafe { self.0.enqueue_fill_buffer(buffer, &[0], 0, FILLED.min(bytes), &[]) }
-            .doing("clearing a buffer")?;
+        let first = FILLED.min(bytes);
+        // SAFETY: the caller vouches for the range, and the pattern is static.
+        let filled = unsafe {
+            match handle(memory) {
+                Handle::Buffer(buffer) => cl::enqueue_fill_buffer(
+                    self.raw,
+                    buffer,
+                    c"".as_ptr().cast(),
+                    1,
+                    0,
+                    first,
+                    0,
+                    null(),
+                )
+                .map(release),
+                Handle::Usm(start, usm) => usm.zero(self.raw, start, first),
+            }
+        };
+        filled.doing("clearing a buffer")?;
         for start in (FILLED..bytes).step_by(FILLED) {
-            let (queue, buffer, count) = (self.0.get(), buffer.get(), FILLED.min(bytes - start));
             // SAFETY: as above, and the two ranges do not overlap.
-            let event = unsafe {
-                cl::enqueue_copy_buffer(queue, buffer, buffer, 0, start, count, 0, null())
-            };
-            enqueued(event, "clearing a buffer")?;
+            unsafe {
+                driver::Queue::copy(
+                    self,
+                    (memory, 0),
+                    (memory, start as u64),
+                    FILLED.min(bytes - start) as u64,
+                )
+            }?;
         }
-        self.0.finish().doing("clearing a buffer")
+        cl::finish(self.raw).doing("clearing a buffer")
+    }
+
+    fn marker(&self) -> Result<Event, cl_int> {
+        // SAFETY: the wait list is empty.
+        let marker =
+            unsafe { cl::enqueue_marker_with_wait_list(self.raw, 0, null()) }.map(Event::new)?;
+        cl::flush(self.raw).map(|()| marker)
+    }
+}
+
+struct Marker(Event);
+
+impl driver::Event for Marker {
+    fn wait(&self) -> Result<Timestamp> {
+        let ticks = self
+            .0
+            .wait()
+            .and_then(|()| self.0.profiling_command_end())
+            .doing("waiting for an event")?;
+        Ok(Timestamp { ticks, valid_bits: 64, nanoseconds_per_tick: 1.0 })
     }
 }
 
 impl driver::Queue for Queue {
     unsafe fn write(&self, dst: &dyn Memory, offset: u64, data: *const [u8]) -> Result<()> {
-        let (queue, dst, at) = (self.0.get(), handle(dst), offset as usize);
-        // SAFETY: the caller vouches for the handles and what they access.
-        let event = unsafe {
-            cl::enqueue_write_buffer(
-                queue,
-                dst,
-                CL_NON_BLOCKING,
-                at,
-                data.len(),
-                data.cast(),
-                0,
-                null(),
-            )
+        let (at, len, data) = (offset as usize, data.len(), data.cast());
+        // SAFETY: the caller vouches for both ranges.
+        let enqueued = unsafe {
+            match handle(dst) {
+                Handle::Buffer(dst) => cl::enqueue_write_buffer(
+                    self.raw,
+                    dst,
+                    CL_NON_BLOCKING,
+                    at,
+                    len,
+                    data,
+                    0,
+                    null(),
+                )
+                .map(release),
+                Handle::Usm(dst, usm) => usm.copy(self.raw, dst.wrapping_byte_add(at), data, len),
+            }
         };
-        enqueued(event, "writing a buffer")
+        enqueued.doing("writing a buffer")
     }
 
     unsafe fn read(&self, src: &dyn Memory, offset: u64, data: *mut [u8]) -> Result<()> {
-        let (queue, src, at) = (self.0.get(), handle(src), offset as usize);
-        // SAFETY: the caller vouches for the handles and what they access.
-        let event = unsafe {
-            cl::enqueue_read_buffer(
-                queue,
-                src,
-                CL_NON_BLOCKING,
-                at,
-                data.len(),
-                data.cast(),
-                0,
-                null(),
-            )
+        let (at, len, data) = (offset as usize, data.len(), data.cast());
+        // SAFETY: the caller vouches for both ranges.
+        let enqueued = unsafe {
+            match handle(src) {
+                Handle::Buffer(src) => cl::enqueue_read_buffer(
+                    self.raw,
+                    src,
+                    CL_NON_BLOCKING,
+                    at,
+                    len,
+                    data,
+                    0,
+                    null(),
+                )
+                .map(release),
+                Handle::Usm(src, usm) => usm.copy(self.raw, data, src.wrapping_byte_add(at), len),
+            }
         };
-        enqueued(event, "reading a buffer")
+        enqueued.doing("reading a buffer")
     }
 
     unsafe fn copy(
@@ -90,38 +185,67 @@ impl driver::Queue for Queue {
         bytes: u64,
     ) -> Result<()> {
         let [from, to, bytes] = [src.1, dst.1, bytes].map(|count| count as usize);
-        let (queue, src, dst) = (self.0.get(), handle(src.0), handle(dst.0));
-        // SAFETY: the caller vouches for the handles and what they access.
-        let event = unsafe { cl::enqueue_copy_buffer(queue, src, dst, from, to, bytes, 0, null()) };
-        enqueued(event, "copying a buffer")
+        // SAFETY: the caller vouches for both ranges.
+        let enqueued = unsafe {
+            match (handle(src.0), handle(dst.0)) {
+                (Handle::Buffer(src), Handle::Buffer(dst)) => {
+                    cl::enqueue_copy_buffer(self.raw, src, dst, from, to, bytes, 0, null())
+                        .map(release)
+                }
+                (Handle::Usm(src, usm), Handle::Usm(dst, _)) => usm.copy(
+                    self.raw,
+                    dst.wrapping_byte_add(to),
+                    src.wrapping_byte_add(from),
+                    bytes,
+                ),
+                _ => unreachable!("an engine has one allocator"),
+            }
+        };
+        enqueued.doing("copying a buffer")
     }
 
     unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
         let Binding { kernel, threads, group_size } = concrete(binding);
-        let (queue, kernel) = (self.0.get(), kernel.get());
-        // SAFETY: the caller vouches for the handles and what they access.
+        // SAFETY: the caller vouches for the kernel and what it accesses.
         let event = unsafe {
-            cl::enqueue_nd_range_kernel(queue, kernel, 1, null(), threads, group_size, 0, null())
+            cl::enqueue_nd_range_kernel(
+                self.raw,
+                kernel.get(),
+                1,
+                null(),
+                threads,
+                group_size,
+                0,
+                null(),
+            )
         };
-        enqueued(event, "launching a kernel")
+        event.map(release).doing("launching a kernel")
     }
 
     fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
-        let other: &Self = concrete(other);
-        // SAFETY: the wait list is empty.
-        let marker =
-            unsafe { other.0.enqueue_marker_with_wait_list(&[]) }.doing("marking a queue")?;
-        other.flush()?;
+        let marker = concrete::<Self>(other).marker().doing("marking a queue")?;
         // SAFETY: the event is alive, and both queues have one context.
-        let barrier = unsafe { self.0.enqueue_barrier_with_wait_list(&[marker.get()]) };
-        barrier.map(drop).doing("waiting for another queue")
+        let barrier = unsafe { cl::enqueue_barrier_with_wait_list(self.raw, 1, &marker.get()) };
+        barrier.map(release).doing("waiting for another queue")
+    }
+
+    fn record(&self) -> Result<Box<dyn driver::Event>> {
+        if !self.timed {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "stream",
+                "does not profile",
+                "use `Engine::timed_stream`",
+            ));
+        }
+        Ok(Box::new(Marker(self.marker().doing("recording an event")?)))
     }
 
     fn flush(&self) -> Result<()> {
-        self.0.flush().doing("flushing a queue")
+        cl::flush(self.raw).doing("flushing a queue")
     }
 
     fn finish(&self) -> Result<()> {
-        self.0.finish().doing("waiting for a queue")
+        cl::finish(self.raw).doing("waiting for a queue")
     }
 }

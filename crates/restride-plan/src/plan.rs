@@ -16,6 +16,7 @@ pub struct Plan {
     pub(crate) primitive: Primitive,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) join_axis: Option<usize>,
+    pub(crate) join_dim: Option<usize>,
     pub(crate) buffers: Vec<BufferArg>,
     pub(crate) scalars: Vec<ScalarArg>,
 }
@@ -35,6 +36,11 @@ impl Plan {
     /// On the other axes they all start at 0 and have the same end.
     pub fn join_axis(&self) -> Option<usize> {
         self.join_axis
+    }
+
+    /// The tensors' dim along which a concat joins or a split cuts.
+    pub fn join_dim(&self) -> Option<usize> {
+        self.join_dim
     }
 
     /// The buffers that a run needs, sources first and then destinations.

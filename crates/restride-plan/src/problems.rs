@@ -103,6 +103,7 @@ impl Plan {
         if let Some(last) = plan.pieces.last_mut().filter(|_| joins) {
             last.spans[axis].padded_end = whole.padded_dims()[axis] as i64;
         }
+        plan.join_dim = Some(axis);
         plan.join_axis = (plan.pieces.len() > 1).then_some(axis);
         plan.simplify();
         Ok(plan)
@@ -120,7 +121,14 @@ impl Plan {
             check::destination(&Role::Dst(index).name(primitive), desc)?;
             buffers.push(arg(Role::Dst(index), desc));
         }
-        Ok(Self { primitive, pieces: Vec::new(), join_axis: None, buffers, scalars: Vec::new() })
+        Ok(Self {
+            primitive,
+            pieces: Vec::new(),
+            join_axis: None,
+            join_dim: None,
+            buffers,
+            scalars: Vec::new(),
+        })
     }
 }
 

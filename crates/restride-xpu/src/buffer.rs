@@ -9,6 +9,17 @@ use crate::Engine;
 use crate::driver::Memory;
 use crate::order::History;
 
+/// Where a buffer's bytes are. Kernels reach all three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// In the device's memory.
+    Device,
+    /// In the host's memory.
+    Host,
+    /// Wherever they were last used.
+    Shared,
+}
+
 /// Bytes on a device. A clone names the same bytes.
 ///
 /// A buffer tracks its last writer and its readers, so conflicting work on different streams runs
@@ -54,7 +65,8 @@ impl Buffer {
         &self.0.engine
     }
 
-    pub(crate) fn memory(&self) -> &dyn Memory {
+    /// The runtime's own allocation.
+    pub fn memory(&self) -> &dyn Memory {
         &*self.0.memory
     }
 

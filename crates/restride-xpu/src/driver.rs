@@ -8,23 +8,85 @@
 
 use std::any::Any;
 
-use restride_common::Result;
+use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 
+use crate::{MemoryKind, Signature};
+
 /// An open device.
-pub trait Device: Send + Sync {
-    /// Allocates zeros, aligned to 16 bytes, and returns when they are there. `bytes` may be 0,
+pub trait Device: Any + Send + Sync {
+    /// Allocates zeros, aligned to 64 bytes, and returns when they are there. `bytes` may be 0,
     /// and is within the device's limit.
-    fn alloc(&self, bytes: u64) -> Result<Box<dyn Memory>>;
+    fn alloc(&self, bytes: u64, kind: MemoryKind) -> Result<Box<dyn Memory>>;
 
     /// Like [`Device::alloc`], with these contents.
     fn upload(&self, data: &[u8]) -> Result<Box<dyn Memory>>;
 
-    /// Makes a queue.
-    fn queue(&self) -> Result<Box<dyn Queue>>;
+    /// Makes a queue. Only a `timed` one has to record events.
+    fn queue(&self, timed: bool) -> Result<Box<dyn Queue>>;
 
     /// Compiles a kernel that is within the device's limits and features.
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn Program>>;
+
+    /// Builds one module, and gives a program for each signature. They share the module.
+    ///
+    /// # Safety
+    ///
+    /// A native binary is valid for this device and driver.
+    unsafe fn load(
+        &self,
+        _code: Code<'_>,
+        _signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn Program>>> {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "engine",
+            "runs only the IR",
+            "use an OpenCL or Level Zero engine",
+        ))
+    }
+
+    /// Like [`Device::compile`], from the binary that it made before.
+    ///
+    /// # Safety
+    ///
+    /// The binary is this kernel's [`Program::binary`], on this device and driver.
+    unsafe fn restore(&self, kernel: &VerifiedKernel, binary: &[u8]) -> Result<Box<dyn Program>> {
+        // SAFETY: the caller vouches for the binary.
+        unsafe { self.load(Code::Native(binary), &[Signature::of(kernel)]) }
+            .map(|mut programs| programs.remove(0))
+    }
+}
+
+/// What a module is built from.
+#[derive(Clone, Copy, Debug)]
+pub enum Code<'a> {
+    /// OpenCL C.
+    OpenClC {
+        /// The text, which has no NUL.
+        source: &'a str,
+        /// The compiler's options, which have none either.
+        options: &'a str,
+    },
+    /// The driver's own binary.
+    Native(&'a [u8]),
+}
+
+/// A point in a queue.
+pub trait Event: Send + Sync {
+    /// Waits for the commands before it, and tells when they ended.
+    fn wait(&self) -> Result<Timestamp>;
+}
+
+/// A reading of a device's clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Timestamp {
+    /// The count.
+    pub ticks: u64,
+    /// How many bits the count has before it wraps.
+    pub valid_bits: u32,
+    /// The clock's period.
+    pub nanoseconds_per_tick: f64,
 }
 
 /// An allocation.
@@ -39,6 +101,9 @@ pub trait Program: Send + Sync {
     /// `groups` is positive and within the limits of the kernel and the device. `args` match the
     /// kernel's parameters, and their memory is this device's and outlives the binding.
     unsafe fn bind(&self, groups: u64, args: &[Argument<'_>]) -> Result<Box<dyn Binding>>;
+
+    /// The native binary of its module.
+    fn binary(&self) -> Result<Vec<u8>>;
 }
 
 /// The value of one parameter.
@@ -93,6 +158,9 @@ pub trait Queue: Any + Send + Sync {
 
     /// Holds later commands back until all that another queue of this device has so far is done.
     fn follow(&self, other: &dyn Queue) -> Result<()>;
+
+    /// Enqueues an event.
+    fn record(&self) -> Result<Box<dyn Event>>;
 
     /// Makes sure that the commands so far start without another call.
     fn flush(&self) -> Result<()>;

@@ -7,11 +7,11 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 
 use crate::cache::Cache;
-use crate::driver::Device;
+use crate::driver::{Device, Queue};
 use crate::interpreter::Interpreter;
 use crate::kernel::Compiled;
 use crate::order::Clock;
-use crate::{Buffer, DeviceInfo, Kernel, Stream, fit, lock, profiles};
+use crate::{Buffer, DeviceInfo, Kernel, KernelBlob, MemoryKind, Stream, fit, lock, profiles};
 
 /// An open device. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
@@ -50,8 +50,13 @@ impl Engine {
 
     /// A buffer of zeros, which may be empty.
     pub fn alloc(&self, bytes: u64) -> Result<Buffer> {
+        self.alloc_in(MemoryKind::Device, bytes)
+    }
+
+    /// A buffer of zeros in one kind of memory.
+    pub fn alloc_in(&self, kind: MemoryKind, bytes: u64) -> Result<Buffer> {
         self.check_size(bytes)?;
-        Ok(Buffer::new(self, self.0.device.alloc(bytes)?, bytes))
+        Ok(Buffer::new(self, self.0.device.alloc(bytes, kind)?, bytes))
     }
 
     /// A buffer that holds a copy of `data`.
@@ -63,7 +68,34 @@ impl Engine {
 
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
-        Ok(Stream::new(self, self.0.device.queue()?))
+        Ok(self.stream_on(self.0.device.queue(false)?))
+    }
+
+    /// A new stream that can record events, which may slow it a little.
+    pub fn timed_stream(&self) -> Result<Stream> {
+        Ok(self.stream_on(self.0.device.queue(true)?))
+    }
+
+    /// Puts the checks in front of a queue that the engine's runtime made.
+    pub fn stream_on(&self, queue: Box<dyn Queue>) -> Stream {
+        Stream::new(self, queue)
+    }
+
+    /// The runtime's own device, if it is of this type.
+    pub fn runtime<T: Device>(&self) -> Result<&T> {
+        (self.device() as &dyn std::any::Any).downcast_ref().ok_or_else(|| {
+            let problem = format!("{} is another runtime's", self.info().name);
+            Error::new(
+                ErrorKind::InvalidArgument,
+                "engine",
+                problem,
+                "ask the crate that opened it",
+            )
+        })
+    }
+
+    pub(crate) fn device(&self) -> &dyn Device {
+        &*self.0.device
     }
 
     /// Compiles a kernel, unless it is among the 256 that this engine was last asked for.
@@ -76,6 +108,18 @@ impl Engine {
         let compiled = Arc::new(Compiled::new(kernel, self.0.device.compile(kernel)?));
         lock(&self.0.cache).insert(kernel, Arc::clone(&compiled));
         Ok(Kernel::new(self, compiled))
+    }
+
+    /// The same kernel as [`Engine::kernel`] gives, from a blob and without compiling.
+    pub fn kernel_from_blob(
+        &self,
+        kernel: &VerifiedKernel,
+        blob: &KernelBlob<'_>,
+    ) -> Result<Kernel> {
+        fit::check(kernel, self.info())?;
+        // SAFETY: whoever opened the blob vouched for it, and it names this very kernel.
+        let program = unsafe { self.0.device.restore(kernel, blob.binary(kernel)?) }?;
+        Ok(Kernel::new(self, Arc::new(Compiled::new(kernel, program))))
     }
 
     /// How many times the driver has compiled a kernel for this engine.

@@ -1,7 +1,9 @@
 //! Checks that a kernel is within a device's limits and features.
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_ir::{Block, Conversion, Features, Kernel, Op, Param, SmallFloat, Type};
+use restride_ir::{
+    Conversion, Features, Inst, Kernel, Op, Param, SendKind, SendOp, SmallFloat, Type,
+};
 
 use crate::DeviceInfo;
 
@@ -29,7 +31,13 @@ pub(crate) fn check(kernel: &Kernel, info: &DeviceInfo) -> Result<()> {
             return Err(refusal(problem, "keep to the limits in `DeviceInfo`"));
         }
     }
-    match missing_feature(kernel, kernel.body(), info.features) {
+    if let Some(size) = kernel.sub_group_size().filter(|size| !info.sub_group_sizes.contains(size))
+    {
+        let problem =
+            format!("needs sub-groups of {size}, but {} has {:?}", info.name, info.sub_group_sizes);
+        return Err(refusal(problem, "keep to the sizes in `DeviceInfo`"));
+    }
+    match kernel.insts().find_map(|inst| missing_feature(kernel, inst, info.features)) {
         None => Ok(()),
         Some((feature, fix)) => {
             Err(refusal(format!("needs {feature}, which {} lacks", info.name), fix))
@@ -37,28 +45,35 @@ pub(crate) fn check(kernel: &Kernel, info: &DeviceInfo) -> Result<()> {
     }
 }
 
-/// The first thing in the block that the device cannot do, and the way out.
+/// What an instruction needs that the device cannot do, and the way out.
 fn missing_feature(
     kernel: &Kernel,
-    block: &Block,
+    inst: &Inst,
     features: Features,
 ) -> Option<(String, &'static str)> {
-    block.insts.iter().find_map(|inst| {
-        if !features.f64 && inst.results.iter().any(|&value| kernel.type_of(value) == Type::F64) {
-            return Some(("f64".to_owned(), "use another type or another device"));
+    const REWRITE: &str = "pass it through `restride_ir::compile` with the device's features";
+    let lacks = |has: bool, what: &str, fix| (!has).then(|| (what.to_owned(), fix));
+    match inst.op {
+        _ if !features.f64
+            && inst.results.iter().any(|&value| kernel.type_of(value) == Type::F64) =>
+        {
+            lacks(false, "f64", "use another type or another device")
         }
-        match inst.op {
-            Op::If(_, then, otherwise) => [then, otherwise]
-                .into_iter()
-                .find_map(|inner| missing_feature(kernel, kernel.block(inner), features)),
-            Op::Convert(Conversion::Decode(format) | Conversion::Encode { format, .. }, _, x) => {
-                let native = features.f16_conversions
-                    && format == SmallFloat::F16
-                    && kernel.type_of(x) != Type::F64;
-                let fix = "pass it through `restride_ir::compile` with the device's features";
-                (!native).then(|| (format!("a conversion of {format:?}"), fix))
-            }
-            _ => None,
+        Op::Convert(Conversion::Decode(format) | Conversion::Encode { format, .. }, _, x) => {
+            let native = features.f16_conversions
+                && format == SmallFloat::F16
+                && kernel.type_of(x) != Type::F64;
+            (!native).then(|| (format!("a conversion of {format:?}"), REWRITE))
         }
-    })
+        Op::Send(ref send) => match send.kind {
+            SendKind::Surface(_) => lacks(features.surfaces, "2D messages", "use other messages"),
+            SendKind::Block(_) => lacks(features.blocks, "block messages", REWRITE),
+            SendKind::Scattered => lacks(
+                features.float_atomics || send.op != SendOp::AtomicFloatAdd,
+                "float atomics",
+                REWRITE,
+            ),
+        },
+        _ => None,
+    }
 }

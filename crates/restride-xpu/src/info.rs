@@ -1,9 +1,12 @@
 //! What a device is and how much it can take.
 
 use restride_ir::Features;
+use serde::{Deserialize, Serialize};
+
+use crate::{FloatAtomics, IntelGpu};
 
 /// The sort of hardware behind an engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DeviceKind {
     /// A GPU or another accelerator.
@@ -15,7 +18,7 @@ pub enum DeviceKind {
 }
 
 /// What a device is and how much it can take.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The device's name.
@@ -42,6 +45,16 @@ pub struct DeviceInfo {
     pub memory_bytes: u64,
     /// What its kernels can do without a rewrite.
     pub features: Features,
+    /// The sub-group sizes that a kernel can ask for.
+    pub sub_group_sizes: Vec<u32>,
+    /// Its OpenCL extensions.
+    pub extensions: Vec<String>,
+    /// Its native atomics on floats.
+    pub float_atomics: FloatAtomics,
+    /// What tells it from other devices, in every runtime.
+    pub uuid: Option<[u8; 16]>,
+    /// More, if it is an Intel Xe GPU.
+    pub intel: Option<IntelGpu>,
 }
 
 impl DeviceInfo {
@@ -64,6 +77,11 @@ impl DeviceInfo {
             max_alloc_bytes: 1 << 30,
             memory_bytes: 4 << 30,
             features: Features::default(),
+            sub_group_sizes: Vec::new(),
+            extensions: Vec::new(),
+            float_atomics: FloatAtomics::default(),
+            uuid: None,
+            intel: None,
         }
     }
 }

@@ -1,12 +1,15 @@
 //! The IR interpreter as a runtime. Every command is done when its call returns.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::{InterpArg, VerifiedKernel, interpret};
 
-use crate::driver::{Argument, Binding, Device, Memory, Program, Queue, concrete};
-use crate::lock;
+use crate::driver::{
+    Argument, Binding, Device, Event, Memory, Program, Queue, Timestamp, concrete,
+};
+use crate::{MemoryKind, lock};
 
 /// The device and its queues, which have no state.
 pub(crate) struct Interpreter;
@@ -41,7 +44,7 @@ fn allocate(bytes: u64, fill: impl FnOnce(&mut Vec<u8>, usize)) -> Result<Box<dy
 }
 
 impl Device for Interpreter {
-    fn alloc(&self, bytes: u64) -> Result<Box<dyn Memory>> {
+    fn alloc(&self, bytes: u64, _: MemoryKind) -> Result<Box<dyn Memory>> {
         allocate(bytes, |memory, len| memory.resize(len, 0))
     }
 
@@ -49,16 +52,31 @@ impl Device for Interpreter {
         allocate(data.len() as u64, |memory, _| memory.extend_from_slice(data))
     }
 
-    fn queue(&self) -> Result<Box<dyn Queue>> {
+    fn queue(&self, _: bool) -> Result<Box<dyn Queue>> {
         Ok(Box::new(Self))
     }
 
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn Program>> {
         Ok(Box::new(Interpreted(Arc::new(kernel.clone()))))
     }
+
+    unsafe fn restore(&self, kernel: &VerifiedKernel, _: &[u8]) -> Result<Box<dyn Program>> {
+        self.compile(kernel)
+    }
+}
+
+impl Event for Timestamp {
+    fn wait(&self) -> Result<Timestamp> {
+        Ok(*self)
+    }
 }
 
 impl Program for Interpreted {
+    /// The IR is all that it needs.
+    fn binary(&self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
     unsafe fn bind(&self, groups: u64, args: &[Argument<'_>]) -> Result<Box<dyn Binding>> {
         let mut buffers: Vec<HostMemory> = Vec::new();
         let mut index_of = |&memory: &&dyn Memory| {
@@ -123,6 +141,15 @@ impl Queue for Interpreter {
 
     fn follow(&self, _: &dyn Queue) -> Result<()> {
         Ok(())
+    }
+
+    fn record(&self) -> Result<Box<dyn Event>> {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Ok(Box::new(Timestamp {
+            ticks: START.elapsed().as_nanos() as u64,
+            valid_bits: 64,
+            nanoseconds_per_tick: 1.0,
+        }))
     }
 
     fn flush(&self) -> Result<()> {

@@ -21,10 +21,10 @@ pub enum Arg {
 
 /// A program and its signature. It holds no engine, since the engine's cache holds it.
 pub(crate) struct Compiled {
-    program: Box<dyn Program>,
-    name: String,
-    params: Vec<Param>,
-    max_groups: u64,
+    pub(crate) program: Box<dyn Program>,
+    pub(crate) name: String,
+    pub(crate) params: Vec<Param>,
+    pub(crate) max_groups: u64,
 }
 
 impl Compiled {
@@ -46,13 +46,19 @@ impl Kernel {
         Self { compiled, engine: engine.clone() }
     }
 
+    /// The native binary of its module.
+    pub fn binary(&self) -> Result<Vec<u8>> {
+        self.compiled.program.binary()
+    }
+
     /// Checks a grid and arguments, and fixes them for any number of runs. A launch of 0
     /// work-groups does nothing.
     ///
     /// # Safety
     ///
     /// With this grid and these arguments the kernel must not fault in the interpreter, whatever
-    /// the buffers hold when it runs: it stays in bounds and is free of races.
+    /// the buffers hold when it runs: it stays in bounds and is free of races. One that is
+    /// not from the IR must also have the signature that it was given.
     pub unsafe fn bind(&self, groups: u64, args: Vec<Arg>) -> Result<Launch> {
         let Compiled { program, name, params, max_groups } = &*self.compiled;
         let within = |error: Error| error.within(format_args!("kernel {name}"));

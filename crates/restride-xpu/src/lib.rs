@@ -18,24 +18,32 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod blob;
 mod buffer;
 mod cache;
 pub mod driver;
 mod engine;
+mod event;
 mod fit;
 mod info;
+mod intel;
 mod interpreter;
 mod kernel;
 mod order;
 mod profiles;
+mod source;
 mod stream;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use buffer::Buffer;
+pub use blob::KernelBlob;
+pub use buffer::{Buffer, MemoryKind};
 pub use engine::Engine;
+pub use event::Event;
 pub use info::{DeviceInfo, DeviceKind};
+pub use intel::{Architecture, AtomicOps, FloatAtomics, IntelGpu};
 pub use kernel::{Arg, Kernel, Launch};
+pub use source::{Generator, KernelContext, Signature};
 pub use stream::Stream;
 
 /// Locks through poison: what the mutexes here guard is valid after every single step.

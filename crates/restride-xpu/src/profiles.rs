@@ -2,7 +2,7 @@
 
 use restride_common::{Error, ErrorKind, Result};
 
-use crate::{DeviceInfo, DeviceKind};
+use crate::{DeviceInfo, DeviceKind, FloatAtomics, IntelGpu};
 
 const GIB: u64 = 1 << 30;
 
@@ -47,8 +47,18 @@ fn h100(info: &mut DeviceInfo) {
     (info.max_alloc_bytes, info.memory_bytes) = (19 * GIB, 79 * GIB);
 }
 
-fn xe(info: &mut DeviceInfo) {
+fn xe(
+    info: &mut DeviceInfo,
+    (architecture, release): (u32, u32),
+    eu_count: u32,
+    sub_group_sizes: &[u32],
+) {
     gpu(info);
+    let ip_version = architecture << 22 | release << 14;
+    (info.intel, info.compute_units) = (IntelGpu::new(ip_version, eu_count, true), eu_count);
+    info.sub_group_sizes = sub_group_sizes.to_vec();
+    info.float_atomics = FloatAtomics::from_flags([0, 0x7_0007, 0], ip_version);
+    info.derive_features();
     info.lanes = 16;
     info.local_memory_bytes = 128 << 10;
     info.max_buffer_args = 2048 / 8 - DeviceInfo::SCALAR_ARGS;
@@ -56,15 +66,13 @@ fn xe(info: &mut DeviceInfo) {
 
 /// One stack of an Intel Data Center GPU Max.
 fn pvc(info: &mut DeviceInfo) {
-    xe(info);
-    info.compute_units = 512;
+    xe(info, (12, 60), 512, &[16, 32]);
     (info.max_alloc_bytes, info.memory_bytes) = (60 * GIB, 64 * GIB);
 }
 
 /// Intel Arc A770.
 fn dg2(info: &mut DeviceInfo) {
-    xe(info);
-    info.compute_units = 512;
+    xe(info, (12, 55), 512, &[8, 16, 32]);
     info.local_memory_bytes = 64 << 10;
     (info.max_alloc_bytes, info.memory_bytes) = (4 * GIB - 8192, 16 * GIB);
     info.features.f64 = false;
@@ -72,8 +80,7 @@ fn dg2(info: &mut DeviceInfo) {
 
 /// Intel Arc B580.
 fn bmg(info: &mut DeviceInfo) {
-    xe(info);
-    info.compute_units = 160;
+    xe(info, (20, 1), 160, &[16, 32]);
     (info.max_alloc_bytes, info.memory_bytes) = (11 * GIB, 12 * GIB);
 }
 

@@ -7,7 +7,7 @@ use restride_common::{Error, ErrorKind, Result};
 
 use crate::driver::Queue;
 use crate::order::{Access, History, Timeline};
-use crate::{Buffer, Engine, Launch};
+use crate::{Buffer, Engine, Event, Launch};
 
 /// Runs work in the order of its submission. A clone is the same stream, and dropping the last one
 /// waits for it.
@@ -88,6 +88,16 @@ impl Stream {
         let Some(binding) = launch.binding() else { return Ok(()) };
         // SAFETY: the caller of `Kernel::bind` vouched for the kernel, and `submit` orders it.
         self.submit(launch.accesses(), |queue| unsafe { queue.launch(binding) })
+    }
+
+    /// Marks the end of the work so far. This needs a stream from [`Engine::timed_stream`].
+    pub fn record(&self) -> Result<Event> {
+        let mut event = None;
+        self.submit([], |queue| queue.record().map(|recorded| event = Some(recorded)))?;
+        Ok(Event {
+            event: event.expect("the submission succeeded").into(),
+            engine: self.engine().clone(),
+        })
     }
 
     /// Starts the work so far, which a driver may otherwise hold back until something waits for it.

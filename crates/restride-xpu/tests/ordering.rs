@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use restride_common::{ErrorKind, Result};
 use restride_ir::{Builder, Features, VerifiedKernel, compile};
-use restride_xpu::driver::{Binding, Device, Memory, Program, Queue};
-use restride_xpu::{DeviceInfo, DeviceKind, Engine};
+use restride_xpu::driver::{Binding, Device, Event, Memory, Program, Queue};
+use restride_xpu::{DeviceInfo, DeviceKind, Engine, MemoryKind};
 
 /// Counts how often any queue was made to follow another.
 #[derive(Clone, Default)]
@@ -14,13 +14,13 @@ struct Notes(Arc<Mutex<usize>>);
 impl Memory for Notes {}
 
 impl Device for Notes {
-    fn alloc(&self, _: u64) -> Result<Box<dyn Memory>> {
+    fn alloc(&self, _: u64, _: MemoryKind) -> Result<Box<dyn Memory>> {
         Ok(Box::new(self.clone()))
     }
     fn upload(&self, _: &[u8]) -> Result<Box<dyn Memory>> {
-        self.alloc(0)
+        self.alloc(0, MemoryKind::Device)
     }
-    fn queue(&self) -> Result<Box<dyn Queue>> {
+    fn queue(&self, _: bool) -> Result<Box<dyn Queue>> {
         Ok(Box::new(self.clone()))
     }
     fn compile(&self, _: &VerifiedKernel) -> Result<Box<dyn Program>> {
@@ -44,6 +44,9 @@ impl Queue for Notes {
     fn follow(&self, _: &dyn Queue) -> Result<()> {
         *self.0.lock().unwrap() += 1;
         Ok(())
+    }
+    fn record(&self) -> Result<Box<dyn Event>> {
+        unreachable!("nothing is timed here")
     }
     fn flush(&self) -> Result<()> {
         Ok(())

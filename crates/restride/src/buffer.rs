@@ -69,6 +69,26 @@ impl Buffer {
         ))
     }
 
+    /// A buffer that the runtime's crate made for this engine, such as one in shared memory.
+    pub fn from_runtime(engine: &Engine, buffer: restride_xpu::Buffer) -> Result<Self> {
+        if engine.runtime().is_some_and(|runtime| runtime.same_as(buffer.engine())) {
+            let len = buffer.len() as usize;
+            return Ok(Self {
+                storage: Storage::Device(buffer),
+                data_type: None,
+                len,
+                engine: engine.clone(),
+            });
+        }
+        let problem = format!("belongs to another engine than {}", engine.device().engine());
+        Err(Error::new(
+            ErrorKind::InvalidArgument,
+            "buffer",
+            problem,
+            "make it from `Engine::runtime`",
+        ))
+    }
+
     /// The size in bytes.
     pub fn size_in_bytes(&self) -> usize {
         self.len

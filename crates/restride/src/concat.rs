@@ -5,8 +5,8 @@ use std::sync::Arc;
 use restride_common::{DataType, MemoryDesc, Result, Scale};
 use restride_plan::concat_destination;
 
-use crate::primitive::{Operation, Primitive, Problem, scales_by_part};
-use crate::{Binding, Engine, Explanation, Input, Output};
+use crate::primitive::{Operation, Primitive, Problem, scales_by_part, shared_methods};
+use crate::{Binding, Engine, Input, Output};
 
 /// A checked and compiled concatenation of tensors in any mix of layouts and types.
 ///
@@ -48,11 +48,6 @@ impl Concat {
     ) -> Binding<'a> {
         Binding::new(&self.0, srcs, [dst])
     }
-
-    /// How it runs, and why.
-    pub fn explain(&self) -> Explanation {
-        Explanation(Arc::clone(&self.0))
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -90,11 +85,6 @@ impl ConcatBuilder {
         self
     }
 
-    /// Tries only this one of [`Engine::implementations`].
-    pub fn implementation(self, name: &str) -> Self {
-        Self { implementation: Some(name.to_owned()), ..self }
-    }
-
     /// The destination that [`Self::build`] would use.
     pub fn dst_desc(&self) -> Result<MemoryDesc> {
         match &self.dst {
@@ -103,11 +93,12 @@ impl ConcatBuilder {
         }
     }
 
-    /// Checks, plans and compiles.
-    pub fn build(self, engine: &Engine) -> Result<Concat> {
+    fn problem(self) -> Result<Problem> {
         let dsts = vec![self.dst_desc()?];
         let Self { srcs, axis, scales, implementation, .. } = self;
         let operation = Operation::Concat { axis, scales: scales_by_part(scales, srcs.len())? };
-        Problem { operation, srcs, dsts, implementation }.create(engine, false).map(Concat)
+        Ok(Problem { operation, srcs, dsts, implementation })
     }
 }
+
+shared_methods!(Concat, ConcatBuilder);

@@ -9,7 +9,7 @@ use restride_xpu::{DeviceInfo, DeviceKind};
 
 use crate::{Buffer, Stream};
 
-const NAMES: &str = "cpu, opencl, opencl:N, gpu, interp or interp:PROFILE";
+const NAMES: &str = "cpu, gpu, opencl[:N], ze[:N] or interp[:PROFILE]";
 
 /// A device that runs primitives. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
@@ -58,32 +58,53 @@ impl Device {
     }
 }
 
-/// The CPU, and every device that a driver offers.
-pub fn devices() -> Vec<Device> {
-    let opencl = opencl::devices().unwrap_or_default().into_iter().enumerate();
-    let opencl =
-        opencl.map(|(index, info)| Device { engine: format!("opencl:{index}"), info: Some(info) });
-    [Engine::cpu().device().clone()].into_iter().chain(opencl).collect()
+/// A driver interface, by the name that opens it.
+struct Runtime {
+    name: &'static str,
+    devices: fn() -> Result<Vec<DeviceInfo>>,
+    /// Opens a device by its index, with its cache blob if there is one.
+    open: fn(usize, Option<&[u8]>) -> Result<restride_xpu::Engine>,
 }
 
-#[cfg(feature = "opencl")]
-use restride_ocl as opencl;
+/// Those in this build. Where two offer one GPU, the earlier one is its maker's own.
+const RUNTIMES: &[Runtime] = &[
+    #[cfg(feature = "ze")]
+    Runtime { name: "ze", devices: restride_ze::devices, open: restride_ze::open_with },
+    #[cfg(feature = "opencl")]
+    Runtime {
+        name: "opencl",
+        devices: restride_ocl::devices,
+        open: |index, blob| restride_ocl::open_with(index, Default::default(), blob),
+    },
+];
 
-#[cfg(not(feature = "opencl"))]
-mod opencl {
-    use super::{DeviceInfo, Result, unavailable};
-
-    pub(super) fn devices() -> Result<Vec<DeviceInfo>> {
-        Ok(Vec::new())
-    }
-
-    pub(super) fn open(_: usize) -> Result<restride_xpu::Engine> {
-        Err(unavailable("opencl", "is not in this build", "turn on restride's feature `opencl`"))
-    }
+/// The CPU, and every device that a driver offers.
+pub fn devices() -> Vec<Device> {
+    let offered = RUNTIMES.iter().flat_map(|runtime| {
+        let infos = (runtime.devices)().unwrap_or_default().into_iter().enumerate();
+        infos.map(|(index, info)| Device {
+            engine: format!("{}:{index}", runtime.name),
+            info: Some(info),
+        })
+    });
+    [Engine::cpu().device().clone()].into_iter().chain(offered).collect()
 }
 
 fn unavailable(name: &str, problem: &str, fix: &str) -> Error {
     Error::new(ErrorKind::EngineUnavailable, format!("engine {name}"), problem, fix)
+}
+
+/// The CPU compiles nothing, so its blobs are empty.
+pub(crate) fn check_no_blob(blob: Option<&[u8]>) -> Result<()> {
+    match blob.unwrap_or_default().len() {
+        0 => Ok(()),
+        len => Err(Error::new(
+            ErrorKind::InvalidBlob,
+            "cache blob",
+            format!("of {len} bytes is not for the cpu engine"),
+            "create without it",
+        )),
+    }
 }
 
 impl Engine {
@@ -98,9 +119,20 @@ impl Engine {
     /// |---|---|
     /// | `cpu` | the host's threads |
     /// | `opencl`, `opencl:N` | an OpenCL device; GPUs are numbered first |
+    /// | `ze`, `ze:N` | a Level Zero device |
     /// | `gpu` | the first GPU of [`devices`] |
     /// | `interp`, `interp:PROFILE` | the checking interpreter, as `h100`, `pvc`, `dg2`, `bmg` or `minimal` |
     pub fn open(name: &str) -> Result<Self> {
+        Self::open_with(name, None)
+    }
+
+    /// As [`Engine::open`], with the device's description from an earlier [`Engine::cache_blob`].
+    /// One that is damaged, or is for another device, driver or version of restride, is refused.
+    pub fn open_from_blob(name: &str, blob: &[u8]) -> Result<Self> {
+        Self::open_with(name, Some(blob))
+    }
+
+    fn open_with(name: &str, blob: Option<&[u8]>) -> Result<Self> {
         let unknown = || {
             Error::new(
                 ErrorKind::InvalidArgument,
@@ -109,27 +141,65 @@ impl Engine {
                 format!("use {NAMES}"),
             )
         };
-        let (runtime, detail) = name.split_once(':').map_or((name, None), |(x, y)| (x, Some(y)));
+        let (kind, detail) = name.split_once(':').map_or((name, None), |(x, y)| (x, Some(y)));
         let index = || detail.map_or(Ok(0), |index| index.parse::<usize>().map_err(|_| unknown()));
-        let (name, engine) = match runtime {
-            "cpu" if index()? == 0 => return Ok(Self::cpu()),
-            "gpu" if detail.is_none() => {
-                let fix = "install your GPU's OpenCL driver, or use cpu";
+        let (name, engine) = match (kind, RUNTIMES.iter().find(|runtime| runtime.name == kind)) {
+            (_, Some(runtime)) => (format!("{kind}:{}", index()?), (runtime.open)(index()?, blob)?),
+            ("cpu", _) if index()? == 0 => return check_no_blob(blob).map(|()| Self::cpu()),
+            ("gpu", _) if detail.is_none() => {
+                let fix = "install your GPU's Level Zero or OpenCL driver, or use cpu";
                 let found = devices().into_iter().find(Device::is_gpu);
-                return Self::open(
+                return Self::open_with(
                     found.ok_or_else(|| unavailable(name, "no driver offers a GPU", fix))?.engine(),
+                    blob,
                 );
             }
-            "opencl" => (format!("opencl:{}", index()?), opencl::open(index()?)?),
-            "interp" => (name.to_owned(), restride_xpu::Engine::interpreter(detail)?),
-            "ze" | "vulkan" | "cuda" => {
-                let fix = "install the GPU's OpenCL driver and use opencl";
-                return Err(unavailable(name, "this version of restride has no such engine", fix));
+            ("interp", _) => {
+                let engine = restride_xpu::Engine::interpreter(detail)?;
+                blob.map(|blob| {
+                    DeviceInfo::from_cache_blob(blob, &engine.info().name, &engine.info().driver)
+                })
+                .transpose()?;
+                (name.to_owned(), engine)
+            }
+            ("opencl" | "ze", _) => {
+                return Err(unavailable(
+                    name,
+                    "is not in this build",
+                    "turn on restride's feature of that name",
+                ));
+            }
+            ("vulkan" | "cuda", _) => {
+                return Err(unavailable(
+                    name,
+                    "this version of restride has no such engine",
+                    "install the GPU's OpenCL driver and use opencl",
+                ));
             }
             _ => return Err(unknown()),
         };
+        Ok(Self::on_device(name, engine))
+    }
+
+    /// An engine that a runtime's crate opened, such as one on the caller's own context.
+    pub fn from_runtime(engine: restride_xpu::Engine) -> Self {
+        Self::on_device("adopted".to_owned(), engine)
+    }
+
+    fn on_device(name: String, engine: restride_xpu::Engine) -> Self {
+        let extensions = restride_intel::extensions(engine.info());
         let device = Arc::new(Device { engine: name, info: Some(engine.info().clone()) });
-        Ok(Self { device, gpu: Some(Gpu::new(engine)) })
+        Self { device, gpu: Some(Gpu::with_extensions(engine, &extensions)) }
+    }
+
+    /// The runtime's engine, for its raw handles and for kernels of your own. The CPU has none.
+    pub fn runtime(&self) -> Option<&restride_xpu::Engine> {
+        self.gpu.as_ref().map(Gpu::engine)
+    }
+
+    /// The device's description, for [`Engine::open_from_blob`]. The CPU's is empty.
+    pub fn cache_blob(&self) -> Vec<u8> {
+        self.device.info.as_ref().map_or(Vec::new(), DeviceInfo::cache_blob)
     }
 
     /// What it runs on.
@@ -139,11 +209,7 @@ impl Engine {
 
     /// The names of its implementations, in the order in which dispatch tries them.
     pub fn implementations(&self) -> Vec<&'static str> {
-        if self.gpu.is_some() {
-            restride_gpu::implementations()
-        } else {
-            restride_cpu::implementations()
-        }
+        self.gpu.as_ref().map_or_else(restride_cpu::implementations, Gpu::implementations)
     }
 
     /// How many kernels its driver has compiled so far.

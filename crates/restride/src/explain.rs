@@ -18,6 +18,8 @@ pub enum Emit {
     Ir,
     /// Each kernel in OpenCL C.
     OpenCl,
+    /// The first kernel as a SPIR-V module, in the Kernel flavour.
+    SpirV,
 }
 
 /// How a primitive runs, and why. It prints as a short report.
@@ -50,10 +52,10 @@ impl Explanation {
         }
     }
 
-    /// One stage as text. The CPU has only a plan.
-    pub fn emit(&self, stage: Emit) -> Result<String> {
+    /// One stage, as UTF-8 unless it is a binary. The CPU has only a plan.
+    pub fn emit(&self, stage: Emit) -> Result<Vec<u8>> {
         let kernels = match (&self.0.code, stage) {
-            (_, Emit::Plan) => return Ok(self.0.plan.to_string()),
+            (_, Emit::Plan) => return Ok(self.0.plan.to_string().into()),
             (Code::Gpu(code), _) => code.kernels(),
             (Code::Cpu(_), _) => {
                 let (problem, fix) = (
@@ -63,11 +65,14 @@ impl Explanation {
                 return Err(Error::new(ErrorKind::InvalidArgument, "emit", problem, fix));
             }
         };
-        let text = kernels.iter().map(|kernel| match stage {
-            Emit::OpenCl => restride_codegen::opencl_c(kernel),
-            _ => Ok(kernel.to_string()),
-        });
-        text.collect()
+        let each = kernels.iter().take(if stage == Emit::SpirV { 1 } else { usize::MAX }).map(
+            |(kernel, _)| match stage {
+                Emit::OpenCl => restride_codegen::opencl_c(kernel).map(String::into_bytes),
+                Emit::SpirV => restride_codegen::spirv(kernel),
+                _ => Ok(kernel.to_string().into_bytes()),
+            },
+        );
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 }
 

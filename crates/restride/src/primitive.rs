@@ -5,8 +5,10 @@ use std::sync::Arc;
 use restride_common::{Attributes, Error, ErrorKind, MemoryDesc, Result, Scale};
 use restride_gpu::Options;
 use restride_plan::Plan;
+use restride_xpu::KernelBlob;
 
 use crate::Engine;
+use crate::engine::check_no_blob;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Operation {
@@ -53,6 +55,19 @@ pub(crate) struct Primitive {
 impl Problem {
     /// With `varying_shapes`, a GPU's kernels also serve other sizes and offsets.
     pub(crate) fn create(self, engine: &Engine, varying_shapes: bool) -> Result<Arc<Primitive>> {
+        // SAFETY: there is no blob.
+        unsafe { self.create_with(engine, varying_shapes, None) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`KernelBlob::open`].
+    pub(crate) unsafe fn create_with(
+        self,
+        engine: &Engine,
+        varying_shapes: bool,
+        blob: Option<&[u8]>,
+    ) -> Result<Arc<Primitive>> {
         let plan = Arc::new(match &self.operation {
             Operation::Reorder(attributes) => {
                 Plan::reorder(&self.srcs[0], &self.dsts[0], attributes)
@@ -65,14 +80,93 @@ impl Problem {
             }
         }?);
         let implementation = self.implementation.as_deref();
-        let options = Options { implementation, varying_shapes, ..Options::default() };
-        let code = match &engine.gpu {
-            Some(gpu) => Code::Gpu(gpu.create(Arc::clone(&plan), options)?),
-            None => Code::Cpu(restride_cpu::Primitive::new(Arc::clone(&plan), implementation)?),
-        };
+        let code =
+            match &engine.gpu {
+                Some(gpu) => {
+                    // SAFETY: the caller vouches for the blob.
+                    let blob = blob
+                        .map(|blob| unsafe {
+                            KernelBlob::open(blob, gpu.engine(), &self.identity(&plan))
+                        })
+                        .transpose()?;
+                    let options = Options {
+                        implementation,
+                        varying_shapes,
+                        blob: blob.as_ref(),
+                        ..Options::default()
+                    };
+                    Code::Gpu(gpu.create(Arc::clone(&plan), options)?)
+                }
+                None => Code::Cpu(check_no_blob(blob).and_then(|()| {
+                    restride_cpu::Primitive::new(Arc::clone(&plan), implementation)
+                })?),
+            };
         Ok(Arc::new(Primitive { problem: self, plan, engine: engine.clone(), code }))
     }
+
+    /// What a cache blob must agree on. The values of host scalars are arguments, and do not count.
+    fn identity(&self, plan: &Plan) -> String {
+        format!("{plan}{:?}", self.implementation)
+    }
 }
+
+impl Primitive {
+    pub(crate) fn cache_blob(&self) -> Result<Vec<u8>> {
+        match (&self.code, self.engine.runtime()) {
+            (Code::Gpu(code), Some(engine)) => {
+                KernelBlob::save(engine, &self.problem.identity(&self.plan), &code.kernels())
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+/// Gives a primitive and its builder the methods that they share with the others. The builder has a
+/// method `problem`.
+macro_rules! shared_methods {
+    ($primitive:ident, $builder:ident) => {
+        impl $primitive {
+            /// How it runs, and why.
+            pub fn explain(&self) -> crate::Explanation {
+                crate::Explanation(Arc::clone(&self.0))
+            }
+
+            /// Its compiled kernels, for another process to give to `build_from_blob`.
+            pub fn cache_blob(&self) -> Result<Vec<u8>> {
+                self.0.cache_blob()
+            }
+        }
+
+        impl $builder {
+            /// Tries only this one of [`Engine::implementations`].
+            pub fn implementation(self, name: &str) -> Self {
+                Self { implementation: Some(name.to_owned()), ..self }
+            }
+
+            /// Checks, plans and compiles.
+            pub fn build(self, engine: &Engine) -> Result<$primitive> {
+                self.problem()?.create(engine, false).map($primitive)
+            }
+
+            /// Checks and plans, and takes the kernels from a `cache_blob`. One that is damaged, or
+            /// is for another problem, device, driver or version of restride, is refused.
+            ///
+            /// # Safety
+            ///
+            /// The blob is not forged. Its checksum finds accidents, but it holds machine code.
+            pub unsafe fn build_from_blob(
+                self,
+                engine: &Engine,
+                blob: &[u8],
+            ) -> Result<$primitive> {
+                // SAFETY: the caller vouches for the blob.
+                unsafe { self.problem()?.create_with(engine, false, Some(blob)) }.map($primitive)
+            }
+        }
+    };
+}
+
+pub(crate) use shared_methods;
 
 impl std::fmt::Debug for Primitive {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

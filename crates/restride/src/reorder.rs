@@ -6,8 +6,8 @@ use restride_common::{
     Attributes, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale, ZeroPoint,
 };
 
-use crate::primitive::{Operation, Primitive, Problem};
-use crate::{Binding, Element, Engine, Explanation, Input, Output};
+use crate::primitive::{Operation, Primitive, Problem, shared_methods};
+use crate::{Binding, Element, Engine, Input, Output};
 
 /// Reorders one host slice into another on the CPU. Each comes with the tag of its layout, and
 /// their element types may differ.
@@ -40,11 +40,6 @@ impl Reorder {
     /// Names the source and the destination.
     pub fn bind<'a>(&self, src: impl Into<Input<'a>>, dst: impl Into<Output<'a>>) -> Binding<'a> {
         Binding::new(&self.0, [src], [dst])
-    }
-
-    /// How it runs, and why.
-    pub fn explain(&self) -> Explanation {
-        Explanation(Arc::clone(&self.0))
     }
 }
 
@@ -99,17 +94,11 @@ impl ReorderBuilder {
         Self { attributes, ..self }
     }
 
-    /// Tries only this one of [`Engine::implementations`].
-    pub fn implementation(self, name: &str) -> Self {
-        Self { implementation: Some(name.to_owned()), ..self }
-    }
-
-    /// Checks, plans and compiles.
-    pub fn build(self, engine: &Engine) -> Result<Reorder> {
+    fn problem(self) -> Result<Problem> {
         let Self { src, dst, attributes, implementation } = self;
         let operation = Operation::Reorder(Box::new(attributes));
-        Problem { operation, srcs: vec![src], dsts: vec![dst], implementation }
-            .create(engine, false)
-            .map(Reorder)
+        Ok(Problem { operation, srcs: vec![src], dsts: vec![dst], implementation })
     }
 }
+
+shared_methods!(Reorder, ReorderBuilder);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use restride_common::{MemoryDesc, Result, Scale};
 
-use crate::primitive::{Operation, Primitive, Problem, scales_by_part};
-use crate::{Binding, Engine, Explanation, Input, Output};
+use crate::primitive::{Operation, Primitive, Problem, scales_by_part, shared_methods};
+use crate::{Binding, Engine, Input, Output};
 
 /// A checked and compiled split: the inverse of a concat, with a layout and type per output.
 #[derive(Clone, Debug)]
@@ -32,11 +32,6 @@ impl Split {
     ) -> Binding<'a> {
         Binding::new(&self.0, [src], dsts)
     }
-
-    /// How it runs, and why.
-    pub fn explain(&self) -> Explanation {
-        Explanation(Arc::clone(&self.0))
-    }
 }
 
 /// The choices for a [`Split`].
@@ -57,17 +52,11 @@ impl SplitBuilder {
         self
     }
 
-    /// Tries only this one of [`Engine::implementations`].
-    pub fn implementation(self, name: &str) -> Self {
-        Self { implementation: Some(name.to_owned()), ..self }
-    }
-
-    /// Checks, plans and compiles.
-    pub fn build(self, engine: &Engine) -> Result<Split> {
+    fn problem(self) -> Result<Problem> {
         let Self { src, axis, dsts, scales, implementation } = self;
         let operation = Operation::Split { axis, scales: scales_by_part(scales, dsts.len())? };
-        Problem { operation, srcs: vec![src], dsts, implementation }
-            .create(engine, false)
-            .map(Split)
+        Ok(Problem { operation, srcs: vec![src], dsts, implementation })
     }
 }
+
+shared_methods!(Split, SplitBuilder);

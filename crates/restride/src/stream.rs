@@ -25,6 +25,25 @@ impl Stream {
         Ok(Self { engine: engine.clone(), queue })
     }
 
+    /// A stream that the runtime's crate made for this engine, such as one on the caller's queue.
+    pub fn from_runtime(engine: &Engine, stream: restride_xpu::Stream) -> Result<Self> {
+        if engine.runtime().is_some_and(|runtime| runtime.same_as(stream.engine())) {
+            return Ok(Self { engine: engine.clone(), queue: Some(stream) });
+        }
+        let problem = format!("belongs to another engine than {}", engine.device().engine());
+        Err(Error::new(
+            ErrorKind::InvalidArgument,
+            "stream",
+            problem,
+            "make it from `Engine::runtime`",
+        ))
+    }
+
+    /// The runtime's stream, for events and for kernels of your own. The CPU has none.
+    pub fn runtime(&self) -> Option<&restride_xpu::Stream> {
+        self.queue.as_ref()
+    }
+
     /// The engine that made it.
     pub fn engine(&self) -> &Engine {
         &self.engine

@@ -47,8 +47,9 @@ fn main() -> Result<()> {
             for (cost, tiling) in variants(&plan, path, gpu.engine().info(), args.tilings) {
                 let options = Options {
                     implementation: Some(implementation),
-                    varying_shapes: false,
+
                     tiling: Some(&tiling),
+                    ..Options::default()
                 };
                 compiled.extend(
                     gpu.create(Arc::clone(&plan), options)

@@ -1,9 +1,11 @@
 //! A kernel's instructions as C statements.
 
-use restride_common::{Error, ErrorKind, Result};
-use restride_ir::{Block, Builtin, Inst, Kernel, Memory, Op, ParamId, Send, SendOp, Type, Value};
+mod send;
 
-use super::expression::{self, c_type, signed};
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::{Block, Builtin, Inst, Kernel, Op, ParamId, Type, Value};
+
+use super::expression::{self, c_type};
 use super::{BufferParam, Need, Needs};
 
 pub(super) struct Body {
@@ -93,7 +95,14 @@ impl Emitter<'_> {
             }
             Op::Buffer(param, index) => self.buffer(results[0], param, index),
             Op::Builtin(Builtin::Group) => self.define(results[0], "get_group_id(0)"),
-            Op::Builtin(Builtin::Thread) => self.define(results[0], "get_local_id(0)"),
+            Op::Builtin(Builtin::Thread) => match kernel.sub_group_size() {
+                // OpenCL leaves open which threads make a sub-group, so they are numbered by it.
+                Some(size) => self.define(
+                    results[0],
+                    &format!("get_sub_group_id() * {size} + get_sub_group_local_id()"),
+                ),
+                None => self.define(results[0], "get_local_id(0)"),
+            },
             Op::Unary(op, x) => {
                 self.define(results[0], &expression::unary(op, kernel.type_of(x), self.text(x)));
             }
@@ -165,49 +174,5 @@ impl Emitter<'_> {
         }
         self.line("}");
         Ok(())
-    }
-
-    /// One access of the message's full width, so that the compiler knows its alignment.
-    fn send(&mut self, send: &Send, results: &[Value]) {
-        let place = self.place(send);
-        let guard = send.mask.map(|mask| format!("if ({}) ", self.text(mask))).unwrap_or_default();
-        let ty = format!("bytes{}", send.bytes);
-        match send.op {
-            SendOp::Store => {
-                let words: Vec<&str> = send.data.iter().map(|&word| self.text(word)).collect();
-                self.line(&format!("{guard}{place} = ({ty})({});", words.join(", ")));
-            }
-            SendOp::Load => {
-                let loaded = format!("m{}", results[0].index());
-                if send.mask.is_some() {
-                    self.line(&format!("{ty} {loaded} = ({ty})(0);"));
-                    self.line(&format!("{guard}{loaded} = {place};"));
-                } else {
-                    self.line(&format!("const {ty} {loaded} = {place};"));
-                }
-                match *results {
-                    [only] => self.define(only, &loaded),
-                    _ => (results.iter().enumerate())
-                        .for_each(|(i, &word)| self.define(word, &format!("{loaded}.s{i}"))),
-                }
-            }
-        }
-    }
-
-    /// Offset and displacement are summed first, since only their sum is inside the memory.
-    fn place(&self, send: &Send) -> String {
-        let (space, base) = match send.memory {
-            Memory::Global(buffer) => {
-                (self.values[buffer.index()].space, self.text(buffer).to_owned())
-            }
-            Memory::Local(id) => ("__local", format!("(__local uchar *)local{}", id.index())),
-        };
-        let offset = signed(self.kernel.type_of(send.offset), self.text(send.offset));
-        let offset = match send.displacement {
-            0 => format!("(long){offset}"),
-            bytes @ 1.. => format!("((long){offset} + {bytes}l)"),
-            bytes => format!("((long){offset} - {}l)", bytes.unsigned_abs()),
-        };
-        format!("*({space} bytes{} *)({base} + {offset})", send.bytes)
     }
 }

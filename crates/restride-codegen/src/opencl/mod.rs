@@ -11,7 +11,7 @@ use restride_ir::{Kernel, Param, Type, VerifiedKernel};
 use self::body::Body;
 use self::expression::c_type;
 
-/// A program in OpenCL C 1.2 with this one kernel, whose name gets the prefix `restride_`.
+/// A program in OpenCL C 1.2 with this one kernel, named by [`Kernel::entry_point`].
 ///
 /// It takes the parameters in order, each buffer as an argument of its own. Division and square
 /// root of `F32` are correctly rounded only with `-cl-fp32-correctly-rounded-divide-sqrt`.
@@ -25,7 +25,10 @@ pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
         needs.insert(Need::F64);
     }
     let prelude: String = needs.iter().map(|need| need.definition(kernel) + "\n").collect();
-    let name = kernel.name().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let name = kernel.entry_point();
+    let sub_groups = kernel.sub_group_size().map_or(String::new(), |size| {
+        format!(" __attribute__((intel_reqd_sub_group_size({size})))")
+    });
     let size = kernel.group_size();
     let params = parameters(kernel);
     let locals: String = (kernel.locals().iter().enumerate())
@@ -35,8 +38,8 @@ pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
         })
         .collect();
     Ok(format!(
-        "{HEADER}\n{prelude}__kernel __attribute__((reqd_work_group_size({size}, 1, 1)))\n\
-         void restride_{name}({params})\n{{\n{locals}{text}}}\n"
+        "{HEADER}\n{prelude}__kernel __attribute__((reqd_work_group_size({size}, 1, 1))){sub_groups}\n\
+         void {name}({params})\n{{\n{locals}{text}}}\n"
     ))
 }
 
@@ -56,6 +59,7 @@ enum Need {
     F64,
     DecodeF16,
     EncodeF16,
+    AddFloat,
     /// The choice among the buffers of the parameter with this index.
     Choice(usize),
 }
@@ -79,12 +83,18 @@ static inline uint encode_f16(float value)
 }
 ";
 
+const ADD_FLOAT: &str = "\
+#define ADD_FLOAT(word, bits) \\
+    for (uint old = 0, seen; (seen = atomic_cmpxchg(word, old, as_uint(as_float(old) + as_float(bits)))) != old;) old = seen
+";
+
 impl Need {
     fn definition(self, kernel: &Kernel) -> String {
         match self {
             Self::F64 => "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n".to_owned(),
             Self::DecodeF16 => DECODE_F16.to_owned(),
             Self::EncodeF16 => ENCODE_F16.to_owned(),
+            Self::AddFloat => ADD_FLOAT.to_owned(),
             Self::Choice(param) => choice(param, BufferParam::of(kernel, param)),
         }
     }

@@ -31,16 +31,19 @@ pub(crate) fn boxes(
     schedule: &Schedule,
     info: &DeviceInfo,
 ) -> Result<(Kernel, Grid), BridgeError> {
-    let known = |span: &Span| Some(span.start.constant()?..span.padded_end.constant()?);
-    let window: Option<Vec<_>> = form.window.iter().map(known).collect();
     let unknown = if form.large { 1 << 60 } else { 1 << 30 };
-    let grid = Grid::new(window.map_or(unknown, |window| box_count(&window, schedule)), info);
-    let (mut cx, mut frame) = Frame::new(name, form, schedule.tiling.threads, grid);
+    let grid =
+        Grid::new(form.known_window().map_or(unknown, |window| box_count(&window, schedule)), info);
+    let (mut cx, mut frame) =
+        Frame::new(name, form, (schedule.tiling.threads, schedule.sub_group_size), grid);
     let origin = origin(&mut frame, &mut cx, schedule);
     let mover = Mover { form, schedule, origin };
     match &schedule.staging {
         Some(staging) => mover.staged(&mut frame, &mut cx, staging),
-        None => mover.direct(&mut frame, &mut cx),
+        None => {
+            let points = mover.points(&mut frame, &mut cx, &schedule.stores[0]);
+            move_points(&mut frame, &mut cx, &points)
+        }
     }?;
     Ok((cx.builder.finish(), grid))
 }
@@ -92,36 +95,6 @@ impl Mover<'_> {
         };
         let points = walk.points(cx, self.schedule.tiling.threads, offset).into_iter();
         points.map(|point| Point { at: placed(&point.at), ..point }).collect()
-    }
-
-    fn direct(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Emitted {
-        let points = self.points(frame, cx, &self.schedule.stores[0]);
-        let classes = self.form.classes.iter();
-        let loaded: Vec<_> =
-            classes.map(|class| Loaded::new(frame, cx, class, &points, None)).collect();
-        if self.form.one_dst {
-            let layers: Vec<_> =
-                loaded.iter().map(|loaded| loaded.compute(frame, cx, true)).collect();
-            return self.store_shared(frame, cx, &points, &layers);
-        }
-        (self.form.classes.iter().zip(&loaded))
-            .try_for_each(|(class, loaded)| store_class(frame, cx, class, &points, loaded))
-    }
-
-    fn store_shared(
-        &self,
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        points: &[Point],
-        layers: &[Vec<Bits>],
-    ) -> Emitted {
-        let dst = &self.form.classes[0].dst;
-        let tile = points.iter().map(|point| {
-            let mask = frame.inside(cx, &self.form.window, &point.at, true).and(&point.active);
-            frame.shared_element(cx, dst, &point.at, mask)
-        });
-        let tile: Vec<Element> = tile.collect();
-        SendPlan::new(cx, dst.data_type.bits(), &tile).store(cx, frame.place(dst), layers)
     }
 
     fn staged(
@@ -177,7 +150,7 @@ impl Mover<'_> {
         cx.builder.barrier();
         let points = self.points(frame, cx, &self.schedule.stores[0]);
         let codes = local.plan(frame, cx, &points, Some(&self.form.window)).load(cx, local.place);
-        self.store_shared(frame, cx, &points, &[codes])
+        store_shared(frame, cx, &points, &[codes])
     }
 
     /// One walk leaves the source in local memory, and each class converts and stores its share.
@@ -219,6 +192,34 @@ impl Mover<'_> {
             .map(|at| self.origin[axis].clone() + at);
         cx.less(&first, &end).and(&cx.less(&start, &past))
     }
+}
+
+/// Loads, converts and stores these points, through registers.
+pub(crate) fn move_points(frame: &mut Frame<'_>, cx: &mut Context, points: &[Point]) -> Emitted {
+    let form = frame.form;
+    let classes = form.classes.iter();
+    let loaded: Vec<_> = classes.map(|class| Loaded::new(frame, cx, class, points, None)).collect();
+    if form.one_dst {
+        let layers: Vec<_> = loaded.iter().map(|loaded| loaded.compute(frame, cx, true)).collect();
+        return store_shared(frame, cx, points, &layers);
+    }
+    (form.classes.iter().zip(&loaded))
+        .try_for_each(|(class, loaded)| store_class(frame, cx, class, points, loaded))
+}
+
+fn store_shared(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    points: &[Point],
+    layers: &[Vec<Bits>],
+) -> Emitted {
+    let (form, dst) = (frame.form, &frame.form.classes[0].dst);
+    let tile = points.iter().map(|point| {
+        let mask = frame.inside(cx, &form.window, &point.at, true).and(&point.active);
+        frame.shared_element(cx, dst, &point.at, mask)
+    });
+    let tile: Vec<Element> = tile.collect();
+    SendPlan::new(cx, dst.data_type.bits(), &tile).store(cx, frame.place(dst), layers)
 }
 
 fn store_class(

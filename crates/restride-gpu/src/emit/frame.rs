@@ -19,14 +19,14 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    pub(super) fn new(total: u64, info: &DeviceInfo) -> Self {
+    pub(crate) fn new(total: u64, info: &DeviceInfo) -> Self {
         Self { per_launch: total.min(info.max_groups), total }
     }
 }
 
 /// The part of a class that a point is in.
 #[derive(Clone, Default)]
-pub(super) struct Part {
+pub(crate) struct Part {
     index: Expr,
     /// The point's coordinate on the join axis, from the part's start.
     within: Expr,
@@ -34,8 +34,8 @@ pub(super) struct Part {
 
 /// A kernel with the parameters of a form: its buffers, its table, its arguments, and the index of
 /// the first work-group.
-pub(super) struct Frame<'a> {
-    pub(super) form: &'a Form,
+pub(crate) struct Frame<'a> {
+    pub(crate) form: &'a Form,
     buffers: Vec<ParamId>,
     table: Option<ParamId>,
     args: Vec<Expr>,
@@ -44,12 +44,18 @@ pub(super) struct Frame<'a> {
     /// The part that a search found, by the column and the key.
     found: FxHashMap<(Num, Expr), Expr>,
     /// The work-group's index in all launches together.
-    pub(super) group: Expr,
+    pub(crate) group: Expr,
 }
 
 impl<'a> Frame<'a> {
-    pub(super) fn new(name: &str, form: &'a Form, threads: i64, grid: Grid) -> (Context, Self) {
-        let mut b = Builder::new(name, threads as u32, grid.per_launch);
+    pub(crate) fn new(
+        name: &str,
+        form: &'a Form,
+        (threads, sub_group_size): (i64, Option<u32>),
+        grid: Grid,
+    ) -> (Context, Self) {
+        let mut b =
+            Builder::new(name, threads as u32, grid.per_launch).with_sub_groups(sub_group_size);
         let mut declare = |count, writable| b.declare(Param::Buffers { count, writable });
         let buffers = form.buffers.iter().map(|list| declare(list.count, list.writable)).collect();
         let table = form.has_table.then(|| declare(1, false));
@@ -69,12 +75,15 @@ impl<'a> Frame<'a> {
     }
 
     /// Emits `body` for the threads where `mask` holds.
-    pub(super) fn only_where<E>(
+    pub(crate) fn only_where<E>(
         &mut self,
         cx: &mut Context,
         mask: &Mask,
         mut body: impl FnMut(&mut Self, &mut Context) -> Result<(), E>,
     ) -> Result<(), E> {
+        if *mask == Mask::always() {
+            return body(self, cx);
+        }
         let (visible, condition) =
             ((self.entries.clone(), self.found.clone()), cx.lower_mask(mask));
         cx.branch(condition, |cx, holds| {
@@ -85,11 +94,11 @@ impl<'a> Frame<'a> {
     }
 
     /// A number that all parts share.
-    pub(super) fn common(&mut self, cx: &mut Context, number: Num) -> Expr {
+    pub(crate) fn common(&mut self, cx: &mut Context, number: Num) -> Expr {
         self.number(cx, number, &Part::default())
     }
 
-    pub(super) fn number(&mut self, cx: &mut Context, number: Num, part: &Part) -> Expr {
+    pub(crate) fn number(&mut self, cx: &mut Context, number: Num, part: &Part) -> Expr {
         let (index, requirement) = match number {
             Num::Const(value) => return value.into(),
             Num::Unknown(Source::Arg(at), _) => return self.args[at].clone(),
@@ -114,17 +123,10 @@ impl<'a> Frame<'a> {
         let (least, greatest) = requirement.argument_bounds();
         let short = i32::try_from(least).and(i32::try_from(greatest)).is_ok();
         let zero = b.int(Type::I32, 0);
-        let send = Send {
-            op: SendOp::Load,
-            memory: Memory::Global(
-                b.buffer(self.table.expect("a form with entries has a table"), zero),
-            ),
-            offset: b.binary_imm(BinaryOp::Mul, position, 8),
-            displacement: 0,
-            bytes: if short { 4 } else { 8 },
-            mask: None,
-            data: Default::default(),
-        };
+        let table = b.buffer(self.table.expect("a form with entries has a table"), zero);
+        let offset = b.binary_imm(BinaryOp::Mul, position, 8);
+        let send =
+            Send::new(SendOp::Load, Memory::Global(table), offset, if short { 4 } else { 8 });
         match b.send(send)[..] {
             [low, high] => restride_ir::symbolic::Bits::Pair(low, high).code(b, 64),
             ref words => {
@@ -137,7 +139,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The part that holds a point, or any part if the point is outside the class.
-    pub(super) fn part(&mut self, cx: &mut Context, class: &Class, point: &[Expr]) -> Part {
+    pub(crate) fn part(&mut self, cx: &mut Context, class: &Class, point: &[Expr]) -> Part {
         let Some(axis) = self.form.join_axis else { return Part::default() };
         let from_start = point[axis].clone() - &self.common(cx, class.spans[axis].start);
         match class.parts {
@@ -179,13 +181,13 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether a coordinate is in a span, with its padding or without.
-    pub(super) fn along(&mut self, cx: &mut Context, span: &Span, at: &Expr, padded: bool) -> Mask {
+    pub(crate) fn along(&mut self, cx: &mut Context, span: &Span, at: &Expr, padded: bool) -> Mask {
         let start = self.common(cx, span.start);
         let end = self.common(cx, if padded { span.padded_end } else { span.end });
         cx.at_least(at, &start).and(&cx.less(at, &end))
     }
 
-    pub(super) fn inside(
+    pub(crate) fn inside(
         &mut self,
         cx: &mut Context,
         spans: &[Span],
@@ -197,7 +199,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether a point holds data of a class, as far as the axes that `matter` tell.
-    pub(super) fn holds_data(
+    pub(crate) fn holds_data(
         &mut self,
         cx: &mut Context,
         class: &Class,
@@ -216,7 +218,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    pub(super) fn layout(
+    pub(crate) fn layout(
         &mut self,
         cx: &mut Context,
         mapping: &MappingForm,
@@ -230,7 +232,7 @@ impl<'a> Frame<'a> {
         Layout { dims: dims.collect(), base: self.number(cx, mapping.base, part) }
     }
 
-    pub(super) fn offset(
+    pub(crate) fn offset(
         &mut self,
         cx: &mut Context,
         mapping: &MappingForm,
@@ -243,7 +245,7 @@ impl<'a> Frame<'a> {
         self.layout(cx, mapping, part).offset(cx, &point)
     }
 
-    pub(super) fn element(
+    pub(crate) fn element(
         &mut self,
         cx: &mut Context,
         operand: &Operand,
@@ -259,7 +261,7 @@ impl<'a> Frame<'a> {
     }
 
     /// An element of the tensor that all classes share, which is `operand` in the first.
-    pub(super) fn shared_element(
+    pub(crate) fn shared_element(
         &mut self,
         cx: &mut Context,
         operand: &Operand,
@@ -273,7 +275,7 @@ impl<'a> Frame<'a> {
         self.element(cx, operand, (point, &part), mask)
     }
 
-    pub(super) fn place(&self, operand: &Operand) -> Place {
+    pub(crate) fn place(&self, operand: &Operand) -> Place {
         Place::Global(self.buffers[operand.buffers])
     }
 }

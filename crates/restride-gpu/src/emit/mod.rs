@@ -8,15 +8,20 @@ mod reference;
 mod stochastic;
 
 use restride_ir::BinaryOp::{Div, Max, Rem};
-use restride_ir::symbolic::{Context, Expr};
+use restride_ir::symbolic::{BridgeError, Context, Expr};
 
-pub(crate) use self::boxes::{box_count, boxes};
-pub(crate) use self::frame::Grid;
+pub(crate) use self::boxes::{box_count, boxes, move_points};
+pub(crate) use self::frame::{Frame, Grid};
+pub(crate) use self::program::Loaded;
 pub(crate) use self::reference::{reference, reference_groups};
+
+pub(crate) fn declined(error: BridgeError) -> crate::extend::Declined {
+    ("to store whole bytes".to_owned(), error.to_string())
+}
 
 /// Cuts an index into digits of these sizes, lowest first. The sizes are positive and the same in
 /// all threads, and the last digit has no bound.
-fn unflatten(cx: &mut Context, index: &Expr, sizes: &[Expr]) -> Vec<Expr> {
+pub(crate) fn unflatten(cx: &mut Context, index: &Expr, sizes: &[Expr]) -> Vec<Expr> {
     let mut rest = index.clone();
     let mut digits = Vec::new();
     for size in &sizes[..sizes.len() - 1] {

@@ -11,17 +11,17 @@ use crate::form::Class;
 use crate::schedule::Point;
 
 /// The inputs of one class at a thread's points, whose coordinates count from the tensor's origin.
-pub(super) struct Loaded<'a> {
+pub(crate) struct Loaded<'a> {
     class: &'a Class,
     points: &'a [Point],
-    pub(super) parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
     has_data: Vec<Mask>,
     inputs: Vec<Vec<Bits>>,
 }
 
 impl<'a> Loaded<'a> {
     /// Emits the loads. `staged` is the source, if that is loaded already and zero without data.
-    pub(super) fn new(
+    pub(crate) fn new(
         frame: &mut Frame<'_>,
         cx: &mut Context,
         class: &'a Class,
@@ -59,7 +59,7 @@ impl<'a> Loaded<'a> {
 
     /// The destination's bits at each point. Where the class has no data, those that get stored
     /// are zero; if it `shares_stores` with other classes, that includes their points.
-    pub(super) fn compute(
+    pub(crate) fn compute(
         &self,
         frame: &mut Frame<'_>,
         cx: &mut Context,

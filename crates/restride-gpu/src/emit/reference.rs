@@ -28,7 +28,7 @@ pub(crate) fn reference_groups(job: &Job) -> u64 {
 
 pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<(Kernel, Grid), BridgeError> {
     let grid = Grid::new(1 << 55, info);
-    let (mut cx, mut frame) = Frame::new("reference", form, THREADS, grid);
+    let (mut cx, mut frame) = Frame::new("reference", form, (THREADS, None), grid);
     let index = &frame.group * THREADS + &cx.thread();
     let dst = &form.classes[0].dst;
     let own = Visit::new(&mut frame, &mut cx, &index);

@@ -157,6 +157,14 @@ pub(crate) struct Form {
 }
 
 impl Form {
+    /// The window, unless its bounds are arguments.
+    pub(crate) fn known_window(&self) -> Option<Vec<Range<i64>>> {
+        self.window
+            .iter()
+            .map(|span| Some(span.start.constant()?..span.padded_end.constant()?))
+            .collect()
+    }
+
     pub(crate) fn extents(&self) -> Vec<i64> {
         self.window.iter().map(|span| span.extent).collect()
     }

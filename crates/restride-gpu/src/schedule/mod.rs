@@ -9,6 +9,7 @@ mod walk;
 use std::fmt;
 
 use restride_common::DisplayDims;
+use restride_ir::symbolic::gcd;
 use restride_xpu::DeviceInfo;
 
 use self::digits::{Run, Side, volume};
@@ -17,12 +18,14 @@ use self::image::Sample;
 pub(crate) use self::tiling::tilings;
 pub use self::tiling::{Path, Tiling};
 pub(crate) use self::walk::{Point, Walk};
-use crate::form::Form;
+use crate::form::{Form, Num};
 
 /// A store that covers only part of these many bytes costs far more than a whole one.
 const SECTOR_BITS: i64 = 256;
 /// What one memory request of neighbouring threads should cover.
 const LINE_BITS: i64 = 1024;
+/// Every device with block messages has sub-groups of this size.
+const BLOCK_LANES: i64 = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
@@ -34,6 +37,8 @@ pub(crate) struct Schedule {
     /// One walk for all classes, or one for each.
     pub(crate) stores: Vec<Walk>,
     pub(crate) staging: Option<Staging>,
+    /// The size of the sub-groups that share block messages, if any do.
+    pub(crate) sub_group_size: Option<u32>,
 }
 
 /// The way through local memory.
@@ -109,7 +114,12 @@ impl Schedule {
             halo[skew.axis] = skew.halo;
         }
         let order = tiling.group_order(form);
-        let (stores, staging) = if tiling.path == Path::Local {
+        let uses_blocks = info.features.blocks && tiling.path == Path::Vectors && skew.is_none();
+        let in_blocks = uses_blocks.then(|| block_walk(form, &tiling, &lead)).flatten();
+        let sub_group_size = in_blocks.is_some().then_some(BLOCK_LANES as u32);
+        let (stores, staging) = if let Some(walk) = in_blocks {
+            (vec![walk], None)
+        } else if tiling.path == Path::Local {
             let views = Side::destinations(form).map(|side| View::new(side, extents));
             let walk = |view: View<'_>| view.walk(origin.clone(), extents, tiling.vector, skew);
             let (stores, staging) = stage(form, &tiling, &halo, views.map(walk).collect(), info)?;
@@ -123,12 +133,31 @@ impl Schedule {
             }
             (vec![walk], None)
         };
-        Some(Self { tiling, halo, order, stores, staging })
+        Some(Self { tiling, halo, order, stores, staging, sub_group_size })
     }
 
     pub(crate) fn is_skewed(&self) -> bool {
         self.halo.iter().any(|&halo| halo > 0)
     }
+}
+
+/// A walk in which a sub-group's threads take neighbouring words, and then the next such row, so
+/// that the bridge makes block messages of them. None unless every side's rows are whole.
+fn block_walk(form: &Form, tiling: &Tiling, lead: &View<'_>) -> Option<Walk> {
+    let sides = || Side::sources(form).chain(Side::destinations(form));
+    let (vector, first) = (32 / sides().map(Side::bits).max()?, lead.digits.first()?);
+    let runs = sides().map(|side| (View::new(side, &tiling.extents).run, side.bits()));
+    let spans = form.classes.iter().map(|class| class.spans[first.axis]);
+    let bounds = spans.flat_map(|span| [span.start, span.end, span.padded_end]).map(Num::multiple);
+    let whole = runs.clone().map(|(run, _)| run.len).chain(bounds).fold(first.size, gcd);
+    let aligned =
+        runs.into_iter().all(|(run, bits)| run.alignment * bits >= 128 && vector * bits >= 8);
+    (aligned && whole % (BLOCK_LANES * vector) == 0 && tiling.threads % BLOCK_LANES == 0).then(
+        || {
+            let rows = gcd(whole / (BLOCK_LANES * vector), 8);
+            Walk::in_rows(vec![0; tiling.extents.len()], &lead.digits, vector, (BLOCK_LANES, rows))
+        },
+    )
 }
 
 /// Picks the image, in a source's order or a destination's. The walk on the other side crosses it,
@@ -219,6 +248,9 @@ impl fmt::Display for Schedule {
             write!(f, "; {} bytes of local memory", image.bytes())?;
         }
         walks(f, "store", &self.stores)?;
+        self.sub_group_size
+            .iter()
+            .try_for_each(|size| write!(f, "; blocks for sub-groups of {size}"))?;
         if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
     }
 }

@@ -37,6 +37,22 @@ impl Walk {
         Self { corner, inner: inner.into(), outer: outer.into(), vector, rows: None, skew: 1 }
     }
 
+    /// Follows `digits`, of which the first is a multiple of `vector * lanes * rows`. That many
+    /// points are `rows` rows, each with one vector for each of `lanes` neighbouring threads.
+    pub(super) fn in_rows(
+        corner: Vec<i64>,
+        digits: &[Digit],
+        vector: i64,
+        (lanes, rows): (i64, i64),
+    ) -> Self {
+        let [row, rest] = digits[0].split(vector * lanes);
+        let [rows, rest] = rest.split(rows);
+        Self {
+            rows: Some(rows),
+            ..Self::new(corner, &[&[row, rest], &digits[1..]].concat(), vector)
+        }
+    }
+
     /// Makes the first `count` digits a run that starts on a multiple of `alignment`.
     pub(super) fn skewed(mut self, count: usize, alignment: i64) -> Self {
         self.inner.extend(self.outer.drain(..count - self.inner.len()));

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Fault, FaultKind, InterpArg};
 use crate::kernel::{Kernel, Param};
+use crate::send::SendOp;
 
 /// A multiple of every access's width, so that an aligned access stays in one page.
 const PAGE: usize = 1024;
@@ -14,13 +15,13 @@ pub(super) struct Access<'a> {
     /// The thread's index in the whole grid.
     pub(super) thread: u64,
     pub(super) address: i64,
-    pub(super) stores: bool,
+    pub(super) op: SendOp,
     pub(super) data: &'a mut [u8],
 }
 
 impl Access<'_> {
     fn fault(&self, kind: FaultKind, what: impl std::fmt::Display) -> Fault {
-        let (verb, bytes) = (if self.stores { "stores" } else { "loads" }, self.data.len());
+        let (verb, bytes) = (if self.op.writes() { "stores" } else { "loads" }, self.data.len());
         let Self { thread, address, .. } = self;
         Fault::new(kind, format!("thread {thread} {verb} {bytes} bytes at {address}, {what}"))
     }
@@ -39,7 +40,9 @@ impl Access<'_> {
     /// Notes the access under the name `owner`, which no other party has.
     fn claim(&self, uses: &mut [Use], owner: u64) -> Result<(), Fault> {
         for previous in uses {
-            *previous = match (*previous, self.stores) {
+            *previous = match (*previous, self.op.writes()) {
+                (known, _) if self.op == SendOp::Prefetch => known,
+                (Use::None | Use::Added, _) if self.op.is_atomic() => Use::Added,
                 (Use::None, false) => Use::Read(owner),
                 (Use::None, true) => Use::Written(owner),
                 (Use::Written(other), _) | (Use::Read(other), true) if other == owner => {
@@ -57,11 +60,15 @@ impl Access<'_> {
     }
 
     fn transfer(self, bytes: &mut [u8]) {
-        if self.stores {
-            bytes.copy_from_slice(self.data)
-        } else {
-            self.data.copy_from_slice(bytes)
-        }
+        let word =
+            |bytes: &[u8]| u32::from_le_bytes(bytes.try_into().expect("an atomic has 4 bytes"));
+        let sum = match self.op {
+            SendOp::Load | SendOp::Prefetch => return self.data.copy_from_slice(bytes),
+            SendOp::Store => return bytes.copy_from_slice(self.data),
+            SendOp::AtomicAdd => word(bytes).wrapping_add(word(self.data)),
+            _ => (f32::from_bits(word(bytes)) + f32::from_bits(word(self.data))).to_bits(),
+        };
+        bytes.copy_from_slice(&sum.to_le_bytes());
     }
 }
 
@@ -73,6 +80,8 @@ enum Use {
     /// Read by several.
     Shared,
     Written(u64),
+    /// Changed by atomics alone.
+    Added,
 }
 
 pub(super) struct Local {
@@ -98,7 +107,7 @@ impl Local {
 
     pub(super) fn access(&mut self, access: Access<'_>) -> Result<(), Fault> {
         let range = access.range(self.bytes.len())?;
-        if access.stores {
+        if access.op == SendOp::Store {
             self.written[range.clone()].fill(true);
         } else if self.written[range.clone()].contains(&false) {
             return Err(access.fault(FaultKind::Unwritten, "which nothing has stored"));
@@ -160,7 +169,7 @@ impl<'a, 'b> Globals<'a, 'b> {
             let what = format_args!("in buffer {index} of {}", self.params[param].len());
             return Err(access.fault(FaultKind::OutOfBounds, what));
         };
-        if access.stores && !writable {
+        if access.op.writes() && !writable {
             return Err(access.fault(FaultKind::ReadOnly, "in a buffer that is not writable"));
         }
         let range = access.range(self.buffers[buffer].len())?;

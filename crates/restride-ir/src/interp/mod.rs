@@ -1,11 +1,12 @@
 //! Runs a kernel one work-group at a time, with all its threads in step.
 
 mod memory;
+mod send;
 
-use self::memory::{Access, Globals, Local};
+use self::memory::{Globals, Local};
 use crate::eval;
 use crate::kernel::{Block, Inst, Kernel, Param, Value};
-use crate::op::{Builtin, Memory, Op, Send, SendOp};
+use crate::op::{Builtin, Op};
 use crate::verify::VerifiedKernel;
 
 /// The value of one parameter.
@@ -35,6 +36,10 @@ pub enum FaultKind {
     Race,
     /// A barrier that only some threads reach.
     DivergentBarrier,
+    /// A sub-group's message that only some of its threads reach, or reach with other operands.
+    DivergentMessage,
+    /// A surface or a rectangle that breaks the hardware's rules.
+    Surface,
     /// A zero divisor, or a shift by the type's width or more.
     Arithmetic,
 }
@@ -206,9 +211,7 @@ impl Group<'_, '_> {
                 let bits = |g: &Self, t| eval::convert(conversion, from, to, g.get(x, t));
                 self.fill(results[0], threads, bits);
             }
-            Op::Send(ref send) => {
-                threads.iter().try_for_each(|&thread| self.send(send, results, thread))?;
-            }
+            Op::Send(ref send) => self.send(send, results, threads)?,
             Op::Barrier if threads.len() == self.size => {
                 self.locals.iter_mut().for_each(Local::barrier);
             }
@@ -217,33 +220,6 @@ impl Group<'_, '_> {
                 return Err(Fault::new(FaultKind::DivergentBarrier, message));
             }
             Op::If(..) => unreachable!("a block runs its own branches"),
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, send: &Send, results: &[Value], thread: usize) -> Result<(), Fault> {
-        let mut words = [[0; 4]; 4];
-        if send.mask.is_none_or(|mask| self.get(mask, thread) != 0) {
-            for (word, &value) in words.iter_mut().zip(&send.data) {
-                *word = (self.get(value, thread) as u32).to_le_bytes();
-            }
-            let offset = self.kernel.type_of(send.offset).signed(self.get(send.offset, thread));
-            let access = Access {
-                thread: self.index * self.size as u64 + thread as u64,
-                address: offset.wrapping_add(send.displacement),
-                stores: send.op == SendOp::Store,
-                data: &mut words.as_flattened_mut()[..send.bytes.into()],
-            };
-            match send.memory {
-                Memory::Global(buffer) => {
-                    let buffer = self.get(buffer, thread);
-                    self.globals.access((buffer >> 32) as usize, buffer as u32, access)
-                }
-                Memory::Local(local) => self.locals[local.index()].access(access),
-            }?;
-        }
-        for (&result, word) in results.iter().zip(words) {
-            self.set(result, thread, u32::from_le_bytes(word).into());
         }
         Ok(())
     }

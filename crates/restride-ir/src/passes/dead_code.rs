@@ -2,7 +2,8 @@
 
 use super::{Pass, rebuild};
 use crate::kernel::{BlockId, Kernel};
-use crate::op::{Op, SendOp};
+use crate::op::Op;
+use crate::send::SendOp;
 
 struct Renumber;
 

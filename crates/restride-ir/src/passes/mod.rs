@@ -14,7 +14,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::builder::Builder;
 use crate::features::Features;
 use crate::kernel::{Block, Kernel, Value};
-use crate::op::{BinaryOp, Conversion, Op, SmallFloat, Type, UnaryOp};
+use crate::op::{BinaryOp, Builtin, Conversion, Op, SmallFloat, Type, UnaryOp};
+use crate::send::{Send, SendKind, SendOp};
 use crate::verify::{VerifiedKernel, VerifyError, verify};
 
 /// Verifies a kernel, rewrites what the target lacks, and runs the optimizing passes: constant
@@ -116,7 +117,38 @@ impl Pass for Legalize {
             }
             Op::Binary(BinaryOp::Div, x, y) if inexact => exact::divide(b, x, y),
             Op::Unary(UnaryOp::Sqrt, x) if inexact => exact::square_root(b, x),
+            Op::Send(send) => return self.send(b, send),
             _ => return b.push(op, types.iter().copied()),
         }]
+    }
+}
+
+impl Legalize {
+    fn send(&self, b: &mut Builder, mut send: Send) -> Results {
+        if send.op == SendOp::AtomicFloatAdd && !self.0.float_atomics {
+            send.op = SendOp::ExchangedFloatAdd;
+        }
+        // No target has a block prefetch.
+        let lacking = !self.0.blocks || send.op == SendOp::Prefetch;
+        let (SendKind::Block(count), Some(lanes), true) =
+            (&send.kind, b.kernel().sub_group_size(), lacking)
+        else {
+            return b.send(send);
+        };
+        let (thread, bytes) = (b.builtin(Builtin::Thread), i64::from(send.bytes));
+        let lane = b.binary_imm(BinaryOp::Rem, thread, lanes.into());
+        let own = b.binary_imm(BinaryOp::Mul, lane, bytes);
+        let start = if b.type_of(send.offset) == Type::I32 {
+            b.convert(Conversion::SignExtend, Type::I64, send.offset)
+        } else {
+            send.offset
+        };
+        let offset = b.binary(BinaryOp::Add, start, own);
+        let element = |at: u8| {
+            let displacement = send.displacement + i64::from(at) * i64::from(lanes) * bytes;
+            let data = send.data.get(usize::from(at)).into_iter().copied().collect();
+            b.send(Send { kind: SendKind::Scattered, offset, displacement, data, ..send })
+        };
+        (0..*count).flat_map(element).collect()
     }
 }

@@ -7,7 +7,8 @@ use super::range::Range;
 use super::{Pass, Results};
 use crate::builder::Builder;
 use crate::kernel::{Param, Value};
-use crate::op::{BinaryOp, Builtin, Conversion, Memory, Op, Send, SendOp, Type};
+use crate::op::{BinaryOp, Builtin, Conversion, Op, Type};
+use crate::send::{Memory, Send, SendKind, SendOp};
 
 #[derive(Default)]
 pub(super) struct Optimizer {
@@ -154,6 +155,11 @@ impl Emitter<'_> {
             Some(_) => send.mask = None,
             None => {}
         }
+        if send.op == SendOp::Prefetch
+            && matches!((&send.kind, send.memory), (SendKind::Scattered, Memory::Local(_)))
+        {
+            return smallvec![];
+        }
         send.offset = self.shortest(send.offset);
         let (bytes, repeatable) = (send.bytes, loaded > 0 && self.is_read_only(send.memory));
         let op = Op::Send(send);
@@ -161,8 +167,8 @@ impl Emitter<'_> {
             return results.clone();
         }
         let results = self.b.push(op.clone(), std::iter::repeat_n(Type::I32, loaded));
-        if loaded > 0 && bytes < 4 {
-            self.learn(results[0], Range(0, (1 << (8 * bytes)) - 1));
+        for &result in results.iter().filter(|_| bytes < 4) {
+            self.learn(result, Range(0, (1 << (8 * bytes)) - 1));
         }
         if repeatable {
             self.remember(op, results.clone());

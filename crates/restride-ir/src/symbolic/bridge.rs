@@ -1,13 +1,17 @@
 //! Lowers a send plan to concrete sends. Symbolic terms stay in the offsets and the masks.
 
 use std::convert::Infallible;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::bits::{Bits, pack, unpack};
 use super::context::Context;
 use super::expr::Expr;
 use super::mask::Mask;
 use super::send::{Message, SendPlan};
-use crate::{BinaryOp, Conversion, LocalId, Memory, ParamId, Send, SendOp, Type, Value};
+use crate::{BinaryOp, Conversion, LocalId, Memory, ParamId, Send, SendKind, SendOp, Type, Value};
 
 /// The memory that a plan's elements are in.
 #[derive(Clone, Copy, Debug)]
@@ -25,14 +29,30 @@ pub enum BridgeError {
     /// Another thread may own the byte's other half.
     #[error("a 4-bit element may be stored without the other half of its byte")]
     HalfByte,
+    /// The hardware has no such message.
+    #[error("an atomic has no form for a surface")]
+    AtomicOnSurface,
+    /// A message's shape is part of its instruction.
+    #[error("a tile's size is still symbolic")]
+    SymbolicTile,
+    /// It cannot be shown that a surface keeps this rule.
+    #[error("a surface may not have {0}")]
+    Surface(&'static str),
 }
 
 impl SendPlan {
     /// Emits the loads, and gives each element of the tile. Those masked off are zero.
     pub fn load(&self, cx: &mut Context, place: Place) -> Vec<Bits> {
         let mut tile = vec![Bits::Zero; self.tile_size];
-        for message in &self.messages {
-            let words = if message.parts.is_empty() {
+        let mut in_blocks = FxHashMap::default();
+        for block in self.blocks(cx, place) {
+            let send = self.block(cx, SendOp::Load, place, &block);
+            in_blocks.extend(block.zip(cx.builder.send(send)));
+        }
+        for (at, message) in self.messages.iter().enumerate() {
+            let words = if let Some(&word) = in_blocks.get(&at) {
+                vec![word]
+            } else if message.parts.is_empty() {
                 self.load_words(cx, place, message, &message.mask)
             } else {
                 let whole = cx.lower_mask(&message.mask);
@@ -87,7 +107,19 @@ impl SendPlan {
         place: Place,
         layers: &[Vec<Bits>],
     ) -> Result<(), BridgeError> {
-        for message in &self.messages {
+        let blocks = self.blocks(cx, place);
+        for block in &blocks {
+            let mut send = self.block(cx, SendOp::Store, place, block);
+            send.data = self.messages[block.clone()]
+                .iter()
+                .flat_map(|message| self.words(cx, message, layers))
+                .collect();
+            cx.builder.send(send);
+        }
+        for (at, message) in self.messages.iter().enumerate() {
+            if blocks.iter().any(|block| block.contains(&at)) {
+                continue;
+            }
             if message.parts.is_empty() {
                 self.store_words(cx, place, message, &message.mask, layers)?;
                 continue;
@@ -117,18 +149,95 @@ impl SendPlan {
         if self.is_half_byte(message) {
             return Err(BridgeError::HalfByte);
         }
-        let mut send = self.send(cx, SendOp::Store, place, message, mask);
+        let send = self.send(cx, SendOp::Store, place, message, mask);
+        let data = self.words(cx, message, layers).into();
+        cx.builder.send(Send { data, ..send });
+        Ok(())
+    }
+
+    fn words(&self, cx: &mut Context, message: &Message, layers: &[Vec<Bits>]) -> Vec<Value> {
         let b = &mut cx.builder;
-        send.data.resize(send.words(), b.int(Type::I32, 0));
+        let mut words = vec![b.int(Type::I32, 0); usize::from(self.bytes(message)).div_ceil(4)];
         for layer in layers {
             let elements: Vec<_> =
                 message.slots.iter().map(|slot| layer[slot.elements[0]]).collect();
-            for (word, more) in send.data.iter_mut().zip(pack(b, &elements, self.bits)) {
+            for (word, more) in words.iter_mut().zip(pack(b, &elements, self.bits)) {
                 *word = b.binary(BinaryOp::Or, *word, more);
             }
         }
-        b.send(send);
-        Ok(())
+        words
+    }
+
+    /// Emits a prefetch for each message, where all of it is accessed.
+    pub fn prefetch(&self, cx: &mut Context, place: Place) {
+        for message in &self.messages {
+            let send = self.send(cx, SendOp::Prefetch, place, message, &message.mask);
+            cx.builder.send(send);
+        }
+    }
+
+    /// Emits an atomic addition for each element of a tile of 32-bit ones. An `I32` is added as an
+    /// integer, and an `F32` as a float.
+    pub fn add(&self, cx: &mut Context, place: Place, addends: &[Value]) {
+        for message in &self.messages {
+            for (distance, slot) in (0..).zip(&message.slots) {
+                let offset = message.offset.clone() + distance;
+                let single = Message { offset, slots: vec![slot.clone()], ..message.clone() };
+                for mut addend in slot.elements.iter().map(|&element| addends[element]) {
+                    let mut op = SendOp::AtomicAdd;
+                    if cx.builder.type_of(addend) == Type::F32 {
+                        (op, addend) = (
+                            SendOp::AtomicFloatAdd,
+                            cx.builder.convert(Conversion::Bitcast, Type::I32, addend),
+                        );
+                    }
+                    let send = self.send(cx, op, place, &single, &slot.mask);
+                    cx.builder.send(Send { data: smallvec![addend], ..send });
+                }
+            }
+        }
+    }
+
+    /// The runs of messages that each make one block: a sub-group's threads take neighbouring
+    /// elements, and each message continues where the last one ends.
+    fn blocks(&self, cx: &Context, place: Place) -> Vec<Range<usize>> {
+        let (Place::Global(_), Some((lane, lanes))) = (place, cx.whole_sub_group()) else {
+            return Vec::new();
+        };
+        let starts_block = |message: &Message| {
+            let start = message.offset.clone() - &(lane * message.slots.len() as i64);
+            let alignment = 128 / self.bits;
+            (message.parts.is_empty() && self.bytes(message) <= 4 && !self.is_half_byte(message))
+                && !(cx.is_per_lane(&start)
+                    || cx.is_per_lane(&message.buffer)
+                    || cx.is_mask_per_lane(&message.mask))
+                && start.split(alignment).1 == Expr::default()
+        };
+        let (mut blocks, mut at) = (Vec::new(), 0);
+        while let Some(first) = self.messages.get(at) {
+            let len = first.slots.len();
+            let continues = |&(index, next): &(usize, &Message)| {
+                (&next.buffer, &next.mask, next.slots.len(), next.parts.len())
+                    == (&first.buffer, &first.mask, len, 0)
+                    && next.offset == first.offset.clone() + (index * len) as i64 * lanes
+            };
+            let run = self.messages[at..].iter().take(8).enumerate().take_while(continues).count();
+            let count = if starts_block(first) { 1 << run.ilog2() } else { 0 };
+            blocks.extend((count > 0).then_some(at..at + count));
+            at += count.max(1);
+        }
+        blocks
+    }
+
+    fn block(&self, cx: &mut Context, op: SendOp, place: Place, block: &Range<usize>) -> Send {
+        let mut first = self.messages[block.start].clone();
+        if let Some((lane, _)) = cx.whole_sub_group() {
+            first.offset = first.offset - &(lane * first.slots.len() as i64);
+        }
+        Send {
+            kind: SendKind::Block(block.len() as u8),
+            ..self.send(cx, op, place, &first, &first.mask)
+        }
     }
 
     fn is_half_byte(&self, message: &Message) -> bool {
@@ -147,21 +256,28 @@ impl SendPlan {
             4 => cx.div_mod(&message.offset, 2).0,
             bits => &message.offset * (bits / 8),
         };
+        cx.message(op, (place, &message.buffer), &address, self.bytes(message), mask)
+    }
+}
+
+impl Context {
+    /// A scattered message at a byte of a place's buffer.
+    pub(super) fn message(
+        &mut self,
+        op: SendOp,
+        (place, buffer): (Place, &Expr),
+        address: &Expr,
+        bytes: u8,
+        mask: &Mask,
+    ) -> Send {
         let memory = match place {
             Place::Local(local) => Memory::Local(local),
             Place::Global(param) => {
-                let index = cx.lower(&message.buffer);
-                Memory::Global(cx.builder.buffer(param, index))
+                let index = self.lower(buffer);
+                Memory::Global(self.builder.buffer(param, index))
             }
         };
-        Send {
-            op,
-            memory,
-            offset: cx.lower(&address.without_constant()),
-            displacement: address.constant,
-            bytes: self.bytes(message),
-            mask: Some(cx.lower_mask(mask)),
-            data: Default::default(),
-        }
+        let send = Send::new(op, memory, self.lower(&address.without_constant()), bytes);
+        Send { displacement: address.constant, mask: Some(self.lower_mask(mask)), ..send }
     }
 }

@@ -49,6 +49,8 @@ pub(super) struct Facts {
     bounds: Bounds,
     /// Whether all threads of a group have the same value.
     pub(super) uniform: bool,
+    /// Whether the threads of a sub-group may have different values.
+    per_lane: bool,
     /// The same number with no remainder at its top level.
     expanded: Expr,
 }
@@ -63,6 +65,10 @@ pub struct Context {
     lowered: FxHashMap<Expr, Value>,
     group: Expr,
     thread: Expr,
+    /// The thread's index in its sub-group, if the kernel has those.
+    lane: Option<Expr>,
+    /// How many branches are open.
+    depth: usize,
 }
 
 impl Context {
@@ -77,9 +83,18 @@ impl Context {
             lowered: FxHashMap::default(),
             group: Expr::default(),
             thread: Expr::default(),
+            lane: None,
+            depth: 0,
         };
         cx.group = cx.symbol(group, (0, groups as i64 - 1), true);
         cx.thread = cx.symbol(thread, (0, i64::from(threads) - 1), false);
+        if let Some(size) = cx.builder.kernel().sub_group_size().map(i64::from) {
+            let [sub_group, lane] = [Div, Rem].map(|op| cx.builder.binary_imm(op, thread, size));
+            let sub_group = cx.symbol(sub_group, (0, i64::from(threads) / size - 1), false);
+            sub_group.terms.iter().for_each(|term| cx.facts[term.0 as usize].per_lane = false);
+            let lane = cx.symbol(lane, (0, size - 1), false);
+            (cx.thread, cx.lane) = (&sub_group * size + &lane, Some(lane));
+        }
         cx
     }
 
@@ -113,7 +128,12 @@ impl Context {
         let next = self.facts.len() as AtomId;
         let id = *self.interned.entry(atom.clone()).or_insert(next);
         if id == next {
-            self.facts.push(Facts { atom, bounds, uniform, expanded: Expr::atom(id) });
+            let per_lane = match &atom {
+                Atom::Value(_) => !uniform,
+                Atom::Div(x, _) | Atom::Mod(x, _) => self.is_per_lane(x),
+                Atom::Product(x, y) => self.is_per_lane(x) || self.is_per_lane(y),
+            };
+            self.facts.push(Facts { atom, bounds, uniform, per_lane, expanded: Expr::atom(id) });
         }
         Expr::atom(id)
     }
@@ -135,6 +155,16 @@ impl Context {
     /// Whether all threads of a group have the same value.
     pub fn is_uniform(&self, x: &Expr) -> bool {
         x.terms.iter().all(|&(atom, _)| self.facts[atom as usize].uniform)
+    }
+
+    pub(super) fn is_per_lane(&self, x: &Expr) -> bool {
+        x.terms.iter().any(|&(atom, _)| self.facts[atom as usize].per_lane)
+    }
+
+    /// The thread's index in its sub-group and their size, where all its threads are sure to be.
+    pub(super) fn whole_sub_group(&self) -> Option<(&Expr, i64)> {
+        let size = self.builder.kernel().sub_group_size().filter(|_| self.depth == 0)?;
+        Some((self.lane.as_ref()?, size.into()))
     }
 
     /// The product. Constant parts stay outside the new atom, so neighbours share it.
@@ -178,7 +208,7 @@ impl Context {
 
     /// `(step, coarse, fine)` with `x = step * coarse + fine`, where `step` divides `divisor` and
     /// `fine` is too small ever to carry.
-    fn separate(&self, x: &Expr, divisor: i64) -> Option<(i64, Expr, Expr)> {
+    pub(super) fn separate(&self, x: &Expr, divisor: i64) -> Option<(i64, Expr, Expr)> {
         let mut factors: Vec<i64> = x.terms.iter().map(|term| term.1).collect();
         factors.sort_by_key(|factor| std::cmp::Reverse(factor.unsigned_abs()));
         let steps = factors.into_iter().scan(divisor, |step, factor| {
@@ -280,7 +310,9 @@ impl Context {
     ) -> Result<Vec<Value>, E> {
         let mut arm = |taken| {
             let (visible, outer) = (self.lowered.clone(), self.builder.open_block());
+            self.depth += 1;
             let yields = body(self, taken)?;
+            self.depth -= 1;
             self.lowered = visible;
             Ok(self.builder.close_block(outer, yields))
         };

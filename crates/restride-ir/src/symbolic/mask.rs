@@ -47,13 +47,16 @@ impl Context {
             (0.., _) => return Mask(None),
             _ => {}
         }
-        let reduced = difference.split(difference.common_factor()).0;
-        let mut own = reduced.terms.iter().filter(|term| !self.facts[term.0 as usize].uniform);
+        // What is too small to carry cannot change the sign.
+        if let Some((_, coarse, _)) = self.separate(&difference, 0) {
+            return self.less(&coarse, &0.into());
+        }
+        let mut own = difference.terms.iter().filter(|term| !self.facts[term.0 as usize].uniform);
         if let (Some(&(atom, sign @ (1 | -1))), None) = (own.next(), own.next())
             && let Atom::Div(dividend, divisor) = &self.facts[atom as usize].atom
         {
             // A bound on a quotient is one on its dividend, where neighbours differ by constants.
-            let bound = &(&Expr::atom(atom) * sign - &reduced) * sign;
+            let bound = &(&Expr::atom(atom) * sign - &difference) * sign;
             let (least, greatest) = self.bounds(&bound);
             if least.abs().max(greatest.abs()).saturating_mul((*divisor).into()) < 1 << 61 {
                 return match sign {
@@ -62,12 +65,16 @@ impl Context {
                 };
             }
         }
-        Mask(Some(smallvec![reduced]))
+        Mask(Some(smallvec![difference]))
     }
 
     /// `x >= y`.
     pub fn at_least(&self, x: &Expr, y: &Expr) -> Mask {
         self.less(&(y.clone() + -1), x)
+    }
+
+    pub(super) fn is_mask_per_lane(&self, mask: &Mask) -> bool {
+        mask.0.iter().flatten().any(|negative| self.is_per_lane(negative))
     }
 
     /// Emits a mask as a `Bool`.

@@ -26,6 +26,7 @@ mod context;
 mod expr;
 mod layout;
 mod mask;
+mod plane;
 mod send;
 
 pub use bits::Bits;
@@ -34,4 +35,5 @@ pub use context::{Context, Requirement};
 pub use expr::{Expr, gcd};
 pub use layout::{Dim, Layout};
 pub use mask::Mask;
+pub use plane::{Plane, Rectangle};
 pub use send::{Element, SendPlan};

@@ -33,7 +33,7 @@ impl Element {
 #[derive(Clone, Debug)]
 pub(super) struct Slot {
     pub(super) elements: SmallVec<[usize; 2]>,
-    mask: Mask,
+    pub(super) mask: Mask,
 }
 
 /// Neighbouring elements that one aligned access covers.

@@ -1,0 +1,168 @@
+//! A module under construction: its types, constants, capabilities and control flow.
+
+use std::collections::{BTreeMap, HashMap};
+
+use restride_ir::Type;
+use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
+use rspirv::spirv::{BuiltIn, Capability, Decoration, Op, StorageClass, Word};
+
+pub(super) const WELL_FORMED: &str = "the emitter opens and closes blocks in order";
+
+pub(super) struct Module {
+    pub(super) b: Builder,
+    pub(super) builtins: BTreeMap<BuiltIn, Word>,
+    /// The block that instructions go to.
+    pub(super) label: Word,
+    constants: HashMap<(Word, u64), Word>,
+    library: Word,
+}
+
+impl Module {
+    pub(super) fn new() -> Self {
+        let mut b = Builder::new();
+        b.set_version(1, 2);
+        let library = b.ext_inst_import("OpenCL.std");
+        Self { b, builtins: BTreeMap::new(), label: 0, constants: HashMap::new(), library }
+    }
+
+    pub(super) fn require(&mut self, capability: Capability) {
+        let known = &self.b.module_ref().capabilities;
+        if !known.iter().any(|known| known.operands == [Operand::Capability(capability)]) {
+            self.b.capability(capability);
+        }
+    }
+
+    pub(super) fn require_extension(&mut self, name: &str, capability: Capability) {
+        self.require(capability);
+        if !self.b.module_ref().extensions.iter().any(|known| known.operands == [name.into()]) {
+            self.b.extension(name);
+        }
+    }
+
+    pub(super) fn int(&mut self, bits: u32) -> Word {
+        let capabilities =
+            [(8, Capability::Int8), (16, Capability::Int16), (64, Capability::Int64)];
+        capabilities
+            .into_iter()
+            .filter(|needed| needed.0 == bits)
+            .for_each(|needed| self.require(needed.1));
+        self.b.type_int(bits, 0)
+    }
+
+    pub(super) fn float(&mut self, bits: u32) -> Word {
+        let capabilities = [(16, Capability::Float16), (64, Capability::Float64)];
+        capabilities
+            .into_iter()
+            .filter(|needed| needed.0 == bits)
+            .for_each(|needed| self.require(needed.1));
+        self.b.type_float(bits, None)
+    }
+
+    pub(super) fn scalar(&mut self, ty: Type) -> Word {
+        match ty {
+            Type::Bool => self.b.type_bool(),
+            Type::I32 => self.int(32),
+            Type::I64 => self.int(64),
+            Type::F32 => self.float(32),
+            Type::F64 => self.float(64),
+            Type::Buffer => {
+                let byte = self.int(8);
+                self.b.type_pointer(None, StorageClass::CrossWorkgroup, byte)
+            }
+        }
+    }
+
+    /// A vector, or for one element that element's type.
+    pub(super) fn vector(&mut self, element: Word, count: usize) -> Word {
+        if count > 4 {
+            self.require(Capability::Vector16);
+        }
+        if count == 1 { element } else { self.b.type_vector(element, count as u32) }
+    }
+
+    pub(super) fn array(&mut self, element: Word, len: u32) -> Word {
+        let len = self.constant(Type::I32, len.into());
+        self.b.type_array(element, len)
+    }
+
+    pub(super) fn constant(&mut self, ty: Type, bits: u64) -> Word {
+        let id = self.scalar(ty);
+        *self.constants.entry((id, bits)).or_insert_with(|| match ty {
+            Type::Bool if bits == 0 => self.b.constant_false(id),
+            Type::Bool => self.b.constant_true(id),
+            Type::I32 | Type::F32 => self.b.constant_bit32(id, bits as u32),
+            _ => self.b.constant_bit64(id, bits),
+        })
+    }
+
+    /// A variable of the module, or at the start of the function.
+    pub(super) fn variable(&mut self, ty: Word, class: StorageClass) -> Word {
+        let (pointer, id) = (self.b.type_pointer(None, class, ty), self.b.id());
+        let declaration = Instruction::new(
+            Op::Variable,
+            Some(pointer),
+            Some(id),
+            vec![Operand::StorageClass(class)],
+        );
+        let module = self.b.module_mut();
+        match class {
+            StorageClass::Function => {
+                module.functions[0].blocks[0].instructions.insert(0, declaration)
+            }
+            _ => module.types_global_values.push(declaration),
+        }
+        id
+    }
+
+    pub(super) fn builtin(&mut self, builtin: BuiltIn, ty: Word) -> Word {
+        if !self.builtins.contains_key(&builtin) {
+            let variable = self.variable(ty, StorageClass::Input);
+            self.b.decorate(variable, Decoration::BuiltIn, [Operand::BuiltIn(builtin)]);
+            self.b.decorate(variable, Decoration::Constant, []);
+            self.builtins.insert(builtin, variable);
+        }
+        self.op(Op::Load, ty, &[self.builtins[&builtin]])
+    }
+
+    /// An instruction whose operands are all ids.
+    pub(super) fn op(&mut self, op: Op, ty: Word, operands: &[Word]) -> Word {
+        let id = self.b.id();
+        self.push(op, Some((ty, id)), operands);
+        id
+    }
+
+    /// As [`Self::op`], with no result.
+    pub(super) fn effect(&mut self, op: Op, operands: &[Word]) {
+        self.push(op, None, operands);
+    }
+
+    pub(super) fn push(&mut self, op: Op, result: Option<(Word, Word)>, operands: &[Word]) {
+        let (ty, id) = result.unzip();
+        let instruction =
+            Instruction::new(op, ty, id, operands.iter().map(|&id| Operand::IdRef(id)).collect());
+        self.b.insert_into_block(InsertPoint::End, instruction).expect(WELL_FORMED);
+    }
+
+    pub(super) fn call(
+        &mut self,
+        function: rspirv::spirv::OpenclStd100Op,
+        ty: Word,
+        operands: impl IntoIterator<Item = Operand>,
+    ) -> Word {
+        self.b.ext_inst(ty, None, self.library, function as Word, operands).expect(WELL_FORMED)
+    }
+
+    pub(super) fn extract(&mut self, ty: Word, composite: Word, index: usize) -> Word {
+        self.b.composite_extract(ty, None, composite, [index as u32]).expect(WELL_FORMED)
+    }
+
+    pub(super) fn start(&mut self, label: Word) {
+        self.label = self.b.begin_block(Some(label)).expect(WELL_FORMED);
+    }
+
+    /// Ends the current block with a jump, and gives its label.
+    pub(super) fn jump(&mut self, to: Word) -> Word {
+        self.b.branch(to).expect(WELL_FORMED);
+        self.label
+    }
+}

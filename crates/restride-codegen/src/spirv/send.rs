@@ -1,0 +1,186 @@
+//! Memory messages as SPIR-V.
+
+use std::convert::Infallible;
+
+use restride_ir::{Memory, Send, SendKind, SendOp, Surface, Type};
+use rspirv::dr::Operand;
+use rspirv::spirv::{Capability, MemoryAccess, Op, OpenclStd100Op, Scope, StorageClass, Word};
+
+use super::Emitter;
+use super::module::WELL_FORMED;
+
+impl Emitter<'_> {
+    /// Emits a message, and gives the words that it loads.
+    pub(super) fn send(&mut self, send: &Send) -> Vec<Word> {
+        let Some(mask) = send.mask else { return self.unmasked(send) };
+        let count = if send.op == SendOp::Load { send.words() } else { 0 };
+        let (word, zero) = (self.m.int(32), self.m.constant(Type::I32, 0));
+        let Ok(words) = self.branch(self.id(mask), &vec![word; count], |emitter, holds| {
+            Ok::<_, Infallible>(if holds { emitter.unmasked(send) } else { vec![zero; count] })
+        });
+        words
+    }
+
+    fn unmasked(&mut self, send: &Send) -> Vec<Word> {
+        let (word, element) = (self.m.int(32), self.m.int(8 * u32::from(send.bytes.min(4))));
+        let resize = |emitter: &mut Self, to: Word, x: Word| {
+            if element == word { x } else { emitter.m.op(Op::UConvert, to, &[x]) }
+        };
+        let data: Vec<Word> =
+            send.data.iter().map(|&value| resize(self, element, self.id(value))).collect();
+        let loaded = match (&send.kind, send.op) {
+            (SendKind::Surface(surface), _) => self.surface(send, surface, element, &data),
+            (_, SendOp::Load | SendOp::Store) => self.vector(send, element, &data),
+            (_, SendOp::Prefetch) => {
+                let (byte, void, bytes) = (
+                    self.m.int(8),
+                    self.m.b.type_void(),
+                    self.m.constant(Type::I64, send.bytes.into()),
+                );
+                let operands = [self.pointer(send, byte), bytes].map(Operand::IdRef);
+                self.m.call(OpenclStd100Op::prefetch, void, operands);
+                Vec::new()
+            }
+            _ => {
+                self.atomic(send, data[0]);
+                Vec::new()
+            }
+        };
+        loaded.into_iter().map(|x| resize(self, word, x)).collect()
+    }
+
+    fn vector(&mut self, send: &Send, element: Word, data: &[Word]) -> Vec<Word> {
+        let (ty, is_block) =
+            (self.m.vector(element, send.words()), send.kind != SendKind::Scattered);
+        let pointer = self.pointer(send, if is_block { element } else { ty });
+        let (aligned, alignment) =
+            (Some(MemoryAccess::ALIGNED), [Operand::LiteralBit32(send.bytes.into())]);
+        let m = &mut self.m;
+        if is_block {
+            m.require_extension("SPV_INTEL_subgroups", Capability::SubgroupBufferBlockIOINTEL);
+        }
+        if send.op == SendOp::Store {
+            let value =
+                if data.len() == 1 { data[0] } else { m.op(Op::CompositeConstruct, ty, data) };
+            match is_block {
+                true => m.effect(Op::SubgroupBlockWriteINTEL, &[pointer, value]),
+                false => m.b.store(pointer, value, aligned, alignment).expect(WELL_FORMED),
+            }
+            return Vec::new();
+        }
+        let value = match is_block {
+            true => m.op(Op::SubgroupBlockReadINTEL, ty, &[pointer]),
+            false => m.b.load(ty, None, pointer, aligned, alignment).expect(WELL_FORMED),
+        };
+        if ty == element {
+            vec![value]
+        } else {
+            (0..send.words()).map(|at| m.extract(element, value, at)).collect()
+        }
+    }
+
+    fn surface(
+        &mut self,
+        send: &Send,
+        surface: &Surface,
+        element: Word,
+        data: &[Word],
+    ) -> Vec<Word> {
+        let (byte, word) = (self.m.int(8), self.m.int(32));
+        let (base, [width, height, pitch, x, y]) =
+            (self.pointer(send, byte), surface.operands.map(|operand| self.id(operand)));
+        let m = &mut self.m;
+        m.require_extension("SPV_INTEL_2d_block_io", Capability::Subgroup2DBlockIOINTEL);
+        let (count, pair) = (u32::from(surface.count), m.vector(word, 2));
+        let (columns, rows) =
+            if surface.transposed { (count, Surface::LANES) } else { (Surface::LANES, count) };
+        let shape =
+            [send.bytes.into(), columns, rows, 1].map(|size| m.constant(Type::I32, size.into()));
+        let place = [base, width, height, pitch, m.op(Op::CompositeConstruct, pair, &[x, y])];
+        if send.op == SendOp::Prefetch {
+            m.effect(Op::Subgroup2DBlockPrefetchINTEL, &[&shape[..], &place].concat());
+            return Vec::new();
+        }
+        let (array, slot) =
+            (m.array(element, count), m.b.type_pointer(None, StorageClass::Function, element));
+        let (own, zero) = (m.variable(array, StorageClass::Function), m.constant(Type::I32, 0));
+        let slots = (0..count).map(|at| {
+            let index = m.constant(Type::I32, at.into());
+            m.op(Op::InBoundsPtrAccessChain, slot, &[own, zero, index])
+        });
+        let slots: Vec<Word> = slots.collect();
+        let bytes = m.b.type_pointer(None, StorageClass::Function, byte);
+        let own = m.op(Op::Bitcast, bytes, &[own]);
+        if send.op == SendOp::Store {
+            slots.iter().zip(data).for_each(|(&slot, &value)| m.effect(Op::Store, &[slot, value]));
+            m.effect(Op::Subgroup2DBlockStoreINTEL, &[&shape[..], &[own], &place].concat());
+            return Vec::new();
+        }
+        let mut op = Op::Subgroup2DBlockLoadINTEL;
+        if surface.transposed {
+            m.require(Capability::Subgroup2DBlockTransposeINTEL);
+            op = Op::Subgroup2DBlockLoadTransposeINTEL;
+        }
+        m.effect(op, &[&shape[..], &place, &[own]].concat());
+        slots.into_iter().map(|slot| m.op(Op::Load, element, &[slot])).collect()
+    }
+
+    fn atomic(&mut self, send: &Send, addend: Word) {
+        let (word, float) = (self.m.int(32), self.m.float(32));
+        let pointer =
+            self.pointer(send, if send.op == SendOp::AtomicFloatAdd { float } else { word });
+        let m = &mut self.m;
+        let scope =
+            if matches!(send.memory, Memory::Local(_)) { Scope::Workgroup } else { Scope::Device };
+        let (scope, relaxed) = (m.constant(Type::I32, scope as u64), m.constant(Type::I32, 0));
+        if send.op == SendOp::AtomicAdd {
+            m.op(Op::AtomicIAdd, word, &[pointer, scope, relaxed, addend]);
+            return;
+        }
+        let addend = m.op(Op::Bitcast, float, &[addend]);
+        if send.op == SendOp::AtomicFloatAdd {
+            m.require_extension("SPV_EXT_shader_atomic_float_add", Capability::AtomicFloat32AddEXT);
+            m.op(Op::AtomicFAddEXT, float, &[pointer, scope, relaxed, addend]);
+            return;
+        }
+        let ([again, done, seen], zero, flag) =
+            ([(); 3].map(|()| m.b.id()), m.constant(Type::I32, 0), m.scalar(Type::Bool));
+        let before = m.jump(again);
+        m.start(again);
+        let guess = m.op(Op::Phi, word, &[zero, before, seen, again]);
+        let old = m.op(Op::Bitcast, float, &[guess]);
+        let sum = m.op(Op::FAdd, float, &[old, addend]);
+        let new = m.op(Op::Bitcast, word, &[sum]);
+        m.push(
+            Op::AtomicCompareExchange,
+            Some((word, seen)),
+            &[pointer, scope, relaxed, relaxed, new, guess],
+        );
+        let was_right = m.op(Op::IEqual, flag, &[seen, guess]);
+        m.b.branch_conditional(was_right, done, again, []).expect(WELL_FORMED);
+        m.start(done);
+    }
+
+    /// The message's address, as a pointer to this type.
+    fn pointer(&mut self, send: &Send, pointee: Word) -> Word {
+        let (byte, long, mut offset) = (self.m.int(8), self.m.int(64), self.id(send.offset));
+        let (class, mut base) = match send.memory {
+            Memory::Global(buffer) => (StorageClass::CrossWorkgroup, self.id(buffer)),
+            Memory::Local(local) => (StorageClass::Workgroup, self.locals[local.index()]),
+        };
+        let m = &mut self.m;
+        let [bytes, typed] = [byte, pointee].map(|ty| m.b.type_pointer(None, class, ty));
+        if class == StorageClass::Workgroup {
+            base = m.op(Op::Bitcast, bytes, &[base]);
+        }
+        if self.kernel.type_of(send.offset) == Type::I32 {
+            offset = m.op(Op::SConvert, long, &[offset]);
+        }
+        if send.displacement != 0 {
+            let displacement = m.constant(Type::I64, send.displacement as u64);
+            offset = m.op(Op::IAdd, long, &[offset, displacement]);
+        }
+        let address = m.op(Op::InBoundsPtrAccessChain, bytes, &[base, offset]);
+        if typed == bytes { address } else { m.op(Op::Bitcast, typed, &[address]) }
+    }
+}

@@ -1,0 +1,154 @@
+//! Questions to a driver about its devices, programs and kernels.
+
+use opencl3::context::Context;
+use opencl3::device::Device;
+use opencl3::kernel::{Kernel, get_kernel_data};
+use opencl3::program::{
+    CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_DEVICES, Program, get_program_info,
+};
+use opencl3::types::cl_program;
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::FloatAtomics;
+
+use crate::error::Doing;
+
+const IP_VERSION: u32 = 0x4250;
+const SUB_GROUP_SIZES: u32 = 0x4108;
+const FEATURES: u32 = 0x4256;
+const DPAS: u64 = 1 << 1;
+/// For f16, f32 and f64.
+const FLOAT_ATOMICS: [u32; 3] = [0x4233, 0x4231, 0x4232];
+const KERNEL_BINARY: u32 = 0x407d;
+
+/// Whether the compiler takes this source, with no options. It keeps and logs nothing.
+pub fn try_build(context: &Context, source: &str) -> bool {
+    Program::create_and_build_from_source(context, source, "").is_ok()
+}
+
+/// The type of a kernel's scalar argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "they have their names in OpenCL C")]
+pub enum ArgType {
+    Char,
+    Uchar,
+    Short,
+    Ushort,
+    Int,
+    Uint,
+    Long,
+    Ulong,
+    Half,
+    Float,
+    Double,
+}
+
+/// None if the argument is no scalar, or the driver does not say. Most only do for a program built
+/// from source with `-cl-kernel-arg-info`.
+pub fn arg_type(kernel: &Kernel, index: u32) -> Option<ArgType> {
+    use ArgType::*;
+    let name = kernel.get_arg_type_name(index).ok()?;
+    let all = [Char, Uchar, Short, Ushort, Int, Uint, Long, Ulong, Half, Float, Double];
+    all.into_iter().find(|ty| format!("{ty:?}").to_lowercase() == name)
+}
+
+/// [`arg_type`] for each argument.
+pub fn arg_types(kernel: &Kernel) -> Result<Vec<Option<ArgType>>> {
+    let count = kernel.num_args().doing("counting a kernel's arguments")?;
+    Ok((0..count).map(|index| arg_type(kernel, index)).collect())
+}
+
+/// A program, or a kernel that stands for its program.
+pub trait Built: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {
+        fn program_handle(&self) -> super::Result<super::cl_program>;
+    }
+}
+
+impl Built for Program {}
+
+impl sealed::Sealed for Program {
+    fn program_handle(&self) -> Result<cl_program> {
+        Ok(self.get())
+    }
+}
+
+impl Built for Kernel {}
+
+impl sealed::Sealed for Kernel {
+    fn program_handle(&self) -> Result<cl_program> {
+        self.program().doing("finding a kernel's program")
+    }
+}
+
+/// A program, and a device's position in its lists.
+fn locate(built: &impl Built, device: Device) -> Result<(cl_program, usize)> {
+    let program = built.program_handle()?;
+    let devices =
+        get_program_info(program, CL_PROGRAM_DEVICES).doing("examining a program")?.to_vec_intptr();
+    let position = devices.iter().position(|&id| id == device.id() as isize).ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            "device",
+            "is not one of the program's",
+            "give one that it was built for",
+        )
+    })?;
+    Ok((program, position))
+}
+
+/// A program's binary for a device, which can be loaded again.
+pub fn program_binary(built: &impl Built, device: Device) -> Result<Vec<u8>> {
+    let (program, position) = locate(built, device)?;
+    let binaries =
+        get_program_info(program, CL_PROGRAM_BINARIES).doing("reading a program's binary")?;
+    Ok(binaries.to_vec_vec_uchar().swap_remove(position))
+}
+
+/// The size of [`program_binary`].
+pub fn program_binary_size(built: &impl Built, device: Device) -> Result<usize> {
+    let (program, position) = locate(built, device)?;
+    Ok(get_program_info(program, CL_PROGRAM_BINARY_SIZES)
+        .doing("examining a program")?
+        .to_vec_size()[position])
+}
+
+/// One kernel's machine code. Only Intel's GPU driver gives it.
+pub fn kernel_binary(kernel: &Kernel) -> Result<Vec<u8>> {
+    get_kernel_data(kernel.get(), KERNEL_BINARY).doing("reading a kernel's binary")
+}
+
+/// A number of any width, or 0 if the driver does not know the query.
+fn number(device: Device, query: u32) -> u64 {
+    let mut bytes = device.get_data(query).unwrap_or_default();
+    bytes.resize(8, 0);
+    bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// An Intel GPU's packed architecture, release and revision, or 0.
+pub fn ip_version(device: Device) -> u32 {
+    number(device, IP_VERSION) as u32
+}
+
+/// How many execution units an Intel GPU has.
+pub fn eu_count(device: Device) -> Result<u32> {
+    device.max_compute_units().doing("counting compute units")
+}
+
+/// Whether the driver reports systolic arrays.
+pub fn has_systolic(device: Device) -> bool {
+    number(device, FEATURES) & DPAS != 0
+}
+
+/// The float atomics that the hardware does itself.
+pub fn float_atomics(device: Device) -> FloatAtomics {
+    FloatAtomics::from_flags(FLOAT_ATOMICS.map(|query| number(device, query)), ip_version(device))
+}
+
+/// The sub-group sizes that a kernel can ask for.
+pub fn sub_group_sizes(device: Device) -> Vec<u32> {
+    let bytes = device.get_data(SUB_GROUP_SIZES).unwrap_or_default();
+    bytes.as_chunks().0.iter().map(|&size| usize::from_ne_bytes(size) as u32).collect()
+}

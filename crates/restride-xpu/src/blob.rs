@@ -1,0 +1,142 @@
+//! Cache blobs: compiled kernels or a device's description, for another process to reuse.
+//!
+//! A blob is the 8 bytes `restride`, a 32-bit format version, sections, and the SHA-256 of all that.
+//! A section is a 64-bit length and its bytes, and numbers are little-endian. The first three
+//! sections are the blob's kind, the library's version and the device with its driver. For an
+//! engine, its description follows as JSON. For kernels, the SHA-256 of the problem follows, and
+//! then each kernel's name, the SHA-256 of its IR, and its binary.
+
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::VerifiedKernel;
+use sha2::{Digest, Sha256};
+
+use crate::{DeviceInfo, Engine, Kernel};
+
+const MAGIC: &[u8] = b"restride";
+const FORMAT: u32 = 1;
+const CHECKSUM_BYTES: usize = 32;
+
+fn refused(problem: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::InvalidBlob,
+        "cache blob",
+        problem,
+        "create without it, and save a new one",
+    )
+}
+
+fn header(kind: &str, info: &DeviceInfo) -> [String; 3] {
+    [
+        kind.to_owned(),
+        concat!("restride ", env!("CARGO_PKG_VERSION")).to_owned(),
+        format!("{} with {}", info.name, info.driver),
+    ]
+}
+
+fn seal(kind: &str, info: &DeviceInfo, sections: Vec<Vec<u8>>) -> Vec<u8> {
+    let mut blob = [MAGIC, &FORMAT.to_le_bytes()].concat();
+    for section in header(kind, info).map(String::into_bytes).into_iter().chain(sections) {
+        blob.extend((section.len() as u64).to_le_bytes().into_iter().chain(section));
+    }
+    blob.extend(Sha256::digest(&blob));
+    blob
+}
+
+/// The sections after the header, if the blob is whole and is for this device.
+fn open<'a>(blob: &'a [u8], kind: &str, info: &DeviceInfo) -> Result<Vec<&'a [u8]>> {
+    let damaged = || refused(format_args!("of {} bytes is cut or altered", blob.len()));
+    let (contents, checksum) = blob.split_last_chunk::<CHECKSUM_BYTES>().ok_or_else(damaged)?;
+    let (format, mut rest) =
+        contents.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
+    if u32::from_le_bytes(*format) != FORMAT {
+        return Err(refused(format_args!(
+            "has format {}, not {FORMAT}",
+            u32::from_le_bytes(*format)
+        )));
+    } else if Sha256::digest(contents)[..] != *checksum {
+        return Err(damaged());
+    }
+    let mut sections = Vec::new();
+    while let Some((len, after)) = rest.split_first_chunk() {
+        let section;
+        (section, rest) =
+            after.split_at_checked(u64::from_le_bytes(*len) as usize).ok_or_else(damaged)?;
+        sections.push(section);
+    }
+    for (at, ours) in header(kind, info).iter().enumerate() {
+        let theirs = sections.get(at).ok_or_else(damaged)?;
+        if *theirs != ours.as_bytes() {
+            return Err(refused(format_args!(
+                "is for {}, not {ours}",
+                String::from_utf8_lossy(theirs)
+            )));
+        }
+    }
+    Ok(sections.split_off(3))
+}
+
+impl DeviceInfo {
+    /// This description as a blob, from which an engine opens without asking the driver again.
+    pub fn cache_blob(&self) -> Vec<u8> {
+        seal("an engine", self, vec![serde_json::to_vec(self).expect("it is plain data")])
+    }
+
+    /// The description in a blob, if that is for the device with this name and driver.
+    pub fn from_cache_blob(blob: &[u8], name: &str, driver: &str) -> Result<Self> {
+        let sections =
+            open(blob, "an engine", &Self::minimal(name, driver, crate::DeviceKind::Gpu))?;
+        serde_json::from_slice(sections.first().unwrap_or(&&[][..])).map_err(refused)
+    }
+}
+
+/// The compiled kernels of one problem, from a blob that passed its checks.
+#[derive(Clone, Debug)]
+pub struct KernelBlob<'a>(Vec<[&'a [u8]; 3]>);
+
+impl<'a> KernelBlob<'a> {
+    /// The blob of an engine's kernels, each with the IR that it came from. `problem` is any text
+    /// that tells their problem from others.
+    pub fn save(
+        engine: &Engine,
+        problem: &str,
+        kernels: &[(VerifiedKernel, Kernel)],
+    ) -> Result<Vec<u8>> {
+        let mut sections = vec![Sha256::digest(problem).to_vec()];
+        for (ir, kernel) in kernels {
+            sections.extend([
+                ir.name().into(),
+                Sha256::digest(ir.to_string()).to_vec(),
+                kernel.binary()?,
+            ]);
+        }
+        Ok(seal("kernels", engine.info(), sections))
+    }
+
+    /// Checks that a blob is whole, and is for this library, device, driver and problem.
+    ///
+    /// # Safety
+    ///
+    /// A blob that passes must come from [`KernelBlob::save`]. The checksum finds accidents, but
+    /// whoever forges one runs their own code on the device.
+    pub unsafe fn open(blob: &'a [u8], engine: &Engine, problem: &str) -> Result<Self> {
+        match open(blob, "kernels", engine.info())?.split_first() {
+            Some((digest, kernels)) if **digest == Sha256::digest(problem)[..] => {
+                Ok(Self(kernels.as_chunks().0.to_vec()))
+            }
+            _ => Err(refused("is for another problem")),
+        }
+    }
+
+    /// Whether it has a kernel of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|kernel| kernel[0] == name.as_bytes())
+    }
+
+    pub(crate) fn binary(&self, ir: &VerifiedKernel) -> Result<&'a [u8]> {
+        let digest = Sha256::digest(ir.to_string());
+        let found = self.0.iter().find(|kernel| *kernel[1] == digest[..]);
+        found.map(|kernel| kernel[2]).ok_or_else(|| {
+            refused(format_args!("lacks the kernel {} that this build generates", ir.name()))
+        })
+    }
+}

@@ -1,0 +1,37 @@
+//! A point in a stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use restride_common::Result;
+
+use crate::{Engine, driver};
+
+/// A point in a stream from [`Engine::timed_stream`], and the device's time there.
+#[derive(Clone)]
+pub struct Event {
+    pub(crate) event: Arc<dyn driver::Event>,
+    pub(crate) engine: Engine,
+}
+
+impl Event {
+    /// Returns when the work before it is done.
+    pub fn wait(&self) -> Result<()> {
+        self.event.wait().map(drop)
+    }
+
+    /// Waits for both events, and gives the device's time from the earlier one to this.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        self.engine.check_owns("event", &earlier.engine)?;
+        let (start, end) = (earlier.event.wait()?, self.event.wait()?);
+        let ticks =
+            end.ticks.wrapping_sub(start.ticks) & u64::MAX >> (64 - end.valid_bits.clamp(1, 64));
+        Ok(Duration::from_nanos((ticks as f64 * end.nanoseconds_per_tick) as u64))
+    }
+}
+
+impl std::fmt::Debug for Event {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Event").field(&self.engine).finish()
+    }
+}

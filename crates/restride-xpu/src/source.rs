@@ -1,0 +1,161 @@
+//! Kernels that do not come from the IR: from OpenCL C, a native binary, or a generator.
+
+use std::sync::Arc;
+
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::Param;
+
+use crate::driver::Code;
+use crate::kernel::Compiled;
+use crate::{DeviceInfo, Engine, Kernel};
+
+/// What a launch must know about a kernel, and no driver tells reliably.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The function's name.
+    pub name: String,
+    /// Its parameters. One with several buffers is that many arguments.
+    pub params: Vec<Param>,
+    /// The threads in each of its work-groups.
+    pub group_size: u32,
+}
+
+impl Signature {
+    /// Describes a function.
+    pub fn new(name: &str, params: &[Param], group_size: u32) -> Self {
+        Self { name: name.to_owned(), params: params.to_vec(), group_size }
+    }
+
+    /// The function that the emitters make of a kernel.
+    pub fn of(kernel: &restride_ir::Kernel) -> Self {
+        Self::new(&kernel.entry_point(), kernel.params(), kernel.group_size())
+    }
+}
+
+/// Emits a device's own code, as an assembler does.
+///
+/// # Safety
+///
+/// The binary is valid for that device, and has the function that the signature describes.
+pub unsafe trait Generator {
+    /// The native binary for a device, and its function.
+    fn generate(&self, device: &DeviceInfo) -> Result<(Vec<u8>, Signature)>;
+}
+
+/// The macros and options that OpenCL C is built with.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct KernelContext {
+    macros: Vec<(String, String)>,
+    options: Vec<String>,
+}
+
+impl KernelContext {
+    /// Defines a macro as a number or a name.
+    pub fn define(mut self, name: &str, value: impl ToString) -> Self {
+        self.macros.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Adds one of the compiler's options.
+    pub fn option(mut self, option: &str) -> Self {
+        self.options.push(option.to_owned());
+        self
+    }
+
+    fn command_line(&self) -> Result<String> {
+        let mut words = Vec::new();
+        for (name, value) in &self.macros {
+            check_word("macro", name, "_")?;
+            check_word("macro's value", value, "_.+-")?;
+            words.push(format!("-D{name}={value}"));
+        }
+        self.options.iter().try_for_each(|option| check_word("option", option, "_.=-"))?;
+        Ok([words, self.options.clone()].concat().join(" "))
+    }
+}
+
+fn check_word(argument: &str, word: &str, marks: &str) -> Result<()> {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
+        return Ok(());
+    }
+    let fix = format!("give one word of letters, digits and {marks}");
+    Err(Error::new(ErrorKind::InvalidArgument, argument, format!("is {word:?}"), fix))
+}
+
+impl Engine {
+    /// Builds OpenCL C once, and makes a kernel for each signature. A failed build's error has the
+    /// compiler's log.
+    pub fn kernels_from_source(
+        &self,
+        source: &str,
+        context: &KernelContext,
+        signatures: &[Signature],
+    ) -> Result<Vec<Kernel>> {
+        if let Some(at) = source.find('\0') {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "source",
+                format!("has a NUL at byte {at}"),
+                "give plain text",
+            ));
+        }
+        // SAFETY: only binaries can be invalid in a way that a driver does not check.
+        unsafe {
+            self.load(Code::OpenClC { source, options: &context.command_line()? }, signatures)
+        }
+    }
+
+    /// Loads a native binary once, and makes a kernel for each signature.
+    ///
+    /// # Safety
+    ///
+    /// The binary is valid for this device and driver, as one from [`Kernel::binary`] is.
+    pub unsafe fn kernels_from_binary(
+        &self,
+        binary: &[u8],
+        signatures: &[Signature],
+    ) -> Result<Vec<Kernel>> {
+        // SAFETY: the caller vouches for the binary.
+        unsafe { self.load(Code::Native(binary), signatures) }
+    }
+
+    /// Loads what a generator emits for this device.
+    pub fn kernel_from_generator(&self, generator: &dyn Generator) -> Result<Kernel> {
+        let (binary, signature) = generator.generate(self.info())?;
+        // SAFETY: whoever implements `Generator` vouches for the binary.
+        unsafe { self.kernels_from_binary(&binary, &[signature]) }
+            .map(|mut kernels| kernels.remove(0))
+    }
+
+    unsafe fn load(&self, code: Code<'_>, signatures: &[Signature]) -> Result<Vec<Kernel>> {
+        for Signature { name, group_size, .. } in signatures {
+            check_word("kernel name", name, "_")?;
+            let most = self.info().max_group_size;
+            if !(1..=most).contains(group_size) {
+                let problem = format!("has work-groups of {group_size}");
+                return Err(Error::new(
+                    ErrorKind::LimitExceeded,
+                    format!("kernel {name}"),
+                    problem,
+                    format!("give 1 to {most}"),
+                ));
+            }
+        }
+        // SAFETY: the caller vouches for the code.
+        let programs = unsafe { self.device().load(code, signatures) }?;
+        let kernel = |(signature, program): (&Signature, _)| {
+            Kernel::new(
+                self,
+                Arc::new(Compiled {
+                    program,
+                    name: signature.name.clone(),
+                    params: signature.params.clone(),
+                    max_groups: u64::MAX,
+                }),
+            )
+        };
+        Ok(signatures.iter().zip(programs).map(kernel).collect())
+    }
+}

@@ -1,0 +1,160 @@
+//! An open device and its allocations.
+
+use std::sync::{Arc, OnceLock};
+
+use restride_common::{Error, ErrorKind, Result};
+use restride_ir::VerifiedKernel;
+use restride_xpu::driver::{self, Code, Queue as _};
+use restride_xpu::{DeviceInfo, Engine, KernelContext, MemoryKind, Signature};
+
+use crate::api::Owned;
+use crate::discover::{Found, listed};
+use crate::ffi::{self, Handle};
+use crate::module::Program;
+use crate::queue::Queue;
+
+const ALIGNMENT: usize = 128;
+
+/// A device with its context.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) found: Found,
+    pub(crate) context: Arc<Owned>,
+}
+
+pub(crate) struct OpenDevice {
+    /// Fills new buffers.
+    setup: Queue,
+    pub(crate) place: Place,
+    /// The group of queues that can run kernels.
+    ordinal: u32,
+    exact_division: bool,
+    pair: OnceLock<Option<Engine>>,
+}
+
+pub(crate) struct Allocation(pub(crate) Arc<Owned>);
+
+impl driver::Memory for Allocation {}
+
+impl OpenDevice {
+    /// Opens a device in the caller's context, or in a new one.
+    pub(crate) fn open(found: Found, context: Option<Handle>, info: DeviceInfo) -> Result<Engine> {
+        let desc = ffi::ze_context_desc_t::default();
+        // SAFETY: the driver and the device are live, and `listed` makes room for the groups.
+        let (context, groups) = unsafe {
+            let created =
+                || owned!(None, zeContextCreate(found.driver, &raw const desc), zeContextDestroy);
+            let groups = listed(Default::default(), |count, groups| {
+                ze!(zeDeviceGetCommandQueueGroupProperties(found.device, count, groups))
+            })?;
+            (context.map(Owned::borrowed).map_or_else(created, Ok)?, groups)
+        };
+        let computes = groups
+            .iter()
+            .position(|group| group.flags & ffi::ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0);
+        let (place, ordinal) = (Place { found, context }, computes.unwrap_or(0) as u32);
+        let (setup, exact_division) = (Queue::new(&place, ordinal)?, info.features.exact_division);
+        Ok(Engine::new(
+            info,
+            Box::new(Self { setup, place, ordinal, exact_division, pair: OnceLock::new() }),
+        ))
+    }
+
+    pub(crate) fn pair(&self) -> Option<&Engine> {
+        self.pair.get_or_init(|| restride_ocl::open(self.place.found.pair()?.0).ok()).as_ref()
+    }
+
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Allocation> {
+        let (context, device, len) =
+            (self.place.context.raw, self.place.found.device, bytes.max(1) as usize);
+        let (on_device, on_host) = (
+            &ffi::ze_device_mem_alloc_desc_t::default(),
+            &ffi::ze_host_mem_alloc_desc_t::default(),
+        );
+        // SAFETY: the handles are live, and the descriptors outlive the calls.
+        let memory = unsafe {
+            let create = |raw| match kind {
+                MemoryKind::Device => {
+                    ze!(zeMemAllocDevice(context, on_device, len, ALIGNMENT, device, raw))
+                }
+                MemoryKind::Host => ze!(zeMemAllocHost(context, on_host, len, ALIGNMENT, raw)),
+                MemoryKind::Shared => {
+                    ze!(zeMemAllocShared(context, on_device, on_host, len, ALIGNMENT, device, raw))
+                }
+            };
+            Owned::new(Some(&self.place.context), create, |raw, context| {
+                ze!(zeMemFree(context, raw))
+            })
+        };
+        memory.map(Allocation)
+    }
+}
+
+impl driver::Device for OpenDevice {
+    fn alloc(&self, bytes: u64, kind: MemoryKind) -> Result<Box<dyn driver::Memory>> {
+        let memory = self.allocate(bytes, kind)?;
+        // SAFETY: the allocation is new and has this size.
+        unsafe { self.setup.zero(&memory, bytes.max(1) as usize) }?;
+        self.setup.finish().map(|()| Box::new(memory) as _)
+    }
+
+    fn upload(&self, data: &[u8]) -> Result<Box<dyn driver::Memory>> {
+        let memory = self.allocate(data.len() as u64, MemoryKind::Device)?;
+        if !data.is_empty() {
+            // SAFETY: the allocation is new and has this size, and `data` outlives the wait below.
+            unsafe { self.setup.write(&memory, 0, data) }?;
+        }
+        self.setup.finish().map(|()| Box::new(memory) as _)
+    }
+
+    fn queue(&self, _timed: bool) -> Result<Box<dyn driver::Queue>> {
+        Ok(Box::new(Queue::new(&self.place, self.ordinal)?))
+    }
+
+    fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn driver::Program>> {
+        // Without the first flag, Intel's compiler may cut offsets to 32 bits.
+        let flags = match self.exact_division {
+            true => {
+                c"-ze-opt-greater-than-4GB-buffer-required -cl-fp32-correctly-rounded-divide-sqrt"
+            }
+            false => c"-ze-opt-greater-than-4GB-buffer-required",
+        };
+        let code = (ffi::ZE_MODULE_FORMAT_IL_SPIRV, &restride_codegen::spirv(kernel)?[..], flags);
+        // SAFETY: the emitter makes valid SPIR-V.
+        unsafe { Program::build(&self.place, code, &[Signature::of(kernel)]) }
+            .map(|mut programs| programs.remove(0))
+    }
+
+    unsafe fn load(
+        &self,
+        code: Code<'_>,
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        let compiled;
+        let binary = match code {
+            Code::Native(binary) => binary,
+            Code::OpenClC { .. } if signatures.is_empty() => return Ok(Vec::new()),
+            // The specification has no format for OpenCL C, but both drivers share their binaries.
+            Code::OpenClC { source, options } => {
+                let pair = self.pair().ok_or_else(|| {
+                    let fix = "install the device's OpenCL driver too (intel-opencl-icd on Debian)";
+                    Error::new(
+                        ErrorKind::Unsupported,
+                        "engine",
+                        "has no paired OpenCL device to compile OpenCL C",
+                        fix,
+                    )
+                })?;
+                let context = options
+                    .split_whitespace()
+                    .fold(KernelContext::default(), KernelContext::option);
+                compiled = pair.kernels_from_source(source, &context, signatures)?[0].binary()?;
+                &compiled
+            }
+        };
+        // SAFETY: the caller vouches for a binary, or this device's other driver just made it.
+        unsafe {
+            Program::build(&self.place, (ffi::ZE_MODULE_FORMAT_NATIVE, binary, c""), signatures)
+        }
+    }
+}

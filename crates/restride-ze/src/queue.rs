@@ -1,0 +1,249 @@
+//! An in-order immediate command list, and what its unfinished commands use.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use restride_common::{ErrorKind, Result};
+use restride_xpu::driver::{self, Memory, Timestamp, concrete};
+
+use crate::api::Owned;
+use crate::device::{Allocation, Place};
+use crate::ffi::{self, Handle};
+use crate::module::Binding;
+
+/// A stream that nobody waits for does so itself once it holds this much.
+const MOST_HELD: usize = 4096;
+const FOREVER: u64 = u64::MAX;
+
+type Held = Arc<dyn Send + Sync>;
+
+pub(crate) struct Queue {
+    list: Arc<Owned>,
+    place: Place,
+    /// Level Zero keeps nothing alive by itself. The lock also keeps the list to one thread.
+    held: Mutex<Vec<Held>>,
+}
+
+struct Event {
+    event: Arc<Owned>,
+    place: Place,
+}
+
+fn address(memory: &dyn Memory, offset: u64) -> (Handle, Held) {
+    let Allocation(memory) = concrete(memory);
+    (memory.raw.wrapping_byte_add(offset as usize), Arc::clone(memory) as Held)
+}
+
+impl Queue {
+    pub(crate) fn new(place: &Place, ordinal: u32) -> Result<Self> {
+        let (flags, mode) =
+            (ffi::ZE_COMMAND_QUEUE_FLAG_IN_ORDER, ffi::ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
+        let desc = ffi::ze_command_queue_desc_t { ordinal, flags, mode, ..Default::default() };
+        let (context, device) = (&place.context, place.found.device);
+        // SAFETY: the handles are live, and the descriptor outlives the call.
+        let list = unsafe {
+            owned!(
+                Some(context),
+                zeCommandListCreateImmediate(context.raw, device, &raw const desc),
+                zeCommandListDestroy
+            )
+        }?;
+        Ok(Self::on(list, place))
+    }
+
+    pub(crate) fn on(list: Arc<Owned>, place: &Place) -> Self {
+        Self { list, place: place.clone(), held: Mutex::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Held>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Appends a command, and keeps what it uses until the next wait.
+    fn append<const N: usize>(
+        &self,
+        uses: [Held; N],
+        command: impl FnOnce(Handle) -> Result<()>,
+    ) -> Result<()> {
+        let mut held = self.lock();
+        if held.len() >= MOST_HELD {
+            self.drain(&mut held)?;
+        }
+        for used in uses {
+            // A launch that repeats is held once.
+            if !held.iter().rev().take(16).any(|known| Arc::ptr_eq(known, &used)) {
+                held.push(used);
+            }
+        }
+        command(self.list.raw)
+    }
+
+    fn drain(&self, held: &mut Vec<Held>) -> Result<()> {
+        // SAFETY: the list is live, and the caller has its lock.
+        let wait = || unsafe { ze!(zeCommandListHostSynchronize(self.list.raw, FOREVER)) };
+        // Commands may still use the caller's memory, so a wait that fails for want of some goes on.
+        let outcome = wait();
+        let mut last = outcome.clone();
+        while last.is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            std::thread::yield_now();
+            last = wait();
+        }
+        held.clear();
+        outcome
+    }
+
+    /// # Safety
+    ///
+    /// The allocation has this size, and nothing else uses it.
+    pub(crate) unsafe fn zero(&self, memory: &Allocation, bytes: usize) -> Result<()> {
+        let (start, used) = address(memory, 0);
+        // SAFETY: the caller vouches for the range, and the pattern is static.
+        self.append([used], |list| unsafe {
+            ze!(zeCommandListAppendMemoryFill(
+                list,
+                start,
+                c"".as_ptr().cast(),
+                1,
+                bytes,
+                null_mut(),
+                0,
+                null_mut()
+            ))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Both ranges are valid until the next wait, and do not overlap.
+    unsafe fn transfer<const N: usize>(
+        &self,
+        uses: [Held; N],
+        to: Handle,
+        from: *const c_void,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        self.append(uses, |list| unsafe {
+            ze!(zeCommandListAppendMemoryCopy(list, to, from, bytes, null_mut(), 0, null_mut()))
+        })
+    }
+
+    /// An event that is signalled when the commands so far are done.
+    fn mark(&self, flags: u32) -> Result<Arc<Owned>> {
+        let pool_desc = ffi::ze_event_pool_desc_t {
+            flags: flags | ffi::ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+            count: 1,
+            ..Default::default()
+        };
+        let desc =
+            ffi::ze_event_desc_t { signal: ffi::ZE_EVENT_SCOPE_FLAG_HOST, ..Default::default() };
+        let (context, mut device) = (&self.place.context, self.place.found.device);
+        // SAFETY: the handles are live, and the descriptors outlive the calls.
+        unsafe {
+            let pool = owned!(
+                Some(context),
+                zeEventPoolCreate(context.raw, &raw const pool_desc, 1, &raw mut device),
+                zeEventPoolDestroy
+            )?;
+            let event =
+                owned!(Some(&pool), zeEventCreate(pool.raw, &raw const desc), zeEventDestroy)?;
+            self.append([Arc::clone(&event) as Held], |list| {
+                ze!(zeCommandListAppendBarrier(list, event.raw, 0, null_mut()))
+            })?;
+            Ok(event)
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut held = self.lock();
+        if !held.is_empty() {
+            let _ = self.drain(&mut held);
+        }
+    }
+}
+
+impl driver::Event for Event {
+    fn wait(&self) -> Result<Timestamp> {
+        let (mut times, properties) =
+            (ffi::ze_kernel_timestamp_result_t::default(), &self.place.found.properties);
+        // SAFETY: the event is live, and is from a pool of timestamps.
+        unsafe {
+            ze!(zeEventHostSynchronize(self.event.raw, FOREVER))
+                .and_then(|()| ze!(zeEventQueryKernelTimestamp(self.event.raw, &raw mut times)))
+        }?;
+        let nanoseconds_per_tick = 1e9 / properties.timerResolution.max(1) as f64;
+        Ok(Timestamp {
+            ticks: times.global.kernelEnd,
+            valid_bits: properties.kernelTimestampValidBits,
+            nanoseconds_per_tick,
+        })
+    }
+}
+
+impl driver::Queue for Queue {
+    unsafe fn write(&self, dst: &dyn Memory, offset: u64, data: *const [u8]) -> Result<()> {
+        let (to, used) = address(dst, offset);
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { self.transfer([used], to, data.cast(), data.len()) }
+    }
+
+    unsafe fn read(&self, src: &dyn Memory, offset: u64, data: *mut [u8]) -> Result<()> {
+        let (from, used) = address(src, offset);
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { self.transfer([used], data.cast(), from, data.len()) }
+    }
+
+    unsafe fn copy(
+        &self,
+        src: (&dyn Memory, u64),
+        dst: (&dyn Memory, u64),
+        bytes: u64,
+    ) -> Result<()> {
+        let ((from, read), (to, written)) = (address(src.0, src.1), address(dst.0, dst.1));
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { self.transfer([read, written], to, from, bytes as usize) }
+    }
+
+    unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
+        let Binding(call) = concrete(binding);
+        // SAFETY: the caller vouches for the kernel and what it accesses.
+        self.append([Arc::clone(call) as Held], |list| unsafe {
+            ze!(zeCommandListAppendLaunchKernel(
+                list,
+                call.kernel.raw,
+                &raw const call.groups,
+                null_mut(),
+                0,
+                null_mut()
+            ))
+        })
+    }
+
+    fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
+        let event = concrete::<Self>(other).mark(0)?;
+        let mut raw = event.raw;
+        // SAFETY: the event is live and is held, and both lists have one context.
+        self.append([event as Held], |list| unsafe {
+            ze!(zeCommandListAppendBarrier(list, null_mut(), 1, &raw mut raw))
+        })
+    }
+
+    fn record(&self) -> Result<Box<dyn driver::Event>> {
+        Ok(Box::new(Event {
+            event: self.mark(ffi::ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP)?,
+            place: self.place.clone(),
+        }))
+    }
+
+    /// An immediate list holds nothing back.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.drain(&mut self.lock())
+    }
+}
