@@ -10,13 +10,11 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
+    container: rust:1.95-bookworm
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - uses: dtolnay/rust-toolchain@master
-        with:
-          toolchain: "1.95"
-          components: clippy, rustfmt
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends oclgrind
+      - run: apt-get update && apt-get install --yes --no-install-recommends python3-venv
+      - run: rustup component add clippy rustfmt
       - run: cargo xtask test

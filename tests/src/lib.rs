@@ -22,6 +22,11 @@ pub fn has_driver(engine: &Engine) -> bool {
     !["cpu", "interp"].iter().any(|name| engine.device().engine().starts_with(name))
 }
 
+/// Whether an engine takes the types whose arithmetic is in f64.
+pub fn has_f64(engine: &Engine) -> bool {
+    engine.runtime().is_none_or(|runtime| runtime.info().features.f64)
+}
+
 /// A variable that `cargo xtask runtimes` exports. Without it a test says so and ends, but fails in CI.
 pub fn runtime(variable: &str) -> Option<String> {
     let value = std::env::var(variable).ok();
@@ -86,6 +91,7 @@ pub fn conformance(
 ) -> Result<BTreeMap<&'static str, usize>, String> {
     let mut runner = Runner::new(engine).map_err(|error| error.to_string())?;
     let (mut accepted, mut failures) = (BTreeMap::new(), Vec::new());
+    let lacks_f64 = !has_f64(engine);
     for seed in seeds {
         let problem = random_problem(seed, points);
         for name in engine.implementations() {
@@ -93,6 +99,15 @@ pub fn conformance(
             match outcome.status {
                 Status::Passed => *accepted.entry(name).or_default() += 1,
                 Status::Unimplemented if name != "ref:any" => {}
+                Status::Unimplemented
+                    if lacks_f64
+                        && outcome
+                            .reason
+                            .as_ref()
+                            .is_some_and(|reason| reason.contains("needs f64")) =>
+                {
+                    *accepted.entry("lacks f64").or_default() += 1;
+                }
                 _ => {
                     let reason = outcome.reason.unwrap_or_default();
                     let sides = [&problem.srcs, &problem.dsts]

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{build, cargo, command, restride, root, run};
-use crate::{lists, tidy};
+use crate::shell::{build, cargo, command, restride, root, run, run_without_leaks};
+use crate::{lists, tidy, xe};
 
 /// Where oneDNN's lists are looked for. They are not part of this project.
 const INPUTS: &str = "../shared/onednn/inputs";
@@ -22,11 +22,22 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
     run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
-    let engines =
-        format!("cpu,interp,interp:minimal{}", if runtimes.has_opencl() { ",opencl" } else { "" });
-    run(cargo("test --locked --workspace")
-        .envs(&runtimes.variables)
-        .env("RESTRIDE_ENGINES", engines))?;
+    let engines = [
+        &["cpu", "interp", "interp:minimal", "interp:pvc", "interp:dg2", "interp:bmg"],
+        &runtimes.engines()[..],
+    ]
+    .concat();
+    run_without_leaks(
+        cargo("test --locked --workspace")
+            .envs(&runtimes.variables)
+            .env("RESTRIDE_ENGINES", engines.join(",")),
+    )?;
+    if runtimes.engines().contains(&"opencl") {
+        run(cargo("run --locked --quiet --example histogram").envs(&runtimes.variables))?;
+    }
+    if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
+        xe::compile(&restride("--workspace")?, runtimes, false)?;
+    }
     if root().join(INPUTS).is_dir() {
         lists::smoke(&root().join(INPUTS), runtimes)?;
     }
@@ -41,7 +52,23 @@ pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
     let mut script =
         command(runtimes.python_path().context("this needs Python")?, "tests/python/weights.py");
     script.arg(restride("--release")?).arg(runtimes.home.join("weights.safetensors")).arg("cpu");
-    run(script.args(runtimes.has_opencl().then_some("opencl")).envs(&runtimes.variables))
+    run(script.args(runtimes.engines()).envs(&runtimes.variables))
+}
+
+/// Installs nothing, since the software runtimes would hide the machine's own drivers.
+pub(crate) fn gpu(engine: &str) -> Result<()> {
+    run(cargo("test --locked --release --package restride-tests --test suite")
+        .env("RESTRIDE_ENGINES", engine)
+        .env_remove("CI"))?;
+    let binary = restride("--release")?;
+    ["ttc57.reorder", "models.reorder", "models.concat"].iter().try_for_each(|file| {
+        let driver = file.rsplit('.').next().unwrap_or_default();
+        run(command(
+            &binary,
+            &format!("bench --mode=P --{driver} --batch=tests/cases/{file} --engine"),
+        )
+        .arg(engine))
+    })
 }
 
 pub(crate) fn pack(folder: &Path) -> Result<()> {

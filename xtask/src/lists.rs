@@ -113,9 +113,9 @@ pub(crate) fn conformance(args: &Args, runtimes: &Runtimes) -> Result<()> {
 /// A sample that is small enough for every test run.
 pub(crate) fn smoke(inputs: &Path, runtimes: &Runtimes) -> Result<()> {
     let binary = restride("--workspace")?;
-    let engines = [("cpu", 7), ("interp", 53), ("opencl", 499)];
-    (engines.iter().take(2 + usize::from(runtimes.has_opencl()))).try_for_each(
-        |&(engine, stride)| {
+    let engines = [("cpu", 7), ("interp", 53), ("interp:pvc", 59)].into_iter();
+    engines.chain(runtimes.engines().into_iter().map(|engine| (engine, 499))).try_for_each(
+        |(engine, stride)| {
             run_lists(&binary, inputs, engine, runtimes, |from_models| {
                 (!from_models).then_some(stride)
             })

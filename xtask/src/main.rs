@@ -4,7 +4,9 @@ mod checks;
 mod lists;
 mod runtimes;
 mod shell;
+mod sid;
 mod tidy;
+mod xe;
 
 use std::path::PathBuf;
 
@@ -33,6 +35,14 @@ enum Task {
     },
     /// Downloads two models, and compares their reordered weights with NumPy's
     Weights,
+    /// Compiles every model case for dg2, pvc and bmg, and checks for spills and block messages
+    Xe,
+    /// Runs the suite and the benchmarks on this machine's GPU
+    Gpu {
+        /// The engine
+        #[arg(default_value = "gpu")]
+        engine: String,
+    },
     /// Packs the tests, the command and the cases into a folder that runs without cargo
     Pack {
         /// The folder to fill
@@ -51,6 +61,8 @@ fn main() -> Result<()> {
         Task::Conformance(args) => lists::conformance(&args, &Runtimes::install()?),
         Task::Large { engine } => lists::large(engine),
         Task::Weights => checks::weights(&Runtimes::install()?),
+        Task::Xe => xe::compile(&shell::restride("--release")?, &Runtimes::install()?, true),
+        Task::Gpu { engine } => checks::gpu(&engine),
         Task::Pack { folder } => checks::pack(&folder),
     }
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::shell::{command, exists, root, run};
+use crate::shell::{cargo, command, exists, json_lines, root, run};
+use crate::sid;
 
-const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4";
+const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools";
 
 /// The environment that finds what is installed.
 pub(crate) struct Runtimes {
@@ -31,7 +32,9 @@ impl Runtimes {
             home: std::path::absolute(home)?,
         };
         type Step = fn(&mut Runtimes) -> Result<()>;
-        let steps: [(&str, Step); 4] = [
+        let steps: [(&str, Step); 6] = [
+            ("Level Zero", Self::level_zero),
+            ("Intel's compiler and headers", Self::intel_tools),
             ("OpenCL", Self::opencl),
             ("oneDNN", Self::onednn),
             ("Oclgrind", Self::oclgrind),
@@ -53,8 +56,13 @@ impl Runtimes {
         }
     }
 
-    pub(crate) fn has_opencl(&self) -> bool {
-        self.variables.contains_key("OCL_ICD_VENDORS")
+    /// The engines that have a driver here.
+    pub(crate) fn engines(&self) -> Vec<&'static str> {
+        let all = [("opencl", "OCL_ICD_VENDORS"), ("ze", "ZE_ENABLE_ALT_DRIVERS")];
+        all.into_iter()
+            .filter(|engine| self.variables.contains_key(engine.1))
+            .map(|engine| engine.0)
+            .collect()
     }
 
     pub(crate) fn python_path(&self) -> Option<&String> {
@@ -117,6 +125,46 @@ impl Runtimes {
     fn onednn(&mut self) -> Result<()> {
         let library = self.conda()?.join("lib/libdnnl.so");
         self.set("RESTRIDE_DNNL", &library);
+        Ok(())
+    }
+
+    /// The real loader and its layers, on the test driver.
+    fn level_zero(&mut self) -> Result<()> {
+        self.conda()?;
+        let messages = json_lines(
+            &mut cargo(
+                "build --locked --package restride-ze-driver --message-format=json-render-diagnostics",
+            ),
+            false,
+        )?;
+        let built =
+            messages.iter().find(|message| message["target"]["name"] == "restride_ze_driver");
+        let driver = built
+            .and_then(|message| message["filenames"][0].as_str())
+            .context("cargo built no test driver")?;
+        self.set("ZE_ENABLE_ALT_DRIVERS", Path::new(driver));
+        for layer in [
+            "ZE_ENABLE_VALIDATION_LAYER",
+            "ZE_ENABLE_PARAMETER_VALIDATION",
+            "ZEL_ENABLE_BASIC_LEAK_CHECKER",
+        ] {
+            self.variables.insert(layer, "1".to_owned());
+        }
+        Ok(())
+    }
+
+    fn intel_tools(&mut self) -> Result<()> {
+        let folder = self.once("sid", sid::PACKAGES, sid::unpack)?;
+        self.set("RESTRIDE_ZE_HEADERS", &folder.join("root/usr/include/level_zero"));
+        let others = std::env::var_os("PATH").unwrap_or_default();
+        let tools = self.once("bin", "spirv-val", |tools| {
+            std::fs::create_dir_all(tools)?;
+            run(command("ln", "--symbolic --force")
+                .arg(self.home.join("conda/bin/spirv-val"))
+                .arg(tools))
+        })?;
+        let path = [folder.join("bin"), tools].into_iter().chain(std::env::split_paths(&others));
+        self.set("PATH", Path::new(&std::env::join_paths(path)?));
         Ok(())
     }
 

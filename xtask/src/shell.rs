@@ -1,8 +1,9 @@
 //! Runs other programs.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -35,9 +36,43 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// As [`run`], and fails too if Level Zero's leak checker finds any, which leaves the status at 0.
+pub(crate) fn run_without_leaks(command: &mut Command) -> Result<()> {
+    eprintln!("$ {}", name(command));
+    let status = watched(command.stdout(std::io::stderr()))?.status;
+    ensure!(status.success(), "`{}` ended with {status}", name(command));
+    Ok(())
+}
+
+/// Runs a command, and passes on its standard error without the leak checker's balanced tables.
+fn watched(command: &mut Command) -> Result<Output> {
+    let mut child = command.stderr(Stdio::piped()).spawn().with_context(|| name(command))?;
+    let errors = BufReader::new(child.stderr.take().context("there is no pipe")?);
+    let watcher = std::thread::spawn(move || {
+        let mut leaks = false;
+        for line in errors
+            .split(b'\n')
+            .map_while(Result::ok)
+            .map(|line| String::from_utf8_lossy(&line).into_owned())
+        {
+            let in_table =
+                ["\\--->", "Check balance", "--------"].iter().any(|mark| line.contains(mark))
+                    || line.trim_start().starts_with("ze") && line.ends_with('|');
+            leaks |= line.contains("LEAK =");
+            if !in_table || line.contains("LEAK =") {
+                eprintln!("{line}");
+            }
+        }
+        leaks
+    });
+    let output = child.wait_with_output()?;
+    ensure!(matches!(watcher.join(), Ok(false)), "`{}` leaks Level Zero objects", name(command));
+    Ok(output)
+}
+
 /// A command's output, as one JSON value a line. The command may fail only if `may_fail`.
 pub(crate) fn json_lines(command: &mut Command, may_fail: bool) -> Result<Vec<Value>> {
-    let output = command.stderr(Stdio::inherit()).output().with_context(|| name(command))?;
+    let output = watched(command.stdout(Stdio::piped()))?;
     let reported = may_fail && output.status.code() == Some(1) && !output.stdout.is_empty();
     ensure!(
         output.status.success() || reported,

@@ -53,3 +53,10 @@ fn ir() {
 fn opencl_c() {
     insta::assert_snapshot!(restride_codegen::opencl_c(&sample()).unwrap());
 }
+
+#[test]
+fn spirv() {
+    use rspirv::binary::Disassemble;
+    let module = rspirv::dr::load_bytes(restride_codegen::spirv(&sample()).unwrap()).unwrap();
+    insta::assert_snapshot!(module.disassemble());
+}

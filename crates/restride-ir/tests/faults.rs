@@ -150,3 +150,87 @@ fn the_verifier_names_the_instruction_at_fault() {
     let injected = Builder::new("k(){} void x", 1, 1).finish();
     assert_eq!(verify(injected).unwrap_err().kind(), VerifyErrorKind::Name);
 }
+
+/// Runs one message of a sub-group of 16 on 4096 bytes. `edit` gets the thread's index.
+fn shared_message(
+    kind: impl FnOnce(&mut Builder) -> SendKind,
+    edit: impl FnOnce(&mut Builder, &mut Send, Value),
+) -> Option<FaultKind> {
+    let mut b = Builder::new("shared", 16, 1).with_sub_groups(Some(16));
+    let (param, zero, thread) = (
+        b.declare(Param::Buffers { count: 1, writable: true }),
+        b.int(Type::I32, 0),
+        b.builtin(Builtin::Thread),
+    );
+    let mut send = Send {
+        kind: kind(&mut b),
+        ..Send::new(SendOp::Load, Memory::Global(b.buffer(param, zero)), zero, 2)
+    };
+    edit(&mut b, &mut send, thread);
+    b.send(send);
+    let kernel = verify(b.finish()).unwrap();
+    interpret(&kernel, 1, &[InterpArg::Buffers(vec![0])], &mut [&mut [0; 4096]])
+        .err()
+        .map(|fault| fault.kind())
+}
+
+#[test]
+fn a_block_is_aligned_and_the_same_for_its_whole_sub_group() {
+    let moved = |by| shared_message(|_| SendKind::Block(4), |_, send, _| send.displacement = by);
+    assert_eq!(
+        [3968, 3984, 4].map(moved),
+        [None, Some(FaultKind::OutOfBounds), Some(FaultKind::Misaligned)]
+    );
+    let own_address = shared_message(
+        |_| SendKind::Block(1),
+        |b, send, thread| send.offset = b.binary_imm(Mul, thread, 32),
+    );
+    let half_masked = shared_message(
+        |_| SendKind::Block(1),
+        |b, send, thread| send.mask = Some(b.compare_imm(CompareOp::Lt, thread, 8)),
+    );
+    assert_eq!([own_address, half_masked], [Some(FaultKind::DivergentMessage); 2]);
+}
+
+#[test]
+fn a_surface_keeps_the_hardwares_rules() {
+    let with = |operands: [i64; 5], start: i64| {
+        let surface = |b: &mut Builder| Surface {
+            operands: operands.map(|x| b.int(Type::I32, x)),
+            count: 8,
+            transposed: false,
+        };
+        shared_message(
+            |b| SendKind::Surface(Box::new(surface(b))),
+            |_, send, _| send.displacement = start,
+        )
+    };
+    assert_eq!([with([64, 4, 80, 24, 0], 64), with([64, 4, 64, -2, 9000], 0)], [None; 2]);
+    for operands in [
+        [60, 4, 64, 0, 0],
+        [66, 4, 80, 0, 0],
+        [64, 0, 64, 0, 0],
+        [80, 4, 64, 0, 0],
+        [64, 4, 72, 0, 0],
+        [64, 4, 64, 1, 0],
+    ] {
+        assert_eq!(with(operands, 0), Some(FaultKind::Surface), "{operands:?}");
+    }
+    assert_eq!(
+        [with([64, 4, 64, 0, 0], 32), with([64, 8, 1024, 0, 0], 0)],
+        [Some(FaultKind::Surface), Some(FaultKind::OutOfBounds)]
+    );
+}
+
+#[test]
+fn atomics_race_only_with_plain_accesses() {
+    let add_then = |op| {
+        outcome(|rig| {
+            let (zero, data) =
+                (rig.b.int(Type::I32, 0), [rig.b.int(Type::I32, 1)].into_iter().collect());
+            rig.b.send(Send { data, ..Send::new(SendOp::AtomicAdd, rig.output, zero, 4) });
+            rig.send(op, rig.output, zero, 0);
+        })
+    };
+    assert_eq!([SendOp::Prefetch, SendOp::Load].map(add_then), [None, Some(FaultKind::Race)]);
+}

@@ -151,3 +151,28 @@ fn a_lone_nibble_cannot_be_stored() {
     };
     assert_eq!((store(2), store(3)), (Ok(()), Err(symbolic::BridgeError::HalfByte)));
 }
+
+#[test]
+fn the_bridge_refuses_what_a_surface_cannot_do() {
+    use symbolic::{BridgeError, Plane, Rectangle};
+    let mut cx = Context::new(Builder::new("plane", 16, 9).with_sub_groups(Some(16)));
+    let (place, group) = (
+        Place::Global(cx.builder.declare(Param::Buffers { count: 1, writable: true })),
+        cx.group(),
+    );
+    let mut send = |op, step: i64, count: &Expr| {
+        let plane =
+            Plane { base: &group * step, width: 64.into(), height: 8.into(), pitch: 64.into() };
+        let rectangle = Rectangle {
+            corner: Default::default(),
+            bytes: 4,
+            count: count.clone(),
+            transposed: false,
+        };
+        plane.send(&mut cx, op, place, &rectangle, &[]).map(|words| words.len())
+    };
+    assert_eq!(send(SendOp::Load, 512, &8.into()), Ok(8));
+    assert_eq!(send(SendOp::AtomicAdd, 512, &8.into()), Err(BridgeError::AtomicOnSurface));
+    assert_eq!(send(SendOp::Load, 512, &group), Err(BridgeError::SymbolicTile));
+    assert!(matches!(send(SendOp::Load, 528, &8.into()), Err(BridgeError::Surface(_))));
+}

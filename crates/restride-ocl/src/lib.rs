@@ -20,4 +20,4 @@ mod usm;
 pub use device::Allocator;
 pub use discover::{devices, open, open_with};
 pub use interop::{adopt, adopt_queue, handles};
-pub use opencl3;
+pub use {opencl3, restride_xpu as xpu};

@@ -51,8 +51,8 @@ impl Program {
             Code::OpenClC { source, options } => {
                 (Module::create_from_source(context, source), options)
             }
-            // SAFETY: the context has this device, and the caller vouches for the binary.
             Code::Native(binary) => {
+                // SAFETY: the context has this device, and the caller vouches for the binary.
                 (unsafe { Module::create_from_binary(context, &[device.id()], &[binary]) }, "")
             }
         };

@@ -20,3 +20,4 @@ mod queue;
 
 pub use discover::{devices, open, open_with};
 pub use interop::{Handles, address, adopt, adopt_list, handles, paired_opencl};
+pub use restride_xpu as xpu;

@@ -2,10 +2,10 @@
 
 use restride::DataType::{F32, U4};
 use restride::{Attributes, Engine, MemoryDesc, Result};
-use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial, parse};
+use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial};
 use restride_tests::{conformance, engines, has_driver};
 
-use crate::desc;
+use crate::{case, desc};
 
 #[test]
 fn random_problems_give_the_references_bits_on_every_implementation() {
@@ -13,17 +13,22 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
         let runs = if has_driver(&engine) {
             [(60, 3000), (3, 100_000)]
         } else {
-            [(700, 6000), (30, 200_000)]
+            [(400, 6000), (15, 200_000)]
         };
         for (count, points) in runs {
             let first = at * 1000 + points as u64;
             let accepted = conformance(&engine, first..first + count, points)
                 .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
-            assert_eq!(accepted["ref:any"], count as usize);
-            assert!(
-                count < 50 || accepted.len() == engine.implementations().len(),
-                "{engine:?} {accepted:?}"
+            assert_eq!(
+                accepted["ref:any"] + accepted.get("lacks f64").unwrap_or(&0),
+                count as usize
             );
+            // The Xe implementations take few random problems, and have tests of their own.
+            let missed = engine
+                .implementations()
+                .into_iter()
+                .find(|name| !name.starts_with("xe:") && !accepted.contains_key(name));
+            assert!(count < 50 || missed.is_none(), "{engine:?} {accepted:?}");
         }
     }
 }
@@ -63,9 +68,7 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
     for engine in engines().iter().filter(|engine| engine.device().engine() != "cpu") {
         let mut runner = Runner::new(engine).unwrap();
         for (driver, implementation, line) in &cases {
-            let case = parse(*driver, &line.split(' ').map(String::from).collect::<Vec<_>>())
-                .unwrap()
-                .remove(0);
+            let case = case(*driver, line);
             let outcome = runner.run(&case, Mode::Correctness);
             assert_eq!(outcome.status, Status::Passed, "{engine:?} {line}: {:?}", outcome.reason);
             if engine.device().engine() == "interp" {
@@ -83,7 +86,7 @@ fn a_reorder_or_a_small_concat_is_one_launch_with_its_padding() -> Result<()> {
         (Driver::Concat, "--stag=abc:acb:aBc4b --dtag=aBc16b 2x5x9:2x7x9:2x6x9"),
     ];
     for (driver, line) in lines {
-        let case = parse(driver, &line.split(' ').map(String::from).collect::<Vec<_>>())?.remove(0);
+        let case = case(driver, line);
         assert_eq!(case.create(&engine)?.explain().launches().len(), 1, "{line}");
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use restride::DataType::{self, *};
 use restride::{Attributes, Fp8Overflow, Rounding};
 use restride_bench::{Problem, decode, encode};
-use restride_tests::{engines, pack, run, runtime, unpack};
+use restride_tests::{engines, has_f64, pack, run, runtime, unpack};
 
 use crate::desc;
 
@@ -107,7 +107,10 @@ fn every_pair_of_types_converts_as_defined() {
                 );
                 let expected: Vec<u64> =
                     inputs.iter().map(|&code| expected(from, to, code, other_mode)).collect();
-                for engine in &engines {
+                let is_double = [from, to].iter().any(|ty| [F64, U32, S64, U64].contains(ty))
+                    && from != to
+                    && (from.is_float() || to.is_float());
+                for engine in engines.iter().filter(|engine| !is_double || has_f64(engine)) {
                     let actual = unpack(to, &run(engine, &problem, &[&bytes]).unwrap()[0]);
                     assert!(
                         from != to || actual == inputs,

@@ -1,17 +1,48 @@
 //! The suite. Each test runs on all of `restride_tests::engines`.
 
+mod blobs;
 mod conformance;
 mod conversions;
 mod dnnl;
 mod faults;
 mod inference;
+mod kernels;
+mod level_zero;
+mod messages;
 mod oclgrind;
 mod onednn;
 mod stochastic;
 mod transfers;
+mod xe;
+
+use std::process::Command;
 
 use restride::{DataType, MemoryDesc};
 
 fn desc(dims: &[usize], ty: DataType, tag: &str) -> MemoryDesc {
     MemoryDesc::new(dims, ty, tag).unwrap()
+}
+
+/// Runs `body` in a second process of the current test, with these variables. The first process
+/// gets its standard error, and the second gets `None`.
+fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
+    const INSIDE: &str = "RESTRIDE_INSIDE_CHILD";
+    if std::env::var_os(INSIDE).is_some() {
+        body();
+        return None;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+    let output = command.env(INSIDE, "1").envs(variables.iter().copied()).output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+    Some(stderr)
+}
+
+/// The one case that a line of benchdnn's words spells.
+fn case(driver: restride_bench::Driver, line: &str) -> restride_bench::Case {
+    restride_bench::parse(driver, &line.split(' ').map(String::from).collect::<Vec<_>>())
+        .unwrap()
+        .remove(0)
 }

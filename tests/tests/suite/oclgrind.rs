@@ -1,35 +1,24 @@
 //! The generated OpenCL C under Oclgrind, which reports on standard error and still exits with 0.
 
-use std::process::Command;
-
 use restride::Engine;
 use restride_ir::symbolic::{Bits, Context, Element, Mask, Place, SendPlan};
 use restride_ir::{Builder, Param, Type, compile};
 use restride_tests::{conformance, runtime};
 use restride_xpu::Arg;
 
-const INSIDE: &str = "RESTRIDE_INSIDE_OCLGRIND";
-
-/// Runs `body` in a second process of the test `name`, whose only platform is Oclgrind, and gives
-/// Oclgrind's reports.
-fn reports(name: &str, body: fn()) -> Option<String> {
-    if std::env::var_os(INSIDE).is_some() {
+/// Runs `body` in a process whose only platform is Oclgrind, and gives Oclgrind's reports.
+fn reports(body: fn()) -> Option<String> {
+    let variables = [
+        ("OCL_ICD_VENDORS", &*runtime("RESTRIDE_OCLGRIND_VENDORS")?),
+        ("OCLGRIND_DATA_RACES", "1"),
+        ("OCLGRIND_UNIFORM_WRITES", "1"),
+        // Oclgrind cannot run all that its optimizer makes, such as 24-bit integers.
+        ("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable"),
+    ];
+    crate::in_child(&variables, || {
         assert!(Engine::open("opencl").unwrap().device().driver().starts_with("Oclgrind"));
         body();
-        return None;
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", &format!("oclgrind::{name}"), "--nocapture"]).env(INSIDE, "1");
-    command
-        .env("OCL_ICD_VENDORS", runtime("RESTRIDE_OCLGRIND_VENDORS")?)
-        .env("OCLGRIND_DATA_RACES", "1");
-    // Oclgrind cannot run all that its optimizer makes, such as 24-bit integers.
-    command.env("OCLGRIND_UNIFORM_WRITES", "1").env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable");
-    let output = command.output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
-    Some(stderr)
+    })
 }
 
 #[test]
@@ -39,7 +28,7 @@ fn random_problems_raise_no_report() {
             .unwrap_or_else(|failures| panic!("{failures}"));
         assert_eq!(accepted.len(), 5, "{accepted:?}");
     };
-    if let Some(reports) = reports("random_problems_raise_no_report", body) {
+    if let Some(reports) = reports(body) {
         assert_eq!(reports, "");
     }
 }
@@ -63,7 +52,7 @@ fn planted_faults_are_reported() {
         let launch = unsafe { kernel.bind(1, vec![Arg::Buffers(vec![engine.alloc(8).unwrap()])]) };
         engine.stream().unwrap().launch(&launch.unwrap()).unwrap();
     };
-    if let Some(reports) = reports("planted_faults_are_reported", body) {
+    if let Some(reports) = reports(body) {
         assert!(reports.contains("Invalid write") && reports.contains("data race"), "{reports}");
     }
 }

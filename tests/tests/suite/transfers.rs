@@ -3,7 +3,7 @@
 use restride::DataType::{Bf16, F32, F64, S8};
 use restride::{Attributes, Binary, Engine, MemoryDesc, PostOp, Reorder, Result, Scale};
 use restride_bench::{Crossing, Mode, Problem, Runner, Status, random_problem};
-use restride_tests::{engines, has_driver, numbers};
+use restride_tests::{engines, has_driver, has_f64, numbers};
 
 use crate::desc;
 
@@ -17,7 +17,7 @@ fn check_both_ways(runner: &mut Runner, mut problem: Problem) {
 
 #[test]
 fn either_side_may_stay_on_the_host() -> Result<()> {
-    for engine in engines() {
+    for engine in engines().into_iter().filter(has_f64) {
         let mut runner = Runner::new(&engine)?;
         (0..if has_driver(&engine) { 8 } else { 80 })
             .for_each(|seed| check_both_ways(&mut runner, random_problem(seed, 2000)));
@@ -36,9 +36,9 @@ fn large_tensors_travel_in_slices_with_their_parameters() -> Result<()> {
         Problem::reorder(desc(&dims, F64, "Abc16a"), with_gaps, attributes),
         Problem::reorder(desc(&dims, F64, "abc"), desc(&dims, F64, "Bac8b"), Attributes::default()),
     ];
-    for engine in
-        engines().iter().filter(|engine| has_driver(engine) || engine.device().engine() == "interp")
-    {
+    for engine in engines().iter().filter(|engine| {
+        has_driver(engine) && has_f64(engine) || engine.device().engine() == "interp"
+    }) {
         let mut runner = Runner::new(engine)?;
         problems.iter().for_each(|problem| check_both_ways(&mut runner, problem.clone()));
     }
