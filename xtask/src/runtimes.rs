@@ -8,7 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::shell::{cargo, command, exists, json_lines, root, run};
 use crate::sid;
 
-const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools";
+const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools \
+    mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers";
+const PTXAS: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
 
 /// The environment that finds what is installed.
 pub(crate) struct Runtimes {
@@ -32,10 +34,12 @@ impl Runtimes {
             home: std::path::absolute(home)?,
         };
         type Step = fn(&mut Runtimes) -> Result<()>;
-        let steps: [(&str, Step); 6] = [
+        let steps: [(&str, Step); 8] = [
             ("Level Zero", Self::level_zero),
             ("Intel's compiler and headers", Self::intel_tools),
             ("OpenCL", Self::opencl),
+            ("Vulkan", Self::vulkan),
+            ("ptxas", Self::ptxas),
             ("oneDNN", Self::onednn),
             ("Oclgrind", Self::oclgrind),
             ("Python's packages", Self::python),
@@ -58,7 +62,11 @@ impl Runtimes {
 
     /// The engines that have a driver here.
     pub(crate) fn engines(&self) -> Vec<&'static str> {
-        let all = [("opencl", "OCL_ICD_VENDORS"), ("ze", "ZE_ENABLE_ALT_DRIVERS")];
+        let all = [
+            ("opencl", "OCL_ICD_VENDORS"),
+            ("ze", "ZE_ENABLE_ALT_DRIVERS"),
+            ("vulkan", "VK_ICD_FILENAMES"),
+        ];
         all.into_iter()
             .filter(|engine| self.variables.contains_key(engine.1))
             .map(|engine| engine.0)
@@ -92,7 +100,7 @@ impl Runtimes {
         let prefix = self.once("conda", CONDA_PACKAGES, |prefix| {
             ensure!(exists("micromamba"), "micromamba is not installed");
             run(command("micromamba", "create --yes --quiet --channel conda-forge")
-                .args(CONDA_PACKAGES.split(' '))
+                .args(CONDA_PACKAGES.split_whitespace())
                 .arg("--prefix")
                 .arg(prefix))
         })?;
@@ -156,16 +164,62 @@ impl Runtimes {
     fn intel_tools(&mut self) -> Result<()> {
         let folder = self.once("sid", sid::PACKAGES, sid::unpack)?;
         self.set("RESTRIDE_ZE_HEADERS", &folder.join("root/usr/include/level_zero"));
-        let others = std::env::var_os("PATH").unwrap_or_default();
-        let tools = self.once("bin", "spirv-val", |tools| {
-            std::fs::create_dir_all(tools)?;
-            run(command("ln", "--symbolic --force")
-                .arg(self.home.join("conda/bin/spirv-val"))
-                .arg(tools))
-        })?;
-        let path = [folder.join("bin"), tools].into_iter().chain(std::env::split_paths(&others));
+        self.put_on_path(folder.join("bin"))
+    }
+
+    fn put_on_path(&mut self, folder: PathBuf) -> Result<()> {
+        let others =
+            self.variables.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+        let others = others.unwrap_or_default();
+        let path = [folder].into_iter().chain(std::env::split_paths(&others));
         self.set("PATH", Path::new(&std::env::join_paths(path)?));
         Ok(())
+    }
+
+    /// Lavapipe, under the validation layer with its synchronization checks.
+    fn vulkan(&mut self) -> Result<()> {
+        let prefix = match self.conda() {
+            Ok(prefix) => {
+                // The prefix has many programs that should not hide the machine's own.
+                let tools = self.once("bin", "spirv-val", |tools| {
+                    std::fs::create_dir_all(tools)?;
+                    run(command("ln", "--symbolic --force")
+                        .arg(prefix.join("bin/spirv-val"))
+                        .arg(tools))
+                })?;
+                self.put_on_path(tools).map(|()| prefix)?
+            }
+            Err(error) => {
+                eprintln!("using Debian's lavapipe: {error:#}");
+                debian(&[
+                    "mesa-vulkan-drivers",
+                    "libvulkan1",
+                    "vulkan-validationlayers",
+                    "spirv-tools",
+                ])?;
+                "/usr".into()
+            }
+        };
+        let mut drivers = std::fs::read_dir(prefix.join("share/vulkan/icd.d"))?.flatten();
+        let driver =
+            drivers.find(|entry| entry.file_name().to_string_lossy().starts_with("lvp_icd"));
+        self.set("VK_ICD_FILENAMES", &driver.context("there is no lavapipe")?.path());
+        self.set("VK_LAYER_PATH", &prefix.join("share/vulkan/explicit_layer.d"));
+        self.variables.insert("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation".to_owned());
+        for check in ["VK_LAYER_VALIDATE_SYNC", "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC"] {
+            self.variables.insert(check, "1".to_owned());
+        }
+        Ok(())
+    }
+
+    fn ptxas(&mut self) -> Result<()> {
+        let folder = self.once("ptxas", PTXAS, |folder| {
+            run(command("python3", "-m pip install --quiet --no-deps --upgrade --target")
+                .arg(folder)
+                .arg(PTXAS))
+        })?;
+        self.set("RESTRIDE_PTXAS", &folder.join("nvidia/cuda_nvcc/bin/ptxas"));
+        self.put_on_path(folder.join("nvidia/cuda_nvcc/bin"))
     }
 
     fn oclgrind(&mut self) -> Result<()> {

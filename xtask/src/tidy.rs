@@ -9,7 +9,7 @@ const LAYERS: [&[&str]; 9] = [
     &["restride-common"],
     &["restride-plan", "restride-ir"],
     &["restride-codegen", "restride-xpu"],
-    &["restride-ocl", "restride-gpu", "restride-cpu"],
+    &["restride-ocl", "restride-vk", "restride-cuda", "restride-gpu", "restride-cpu"],
     &["restride-ze", "restride-intel"],
     &["restride"],
     &["restride-bench", "restride-formats"],
@@ -18,12 +18,14 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// What a crate must not know although it is lower.
-const UNKNOWN: [(&str, &[&str]); 7] = [
+const UNKNOWN: [(&str, &[&str]); 9] = [
     ("restride-ze", &["restride-plan", "restride-gpu"]),
     ("restride-intel", &["restride-ocl"]),
     ("restride-codegen", &["restride-plan"]),
     ("restride-xpu", &["restride-plan"]),
     ("restride-ocl", &["restride-plan"]),
+    ("restride-vk", &["restride-plan"]),
+    ("restride-cuda", &["restride-plan"]),
     ("restride-cpu", &["restride-ir", "restride-codegen", "restride-xpu"]),
     (
         "restride-bench",

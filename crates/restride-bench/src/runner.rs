@@ -121,7 +121,13 @@ fn too_large(problem: &Problem, engine: &Engine) -> Option<String> {
     let (device, read_back) = (engine.device(), total(&problem.dsts));
     let held = total(&problem.srcs).saturating_add(read_back);
     let on_host = if device.is_gpu() { read_back } else { held.saturating_add(read_back) };
-    let limits = [(held, device.memory_bytes(), "device"), (on_host, free_host_bytes(), "host")];
+    let largest =
+        problem.srcs.iter().chain(&problem.dsts).map(|desc| desc.byte_range().end as u64).max();
+    let limits = [
+        (largest.unwrap_or(0), device.max_buffer_bytes(), "device's largest buffer"),
+        (held, device.memory_bytes(), "device"),
+        (on_host, free_host_bytes(), "host"),
+    ];
     limits.into_iter().find_map(|(needed, limit, place)| {
         limit
             .filter(|&limit| needed > limit)

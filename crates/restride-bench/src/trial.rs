@@ -32,6 +32,7 @@ pub struct Trial {
     dsts: Vec<Buffer>,
     parameters: Vec<Buffer>,
     dst_stream: Stream,
+    keeps_subnormals: bool,
 }
 
 impl Trial {
@@ -78,6 +79,7 @@ impl Trial {
             problem,
             inputs,
             dst_stream,
+            keeps_subnormals: stream.engine().device().keeps_subnormals(),
         })
     }
 
@@ -125,7 +127,7 @@ impl Trial {
     /// Compares the destinations with what one run must make of them: every element or about
     /// `sample` of them, and every byte that belongs to none. `scratch` is reused between calls.
     pub fn check(&self, sample: Option<usize>, scratch: &mut Vec<u8>) -> Result<Option<Mismatch>> {
-        let reference = Reference::new(&self.problem, &self.inputs);
+        let reference = Reference::new(&self.problem, &self.inputs, self.keeps_subnormals);
         for (dst, buffer) in self.dsts.iter().enumerate() {
             scratch.resize(scratch.len().max(buffer.size_in_bytes()), 0);
             let bytes = &mut scratch[..buffer.size_in_bytes()];

@@ -81,7 +81,7 @@ impl Cases {
 pub(crate) struct Args {
     #[command(flatten)]
     cases: Cases,
-    /// cpu, opencl[:N], ze[:N], gpu or interp[:PROFILE]
+    /// cpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N], gpu or interp[:PROFILE]
     #[arg(long, default_value = "cpu")]
     engine: String,
     /// C checks every byte, P times and checks a sample, CP times and checks all

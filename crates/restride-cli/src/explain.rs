@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use restride::{Emit, Engine, Error, ErrorKind, Result};
+use restride::{Emit, Engine, Result};
 
 use crate::bench::Cases;
 use crate::{note, print};
@@ -11,7 +11,7 @@ use crate::{note, print};
 pub(crate) struct Args {
     #[command(flatten)]
     cases: Cases,
-    /// cpu, opencl[:N], ze[:N], gpu or interp[:PROFILE] [default: cpu, or interp for a kernel]
+    /// cpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N], gpu or interp[:PROFILE] [default: cpu, or interp for a kernel]
     #[arg(long)]
     engine: Option<String>,
     /// Prints only this stage; the report then goes to standard error
@@ -24,19 +24,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let stage = match args.emit.as_deref() {
-        None | Some("plan") => Emit::Plan,
         Some("ir") => Emit::Ir,
         Some("opencl") => Emit::OpenCl,
         Some("spirv") => Emit::SpirV,
-        Some(other) => {
-            let problem = format!("this version of restride has no {other} emitter");
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "--emit",
-                problem,
-                "use plan, ir, opencl or spirv",
-            ));
-        }
+        Some("spirv-vulkan") => Emit::SpirVVulkan,
+        Some("ptx") => Emit::Ptx,
+        _ => Emit::Plan,
     };
     let default = if stage == Emit::Plan { "cpu" } else { "interp" };
     let engine = Engine::open(args.engine.as_deref().unwrap_or(default))?;

@@ -10,7 +10,7 @@ use crate::invalid;
 
 #[derive(clap::Args)]
 pub(crate) struct EngineArgs {
-    /// cpu, opencl[:N], ze[:N], gpu or interp[:PROFILE]
+    /// cpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N], gpu or interp[:PROFILE]
     #[arg(long, default_value = "cpu")]
     engine: String,
     /// Uses only this implementation

@@ -13,7 +13,21 @@
 //! ```
 
 mod opencl;
+mod ptx;
 mod spirv;
+mod target;
 
 pub use opencl::opencl_c;
-pub use spirv::spirv;
+pub use ptx::ptx;
+use restride_common::{Error, ErrorKind};
+pub use spirv::{Shader, Slot, VulkanTarget, spirv, spirv_vulkan};
+pub use target::Target;
+
+fn lacks(kernel: &restride_ir::Kernel, target: &str, what: impl std::fmt::Debug) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("kernel {}", kernel.name()),
+        format!("{target} has no {what:?}"),
+        "pass it through `restride_ir::compile` with that target's features",
+    )
+}

@@ -60,3 +60,15 @@ fn spirv() {
     let module = rspirv::dr::load_bytes(restride_codegen::spirv(&sample()).unwrap()).unwrap();
     insta::assert_snapshot!(module.disassemble());
 }
+
+#[test]
+fn spirv_vulkan() {
+    use rspirv::binary::Disassemble;
+    let shader = restride_codegen::spirv_vulkan(&sample(), &Default::default()).unwrap();
+    insta::assert_snapshot!(rspirv::dr::load_words(shader.words).unwrap().disassemble());
+}
+
+#[test]
+fn ptx() {
+    insta::assert_snapshot!(restride_codegen::ptx(&sample()).unwrap());
+}

@@ -17,6 +17,7 @@ mod desc;
 mod error;
 mod post_op;
 mod quantization;
+mod slide;
 mod tag;
 
 pub use attributes::{Attributes, Fp8Overflow, Rounding};
@@ -25,6 +26,7 @@ pub use desc::{Block, DisplayDims, MemoryDesc};
 pub use error::{Error, ErrorKind, Result};
 pub use post_op::{Binary, Eltwise, PostOp};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
+pub use slide::Slide;
 pub use tag::Tag;
 
 /// The most dims that a tensor can have.

@@ -129,14 +129,29 @@ impl Primitive {
             })
         });
         let args = Arguments { memories: &memories.collect::<Result<Vec<_>>>()?, scalars };
-        let pieces = self.plan.pieces();
+        let Some(position) = self.plan.position() else {
+            self.run_checked(self.plan.pieces(), &args);
+            return Ok(());
+        };
+        let desc = &self.plan.buffers()[position.buffer].desc;
+        let (bits, mut codes) = (desc.data_type().bits(), Vec::new());
+        // SAFETY: nothing else uses the memory yet.
+        unsafe { args.memories[position.buffer].gather(bits, &[desc.offset() as i64], &mut codes) };
+        let signed = (codes[0] << (64 - bits)) as i64 >> (64 - bits);
+        if let Some(placed) = self.plan.at_position(signed) {
+            self.run_checked(placed.pieces(), &args);
+        }
+        Ok(())
+    }
+
+    fn run_checked(&self, pieces: &[Piece], args: &Arguments<'_>) {
         let task = |worker: &mut Worker, task: usize| {
             let at = self.boxes.partition_point(|boxes| boxes.1 <= task);
             let first = at.checked_sub(1).map_or(0, |before| self.boxes[before].1);
             // SAFETY: each task runs once, boxes do not overlap, and neither do the buffers.
             unsafe {
                 worker.run(
-                    &args,
+                    args,
                     (&pieces[at], &self.boxes[at].0),
                     task - first,
                     self.implementation.by_rows,
@@ -163,6 +178,5 @@ impl Primitive {
                 args.memories[piece.dst.buffer].scatter(4, piece.spare_nibble.as_slice(), &[0])
             };
         }
-        Ok(())
     }
 }

@@ -141,7 +141,10 @@ impl List {
                 }),
                 Kind::Extension(extension) => {
                     reusable &= !extension.reads_descriptors();
-                    let generator = whole_bytes(form).and_then(|()| extension.generate(request));
+                    let is_fixed = form.position.is_none() || !extension.reads_descriptors();
+                    let generator = whole_bytes(form)
+                        .and_then(|()| require(is_fixed, "dst to stay in place", "it slides"))
+                        .and_then(|()| extension.generate(request));
                     generator.map(|done| {
                         (
                             Some(done.cx.builder.finish()),

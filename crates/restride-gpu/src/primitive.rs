@@ -57,7 +57,17 @@ impl Gpu {
     }
 
     /// Picks implementations for a plan, and compiles their kernels.
-    pub fn create(&self, plan: Arc<Plan>, mut options: Options<'_>) -> Result<Primitive> {
+    pub fn create(&self, plan: Arc<Plan>, options: Options<'_>) -> Result<Primitive> {
+        self.create_with(plan, options, Varying::Nothing)
+    }
+
+    /// `least` is what the kernels leave open even if shapes do not vary.
+    fn create_with(
+        &self,
+        plan: Arc<Plan>,
+        mut options: Options<'_>,
+        least: Varying,
+    ) -> Result<Primitive> {
         let named = self.list.find(options.implementation)?;
         let batches = batches(&plan, self.engine.info());
         options.varying_shapes |= batches.len() > MOST_SPECIALIZED_LAUNCHES;
@@ -65,7 +75,7 @@ impl Gpu {
         options.varying_shapes &= !named.is_some_and(|(_, is_extension)| is_extension);
         let (mut launches, mut refusals) = (Vec::new(), Vec::new());
         for classes in &batches {
-            let (job, compiled) = self.prepare(&plan, classes, options)?;
+            let (job, compiled) = self.prepare(&plan, classes, options, least)?;
             refusals.extend(compiled.choice.refusals.iter().cloned());
             if compiled.kernel.is_some() {
                 launches.push((job, compiled));
@@ -73,11 +83,12 @@ impl Gpu {
             }
             for piece in classes.iter().flat_map(|class| class.chunks(1)) {
                 let options = Options { implementation: Some(REFERENCE), ..options };
-                launches.push(self.prepare(&plan, &[piece], options)?);
+                launches.push(self.prepare(&plan, &[piece], options, least)?);
             }
         }
         let refusals = each_once(refusals, Refusal::eq);
-        Ok(Primitive { engine: self.engine.clone(), plan, launches, refusals })
+        let (named, varying_shapes) = (named.map(|named| named.0), options.varying_shapes);
+        Ok(Primitive { gpu: self.clone(), named, varying_shapes, plan, launches, refusals })
     }
 
     fn prepare(
@@ -85,10 +96,10 @@ impl Gpu {
         plan: &Plan,
         classes: &[&[Piece]],
         options: Options<'_>,
+        least: Varying,
     ) -> Result<(Job, Arc<Compiled>)> {
         let varies = options.varying_shapes || options.implementation == Some(REFERENCE);
-        let mut job =
-            Job::new(plan, classes, if varies { Varying::Shapes } else { Varying::Nothing });
+        let mut job = Job::new(plan, classes, if varies { Varying::Shapes } else { least });
         let points =
             job.window.iter().fold(1i64, |n, range| n.saturating_mul(range.end - range.start));
         if options.varying_shapes && points > MOST_GENERIC_POINTS && !streams(&job.form) {
@@ -140,7 +151,9 @@ fn each_once<T>(items: impl IntoIterator<Item = T>, same: impl Fn(&T, &T) -> boo
 
 /// A plan with its compiled kernels.
 pub struct Primitive {
-    engine: Engine,
+    gpu: Gpu,
+    named: Option<&'static str>,
+    varying_shapes: bool,
     plan: Arc<Plan>,
     launches: Vec<(Job, Arc<Compiled>)>,
     refusals: Vec<Refusal>,
@@ -176,6 +189,17 @@ impl Primitive {
             .map(|buffer| BufferFacts { identity: buffer.identity(), len: buffer.len() });
         self.plan.check_buffers(&facts.collect::<Vec<_>>())?;
         self.plan.check_scalars(scalars)?;
+        if buffers.iter().all(|buffer| buffer.lead() == 0) {
+            return self.bind_checked(buffers, scalars);
+        }
+        // A caller's buffer may start anywhere, so it needs kernels that assume less.
+        let plan = self.plan.with_leads(&buffers.iter().map(Buffer::lead).collect::<Vec<_>>())?;
+        let (implementation, varying_shapes) = (self.named, self.varying_shapes);
+        let options = Options { implementation, varying_shapes, ..Options::default() };
+        self.gpu.create_with(plan.into(), options, Varying::Bases)?.bind_checked(buffers, scalars)
+    }
+
+    fn bind_checked(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
         let mut launches = Vec::new();
         for (job, compiled) in &self.launches {
             let Some((_, kernel)) = &compiled.kernel else { continue };
@@ -186,7 +210,7 @@ impl Primitive {
             if job.form.has_table {
                 let table: Vec<u8> =
                     job.table.iter().flat_map(|word| word.bits(scalars).to_le_bytes()).collect();
-                args.push(Arg::Buffers(vec![self.engine.upload(&table)?]));
+                args.push(Arg::Buffers(vec![self.gpu.engine.upload(&table)?]));
             }
             args.extend(job.args.iter().map(|word| Arg::Scalar(Word::bits(*word, scalars))));
             let (grid, groups) = (compiled.choice.grid, compiled.choice.groups(job));

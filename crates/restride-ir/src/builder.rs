@@ -11,6 +11,8 @@ use crate::send::{Send, SendOp};
 pub struct Builder {
     kernel: Kernel,
     current: BlockId,
+    /// For each [`Builder::continue_if`], its condition and the block that it stands in.
+    guards: Vec<(Value, BlockId)>,
 }
 
 impl Builder {
@@ -26,7 +28,7 @@ impl Builder {
             types: Vec::new(),
             blocks: vec![Block::default()],
         };
-        Self { kernel, current: BlockId::new(0) }
+        Self { kernel, current: BlockId::new(0), guards: Vec::new() }
     }
 
     /// Fixes the size of a sub-group, for the messages that one shares.
@@ -49,8 +51,18 @@ impl Builder {
     }
 
     /// The kernel as it stands.
-    pub fn finish(self) -> Kernel {
+    pub fn finish(mut self) -> Kernel {
+        while let Some((condition, outer)) = self.guards.pop() {
+            let (rest, nothing) = (self.close_block(outer, Vec::new()), self.block(|_| Vec::new()));
+            self.branch(condition, rest, nothing);
+        }
         self.kernel
+    }
+
+    /// Ends the threads where `condition` is false. It stands outside all other blocks.
+    pub fn continue_if(&mut self, condition: Value) {
+        let outer = self.open_block();
+        self.guards.push((condition, outer));
     }
 
     /// The type of a value that this builder made.

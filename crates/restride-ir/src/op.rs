@@ -95,7 +95,7 @@ pub enum UnaryOp {
     Round,
     /// The square root, correctly rounded.
     Sqrt,
-    /// `e^x`. This and the functions below are as exact as the target's own.
+    /// `e^x`. This and the functions below may be a few units in the last place off.
     Exp,
     /// `e^x - 1`.
     Expm1,
@@ -141,7 +141,7 @@ pub enum BinaryOp {
     Shr,
     /// A right shift that brings in the sign.
     Sar,
-    /// A float to a power, as exact as the target's own.
+    /// A float to a power, which may be a few units in the last place off.
     Pow,
 }
 

@@ -39,11 +39,28 @@ fn constant() -> impl Strategy<Value = i64> {
     prop_oneof![-40..100i64, 1..100_000i64, near_power.clone(), near_power.prop_map(|x| -x)]
 }
 
-fn float_bits() -> impl Strategy<Value = u32> {
-    let exponent = prop_oneof![0..3u32, 253..256u32, 0..256u32, 120..135u32];
-    let mantissa = prop_oneof![0..3u32, 0..1u32 << 23, (0..8u32).prop_map(|high| high << 20)];
-    (0..2u32, exponent, mantissa)
-        .prop_map(|(sign, exponent, mantissa)| sign << 31 | exponent << 23 | mantissa)
+/// An f64 and an f32 of one kind: tiny, huge, near 1 or anywhere, with few mantissa bits or many.
+fn float() -> impl Strategy<Value = [f64; 2]> {
+    let mantissa = prop_oneof![
+        0..3u64,
+        any::<u64>(),
+        (0..8u64).prop_map(|high| high << 20 | high << 49),
+        Just(u64::MAX)
+    ];
+    (0..2u64, 0..6usize, any::<u64>(), mantissa).prop_map(|(sign, kind, pick, mantissa)| {
+        let bits = |stored: u32, bias: u64| {
+            let exponents = [
+                pick % 3,
+                2 * bias + 1 - pick % 3,
+                pick % (2 * bias + 2),
+                bias - 150.min(bias) + pick % 40,
+                bias - 7 + pick % 15,
+                bias - 1 + pick % 3,
+            ];
+            (sign * (2 * bias + 2) + exponents[kind]) << stored | mantissa & ((1 << stored) - 1)
+        };
+        [f64::from_bits(bits(52, 1023)), f32::from_bits(bits(23, 127) as u32).into()]
+    })
 }
 
 proptest! {
@@ -77,18 +94,38 @@ proptest! {
     }
 
     #[test]
-    fn division_and_square_root_are_exact_without_the_target(pairs in prop::collection::vec((float_bits(), float_bits()), 32)) {
-        let inputs: Vec<u64> = pairs.iter().map(|&(x, y)| u64::from(x) | u64::from(y) << 32).collect();
+    fn float_operations_keep_their_values_without_the_target(
+        single in any::<bool>(),
+        operation in 0..10usize,
+        xs in prop::collection::vec(float(), 32),
+        y in float(),
+    ) {
+        let (ty, other) = if single { (Type::F32, Type::F64) } else { (Type::F64, Type::F32) };
+        let inputs: Vec<u64> = xs.iter().map(|x| x[usize::from(single)].to_bits()).collect();
+        let y = y[usize::from(single)];
         let kernel = kernel(4, |cx, input| {
+            use UnaryOp::*;
             let b = &mut cx.builder;
-            let Bits::Pair(x, y) = Bits::of(b, input) else { unreachable!() };
-            let [x, y] = [x, y].map(|bits| b.convert(Conversion::Bitcast, Type::F32, bits));
-            let results = [b.binary(Div, x, y), b.unary(UnaryOp::Sqrt, x)];
-            let [quotient, root] = results.map(|result| b.convert(Conversion::Bitcast, Type::I32, result));
-            Bits::Pair(quotient, root).code(b, 64)
+            let resize = |b: &mut Builder, x, to| if b.type_of(x) == to { x } else { b.convert(Conversion::Resize, to, x) };
+            let x = b.convert(Conversion::Bitcast, Type::F64, input);
+            let (x, y) = (resize(b, x, ty), b.float(ty, y));
+            let result = match operation {
+                0 => resize(b, x, other),
+                1 | 9 => b.binary(if operation == 1 { Div } else { Pow }, x, y),
+                _ => b.unary([Sqrt, Exp, Expm1, Log, Log1p, Tanh, Erf][operation - 2], x),
+            };
+            let result = resize(b, result, Type::F64);
+            b.convert(Conversion::Bitcast, Type::I64, result)
         });
         let [before, after] = before_and_after(kernel, &inputs);
-        prop_assert_eq!(before, after);
+        let (epsilon, least) = if single { (f32::EPSILON.into(), f32::MIN_POSITIVE.into()) } else { (f64::EPSILON, f64::MIN_POSITIVE) };
+        let units = match operation { 0..3 => 0.0, 8 => 24.0, _ => 4.0 };
+        for ((x, right), found) in inputs.into_iter().zip(before).zip(after) {
+            let [x, right, found] = [x, right, found].map(f64::from_bits);
+            let close = right.is_finite() && (found - right).abs() < units * epsilon * right.abs().max(least);
+            let same = right.to_bits() == found.to_bits() || right.is_nan() && found.is_nan();
+            prop_assert!(same || close, "{ty:?} {operation} of {x:e}, {y:e}: {found:e}, not {right:e}");
+        }
     }
 
     #[test]

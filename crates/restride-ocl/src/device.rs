@@ -34,13 +34,22 @@ pub(crate) struct OpenDevice {
     setup: Queue,
     pub(crate) context: Arc<Context>,
     pub(crate) device: Device,
-    usm: Option<Usm>,
+    pub(crate) usm: Option<Usm>,
     build_options: String,
 }
 
 pub(crate) enum Allocation {
     Buffer(Buffer<u8>),
-    Usm { address: usize, usm: Usm, context: Arc<Context> },
+    Usm {
+        address: usize,
+        usm: Usm,
+        context: Arc<Context>,
+    },
+    /// The caller's unified shared memory.
+    Borrowed {
+        address: usize,
+        usm: Usm,
+    },
 }
 
 /// What the driver calls an allocation.
@@ -63,7 +72,9 @@ impl Drop for Allocation {
 pub(crate) fn handle(memory: &dyn driver::Memory) -> Handle<'_> {
     match concrete(memory) {
         Allocation::Buffer(buffer) => Handle::Buffer(buffer.get()),
-        Allocation::Usm { address, usm, .. } => Handle::Usm(*address as *mut c_void, usm),
+        Allocation::Usm { address, usm, .. } | Allocation::Borrowed { address, usm } => {
+            Handle::Usm(*address as *mut c_void, usm)
+        }
     }
 }
 

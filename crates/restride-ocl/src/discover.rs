@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use opencl3::context::Context;
 use opencl3::device::{
-    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_FP_DENORM,
+    Device,
 };
 use opencl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
 use opencl3::platform::{Platform, get_platforms};
@@ -111,6 +112,8 @@ pub(crate) fn describe(device: Device) -> opencl3::Result<DeviceInfo> {
     info.derive_features();
     info.features.f64 = info.extensions.iter().any(|name| name == "cl_khr_fp64");
     info.features.f16_conversions = true;
+    info.features.functions = true;
+    info.features.subnormals = device.single_fp_config()? & CL_FP_DENORM != 0;
     info.features.exact_division =
         device.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
     Ok(info)

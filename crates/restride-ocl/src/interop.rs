@@ -1,13 +1,18 @@
 //! Engines and streams on the caller's own objects, and the way back to the driver's handles.
 
+use std::ffi::c_void;
+
 use opencl3::context::Context;
 use opencl3::context::context::retain_context;
 use opencl3::device::Device;
-use opencl3::types::{cl_command_queue, cl_context, cl_device_id};
-use restride_common::Result;
-use restride_xpu::{Engine, Stream};
+use opencl3::event::Event;
+use opencl3::memory::{self, ClMem};
+use opencl3::types::{cl_command_queue, cl_context, cl_device_id, cl_event, cl_mem};
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::driver::ALIGNMENT;
+use restride_xpu::{Buffer, Engine, Stream};
 
-use crate::device::{Allocator, OpenDevice};
+use crate::device::{Allocation, Allocator, OpenDevice};
 use crate::discover::describe;
 use crate::error::Doing;
 use crate::queue::Queue;
@@ -44,4 +49,74 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: cl_command_queue) -> Result<St
 /// The context and the device of an engine that this crate opened.
 pub fn handles(engine: &Engine) -> Result<(&Context, Device)> {
     engine.runtime::<OpenDevice>().map(|opened| (&*opened.context, opened.device))
+}
+
+fn refusal(problem: impl std::fmt::Display, fix: &str) -> Error {
+    Error::new(ErrorKind::InvalidArgument, "buffer", problem, fix)
+}
+
+/// `len` bytes of the caller's buffer object from `offset` on. It holds a reference of its own.
+///
+/// # Safety
+///
+/// The object is alive. See [`Buffer::wrap`] for what else the caller owes.
+pub unsafe fn wrap(engine: &Engine, buffer: cl_mem, offset: u64, len: u64) -> Result<Buffer> {
+    let opened = engine.runtime::<OpenDevice>()?;
+    // SAFETY: the caller vouches for the object, and the wrapper releases this reference.
+    unsafe { memory::retain_mem_object(buffer) }.doing("keeping a buffer")?;
+    let buffer = memory::Buffer::<u8>::new(buffer);
+    let facts = || {
+        Ok::<_, opencl3::error_codes::ClError>((
+            buffer.size()? as u64,
+            buffer.context()?,
+            buffer.host_ptr()?,
+        ))
+    };
+    let (size, context, on_host) = facts().doing("examining a buffer")?;
+    if opened.usm.is_some() {
+        Err(refusal(
+            "is an object, but the engine has USM",
+            "use `wrap_usm` or `Allocator::Buffers`",
+        ))
+    } else if context != opened.context.get() {
+        Err(refusal("is of another context than the engine", "adopt the buffer's own"))
+    } else if !(on_host as u64).is_multiple_of(ALIGNMENT) {
+        Err(refusal(format_args!("uses host memory at {on_host:#x}"), "align that to 64 bytes"))
+    } else if offset.checked_add(len).is_none_or(|end| end > size) {
+        let problem = format!("holds {size} bytes, but {len} are wrapped at offset {offset}");
+        Err(Error::new(ErrorKind::BufferSize, "buffer", problem, "keep the range inside it"))
+    } else {
+        // SAFETY: the range was checked, and the caller vouches for the rest.
+        Ok(unsafe { Buffer::wrap(engine, Box::new(Allocation::Buffer(buffer)), offset, len) })
+    }
+}
+
+/// `len` bytes of the caller's unified shared memory, which is never freed here.
+///
+/// # Safety
+///
+/// They are of the engine's context. See [`Buffer::wrap`] for what else the caller owes.
+pub unsafe fn wrap_usm(engine: &Engine, start: *mut c_void, len: u64) -> Result<Buffer> {
+    let usm = engine.runtime::<OpenDevice>()?.usm.ok_or_else(|| {
+        refusal("is USM, but the engine has buffer objects", "open it with `Allocator::Usm`")
+    })?;
+    let lead = start as u64 % ALIGNMENT;
+    let memory = Allocation::Borrowed { address: start as usize - lead as usize, usm };
+    // SAFETY: the caller vouches for the range.
+    Ok(unsafe { Buffer::wrap(engine, Box::new(memory), lead, len) })
+}
+
+/// Holds the stream's later work back until the caller's event is complete.
+///
+/// # Safety
+///
+/// The event is alive.
+pub unsafe fn wait_for(stream: &Stream, event: cl_event) -> Result<()> {
+    // SAFETY: the caller vouches for the event.
+    unsafe { stream.runtime::<Queue>()?.wait_for(event) }
+}
+
+/// An event that completes with the stream's work so far.
+pub fn signal(stream: &Stream) -> Result<Event> {
+    stream.runtime::<Queue>()?.marker().doing("recording an event")
 }

@@ -1,6 +1,7 @@
 //! An in-order command queue.
 
 use std::ptr::null;
+use std::time::Duration;
 
 use opencl3::command_queue::{
     self as cl, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE,
@@ -10,7 +11,7 @@ use opencl3::device::Device;
 use opencl3::event::Event;
 use opencl3::types::{CL_NON_BLOCKING, cl_command_queue, cl_event, cl_int};
 use restride_common::{Error, ErrorKind, Result};
-use restride_xpu::driver::{self, Memory, Timestamp, concrete};
+use restride_xpu::driver::{self, Memory, concrete};
 
 use crate::device::{Handle, handle};
 use crate::error::Doing;
@@ -112,7 +113,16 @@ impl Queue {
         cl::finish(self.raw).doing("clearing a buffer")
     }
 
-    fn marker(&self) -> Result<Event, cl_int> {
+    /// # Safety
+    ///
+    /// The event is alive.
+    pub(crate) unsafe fn wait_for(&self, event: cl_event) -> Result<()> {
+        // SAFETY: the caller vouches for the event, and the driver checks its context.
+        let barrier = unsafe { cl::enqueue_barrier_with_wait_list(self.raw, 1, &raw const event) };
+        barrier.map(release).doing("waiting for an event")
+    }
+
+    pub(crate) fn marker(&self) -> Result<Event, cl_int> {
         // SAFETY: the wait list is empty.
         let marker =
             unsafe { cl::enqueue_marker_with_wait_list(self.raw, 0, null()) }.map(Event::new)?;
@@ -123,13 +133,14 @@ impl Queue {
 struct Marker(Event);
 
 impl driver::Event for Marker {
-    fn wait(&self) -> Result<Timestamp> {
-        let ticks = self
-            .0
-            .wait()
-            .and_then(|()| self.0.profiling_command_end())
-            .doing("waiting for an event")?;
-        Ok(Timestamp { ticks, valid_bits: 64, nanoseconds_per_tick: 1.0 })
+    fn wait(&self) -> Result<()> {
+        self.0.wait().doing("waiting for an event")
+    }
+
+    fn since(&self, earlier: &dyn driver::Event) -> Result<Duration> {
+        let [start, end] = [concrete(earlier), self]
+            .map(|marker| marker.0.profiling_command_end().doing("timing an event"));
+        Ok(Duration::from_nanos(end?.saturating_sub(start?)))
     }
 }
 
@@ -224,9 +235,8 @@ impl driver::Queue for Queue {
 
     fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
         let marker = concrete::<Self>(other).marker().doing("marking a queue")?;
-        // SAFETY: the event is alive, and both queues have one context.
-        let barrier = unsafe { cl::enqueue_barrier_with_wait_list(self.raw, 1, &marker.get()) };
-        barrier.map(release).doing("waiting for another queue")
+        // SAFETY: the event is alive.
+        unsafe { self.wait_for(marker.get()) }
     }
 
     fn record(&self) -> Result<Box<dyn driver::Event>> {

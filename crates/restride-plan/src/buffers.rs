@@ -53,7 +53,7 @@ impl Plan {
         check_count("scalars", scalars.len(), self.scalars.len())
     }
 
-    fn check_size(&self, BufferArg { role, desc }: &BufferArg, len: u64) -> Result<()> {
+    fn check_size(&self, BufferArg { role, desc, .. }: &BufferArg, len: u64) -> Result<()> {
         let needed = desc.byte_range().end;
         // A parameter buffer with values to spare was made for other groups or dims.
         let exact = matches!(

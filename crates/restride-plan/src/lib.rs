@@ -20,6 +20,7 @@ mod check;
 mod formula;
 mod mapping;
 mod piece;
+mod place;
 mod plan;
 mod print;
 mod problems;
@@ -29,6 +30,7 @@ mod simplify;
 
 pub use buffers::BufferFacts;
 pub use mapping::{AxisMap, Digit, Mapping};
+pub use place::Position;
 pub use plan::{BufferArg, Operand, Piece, Plan, Primitive, Role, ScalarArg, Span};
 pub use problems::concat_destination;
 pub use program::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};

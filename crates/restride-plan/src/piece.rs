@@ -170,7 +170,7 @@ impl PieceBuilder<'_> {
         let mapping = Mapping::grouped(&desc, self.dims, groups);
         let operand =
             Operand { buffer: self.plan.buffers.len(), data_type: desc.data_type(), mapping };
-        self.plan.buffers.push(BufferArg { role, desc });
+        self.plan.buffers.push(BufferArg::new(role, desc));
         self.input(operand)
     }
 

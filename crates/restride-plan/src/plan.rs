@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use restride_common::{DataType, MemoryDesc};
 
-use crate::{Mapping, Program};
+use crate::{Mapping, Position, Program};
 
 /// A validated problem, reduced to what an engine needs. An empty tensor has no pieces.
 ///
@@ -17,6 +17,7 @@ pub struct Plan {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) join_axis: Option<usize>,
     pub(crate) join_dim: Option<usize>,
+    pub(crate) position: Option<Position>,
     pub(crate) buffers: Vec<BufferArg>,
     pub(crate) scalars: Vec<ScalarArg>,
 }
@@ -41,6 +42,11 @@ impl Plan {
     /// The tensors' dim along which a concat joins or a split cuts.
     pub fn join_dim(&self) -> Option<usize> {
         self.join_dim
+    }
+
+    /// The position of its sliding destinations, if it has any.
+    pub fn position(&self) -> Option<Position> {
+        self.position
     }
 
     /// The buffers that a run needs, sources first and then destinations.
@@ -140,6 +146,8 @@ pub enum Role {
     /// The condition of a select post-op.
     Condition(usize),
     Seed,
+    /// Where the sliding destinations are.
+    Position,
 }
 
 impl Role {
@@ -160,6 +168,7 @@ impl Role {
             Self::Operand(index) => format!("post-op {index} operand"),
             Self::Condition(index) => format!("post-op {index} condition"),
             Self::Seed => "seed".into(),
+            Self::Position => "position".into(),
         }
     }
 }
@@ -171,6 +180,14 @@ pub struct BufferArg {
     pub role: Role,
     /// What it holds. Nothing outside its `byte_range` is accessed.
     pub desc: MemoryDesc,
+    /// How many elements its operands move for each step of [`Plan::position`].
+    pub step: i64,
+}
+
+impl BufferArg {
+    pub(crate) fn new(role: Role, desc: MemoryDesc) -> Self {
+        Self { role, desc, step: 0 }
+    }
 }
 
 /// A number that a run needs.

@@ -12,6 +12,14 @@ impl fmt::Display for Plan {
             (count, Some(axis)) => writeln!(f, " of {count} pieces along axis {axis}"),
             (_, None) => writeln!(f),
         }?;
+        if let Some(position) = self.position {
+            let steps = self.buffers.iter().filter(|arg| arg.step != 0);
+            let steps =
+                steps.map(|arg| format!("{} by {}", arg.role.name(self.primitive), arg.step));
+            let (ty, steps) =
+                (self.buffers[position.buffer].desc.data_type(), steps.collect::<Vec<_>>());
+            writeln!(f, "an {ty} position below {} moves {}", position.count, steps.join(", "))?;
+        }
         for (index, piece) in self.pieces.iter().enumerate() {
             let spans: Vec<String> = piece.spans.iter().map(Span::to_string).collect();
             writeln!(f, "piece {index} over [{}]", spans.join(", "))?;

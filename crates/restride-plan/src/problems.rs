@@ -114,7 +114,7 @@ impl Plan {
         srcs: impl IntoIterator<Item = &'a MemoryDesc>,
         dsts: impl IntoIterator<Item = &'a MemoryDesc>,
     ) -> Result<Self> {
-        let arg = |role, desc: &MemoryDesc| BufferArg { role, desc: desc.clone() };
+        let arg = |role, desc: &MemoryDesc| BufferArg::new(role, desc.clone());
         let srcs = srcs.into_iter().enumerate();
         let mut buffers: Vec<_> = srcs.map(|(index, desc)| arg(Role::Src(index), desc)).collect();
         for (index, desc) in dsts.into_iter().enumerate() {
@@ -126,6 +126,7 @@ impl Plan {
             pieces: Vec::new(),
             join_axis: None,
             join_dim: None,
+            position: None,
             buffers,
             scalars: Vec::new(),
         })

@@ -29,6 +29,7 @@ pub struct Buffer(Arc<Allocation>);
 
 struct Allocation {
     memory: Box<dyn Memory>,
+    lead: u64,
     len: u64,
     history: History,
     engine: Engine,
@@ -36,13 +37,35 @@ struct Allocation {
 
 impl Buffer {
     pub(crate) fn new(engine: &Engine, memory: Box<dyn Memory>, len: u64) -> Self {
+        // SAFETY: the engine's runtime allocated this much.
+        unsafe { Self::wrap(engine, memory, 0, len) }
+    }
+
+    /// Puts the checks in front of memory that a runtime borrowed.
+    ///
+    /// # Safety
+    ///
+    /// It is the memory of this engine's runtime, starts on a multiple of 64 bytes, and has `len`
+    /// bytes after the first `lead`, which are never accessed.
+    ///
+    /// Those `len` bytes stay allocated until the buffer is dropped and the work on it is done.
+    /// Nothing here knows what else reaches them, be it the caller's own work or a second wrapping.
+    /// So the caller orders such accesses, and does not write one wrapping in a call that also
+    /// uses an overlapping one. Views of one wrapping are checked.
+    pub unsafe fn wrap(engine: &Engine, memory: Box<dyn Memory>, lead: u64, len: u64) -> Self {
         let (history, engine) = (History::default(), engine.clone());
-        Self(Arc::new(Allocation { memory, len, history, engine }))
+        Self(Arc::new(Allocation { memory, lead, len, history, engine }))
     }
 
     /// The size in bytes.
     pub fn len(&self) -> u64 {
         self.0.len
+    }
+
+    /// How many bytes after the address that a kernel gets its own bytes start. Only a buffer that
+    /// wraps the caller's memory has any.
+    pub fn lead(&self) -> u64 {
+        self.0.lead
     }
 
     /// Whether the size is 0.

@@ -7,11 +7,15 @@
 //! until the device is done.
 
 use std::any::Any;
+use std::time::Duration;
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 
 use crate::{MemoryKind, Signature};
+
+/// Kernels take every allocation to start on a multiple of this many bytes.
+pub const ALIGNMENT: u64 = 64;
 
 /// An open device.
 pub trait Device: Any + Send + Sync {
@@ -38,12 +42,7 @@ pub trait Device: Any + Send + Sync {
         _code: Code<'_>,
         _signatures: &[Signature],
     ) -> Result<Vec<Box<dyn Program>>> {
-        Err(Error::new(
-            ErrorKind::Unsupported,
-            "engine",
-            "runs only the IR",
-            "use an OpenCL or Level Zero engine",
-        ))
+        Err(only_the_ir())
     }
 
     /// Like [`Device::compile`], from the binary that it made before.
@@ -56,6 +55,12 @@ pub trait Device: Any + Send + Sync {
         unsafe { self.load(Code::Native(binary), &[Signature::of(kernel)]) }
             .map(|mut programs| programs.remove(0))
     }
+}
+
+/// The refusal of a [`Device::load`].
+pub fn only_the_ir() -> Error {
+    let fix = "build the kernel from the IR, or use an OpenCL or Level Zero engine";
+    Error::new(ErrorKind::Unsupported, "engine", "does not take this kind of code", fix)
 }
 
 /// What a module is built from.
@@ -73,9 +78,12 @@ pub enum Code<'a> {
 }
 
 /// A point in a queue.
-pub trait Event: Send + Sync {
-    /// Waits for the commands before it, and tells when they ended.
-    fn wait(&self) -> Result<Timestamp>;
+pub trait Event: Any + Send + Sync {
+    /// Waits for the commands before it.
+    fn wait(&self) -> Result<()>;
+
+    /// The device's time from another of its events to this one. Both were waited for.
+    fn since(&self, earlier: &dyn Event) -> Result<Duration>;
 }
 
 /// A reading of a device's clock.
@@ -87,6 +95,15 @@ pub struct Timestamp {
     pub valid_bits: u32,
     /// The clock's period.
     pub nanoseconds_per_tick: f64,
+}
+
+impl Timestamp {
+    /// The time from an earlier count of the same clock.
+    pub fn since(self, earlier: u64) -> Duration {
+        let ticks =
+            self.ticks.wrapping_sub(earlier) & u64::MAX >> (64 - self.valid_bits.clamp(1, 64));
+        Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)
+    }
 }
 
 /// An allocation.
@@ -167,9 +184,12 @@ pub trait Queue: Any + Send + Sync {
 
     /// Returns when the commands so far have ended, also if it reports that one failed.
     fn finish(&self) -> Result<()>;
+
+    /// Its stream is gone, so it can let go of what it kept for commands that the caller replays.
+    fn close(&self) {}
 }
 
-/// The runtime's own type behind a [`Memory`], [`Binding`] or [`Queue`].
+/// The runtime's own type behind a [`Memory`], [`Binding`], [`Event`] or [`Queue`].
 ///
 /// # Panics
 ///

@@ -30,7 +30,7 @@ impl Engine {
         Self(Arc::new(Shared { info, cache: Mutex::default(), clock: Clock::default(), device }))
     }
 
-    /// The IR interpreter, with the limits and features of `h100` (the default), `pvc`, `dg2`,
+    /// The IR interpreter, with the limits and features of `h100` (the default), `v100`, `pvc`, `dg2`,
     /// `bmg` or `minimal`, whose limits are small enough for tests to reach.
     ///
     /// Launches run at once, and a fault is an error of kind [`ErrorKind::Device`].

@@ -17,16 +17,14 @@ pub struct Event {
 impl Event {
     /// Returns when the work before it is done.
     pub fn wait(&self) -> Result<()> {
-        self.event.wait().map(drop)
+        self.event.wait()
     }
 
     /// Waits for both events, and gives the device's time from the earlier one to this.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
         self.engine.check_owns("event", &earlier.engine)?;
-        let (start, end) = (earlier.event.wait()?, self.event.wait()?);
-        let ticks =
-            end.ticks.wrapping_sub(start.ticks) & u64::MAX >> (64 - end.valid_bits.clamp(1, 64));
-        Ok(Duration::from_nanos((ticks as f64 * end.nanoseconds_per_tick) as u64))
+        earlier.wait().and_then(|()| self.wait())?;
+        self.event.since(&*earlier.event)
     }
 }
 

@@ -1,9 +1,7 @@
 //! Checks that a kernel is within a device's limits and features.
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_ir::{
-    Conversion, Features, Inst, Kernel, Op, Param, SendKind, SendOp, SmallFloat, Type,
-};
+use restride_ir::{Features, Inst, Kernel, Op, Param, SendKind, SendOp, Type};
 
 use crate::DeviceInfo;
 
@@ -59,12 +57,8 @@ fn missing_feature(
         {
             lacks(false, "f64", "use another type or another device")
         }
-        Op::Convert(Conversion::Decode(format) | Conversion::Encode { format, .. }, _, x) => {
-            let native = features.f16_conversions
-                && format == SmallFloat::F16
-                && kernel.type_of(x) != Type::F64;
-            (!native).then(|| (format!("a conversion of {format:?}"), REWRITE))
-        }
+        Op::Convert(conversion, _, x) => (!features.converts(conversion, kernel.type_of(x)))
+            .then(|| (format!("the conversion {conversion:?}"), REWRITE)),
         Op::Send(ref send) => match send.kind {
             SendKind::Surface(_) => lacks(features.surfaces, "2D messages", "use other messages"),
             SendKind::Block(_) => lacks(features.blocks, "block messages", REWRITE),

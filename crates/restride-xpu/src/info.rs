@@ -35,6 +35,8 @@ pub struct DeviceInfo {
     pub max_groups: u64,
     /// How many threads access memory together. A hint for tuning; no result may depend on it.
     pub lanes: u32,
+    /// How many elements a thread can hold without running out of registers. A hint as well.
+    pub elements_per_thread: u32,
     /// The most local memory of a work-group, where each array counts as a multiple of 16 bytes.
     pub local_memory_bytes: u32,
     /// The most buffers in one launch, which leaves room for [`Self::SCALAR_ARGS`] numbers.
@@ -72,6 +74,7 @@ impl DeviceInfo {
             max_group_size: 64,
             max_groups: 65_535,
             lanes: 8,
+            elements_per_thread: 256,
             local_memory_bytes: 16 << 10,
             max_buffer_args: 16,
             max_alloc_bytes: 1 << 30,
@@ -83,5 +86,19 @@ impl DeviceInfo {
             uuid: None,
             intel: None,
         }
+    }
+
+    /// Fills in what an NVIDIA GPU of this compute capability can do through PTX.
+    pub fn describe_cuda(&mut self, capability: (u32, u32), compute_units: u32, memory_bytes: u64) {
+        (self.compute_units, self.lanes) = (compute_units, 32);
+        (self.max_group_size, self.max_groups) = (1024, i32::MAX as u64);
+        self.local_memory_bytes = 48 << 10;
+        self.max_buffer_args = 4096 / 8 - Self::SCALAR_ARGS;
+        (self.max_alloc_bytes, self.memory_bytes) = (memory_bytes, memory_bytes);
+        let features = &mut self.features;
+        (features.f64, features.f16_conversions) = (true, true);
+        (features.exact_division, features.subnormals) = (true, true);
+        features.bf16_encoding = capability >= (8, 0);
+        features.fp8_conversions = capability >= (8, 9);
     }
 }

@@ -123,6 +123,10 @@ impl DeviceInfo {
             && (has("subgroup_2d_block_io")
                 || unlisted.is_some_and(|gpu| gpu.architecture >= Architecture::XeHpc));
         self.features.float_atomics = self.float_atomics.f32.add;
+        if self.intel.is_some() {
+            // Up to 32 threads share 128 registers of 64 bytes.
+            self.elements_per_thread = 16;
+        }
     }
 }
 

@@ -1,14 +1,12 @@
 //! The IR interpreter as a runtime. Every command is done when its call returns.
 
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::{InterpArg, VerifiedKernel, interpret};
 
-use crate::driver::{
-    Argument, Binding, Device, Event, Memory, Program, Queue, Timestamp, concrete,
-};
+use crate::driver::{Argument, Binding, Device, Event, Memory, Program, Queue, concrete};
 use crate::{MemoryKind, lock};
 
 /// The device and its queues, which have no state.
@@ -65,9 +63,13 @@ impl Device for Interpreter {
     }
 }
 
-impl Event for Timestamp {
-    fn wait(&self) -> Result<Timestamp> {
-        Ok(*self)
+impl Event for Instant {
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn since(&self, earlier: &dyn Event) -> Result<Duration> {
+        Ok(self.duration_since(*concrete(earlier)))
     }
 }
 
@@ -144,12 +146,7 @@ impl Queue for Interpreter {
     }
 
     fn record(&self) -> Result<Box<dyn Event>> {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Ok(Box::new(Timestamp {
-            ticks: START.elapsed().as_nanos() as u64,
-            valid_bits: 64,
-            nanoseconds_per_tick: 1.0,
-        }))
+        Ok(Box::new(Instant::now()))
     }
 
     fn flush(&self) -> Result<()> {

@@ -54,8 +54,8 @@ impl Timeline {
         enqueue(&*self.queue)
     }
 
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.queue.flush()
+    pub(crate) fn queue(&self) -> &dyn Queue {
+        &*self.queue
     }
 
     pub(crate) fn wait(&self, clock: &Clock) -> Result<()> {

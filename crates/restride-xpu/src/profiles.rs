@@ -9,8 +9,14 @@ const GIB: u64 = 1 << 30;
 type Profile = (&'static str, fn(&mut DeviceInfo));
 
 /// The first is the default.
-const PROFILES: [Profile; 5] =
-    [("h100", h100), ("pvc", pvc), ("dg2", dg2), ("bmg", bmg), ("minimal", minimal)];
+const PROFILES: [Profile; 6] = [
+    ("h100", h100),
+    ("v100", v100),
+    ("pvc", pvc),
+    ("dg2", dg2),
+    ("bmg", bmg),
+    ("minimal", minimal),
+];
 
 pub(crate) fn find(profile: Option<&str>) -> Result<DeviceInfo> {
     let wanted = profile.unwrap_or(PROFILES[0].0);
@@ -29,22 +35,14 @@ pub(crate) fn find(profile: Option<&str>) -> Result<DeviceInfo> {
     Ok(info)
 }
 
-fn gpu(info: &mut DeviceInfo) {
-    info.max_group_size = 1024;
-    info.max_groups = i32::MAX as u64;
-    info.features.f64 = true;
-    info.features.f16_conversions = true;
-    info.features.exact_division = true;
+/// NVIDIA V100 through CUDA.
+fn v100(info: &mut DeviceInfo) {
+    info.describe_cuda((7, 0), 80, 32 * GIB);
 }
 
-/// NVIDIA H100 through OpenCL.
+/// NVIDIA H100 through CUDA.
 fn h100(info: &mut DeviceInfo) {
-    gpu(info);
-    info.compute_units = 132;
-    info.lanes = 32;
-    info.local_memory_bytes = 48 << 10;
-    info.max_buffer_args = 32_764 / 8 - DeviceInfo::SCALAR_ARGS;
-    (info.max_alloc_bytes, info.memory_bytes) = (19 * GIB, 79 * GIB);
+    info.describe_cuda((9, 0), 132, 79 * GIB);
 }
 
 fn xe(
@@ -53,7 +51,10 @@ fn xe(
     eu_count: u32,
     sub_group_sizes: &[u32],
 ) {
-    gpu(info);
+    (info.max_group_size, info.max_groups) = (1024, i32::MAX as u64);
+    let features = &mut info.features;
+    (features.f64, features.f16_conversions, features.subnormals) = (true, true, true);
+    (features.exact_division, features.functions) = (true, true);
     let ip_version = architecture << 22 | release << 14;
     (info.intel, info.compute_units) = (IntelGpu::new(ip_version, eu_count, true), eu_count);
     info.sub_group_sizes = sub_group_sizes.to_vec();

@@ -31,9 +31,17 @@ impl Stream {
         &self.0.engine
     }
 
+    /// The runtime's own queue, if it is of this type.
+    pub fn runtime<T: Queue>(&self) -> Result<&T> {
+        (self.0.timeline.queue() as &dyn std::any::Any).downcast_ref().ok_or_else(|| {
+            let problem = format!("on {} is of another kind", self.engine().info().name);
+            Error::new(ErrorKind::InvalidArgument, "stream", problem, "ask the crate that made it")
+        })
+    }
+
     /// Copies `data` into a buffer, and returns when that is done.
     pub fn write(&self, dst: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        self.check("dst", dst, offset, data.len() as u64)?;
+        let offset = self.check("dst", dst, offset, data.len() as u64)?;
         if !data.is_empty() {
             // SAFETY: the range was checked, `submit` orders it, and the wait below covers `data`.
             let write = |queue: &dyn Queue| unsafe { queue.write(dst.memory(), offset, data) };
@@ -44,7 +52,7 @@ impl Stream {
 
     /// Fills `data` from a buffer, and returns when that is done.
     pub fn read(&self, src: &Buffer, offset: u64, data: &mut [u8]) -> Result<()> {
-        self.check("src", src, offset, data.len() as u64)?;
+        let offset = self.check("src", src, offset, data.len() as u64)?;
         if !data.is_empty() {
             let data: *mut [u8] = data;
             // SAFETY: the range was checked, `submit` orders it, and the wait below covers `data`.
@@ -63,8 +71,8 @@ impl Stream {
         dst_offset: u64,
         bytes: u64,
     ) -> Result<()> {
-        self.check("src", src, src_offset, bytes)?;
-        self.check("dst", dst, dst_offset, bytes)?;
+        let from = self.check("src", src, src_offset, bytes)?;
+        let to = self.check("dst", dst, dst_offset, bytes)?;
         if src.same_as(dst) && src_offset.abs_diff(dst_offset) < bytes {
             return Err(Error::new(
                 ErrorKind::Overlap,
@@ -78,7 +86,7 @@ impl Stream {
         }
         self.submit([(src.history(), Access::Read), (dst.history(), Access::Write)], |queue| {
             // SAFETY: the ranges were checked and are disjoint, and `submit` orders them.
-            unsafe { queue.copy((src.memory(), src_offset), (dst.memory(), dst_offset), bytes) }
+            unsafe { queue.copy((src.memory(), from), (dst.memory(), to), bytes) }
         })
     }
 
@@ -102,7 +110,7 @@ impl Stream {
 
     /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
     pub fn flush(&self) -> Result<()> {
-        self.0.timeline.flush()
+        self.0.timeline.queue().flush()
     }
 
     /// Returns when the work so far is done.
@@ -110,9 +118,10 @@ impl Stream {
         self.0.timeline.wait(self.engine().clock())
     }
 
-    fn check(&self, argument: &str, buffer: &Buffer, offset: u64, bytes: u64) -> Result<()> {
+    /// Gives the offset in the runtime's memory.
+    fn check(&self, argument: &str, buffer: &Buffer, offset: u64, bytes: u64) -> Result<u64> {
         self.engine().check_owns(argument, buffer.engine())?;
-        buffer.check_range(argument, offset, bytes)
+        buffer.check_range(argument, offset, bytes).map(|()| buffer.lead() + offset)
     }
 
     fn submit<'a>(
@@ -129,6 +138,7 @@ impl Drop for Shared {
         // Buffers can then forget this stream, and no driver is busy when the process exits.
         // Whoever wants the outcome calls `wait`.
         let _ = self.timeline.wait(self.engine.clock());
+        self.timeline.queue().close();
     }
 }
 

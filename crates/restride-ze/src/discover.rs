@@ -189,6 +189,8 @@ impl Found {
         info.derive_features();
         info.features.f64 = module.flags & ffi::ZE_DEVICE_MODULE_FLAG_FP64 != 0;
         info.features.f16_conversions = module.flags & ffi::ZE_DEVICE_MODULE_FLAG_FP16 != 0;
+        info.features.functions = true;
+        info.features.subnormals = module.fp32flags & ffi::ZE_DEVICE_FP_FLAG_DENORM != 0;
         info.features.exact_division =
             module.fp32flags & ffi::ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT != 0;
         Ok(info)

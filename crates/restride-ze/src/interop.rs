@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use restride_common::Result;
-use restride_xpu::driver::concrete;
+use restride_xpu::driver::{ALIGNMENT, concrete};
 use restride_xpu::{Buffer, Engine, Stream};
 
 use crate::api::Owned;
@@ -35,7 +35,9 @@ pub fn handles(engine: &Engine) -> Result<Handles> {
 /// Where a buffer of such an engine starts. The host can reach host and shared memory there, once
 /// the streams that use it are done.
 pub fn address(buffer: &Buffer) -> Result<*mut c_void> {
-    handles(buffer.engine()).map(|_| concrete::<Allocation>(buffer.memory()).0.raw)
+    handles(buffer.engine()).map(|_| {
+        concrete::<Allocation>(buffer.memory()).0.raw.wrapping_byte_add(buffer.lead() as usize)
+    })
 }
 
 /// An engine on the OpenCL device with the same UUID, if there is one. Only kernels from OpenCL C
@@ -71,4 +73,34 @@ pub unsafe fn adopt_list(engine: &Engine, list: *mut c_void) -> Result<Stream> {
         Owned::borrowed(list),
         &engine.runtime::<OpenDevice>()?.place,
     ))))
+}
+
+/// `len` bytes of the caller's device, host or shared memory, which is never freed here.
+///
+/// # Safety
+///
+/// They are of the engine's context. See [`Buffer::wrap`] for what else the caller owes.
+pub unsafe fn wrap(engine: &Engine, start: *mut c_void, len: u64) -> Result<Buffer> {
+    let lead = handles(engine).map(|_| start as u64 % ALIGNMENT)?;
+    let memory = Allocation(Owned::borrowed(start.wrapping_byte_sub(lead as usize)));
+    // SAFETY: the caller vouches for the range.
+    Ok(unsafe { Buffer::wrap(engine, Box::new(memory), lead, len) })
+}
+
+/// Holds the stream's later work back until the caller's event is signalled.
+///
+/// # Safety
+///
+/// The event has the engine's context, and lasts until the stream has passed it.
+pub unsafe fn wait_for(stream: &Stream, event: *mut c_void) -> Result<()> {
+    stream.runtime::<Queue>()?.wait_for(Owned::borrowed(event))
+}
+
+/// Signals the caller's event when the stream's work so far is done.
+///
+/// # Safety
+///
+/// As for [`wait_for`], and the event is not signalled yet.
+pub unsafe fn signal(stream: &Stream, event: *mut c_void) -> Result<()> {
+    stream.runtime::<Queue>()?.signal(Owned::borrowed(event))
 }

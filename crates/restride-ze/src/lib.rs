@@ -19,5 +19,7 @@ mod module;
 mod queue;
 
 pub use discover::{devices, open, open_with};
-pub use interop::{Handles, address, adopt, adopt_list, handles, paired_opencl};
+pub use interop::{
+    Handles, address, adopt, adopt_list, handles, paired_opencl, signal, wait_for, wrap,
+};
 pub use restride_xpu as xpu;

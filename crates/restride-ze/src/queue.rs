@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use restride_common::{ErrorKind, Result};
 use restride_xpu::driver::{self, Memory, Timestamp, concrete};
@@ -148,11 +149,24 @@ impl Queue {
             )?;
             let event =
                 owned!(Some(&pool), zeEventCreate(pool.raw, &raw const desc), zeEventDestroy)?;
-            self.append([Arc::clone(&event) as Held], |list| {
-                ze!(zeCommandListAppendBarrier(list, event.raw, 0, null_mut()))
-            })?;
-            Ok(event)
+            self.signal(Arc::clone(&event)).map(|()| event)
         }
+    }
+
+    pub(crate) fn signal(&self, event: Arc<Owned>) -> Result<()> {
+        let raw = event.raw;
+        // SAFETY: the event is live and is held, and has the list's context.
+        self.append([event as Held], |list| unsafe {
+            ze!(zeCommandListAppendBarrier(list, raw, 0, null_mut()))
+        })
+    }
+
+    pub(crate) fn wait_for(&self, event: Arc<Owned>) -> Result<()> {
+        let mut raw = event.raw;
+        // SAFETY: the event is live and is held, and has the list's context.
+        self.append([event as Held], |list| unsafe {
+            ze!(zeCommandListAppendBarrier(list, null_mut(), 1, &raw mut raw))
+        })
     }
 }
 
@@ -166,14 +180,22 @@ impl Drop for Queue {
 }
 
 impl driver::Event for Event {
-    fn wait(&self) -> Result<Timestamp> {
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { ze!(zeEventHostSynchronize(self.event.raw, FOREVER)) }
+    }
+
+    fn since(&self, earlier: &dyn driver::Event) -> Result<Duration> {
+        Ok(self.time()?.since(concrete::<Self>(earlier).time()?.ticks))
+    }
+}
+
+impl Event {
+    fn time(&self) -> Result<Timestamp> {
         let (mut times, properties) =
             (ffi::ze_kernel_timestamp_result_t::default(), &self.place.found.properties);
         // SAFETY: the event is live, and is from a pool of timestamps.
-        unsafe {
-            ze!(zeEventHostSynchronize(self.event.raw, FOREVER))
-                .and_then(|()| ze!(zeEventQueryKernelTimestamp(self.event.raw, &raw mut times)))
-        }?;
+        unsafe { ze!(zeEventQueryKernelTimestamp(self.event.raw, &raw mut times)) }?;
         let nanoseconds_per_tick = 1e9 / properties.timerResolution.max(1) as f64;
         Ok(Timestamp {
             ticks: times.global.kernelEnd,
@@ -223,12 +245,7 @@ impl driver::Queue for Queue {
     }
 
     fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
-        let event = concrete::<Self>(other).mark(0)?;
-        let mut raw = event.raw;
-        // SAFETY: the event is live and is held, and both lists have one context.
-        self.append([event as Held], |list| unsafe {
-            ze!(zeCommandListAppendBarrier(list, null_mut(), 1, &raw mut raw))
-        })
+        self.wait_for(concrete::<Self>(other).mark(0)?)
     }
 
     fn record(&self) -> Result<Box<dyn driver::Event>> {

@@ -64,6 +64,8 @@ impl<'a> Binding<'a> {
         operand(post_op) => Role::Operand(post_op);
         /// The condition of the select post-op at this position in the chain.
         condition(post_op) => Role::Condition(post_op);
+        /// The one integer that says where the destinations with a [`Slide`](crate::Slide) are.
+        position() => Role::Position;
     }
 
     /// Replaces the seed of stochastic rounding.

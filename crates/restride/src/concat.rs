@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restride_common::{DataType, MemoryDesc, Result, Scale};
+use restride_common::{DataType, MemoryDesc, Result, Scale, Slide};
 use restride_plan::concat_destination;
 
 use crate::primitive::{Operation, Primitive, Problem, scales_by_part, shared_methods};
@@ -31,6 +31,7 @@ impl Concat {
             axis,
             dst: Dst::Picked(None),
             scales: Vec::new(),
+            slides: Vec::new(),
             implementation: None,
         }
     }
@@ -64,6 +65,7 @@ pub struct ConcatBuilder {
     axis: isize,
     dst: Dst,
     scales: Vec<(usize, Scale)>,
+    slides: Vec<(usize, Slide)>,
     implementation: Option<String>,
 }
 
@@ -93,11 +95,16 @@ impl ConcatBuilder {
         }
     }
 
+    /// Makes the destination a window that moves with [`Binding::position`].
+    pub fn slide(self, slide: Slide) -> Self {
+        Self { slides: vec![(0, slide)], ..self }
+    }
+
     fn problem(self) -> Result<Problem> {
         let dsts = vec![self.dst_desc()?];
-        let Self { srcs, axis, scales, implementation, .. } = self;
+        let Self { srcs, axis, scales, slides, implementation, .. } = self;
         let operation = Operation::Concat { axis, scales: scales_by_part(scales, srcs.len())? };
-        Ok(Problem { operation, srcs, dsts, implementation })
+        Ok(Problem { operation, srcs, dsts, slides, implementation })
     }
 }
 

@@ -9,7 +9,7 @@ use restride_xpu::{DeviceInfo, DeviceKind};
 
 use crate::{Buffer, Stream};
 
-const NAMES: &str = "cpu, gpu, opencl[:N], ze[:N] or interp[:PROFILE]";
+const NAMES: &str = "cpu, gpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N] or interp[:PROFILE]";
 
 /// A device that runs primitives. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
@@ -47,6 +47,11 @@ impl Device {
         self.info.as_ref().is_some_and(|info| info.kind == DeviceKind::Gpu)
     }
 
+    /// Whether its arithmetic keeps subnormal floats. Otherwise it may take them for zero.
+    pub fn keeps_subnormals(&self) -> bool {
+        self.info.as_ref().is_none_or(|info| info.features.subnormals)
+    }
+
     /// The size of its memory, unless that is the host's.
     pub fn memory_bytes(&self) -> Option<u64> {
         self.info.as_ref().map(|info| info.memory_bytes)
@@ -68,6 +73,8 @@ struct Runtime {
 
 /// Those in this build. Where two offer one GPU, the earlier one is its maker's own.
 const RUNTIMES: &[Runtime] = &[
+    #[cfg(feature = "cuda")]
+    Runtime { name: "cuda", devices: restride_cuda::devices, open: restride_cuda::open_with },
     #[cfg(feature = "ze")]
     Runtime { name: "ze", devices: restride_ze::devices, open: restride_ze::open_with },
     #[cfg(feature = "opencl")]
@@ -76,18 +83,28 @@ const RUNTIMES: &[Runtime] = &[
         devices: restride_ocl::devices,
         open: |index, blob| restride_ocl::open_with(index, Default::default(), blob),
     },
+    #[cfg(feature = "vulkan")]
+    Runtime {
+        name: "vulkan",
+        devices: restride_vk::devices,
+        open: |index, blob| restride_vk::open_with(index, None, blob),
+    },
 ];
 
 /// The CPU, and every device that a driver offers.
 pub fn devices() -> Vec<Device> {
-    let offered = RUNTIMES.iter().flat_map(|runtime| {
+    [Engine::cpu().device().clone()].into_iter().chain(offered()).collect()
+}
+
+/// It loads each driver only when it gets there.
+fn offered() -> impl Iterator<Item = Device> {
+    RUNTIMES.iter().flat_map(|runtime| {
         let infos = (runtime.devices)().unwrap_or_default().into_iter().enumerate();
         infos.map(|(index, info)| Device {
             engine: format!("{}:{index}", runtime.name),
             info: Some(info),
         })
-    });
-    [Engine::cpu().device().clone()].into_iter().chain(offered).collect()
+    })
 }
 
 fn unavailable(name: &str, problem: &str, fix: &str) -> Error {
@@ -118,10 +135,12 @@ impl Engine {
     /// | Name | Engine |
     /// |---|---|
     /// | `cpu` | the host's threads |
+    /// | `cuda`, `cuda:N` | an NVIDIA GPU, by its CUDA ordinal |
+    /// | `vulkan`, `vulkan:N` | a Vulkan device; GPUs are numbered first |
     /// | `opencl`, `opencl:N` | an OpenCL device; GPUs are numbered first |
     /// | `ze`, `ze:N` | a Level Zero device |
     /// | `gpu` | the first GPU of [`devices`] |
-    /// | `interp`, `interp:PROFILE` | the checking interpreter, as `h100`, `pvc`, `dg2`, `bmg` or `minimal` |
+    /// | `interp`, `interp:PROFILE` | the checking interpreter, as `h100`, `v100`, `pvc`, `dg2`, `bmg` or `minimal` |
     pub fn open(name: &str) -> Result<Self> {
         Self::open_with(name, None)
     }
@@ -147,8 +166,9 @@ impl Engine {
             (_, Some(runtime)) => (format!("{kind}:{}", index()?), (runtime.open)(index()?, blob)?),
             ("cpu", _) if index()? == 0 => return check_no_blob(blob).map(|()| Self::cpu()),
             ("gpu", _) if detail.is_none() => {
-                let fix = "install your GPU's Level Zero or OpenCL driver, or use cpu";
-                let found = devices().into_iter().find(Device::is_gpu);
+                let fix =
+                    "install your GPU's CUDA, Level Zero, OpenCL or Vulkan driver, or use cpu";
+                let found = offered().find(Device::is_gpu);
                 return Self::open_with(
                     found.ok_or_else(|| unavailable(name, "no driver offers a GPU", fix))?.engine(),
                     blob,
@@ -162,18 +182,11 @@ impl Engine {
                 .transpose()?;
                 (name.to_owned(), engine)
             }
-            ("opencl" | "ze", _) => {
+            ("cuda" | "opencl" | "vulkan" | "ze", _) => {
                 return Err(unavailable(
                     name,
                     "is not in this build",
                     "turn on restride's feature of that name",
-                ));
-            }
-            ("vulkan" | "cuda", _) => {
-                return Err(unavailable(
-                    name,
-                    "this version of restride has no such engine",
-                    "install the GPU's OpenCL driver and use opencl",
                 ));
             }
             _ => return Err(unknown()),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use restride_codegen::Target;
 use restride_common::{Error, ErrorKind, Result};
 use restride_plan::Refusal;
 
@@ -20,6 +21,10 @@ pub enum Emit {
     OpenCl,
     /// The first kernel as a SPIR-V module, in the Kernel flavour.
     SpirV,
+    /// The first kernel as a SPIR-V module for Vulkan.
+    SpirVVulkan,
+    /// The first kernel as a PTX module.
+    Ptx,
 }
 
 /// How a primitive runs, and why. It prints as a short report.
@@ -54,24 +59,32 @@ impl Explanation {
 
     /// One stage, as UTF-8 unless it is a binary. The CPU has only a plan.
     pub fn emit(&self, stage: Emit) -> Result<Vec<u8>> {
-        let kernels = match (&self.0.code, stage) {
-            (_, Emit::Plan) => return Ok(self.0.plan.to_string().into()),
-            (Code::Gpu(code), _) => code.kernels(),
-            (Code::Cpu(_), _) => {
-                let (problem, fix) = (
-                    format!("is {stage:?}, but the cpu engine has no kernels"),
-                    "use a GPU engine, or interp",
-                );
-                return Err(Error::new(ErrorKind::InvalidArgument, "emit", problem, fix));
-            }
+        if stage == Emit::Plan {
+            return Ok(self.0.plan.to_string().into());
+        }
+        let (Code::Gpu(code), Some(engine)) = (&self.0.code, self.0.engine.runtime()) else {
+            let problem = format!("is {stage:?}, but the cpu engine has no kernels");
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "emit",
+                problem,
+                "use a GPU engine, or interp",
+            ));
         };
-        let each = kernels.iter().take(if stage == Emit::SpirV { 1 } else { usize::MAX }).map(
-            |(kernel, _)| match stage {
-                Emit::OpenCl => restride_codegen::opencl_c(kernel).map(String::into_bytes),
-                Emit::SpirV => restride_codegen::spirv(kernel),
-                _ => Ok(kernel.to_string().into_bytes()),
-            },
-        );
+        let kernels = code.kernels().into_iter().map(|(kernel, _)| kernel);
+        let (target, most) = match stage {
+            Emit::OpenCl => (Target::OpenClC, usize::MAX),
+            Emit::SpirV => (Target::Spirv, 1),
+            #[cfg(feature = "vulkan")]
+            Emit::SpirVVulkan => {
+                (Target::Vulkan(restride_vk::target(engine).unwrap_or_default()), 1)
+            }
+            #[cfg(not(feature = "vulkan"))]
+            Emit::SpirVVulkan => (Target::Vulkan(Default::default()), 1),
+            Emit::Ptx => (Target::Ptx, 1),
+            _ => return Ok(kernels.flat_map(|kernel| kernel.to_string().into_bytes()).collect()),
+        };
+        let each = kernels.take(most).map(|kernel| target.emit(&kernel, engine.info().features));
         Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 }

@@ -64,7 +64,7 @@ pub use half::{bf16, f16};
 pub use reorder::{Reorder, ReorderBuilder, reorder};
 pub use restride_common::{
     Attributes, Binary, Block, DataType, DisplayDims, Eltwise, Error, ErrorKind, Fp8Overflow,
-    MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Tag, ZeroPoint,
+    MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Slide, Tag, ZeroPoint,
 };
 pub use restride_plan::Refusal;
 pub use split::{Split, SplitBuilder};

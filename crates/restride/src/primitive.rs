@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restride_common::{Attributes, Error, ErrorKind, MemoryDesc, Result, Scale};
+use restride_common::{Attributes, Error, ErrorKind, MemoryDesc, Result, Scale, Slide};
 use restride_gpu::Options;
 use restride_plan::Plan;
 use restride_xpu::KernelBlob;
@@ -22,6 +22,7 @@ pub(crate) struct Problem {
     pub(crate) operation: Operation,
     pub(crate) srcs: Vec<MemoryDesc>,
     pub(crate) dsts: Vec<MemoryDesc>,
+    pub(crate) slides: Vec<(usize, Slide)>,
     pub(crate) implementation: Option<String>,
 }
 
@@ -68,7 +69,7 @@ impl Problem {
         varying_shapes: bool,
         blob: Option<&[u8]>,
     ) -> Result<Arc<Primitive>> {
-        let plan = Arc::new(match &self.operation {
+        let plan = match &self.operation {
             Operation::Reorder(attributes) => {
                 Plan::reorder(&self.srcs[0], &self.dsts[0], attributes)
             }
@@ -78,7 +79,8 @@ impl Problem {
             Operation::Split { axis, scales } => {
                 Plan::split(&self.srcs[0], *axis, &self.dsts, scales)
             }
-        }?);
+        };
+        let plan = Arc::new(plan?.sliding(&self.slides)?);
         let implementation = self.implementation.as_deref();
         let code =
             match &engine.gpu {

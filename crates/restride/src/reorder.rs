@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use restride_common::{
-    Attributes, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale, ZeroPoint,
+    Attributes, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale, Slide, ZeroPoint,
 };
 
 use crate::primitive::{Operation, Primitive, Problem, shared_methods};
@@ -33,6 +33,7 @@ impl Reorder {
             src: src.clone(),
             dst: dst.clone(),
             attributes: Attributes::default(),
+            slides: Vec::new(),
             implementation: None,
         }
     }
@@ -50,6 +51,7 @@ pub struct ReorderBuilder {
     src: MemoryDesc,
     dst: MemoryDesc,
     attributes: Attributes,
+    slides: Vec<(usize, Slide)>,
     implementation: Option<String>,
 }
 
@@ -94,10 +96,15 @@ impl ReorderBuilder {
         Self { attributes, ..self }
     }
 
+    /// Makes the destination a window that moves with [`Binding::position`].
+    pub fn slide(self, slide: Slide) -> Self {
+        Self { slides: vec![(0, slide)], ..self }
+    }
+
     fn problem(self) -> Result<Problem> {
-        let Self { src, dst, attributes, implementation } = self;
+        let Self { src, dst, attributes, slides, implementation } = self;
         let operation = Operation::Reorder(Box::new(attributes));
-        Ok(Problem { operation, srcs: vec![src], dsts: vec![dst], implementation })
+        Ok(Problem { operation, srcs: vec![src], dsts: vec![dst], slides, implementation })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restride_common::{MemoryDesc, Result, Scale};
+use restride_common::{MemoryDesc, Result, Scale, Slide};
 
 use crate::primitive::{Operation, Primitive, Problem, scales_by_part, shared_methods};
 use crate::{Binding, Engine, Input, Output};
@@ -20,6 +20,7 @@ impl Split {
             axis,
             dsts: dsts.to_vec(),
             scales: Vec::new(),
+            slides: Vec::new(),
             implementation: None,
         }
     }
@@ -42,6 +43,7 @@ pub struct SplitBuilder {
     axis: isize,
     dsts: Vec<MemoryDesc>,
     scales: Vec<(usize, Scale)>,
+    slides: Vec<(usize, Slide)>,
     implementation: Option<String>,
 }
 
@@ -52,10 +54,16 @@ impl SplitBuilder {
         self
     }
 
+    /// Makes one output a window that moves. All that do share one [`Binding::position`].
+    pub fn slide(mut self, output: usize, slide: Slide) -> Self {
+        self.slides.push((output, slide));
+        self
+    }
+
     fn problem(self) -> Result<Problem> {
-        let Self { src, axis, dsts, scales, implementation } = self;
+        let Self { src, axis, dsts, scales, slides, implementation } = self;
         let operation = Operation::Split { axis, scales: scales_by_part(scales, dsts.len())? };
-        Ok(Problem { operation, srcs: vec![src], dsts, implementation })
+        Ok(Problem { operation, srcs: vec![src], dsts, slides, implementation })
     }
 }
 

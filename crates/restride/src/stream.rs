@@ -54,6 +54,11 @@ impl Stream {
         self.queue.iter().try_for_each(restride_xpu::Stream::wait)
     }
 
+    /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
+    pub fn flush(&self) -> Result<()> {
+        self.queue.iter().try_for_each(restride_xpu::Stream::flush)
+    }
+
     pub(crate) fn check_engine(&self, argument: &str, owner: &Engine) -> Result<()> {
         if self.engine.same_as(owner) {
             return Ok(());
@@ -238,6 +243,7 @@ impl Stream {
             operation,
             srcs: srcs.iter().map(|src| desc("src", &src.0)).collect::<Result<_>>()?,
             dsts: dsts.iter().map(|dst| desc("dst", &dst.0)).collect::<Result<_>>()?,
+            slides: Vec::new(),
             implementation: None,
         };
         Binding::new(&problem.create(&self.engine, true)?, srcs, dsts).run(self)

@@ -89,7 +89,8 @@ pub(crate) extern "C" fn module(_: usize, properties: &mut ze_device_module_prop
         let exact = opencl().device.single_fp_config().unwrap_or_default()
             & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
             != 0;
-        properties.fp32flags = if exact { ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT } else { 0 };
+        properties.fp32flags = ZE_DEVICE_FP_FLAG_DENORM
+            | if exact { ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT } else { 0 };
         (properties.flags, properties.maxArgumentsSize) =
             (ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64, 2048);
     })

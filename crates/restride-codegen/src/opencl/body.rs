@@ -2,11 +2,12 @@
 
 mod send;
 
-use restride_common::{Error, ErrorKind, Result};
+use restride_common::Result;
 use restride_ir::{Block, Builtin, Inst, Kernel, Op, ParamId, Type, Value};
 
 use super::expression::{self, c_type};
 use super::{BufferParam, Need, Needs};
+use crate::lacks;
 
 pub(super) struct Body {
     pub(super) text: String,
@@ -121,15 +122,10 @@ impl Emitter<'_> {
             Op::Convert(conversion, to, x) => {
                 let (from, x) = (kernel.type_of(x), &self.values[x.index()].text);
                 let text = expression::convert(conversion, (from, to), x, &mut self.body.needs);
-                let text = text.ok_or_else(|| {
-                    Error::new(
-                        ErrorKind::Unsupported,
-                        format!("kernel {}", kernel.name()),
-                        format!("OpenCL C has no {conversion:?} of an {from:?}"),
-                        "pass it through `restride_ir::compile` first",
-                    )
-                })?;
-                self.define(results[0], &text);
+                self.define(
+                    results[0],
+                    &text.ok_or_else(|| lacks(kernel, "OpenCL C", conversion))?,
+                );
             }
             Op::Send(ref send) => self.send(send, results),
             Op::Barrier => self.line("barrier(CLK_LOCAL_MEM_FENCE);"),

@@ -1,19 +1,28 @@
 //! A kernel's instructions as SPIR-V's.
 
-use restride_common::{Error, ErrorKind, Result};
+use restride_common::Result;
 use restride_ir::{
-    BinaryOp, Block, Builtin, CompareOp, Conversion, Inst, Op, SmallFloat, Type, UnaryOp, Value,
+    BinaryOp, Block, CompareOp, Conversion, Inst, Op, Send, SendOp, SmallFloat, Type, UnaryOp,
+    Value,
 };
-use rspirv::dr::Operand;
 use rspirv::spirv::{
-    BuiltIn, Decoration, FPRoundingMode, MemorySemantics, Op as S, OpenclStd100Op as Cl, Scope,
-    Word,
+    GlslStd450Op as Glsl, MemorySemantics, Op as S, OpenclStd100Op as Cl, Scope, Word,
 };
 
-use super::Emitter;
-use super::module::WELL_FORMED;
+use super::module::{Library, WELL_FORMED};
+use super::{Emitter, Flavour};
+use crate::lacks;
 
-impl Emitter<'_> {
+/// How an operation is written.
+enum Spelling {
+    Core(S),
+    /// As a function of OpenCL's library, or of GLSL's if that has one that is good enough.
+    Call(Cl, Option<Glsl>),
+}
+
+use Spelling::{Call, Core};
+
+impl<F: Flavour> Emitter<'_, F> {
     pub(super) fn id(&self, value: Value) -> Word {
         self.values[value.index()]
     }
@@ -21,7 +30,7 @@ impl Emitter<'_> {
     pub(super) fn block(&mut self, block: &Block) -> Result<()> {
         for Inst { op, results } in &block.insts {
             let ids = match *op {
-                Op::Send(ref send) => self.send(send),
+                Op::Send(ref send) => self.send(send)?,
                 Op::If(condition, then, otherwise) => {
                     let types: Vec<Word> = results
                         .iter()
@@ -35,14 +44,14 @@ impl Emitter<'_> {
                     })?
                 }
                 Op::Barrier => {
-                    let semantics = MemorySemantics::SEQUENTIALLY_CONSISTENT
-                        | MemorySemantics::WORKGROUP_MEMORY;
+                    let semantics =
+                        MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
                     let [scope, semantics] = [Scope::Workgroup as u32, semantics.bits()]
                         .map(|bits| self.m.constant(Type::I32, bits.into()));
                     self.m.effect(S::ControlBarrier, &[scope, scope, semantics]);
                     Vec::new()
                 }
-                _ => vec![self.value(op, self.kernel.type_of(results[0]))?],
+                _ => vec![self.value(op, results[0])?],
             };
             results.iter().zip(ids).for_each(|(result, id)| self.values[result.index()] = id);
         }
@@ -50,94 +59,87 @@ impl Emitter<'_> {
     }
 
     /// Emits `arm` for a true condition and for a false one, and joins what they give.
-    pub(super) fn branch<E>(
+    fn branch(
         &mut self,
         condition: Word,
         types: &[Word],
-        mut arm: impl FnMut(&mut Self, bool) -> Result<Vec<Word>, E>,
-    ) -> Result<Vec<Word>, E> {
+        mut arm: impl FnMut(&mut Self, bool) -> Result<Vec<Word>>,
+    ) -> Result<Vec<Word>> {
         let [then, otherwise, end] = [(); 3].map(|()| self.m.b.id());
+        self.m.will_merge_at(end);
         self.m.b.branch_conditional(condition, then, otherwise, []).expect(WELL_FORMED);
         let mut emit = |label, taken| {
             self.m.start(label);
             arm(self, taken).map(|ids| (ids, self.m.jump(end)))
         };
-        let (first, second) = (emit(then, true)?, emit(otherwise, false)?);
-        self.m.start(end);
-        Ok(types
-            .iter()
-            .enumerate()
-            .map(|(at, &ty)| self.m.op(S::Phi, ty, &[first.0[at], first.1, second.0[at], second.1]))
-            .collect())
+        let arms = [emit(then, true)?, emit(otherwise, false)?];
+        Ok(self.m.merge(end, types, &arms))
     }
 
-    fn value(&mut self, op: &Op, result: Type) -> Result<Word> {
-        let ty = self.m.scalar(result);
-        Ok(match *op {
-            Op::Const(ty, bits) => self.m.constant(ty, bits),
-            Op::Param(param) => self.params[param.index()][0],
-            Op::Buffer(param, index) => self.buffer(param.index(), index, ty),
-            Op::Builtin(builtin) => self.builtin(builtin, ty),
-            Op::Unary(op, x) => self.apply(unary(op, result), ty, &[x]),
-            Op::Binary(op, x, y) => self.apply(binary(op, result), ty, &[x, y]),
-            Op::Compare(op, x, y) => {
-                self.apply(Ok(compare(op, self.kernel.type_of(x))), ty, &[x, y])
-            }
-            Op::Select(condition, x, y) => self.apply(Ok(S::Select), ty, &[condition, x, y]),
-            Op::Convert(conversion, to, x) => self.convert(conversion, to, x)?,
-            Op::Send(_) | Op::Barrier | Op::If(..) => unreachable!("a block emits these itself"),
+    fn send(&mut self, send: &Send) -> Result<Vec<Word>> {
+        let Some(mask) = send.mask else { return F::send(self, send) };
+        let count = if send.op == SendOp::Load { send.words() } else { 0 };
+        let (word, zero) = (self.m.int(32), self.m.constant(Type::I32, 0));
+        self.branch(self.id(mask), &vec![word; count], |emitter, holds| {
+            if holds { F::send(emitter, send) } else { Ok(vec![zero; count]) }
         })
     }
 
-    /// A core instruction, or else a function of OpenCL's library.
-    fn apply(&mut self, op: Result<S, Cl>, ty: Word, operands: &[Value]) -> Word {
-        let ids: Vec<Word> = operands.iter().map(|&operand| self.id(operand)).collect();
-        match op {
-            Ok(op) => self.m.op(op, ty, &ids),
-            Err(function) => self.m.call(function, ty, ids.into_iter().map(Operand::IdRef)),
-        }
-    }
-
-    fn buffer(&mut self, param: usize, index: Value, ty: Word) -> Word {
-        let choices = self.params[param].clone();
-        if let [only] = choices[..] {
-            return only;
-        }
-        let (mut selector, word) = (self.id(index), self.m.int(32));
-        if self.kernel.type_of(index) == Type::I64 {
-            selector = self.m.op(S::UConvert, word, &[selector]);
-        }
-        let (labels, end): (Vec<Word>, _) =
-            (choices.iter().map(|_| self.m.b.id()).collect(), self.m.b.id());
-        let cases =
-            (0..).zip(&labels).skip(1).map(|(case, &label)| (Operand::LiteralBit32(case), label));
-        self.m.b.switch(selector, labels[0], cases).expect(WELL_FORMED);
-        let incoming = choices.into_iter().zip(labels).flat_map(|(choice, label)| {
-            self.m.start(label);
-            [choice, self.m.jump(end)]
-        });
-        let incoming: Vec<Word> = incoming.collect();
-        self.m.start(end);
-        self.m.op(S::Phi, ty, &incoming)
-    }
-
-    fn builtin(&mut self, builtin: Builtin, long: Word) -> Word {
-        let id = match (builtin, self.kernel.sub_group_size()) {
-            (Builtin::Group, _) => BuiltIn::WorkgroupId,
-            (Builtin::Thread, None) => BuiltIn::LocalInvocationId,
-            // It is left open which threads make a sub-group, so they are numbered by it.
-            (Builtin::Thread, Some(size)) => {
-                let (word, size) = (self.m.int(32), self.m.constant(Type::I32, size.into()));
-                let [sub_group, lane] = [BuiltIn::SubgroupId, BuiltIn::SubgroupLocalInvocationId]
-                    .map(|id| self.m.builtin(id, word));
-                let first = self.m.op(S::IMul, word, &[sub_group, size]);
-                let thread = self.m.op(S::IAdd, word, &[first, lane]);
-                return self.m.op(S::UConvert, long, &[thread]);
+    fn value(&mut self, op: &Op, result: Value) -> Result<Word> {
+        let ty = self.kernel.type_of(result);
+        let (spelling, operands) = match *op {
+            Op::Const(ty, bits) => return Ok(self.m.constant(ty, bits)),
+            Op::Param(param) => return Ok(F::scalar(self, param, ty)),
+            Op::Buffer(param, index) => return Ok(F::buffer(self, result, param, index)),
+            Op::Builtin(builtin) => return Ok(F::builtin(self, builtin)),
+            Op::Convert(conversion, to, x) => return self.convert(conversion, to, x),
+            Op::Binary(BinaryOp::MulHigh, x, y) if self.m.library == Library::Glsl => {
+                let half = self.m.scalar(ty);
+                let pair = self.m.b.type_struct([half, half]);
+                let product = self.m.op(S::UMulExtended, pair, &[self.id(x), self.id(y)]);
+                return Ok(self.m.extract(half, product, 1));
             }
+            Op::Unary(op, x) => (unary(op, ty), vec![x]),
+            Op::Binary(op, x, y) => (binary(op, ty), vec![x, y]),
+            Op::Compare(op, x, y) => (Core(compare(op, self.kernel.type_of(x))), vec![x, y]),
+            Op::Select(condition, x, y) => (Core(S::Select), vec![condition, x, y]),
+            Op::Send(_) | Op::Barrier | Op::If(..) => unreachable!("a block emits these itself"),
         };
-        let triple = self.m.vector(long, 3);
-        let coordinates = self.m.builtin(id, triple);
-        self.m.extract(long, coordinates, 0)
+        let ids: Vec<Word> = operands.into_iter().map(|operand| self.id(operand)).collect();
+        self.apply(spelling, ty, &ids).ok_or_else(|| lacks(self.kernel, "Vulkan", op))
+    }
+
+    fn apply(&mut self, spelling: Spelling, ty: Type, operands: &[Word]) -> Option<Word> {
+        let ty = self.m.scalar(ty);
+        match (spelling, self.m.library) {
+            (Core(op), _) => Some(self.m.op(op, ty, operands)),
+            (Call(function, _), Library::OpenCl) => {
+                Some(self.m.call(function as Word, ty, operands))
+            }
+            (Call(_, function), Library::Glsl) => {
+                Some(self.m.call(function? as Word, ty, operands))
+            }
+        }
+    }
+
+    /// Truncates a float. Drivers' own saturation is missing, or wrong for a NaN, too often.
+    fn saturated(&mut self, x: Word, (from, to): (Type, Type), signed: bool) -> Word {
+        let m = &mut self.m;
+        let bits = if to == Type::I32 { 32 } else { 64 } - u32::from(signed);
+        let (greatest, least) = (u64::MAX >> (64 - bits), if signed { 1u64 << bits } else { 0 });
+        let [float, integer, flag] = [from, to, Type::Bool].map(|ty| m.scalar(ty));
+        let [zero, floor, ceiling] = [0.0, -(least as f64), 2f64.powi(bits as i32)].map(|value| {
+            let single = (value as f32).to_bits().into();
+            m.constant(from, if from == Type::F32 { single } else { value.to_bits() })
+        });
+        let too_low = m.op(S::FOrdLessThan, flag, &[x, floor]);
+        let raised = m.op(S::Select, float, &[too_low, floor, x]);
+        let fits = m.op(S::FOrdLessThan, flag, &[x, ceiling]);
+        let safe = m.op(S::Select, float, &[fits, raised, zero]);
+        let whole = m.op(if signed { S::ConvertFToS } else { S::ConvertFToU }, integer, &[safe]);
+        let (too_high, greatest) =
+            (m.op(S::FOrdGreaterThanEqual, flag, &[x, ceiling]), m.constant(to, greatest));
+        m.op(S::Select, integer, &[too_high, greatest, whole])
     }
 
     fn convert(&mut self, conversion: Conversion, to: Type, x: Value) -> Result<Word> {
@@ -156,61 +158,53 @@ impl Emitter<'_> {
                 }
             }
             Conversion::FloatToInt { signed, toward_zero } => {
-                let whole = m.op(if signed { S::ConvertFToS } else { S::ConvertFToU }, ty, &[x]);
-                let mode = if toward_zero { FPRoundingMode::RTZ } else { FPRoundingMode::RTE };
-                m.b.decorate(whole, Decoration::SaturatedConversion, []);
-                m.b.decorate(whole, Decoration::FPRoundingMode, [Operand::FPRoundingMode(mode)]);
-                let (flag, zero) = (m.scalar(Type::Bool), m.constant(to, 0));
-                let is_nan = m.op(S::IsNan, flag, &[x]);
-                return Ok(m.op(S::Select, ty, &[is_nan, zero, whole]));
+                let rounded =
+                    (!toward_zero).then(|| self.apply(unary(UnaryOp::Round, from), from, &[x]));
+                return Ok(self.saturated(rounded.flatten().unwrap_or(x), (from, to), signed));
             }
+            // A pair of halves is a word, so no 16-bit integer is needed.
             Conversion::Decode(SmallFloat::F16) => {
-                let steps =
-                    [(S::UConvert, m.int(16)), (S::Bitcast, m.float(16)), (S::FConvert, ty)];
-                return Ok(steps.into_iter().fold(x, |x, (op, ty)| m.op(op, ty, &[x])));
+                let half = m.float(16);
+                let halves = m.vector(half, 2);
+                let pair = m.op(S::Bitcast, halves, &[x]);
+                let low = m.extract(half, pair, 0);
+                return Ok(m.op(S::FConvert, ty, &[low]));
             }
             Conversion::Encode { format: SmallFloat::F16, .. } if from == Type::F32 => {
-                let steps =
-                    [(S::FConvert, m.float(16)), (S::Bitcast, m.int(16)), (S::UConvert, ty)];
-                return Ok(steps.into_iter().fold(x, |x, (op, ty)| m.op(op, ty, &[x])));
+                let (half, zero) = (m.float(16), m.constant(Type::F32, 0));
+                let (halves, both) =
+                    (m.vector(half, 2), [x, zero].map(|x| m.op(S::FConvert, half, &[x])));
+                let pair = m.op(S::CompositeConstruct, halves, &both);
+                return Ok(m.op(S::Bitcast, ty, &[pair]));
             }
             Conversion::Decode(_) | Conversion::Encode { .. } => {
-                let (name, problem) = (
-                    format!("kernel {}", self.kernel.name()),
-                    format!("SPIR-V has no {conversion:?} of an {from:?}"),
-                );
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    name,
-                    problem,
-                    "pass it through `restride_ir::compile` first",
-                ));
+                return Err(lacks(self.kernel, "SPIR-V", conversion));
             }
         };
         Ok(m.op(op, ty, &[x]))
     }
 }
 
-fn unary(op: UnaryOp, ty: Type) -> Result<S, Cl> {
+fn unary(op: UnaryOp, ty: Type) -> Spelling {
     match op {
-        UnaryOp::Not if ty == Type::Bool => Ok(S::LogicalNot),
-        UnaryOp::Not => Ok(S::Not),
-        UnaryOp::Neg => Ok(S::FNegate),
-        UnaryOp::Abs => Err(Cl::fabs),
-        UnaryOp::Round => Err(Cl::rint),
-        UnaryOp::Sqrt => Err(Cl::sqrt),
-        UnaryOp::Exp => Err(Cl::exp),
-        UnaryOp::Expm1 => Err(Cl::expm1),
-        UnaryOp::Log => Err(Cl::log),
-        UnaryOp::Log1p => Err(Cl::log1p),
-        UnaryOp::Tanh => Err(Cl::tanh),
-        UnaryOp::Erf => Err(Cl::erf),
+        UnaryOp::Not if ty == Type::Bool => Core(S::LogicalNot),
+        UnaryOp::Not => Core(S::Not),
+        UnaryOp::Neg => Core(S::FNegate),
+        UnaryOp::Abs => Call(Cl::fabs, Some(Glsl::FAbs)),
+        UnaryOp::Round => Call(Cl::rint, Some(Glsl::RoundEven)),
+        UnaryOp::Sqrt => Call(Cl::sqrt, Some(Glsl::Sqrt)),
+        UnaryOp::Exp => Call(Cl::exp, None),
+        UnaryOp::Expm1 => Call(Cl::expm1, None),
+        UnaryOp::Log => Call(Cl::log, None),
+        UnaryOp::Log1p => Call(Cl::log1p, None),
+        UnaryOp::Tanh => Call(Cl::tanh, None),
+        UnaryOp::Erf => Call(Cl::erf, None),
     }
 }
 
-fn binary(op: BinaryOp, ty: Type) -> Result<S, Cl> {
+fn binary(op: BinaryOp, ty: Type) -> Spelling {
     let by_type = |integer: S, other: S| {
-        Ok(if matches!(ty, Type::I32 | Type::I64) { integer } else { other })
+        Core(if matches!(ty, Type::I32 | Type::I64) { integer } else { other })
     };
     match op {
         BinaryOp::Add => by_type(S::IAdd, S::FAdd),
@@ -220,14 +214,14 @@ fn binary(op: BinaryOp, ty: Type) -> Result<S, Cl> {
         BinaryOp::And => by_type(S::BitwiseAnd, S::LogicalAnd),
         BinaryOp::Or => by_type(S::BitwiseOr, S::LogicalOr),
         BinaryOp::Xor => by_type(S::BitwiseXor, S::LogicalNotEqual),
-        BinaryOp::Rem => Ok(S::UMod),
-        BinaryOp::Shl => Ok(S::ShiftLeftLogical),
-        BinaryOp::Shr => Ok(S::ShiftRightLogical),
-        BinaryOp::Sar => Ok(S::ShiftRightArithmetic),
-        BinaryOp::MulHigh => Err(Cl::u_mul_hi),
-        BinaryOp::Min => Err(Cl::s_min),
-        BinaryOp::Max => Err(Cl::s_max),
-        BinaryOp::Pow => Err(Cl::pow),
+        BinaryOp::Rem => Core(S::UMod),
+        BinaryOp::Shl => Core(S::ShiftLeftLogical),
+        BinaryOp::Shr => Core(S::ShiftRightLogical),
+        BinaryOp::Sar => Core(S::ShiftRightArithmetic),
+        BinaryOp::MulHigh => Call(Cl::u_mul_hi, None),
+        BinaryOp::Min => Call(Cl::s_min, Some(Glsl::SMin)),
+        BinaryOp::Max => Call(Cl::s_max, Some(Glsl::SMax)),
+        BinaryOp::Pow => Call(Cl::pow, None),
     }
 }
 

@@ -1,107 +1,45 @@
-//! SPIR-V in the Kernel flavour, for Level Zero and OpenCL.
+//! SPIR-V. One emitter writes the arithmetic and the control flow of both flavours.
 
 mod body;
+mod kernel;
 mod module;
-mod send;
+mod shader;
 
 use restride_common::Result;
-use restride_ir::{Kernel, Param, VerifiedKernel};
-use rspirv::binary::Assemble;
-use rspirv::dr::Operand;
-use rspirv::spirv::{
-    AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl,
-    FunctionParameterAttribute, MemoryModel, StorageClass, Word,
-};
+use restride_ir::{Builtin, Kernel, ParamId, Send, Type, Value};
+use rspirv::spirv::Word;
 
+pub use self::kernel::spirv;
 use self::module::{Module, WELL_FORMED};
+pub use self::shader::{Shader, Slot, VulkanTarget, spirv_vulkan};
 
-/// The bytes of a SPIR-V 1.2 module with this one kernel, named by
-/// [`Kernel::entry_point`]. It takes the same arguments as [`opencl_c`](crate::opencl_c).
-///
-/// # Errors
-///
-/// If the kernel converts a small float other than f16 to or from `F32`.
-pub fn spirv(kernel: &VerifiedKernel) -> Result<Vec<u8>> {
-    let mut emitter = Emitter::new(kernel);
-    emitter.block(kernel.body())?;
-    Ok(emitter.finish().into_iter().flat_map(u32::to_le_bytes).collect())
+/// How a kernel reaches its arguments, its place in the grid, and memory.
+trait Flavour: Sized {
+    fn scalar(e: &mut Emitter<'_, Self>, param: ParamId, ty: Type) -> Word;
+
+    fn buffer(e: &mut Emitter<'_, Self>, result: Value, param: ParamId, index: Value) -> Word;
+
+    fn builtin(e: &mut Emitter<'_, Self>, builtin: Builtin) -> Word;
+
+    /// Emits a message without its mask, and gives the words that it loads.
+    fn send(e: &mut Emitter<'_, Self>, send: &Send) -> Result<Vec<Word>>;
 }
 
-struct Emitter<'a> {
+struct Emitter<'a, F> {
     kernel: &'a Kernel,
-    m: Module,
-    function: Word,
-    /// The arguments of each parameter.
-    params: Vec<Vec<Word>>,
-    locals: Vec<Word>,
+    m: &'a mut Module,
     values: Vec<Word>,
+    flavour: F,
 }
 
-impl<'a> Emitter<'a> {
-    fn new(kernel: &'a Kernel) -> Self {
-        let mut m = Module::new();
-        [Capability::Addresses, Capability::Kernel]
-            .into_iter()
-            .for_each(|needed| m.require(needed));
-        m.b.memory_model(AddressingModel::Physical64, MemoryModel::OpenCL);
-        let byte = m.int(8);
-        let buffer = m.b.type_pointer(None, StorageClass::CrossWorkgroup, byte);
-        let types = kernel.params().iter().map(|param| match *param {
-            Param::Scalar { ty, .. } => vec![m.scalar(ty)],
-            Param::Buffers { count, .. } => vec![buffer; count as usize],
-        });
-        let types: Vec<Vec<Word>> = types.collect();
-        let locals = kernel.locals().iter().map(|bytes| {
-            let word = m.int(32);
-            let element = m.vector(word, 4);
-            let array = m.array(element, bytes.div_ceil(16));
-            let variable = m.variable(array, StorageClass::Workgroup);
-            m.b.decorate(variable, Decoration::Alignment, [Operand::LiteralBit32(16)]);
-            variable
-        });
-        let locals = locals.collect();
-
-        let void = m.b.type_void();
-        let signature = m.b.type_function(void, types.concat());
-        let function =
-            m.b.begin_function(void, None, FunctionControl::NONE, signature).expect(WELL_FORMED);
-        let mut argument = |param: &Param, ty: Word| {
-            let id = m.b.function_parameter(ty).expect(WELL_FORMED);
-            if let Param::Buffers { writable, .. } = *param {
-                let attributes =
-                    [FunctionParameterAttribute::NoAlias, FunctionParameterAttribute::NoWrite];
-                for attribute in attributes.into_iter().take(2 - usize::from(writable)) {
-                    m.b.decorate(
-                        id,
-                        Decoration::FuncParamAttr,
-                        [Operand::FunctionParameterAttribute(attribute)],
-                    );
-                }
-            }
-            id
-        };
-        let params = kernel
-            .params()
-            .iter()
-            .zip(types)
-            .map(|(param, types)| types.into_iter().map(|ty| argument(param, ty)).collect());
-        let params = params.collect();
+impl<'a, F: Flavour> Emitter<'a, F> {
+    /// Fills and ends the function that the module has begun.
+    fn run(kernel: &'a Kernel, m: &'a mut Module, flavour: F) -> Result<F> {
         let entry = m.b.id();
         m.start(entry);
-        Self { kernel, m, function, params, locals, values: vec![0; kernel.value_count()] }
-    }
-
-    fn finish(self) -> Vec<u32> {
-        let Self { kernel, mut m, function, .. } = self;
-        m.b.ret().and_then(|()| m.b.end_function()).expect(WELL_FORMED);
-        let inputs: Vec<Word> = m.builtins.values().copied().collect();
-        m.b.entry_point(ExecutionModel::Kernel, function, kernel.entry_point(), inputs);
-        m.b.execution_mode(function, ExecutionMode::LocalSize, [kernel.group_size(), 1, 1]);
-        m.b.execution_mode(function, ExecutionMode::ContractionOff, []);
-        if let Some(size) = kernel.sub_group_size() {
-            m.require(Capability::SubgroupDispatch);
-            m.b.execution_mode(function, ExecutionMode::SubgroupSize, [size]);
-        }
-        m.b.module().assemble()
+        let mut emitter = Self { kernel, m, values: vec![0; kernel.value_count()], flavour };
+        emitter.block(kernel.body())?;
+        emitter.m.b.ret().and_then(|()| emitter.m.b.end_function()).expect(WELL_FORMED);
+        Ok(emitter.flavour)
     }
 }

@@ -3,10 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use restride_ir::Type;
+use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
-use rspirv::spirv::{BuiltIn, Capability, Decoration, Op, StorageClass, Word};
+use rspirv::spirv::{
+    BuiltIn, Capability, Decoration, LoopControl, Op, SelectionControl, StorageClass, Word,
+};
 
 pub(super) const WELL_FORMED: &str = "the emitter opens and closes blocks in order";
+
+/// The functions that a module can call. GLSL's come with a shader's rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Library {
+    OpenCl,
+    Glsl,
+}
 
 pub(super) struct Module {
     pub(super) b: Builder,
@@ -14,15 +24,24 @@ pub(super) struct Module {
     /// The block that instructions go to.
     pub(super) label: Word,
     constants: HashMap<(Word, u64), Word>,
-    library: Word,
+    pub(super) library: Library,
+    import: Word,
 }
 
 impl Module {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(library: Library) -> Self {
         let mut b = Builder::new();
-        b.set_version(1, 2);
-        let library = b.ext_inst_import("OpenCL.std");
-        Self { b, builtins: BTreeMap::new(), label: 0, constants: HashMap::new(), library }
+        let (minor, name) = match library {
+            Library::OpenCl => (2, "OpenCL.std"),
+            Library::Glsl => (5, "GLSL.std.450"),
+        };
+        b.set_version(1, minor);
+        let import = b.ext_inst_import(name);
+        Self { b, builtins: BTreeMap::new(), label: 0, constants: HashMap::new(), library, import }
+    }
+
+    pub(super) fn assemble(self) -> Vec<u32> {
+        self.b.module().assemble()
     }
 
     pub(super) fn require(&mut self, capability: Capability) {
@@ -42,9 +61,11 @@ impl Module {
     pub(super) fn int(&mut self, bits: u32) -> Word {
         let capabilities =
             [(8, Capability::Int8), (16, Capability::Int16), (64, Capability::Int64)];
+        // A shader only stores the narrow ones, for which it has other capabilities.
+        let computes = bits == 64 || self.library == Library::OpenCl;
         capabilities
             .into_iter()
-            .filter(|needed| needed.0 == bits)
+            .filter(|needed| needed.0 == bits && computes)
             .for_each(|needed| self.require(needed.1));
         self.b.type_int(bits, 0)
     }
@@ -118,7 +139,9 @@ impl Module {
         if !self.builtins.contains_key(&builtin) {
             let variable = self.variable(ty, StorageClass::Input);
             self.b.decorate(variable, Decoration::BuiltIn, [Operand::BuiltIn(builtin)]);
-            self.b.decorate(variable, Decoration::Constant, []);
+            if self.library == Library::OpenCl {
+                self.b.decorate(variable, Decoration::Constant, []);
+            }
             self.builtins.insert(builtin, variable);
         }
         self.op(Op::Load, ty, &[self.builtins[&builtin]])
@@ -128,7 +151,16 @@ impl Module {
     pub(super) fn op(&mut self, op: Op, ty: Word, operands: &[Word]) -> Word {
         let id = self.b.id();
         self.push(op, Some((ty, id)), operands);
+        if self.library == Library::Glsl && [Op::FAdd, Op::FSub, Op::FMul, Op::FDiv].contains(&op) {
+            self.b.decorate(id, Decoration::NoContraction, []);
+        }
         id
+    }
+
+    /// An operation on an integer and a constant of its type.
+    pub(super) fn with_constant(&mut self, op: Op, ty: Type, x: Word, bits: u64) -> Word {
+        let (id, y) = (self.scalar(ty), self.constant(ty, bits));
+        if bits == 0 && op != Op::BitwiseAnd { x } else { self.op(op, id, &[x, y]) }
     }
 
     /// As [`Self::op`], with no result.
@@ -143,13 +175,9 @@ impl Module {
         self.b.insert_into_block(InsertPoint::End, instruction).expect(WELL_FORMED);
     }
 
-    pub(super) fn call(
-        &mut self,
-        function: rspirv::spirv::OpenclStd100Op,
-        ty: Word,
-        operands: impl IntoIterator<Item = Operand>,
-    ) -> Word {
-        self.b.ext_inst(ty, None, self.library, function as Word, operands).expect(WELL_FORMED)
+    pub(super) fn call(&mut self, function: Word, ty: Word, operands: &[Word]) -> Word {
+        let operands = operands.iter().map(|&id| Operand::IdRef(id));
+        self.b.ext_inst(ty, None, self.import, function, operands).expect(WELL_FORMED)
     }
 
     pub(super) fn extract(&mut self, ty: Word, composite: Word, index: usize) -> Word {
@@ -164,5 +192,53 @@ impl Module {
     pub(super) fn jump(&mut self, to: Word) -> Word {
         self.b.branch(to).expect(WELL_FORMED);
         self.label
+    }
+
+    /// Comes just before a branch. A shader must say where its arms meet.
+    pub(super) fn will_merge_at(&mut self, label: Word) {
+        if self.library == Library::Glsl {
+            self.b.selection_merge(label, SelectionControl::NONE).expect(WELL_FORMED);
+        }
+    }
+
+    /// Starts the block where arms meet. Each comes with its values and its last block.
+    pub(super) fn merge(
+        &mut self,
+        label: Word,
+        types: &[Word],
+        arms: &[(Vec<Word>, Word)],
+    ) -> Vec<Word> {
+        self.start(label);
+        let phi = |(at, &ty): (usize, &Word)| {
+            let incoming: Vec<Word> =
+                arms.iter().flat_map(|(ids, from)| [ids[at], *from]).collect();
+            self.op(Op::Phi, ty, &incoming)
+        };
+        types.iter().enumerate().map(phi).collect()
+    }
+
+    /// Adds an `F32` to the word at `pointer`, by compare and exchange.
+    pub(super) fn exchange_float_sum(&mut self, pointer: Word, scope: Word, addend: Word) {
+        let (word, float, m) = (self.int(32), self.float(32), self);
+        let relaxed = m.constant(Type::I32, 0);
+        let ([again, done, seen], zero, flag) =
+            ([(); 3].map(|()| m.b.id()), m.constant(Type::I32, 0), m.scalar(Type::Bool));
+        let before = m.jump(again);
+        m.start(again);
+        let guess = m.op(Op::Phi, word, &[zero, before, seen, again]);
+        let old = m.op(Op::Bitcast, float, &[guess]);
+        let sum = m.op(Op::FAdd, float, &[old, addend]);
+        let new = m.op(Op::Bitcast, word, &[sum]);
+        m.push(
+            Op::AtomicCompareExchange,
+            Some((word, seen)),
+            &[pointer, scope, relaxed, relaxed, new, guess],
+        );
+        let was_right = m.op(Op::IEqual, flag, &[seen, guess]);
+        if m.library == Library::Glsl {
+            m.b.loop_merge(done, again, LoopControl::NONE, []).expect(WELL_FORMED);
+        }
+        m.b.branch_conditional(was_right, done, again, []).expect(WELL_FORMED);
+        m.start(done);
     }
 }

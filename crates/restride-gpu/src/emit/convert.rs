@@ -75,8 +75,10 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatPro
         return if ty == E8m0 { b.binary_imm(Shr, bits, 23) } else { bits };
     };
     if ty == Bool {
-        let zero = b.float(b.type_of(x), 0.0);
-        let nonzero = b.compare(Ne, x, zero);
+        // By the bits, since a device may take a subnormal for zero.
+        let bits = b.convert(Bitcast, if b.type_of(x) == F64 { I64 } else { I32 }, x);
+        let unsigned = b.binary_imm(Shl, bits, 1);
+        let nonzero = b.compare_imm(Ne, unsigned, 0);
         return flag(b, nonzero);
     }
     let signed = ![U32, U64].contains(&ty);

@@ -1,13 +1,15 @@
 //! A kernel's parameters, and a form's numbers, masks and operands as expressions.
 
-use restride_ir::symbolic::{Context, Dim, Element, Expr, Layout, Mask, Place, Requirement};
+use restride_ir::symbolic::{
+    Context, Dim, Element, Expr, Layout, Mask, Place, Requirement, SendPlan,
+};
 use restride_ir::{
     BinaryOp, Builder, CompareOp, Conversion, Memory, Param, ParamId, Send, SendOp, Type, Value,
 };
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashMap;
 
-use crate::form::{Class, Form, MappingForm, Num, Operand, Parts, Source, Span};
+use crate::form::{Class, Form, MappingForm, Num, Operand, Parts, Position, Source, Span};
 
 /// How many work-groups a kernel is for.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +45,7 @@ pub(crate) struct Frame<'a> {
     entries: FxHashMap<Expr, Expr>,
     /// The part that a search found, by the column and the key.
     found: FxHashMap<(Num, Expr), Expr>,
+    position: Expr,
     /// The work-group's index in all launches together.
     pub(crate) group: Expr,
 }
@@ -70,8 +73,31 @@ impl<'a> Frame<'a> {
                     greatest: grid.total as i64 - 1,
                 });
         }
-        let (entries, found) = Default::default();
-        (cx, Self { form, buffers, table, args, entries, found, group })
+        let (entries, found, position) = Default::default();
+        let mut frame = Self { form, buffers, table, args, entries, found, position, group };
+        if let Some(position) = &form.position {
+            frame.read_position(&mut cx, position);
+        }
+        (cx, frame)
+    }
+
+    /// Ends the kernel unless the position is in range.
+    fn read_position(&mut self, cx: &mut Context, position: &Position) {
+        let element = Element::at(self.common(cx, position.offset), Mask::always());
+        let place = Place::Global(self.buffers[position.buffers]);
+        let bits = SendPlan::new(cx, position.bits, &[element]).load(cx, place)[0];
+        let count = self.common(cx, position.count);
+        let (last, count) = (cx.greatest(&count) - 1, cx.lower(&count));
+        let b = &mut cx.builder;
+        let mut value = bits.code(b, position.bits);
+        if position.bits == 32 {
+            value = b.convert(Conversion::SignExtend, Type::I64, value);
+        }
+        let in_range = b.compare(CompareOp::Below, value, count);
+        b.continue_if(in_range);
+        let raised = b.binary_imm(BinaryOp::Max, value, 0);
+        let bounded = b.binary_imm(BinaryOp::Min, raised, last);
+        self.position = cx.symbol(bounded, (0, last), true);
     }
 
     /// Emits `body` for the threads where `mask` holds.
@@ -102,6 +128,11 @@ impl<'a> Frame<'a> {
         let (index, requirement) = match number {
             Num::Const(value) => return value.into(),
             Num::Unknown(Source::Arg(at), _) => return self.args[at].clone(),
+            Num::Unknown(Source::Slide(at), _) => {
+                let slide = self.form.position.as_ref().expect("a slide has a position").slides[at];
+                let [start, step] = slide.map(|number| self.number(cx, number, part));
+                return cx.mul(&self.position, &step) + &start;
+            }
             Num::Unknown(Source::Entry(at), requirement) => ((at as i64).into(), requirement),
             Num::Unknown(Source::Column(at), requirement) => {
                 (part.index.clone() + at as i64, requirement)

@@ -10,8 +10,9 @@ const MOST_PARTS: usize = 256;
 
 /// The classes of each launch.
 pub(crate) fn batches<'a>(plan: &'a Plan, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
-    // The table and the tensor that all pieces share take one each.
-    let room = (info.max_buffer_args as usize).saturating_sub(2).max(1);
+    // The table and the tensor that all pieces share take one each, as does a position.
+    let shared = 2 + usize::from(plan.position().is_some());
+    let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
     let mut batches: Vec<Vec<&[Piece]>> = Vec::new();
     let mut used = 0;
     for class in classes(plan, room) {

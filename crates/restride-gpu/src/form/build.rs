@@ -5,7 +5,9 @@ use std::sync::Arc;
 use restride_plan::{self as plan, Mapping, Piece, Plan, Primitive, Program, Role};
 
 use super::numbers::{Numbers, Varying};
-use super::{AxisForm, Buffers, Class, Form, Job, MappingForm, Num, Operand, Parts, Span, Word};
+use super::{
+    AxisForm, Buffers, Class, Form, Job, MappingForm, Num, Operand, Parts, Position, Span, Word,
+};
 
 /// Above every real stride that is known, with room for a stand-in per axis.
 const UNKNOWN_STRIDE: i64 = 1 << 62;
@@ -43,6 +45,7 @@ impl Job {
         };
         let (dst, src) = (shared(one_dst, &first.dst), shared(one_src, &first.inputs[0]));
         let classes = classes.iter().map(|class| builder.class(class, &dst, &src)).collect();
+        let position = plan.position().map(|position| builder.position(position));
 
         let Builder { numbers, buffers, join_axis, .. } = builder;
         let param = |list: &Vec<usize>| Buffers {
@@ -60,6 +63,7 @@ impl Job {
             buffers: buffers.iter().map(param).collect(),
             args: numbers.requirements,
             has_table: !numbers.table.is_empty(),
+            position,
             large: volume > 1 << 28,
         };
         Self {
@@ -177,16 +181,31 @@ impl Builder<'_> {
         if list.iter().all(|&buffer| buffer == list[0]) {
             list.truncate(1);
         }
-        let buffers = self.buffers.iter().position(|known| *known == list).unwrap_or_else(|| {
-            self.buffers.push(list);
-            self.buffers.len() - 1
-        });
+        let buffers = self.parameter(list);
         let mappings: Vec<_> =
             rows.iter().map(|&(piece, operand)| (piece, &operand.mapping)).collect();
-        Operand {
-            data_type: rows[0].1.data_type,
-            buffers,
-            mapping: self.mapping(&mappings, relative),
+        let mut mapping = self.mapping(&mappings, relative);
+        let steps: Vec<i64> =
+            rows.iter().map(|row| self.plan.buffers()[row.1.buffer].step).collect();
+        mapping.base = self.numbers.sliding(mapping.base, &steps);
+        Operand { data_type: rows[0].1.data_type, buffers, mapping }
+    }
+
+    fn parameter(&mut self, list: Vec<usize>) -> usize {
+        self.buffers.iter().position(|known| *known == list).unwrap_or_else(|| {
+            self.buffers.push(list);
+            self.buffers.len() - 1
+        })
+    }
+
+    fn position(&mut self, plan::Position { buffer, count }: plan::Position) -> Position {
+        let desc = &self.plan.buffers()[buffer].desc;
+        Position {
+            buffers: self.parameter(vec![buffer]),
+            bits: desc.data_type().bits(),
+            offset: self.numbers.base(&[desc.offset() as i64]),
+            count: self.numbers.number(&[count], false),
+            slides: std::mem::take(&mut self.numbers.slides),
         }
     }
 

@@ -30,6 +30,8 @@ pub(crate) enum Source {
     Entry(usize),
     /// One entry for each part of a class, from this one on.
     Column(usize),
+    /// This one of the position's [`Position::slides`].
+    Slide(usize),
 }
 
 impl Num {
@@ -138,6 +140,18 @@ pub(crate) struct Buffers {
     pub(crate) writable: bool,
 }
 
+/// As [`restride_plan::Position`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Position {
+    /// Its place in [`Form::buffers`].
+    pub(crate) buffers: usize,
+    pub(crate) bits: u32,
+    pub(crate) offset: Num,
+    pub(crate) count: Num,
+    /// The numbers that follow it, each as its value at position 0 and its step.
+    pub(crate) slides: Vec<[Num; 2]>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Form {
     /// The box around all classes.
@@ -152,6 +166,7 @@ pub(crate) struct Form {
     pub(crate) buffers: Vec<Buffers>,
     pub(crate) args: Vec<Requirement>,
     pub(crate) has_table: bool,
+    pub(crate) position: Option<Position>,
     /// Whether there may be too many points to number the work-groups in 31 bits.
     pub(crate) large: bool,
 }

@@ -48,6 +48,7 @@ pub(super) struct Numbers {
     pub(super) requirements: Vec<Requirement>,
     pub(super) args: Vec<Word>,
     pub(super) table: Vec<Word>,
+    pub(super) slides: Vec<[Num; 2]>,
 }
 
 impl Numbers {
@@ -60,6 +61,18 @@ impl Numbers {
     /// Where an operand starts.
     pub(super) fn base(&mut self, values: &[i64]) -> Num {
         self.open_if(self.varying != Varying::Nothing, values, true)
+    }
+
+    /// A base that moves by a step, which may differ for each part, for each step of a position.
+    pub(super) fn sliding(&mut self, base: Num, steps: &[i64]) -> Num {
+        if steps.iter().all(|&step| step == 0) {
+            return base;
+        }
+        let slide = [base, self.number(steps, true)];
+        self.slides.push(slide);
+        let multiple = gcd(slide[0].multiple(), slide[1].multiple());
+        let requirement = Requirement { multiple, least: 0, greatest: 1 << 61 };
+        Num::Unknown(Source::Slide(self.slides.len() - 1), requirement)
     }
 
     fn open_if(&mut self, open: bool, values: &[i64], aligned: bool) -> Num {

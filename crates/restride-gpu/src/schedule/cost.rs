@@ -7,9 +7,6 @@ use super::tiling::{Path, Tiling};
 use super::{SECTOR_BITS, View};
 use crate::form::Form;
 
-/// The most points of one thread. More would not fit its registers.
-const MOST_PER_THREAD: i64 = 256;
-
 /// None if the tiling does not fit the device.
 pub(super) fn cost(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<f64> {
     let extents = &tiling.extents;
@@ -18,7 +15,7 @@ pub(super) fn cost(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<f6
     let skew = lead.skew(extents).filter(|_| form.one_dst && tiling.path != Path::Words);
     let staged =
         skew.map_or(points, |skew| points / extents[skew.axis] * (extents[skew.axis] + skew.halo));
-    if points > tiling.threads * MOST_PER_THREAD {
+    if points > tiling.threads * tiling.vector.max(info.elements_per_thread.into()) {
         return None;
     }
     let (mut bytes, mut traffic, mut messages) = (0.0, 0.0, 0.0);

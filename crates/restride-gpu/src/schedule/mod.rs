@@ -37,7 +37,7 @@ pub(crate) struct Schedule {
     /// One walk for all classes, or one for each.
     pub(crate) stores: Vec<Walk>,
     pub(crate) staging: Option<Staging>,
-    /// The size of the sub-groups that share block messages, if any do.
+    /// The size of its sub-groups, if that matters to it.
     pub(crate) sub_group_size: Option<u32>,
 }
 
@@ -116,7 +116,11 @@ impl Schedule {
         let order = tiling.group_order(form);
         let uses_blocks = info.features.blocks && tiling.path == Path::Vectors && skew.is_none();
         let in_blocks = uses_blocks.then(|| block_walk(form, &tiling, &lead)).flatten();
-        let sub_group_size = in_blocks.is_some().then_some(BLOCK_LANES as u32);
+        let in_blocks_of = in_blocks.is_some().then_some(BLOCK_LANES as u32);
+        // A sub-group's threads share their registers, and a staged box needs many.
+        let narrowest = info.sub_group_sizes.iter().copied().min();
+        let narrowest = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
+        let sub_group_size = in_blocks_of.or(narrowest.filter(|_| tiling.path == Path::Local));
         let (stores, staging) = if let Some(walk) = in_blocks {
             (vec![walk], None)
         } else if tiling.path == Path::Local {
@@ -248,9 +252,7 @@ impl fmt::Display for Schedule {
             write!(f, "; {} bytes of local memory", image.bytes())?;
         }
         walks(f, "store", &self.stores)?;
-        self.sub_group_size
-            .iter()
-            .try_for_each(|size| write!(f, "; blocks for sub-groups of {size}"))?;
+        self.sub_group_size.iter().try_for_each(|size| write!(f, "; sub-groups of {size}"))?;
         if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
     }
 }

@@ -1,109 +1,60 @@
-//! Correctly rounded `F32` division and square root, in integer arithmetic. Zeros, infinities and
-//! NaNs are left to the target's own operation, which is exact for them.
+//! Correctly rounded division and square root. The target's own operation gives an estimate, which
+//! an integer remainder corrects, and the result for zeros, infinities and NaNs.
 
-use crate::builder::Builder;
-use crate::kernel::Value;
-use crate::op::BinaryOp::{Add, And, Div, Max, Min, Mul, Or, Sar, Shl, Shr, Sub, Xor};
-use crate::op::CompareOp::{Below, Eq, Lt};
-use crate::op::Conversion::{Bitcast, FloatToInt, IntToFloat, Truncate, ZeroExtend};
-use crate::op::Type::{F32, I32, I64};
-use crate::op::UnaryOp;
+use super::term::{Format, Parts, Term};
+use crate::op::BinaryOp::{Max, Min, Sar};
+use crate::op::CompareOp::{Eq, Lt};
+use crate::op::Conversion::{SignExtend, Truncate};
+use crate::op::Type::I64;
+use crate::op::UnaryOp::Sqrt;
 
-const INFINITY: i64 = 0x7f80_0000;
-const HIDDEN_BIT: i64 = 1 << 23;
-
-/// A float's magnitude as `mantissa * 2^(exponent - 150)`, with bit 23 of the mantissa set.
-struct Parts {
-    bits: Value,
-    /// Whether it is finite and not zero.
-    ordinary: Value,
-    mantissa: Value,
-    exponent: Value,
-}
-
-fn parts(b: &mut Builder, x: Value) -> Parts {
-    let bits = b.convert(Bitcast, I32, x);
-    let magnitude = b.binary_imm(And, bits, i32::MAX.into());
-    let before = b.binary_imm(Sub, magnitude, 1);
-    let ordinary = b.compare_imm(Below, before, INFINITY - 1);
-    // A subnormal's bits count steps of 2^-149, and converting that count normalizes it.
-    let steps = b.convert(IntToFloat { signed: true }, F32, magnitude);
-    let steps = b.convert(Bitcast, I32, steps);
-    let normalized = b.binary_imm(Sub, steps, 149 << 23);
-    let is_subnormal = b.compare_imm(Lt, magnitude, HIDDEN_BIT);
-    let normal = b.select(is_subnormal, normalized, magnitude);
-    let fraction = b.binary_imm(And, normal, HIDDEN_BIT - 1);
-    let mantissa = b.binary_imm(Or, fraction, HIDDEN_BIT);
-    let exponent = b.binary_imm(Sar, normal, 23);
-    Parts { bits, ordinary, mantissa: b.convert(ZeroExtend, I64, mantissa), exponent }
-}
-
-/// The bits of the float nearest to `digits * 2^(exponent - 152)`, or a little more if not `exact`.
-/// Bit 25 of `digits` is its highest.
-fn assemble(b: &mut Builder, digits: Value, exact: Value, exponent: Value) -> Value {
-    let digits = b.convert(Truncate, I32, digits);
-    let sticky = b.binary_imm(Or, digits, 1);
-    let digits = b.select(exact, digits, sticky);
-    let field = b.binary_imm(Max, exponent, 1);
-    let lost = b.binary(Sub, field, exponent);
-    let lost = b.binary_imm(Min, lost, 26);
-    let (dropped, two) = (b.binary_imm(Add, lost, 2), b.int(I32, 2));
-    let half = b.binary(Shl, two, lost);
-    let kept = b.binary(Shr, digits, dropped);
-    let odd = b.binary_imm(And, kept, 1);
-    let biased = b.binary(Add, digits, half);
-    let biased = b.binary(Add, biased, odd);
-    let biased = b.binary_imm(Sub, biased, 1);
-    let rounded = b.binary(Shr, biased, dropped);
+/// The bits of the float nearest to `digits`, or to a little more if not `exact`. There are two
+/// more digits than the mantissa has, and `exponent` is the biased one of the highest.
+fn assemble<'a, 'b>([digits, exact, exponent]: [Term<'a, 'b>; 3], format: Format) -> Term<'a, 'b> {
+    let digits = digits.when(exact, digits | 1);
+    let field = exponent.binary(Max, 1);
+    let lost = (field - exponent).binary(Min, format.stored + 3);
+    let (dropped, half) = (lost + 2, digits.like(2) << lost);
+    let rounded = (digits + half + ((digits >> dropped) & 1) - 1) >> dropped;
     // The mantissa's hidden bit adds the last 1 to the exponent.
-    let field = b.binary_imm(Sub, field, 1);
-    let field = b.binary_imm(Shl, field, 23);
-    let finite = b.binary(Add, field, rounded);
-    let (in_range, infinity) = (b.compare_imm(Lt, exponent, 255), b.int(I32, INFINITY));
-    b.select(in_range, finite, infinity)
+    let finite = ((field - 1) << format.stored) + rounded;
+    finite.when(exponent.is(Lt, 2 * format.bias + 1), format.infinity())
 }
 
-pub(super) fn divide(b: &mut Builder, x: Value, y: Value) -> Value {
-    let (top, bottom) = (parts(b, x), parts(b, y));
-    let smaller = b.compare(Lt, top.mantissa, bottom.mantissa);
-    let (far, near) = (b.binary_imm(Shl, top.mantissa, 26), b.binary_imm(Shl, top.mantissa, 25));
-    let dividend = b.select(smaller, far, near);
-    let digits = b.binary(Div, dividend, bottom.mantissa);
-    let product = b.binary(Mul, digits, bottom.mantissa);
-    let exact = b.compare(Eq, product, dividend);
-    let difference = b.binary(Sub, top.exponent, bottom.exponent);
-    let (lower, upper) = (b.binary_imm(Add, difference, 126), b.binary_imm(Add, difference, 127));
-    let exponent = b.select(smaller, lower, upper);
-    let magnitude = assemble(b, digits, exact, exponent);
-    let signs = b.binary(Xor, top.bits, bottom.bits);
-    let sign = b.binary_imm(And, signs, 1 << 31);
-    let bits = b.binary(Or, magnitude, sign);
-    let (ours, native) = (b.convert(Bitcast, F32, bits), b.binary(Div, x, y));
-    let ordinary = b.binary(And, top.ordinary, bottom.ordinary);
-    b.select(ordinary, ours, native)
+pub(super) fn divide<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    let (format, top, bottom) = (Format::of(x.ty()), Parts::of(x), Parts::of(y));
+    let (word, extra) = (top.mantissa.ty(), format.stored + 2);
+    let smaller = top.mantissa.is(Lt, bottom.mantissa);
+    let dividend = (top.mantissa << (extra + 1)).when(smaller, top.mantissa << extra);
+    let native = top.scaled.when(top.ordinary, x) / bottom.scaled.when(bottom.ordinary, y);
+    let estimate = (native * 2.0).when(smaller, native) * 2f64.powi(extra as i32);
+    let estimate = estimate.to_nearest_integer(word);
+    // The products wrap, but their small differences do not.
+    let remainder = |digits| dividend - bottom.mantissa * digits;
+    let error = remainder(estimate).to_float(x.ty()) / bottom.mantissa.to_float(x.ty());
+    let nearest = estimate + error.to_nearest_integer(word);
+    let digits = (nearest - 1).when(remainder(nearest).is(Lt, 0), nearest);
+    let exponent = top.exponent - bottom.exponent + format.bias;
+    let exponent = (exponent - 1).when(smaller, exponent);
+    let ours = assemble([digits, remainder(nearest).is(Eq, 0), exponent], format);
+    let magnitude = ours.when(top.ordinary & bottom.ordinary, native.cast() & !format.sign);
+    (magnitude | (top.sign ^ bottom.sign)).cast()
 }
 
-pub(super) fn square_root(b: &mut Builder, x: Value) -> Value {
-    let Parts { bits, ordinary, mantissa, exponent } = parts(b, x);
-    let doubled = b.binary_imm(Add, exponent, 127);
-    let parity = b.binary_imm(And, doubled, 1);
-    let parity = b.convert(ZeroExtend, I64, parity);
-    let square = b.binary_imm(Shl, mantissa, 27);
-    let square = b.binary(Shl, square, parity);
-    let estimate = b.convert(IntToFloat { signed: true }, F32, square);
-    let estimate = b.unary(UnaryOp::Sqrt, estimate);
-    let estimate = b.convert(FloatToInt { signed: true, toward_zero: true }, I64, estimate);
-    // One Newton step from an estimate this close gives the root's floor, or one more.
-    let quotient = b.binary(Div, square, estimate);
-    let sum = b.binary(Add, estimate, quotient);
-    let root = b.binary_imm(Shr, sum, 1);
-    let (reached, less) = (b.binary(Mul, root, root), b.binary_imm(Sub, root, 1));
-    let (too_large, exact) = (b.compare(Lt, square, reached), b.compare(Eq, square, reached));
-    let digits = b.select(too_large, less, root);
-    let exponent = b.binary_imm(Shr, doubled, 1);
-    let ours = assemble(b, digits, exact, exponent);
-    let (ours, native) = (b.convert(Bitcast, F32, ours), b.unary(UnaryOp::Sqrt, x));
-    let positive = b.compare_imm(Below, bits, 1 << 31);
-    let ordinary = b.binary(And, ordinary, positive);
-    b.select(ordinary, ours, native)
+pub(super) fn square_root<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> {
+    let format @ Format { stored, bias, .. } = Format::of(x.ty());
+    let Parts { sign, ordinary, mantissa, exponent, scaled } = Parts::of(x);
+    let (doubled, parity) = (exponent + bias, (exponent + bias) & 1);
+    let operand = ((scaled.cast() + (parity << stored)) | sign).cast();
+    let native = operand.when(ordinary, x).unary(Sqrt);
+    let estimate = native * 2f64.powi(stored as i32 + 2);
+    let square = (mantissa << parity).convert(SignExtend, I64) << (stored + 4);
+    let remainder = |root: Term<'a, 'b>| square - root * root;
+    let first = estimate.to_nearest_integer(I64);
+    let error = remainder(first).to_float(x.ty()) / (estimate * 2.0);
+    let nearest = first + error.to_nearest_integer(I64);
+    let digits = (nearest - 1).when(remainder(nearest).is(Lt, 0), nearest);
+    let (digits, exact) = (digits.convert(Truncate, sign.ty()), remainder(nearest).is(Eq, 0));
+    let ours = assemble([digits, exact, doubled.binary(Sar, 1)], format);
+    ours.cast().when(ordinary & sign.is(Eq, 0), native)
 }

@@ -4,8 +4,8 @@ use crate::builder::Builder;
 use crate::kernel::Value;
 use crate::op::BinaryOp::{Add, And, Min, Mul, Or, Shl, Shr, Sub};
 use crate::op::CompareOp::{Lt, Ne};
-use crate::op::Conversion::{Bitcast, IntToFloat, Resize};
-use crate::op::Type::{F32, F64, I32};
+use crate::op::Conversion::{Bitcast, IntToFloat};
+use crate::op::Type::{F32, I32};
 use crate::op::{SmallFloat, UnaryOp};
 
 const INFINITY: i64 = 0x7f80_0000;
@@ -82,9 +82,8 @@ fn round_off(b: &mut Builder, bits: Value, dropped: i64) -> Value {
 }
 
 /// Narrows an `F64` to an odd mantissa when inexact, so that a later rounding is the only one.
-pub(super) fn round_to_odd(b: &mut Builder, x: Value) -> Value {
-    let nearest = b.convert(Resize, F32, x);
-    let back = b.convert(Resize, F64, nearest);
+/// `nearest` is the nearest `F32`, and `back` is that as an `F64`.
+pub(super) fn round_to_odd(b: &mut Builder, x: Value, nearest: Value, back: Value) -> Value {
     let (size, back_size) = (b.unary(UnaryOp::Abs, x), b.unary(UnaryOp::Abs, back));
     let (went_up, inexact) = (b.compare(Lt, size, back_size), b.compare(Ne, x, back));
     let bits = b.convert(Bitcast, I32, nearest);

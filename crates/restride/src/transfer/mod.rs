@@ -49,13 +49,15 @@ pub(crate) fn run(mut resolved: Resolved<'_>, stream: &Stream) -> Result<()> {
     stream.wait()
 }
 
-/// Whether a destination's old bytes matter, because a sum reads them or some belong to no element.
+/// Whether a destination's old bytes matter, because a sum reads them or some are not written.
 fn keeps_old_bytes(plan: &Plan, dst: &MemoryDesc) -> bool {
     let bits = dst.padded_dims().iter().product::<usize>() * dst.data_type().bits() as usize;
     let reads_dst = |piece: &restride_plan::Piece| {
         piece.inputs.iter().any(|input| input.buffer == piece.dst.buffer)
     };
-    bits != dst.byte_range().len() * 8 || plan.pieces().first().is_some_and(reads_dst)
+    bits != dst.byte_range().len() * 8
+        || plan.position().is_some()
+        || plan.pieces().first().is_some_and(reads_dst)
 }
 
 /// Copies a range of an argument to an offset in a buffer of the stream's engine.

@@ -63,7 +63,8 @@ impl Pipeline {
             .max_by_key(|desc| desc.byte_range().len());
         // Windows know neither their elements' logical indices nor a whole tensor's spare nibble.
         let whole_only = matches!(attributes.rounding, Rounding::Stochastic { .. })
-            || dst.spare_nibble().is_some();
+            || dst.spare_nibble().is_some()
+            || resolved.primitive.plan.position().is_some();
         // The CPU's work is done when its call returns, so there is nothing to overlap.
         let whole_only = whole_only || resolved.primitive.engine.gpu.is_none();
         let Some(lead) =
@@ -167,8 +168,9 @@ impl Pipeline {
         };
         let operation = Operation::Reorder(Box::new(self.attributes(attributes, plan, &slice)?));
         let (dsts, implementation) = (descs.split_off(1), problem.implementation.clone());
-        let primitive = Problem { operation, srcs: descs, dsts, implementation }
-            .create(&whole.primitive.engine, true)?;
+        let primitive =
+            Problem { operation, srcs: descs, dsts, slides: Vec::new(), implementation }
+                .create(&whole.primitive.engine, true)?;
         let data = whole.data.iter().enumerate().map(|(at, data)| match data {
             Data::Buffer(buffer) if !self.carries(at) => Data::Buffer(buffer.clone()),
             _ => Data::Buffer(lane.staging[at].clone()),

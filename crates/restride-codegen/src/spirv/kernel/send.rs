@@ -1,27 +1,15 @@
-//! Memory messages as SPIR-V.
-
-use std::convert::Infallible;
+//! Memory messages in the Kernel flavour.
 
 use restride_ir::{Memory, Send, SendKind, SendOp, Surface, Type};
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, MemoryAccess, Op, OpenclStd100Op, Scope, StorageClass, Word};
 
-use super::Emitter;
-use super::module::WELL_FORMED;
+use super::Function;
+use crate::spirv::Emitter;
+use crate::spirv::module::WELL_FORMED;
 
-impl Emitter<'_> {
-    /// Emits a message, and gives the words that it loads.
-    pub(super) fn send(&mut self, send: &Send) -> Vec<Word> {
-        let Some(mask) = send.mask else { return self.unmasked(send) };
-        let count = if send.op == SendOp::Load { send.words() } else { 0 };
-        let (word, zero) = (self.m.int(32), self.m.constant(Type::I32, 0));
-        let Ok(words) = self.branch(self.id(mask), &vec![word; count], |emitter, holds| {
-            Ok::<_, Infallible>(if holds { emitter.unmasked(send) } else { vec![zero; count] })
-        });
-        words
-    }
-
-    fn unmasked(&mut self, send: &Send) -> Vec<Word> {
+impl Emitter<'_, Function> {
+    pub(super) fn message(&mut self, send: &Send) -> Vec<Word> {
         let (word, element) = (self.m.int(32), self.m.int(8 * u32::from(send.bytes.min(4))));
         let resize = |emitter: &mut Self, to: Word, x: Word| {
             if element == word { x } else { emitter.m.op(Op::UConvert, to, &[x]) }
@@ -37,8 +25,8 @@ impl Emitter<'_> {
                     self.m.b.type_void(),
                     self.m.constant(Type::I64, send.bytes.into()),
                 );
-                let operands = [self.pointer(send, byte), bytes].map(Operand::IdRef);
-                self.m.call(OpenclStd100Op::prefetch, void, operands);
+                let operands = [self.pointer(send, byte), bytes];
+                self.m.call(OpenclStd100Op::prefetch as Word, void, &operands);
                 Vec::new()
             }
             _ => {
@@ -143,22 +131,7 @@ impl Emitter<'_> {
             m.op(Op::AtomicFAddEXT, float, &[pointer, scope, relaxed, addend]);
             return;
         }
-        let ([again, done, seen], zero, flag) =
-            ([(); 3].map(|()| m.b.id()), m.constant(Type::I32, 0), m.scalar(Type::Bool));
-        let before = m.jump(again);
-        m.start(again);
-        let guess = m.op(Op::Phi, word, &[zero, before, seen, again]);
-        let old = m.op(Op::Bitcast, float, &[guess]);
-        let sum = m.op(Op::FAdd, float, &[old, addend]);
-        let new = m.op(Op::Bitcast, word, &[sum]);
-        m.push(
-            Op::AtomicCompareExchange,
-            Some((word, seen)),
-            &[pointer, scope, relaxed, relaxed, new, guess],
-        );
-        let was_right = m.op(Op::IEqual, flag, &[seen, guess]);
-        m.b.branch_conditional(was_right, done, again, []).expect(WELL_FORMED);
-        m.start(done);
+        m.exchange_float_sum(pointer, scope, addend);
     }
 
     /// The message's address, as a pointer to this type.
@@ -166,7 +139,7 @@ impl Emitter<'_> {
         let (byte, long, mut offset) = (self.m.int(8), self.m.int(64), self.id(send.offset));
         let (class, mut base) = match send.memory {
             Memory::Global(buffer) => (StorageClass::CrossWorkgroup, self.id(buffer)),
-            Memory::Local(local) => (StorageClass::Workgroup, self.locals[local.index()]),
+            Memory::Local(local) => (StorageClass::Workgroup, self.flavour.locals[local.index()]),
         };
         let m = &mut self.m;
         let [bytes, typed] = [byte, pointee].map(|ty| m.b.type_pointer(None, class, ty));

@@ -1,0 +1,195 @@
+//! Operations without effects. Each float operation names its rounding, so none is fused.
+
+use restride_common::Result;
+use restride_ir::{
+    BinaryOp, Builtin, CompareOp, Conversion, Op, Param, ParamId, SmallFloat, Type, UnaryOp, Value,
+};
+
+use super::{Architecture, Emitter, Fact, Register, emit};
+use crate::lacks;
+
+impl Emitter<'_> {
+    pub(super) fn value(&mut self, op: &Op, result: Value) -> Result<()> {
+        let (d, kernel) = (self.register(result), self.kernel);
+        let missing = || lacks(kernel, "PTX", op);
+        match *op {
+            Op::Const(Type::Bool, bits) => emit!(self, "setp.ne.u32 {d}, {bits}, 0"),
+            Op::Const(_, bits) => {
+                self.facts[result.index()] = Fact::Constant(bits);
+                emit!(self, "mov.b{} {d}, {bits:#x}", d.width());
+            }
+            Op::Param(param) => {
+                let offset = 8 * self.slots[param.index()];
+                emit!(self, "ld.param.b{} {d}, [arguments+{offset}]", d.width());
+            }
+            Op::Buffer(param, index) => self.buffer(result, param, index),
+            Op::Builtin(builtin) => {
+                emit!(
+                    self,
+                    "mov.u32 %t, %{}.x",
+                    if builtin == Builtin::Group { "ctaid" } else { "tid" }
+                );
+                emit!(self, "cvt.u64.u32 {d}, %t");
+            }
+            Op::Unary(op, x) => {
+                let (name, x) = (unary(op, d).ok_or_else(missing)?, self.register(x));
+                emit!(self, "{name}.{} {d}, {x}", d.typed('b'));
+            }
+            Op::Binary(op, x, y) => {
+                let (name, kind) = binary(op, d).ok_or_else(missing)?;
+                let (x, mut y) = (self.register(x), self.register(y).to_string());
+                if d.0 == Type::I64 && name.starts_with("sh") {
+                    emit!(self, "cvt.u32.u64 %t, {y}");
+                    y = "%t".to_owned();
+                }
+                emit!(self, "{name}.{} {d}, {x}, {y}", d.typed(kind));
+            }
+            Op::Compare(op, x, y) => {
+                let (x, y) = (self.register(x), self.register(y));
+                let (name, kind) = match op {
+                    CompareOp::Eq => ("eq", 's'),
+                    CompareOp::Ne if is_float(x) => ("neu", 's'),
+                    CompareOp::Ne => ("ne", 's'),
+                    CompareOp::Lt => ("lt", 's'),
+                    CompareOp::Le => ("le", 's'),
+                    CompareOp::Below => ("lt", 'u'),
+                };
+                emit!(self, "setp.{name}.{} {d}, {x}, {y}", x.typed(kind));
+            }
+            Op::Select(condition, x, y) => {
+                let [condition, x, y] = [condition, x, y].map(|value| self.register(value));
+                if d.0 == Type::Bool {
+                    emit!(self, "mov.pred {d}, {y}");
+                    emit!(self, "@{condition} mov.pred {d}, {x}");
+                } else {
+                    emit!(self, "selp.b{} {d}, {x}, {y}, {condition}", d.width());
+                }
+            }
+            Op::Convert(conversion, _, x) => {
+                self.convert(conversion, d, self.register(x)).ok_or_else(missing)?
+            }
+            Op::Send(_) | Op::Barrier | Op::If(..) => unreachable!("a block emits these itself"),
+        }
+        Ok(())
+    }
+
+    fn buffer(&mut self, result: Value, param: ParamId, index: Value) {
+        let Param::Buffers { count, writable } = self.kernel.params()[param.index()] else {
+            unreachable!("the verifier checks a parameter's kind")
+        };
+        let (d, first) = (self.register(result), 8 * u64::from(self.slots[param.index()]));
+        match (self.facts[index.index()], count) {
+            (_, 1) => emit!(self, "ld.param.u64 {d}, [arguments+{first}]"),
+            (Fact::Constant(index), _) => {
+                let offset = first + 8 * index.min(u64::from(count - 1));
+                emit!(self, "ld.param.u64 {d}, [arguments+{offset}]");
+            }
+            _ => {
+                let index = self.register(index);
+                emit!(self, "cvt.u32.u{} %t, {index}", index.width());
+                emit!(self, "mov.u64 %w, arguments");
+                emit!(self, "mad.wide.u32 %w, %t, 8, %w");
+                emit!(self, "ld.param.u64 {d}, [%w+{first}]");
+            }
+        }
+        emit!(self, "cvta.to.global.u64 {d}, {d}");
+        if !writable {
+            self.facts[result.index()] = Fact::ReadOnlyBuffer;
+        }
+    }
+
+    fn convert(&mut self, conversion: Conversion, d: Register, x: Register) -> Option<()> {
+        let kind = |signed: bool| if signed { 's' } else { 'u' };
+        match conversion {
+            Conversion::Bitcast => emit!(self, "mov.b{} {d}, {x}", d.width()),
+            Conversion::SignExtend => emit!(self, "cvt.s64.s32 {d}, {x}"),
+            Conversion::ZeroExtend => emit!(self, "cvt.u64.u32 {d}, {x}"),
+            Conversion::Truncate => emit!(self, "cvt.u32.u64 {d}, {x}"),
+            Conversion::Resize if d.0 == Type::F64 => emit!(self, "cvt.f64.f32 {d}, {x}"),
+            Conversion::Resize => emit!(self, "cvt.rn.f32.f64 {d}, {x}"),
+            Conversion::IntToFloat { signed } => {
+                emit!(self, "cvt.rn.f{}.{} {d}, {x}", d.width(), x.typed(kind(signed)));
+            }
+            Conversion::FloatToInt { signed, toward_zero } => {
+                let (rounding, from) = (if toward_zero { "rzi" } else { "rni" }, x.typed('f'));
+                emit!(self, "cvt.{rounding}.{}.{from} {d}, {x}", d.typed(kind(signed)));
+                // With 64 bits on either side, a NaN gives the highest bit instead of 0.
+                if d.width().max(x.width()) == 64 {
+                    emit!(self, "setp.nan.{from} %q, {x}, {x}");
+                    emit!(self, "selp.b{} {d}, 0, {d}, %q", d.width());
+                }
+            }
+            Conversion::Decode(format) => {
+                emit!(self, "cvt.u16.u32 %h, {x}");
+                if format != SmallFloat::F16 {
+                    let pair = self.fp8_pair(format)?;
+                    emit!(self, "cvt.rn.f16x2.{pair} %t, %h");
+                    emit!(self, "cvt.u16.u32 %h, %t");
+                }
+                emit!(self, "cvt.f32.f16 {d}, %h");
+            }
+            Conversion::Encode { .. } if x.0 == Type::F64 => return None,
+            Conversion::Encode { format, saturate } => {
+                match format {
+                    SmallFloat::F16 => emit!(self, "cvt.rn.f16.f32 %h, {x}"),
+                    SmallFloat::Bf16 => {
+                        self.architecture = self.architecture.max(Architecture::Ampere);
+                        emit!(self, "cvt.rn.bf16.f32 %h, {x}");
+                    }
+                    _ => {
+                        let pair = self.fp8_pair(format).filter(|_| saturate)?;
+                        emit!(self, "cvt.rn.satfinite.{pair}.f32 %h, 0f00000000, {x}");
+                    }
+                }
+                emit!(self, "cvt.u32.u16 {d}, %h");
+            }
+        }
+        Some(())
+    }
+
+    fn fp8_pair(&mut self, format: SmallFloat) -> Option<&'static str> {
+        self.architecture = Architecture::Ada;
+        match format {
+            SmallFloat::E4m3 => Some("e4m3x2"),
+            SmallFloat::E5m2 => Some("e5m2x2"),
+            _ => None,
+        }
+    }
+}
+
+fn is_float(register: Register) -> bool {
+    matches!(register.0, Type::F32 | Type::F64)
+}
+
+fn unary(op: UnaryOp, d: Register) -> Option<&'static str> {
+    match op {
+        UnaryOp::Not => Some("not"),
+        UnaryOp::Neg => Some("neg"),
+        UnaryOp::Abs => Some("abs"),
+        UnaryOp::Round => Some(if d.0 == Type::F32 { "cvt.rni.f32" } else { "cvt.rni.f64" }),
+        UnaryOp::Sqrt => Some("sqrt.rn"),
+        _ => None,
+    }
+}
+
+/// The instruction, and the kind of integer that it takes.
+fn binary(op: BinaryOp, d: Register) -> Option<(&'static str, char)> {
+    let either = |integer, float| if is_float(d) { float } else { integer };
+    Some(match op {
+        BinaryOp::Add => (either("add", "add.rn"), 's'),
+        BinaryOp::Sub => (either("sub", "sub.rn"), 's'),
+        BinaryOp::Mul => (either("mul.lo", "mul.rn"), 's'),
+        BinaryOp::Div => (either("div", "div.rn"), 'u'),
+        BinaryOp::MulHigh => ("mul.hi", 'u'),
+        BinaryOp::Rem => ("rem", 'u'),
+        BinaryOp::Min => ("min", 's'),
+        BinaryOp::Max => ("max", 's'),
+        BinaryOp::And => ("and", 'b'),
+        BinaryOp::Or => ("or", 'b'),
+        BinaryOp::Xor => ("xor", 'b'),
+        BinaryOp::Shl => ("shl", 'b'),
+        BinaryOp::Shr => ("shr", 'u'),
+        BinaryOp::Sar => ("shr", 's'),
+        BinaryOp::Pow => return None,
+    })
+}

@@ -1,0 +1,92 @@
+//! A device's primary context, and the objects that are made in it.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::result::primary_ctx;
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstreamCaptureMode};
+use restride_common::Result;
+
+use crate::error::Doing;
+
+/// It holds one reference to the context.
+pub(crate) struct Context {
+    pub(crate) raw: CUcontext,
+    device: CUdevice,
+}
+
+// SAFETY: the driver's calls are thread-safe.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this gives up the one reference. Nothing can be done if that fails.
+        let _ = unsafe { primary_ctx::release(self.device) };
+    }
+}
+
+impl Context {
+    pub(crate) fn retain(device: CUdevice) -> Result<Arc<Self>> {
+        // SAFETY: the driver gave this device.
+        let raw = unsafe { primary_ctx::retain(device) }.doing("opening the device")?;
+        Ok(Arc::new(Self { raw, device }))
+    }
+
+    /// Makes a call in this context, and leaves the thread as it was. A graph that the caller is
+    /// capturing meanwhile does not forbid it.
+    pub(crate) fn call(&self, action: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is live, and each change to the thread is undone.
+        unsafe {
+            sys::cuCtxPushCurrent_v2(self.raw).doing(action)?;
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&raw mut mode);
+            let outcome = call();
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&raw mut mode);
+            let _ = sys::cuCtxPopCurrent_v2(&mut null_mut());
+            outcome.doing(action)
+        }
+    }
+
+    /// Keeps the handle that `create` writes over `none`.
+    ///
+    /// # Safety
+    ///
+    /// `destroy` is the function for that handle, and waits for its last use if it has to.
+    pub(crate) unsafe fn own<T: Copy>(
+        self: &Arc<Self>,
+        action: &str,
+        mut none: T,
+        create: impl FnOnce(*mut T) -> CUresult,
+        destroy: unsafe fn(T) -> CUresult,
+    ) -> Result<Owned<T>> {
+        self.call(action, || create(&raw mut none))?;
+        Ok(Owned { raw: none, destroy: Some(destroy), context: Arc::clone(self) })
+    }
+
+    pub(crate) fn borrow<T: Copy>(self: &Arc<Self>, raw: T) -> Owned<T> {
+        Owned { raw, destroy: None, context: Arc::clone(self) }
+    }
+}
+
+/// A handle that is destroyed with this, unless it is the caller's.
+pub(crate) struct Owned<T: Copy> {
+    pub(crate) raw: T,
+    destroy: Option<unsafe fn(T) -> CUresult>,
+    pub(crate) context: Arc<Context>,
+}
+
+// SAFETY: it holds only the driver's handles, and the driver's calls are thread-safe.
+unsafe impl<T: Copy> Send for Owned<T> {}
+// SAFETY: as above.
+unsafe impl<T: Copy> Sync for Owned<T> {}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if let Some(destroy) = self.destroy {
+            // SAFETY: the caller of `own` vouched for this. A failure has no remedy.
+            let _ = self.context.call("destroying an object", || unsafe { destroy(self.raw) });
+        }
+    }
+}

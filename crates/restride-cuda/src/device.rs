@@ -1,0 +1,97 @@
+//! An open device and its allocations.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdeviceptr, CUmemAttach_flags};
+use restride_common::Result;
+use restride_ir::VerifiedKernel;
+use restride_xpu::driver::{self, Code, Queue as _, concrete};
+use restride_xpu::{MemoryKind, Signature};
+
+use crate::context::{Context, Owned};
+use crate::program::{Program, assemble};
+use crate::queue::Queue;
+
+pub(crate) struct OpenDevice {
+    /// Fills new buffers.
+    setup: Queue,
+    pub(crate) context: Arc<Context>,
+}
+
+/// A captured graph shares an allocation, and so keeps it alive.
+pub(crate) struct Memory(pub(crate) Arc<Owned<CUdeviceptr>>);
+
+impl driver::Memory for Memory {}
+
+pub(crate) fn allocation(memory: &dyn driver::Memory) -> &Arc<Owned<CUdeviceptr>> {
+    &concrete::<Memory>(memory).0
+}
+
+impl OpenDevice {
+    pub(crate) fn new(context: Arc<Context>) -> Result<Self> {
+        Ok(Self { setup: Queue::new(&context)?, context })
+    }
+
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Memory> {
+        let (len, action) = (bytes.max(1) as usize, format!("allocating {bytes} bytes"));
+        let global = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        // SAFETY: each kind goes with its own way to free it, which waits for the device. With
+        // unified addressing, a host allocation's address is the device's too.
+        let memory = unsafe {
+            let create = |raw: *mut CUdeviceptr| match kind {
+                MemoryKind::Device => sys::cuMemAlloc_v2(raw, len),
+                MemoryKind::Host => sys::cuMemHostAlloc(raw.cast(), len, 0),
+                MemoryKind::Shared => sys::cuMemAllocManaged(raw, len, global),
+            };
+            let free: unsafe fn(_) -> _ = match kind {
+                MemoryKind::Host => |address| sys::cuMemFreeHost(address as *mut c_void),
+                _ => sys::cuMemFree_v2,
+            };
+            self.context.own(&action, 0, create, free)
+        };
+        Ok(Memory(Arc::new(memory?)))
+    }
+}
+
+impl driver::Device for OpenDevice {
+    fn alloc(&self, bytes: u64, kind: MemoryKind) -> Result<Box<dyn driver::Memory>> {
+        let memory = self.allocate(bytes, kind)?;
+        // SAFETY: the allocation is new and has this size.
+        let zero =
+            |stream| unsafe { sys::cuMemsetD8Async(memory.0.raw, 0, bytes as usize, stream) };
+        self.setup.call("clearing a buffer", zero)?;
+        self.setup.finish().map(|()| Box::new(memory) as _)
+    }
+
+    fn upload(&self, data: &[u8]) -> Result<Box<dyn driver::Memory>> {
+        let memory = self.allocate(data.len() as u64, MemoryKind::Device)?;
+        if !data.is_empty() {
+            // SAFETY: the allocation is new and has this size, and `data` outlives the wait below.
+            unsafe { self.setup.write(&memory, 0, data) }?;
+        }
+        self.setup.finish().map(|()| Box::new(memory) as _)
+    }
+
+    fn queue(&self, _timed: bool) -> Result<Box<dyn driver::Queue>> {
+        Ok(Box::new(Queue::new(&self.context)?))
+    }
+
+    fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn driver::Program>> {
+        let cubin = assemble(&self.context, restride_codegen::ptx(kernel)?)?;
+        // SAFETY: the driver just made it from this kernel.
+        unsafe { self.restore(kernel, &cubin) }
+    }
+
+    unsafe fn load(
+        &self,
+        code: Code<'_>,
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        match code {
+            // SAFETY: the caller vouches for the binary.
+            Code::Native(cubin) => unsafe { Program::load(&self.context, cubin, signatures) },
+            Code::OpenClC { .. } => Err(driver::only_the_ir()),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Streams and buffers on the caller's raw handles, whichever bindings those came from.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::driver::ALIGNMENT;
+use restride_xpu::{Buffer, Engine, Stream};
+
+use crate::device::{Memory, OpenDevice, allocation};
+use crate::queue::Queue;
+
+/// A stream on the caller's `CUstream` or `cudaStream_t`, which is never destroyed here. Null is
+/// the default stream.
+///
+/// Work may be given to it while the caller captures it into a graph. What would have to wait is
+/// then refused, and the capture goes on.
+///
+/// # Safety
+///
+/// The stream outlives the result, which in turn outlives the last run of a graph that captured its
+/// work. The caller orders such runs with other work.
+pub unsafe fn adopt_stream(engine: &Engine, stream: *mut c_void) -> Result<Stream> {
+    let context = &engine.runtime::<OpenDevice>()?.context;
+    let (queue, mut owner) = (Queue::on(context.borrow(stream.cast())), null_mut());
+    // SAFETY: the caller vouches for the stream.
+    queue.call("examining a stream", |stream| unsafe {
+        sys::cuStreamGetCtx(stream, &raw mut owner)
+    })?;
+    if owner != context.raw {
+        let problem = format!("is not of the primary context of {}", engine.info().name);
+        let fix = "open the stream's own device, and make the stream in its primary context";
+        return Err(Error::new(ErrorKind::InvalidArgument, "stream", problem, fix));
+    }
+    Ok(engine.stream_on(Box::new(queue)))
+}
+
+/// `len` bytes of the caller's memory from this device address on, which is never freed here.
+///
+/// # Safety
+///
+/// The engine's device can reach them. See [`Buffer::wrap`] for what else the caller owes.
+pub unsafe fn wrap(engine: &Engine, address: u64, len: u64) -> Result<Buffer> {
+    let (context, lead) = (&engine.runtime::<OpenDevice>()?.context, address % ALIGNMENT);
+    let memory = Memory(Arc::new(context.borrow(address - lead)));
+    // SAFETY: the caller vouches for the range.
+    Ok(unsafe { Buffer::wrap(engine, Box::new(memory), lead, len) })
+}
+
+/// The device address at which a buffer of a CUDA engine starts.
+pub fn address(buffer: &Buffer) -> Result<u64> {
+    buffer.engine().runtime::<OpenDevice>()?;
+    Ok(allocation(buffer.memory()).raw + buffer.lead())
+}
+
+/// Holds the stream's later work back until what the caller's `CUevent` last recorded is done.
+///
+/// # Safety
+///
+/// The event is alive.
+pub unsafe fn wait_for(stream: &Stream, event: *mut c_void) -> Result<()> {
+    // SAFETY: the caller vouches for the event.
+    let wait = |stream| unsafe { sys::cuStreamWaitEvent(stream, event.cast(), 0) };
+    stream.runtime::<Queue>()?.call("waiting for an event", wait)
+}
+
+/// Records the stream's work so far in the caller's `CUevent`.
+///
+/// # Safety
+///
+/// The event is alive.
+pub unsafe fn signal(stream: &Stream, event: *mut c_void) -> Result<()> {
+    // SAFETY: the caller vouches for the event.
+    let record = |stream| unsafe { sys::cuEventRecord(event.cast(), stream) };
+    stream.runtime::<Queue>()?.call("recording an event", record)
+}

@@ -1,0 +1,144 @@
+//! From PTX to a function, and a function with its arguments.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdeviceptr, CUfunction, CUjit_option, CUjitInputType, CUmodule};
+use restride_common::{Error, Result};
+use restride_xpu::Signature;
+use restride_xpu::driver::{self, Argument};
+
+use crate::context::{Context, Owned};
+use crate::device::allocation;
+
+const LOG_BYTES: usize = 4096;
+
+/// The machine code of a PTX module. Loading the text would hide that, and a blob needs it.
+pub(crate) fn assemble(context: &Arc<Context>, ptx: String) -> Result<Vec<u8>> {
+    let (mut text, mut log) = ((ptx + "\0").into_bytes(), vec![0u8; LOG_BYTES]);
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut c_void];
+    let (action, (mut start, mut len)) = ("compiling a kernel", (null_mut(), 0));
+    // SAFETY: the log and the options outlive the link, and its output is copied before it ends.
+    let cubin = unsafe {
+        let create = |raw| sys::cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), raw);
+        let link = context.own(action, null_mut(), create, sys::cuLinkDestroy)?;
+        let (kind, data) = (CUjitInputType::CU_JIT_INPUT_PTX, text.as_mut_ptr().cast());
+        let add = || {
+            sys::cuLinkAddData_v2(
+                link.raw,
+                kind,
+                data,
+                text.len(),
+                c"kernel".as_ptr(),
+                0,
+                null_mut(),
+                null_mut(),
+            )
+        };
+        context
+            .call(action, add)
+            .and_then(|()| {
+                context.call(action, || sys::cuLinkComplete(link.raw, &raw mut start, &raw mut len))
+            })
+            .map(|()| std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec())
+    };
+    cubin.map_err(|error| {
+        let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+        Error::new(error.kind(), "CUDA", format!("{}: {log}", error.problem()), error.fix())
+    })
+}
+
+struct Module {
+    loaded: Owned<CUmodule>,
+    /// Words, since the driver reads it as an ELF file.
+    image: Vec<u64>,
+    len: usize,
+}
+
+pub(crate) struct Program {
+    function: Arc<Owned<CUfunction>>,
+    group_size: u32,
+    module: Arc<Module>,
+}
+
+impl Program {
+    /// Each function takes one array of 64-bit words, as those of [`restride_codegen::ptx`] do.
+    ///
+    /// # Safety
+    ///
+    /// The binary is a cubin for this device.
+    pub(crate) unsafe fn load(
+        context: &Arc<Context>,
+        cubin: &[u8],
+        signatures: &[Signature],
+    ) -> Result<Vec<Box<dyn driver::Program>>> {
+        let mut image = vec![0u64; cubin.len() / 8 + 1];
+        // SAFETY: the image has room, and the caller vouches for it. Unloading waits for the device.
+        let loaded = unsafe {
+            image.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(cubin.as_ptr(), cubin.len());
+            let load = |raw| sys::cuModuleLoadData(raw, image.as_ptr().cast());
+            context.own("loading a kernel", null_mut(), load, sys::cuModuleUnload)?
+        };
+        let module = Arc::new(Module { loaded, image, len: cubin.len() });
+        let program = |Signature { name, group_size, .. }: &Signature| {
+            let (symbol, mut raw) = (CString::new(&**name).unwrap_or_default(), null_mut());
+            // SAFETY: the module is live, and the name ends in a NUL.
+            let find = || unsafe {
+                sys::cuModuleGetFunction(&raw mut raw, module.loaded.raw, symbol.as_ptr())
+            };
+            context.call(&format!("finding the function {name}"), find)?;
+            let function = Arc::new(context.borrow(raw));
+            Ok(Box::new(Self { function, group_size: *group_size, module: Arc::clone(&module) })
+                as _)
+        };
+        signatures.iter().map(program).collect()
+    }
+}
+
+/// A launch with all that it uses.
+pub(crate) struct Call {
+    pub(crate) function: Arc<Owned<CUfunction>>,
+    pub(crate) groups: u32,
+    pub(crate) group_size: u32,
+    pub(crate) words: Vec<u64>,
+    _uses: (Arc<Module>, Vec<Arc<Owned<CUdeviceptr>>>),
+}
+
+pub(crate) struct Binding(pub(crate) Arc<Call>);
+
+impl driver::Binding for Binding {}
+
+impl driver::Program for Program {
+    unsafe fn bind(&self, groups: u64, args: &[Argument<'_>]) -> Result<Box<dyn driver::Binding>> {
+        let (mut words, mut buffers) = (Vec::new(), Vec::new());
+        for arg in args {
+            match arg {
+                &Argument::Scalar(bits) => words.push(bits),
+                Argument::Buffers(list) => {
+                    words.extend(list.iter().map(|&memory| allocation(memory).raw));
+                    buffers.extend(list.iter().map(|&memory| Arc::clone(allocation(memory))));
+                }
+            }
+        }
+        Ok(Box::new(Binding(Arc::new(Call {
+            function: Arc::clone(&self.function),
+            groups: groups as u32,
+            group_size: self.group_size,
+            words,
+            _uses: (Arc::clone(&self.module), buffers),
+        }))))
+    }
+
+    fn binary(&self) -> Result<Vec<u8>> {
+        Ok(self
+            .module
+            .image
+            .iter()
+            .flat_map(|word| word.to_ne_bytes())
+            .take(self.module.len)
+            .collect())
+    }
+}

@@ -1,0 +1,207 @@
+//! A stream, which the caller may be capturing into a graph.
+
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cudarc::driver::result;
+use cudarc::driver::sys::{
+    self, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamCaptureStatus,
+};
+use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::driver::{self, Memory, concrete};
+
+use crate::context::{Context, Owned};
+use crate::device::allocation;
+use crate::program::Binding;
+
+type Held = Arc<dyn Send + Sync>;
+
+pub(crate) struct Queue {
+    stream: Owned<CUstream>,
+    /// What captured commands use. Freeing waits for other commands, but cannot for a graph's.
+    captured: Mutex<Vec<Held>>,
+}
+
+struct Event(Owned<CUevent>);
+
+impl Queue {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: a destroyed stream still ends its work.
+        unsafe {
+            context.own(
+                "creating a stream",
+                null_mut(),
+                |raw| sys::cuStreamCreate(raw, flags),
+                sys::cuStreamDestroy_v2,
+            )
+        }
+        .map(Self::on)
+    }
+
+    pub(crate) fn on(stream: Owned<CUstream>) -> Self {
+        Self { stream, captured: Mutex::default() }
+    }
+
+    pub(crate) fn call(&self, action: &str, call: impl FnOnce(CUstream) -> CUresult) -> Result<()> {
+        self.stream.context.call(action, || call(self.stream.raw))
+    }
+
+    fn is_capturing(&self) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live.
+        self.call("examining a stream", |stream| unsafe {
+            sys::cuStreamIsCapturing(stream, &raw mut status)
+        })?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Refuses what would wait, before the driver spoils the caller's capture over it.
+    fn check_not_capturing(&self) -> Result<()> {
+        if !self.is_capturing()? {
+            return Ok(());
+        }
+        let problem = "is being captured into a graph, so it cannot wait or reach the host";
+        Err(Error::new(ErrorKind::InvalidArgument, "stream", problem, "end the capture first"))
+    }
+
+    fn captured(&self) -> MutexGuard<'_, Vec<Held>> {
+        self.captured.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn mark(&self, flags: CUevent_flags) -> Result<Event> {
+        let action = "recording an event";
+        // SAFETY: the stream is live, and a destroyed event still serves those who wait for it.
+        unsafe {
+            let create = |raw| sys::cuEventCreate(raw, flags as u32);
+            let event =
+                self.stream.context.own(action, null_mut(), create, sys::cuEventDestroy_v2)?;
+            self.call(action, |stream| sys::cuEventRecord(event.raw, stream)).map(|()| Event(event))
+        }
+    }
+}
+
+impl driver::Event for Event {
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        self.0
+            .context
+            .call("waiting for an event", || unsafe { sys::cuEventSynchronize(self.0.raw) })
+    }
+
+    fn since(&self, earlier: &dyn driver::Event) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live and have this context.
+        let time =
+            || match unsafe { result::event::elapsed(concrete::<Self>(earlier).0.raw, self.0.raw) }
+            {
+                Ok(elapsed) => {
+                    milliseconds = elapsed.max(0.0);
+                    CUresult::CUDA_SUCCESS
+                }
+                Err(error) => error.0,
+            };
+        self.0.context.call("timing an event", time)?;
+        Ok(Duration::from_secs_f32(milliseconds / 1e3))
+    }
+}
+
+impl driver::Queue for Queue {
+    unsafe fn write(&self, dst: &dyn Memory, offset: u64, data: *const [u8]) -> Result<()> {
+        self.check_not_capturing()?;
+        let to = allocation(dst).raw + offset;
+        // SAFETY: the caller vouches for both ranges.
+        self.call("writing a buffer", |stream| unsafe {
+            sys::cuMemcpyHtoDAsync_v2(to, data.cast(), data.len(), stream)
+        })
+    }
+
+    unsafe fn read(&self, src: &dyn Memory, offset: u64, data: *mut [u8]) -> Result<()> {
+        self.check_not_capturing()?;
+        let from = allocation(src).raw + offset;
+        // SAFETY: the caller vouches for both ranges.
+        self.call("reading a buffer", |stream| unsafe {
+            sys::cuMemcpyDtoHAsync_v2(data.cast(), from, data.len(), stream)
+        })
+    }
+
+    unsafe fn copy(
+        &self,
+        src: (&dyn Memory, u64),
+        dst: (&dyn Memory, u64),
+        bytes: u64,
+    ) -> Result<()> {
+        if self.is_capturing()? {
+            self.captured().extend([src, dst].map(|side| allocation(side.0).clone() as Held));
+        }
+        let [from, to] = [src, dst].map(|(memory, offset)| allocation(memory).raw + offset);
+        // SAFETY: the caller vouches for both ranges.
+        self.call("copying a buffer", |stream| unsafe {
+            sys::cuMemcpyAsync(to, from, bytes as usize, stream)
+        })
+    }
+
+    unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
+        let Binding(call) = concrete(binding);
+        if self.is_capturing()? {
+            self.captured().push(call.clone());
+        }
+        let (function, mut arguments) =
+            (call.function.raw, [call.words.as_ptr().cast_mut().cast()]);
+        // SAFETY: the caller vouches for the kernel and what it accesses. Its one parameter is these
+        // words, which the driver only reads.
+        self.call("launching a kernel", |stream| unsafe {
+            sys::cuLaunchKernel(
+                function,
+                call.groups,
+                1,
+                1,
+                call.group_size,
+                1,
+                1,
+                0,
+                stream,
+                arguments.as_mut_ptr(),
+                null_mut(),
+            )
+        })
+    }
+
+    fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
+        let other: &Self = concrete(other);
+        match (self.is_capturing()?, other.is_capturing()?) {
+            // A graph cannot wait for work outside it.
+            (true, false) => other.finish(),
+            // Captured work has not run, and an event would pull this stream into the graph.
+            (false, true) => Ok(()),
+            _ => {
+                let Event(event) = other.mark(CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+                // SAFETY: the stream and the event are live.
+                self.call("waiting for another stream", |stream| unsafe {
+                    sys::cuStreamWaitEvent(stream, event.raw, 0)
+                })
+            }
+        }
+    }
+
+    fn record(&self) -> Result<Box<dyn driver::Event>> {
+        self.check_not_capturing()?;
+        Ok(Box::new(self.mark(CUevent_flags::CU_EVENT_DEFAULT)?))
+    }
+
+    /// The driver holds nothing back.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.check_not_capturing()?;
+        // SAFETY: the stream is live.
+        self.call("waiting for a stream", |stream| unsafe { sys::cuStreamSynchronize(stream) })
+    }
+
+    fn close(&self) {
+        self.captured().clear();
+    }
+}

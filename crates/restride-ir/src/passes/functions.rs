@@ -1,0 +1,145 @@
+//! The transcendental functions from additions and multiplications, to a few units in the last
+//! place. A division that is not correctly rounded is good enough for them.
+
+use std::f64::consts::{LN_2, LOG2_E, PI, SQRT_2};
+
+use super::term::{Format, Parts, Term};
+use crate::op::CompareOp::{Eq, Lt, Ne};
+use crate::op::Type::F32;
+use crate::op::UnaryOp::{self, Abs, Neg, Round};
+
+/// `ln 2` in two parts. The first has so few bits that its products with exponents are exact.
+const LN_2_HIGH: f64 = 0.693_359_375;
+const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
+
+/// The rewrite of a function of one value, if it is one of these.
+pub(super) fn unary(op: UnaryOp) -> Option<for<'a, 'b> fn([Term<'a, 'b>; 1]) -> Term<'a, 'b>> {
+    Some(match op {
+        UnaryOp::Exp => |[x]| exponentials(x, x.like(0.0)).0,
+        UnaryOp::Expm1 => |[x]| expm1(x),
+        UnaryOp::Log => |[x]| log(x),
+        UnaryOp::Log1p => |[x]| log1p(x),
+        UnaryOp::Tanh => |[x]| tanh(x),
+        UnaryOp::Erf => |[x]| erf(x),
+        _ => return None,
+    })
+}
+
+fn by_width<T>(x: Term<'_, '_>, single: T, double: T) -> T {
+    if x.ty() == F32 { single } else { double }
+}
+
+fn polynomial<'a, 'b>(x: Term<'a, 'b>, lowest_first: impl Iterator<Item = f64>) -> Term<'a, 'b> {
+    let coefficients: Vec<f64> = lowest_first.collect();
+    let (&highest, rest) = coefficients.split_last().expect("a series has terms");
+    rest.iter().rfold(x.like(highest), |sum, &coefficient| sum * x + coefficient)
+}
+
+/// `|x|`, but no more than `limit`. A NaN stays.
+fn size_up_to<'a, 'b>(x: Term<'a, 'b>, limit: f64) -> Term<'a, 'b> {
+    x.like(limit).when(x.like(limit).is(Lt, x.unary(Abs)), x.unary(Abs))
+}
+
+fn with_sign_of<'a, 'b>(size: Term<'a, 'b>, x: Term<'a, 'b>) -> Term<'a, 'b> {
+    (size.unary(Abs).cast() | (x.cast() & Format::of(x.ty()).sign)).cast()
+}
+
+/// The upper half of the mantissa. A product of two such floats is exact.
+fn upper_half<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    (x.cast() & (-1i64 << (Format::of(x.ty()).stored / 2 + 1))).cast()
+}
+
+/// `e^(x + low)`, and that less 1.
+fn exponentials<'a, 'b>(x: Term<'a, 'b>, low: Term<'a, 'b>) -> (Term<'a, 'b>, Term<'a, 'b>) {
+    let Format { stored, bias, .. } = Format::of(x.ty());
+    let limit = (bias + stored + 4) as f64 * LN_2;
+    let (x, low) =
+        (with_sign_of(size_up_to(x, limit), x), low.when(x.unary(Abs).is(Lt, limit), 0.0));
+    let n = ((x + low) * LOG2_E).unary(Round);
+    let r = (x - n * LN_2_HIGH) + (low - n * LN_2_LOW);
+    let inverse_factorials = (2..by_width(x, 8, 14)).scan(1.0, |term, k| {
+        *term /= f64::from(k);
+        Some(*term)
+    });
+    let small = r + r * r * polynomial(r, inverse_factorials);
+    // The addition leaves the biased exponent in the lowest bits. `2^n` itself may be out of range.
+    let power = |n: Term<'a, 'b>| ((n + ((1i64 << stored) + bias) as f64).cast() << stored).cast();
+    let half = (n * 0.5).unary(Round);
+    let whole = (small + 1.0) * power(half) * power(n - half);
+    (whole, small.when(n.is(Eq, 0.0), whole - 1.0))
+}
+
+fn expm1<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    with_sign_of(exponentials(x, x.like(0.0)).1, x)
+}
+
+/// `ln |x|` of an ordinary float as a sum, whose first part has half a mantissa.
+fn extended_log<'a, 'b>(parts: &Parts<'a, 'b>) -> (Term<'a, 'b>, Term<'a, 'b>) {
+    let (m, ty) = (parts.scaled, parts.scaled.ty());
+    let (small, exponent) = (m.is(Lt, SQRT_2), parts.exponent - Format::of(ty).bias);
+    let (f, e) = (m.when(small, m * 0.5) - 1.0, exponent.when(small, exponent + 1).to_float(ty));
+    // `ln(1 + f)` is twice the inverse hyperbolic tangent of this.
+    let s = f / (f + 2.0);
+    let (s_high, f_high) = (upper_half(s), upper_half(f));
+    let s_low = (f - s_high * 2.0 - s_high * f_high - s_high * (f - f_high)) / (f + 2.0);
+    let series = (1..by_width(m, 6, 12)).map(|k| 2.0 / f64::from(2 * k + 1));
+    let tail = s_low * 2.0 + s * s * s * polynomial(s * s, series) + e * LN_2_LOW;
+    let (first, second) = (e * LN_2_HIGH, s_high * 2.0);
+    let high = upper_half(first + second + tail);
+    (high, first - high + second + tail)
+}
+
+/// `ln |x|` of a zero, an infinity or a NaN.
+fn special_log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    x.like(f64::NEG_INFINITY).when(x.is(Eq, 0.0), x.unary(Abs))
+}
+
+fn log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let parts = Parts::of(x);
+    let (high, low) = extended_log(&parts);
+    x.like(f64::NAN).when(x.is(Lt, 0.0), (high + low).when(parts.ordinary, special_log(x)))
+}
+
+fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let sum = x + 1.0;
+    let rounded_off = ((x - (sum - 1.0)) / sum).when(Parts::of(sum).ordinary, 0.0);
+    with_sign_of(log(sum) + rounded_off, x)
+}
+
+fn tanh<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let t = expm1(size_up_to(x, 20.0) * 2.0);
+    with_sign_of(t / (t + 2.0), x)
+}
+
+/// `1 - e^(-x g(x))`, where `g` is so smooth that a short Chebyshev series gives it.
+fn erf<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let (limit, terms) = by_width(x, (4.0, 12), (6.0, 34));
+    let g =
+        |x: f64| -if x < 1.0 { libm::log1p(-libm::erf(x)) } else { libm::log(libm::erfc(x)) } / x;
+    let wave = |k: i32, node: i32| {
+        libm::cos(PI * f64::from(k * (2 * node + 1) % (4 * terms)) / f64::from(2 * terms))
+    };
+    let coefficient = |k: i32| {
+        let samples = (0..terms).map(|node| g((wave(1, node) + 1.0) * limit / 2.0) * wave(k, node));
+        samples.sum::<f64>() / f64::from(terms)
+    };
+    let size = size_up_to(x, limit);
+    let (t, zero) = (size * (2.0 / limit) - 1.0, x.like(0.0));
+    let step = |(next, after): (Term<'a, 'b>, Term<'a, 'b>), k| {
+        (t * 2.0 * next - after + 2.0 * coefficient(k), next)
+    };
+    let (next, after) = (1..terms).rfold((zero, zero), step);
+    with_sign_of(expm1((size * (t * next - after + coefficient(0))).unary(Neg)), x)
+}
+
+pub(super) fn pow<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    let (parts, y_high) = (Parts::of(x), upper_half(y));
+    let (high, low) = extended_log(&parts);
+    let first = (y_high * high).when(parts.ordinary & y.is(Eq, y), y * special_log(x));
+    let size = exponentials(first, (y - y_high) * high + y * low).0;
+    let size = x.like(1.0).when(x.is(Eq, 1.0) | x.is(Eq, -1.0) & y.is(Eq, y) | y.is(Eq, 0.0), size);
+    let is_whole = y.unary(Round).is(Eq, y);
+    let is_odd = is_whole & (y * 0.5).unary(Round).is(Ne, y * 0.5);
+    let is_complex = parts.ordinary & x.is(Lt, 0.0) & is_whole.unary(UnaryOp::Not);
+    x.like(f64::NAN).when(is_complex, with_sign_of(size, x).when(is_odd, size))
+}

@@ -1,0 +1,79 @@
+//! Replaces the operations that a target lacks.
+
+use smallvec::smallvec;
+
+use super::term::rewrite;
+use super::{Pass, Results, exact, functions, small_float, subnormal};
+use crate::builder::Builder;
+use crate::features::Features;
+use crate::kernel::Value;
+use crate::op::{BinaryOp, Builtin, Conversion, Op, Type, UnaryOp};
+use crate::send::{Send, SendKind, SendOp};
+
+pub(super) struct Legalize(pub(super) Features);
+
+impl Pass for Legalize {
+    fn inst(&mut self, b: &mut Builder, op: Op, types: &[Type]) -> Results {
+        let inexact = types.iter().any(|ty| ty.is_float()) && !self.0.exact_division;
+        smallvec![match op {
+            Op::Convert(conversion, to, x) => self.convert(b, conversion, to, x),
+            Op::Binary(BinaryOp::Div, x, y) if inexact => rewrite(b, [x, y], exact::divide),
+            Op::Unary(UnaryOp::Sqrt, x) if inexact => rewrite(b, [x], exact::square_root),
+            Op::Binary(BinaryOp::Pow, x, y) if !self.0.functions => {
+                rewrite(b, [x, y], functions::pow)
+            }
+            Op::Unary(op, x) => match functions::unary(op).filter(|_| !self.0.functions) {
+                Some(formula) => rewrite(b, [x], formula),
+                None => b.unary(op, x),
+            },
+            Op::Send(send) => return self.send(b, send),
+            _ => return b.push(op, types.iter().copied()),
+        }]
+    }
+}
+
+impl Legalize {
+    fn convert(&self, b: &mut Builder, conversion: Conversion, to: Type, x: Value) -> Value {
+        match conversion {
+            Conversion::Resize if !self.0.subnormals => rewrite(b, [x], subnormal::resize),
+            _ if self.0.converts(conversion, b.type_of(x)) => b.convert(conversion, to, x),
+            Conversion::Encode { .. } if b.type_of(x) == Type::F64 => {
+                let nearest = self.convert(b, Conversion::Resize, Type::F32, x);
+                let back = self.convert(b, Conversion::Resize, Type::F64, nearest);
+                let odd = small_float::round_to_odd(b, x, nearest, back);
+                self.convert(b, conversion, to, odd)
+            }
+            Conversion::Encode { format, saturate } => small_float::encode(b, format, saturate, x),
+            Conversion::Decode(format) => small_float::decode(b, format, x),
+            _ => unreachable!("every target has the other conversions"),
+        }
+    }
+
+    fn send(&self, b: &mut Builder, mut send: Send) -> Results {
+        if send.op == SendOp::AtomicFloatAdd && !self.0.float_atomics {
+            send.op = SendOp::ExchangedFloatAdd;
+        }
+        // No target has a block prefetch.
+        let lacking = !self.0.blocks || send.op == SendOp::Prefetch;
+        let (SendKind::Block(count), Some(lanes), true) =
+            (&send.kind, b.kernel().sub_group_size(), lacking)
+        else {
+            return b.send(send);
+        };
+        let (thread, bytes) = (b.builtin(Builtin::Thread), i64::from(send.bytes));
+        let lane = b.binary_imm(BinaryOp::Rem, thread, lanes.into());
+        let own = b.binary_imm(BinaryOp::Mul, lane, bytes);
+        let start = if b.type_of(send.offset) == Type::I32 {
+            b.convert(Conversion::SignExtend, Type::I64, send.offset)
+        } else {
+            send.offset
+        };
+        let offset = b.binary(BinaryOp::Add, start, own);
+        let element = |at: u8| {
+            let displacement = send.displacement + i64::from(at) * i64::from(lanes) * bytes;
+            let data = send.data.get(usize::from(at)).into_iter().copied().collect();
+            b.send(Send { kind: SendKind::Scattered, offset, displacement, data, ..send })
+        };
+        (0..*count).flat_map(element).collect()
+    }
+}

@@ -1,0 +1,107 @@
+//! What goes into a command buffer.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use crate::memory::Range;
+use crate::program::Call;
+
+/// Something that the device may still be using.
+pub(crate) type Held = Arc<dyn Send + Sync>;
+
+pub(crate) enum Command<'a> {
+    Zero(&'a Arc<Range>),
+    /// Each side has an offset.
+    Copy {
+        src: (&'a Arc<Range>, u64),
+        dst: (&'a Arc<Range>, u64),
+        bytes: u64,
+    },
+    Launch(&'a Arc<Call>),
+    Timestamp(vk::QueryPool),
+}
+
+/// Orders all that comes before on the queue, whoever submitted it, with all that comes after.
+///
+/// # Safety
+///
+/// The buffer is recording outside a render pass, and no other thread uses it or its pool.
+pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer) {
+    use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+    let memory = vk::MemoryBarrier::default()
+        .src_access_mask(Access::MEMORY_WRITE)
+        .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE | Access::HOST_READ);
+    let (before, after) = (Stage::ALL_COMMANDS, Stage::ALL_COMMANDS | Stage::HOST);
+    // SAFETY: the caller vouches for the buffer.
+    unsafe {
+        device.cmd_pipeline_barrier(buffer, before, after, Default::default(), &[memory], &[], &[])
+    };
+}
+
+impl Command<'_> {
+    /// Records a barrier and the command, and adds what it uses to `held`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`barrier`] and for [`Queue`](restride_xpu::driver::Queue).
+    pub(crate) unsafe fn record(
+        &self,
+        device: &ash::Device,
+        buffer: vk::CommandBuffer,
+        held: &mut Vec<Held>,
+    ) {
+        let mut hold = |used: Held| {
+            if !held.last().is_some_and(|last| Arc::ptr_eq(last, &used)) {
+                held.push(used);
+            }
+        };
+        // SAFETY: the caller vouches for the buffer and the command.
+        unsafe {
+            barrier(device, buffer);
+            match *self {
+                Self::Zero(range) => {
+                    hold(range.clone());
+                    device.cmd_fill_buffer(buffer, range.buffer, range.start, range.len, 0);
+                }
+                Self::Copy { src: (src, from), dst: (dst, to), bytes } => {
+                    [src, dst].into_iter().for_each(|range| hold(range.clone()));
+                    let region = vk::BufferCopy {
+                        src_offset: src.start + from,
+                        dst_offset: dst.start + to,
+                        size: bytes,
+                    };
+                    device.cmd_copy_buffer(buffer, src.buffer, dst.buffer, &[region]);
+                }
+                Self::Launch(call) => {
+                    hold(call.clone());
+                    let (point, layout) =
+                        (vk::PipelineBindPoint::COMPUTE, call.pipeline.layout.raw);
+                    device.cmd_bind_pipeline(buffer, point, call.pipeline.compiled.raw);
+                    if let Some((set, _)) = call.set {
+                        device.cmd_bind_descriptor_sets(buffer, point, layout, 0, &[set], &[]);
+                    }
+                    if !call.pushed.is_empty() {
+                        device.cmd_push_constants(
+                            buffer,
+                            layout,
+                            vk::ShaderStageFlags::COMPUTE,
+                            0,
+                            &call.pushed,
+                        );
+                    }
+                    device.cmd_dispatch(buffer, call.groups, 1, 1);
+                }
+                Self::Timestamp(pool) => {
+                    device.cmd_reset_query_pool(buffer, pool, 0, 1);
+                    device.cmd_write_timestamp(
+                        buffer,
+                        vk::PipelineStageFlags::BOTTOM_OF_PIPE,
+                        pool,
+                        0,
+                    );
+                }
+            }
+        }
+    }
+}

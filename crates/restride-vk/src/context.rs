@@ -1,0 +1,142 @@
+//! A logical device with its queue and its allocator, and the objects that are made on it.
+
+use std::sync::{Arc, Mutex};
+
+use ash::vk;
+use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
+use restride_common::Result;
+
+use crate::describe::Description;
+use crate::error::Doing;
+use crate::lock;
+
+/// The Vulkan objects that an engine works with.
+#[derive(Clone)]
+pub struct Handles {
+    /// An instance made for Vulkan 1.2 or later.
+    pub instance: ash::Instance,
+    /// One of its devices.
+    pub physical_device: vk::PhysicalDevice,
+    /// A logical device on that.
+    pub device: ash::Device,
+    /// A family of queues that compute.
+    pub queue_family: u32,
+    /// One of the device's queues in that family.
+    pub queue: vk::Queue,
+}
+
+impl std::fmt::Debug for Handles {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Handles").field(&self.device.handle()).field(&self.queue).finish()
+    }
+}
+
+pub(crate) struct Context {
+    /// It comes first so that it is dropped before the device.
+    pub(crate) allocator: Mutex<Allocator>,
+    owner: Owner,
+    pub(crate) description: Description,
+    /// Keeps the queue to one thread.
+    submitting: Mutex<()>,
+}
+
+struct Owner {
+    handles: Handles,
+    is_ours: bool,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.is_ours {
+            // SAFETY: everything that was made on the device holds the context, so it is all gone.
+            unsafe { self.handles.device.destroy_device(None) };
+        }
+    }
+}
+
+impl Context {
+    /// # Safety
+    ///
+    /// The handles are as [`Handles`] says, and outlive the context unless it destroys them.
+    pub(crate) unsafe fn new(
+        handles: Handles,
+        description: Description,
+        is_ours: bool,
+    ) -> Result<Arc<Self>> {
+        let request = AllocatorCreateDesc {
+            instance: handles.instance.clone(),
+            device: handles.device.clone(),
+            physical_device: handles.physical_device,
+            debug_settings: Default::default(),
+            buffer_device_address: description.features.buffer_device_address,
+            allocation_sizes: Default::default(),
+        };
+        let owner = Owner { handles, is_ours };
+        let allocator = Mutex::new(Allocator::new(&request).doing("starting the allocator")?);
+        Ok(Arc::new(Self { allocator, owner, description, submitting: Mutex::default() }))
+    }
+
+    pub(crate) fn handles(&self) -> &Handles {
+        &self.owner.handles
+    }
+
+    pub(crate) fn device(&self) -> &ash::Device {
+        &self.owner.handles.device
+    }
+
+    /// Whether nobody else submits to the queue.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.owner.is_ours
+    }
+
+    /// # Safety
+    ///
+    /// As for `vkQueueSubmit`, but for the queue's synchronization.
+    pub(crate) unsafe fn submit(&self, work: vk::SubmitInfo<'_>, fence: vk::Fence) -> Result<()> {
+        let _alone = lock(&self.submitting);
+        // SAFETY: the caller vouches for the work, and the lock is held.
+        unsafe { self.device().queue_submit(self.handles().queue, &[work], fence) }
+            .doing("submitting work")
+    }
+
+    pub(crate) fn fence(self: &Arc<Self>) -> Result<Owned<vk::Fence>> {
+        // SAFETY: the default request is valid, and the fence is this device's.
+        unsafe {
+            let fence =
+                self.device().create_fence(&Default::default(), None).doing("creating a fence")?;
+            Ok(self.own(fence, ash::Device::destroy_fence))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is this device's and nothing else destroys it. The device is done with it when the
+    /// result is dropped.
+    pub(crate) unsafe fn own<T: Copy>(self: &Arc<Self>, raw: T, destroy: Destroy<T>) -> Owned<T> {
+        Owned { raw, destroy, context: Arc::clone(self) }
+    }
+}
+
+type Destroy<T> = unsafe fn(&ash::Device, T, Option<&vk::AllocationCallbacks<'_>>);
+
+/// An object that is destroyed when this is dropped.
+pub(crate) struct Owned<T: Copy> {
+    pub(crate) raw: T,
+    destroy: Destroy<T>,
+    pub(crate) context: Arc<Context>,
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the caller of `own` vouched for this.
+        unsafe { (self.destroy)(self.context.device(), self.raw, None) };
+    }
+}
+
+impl Owned<vk::Fence> {
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: the fence is live.
+        unsafe { self.context.device().wait_for_fences(&[self.raw], true, u64::MAX) }
+            .doing("waiting for the device")
+    }
+}

@@ -1,0 +1,143 @@
+//! What a device can do with the features that it has enabled.
+
+use ash::vk;
+use restride_codegen::VulkanTarget;
+use restride_common::Result;
+use restride_xpu::{DeviceInfo, DeviceKind};
+
+use crate::Features;
+use crate::error::unavailable;
+
+/// Each buffer of a list is a branch at every access that goes through descriptors.
+const MOST_DESCRIPTORS: u32 = 16;
+/// Addresses go in a table, which has room for any number.
+const MOST_ADDRESSES: u32 = 4096;
+
+#[derive(Clone)]
+pub(crate) struct Description {
+    pub(crate) info: DeviceInfo,
+    pub(crate) target: VulkanTarget,
+    pub(crate) features: Features,
+    pub(crate) limits: vk::PhysicalDeviceLimits,
+}
+
+/// `enabled` is cut down to what the device supports. None stands for all of that.
+///
+/// # Safety
+///
+/// The device is this instance's, and the instance has Vulkan 1.2.
+pub(crate) unsafe fn describe(
+    instance: &ash::Instance,
+    device: vk::PhysicalDevice,
+    enabled: Option<Features>,
+) -> Result<Description> {
+    // SAFETY: the caller vouches for the device.
+    let (base, memory) = unsafe {
+        (
+            instance.get_physical_device_properties(device),
+            instance.get_physical_device_memory_properties(device),
+        )
+    };
+    let name = base.device_name_as_c_str().unwrap_or_default().to_string_lossy();
+    if base.api_version < vk::API_VERSION_1_2 {
+        let problem = format!("{name} has Vulkan 1.{}", vk::api_version_minor(base.api_version));
+        return Err(unavailable(problem, "update its driver to one with 1.2"));
+    }
+    let mut eleven = vk::PhysicalDeviceVulkan11Properties::default();
+    let mut twelve = vk::PhysicalDeviceVulkan12Properties::default();
+    // SAFETY: as above, and it has Vulkan 1.2.
+    let supported = unsafe {
+        let mut all =
+            vk::PhysicalDeviceProperties2::default().push_next(&mut eleven).push_next(&mut twelve);
+        instance.get_physical_device_properties2(device, &mut all);
+        Features::supported(instance, device)
+    };
+    let (features, limits) = (supported.and(enabled.unwrap_or(supported)), base.limits);
+    if !features.shader_int64 {
+        let fix = "enable it on a device that has it (in wgpu, `Features::SHADER_INT64`)";
+        return Err(unavailable(format_args!("{name} is without shaderInt64"), fix));
+    }
+    let target = target(features, &limits, &twelve);
+
+    let driver = [twelve.driver_name_as_c_str(), twelve.driver_info_as_c_str()];
+    let driver = driver.map(|text| text.unwrap_or_default().to_string_lossy()).join(" ");
+    let is_cpu = base.device_type == vk::PhysicalDeviceType::CPU;
+    let kind = if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu };
+    let mut info = DeviceInfo::minimal(&name, &format!("Vulkan, {driver}"), kind);
+    info.max_group_size =
+        limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+    info.max_groups = limits.max_compute_work_group_count[0].min(i32::MAX as u32).into();
+    info.lanes = eleven.subgroup_size.clamp(1, 64);
+    info.local_memory_bytes = limits.max_compute_shared_memory_size;
+    (info.max_buffer_args, info.max_alloc_bytes) =
+        (MOST_ADDRESSES, eleven.max_memory_allocation_size);
+    if !features.buffer_device_address {
+        info.max_buffer_args =
+            MOST_DESCRIPTORS.min(limits.max_per_stage_descriptor_storage_buffers - 1);
+        info.max_alloc_bytes = info.max_alloc_bytes.min(limits.max_storage_buffer_range.into());
+    }
+    info.max_alloc_bytes &= !3;
+    let heaps = memory.memory_heaps_as_slice().iter();
+    let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    info.memory_bytes = local.map(|heap| heap.size).max().unwrap_or(0);
+    info.uuid = Some(eleven.device_uuid);
+    info.features.f64 = features.shader_float64;
+    info.features.subnormals =
+        target.keep_subnormals[1] && (target.keep_subnormals[2] || !info.features.f64);
+    info.features.f16_conversions = features.shader_float16
+        && [target.round_to_nearest, target.keep_specials, target.keep_subnormals]
+            .iter()
+            .all(|widths| widths[0]);
+    Ok(Description { info, target, features, limits })
+}
+
+fn target(
+    features: Features,
+    limits: &vk::PhysicalDeviceLimits,
+    has: &vk::PhysicalDeviceVulkan12Properties<'_>,
+) -> VulkanTarget {
+    use vk::ShaderFloatControlsIndependence as Independence;
+    // Widths that are not independent must all have a mode, or none may.
+    let modes = |independence, widths: [vk::Bool32; 3]| {
+        let [half, single, double] = widths.map(|has| has != 0);
+        match independence {
+            Independence::ALL => [half, single, double],
+            Independence::TYPE_32_ONLY => [half && double, single, half && double],
+            _ => [half && single && double; 3],
+        }
+    };
+    let mut target = VulkanTarget::default();
+    target.addresses = features.buffer_device_address;
+    target.narrow_buffers =
+        [features.storage_buffer_8bit_access, features.storage_buffer_16bit_access];
+    target.narrow_locals = features.workgroup_memory_explicit_layout.then_some([
+        features.workgroup_memory_explicit_layout_8bit_access,
+        features.workgroup_memory_explicit_layout_16bit_access,
+    ]);
+    target.push_bytes = limits.max_push_constants_size;
+    target.round_to_nearest = modes(
+        has.rounding_mode_independence,
+        [
+            has.shader_rounding_mode_rte_float16,
+            has.shader_rounding_mode_rte_float32,
+            has.shader_rounding_mode_rte_float64,
+        ],
+    );
+    target.keep_subnormals = modes(
+        has.denorm_behavior_independence,
+        [
+            has.shader_denorm_preserve_float16,
+            has.shader_denorm_preserve_float32,
+            has.shader_denorm_preserve_float64,
+        ],
+    );
+    target.keep_specials = modes(
+        Independence::ALL,
+        [
+            has.shader_signed_zero_inf_nan_preserve_float16,
+            has.shader_signed_zero_inf_nan_preserve_float32,
+            has.shader_signed_zero_inf_nan_preserve_float64,
+        ],
+    );
+    target
+}

@@ -1,0 +1,39 @@
+//! Vulkan devices as restride engines. The loader is opened at run time, so nothing links to it.
+//!
+//! A device needs Vulkan 1.2 and `shaderInt64`. All of an engine's streams feed one queue.
+//!
+//! ```
+//! for (index, device) in restride_vk::devices().unwrap_or_default().iter().enumerate() {
+//!     let engine = restride_vk::open(index)?;
+//!     assert_eq!(engine.info().name, device.name);
+//! }
+//! # Ok::<(), restride_common::Error>(())
+//! ```
+
+mod commands;
+mod context;
+mod describe;
+mod device;
+mod discover;
+mod error;
+mod event;
+mod features;
+mod interop;
+mod memory;
+mod pipeline;
+mod program;
+mod queue;
+mod recorder;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use context::Handles;
+pub use discover::{devices, open, open_with};
+pub use features::Features;
+pub use interop::{adopt, handles, record_into, signal, target, wait_for, wrap};
+pub use {ash, restride_xpu as xpu};
+
+/// Locks through poison: what the mutexes here guard is valid after every single step.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,234 @@
+//! A stream's command buffers, which it fills, submits and reuses.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use ash::vk;
+use gpu_allocator::MemoryLocation;
+use restride_common::Result;
+use restride_xpu::driver::{self, Memory, concrete};
+
+use crate::commands::{Command, Held, barrier};
+use crate::context::{Context, Owned};
+use crate::error::Doing;
+use crate::event::Event;
+use crate::lock;
+use crate::memory::{Range, range};
+use crate::program::Binding;
+
+/// While the device is busy, this many commands share a submission.
+const MOST_COMMANDS: usize = 32;
+/// A transfer goes through host-visible buffers of at most this size.
+const STAGED_BYTES: usize = 32 << 20;
+
+pub(crate) struct Queue {
+    pub(crate) context: Arc<Context>,
+    batches: Mutex<Batches>,
+}
+
+/// A command buffer, and what its commands use.
+struct Batch {
+    buffer: vk::CommandBuffer,
+    done: Owned<vk::Fence>,
+    commands: usize,
+    held: Vec<Held>,
+}
+
+struct Batches {
+    open: Option<Batch>,
+    /// The oldest comes first.
+    submitted: VecDeque<Batch>,
+    spare: Vec<Batch>,
+    pool: Owned<vk::CommandPool>,
+}
+
+impl Batches {
+    fn begin(&mut self) -> Result<Batch> {
+        let (context, action) = (&self.pool.context, "starting a command buffer");
+        let request = vk::CommandBufferAllocateInfo::default()
+            .command_pool(self.pool.raw)
+            .command_buffer_count(1);
+        let once = vk::CommandBufferBeginInfo::default()
+            .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
+        // SAFETY: `&mut self` keeps the pool to one thread, and a spare batch has ended.
+        unsafe {
+            let batch = match self.spare.pop() {
+                Some(batch) => batch,
+                None => Batch {
+                    done: context.fence()?,
+                    buffer: context.device().allocate_command_buffers(&request).doing(action)?[0],
+                    commands: 0,
+                    held: Vec::new(),
+                },
+            };
+            context.device().reset_fences(&[batch.done.raw]).doing(action)?;
+            context.device().begin_command_buffer(batch.buffer, &once).doing(action)?;
+            Ok(batch)
+        }
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        let (Some(batch), context) = (self.open.take(), &self.pool.context) else { return Ok(()) };
+        // SAFETY: the buffer is recording, and the batch holds what it uses until its fence signals.
+        unsafe {
+            barrier(context.device(), batch.buffer);
+            context.device().end_command_buffer(batch.buffer).doing("ending a command buffer")?;
+            context.submit(
+                vk::SubmitInfo::default().command_buffers(&[batch.buffer]),
+                batch.done.raw,
+            )?;
+        }
+        self.submitted.push_back(batch);
+        Ok(())
+    }
+
+    /// Lets go of the batches that have ended, and waits until at most `most` have not.
+    fn retire(&mut self, most: usize) -> Result<()> {
+        while let Some(oldest) = self.submitted.front() {
+            // SAFETY: the fence is live.
+            let status = unsafe { self.pool.context.device().get_fence_status(oldest.done.raw) };
+            match status.doing("asking for progress")? {
+                false if self.submitted.len() <= most => break,
+                false => oldest.done.wait()?,
+                true => {}
+            }
+            if let Some(mut batch) = self.submitted.pop_front() {
+                batch.held.clear();
+                self.spare.push(Batch { commands: 0, ..batch });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Batches {
+    fn drop(&mut self) {
+        // This fails only on a device that is lost, which no longer uses anything.
+        let _ = self.retire(0);
+    }
+}
+
+impl Queue {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let request = vk::CommandPoolCreateInfo::default()
+            .flags(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
+            .queue_family_index(context.handles().queue_family);
+        // SAFETY: the family is the device's, and the batches wait before they drop the pool.
+        let pool = unsafe {
+            let pool =
+                context.device().create_command_pool(&request, None).doing("creating a stream")?;
+            context.own(pool, ash::Device::destroy_command_pool)
+        };
+        let batches = Batches { open: None, submitted: VecDeque::new(), spare: Vec::new(), pool };
+        Ok(Self { context: Arc::clone(context), batches: Mutex::new(batches) })
+    }
+
+    /// # Safety
+    ///
+    /// See [`driver::Queue`].
+    pub(crate) unsafe fn enqueue(&self, command: Command<'_>) -> Result<()> {
+        let mut batches = lock(&self.batches);
+        batches.retire(usize::MAX)?;
+        let mut batch = batches.open.take().map_or_else(|| batches.begin(), Ok)?;
+        // SAFETY: the buffer is recording under the lock, and the caller vouches for the command.
+        unsafe { command.record(self.context.device(), batch.buffer, &mut batch.held) };
+        batch.commands += 1;
+        // On the caller's queue, what they submit next must find this there already.
+        let can_wait = batch.commands < MOST_COMMANDS
+            && !batches.submitted.is_empty()
+            && self.context.is_ours();
+        batches.open = Some(batch);
+        if can_wait { Ok(()) } else { batches.submit() }
+    }
+
+    /// A new buffer on the device that holds `data` when this returns.
+    pub(crate) fn upload(&self, data: &[u8]) -> Result<Arc<Range>> {
+        let range = Range::new(&self.context, data.len() as u64, MemoryLocation::GpuOnly)?;
+        // SAFETY: the buffer is new and has this size.
+        unsafe { self.send(&range, 0, data) }?;
+        driver::Queue::finish(self).map(|()| range)
+    }
+
+    /// # Safety
+    ///
+    /// See [`driver::Queue`].
+    unsafe fn send(&self, dst: &Arc<Range>, offset: u64, data: &[u8]) -> Result<()> {
+        for (chunk, to) in data.chunks(STAGED_BYTES).zip((offset..).step_by(STAGED_BYTES)) {
+            if to > offset {
+                let mut batches = lock(&self.batches);
+                batches.submit().and_then(|()| batches.retire(1))?;
+            }
+            let bytes = chunk.len() as u64;
+            let staging = Range::new(&self.context, bytes, MemoryLocation::GpuToCpu)?;
+            // SAFETY: the staging buffer is new and has this size. The caller vouches for `dst`.
+            unsafe {
+                staging.mapped().copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
+                self.enqueue(Command::Copy { src: (&staging, 0), dst: (dst, to), bytes })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl driver::Queue for Queue {
+    unsafe fn write(&self, dst: &dyn Memory, offset: u64, data: *const [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { self.send(range(dst), offset, &*data) }
+    }
+
+    /// It waits, so that no failure can leave the device with the host's pointer.
+    unsafe fn read(&self, src: &dyn Memory, offset: u64, data: *mut [u8]) -> Result<()> {
+        let staging = Range::new(
+            &self.context,
+            data.len().min(STAGED_BYTES) as u64,
+            MemoryLocation::GpuToCpu,
+        )?;
+        // SAFETY: the caller vouches for both ranges, and each copy has ended before it is read.
+        unsafe {
+            for (chunk, from) in
+                (&mut *data).chunks_mut(STAGED_BYTES).zip((offset..).step_by(STAGED_BYTES))
+            {
+                let bytes = chunk.len() as u64;
+                self.enqueue(Command::Copy { src: (range(src), from), dst: (&staging, 0), bytes })?;
+                self.finish()?;
+                staging.mapped().copy_to_nonoverlapping(chunk.as_mut_ptr(), chunk.len());
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn copy(
+        &self,
+        src: (&dyn Memory, u64),
+        dst: (&dyn Memory, u64),
+        bytes: u64,
+    ) -> Result<()> {
+        let [src, dst] = [src, dst].map(|(memory, offset)| (range(memory), offset));
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { self.enqueue(Command::Copy { src, dst, bytes }) }
+    }
+
+    unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
+        // SAFETY: the caller vouches for the kernel and what it accesses.
+        unsafe { self.enqueue(Command::Launch(&concrete::<Binding>(binding).0)) }
+    }
+
+    /// Both feed one queue, where each command's barrier covers all that was submitted before it.
+    fn follow(&self, other: &dyn driver::Queue) -> Result<()> {
+        other.flush()
+    }
+
+    fn record(&self) -> Result<Box<dyn driver::Event>> {
+        Ok(Box::new(Event::record(self)?))
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.batches).submit()
+    }
+
+    fn finish(&self) -> Result<()> {
+        let mut batches = lock(&self.batches);
+        let submitted = batches.submit();
+        batches.retire(0).and(submitted)
+    }
+}
