@@ -11,10 +11,17 @@ use restride_bench::{Mode, Problem, Runner, Status, encode, random_problem};
 pub fn engines() -> Vec<Engine> {
     let names =
         std::env::var("RESTRIDE_ENGINES").unwrap_or_else(|_| "cpu,interp,interp:minimal".into());
-    names
-        .split(',')
-        .map(|name| Engine::open(name).unwrap_or_else(|error| panic!("{error}")))
-        .collect()
+    names.split(',').map(|name| open(name).unwrap_or_else(|error| panic!("{error}"))).collect()
+}
+
+/// As [`Engine::open`]. `vulkan:bare` is a Vulkan device with no optional feature but f64.
+pub fn open(name: &str) -> restride::Result<Engine> {
+    if name != "vulkan:bare" {
+        return Engine::open(name);
+    }
+    let mut features = restride::vulkan::Features::default();
+    (features.shader_int64, features.shader_float64) = (true, true);
+    restride::vulkan::open_with(0, Some(features), None).map(Engine::from_runtime)
 }
 
 /// Whether an engine compiles its kernels with a real driver, which takes a while for each.

@@ -5,11 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{build, cargo, command, restride, root, run, run_without_leaks};
-use crate::{lists, tidy, xe};
+use crate::shell::{build, cargo, command, restride, root, run, run_validated};
+use crate::{assemble, lists, tidy, xe};
 
 /// Where oneDNN's lists are looked for. They are not part of this project.
 const INPUTS: &str = "../shared/onednn/inputs";
+
+/// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
+const OWN_ENGINES_SKIPPED: &str =
+    "--skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero";
 
 pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
@@ -19,7 +23,7 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
             run(command(python, words).current_dir(root().join("tests/python")))?;
         }
     }
-    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
     run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
     let engines = [
@@ -27,14 +31,18 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
         &runtimes.engines()[..],
     ]
     .concat();
-    run_without_leaks(
+    run_validated(
         cargo("test --locked --workspace")
             .envs(&runtimes.variables)
             .env("RESTRIDE_ENGINES", engines.join(",")),
     )?;
-    if runtimes.engines().contains(&"opencl") {
-        run(cargo("run --locked --quiet --example histogram").envs(&runtimes.variables))?;
+    if runtimes.engines().contains(&"vulkan") {
+        vulkan(runtimes)?;
+        if runtimes.variables.contains_key("RESTRIDE_PTXAS") {
+            assemble::check(&restride("--workspace")?, runtimes, 6)?;
+        }
     }
+    examples(runtimes, false)?;
     if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
         xe::compile(&restride("--workspace")?, runtimes, false)?;
     }
@@ -48,6 +56,33 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     Ok(())
 }
 
+/// The suite again, on narrower sub-groups and without the optional features.
+fn vulkan(runtimes: &Runtimes) -> Result<()> {
+    let mut suite =
+        cargo(&format!("test --locked --workspace --test suite -- {OWN_ENGINES_SKIPPED}"));
+    suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
+    run_validated(suite.env("RESTRIDE_ENGINES", "vulkan:bare"))
+}
+
+pub(crate) fn examples(runtimes: &Runtimes, with_wgpu: bool) -> Result<()> {
+    let all = [
+        ("opencl", "histogram"),
+        ("opencl", "opencl"),
+        ("ze", "level_zero"),
+        ("vulkan", "ash"),
+        ("vulkan", "wgpu"),
+    ];
+    let features = if with_wgpu { "--features wgpu" } else { "" };
+    let built = build(&format!("build --workspace --examples {features}"))?;
+    for (example, path) in built {
+        if all.iter().any(|&(engine, name)| name == example && runtimes.engines().contains(&engine))
+        {
+            run_validated(command(path, "").envs(&runtimes.variables))?;
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
     let mut script =
         command(runtimes.python_path().context("this needs Python")?, "tests/python/weights.py");
@@ -57,11 +92,14 @@ pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
 
 /// Installs nothing, since the software runtimes would hide the machine's own drivers.
 pub(crate) fn gpu(engine: &str) -> Result<()> {
-    run(cargo("test --locked --release --package restride-tests --test suite")
-        .env("RESTRIDE_ENGINES", engine)
-        .env_remove("CI"))?;
+    for words in ["", "-- --ignored"] {
+        let mut suite = cargo(&format!(
+            "test --locked --release --package restride-tests --test suite {words}"
+        ));
+        run(suite.env("RESTRIDE_ENGINES", engine).env_remove("CI"))?;
+    }
     let binary = restride("--release")?;
-    ["ttc57.reorder", "models.reorder", "models.concat"].iter().try_for_each(|file| {
+    assemble::CASE_FILES.iter().try_for_each(|file| {
         let driver = file.rsplit('.').next().unwrap_or_default();
         run(command(
             &binary,
@@ -75,6 +113,7 @@ pub(crate) fn pack(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut files = build("test --release --no-run --package restride-tests --test suite")?;
     files.push(("restride".to_owned(), restride("--release")?));
+    files.extend(build("build --release --package restride-examples --examples")?);
     for entry in std::fs::read_dir(root().join("tests/cases"))? {
         let entry = entry?;
         files.push((entry.file_name().to_string_lossy().into_owned(), entry.path()));

@@ -1,5 +1,6 @@
 //! Development commands.
 
+mod assemble;
 mod checks;
 mod lists;
 mod runtimes;
@@ -37,6 +38,10 @@ enum Task {
     Weights,
     /// Compiles every model case for dg2, pvc and bmg, and checks for spills and block messages
     Xe,
+    /// Checks every benchmark case's kernel with spirv-val, and with ptxas for spills
+    Assemble,
+    /// Runs the interop examples on the software runtimes, wgpu's too
+    Examples,
     /// Runs the suite and the benchmarks on this machine's GPU
     Gpu {
         /// The engine
@@ -62,6 +67,8 @@ fn main() -> Result<()> {
         Task::Large { engine } => lists::large(engine),
         Task::Weights => checks::weights(&Runtimes::install()?),
         Task::Xe => xe::compile(&shell::restride("--release")?, &Runtimes::install()?, true),
+        Task::Assemble => assemble::check(&shell::restride("--release")?, &Runtimes::install()?, 1),
+        Task::Examples => checks::examples(&Runtimes::install()?, true),
         Task::Gpu { engine } => checks::gpu(&engine),
         Task::Pack { folder } => checks::pack(&folder),
     }

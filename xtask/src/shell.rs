@@ -1,11 +1,11 @@
 //! Runs other programs.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 pub(crate) fn root() -> &'static Path {
@@ -36,51 +36,54 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// As [`run`], and fails too if Level Zero's leak checker finds any, which leaves the status at 0.
-pub(crate) fn run_without_leaks(command: &mut Command) -> Result<()> {
+/// As [`run`], and fails too if a validation layer or the leak checker complains, which leaves the
+/// status at 0.
+pub(crate) fn run_validated(command: &mut Command) -> Result<()> {
     eprintln!("$ {}", name(command));
-    let status = watched(command.stdout(std::io::stderr()))?.status;
+    let status = watched(command, true)?.0;
     ensure!(status.success(), "`{}` ended with {status}", name(command));
     Ok(())
 }
 
-/// Runs a command, and passes on its standard error without the leak checker's balanced tables.
-fn watched(command: &mut Command) -> Result<Output> {
-    let mut child = command.stderr(Stdio::piped()).spawn().with_context(|| name(command))?;
-    let errors = BufReader::new(child.stderr.take().context("there is no pipe")?);
-    let watcher = std::thread::spawn(move || {
-        let mut leaks = false;
-        for line in errors
-            .split(b'\n')
-            .map_while(Result::ok)
-            .map(|line| String::from_utf8_lossy(&line).into_owned())
-        {
-            let in_table =
-                ["\\--->", "Check balance", "--------"].iter().any(|mark| line.contains(mark))
-                    || line.trim_start().starts_with("ze") && line.ends_with('|');
-            leaks |= line.contains("LEAK =");
-            if !in_table || line.contains("LEAK =") {
-                eprintln!("{line}");
-            }
-        }
-        leaks
+/// A pipe's lines without the leak checker's balanced tables. With `echo` they are passed on too.
+fn lines(pipe: impl Read, echo: bool) -> Vec<String> {
+    let all = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
+    let kept = all.map(|line| String::from_utf8_lossy(&line).into_owned()).filter(|line| {
+        let in_table =
+            ["\\--->", "Check balance", "--------"].iter().any(|mark| line.contains(mark))
+                || line.trim_start().starts_with("ze") && line.ends_with('|');
+        !in_table || line.contains("LEAK =")
     });
-    let output = child.wait_with_output()?;
-    ensure!(matches!(watcher.join(), Ok(false)), "`{}` leaks Level Zero objects", name(command));
-    Ok(output)
+    kept.inspect(|line| echo.then(|| eprintln!("{line}")).unwrap_or_default()).collect()
+}
+
+/// Runs a command, and gives its standard output.
+fn watched(command: &mut Command, echo: bool) -> Result<(ExitStatus, Vec<String>)> {
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .with_context(|| name(command))?;
+    let (output, errors) =
+        child.stdout.take().zip(child.stderr.take()).context("there is no pipe")?;
+    let watcher = std::thread::spawn(move || lines(errors, true));
+    let (output, status) = (lines(output, echo), child.wait()?);
+    let errors = watcher.join().ok().context("the watcher panicked")?;
+    let complains = |line: &&String| {
+        ["LEAK =", "Validation Error", "Validation Warning"].iter().any(|mark| line.contains(mark))
+    };
+    if let Some(complaint) = output.iter().chain(&errors).find(complains) {
+        bail!("`{}` reported {complaint}", name(command));
+    }
+    Ok((status, output))
 }
 
 /// A command's output, as one JSON value a line. The command may fail only if `may_fail`.
 pub(crate) fn json_lines(command: &mut Command, may_fail: bool) -> Result<Vec<Value>> {
-    let output = watched(command.stdout(Stdio::piped()))?;
-    let reported = may_fail && output.status.code() == Some(1) && !output.stdout.is_empty();
-    ensure!(
-        output.status.success() || reported,
-        "`{}` ended with {}",
-        name(command),
-        output.status
-    );
-    String::from_utf8(output.stdout)?.lines().map(|line| Ok(line.parse()?)).collect()
+    let (status, lines) = watched(command, false)?;
+    let reported = may_fail && status.code() == Some(1) && !lines.is_empty();
+    ensure!(status.success() || reported, "`{}` ended with {status}", name(command));
+    lines.iter().map(|line| Ok(line.parse()?)).collect()
 }
 
 pub(crate) fn exists(program: &str) -> bool {

@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 9] = [
     &["restride-ze", "restride-intel"],
     &["restride"],
     &["restride-bench", "restride-formats"],
-    &["restride-cli"],
+    &["restride-cli", "restride-examples"],
     &["restride-tests", "restride-ze-driver", "xtask"],
 ];
 

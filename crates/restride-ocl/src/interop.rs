@@ -12,7 +12,7 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::ALIGNMENT;
 use restride_xpu::{Buffer, Engine, Stream};
 
-use crate::device::{Allocation, Allocator, OpenDevice};
+use crate::device::{Allocation, Allocator, Handle, OpenDevice, handle};
 use crate::discover::describe;
 use crate::error::Doing;
 use crate::queue::Queue;
@@ -49,6 +49,24 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: cl_command_queue) -> Result<St
 /// The context and the device of an engine that this crate opened.
 pub fn handles(engine: &Engine) -> Result<(&Context, Device)> {
     engine.runtime::<OpenDevice>().map(|opened| (&*opened.context, opened.device))
+}
+
+/// The object behind a buffer of such an engine, and the offset at which the buffer starts in it.
+pub fn buffer_object(buffer: &Buffer) -> Result<(cl_mem, u64)> {
+    match handles(buffer.engine()).map(|_| handle(buffer.memory()))? {
+        Handle::Buffer(object) => Ok((object, buffer.lead())),
+        Handle::Usm(..) => Err(refusal("is USM, and has no object", "use `usm_address`")),
+    }
+}
+
+/// Where a buffer of an engine with [`Allocator::Usm`] starts.
+pub fn usm_address(buffer: &Buffer) -> Result<*mut c_void> {
+    match handles(buffer.engine()).map(|_| handle(buffer.memory()))? {
+        Handle::Usm(start, _) => Ok(start.wrapping_byte_add(buffer.lead() as usize)),
+        Handle::Buffer(_) => {
+            Err(refusal("is an object, and has no address", "use `buffer_object`"))
+        }
+    }
 }
 
 fn refusal(problem: impl std::fmt::Display, fix: &str) -> Error {

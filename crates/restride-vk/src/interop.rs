@@ -11,7 +11,7 @@ use restride_xpu::{Buffer, Engine, Stream};
 use crate::context::Context;
 use crate::describe::describe;
 use crate::device::OpenDevice;
-use crate::memory::{Memory, Range, address_of};
+use crate::memory::{Memory, Range, address_of, range};
 use crate::queue::Queue;
 use crate::recorder::Recorder;
 use crate::{Features, Handles};
@@ -42,6 +42,13 @@ pub unsafe fn adopt(handles: Handles, enabled: Features) -> Result<Engine> {
 /// The objects behind an engine that this crate opened or adopted. They last as long as it does.
 pub fn handles(engine: &Engine) -> Result<&Handles> {
     context(engine).map(|context| context.handles())
+}
+
+/// The object behind a buffer of such an engine, and the offset at which the buffer starts in it.
+/// Its own buffers serve for storage and transfers, and have an address if the device allows.
+pub fn buffer_object(buffer: &Buffer) -> Result<(vk::Buffer, u64)> {
+    let range = context(buffer.engine()).map(|_| range(buffer.memory()))?;
+    Ok((range.buffer, range.start + buffer.lead()))
 }
 
 /// What such an engine's shaders may use.

@@ -30,7 +30,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use context::Handles;
 pub use discover::{devices, open, open_with};
 pub use features::Features;
-pub use interop::{adopt, handles, record_into, signal, target, wait_for, wrap};
+pub use interop::{adopt, buffer_object, handles, record_into, signal, target, wait_for, wrap};
 pub use {ash, restride_xpu as xpu};
 
 /// Locks through poison: what the mutexes here guard is valid after every single step.

@@ -89,6 +89,14 @@ impl Buffer {
         ))
     }
 
+    /// The runtime's buffer, for its raw handle and for kernels of your own. The CPU has none.
+    pub fn runtime(&self) -> Option<&restride_xpu::Buffer> {
+        match &self.storage {
+            Storage::Device(buffer) => Some(buffer),
+            Storage::Host(_) => None,
+        }
+    }
+
     /// The size in bytes.
     pub fn size_in_bytes(&self) -> usize {
         self.len

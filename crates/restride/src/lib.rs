@@ -66,6 +66,14 @@ pub use restride_common::{
     Attributes, Binary, Block, DataType, DisplayDims, Eltwise, Error, ErrorKind, Fp8Overflow,
     MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Slide, Tag, ZeroPoint,
 };
+#[cfg(feature = "cuda")]
+pub use restride_cuda as cuda;
+#[cfg(feature = "opencl")]
+pub use restride_ocl as opencl;
 pub use restride_plan::Refusal;
+#[cfg(feature = "vulkan")]
+pub use restride_vk as vulkan;
+#[cfg(feature = "ze")]
+pub use restride_ze as ze;
 pub use split::{Split, SplitBuilder};
 pub use stream::Stream;

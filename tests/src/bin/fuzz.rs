@@ -16,7 +16,7 @@ struct Args {
 
 fn main() -> anyhow::Result<()> {
     let Args { engine, first, count, points } = Args::parse();
-    let engine = restride::Engine::open(&engine)?;
+    let engine = restride_tests::open(&engine)?;
     let accepted = restride_tests::conformance(&engine, first..first + count, points);
     println!("passed: {:?}", accepted.map_err(anyhow::Error::msg)?);
     Ok(())

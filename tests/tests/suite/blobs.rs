@@ -51,7 +51,8 @@ fn fastest(
 fn a_second_process_compiles_nothing() {
     const FOLDER: &str = "RESTRIDE_BLOB_FOLDER";
     let (folder, names) = (tempfile::tempdir().unwrap(), engines());
-    let names = names.iter().map(|engine| engine.device().engine());
+    let names =
+        names.iter().map(|engine| engine.device().engine()).filter(|&name| name != "adopted");
     let mut compiled = Vec::new();
     for name in names.clone().filter(|_| std::env::var_os(FOLDER).is_none()) {
         let (time, engine, reorder) =
@@ -62,7 +63,11 @@ fn a_second_process_compiles_nothing() {
             reorder.cache_blob().unwrap(),
         )
         .unwrap();
-        compiled.push((name, time, has_driver(&engine) && !engine.device().is_gpu()));
+        compiled.push((
+            name,
+            time,
+            has_driver(&engine) && !engine.device().is_gpu() && !name.starts_with("vulkan"),
+        ));
     }
     let report = in_child(&[(FOLDER, folder.path().to_str().unwrap())], || {
         for name in names {
@@ -83,6 +88,7 @@ fn a_second_process_compiles_nothing() {
         }
     });
     // A GPU's driver may have a cache of its own, which makes its compiling look as fast.
+    // Lavapipe compiles at the first launch, with a blob or without.
     for (name, time, compiles_anew) in compiled {
         let line = report
             .iter()
@@ -98,8 +104,9 @@ fn a_second_process_compiles_nothing() {
 fn a_cut_altered_or_foreign_blob_is_refused() -> Result<()> {
     let stranger = Engine::open("interp:dg2")?;
     let foreign = builder(200).build(&stranger)?.cache_blob()?;
-    for engine in
-        engines().iter().filter(|engine| !["cpu", "interp:dg2"].contains(&engine.device().engine()))
+    for engine in engines()
+        .iter()
+        .filter(|engine| !["cpu", "interp:dg2", "adopted"].contains(&engine.device().engine()))
     {
         let (blob, described) = (builder(200).build(engine)?.cache_blob()?, engine.cache_blob());
         let problem = |result: Result<()>| {

@@ -8,7 +8,7 @@ use restride_ir::{Param, Type};
 use restride_ocl::opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue};
 use restride_ocl::opencl3::{context::Context, kernel, program::Program};
 use restride_ocl::{Allocator, query};
-use restride_tests::{conformance, engines, has_driver, numbers};
+use restride_tests::{conformance, engines, numbers};
 use restride_xpu::{
     Arg, DeviceInfo, Engine, Generator, Kernel, KernelContext, MemoryKind, Signature,
 };
@@ -25,11 +25,14 @@ fn signatures(scalar: Type) -> [Signature; 2] {
     [Signature::new("add", &params, 2), Signature::new("negate", &params[..1], 2)]
 }
 
+/// The engines that take OpenCL C.
 fn drivers() -> Vec<Engine> {
     engines()
         .iter()
-        .filter(|engine| has_driver(engine))
         .filter_map(|engine| engine.runtime().cloned())
+        .filter(|engine| {
+            restride_ocl::handles(engine).is_ok() || restride_ze::handles(engine).is_ok()
+        })
         .collect()
 }
 
@@ -199,6 +202,13 @@ fn opencl_runs_on_unified_shared_memory() -> Result<()> {
     for kind in [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared] {
         assert_eq!(apply(&engine, kind, &kernels[..1])?, numbers(S32, 105..109));
     }
+    let (whole, mut bytes) = (engine.upload(&[1, 2, 3, 4])?, [0; 2]);
+    // SAFETY: the whole buffer outlives the read.
+    let part = unsafe {
+        restride_ocl::wrap_usm(&engine, restride_ocl::usm_address(&whole)?.byte_add(1), 2)
+    }?;
+    engine.stream()?.read(&part, 0, &mut bytes)?;
+    assert_eq!(bytes, [2, 3]);
     assert_eq!(
         conformance(&restride::Engine::from_runtime(engine), 40..44, 2000)
             .map(|accepted| accepted["ref:any"]),

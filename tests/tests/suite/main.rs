@@ -6,11 +6,13 @@ mod conversions;
 mod dnnl;
 mod faults;
 mod inference;
+mod interop;
 mod kernels;
 mod level_zero;
 mod messages;
 mod oclgrind;
 mod onednn;
+mod slides;
 mod stochastic;
 mod transfers;
 mod xe;
@@ -23,8 +25,11 @@ fn desc(dims: &[usize], ty: DataType, tag: &str) -> MemoryDesc {
     MemoryDesc::new(dims, ty, tag).unwrap()
 }
 
+/// The variable with which a child says that it expects messages from the validation layer.
+const PLANTED: &str = "RESTRIDE_PLANTED_FAULT";
+
 /// Runs `body` in a second process of the current test, with these variables. The first process
-/// gets its standard error, and the second gets `None`.
+/// gets its output, and the second gets `None`.
 fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     const INSIDE: &str = "RESTRIDE_INSIDE_CHILD";
     if std::env::var_os(INSIDE).is_some() {
@@ -37,7 +42,9 @@ fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
-    Some(stderr)
+    let planted = variables.iter().any(|variable| variable.0 == PLANTED);
+    assert!(planted || !stdout.contains("Validation "), "{stdout}");
+    Some(stderr + &stdout)
 }
 
 /// The one case that a line of benchdnn's words spells.

@@ -178,8 +178,9 @@ pub(crate) extern "C" fn launch(
         let Object::Kernel { ref args, group_size, .. } = *state.get(kernel) else {
             panic!("this is no kernel")
         };
+        let args = args.clone();
         let memories = args.iter().filter_map(|arg| {
-            if let Argument::Memory(address) = *arg { Some(address) } else { None }
+            if let Argument::Memory(address) = *arg { state.allocation(address, 0) } else { None }
         });
         let threads = groups.groupCountX as usize * group_size;
         (
@@ -312,7 +313,7 @@ pub(crate) unsafe extern "C" fn set_argument(
             .try_into()
             .ok()
             .map(usize::from_ne_bytes)
-            .filter(|&address| state.allocation(address, 0) == Some(address));
+            .filter(|&address| state.allocation(address, 0).is_some());
         let Object::Kernel { args, .. } = state.get(kernel) else { panic!("this is no kernel") };
         *args.get_mut(index as usize).ok_or(ZE_RESULT_ERROR_INVALID_ARGUMENT)? =
             address.map_or(Argument::Bytes(bytes.to_vec()), Argument::Memory);

@@ -122,6 +122,21 @@ impl<F: Flavour> Emitter<'_, F> {
         }
     }
 
+    /// An `I64` as an `F64`. A driver may skip a plain conversion's rounding if another follows.
+    fn by_halves(&mut self, op: S, x: Word) -> Word {
+        let m = &mut self.m;
+        let (word, double, weight) =
+            (m.int(32), m.float(64), m.constant(Type::F64, 2f64.powi(32).to_bits()));
+        let halves =
+            [(op, m.with_constant(S::ShiftRightLogical, Type::I64, x, 32)), (S::ConvertUToF, x)];
+        let [high, low] = halves.map(|(op, half)| {
+            let half = m.op(S::UConvert, word, &[half]);
+            m.op(op, double, &[half])
+        });
+        let high = m.op(S::FMul, double, &[high, weight]);
+        m.op(S::FAdd, double, &[high, low])
+    }
+
     /// Truncates a float. Drivers' own saturation is missing, or wrong for a NaN, too often.
     fn saturated(&mut self, x: Word, (from, to): (Type, Type), signed: bool) -> Word {
         let m = &mut self.m;
@@ -151,11 +166,11 @@ impl<F: Flavour> Emitter<'_, F> {
             Conversion::ZeroExtend | Conversion::Truncate => S::UConvert,
             Conversion::Resize => S::FConvert,
             Conversion::IntToFloat { signed } => {
-                if signed {
-                    S::ConvertSToF
-                } else {
-                    S::ConvertUToF
+                let op = if signed { S::ConvertSToF } else { S::ConvertUToF };
+                if (from, to, m.library) == (Type::I64, Type::F64, Library::Glsl) {
+                    return Ok(self.by_halves(op, x));
                 }
+                op
             }
             Conversion::FloatToInt { signed, toward_zero } => {
                 let rounded =
