@@ -16,6 +16,7 @@
 mod data;
 mod problem;
 mod random;
+mod realistic;
 mod reference;
 mod report;
 mod runner;
@@ -26,6 +27,7 @@ mod trial;
 pub use data::Rng;
 pub use problem::{Crossing, Operation, Parameter, Primitive, Problem, Slot};
 pub use random::random_problem;
+pub use realistic::realistic_case;
 pub use reference::{decode, encode};
 pub use report::{Outcome, Status, Summary};
 pub use runner::{Mode, Runner};

@@ -117,10 +117,21 @@ impl Case {
 
     /// The problem that it spells.
     pub fn problem(&self) -> Result<Problem> {
-        match self.driver {
+        let mut problem = match self.driver {
             Driver::Reorder => self.reorder(),
             Driver::Concat => self.concat(),
+        }?;
+        let Some(offsets) = self.get("offsets") else { return Ok(problem) };
+        let (src, dst) = offsets.split_once(':').ok_or_else(|| {
+            invalid("--offsets", format!("{offsets:?} has no colon"), "write SRC:DST")
+        })?;
+        for (descs, offset) in [(&mut problem.srcs, src), (&mut problem.dsts, dst)] {
+            let offset = number("--offsets", offset)?;
+            for desc in descs.iter_mut().filter(|_| offset != 0) {
+                *desc = desc.shifted(offset)?;
+            }
         }
+        Ok(problem)
     }
 
     fn reorder(&self) -> Result<Problem> {

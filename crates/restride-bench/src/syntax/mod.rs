@@ -17,13 +17,14 @@ const MOST_NESTED_FILES: usize = 32;
 const MOST_CASES: usize = 1 << 21;
 
 /// The options that take a list, outermost first, and the drivers that have them.
-const LISTS: [(&str, Option<Driver>); 13] = [
+const LISTS: [(&str, Option<Driver>); 14] = [
     ("sdt", None),
     ("ddt", None),
     ("stag", None),
     ("dtag", None),
     ("axis", Some(Driver::Concat)),
     ("strides", Some(Driver::Reorder)),
+    ("offsets", None),
     ("oflag", Some(Driver::Reorder)),
     ("cross-engine", Some(Driver::Reorder)),
     ("attr-scales", None),

@@ -1,0 +1,157 @@
+//! Seeded problems like those of real programs, large enough to time a GPU's memory.
+
+use restride::{DataType, DisplayDims};
+
+use crate::{Driver, Rng};
+
+/// A problem moves from this many bytes up to about twice as many.
+const LEAST_BYTES: usize = 256 << 20;
+const LETTERS: &[u8] = b"abcdef";
+
+/// A case in benchdnn's syntax. Two in three are reorders.
+pub fn realistic_case(seed: u64) -> (Driver, String) {
+    let mut rng = Rng::new(seed);
+    let (driver, words) = match rng.one_in(3) {
+        true => (Driver::Concat, concat(&mut rng)),
+        false => (Driver::Reorder, reorder(&mut rng)),
+    };
+    (driver, format!("--reset {words}_n\"random_{seed}\""))
+}
+
+fn size(rng: &mut Rng) -> usize {
+    match rng.below(10) {
+        0..2 => rng.pick(&[2, 3, 3, 4, 5, 7]),
+        2..4 => rng.pick(&[13, 17, 31, 49, 85, 127, 197, 257, 577, 1021]),
+        4..7 => rng.pick(&[12, 14, 24, 28, 56, 80, 96, 112, 224, 320, 768]),
+        _ => 8 << rng.below(7),
+    }
+}
+
+/// Dims of at least this many elements, and under twice as many.
+fn dims(rng: &mut Rng, rank: usize, elements: usize) -> Vec<usize> {
+    loop {
+        let mut dims: Vec<usize> = (0..rank).map(|_| size(rng)).collect();
+        if rank == 2 && !rng.one_in(4) {
+            dims[1] = rng.pick(&[1000, 2048, 3072, 4096, 4099, 5120, 11008, 14336, 30522, 50257]);
+        }
+        let others: usize = dims[1..].iter().product();
+        if others <= elements {
+            dims[0] = elements.div_ceil(others).next_multiple_of(rng.pick(&[1, 1, 2]));
+            if dims[0] > 64 {
+                dims[0] = dims[0].next_multiple_of(rng.pick(&[1, 32]));
+            }
+            return dims;
+        }
+    }
+}
+
+fn types(rng: &mut Rng) -> [DataType; 2] {
+    use DataType::*;
+    match rng.below(10) {
+        0..5 => [rng.pick(&[F32, F32, F16, Bf16, Bf16, S8, U8, F8E4m3, U4, S64]); 2],
+        5..7 => {
+            rng.pick(&[[F32, Bf16], [F32, F16], [Bf16, F32], [F16, Bf16], [U8, F32], [F64, F32]])
+        }
+        7..9 => [rng.pick(&[F32, Bf16, F16]), rng.pick(&[S8, U8, F8E4m3, S4])],
+        _ => [rng.pick(&[S8, F8E4m3, U4]), rng.pick(&[F32, Bf16, F16])],
+    }
+}
+
+fn elements([src, dst]: [DataType; 2]) -> usize {
+    LEAST_BYTES * 8 / (src.bits() + dst.bits()) as usize
+}
+
+/// Row-major, channels last, any other order, or blocked.
+fn tag(rng: &mut Rng, dims: &[usize]) -> String {
+    let mut order: Vec<usize> = (0..dims.len()).collect();
+    let mut blocks = Vec::new();
+    match rng.below(8) {
+        0..2 => {}
+        2 => order[1..].rotate_left(1),
+        3..6 => (1..order.len()).for_each(|at| order.swap(at, rng.below(at + 1))),
+        _ => {
+            let choices: [&[(usize, usize)]; 5] = [
+                &[(1, 8)],
+                &[(1, 16)],
+                &[(1, 32)],
+                &[(0, 16), (1, 16)],
+                &[(1, 8), (0, 16), (1, 2)],
+            ];
+            blocks.extend(rng.pick(&choices).iter().filter(|&&(dim, size)| dims[dim] >= 4 * size));
+        }
+    }
+    let letter = |dim: usize| char::from(LETTERS[dim]);
+    let is_blocked = |dim| blocks.iter().any(|block: &(usize, usize)| block.0 == dim);
+    let outer = order
+        .iter()
+        .map(|&dim| if is_blocked(dim) { letter(dim).to_ascii_uppercase() } else { letter(dim) });
+    outer.collect::<String>()
+        + &blocks.iter().map(|&(dim, size)| format!("{size}{}", letter(dim))).collect::<String>()
+}
+
+/// One problem in six has a tensor that starts off a 16-byte boundary.
+fn offsets(rng: &mut Rng, types: [DataType; 2]) -> String {
+    let mut offsets = [0; 2];
+    let side = rng.below(2);
+    offsets[side] = rng.pick(&[1, 3, 5]) * if types[side].bits() == 4 { 2 } else { 1 };
+    if rng.one_in(6) { format!("--offsets={}:{} ", offsets[0], offsets[1]) } else { String::new() }
+}
+
+fn reorder(rng: &mut Rng) -> String {
+    let (types @ [src, dst], rank) = (types(rng), 2 + rng.below(5));
+    let mut dims = dims(rng, rank, elements(types));
+    if types.iter().any(|ty| ty.bits() == 4) {
+        // Packed formats keep each row to whole bytes.
+        dims.iter_mut().for_each(|size| *size = size.next_multiple_of(2));
+    }
+    let tags = (0..)
+        .map(|_| [(); 2].map(|()| tag(rng, &dims)))
+        .find(|tags| tags[0] != tags[1] || src != dst);
+    let [stag, dtag] = tags.unwrap_or_default();
+    let mut scales = String::new();
+    if src != dst && src.bits().min(dst.bits()) <= 8 {
+        let grouped = dims[rank - 1].is_multiple_of(32) && rng.one_in(2);
+        let policy = if grouped {
+            "per_tensor:f16:1x32"
+        } else {
+            rng.pick(&["common:0.5", "per_dim_0", "per_dim_1"])
+        };
+        scales = format!("--attr-scales={}:{policy} ", if src.bits() <= 8 { "src" } else { "dst" });
+    }
+    let offsets = offsets(rng, types);
+    format!(
+        "--sdt={src} --ddt={dst} --stag={stag} --dtag={dtag} {scales}{offsets}{}",
+        DisplayDims(&dims)
+    )
+}
+
+fn concat(rng: &mut Rng) -> String {
+    let types = (0..).map(|_| types(rng)).find(|types| types.iter().all(|ty| ty.bits() > 4));
+    let (types @ [src, dst], rank) = (types.unwrap_or([DataType::F32; 2]), 2 + rng.below(4));
+    let (count, axis, ragged) =
+        (rng.pick(&[2, 2, 2, 3, 3, 4, 8, 26, 64, 200]), 1 + rng.below(rank - 1), rng.one_in(2));
+    let first = size(rng);
+    let widths: Vec<usize> = (0..count).map(|_| if ragged { size(rng) } else { first }).collect();
+    let total: usize = widths.iter().sum();
+    let mut dims = dims(rng, rank, elements(types).div_ceil(total));
+    dims[0] *= std::mem::replace(&mut dims[axis], total);
+    let stag = tag(rng, &dims);
+    let dtag = if rng.one_in(4) { tag(rng, &dims) } else { stag.clone() };
+    let shapes = widths.into_iter().map(|width| {
+        dims[axis] = width;
+        DisplayDims(&dims).to_string()
+    });
+    let (shapes, offsets) = (shapes.collect::<Vec<_>>().join(":"), offsets(rng, types));
+    format!("--axis={axis} --sdt={src} --ddt={dst} --stag={stag} --dtag={dtag} {offsets}{shapes}")
+}
+
+#[test]
+fn every_case_is_valid_and_large() {
+    for seed in 0..300 {
+        let (driver, line) = realistic_case(seed);
+        let words: Vec<String> = line.split(' ').map(String::from).collect();
+        let problem = crate::parse(driver, &words).unwrap()[0].problem().unwrap();
+        problem.create(&restride::Engine::cpu(), None).unwrap();
+        assert!((LEAST_BYTES..32 * LEAST_BYTES).contains(&problem.bytes().unwrap()), "{line}");
+    }
+}
