@@ -54,7 +54,12 @@ fn lines(pipe: impl Read, echo: bool) -> Vec<String> {
                 || line.trim_start().starts_with("ze") && line.ends_with('|');
         !in_table || line.contains("LEAK =")
     });
-    kept.inspect(|line| echo.then(|| eprintln!("{line}")).unwrap_or_default()).collect()
+    let pass_on = |line: &String| {
+        if echo {
+            eprintln!("{line}");
+        }
+    };
+    kept.inspect(pass_on).collect()
 }
 
 /// Runs a command, and gives its standard output.
