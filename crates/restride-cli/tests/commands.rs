@@ -38,10 +38,11 @@ impl Folder {
         std::fs::write(self.0.path().join(name), bytes).unwrap();
     }
 
-    /// Runs where no OpenCL driver is to be found.
+    /// Runs where no GPU driver is to be found.
     fn output(&self, line: &str) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_restride"));
         command.args(line.split(' ')).current_dir(self.0.path());
+        command.env("VK_DRIVER_FILES", self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
         command
             .env("OCL_ICD_VENDORS", self.0.path())
             .env_remove("OCL_ICD_FILENAMES")
