@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use restride::{DataType, Engine};
-use restride_bench::{Mode, Problem, Runner, Status, encode, random_problem};
+use restride_bench::{Mode, Operation, Problem, Runner, Status, encode, random_problem};
+use restride_plan::Plan;
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
 /// missing fails the test.
@@ -57,6 +58,16 @@ pub fn run(engine: &Engine, problem: &Problem, srcs: &[&[u8]]) -> restride::Resu
         .bind(inputs.collect(), outputs.collect())
         .run(&engine.stream()?)?;
     Ok(dsts)
+}
+
+/// The plan of a problem, for tests below the facade.
+pub fn plan(Problem { operation, srcs, dsts, .. }: &Problem) -> restride::Result<Plan> {
+    match operation {
+        Operation::Reorder(attributes) => Plan::reorder(&srcs[0], &dsts[0], attributes),
+        Operation::Concat { axis, scales } => Plan::concat(srcs, scales, *axis, &dsts[0]),
+        Operation::Split { axis, scales } => Plan::split(&srcs[0], *axis, dsts, scales),
+        _ => unreachable!("there are three operations"),
+    }
 }
 
 /// Elements' codes as the bytes of a dense tensor.

@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use restride_common::{Error, Result};
 use restride_ir::Kernel;
-use restride_plan::{Plan, Refusal, candidates};
-use restride_xpu::{DeviceInfo, KernelBlob};
+use restride_plan::{Refusal, candidates};
+use restride_xpu::KernelBlob;
 
 use crate::emit::{self, Grid};
 use crate::extend::{Declined, Extension, Request, require};
-use crate::form::{Form, Job, Varying, batches};
-use crate::schedule::{self, Path, Schedule, Tiling};
+use crate::form::{Form, Job};
+use crate::general::{self, Search};
+use crate::schedule::{Schedule, Tiling};
 
-/// Shorter runs than this are faster through local memory.
-const LEAST_STREAMED_BYTES: i64 = 32;
-
-type Attempt = fn(&Form, &DeviceInfo, Option<&Tiling>) -> Result<Schedule, Declined>;
+type Attempt = fn(&Search<'_>) -> Result<Schedule, Declined>;
 
 pub(crate) const REFERENCE: &str = "ref:any";
 
@@ -29,10 +27,10 @@ enum Kind {
 }
 
 const GENERAL: [(&str, Kind); 5] = [
-    ("stream", Kind::Scheduled(stream)),
-    ("tile", Kind::Scheduled(tile)),
-    ("stage", Kind::Scheduled(stage)),
-    ("gather", Kind::Scheduled(gather)),
+    ("stream", Kind::Scheduled(general::stream)),
+    ("tile", Kind::Scheduled(general::tile)),
+    ("stage", Kind::Scheduled(general::stage)),
+    ("gather", Kind::Scheduled(general::gather)),
     (REFERENCE, Kind::Reference),
 ];
 
@@ -119,6 +117,7 @@ impl List {
         options: Options<'_>,
     ) -> Result<(Choice, Option<Kernel>)> {
         let (form, info) = (request.form, request.engine.info());
+        let search = Search::new(form, info, options);
         let (mut refusals, mut reusable) =
             (Vec::new(), options.tiling.is_none() && options.blob.is_none());
         for &(implementation, ref kind) in
@@ -134,7 +133,7 @@ impl List {
                     Ok((Some(emitted.0), emitted.1, Sharing::Elements))
                 }
                 Kind::Scheduled(attempt) => whole_bytes(form).and_then(|()| {
-                    let schedule = attempt(form, info, options.tiling)?;
+                    let schedule = attempt(&search)?;
                     let (kernel, grid) = emit::boxes(implementation, form, &schedule, info)
                         .map_err(emit::declined)?;
                     Ok((Some(kernel), grid, Sharing::Boxes(Box::new(schedule))))
@@ -175,64 +174,4 @@ impl List {
 fn whole_bytes(form: &Form) -> Result<(), Declined> {
     let whole = form.classes.iter().all(|class| class.spare_nibble.is_none());
     require(whole, "to store whole bytes", "dst has an odd number of 4-bit elements")
-}
-
-/// The cheapest schedule on a path.
-fn best(
-    form: &Form,
-    path: Path,
-    info: &DeviceInfo,
-    given: Option<&Tiling>,
-) -> Result<Schedule, Declined> {
-    let ranked = match given {
-        Some(tiling) => vec![(0.0, tiling.clone())],
-        None => schedule::tilings(form, path, info),
-    };
-    ranked.into_iter().find_map(|(_, tiling)| Schedule::new(form, tiling, info)).ok_or_else(|| {
-        (
-            "a box in local memory".into(),
-            format!("the device has {} bytes", info.local_memory_bytes),
-        )
-    })
-}
-
-pub(crate) fn streams(form: &Form) -> bool {
-    schedule::shared_run_bytes(form) >= LEAST_STREAMED_BYTES
-}
-
-fn stream(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Schedule, Declined> {
-    let shared = schedule::shared_run_bytes(form);
-    let needs = format_args!("src and dst to share runs of {LEAST_STREAMED_BYTES} bytes");
-    require(shared >= LEAST_STREAMED_BYTES, needs, format_args!("they share {shared}"))?;
-    best(form, Path::Vectors, info, given)
-}
-
-fn tile(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Schedule, Declined> {
-    require(form.one_src && form.one_dst, "one src and one dst", "there are several")?;
-    let schedule = stage(form, info, given)?;
-    require(!schedule.is_skewed(), "dst's rows to start on 32-byte boundaries", "they do not")?;
-    Ok(schedule)
-}
-
-fn stage(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Schedule, Declined> {
-    let found = "the outputs have padding between them";
-    require(form.one_src || form.one_dst, "all parts to meet in one tensor without gaps", found)?;
-    let strided = schedule::strided_side(form);
-    require(
-        strided.is_none(),
-        "src and dst to have a stride of 1",
-        format_args!("{} has none", strided.unwrap_or_default()),
-    )?;
-    best(form, Path::Local, info, given)
-}
-
-fn gather(form: &Form, info: &DeviceInfo, given: Option<&Tiling>) -> Result<Schedule, Declined> {
-    best(form, Path::Words, info, given)
-}
-
-/// The tilings of a plan's first launch with their estimated costs, cheapest first, for tuning.
-pub fn tilings(plan: &Plan, path: Path, info: &DeviceInfo) -> Vec<(f64, Tiling)> {
-    let first =
-        batches(plan, info).first().map(|classes| Job::new(plan, classes, Varying::Nothing));
-    first.map_or(Vec::new(), |job| schedule::tilings(&job.form, path, info))
 }

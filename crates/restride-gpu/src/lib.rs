@@ -29,10 +29,12 @@ mod dispatch;
 mod emit;
 pub mod extend;
 mod form;
+mod general;
 mod primitive;
 mod schedule;
+mod tuning;
 
 pub use dispatch::Options;
 pub use primitive::{Bound, Gpu, Primitive};
 #[doc(hidden)]
-pub use {dispatch::tilings, schedule::Path, schedule::Tiling};
+pub use {schedule::Path, schedule::Tiling, tuning::Tuning};

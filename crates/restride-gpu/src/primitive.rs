@@ -8,9 +8,10 @@ use restride_plan::{BufferFacts, Piece, Plan, Refusal};
 use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch, Stream};
 use rustc_hash::FxHashMap;
 
-use crate::dispatch::{Choice, List, Options, REFERENCE, streams};
+use crate::dispatch::{Choice, List, Options, REFERENCE};
 use crate::extend::{Extension, Request};
 use crate::form::{Form, Job, Varying, Word, batches};
+use crate::general::streams;
 
 /// With more launches than this, a kernel for each would take longer to compile than it saves.
 const MOST_SPECIALIZED_LAUNCHES: usize = 4;

@@ -1,5 +1,5 @@
-//! Times many tilings of each case on an OpenCL device, to tune the cost model with. It prints one
-//! line of tab-separated fields for each, and checks no result: `restride bench` does that.
+//! Times many tilings of each case on a GPU, to fit the cost model to. It prints a line of JSON for
+//! each, and checks no result: `restride bench` does that.
 //!
 //! Several processes can share the cases and compile side by side. A lock file keeps their timing
 //! apart.
@@ -7,147 +7,157 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use clap::Parser;
-use restride_bench::{Case, Driver, Operation, Rng, parse};
-use restride_gpu::{Gpu, Options, Path, Primitive, Tiling, tilings};
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use restride_bench::{Case, Driver, Rng, parse};
+use restride_gpu::{Gpu, Options, Path, Primitive, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_xpu::{Buffer, DeviceInfo, Engine, Stream};
+use restride_tests::plan;
+use restride_xpu::{Buffer, DeviceInfo, DeviceKind, Engine, Stream};
+use serde::{Deserialize, Serialize};
+
+/// The speed that counts as 1. The fit needs only the ratios within a case.
+const COPY_BYTES_PER_SECOND: f64 = 3e12;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Runtime {
+    Cuda,
+    Opencl,
+    Vulkan,
+}
 
 #[derive(Parser)]
 struct Args {
     /// Batch files, named `*.reorder` or `*.concat`.
     files: Vec<PathBuf>,
+    #[arg(long, default_value = "cuda")]
+    runtime: Runtime,
     /// Which of the processes this is.
     #[arg(long, default_value_t = 0)]
     process: usize,
     #[arg(long, default_value_t = 1)]
     processes: usize,
-    /// How many tilings of each path to try besides the variations of the cheapest.
-    #[arg(long, default_value_t = 16)]
+    /// About how many tilings of each case to try.
+    #[arg(long, default_value_t = 32)]
     tilings: usize,
+    /// Begins no case after this many seconds.
+    #[arg(long, default_value_t = 3600)]
+    seconds: u64,
+    /// Times nothing, and prints this earlier output with the terms of the model as it is now.
+    #[arg(long)]
+    terms_of: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    name: String,
+    fraction: f64,
+    tiling: Tiling,
+    #[serde(skip_deserializing)]
+    terms: Vec<(&'static str, f64)>,
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
+    let (args, start) = (Args::parse(), Instant::now());
     let mut cases = Vec::new();
     for file in &args.files {
         let joins = file.extension().is_some_and(|extension| extension == "concat");
         let driver = if joins { Driver::Concat } else { Driver::Reorder };
         cases.extend(parse(driver, &[format!("--batch={}", file.display())])?);
     }
-    let gpu = Gpu::new(restride_ocl::open(0)?);
+    if let Some(path) = &args.terms_of {
+        return add_terms(&cases, &std::fs::read_to_string(path)?);
+    }
+    let gpu = Gpu::new(match args.runtime {
+        Runtime::Cuda => restride_cuda::open(0),
+        Runtime::Opencl => restride_ocl::open(0),
+        Runtime::Vulkan => restride_vk::open(0),
+    }?);
     let lock = File::create(std::env::temp_dir().join("restride-sweep.lock"))?;
-    for case in cases.iter().skip(args.process).step_by(args.processes) {
-        let plan = Arc::new(plan(case)?);
-        let mut compiled = Vec::new();
-        for (path, implementation) in [(Path::Vectors, "stream"), (Path::Local, "stage")] {
-            for (cost, tiling) in variants(&plan, path, gpu.engine().info(), args.tilings) {
-                let options = Options {
-                    implementation: Some(implementation),
-
-                    tiling: Some(&tiling),
-                    ..Options::default()
-                };
-                compiled.extend(
-                    gpu.create(Arc::clone(&plan), options)
-                        .map(|primitive| (cost, tiling, primitive)),
-                );
-            }
-        }
+    let own = cases.iter().skip(args.process).step_by(args.processes);
+    for case in own.take_while(|_| start.elapsed() < Duration::from_secs(args.seconds)) {
+        let plan = Arc::new(plan(&case.problem()?)?);
+        let tuning = Tuning::new(&plan, gpu.engine().info()).context("a case is empty")?;
+        let compile = |tiling: Tiling| {
+            let implementation = Some(if tiling.path == Path::Local { "stage" } else { "stream" });
+            let options = Options { implementation, tiling: Some(&tiling), ..Options::default() };
+            gpu.create(Arc::clone(&plan), options).ok().map(|primitive| (tiling, primitive))
+        };
+        let compiled: Vec<_> =
+            variants(&tuning, args.tilings).into_iter().filter_map(compile).collect();
         lock.lock()?;
-        report(case, &plan, gpu.engine(), &compiled)?;
+        report(case, &plan, gpu.engine(), compiled)?;
         lock.unlock()?;
     }
     Ok(())
 }
 
-fn plan(case: &Case) -> Result<Plan> {
-    let problem = case.problem()?;
-    Ok(match &problem.operation {
-        Operation::Reorder(attributes) => {
-            Plan::reorder(&problem.srcs[0], &problem.dsts[0], attributes)?
+fn add_terms(cases: &[Case], timed: &str) -> Result<()> {
+    let mut info = DeviceInfo::minimal("H100", "CUDA", DeviceKind::Gpu);
+    info.describe_cuda((9, 0), 132, 80 << 30);
+    let mut lines: Vec<Line> = timed.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    for case in cases {
+        let tuning = Tuning::new(&plan(&case.problem()?)?, &info).context("a case is empty")?;
+        for line in lines.iter_mut().filter(|line| case.name() == Some(&line.name)) {
+            line.terms = tuning.terms(&line.tiling).unwrap_or_default();
+            println!("{}", serde_json::to_string(line)?);
         }
-        Operation::Concat { axis, scales } => {
-            Plan::concat(&problem.srcs, scales, *axis, &problem.dsts[0])?
-        }
-        _ => bail!("{case} is neither a reorder nor a concat"),
-    })
+    }
+    Ok(())
 }
 
-/// The cheapest tiling with each choice changed, the runners-up, and a sample of the plausible rest.
-fn variants(plan: &Plan, path: Path, info: &DeviceInfo, count: usize) -> Vec<(f64, Tiling)> {
-    let ranked = tilings(plan, path, info);
-    let Some((least, best)) = ranked.first().cloned() else { return Vec::new() };
-    let mut changes: Vec<fn(&mut Tiling)> = vec![
-        |tiling| tiling.threads = (tiling.threads / 2).max(32),
-        |tiling| tiling.threads *= 2,
+/// The cheapest tilings, and a sample of the plausible rest, some with a choice changed.
+fn variants(tuning: &Tuning<'_>, count: usize) -> Vec<Tiling> {
+    const CHANGES: [fn(&mut Tiling); 7] = [
+        |tiling| tiling.threads = (tiling.threads / 64 * 32).max(32),
+        |tiling| tiling.threads = (tiling.threads * 2).min(1024),
         |tiling| tiling.dst_axes_first = 0,
         |tiling| tiling.dst_axes_first = 1,
-        |tiling| tiling.dst_axes_first = usize::MAX,
         |tiling| tiling.vector = (tiling.vector / 2).max(1),
+        |tiling| tiling.row_bits = 0,
+        |tiling| tiling.row_bits = 64,
     ];
-    if path == Path::Local {
-        changes.extend::<[fn(&mut Tiling); 3]>([
-            |tiling| tiling.row_bits = 0,
-            |tiling| tiling.row_bits = 64,
-            |tiling| tiling.row_bits = 128,
-        ]);
-        if plan.pieces().len() == 1
-            && plan.pieces()[0].dst.data_type != plan.pieces()[0].inputs[0].data_type
-        {
-            changes.push(|tiling| tiling.early ^= true);
+    let paths = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 4 * count));
+    let least = paths.iter().flatten().map(|ranked| ranked.0).fold(f64::MAX, f64::min);
+    let (mut all, mut rng) = (Vec::new(), Rng::new(count as u64));
+    for ranked in
+        paths.iter().filter(|ranked| ranked.first().is_some_and(|best| best.0 < least + 0.5))
+    {
+        let count = if ranked[0].0 < least + 0.1 { count } else { count / 3 };
+        all.extend(ranked.iter().take(count / 6 + 1).map(|ranked| ranked.1.clone()));
+        for at in 0..count * 5 / 6 {
+            let own = at < CHANGES.len().min(count / 4);
+            let mut tiling = if own { ranked[0].1.clone() } else { rng.pick(ranked).1 };
+            if own || rng.one_in(2) {
+                CHANGES[if own { at } else { rng.below(4) }](&mut tiling);
+            }
+            all.extend(Some(tiling).filter(|tiling| !all.contains(tiling)));
         }
     }
-    let mut all: Vec<_> = ranked.iter().take(count / 3 + 1).cloned().collect();
-    let changed = |mut tiling: Tiling, change: &fn(&mut Tiling)| {
-        change(&mut tiling);
-        tiling
-    };
-    all.extend(changes.iter().map(|change| (least, changed(best.clone(), change))));
-    let (plausible, mut rng) =
-        (ranked.partition_point(|other| other.0 < least + 0.12), Rng::new(0));
-    for _ in 0..count * 2 / 3 {
-        let (cost, tiling) = rng.pick(&ranked[..plausible]);
-        all.push((
-            cost,
-            if rng.one_in(2) { changed(tiling, &changes[rng.below(2)]) } else { tiling },
-        ));
-    }
-    let first = |&(at, variant): &(usize, &(f64, Tiling))| {
-        !all[..at].iter().any(|other| other.1 == variant.1)
-    };
-    all.iter().enumerate().filter(first).map(|variant| variant.1.clone()).collect()
+    all
 }
 
 fn report(
     case: &Case,
     plan: &Plan,
     engine: &Engine,
-    compiled: &[(f64, Tiling, Primitive)],
+    compiled: Vec<(Tiling, Primitive)>,
 ) -> Result<()> {
-    let (stream, half) = (engine.stream()?, case.problem()?.bytes()? as u64 / 2);
-    let (src, dst) = (varied(&stream, half)?, engine.alloc(half)?);
-    let copy = time(&stream, || stream.copy(&src, 0, &dst, 0, half))?;
+    let (stream, bytes) = (engine.stream()?, case.problem()?.bytes()? as f64);
     let buffers =
-        plan.buffers().iter().map(|arg| match (arg.role, arg.desc.size_in_bytes() as u64) {
+        plan.buffers().iter().map(|arg| match (arg.role, arg.desc.byte_range().end as u64) {
             (Role::Dst(_), bytes) => engine.alloc(bytes),
             (_, bytes) => varied(&stream, bytes),
         });
     let buffers = buffers.collect::<restride::Result<Vec<_>>>()?;
     let scalars: Vec<u64> = plan.scalars().iter().map(|scalar| scalar.bits).collect();
-    for (cost, tiling, primitive) in compiled {
+    for (tiling, primitive) in compiled {
         let bound = primitive.bind(&buffers, &scalars)?;
-        let fraction = time(&stream, || bound.run(&stream)).map_or(0.0, |time| copy / time);
-        let Tiling { vector, early, row_bits, dst_axes_first, .. } = tiling;
-        let (name, schedule) = (case.name().unwrap_or_default(), &primitive.schedules()[0]);
-        println!(
-            "{name}\t{fraction:.3}\t{cost:.3}\tv{vector} e{} r{row_bits} o{}\t{schedule}",
-            u8::from(*early),
-            dst_axes_first.min(&9)
-        );
+        let fraction = bytes / time(&stream, || bound.run(&stream))? / COPY_BYTES_PER_SECOND;
+        let name = case.name().unwrap_or_default().to_owned();
+        println!("{}", serde_json::to_string(&Line { name, fraction, tiling, terms: Vec::new() })?);
     }
     Ok(())
 }
@@ -174,6 +184,6 @@ fn time(stream: &Stream, run: impl Fn() -> restride::Result<()>) -> restride::Re
         (0..runs).try_for_each(|_| run()).and_then(|()| stream.wait())?;
         Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
-    batch(2)?;
-    Ok(batch(16)?.min(batch(16)?))
+    batch(1)?;
+    Ok(batch(5)?.min(batch(5)?))
 }

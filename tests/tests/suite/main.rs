@@ -14,6 +14,7 @@ mod oclgrind;
 mod onednn;
 mod slides;
 mod stochastic;
+mod tilings;
 mod transfers;
 mod xe;
 

@@ -10,7 +10,7 @@ use restride_ir::{Block, Inst, Kernel, Op, Param, Type, Value, VerifiedKernel};
 
 /// Scratch registers of 16, 32 and 64 bits, and a predicate. None is live between instructions.
 const SCRATCH: &str =
-    "    .reg .b16 %h;\n    .reg .b32 %t, %u;\n    .reg .b64 %w;\n    .reg .pred %q;\n";
+    "    .reg .b16 %h, %g;\n    .reg .b32 %t, %u;\n    .reg .b64 %w;\n    .reg .pred %q;\n";
 
 /// A PTX module with this one kernel, named by [`Kernel::entry_point`], for the oldest architecture
 /// from sm_70 on that has its conversions.
@@ -74,6 +74,10 @@ enum Fact {
     None,
     Constant(u64),
     ReadOnlyBuffer,
+    /// It is a 16-bit float's code.
+    Half,
+    /// It is this such code, moved to the upper half.
+    Upper(Value),
 }
 
 struct Emitter<'a> {

@@ -36,6 +36,20 @@ impl Emitter<'_> {
                 emit!(self, "{name}.{} {d}, {x}", d.typed('b'));
             }
             Op::Binary(op, x, y) => {
+                match (op, self.facts[x.index()], self.facts[y.index()]) {
+                    (BinaryOp::Shl, Fact::Half, Fact::Constant(16)) => {
+                        self.facts[result.index()] = Fact::Upper(x);
+                    }
+                    // In this form the assembler converts both at once, at four times the rate.
+                    (BinaryOp::Or, Fact::Half, Fact::Upper(upper)) => {
+                        let [lower, upper] = [x, upper].map(|half| self.register(half));
+                        emit!(self, "cvt.u16.u32 %h, {lower}");
+                        emit!(self, "cvt.u16.u32 %g, {upper}");
+                        emit!(self, "mov.b32 {d}, {{%h, %g}}");
+                        return Ok(());
+                    }
+                    _ => {}
+                }
                 let (name, kind) = binary(op, d).ok_or_else(missing)?;
                 let (x, mut y) = (self.register(x), self.register(y).to_string());
                 if d.0 == Type::I64 && name.starts_with("sh") {
@@ -142,6 +156,9 @@ impl Emitter<'_> {
                     }
                 }
                 emit!(self, "cvt.u32.u16 {d}, %h");
+                if matches!(format, SmallFloat::F16 | SmallFloat::Bf16) {
+                    self.facts[d.1] = Fact::Half;
+                }
             }
         }
         Some(())

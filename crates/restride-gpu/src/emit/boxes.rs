@@ -12,17 +12,16 @@ use super::frame::{Frame, Grid};
 use super::program::Loaded;
 use super::unflatten;
 use crate::form::{Class, Form, Span};
-use crate::schedule::{Point, Schedule, Staging, Walk};
+use crate::schedule::{ByPart, Point, Schedule, Staging, Walk};
 
 type Emitted = Result<(), BridgeError>;
 
-/// How many boxes cover a window. Their origins are multiples of their extents.
+/// How many work-groups cover a window. Their boxes' origins are multiples of their extents.
 pub(crate) fn box_count(window: &[Range<i64>], schedule: &Schedule) -> u64 {
     let axes = window.iter().zip(&schedule.tiling.extents).zip(&schedule.halo);
-    axes.map(|((range, size), halo)| {
-        ((range.end + halo - 1) / size - range.start / size + 1) as u64
-    })
-    .product()
+    let boxes =
+        axes.map(|((range, size), halo)| (range.end + halo - 1) / size - range.start / size + 1);
+    boxes.enumerate().map(|(axis, count)| (count + schedule.repeats(axis)) as u64).product()
 }
 
 pub(crate) fn boxes(
@@ -51,23 +50,26 @@ pub(crate) fn boxes(
 /// The origin of the work-group's box.
 fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<Expr> {
     let (form, extents) = (frame.form, &schedule.tiling.extents);
-    let mut origin = vec![Expr::default(); extents.len()];
+    let mut boxes = vec![Expr::default(); extents.len()];
     let mut moving = Vec::new();
     for &axis in &schedule.order {
         let start = frame.common(cx, form.window[axis].start);
         let last = frame.common(cx, form.window[axis].padded_end) + (schedule.halo[axis] - 1);
         let [first, last] = [start, last].map(|at| cx.div_mod(&at, extents[axis]).0);
-        origin[axis] = &first * extents[axis];
-        moving.push((axis, last - &first + 1));
+        moving.push((axis, last - &first + (1 + schedule.repeats(axis))));
+        boxes[axis] = first;
     }
     moving.retain(|(_, count)| count.as_constant() != Some(1));
     let (axes, counts): (Vec<usize>, Vec<Expr>) = moving.into_iter().unzip();
     if !axes.is_empty() {
         for (axis, index) in axes.into_iter().zip(unflatten(cx, &frame.group, &counts)) {
-            origin[axis] = &index * extents[axis] + &origin[axis];
+            boxes[axis] = index + &boxes[axis];
         }
     }
-    origin
+    if let Some(ByPart { axis, spread, .. }) = schedule.by_part {
+        boxes[axis] = frame.keep_to_one_part(cx, &boxes[axis], extents[axis], spread);
+    }
+    boxes.iter().zip(extents).map(|(index, &extent)| index * extent).collect()
 }
 
 struct Mover<'a> {
@@ -94,7 +96,11 @@ impl Mover<'_> {
             frame.shared_element(cx, dst, &placed(at), Mask::always()).offset
         };
         let points = walk.points(cx, self.schedule.tiling.threads, offset).into_iter();
-        points.map(|point| Point { at: placed(&point.at), ..point }).collect()
+        let point = |Point { at, active }| {
+            let at = placed(&at);
+            Point { active: frame.in_own_part(cx, &at).and(&active), at }
+        };
+        points.map(point).collect()
     }
 
     fn staged(
@@ -167,7 +173,7 @@ impl Mover<'_> {
             frame.shared_element(cx, src, &point.at, mask)
         });
         let tile: Vec<Element> = tile.collect();
-        let codes = SendPlan::new(cx, src.data_type.bits(), &tile).load(cx, frame.place(src));
+        let codes = cx.load(src.data_type.bits(), &tile, frame.place(src));
         let codes = local.widen(cx, codes, src.data_type.bits());
         local.plan(frame, cx, &points, None).store(cx, local.place, &[codes])?;
         cx.builder.barrier();

@@ -1,13 +1,16 @@
 //! Between an element's bits and numbers, as `restride_common::convert` defines it.
 
 use restride_common::DataType::{self, Bool, E8m0, S64, U32, U64};
-use restride_ir::BinaryOp::{Max, Min, Sar, Shl, Shr, Sub};
+use restride_ir::BinaryOp::{Add, And, Max, Min, Sar, Shl, Shr, Sub, Xor};
 use restride_ir::CompareOp::{Eq, Lt, Ne};
 use restride_ir::Conversion::*;
 use restride_ir::Type::{F32, F64, I32, I64};
 use restride_ir::symbolic::Bits;
 use restride_ir::{Builder, SmallFloat, Type, Value};
 use restride_plan::FloatProgram;
+
+/// The bits of `1.5 * 2^23`. The floats around it are the integers, and their bits count along.
+const INTEGERS: i64 = 0x4b40_0000;
 
 /// An integer element in an `I32` or `I64`, which is unsigned only for u32 and u64.
 fn number(b: &mut Builder, bits: Bits, ty: DataType) -> Value {
@@ -38,8 +41,24 @@ fn power_of_two(b: &mut Builder, code: Value, is_nan: Value) -> Value {
     b.convert(Bitcast, F32, bits)
 }
 
+/// A narrow integer as an `F32`. Its bits become part of a mantissa where they are, which takes
+/// fewer and faster instructions than to cut them out and convert them.
+fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> Value {
+    let (half, position) = (b.binary_imm(Shr, word, position / 16 * 16), position % 16);
+    let field = b.binary_imm(And, half, ((1 << ty.bits()) - 1) << position);
+    let least = ty.integer_range().unwrap_or_default().0 as i64;
+    let zero = (150 - position) << 23 | -least << position;
+    let (sum, zero) = (b.binary_imm(Xor, field, zero), b.constant(F32, zero as u64));
+    let sum = b.convert(Bitcast, F32, sum);
+    b.binary(Sub, sum, zero)
+}
+
 pub(super) fn decode(b: &mut Builder, (bits, ty): (Bits, DataType), to: Type) -> Value {
     if !ty.is_float() {
+        if let (Bits::Field(word, position), F32, ..=16, false) = (bits, to, ty.bits(), ty == Bool)
+        {
+            return small_integer(b, word, position, ty);
+        }
         let number = number(b, bits, ty);
         return b.convert(IntToFloat { signed: ![U32, U64].contains(&ty) }, to, number);
     }
@@ -80,6 +99,14 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatPro
         let unsigned = b.binary_imm(Shl, bits, 1);
         let nonzero = b.compare_imm(Ne, unsigned, 0);
         return flag(b, nonzero);
+    }
+    if ty.bits() <= 16 && b.type_of(x) == F32 && !program.toward_zero {
+        // An addition rounds as well, and needs no saturation of its own before the clamp.
+        let (integers, is_nan) = (b.constant(F32, INTEGERS as u64), b.compare(Ne, x, x));
+        let sum = b.binary(Add, x, integers);
+        let sum = b.select(is_nan, integers, sum);
+        let bits = b.convert(Bitcast, I32, sum);
+        return clamp(b, bits, INTEGERS + least as i64, INTEGERS + greatest as i64);
     }
     let signed = ![U32, U64].contains(&ty);
     let whole = b.convert(FloatToInt { signed, toward_zero: program.toward_zero }, word, x);

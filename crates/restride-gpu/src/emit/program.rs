@@ -1,7 +1,7 @@
 //! Loads what a class's program reads, and runs it on each point.
 
 use restride_common::DataType;
-use restride_ir::symbolic::{Bits, Context, Element, Mask, SendPlan};
+use restride_ir::symbolic::{Bits, Context, Element, Mask};
 use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
 use restride_plan::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};
 
@@ -50,9 +50,7 @@ impl<'a> Loaded<'a> {
                 frame.element(cx, input, at, mask)
             });
             let tile: Vec<Element> = tile.collect();
-            inputs.push(
-                SendPlan::new(cx, input.data_type.bits(), &tile).load(cx, frame.place(input)),
-            );
+            inputs.push(cx.load(input.data_type.bits(), &tile, frame.place(input)));
         }
         Self { class, points, parts, has_data, inputs }
     }

@@ -76,6 +76,34 @@ impl AxisForm {
     pub(crate) fn block(&self) -> i64 {
         self.digits.iter().map(|digit| digit.size).product()
     }
+
+    /// An axis that steps once in every `unit` coordinates, or else never.
+    pub(crate) fn counting(steps: bool, unit: i64) -> Self {
+        let digits = steps.then_some(Digit { size: unit, stride: 0 }).into_iter().collect();
+        Self { shift: Num::Const(0), digits, stride: Num::Const(steps.into()), rank: steps.into() }
+    }
+
+    /// How many neighbouring coordinates have one offset, or 0 if all do.
+    pub(crate) fn repeats(&self) -> i64 {
+        let still = self.digits.iter().take_while(|digit| digit.stride == 0);
+        let never_moves = self.rank == 0 && still.clone().count() == self.digits.len();
+        if never_moves { 0 } else { still.map(|digit| digit.size).product() }
+    }
+
+    /// About what a coordinate adds to an offset.
+    pub(crate) fn offset_of(&self, mut coordinate: i64) -> i64 {
+        let mut offset = 0;
+        for digit in &self.digits {
+            offset += coordinate % digit.size * digit.stride;
+            coordinate /= digit.size;
+        }
+        self.rank.saturating_mul(coordinate).saturating_add(offset)
+    }
+
+    /// The step of the offset when the coordinate has grown by `weight` or more.
+    pub(crate) fn stride_at(&self, weight: i64) -> i64 {
+        self.offset_of(weight.max(self.repeats()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

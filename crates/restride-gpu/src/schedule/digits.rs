@@ -3,6 +3,7 @@
 use restride_ir::symbolic::gcd;
 use smallvec::SmallVec;
 
+use super::tiling::{Path, Tiling};
 use crate::form::{Class, Form, Num, Operand, Parts};
 
 /// A digit of a coordinate in a box. It counts to `size`, and each step adds `weight` to the
@@ -86,6 +87,12 @@ impl<'a> Side<'a> {
     pub(super) fn share(self) -> f64 {
         let Some(axis) = self.own_axis() else { return 1.0 };
         self.class.spans[axis].extent as f64 / self.form.window[axis].extent as f64
+    }
+
+    /// The share of the work-groups that run its code.
+    pub(super) fn presence(self, tiling: &Tiling) -> f64 {
+        let Some(axis) = self.own_axis().filter(|_| tiling.path == Path::Local) else { return 1.0 };
+        (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
     }
 
     /// The join axis, if this covers only a stretch of it.

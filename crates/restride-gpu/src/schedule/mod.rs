@@ -3,6 +3,7 @@
 mod cost;
 mod digits;
 mod image;
+mod roles;
 mod tiling;
 mod walk;
 
@@ -15,10 +16,10 @@ use restride_xpu::DeviceInfo;
 use self::digits::{Run, Side, volume};
 pub(crate) use self::image::Image;
 use self::image::Sample;
-pub(crate) use self::tiling::tilings;
 pub use self::tiling::{Path, Tiling};
+pub(crate) use self::tiling::{terms, tilings};
 pub(crate) use self::walk::{Point, Walk};
-use crate::form::{Form, Num};
+use crate::form::{Form, Num, Parts};
 
 /// A store that covers only part of these many bytes costs far more than a whole one.
 const SECTOR_BITS: i64 = 256;
@@ -37,6 +38,7 @@ pub(crate) struct Schedule {
     /// One walk for all classes, or one for each.
     pub(crate) stores: Vec<Walk>,
     pub(crate) staging: Option<Staging>,
+    pub(crate) by_part: Option<ByPart>,
     /// The size of its sub-groups, if that matters to it.
     pub(crate) sub_group_size: Option<u32>,
 }
@@ -47,6 +49,27 @@ pub(crate) struct Staging {
     /// One walk for all classes, or one for each.
     pub(crate) loads: Vec<Walk>,
     pub(crate) image: Image,
+}
+
+/// Repeats a box for each part that it meets, so that a work-group looks up only one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ByPart {
+    pub(crate) axis: usize,
+    /// How many boxes two neighbouring parts can have in common.
+    pub(crate) spread: i64,
+    /// How many work-groups that adds along the axis.
+    repeats: i64,
+}
+
+/// What follows from a tiling at little cost: a schedule but for its use of local memory.
+struct Outline {
+    halo: Vec<i64>,
+    /// The extents of a box with its halo.
+    loaded: Vec<i64>,
+    /// None unless the box is staged.
+    loads: Vec<Walk>,
+    stores: Vec<Walk>,
+    by_part: Option<ByPart>,
 }
 
 /// Moves each run of the destination back to the start of its sector.
@@ -71,11 +94,12 @@ impl<'a> View<'a> {
     }
 
     /// The skew that aligns the stores, if they need one and the box has room for it.
-    fn skew(&self, extents: &[i64]) -> Option<Skew> {
+    fn skew(&self, path: Path, extents: &[i64]) -> Option<Skew> {
         let Self { side, run, .. } = *self;
         let alignment = SECTOR_BITS / side.bits();
         let last = *self.digits[..run.digits].last()?;
-        let possible = side.shared
+        let possible = side.form.one_dst
+            && path != Path::Words
             && run.len == volume(&self.digits[..run.digits])
             && run.len % alignment == 0
             && run.len >= 2 * alignment
@@ -102,32 +126,33 @@ impl<'a> View<'a> {
     }
 }
 
-impl Schedule {
-    /// None if the box does not fit the device's local memory.
-    pub(crate) fn new(form: &Form, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
+impl Outline {
+    fn new(form: &Form, tiling: &Tiling) -> Self {
         let extents = &tiling.extents;
         let origin = vec![0; extents.len()];
         let lead = View::new(Side::lead(form), extents);
-        let skew = lead.skew(extents).filter(|_| form.one_dst && tiling.path != Path::Words);
+        let skew = lead.skew(tiling.path, extents);
         let mut halo = origin.clone();
         if let Some(skew) = skew {
             halo[skew.axis] = skew.halo;
         }
-        let order = tiling.group_order(form);
-        let uses_blocks = info.features.blocks && tiling.path == Path::Vectors && skew.is_none();
-        let in_blocks = uses_blocks.then(|| block_walk(form, &tiling, &lead)).flatten();
-        let in_blocks_of = in_blocks.is_some().then_some(BLOCK_LANES as u32);
-        // A sub-group's threads share their registers, and a staged box needs many.
-        let narrowest = info.sub_group_sizes.iter().copied().min();
-        let narrowest = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
-        let sub_group_size = in_blocks_of.or(narrowest.filter(|_| tiling.path == Path::Local));
-        let (stores, staging) = if let Some(walk) = in_blocks {
-            (vec![walk], None)
-        } else if tiling.path == Path::Local {
+        let loaded: Vec<i64> =
+            extents.iter().zip(&halo).map(|(extent, halo)| extent + halo).collect();
+        let (loads, stores) = if tiling.path == Path::Local {
+            let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
+            let loads = Side::sources(form).map(|side| {
+                // A halo on the join axis belongs to every class, so none has a stretch of its own.
+                let shared = side.own_axis().is_none_or(|axis| halo[axis] > 0);
+                let mut view = View::new(Side { shared, ..side }, &loaded);
+                view.run.alignment = View::new(side, &loaded).run.alignment.min(view.run.alignment);
+                if tiling.realigns {
+                    view.run.alignment = 0;
+                }
+                view.walk(corner.clone(), &loaded, i64::MAX, None)
+            });
             let views = Side::destinations(form).map(|side| View::new(side, extents));
-            let walk = |view: View<'_>| view.walk(origin.clone(), extents, tiling.vector, skew);
-            let (stores, staging) = stage(form, &tiling, &halo, views.map(walk).collect(), info)?;
-            (stores, Some(staging))
+            let stores = views.map(|view| view.walk(origin.clone(), extents, tiling.vector, skew));
+            (loads.collect(), stores.collect())
         } else {
             // Two nibbles stay together even where that cannot be told here; the bridge checks it.
             let least = if Side::destinations(form).any(|side| side.bits() == 4) { 2 } else { 1 };
@@ -135,19 +160,77 @@ impl Schedule {
             if walk.vector < least {
                 walk = Walk::new(origin, &lead.digits, least);
             }
-            (vec![walk], None)
+            (Vec::new(), vec![walk])
         };
-        Some(Self { tiling, halo, order, stores, staging, sub_group_size })
+        let by_part = ragged_parts(form).filter(|_| tiling.by_part).map(|(axis, rows)| {
+            let spread = 1 + (halo[axis] + extents[axis] - 1) / extents[axis];
+            ByPart { axis, spread, repeats: spread * (rows - 1) }
+        });
+        Self { halo, loaded, loads, stores, by_part }
+    }
+
+    fn is_skewed(&self) -> bool {
+        self.halo.iter().any(|&halo| halo > 0)
+    }
+
+    /// The least width of an element in local memory.
+    fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
+        match (tiling.path, tiling.early) {
+            (Path::Local, true) => Side::destinations(form).map(Side::bits).fold(8, i64::max),
+            (Path::Local, false) => Side::sources(form).map(Side::bits).fold(4, i64::max),
+            _ => 0,
+        }
+    }
+}
+
+/// The join axis and the rows of the only class, if its parts are ragged and share no byte.
+fn ragged_parts(form: &Form) -> Option<(usize, i64)> {
+    match &form.classes[..] {
+        [class] if class.dst.data_type.bits() > 4 => match class.parts {
+            Parts::Ragged { rows, .. } => Some((form.join_axis?, rows)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Schedule {
+    /// None if the box does not fit the device's local memory.
+    pub(crate) fn new(form: &Form, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
+        let outline = Outline::new(form, &tiling);
+        let order = tiling.group_order(form);
+        let uses_blocks =
+            info.features.blocks && tiling.path == Path::Vectors && !outline.is_skewed();
+        let in_blocks =
+            (uses_blocks && !tiling.by_part).then(|| block_walk(form, &tiling)).flatten();
+        let in_blocks_of = in_blocks.is_some().then_some(BLOCK_LANES as u32);
+        // A sub-group's threads share their registers, and a staged box needs many.
+        let narrowest = info.sub_group_sizes.iter().copied().min();
+        let narrowest = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
+        let sub_group_size = in_blocks_of.or(narrowest.filter(|_| tiling.path == Path::Local));
+        let (stores, staging) = if tiling.path == Path::Local {
+            stage(form, &tiling, &outline, info).map(|(stores, staging)| (stores, Some(staging)))?
+        } else {
+            (in_blocks.map_or(outline.stores, |walk| vec![walk]), None)
+        };
+        let Outline { halo, by_part, .. } = outline;
+        Some(Self { tiling, halo, order, stores, staging, by_part, sub_group_size })
     }
 
     pub(crate) fn is_skewed(&self) -> bool {
         self.halo.iter().any(|&halo| halo > 0)
     }
+
+    /// How many work-groups there are along an axis beyond one for each box.
+    pub(crate) fn repeats(&self, axis: usize) -> i64 {
+        self.by_part.filter(|by_part| by_part.axis == axis).map_or(0, |by_part| by_part.repeats)
+    }
 }
 
 /// A walk in which a sub-group's threads take neighbouring words, and then the next such row, so
 /// that the bridge makes block messages of them. None unless every side's rows are whole.
-fn block_walk(form: &Form, tiling: &Tiling, lead: &View<'_>) -> Option<Walk> {
+fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
+    let lead = View::new(Side::lead(form), &tiling.extents);
     let sides = || Side::sources(form).chain(Side::destinations(form));
     let (vector, first) = (32 / sides().map(Side::bits).max()?, lead.digits.first()?);
     let runs = sides().map(|side| (View::new(side, &tiling.extents).run, side.bits()));
@@ -169,29 +252,19 @@ fn block_walk(form: &Form, tiling: &Tiling, lead: &View<'_>) -> Option<Walk> {
 fn stage(
     form: &Form,
     tiling: &Tiling,
-    halo: &[i64],
-    stores: Vec<Walk>,
+    Outline { halo, loaded: extents, loads, stores, .. }: &Outline,
     info: &DeviceInfo,
 ) -> Option<(Vec<Walk>, Staging)> {
     let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
-    let extents: Vec<i64> =
-        tiling.extents.iter().zip(halo).map(|(extent, halo)| extent + halo).collect();
-    let loads = Side::sources(form).map(|side| {
-        // A halo on the join axis belongs to every class, so none has a stretch of its own.
-        let shared = side.own_axis().is_none_or(|axis| halo[axis] > 0);
-        let view = View::new(Side { shared, ..side }, &extents);
-        view.walk(corner.clone(), &extents, i64::MAX, None)
-    });
-    let loads: Vec<Walk> = loads.collect();
     let (src, dst) = (Side::sources(form).next()?, Side::destinations(form).next()?);
     let bits = if tiling.early { dst.bits() } else { src.bits() };
-    let options = [(src, &loads, dst, true), (dst, &stores, src, false)];
+    let options = [(src, loads, dst, true), (dst, stores, src, false)];
     let options = options.into_iter().filter(|option| option.0.shared).filter_map(
         |(side, along, other, in_source_order)| {
-            let digits = side.digits(&extents);
+            let digits = side.digits(extents);
             let packs = in_source_order && !tiling.early && along[0].vector >= 8;
             let bits = if packs { bits } else { bits.max(8) };
-            let across = (if in_source_order { &stores } else { &loads }).iter().map(|walk| {
+            let across = (if in_source_order { stores } else { loads }).iter().map(|walk| {
                 match digits.first() {
                     Some(first) => walk.clone().with_rows(
                         first.axis,
@@ -253,6 +326,7 @@ impl fmt::Display for Schedule {
         }
         walks(f, "store", &self.stores)?;
         self.sub_group_size.iter().try_for_each(|size| write!(f, "; sub-groups of {size}"))?;
+        self.by_part.iter().try_for_each(|_| f.write_str("; one part at a time"))?;
         if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
     }
 }

@@ -1,17 +1,23 @@
 //! The boxes worth trying for a form.
 
+use restride_plan::Program;
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
-use super::cost::cost;
+use super::cost::Estimate;
 use super::digits::{Digit, Side};
-use crate::form::Form;
+use super::{Outline, View, ragged_parts};
+use crate::form::{Class, Form, Parts};
 
 /// The most points in a box. Its code is unrolled, so this bounds a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
 
+/// The most boxes whose tilings are all estimated, which bounds the time of a creation.
+const MOST_BOXES_TRIED: usize = 96;
+
 /// How elements get from a source to a destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Path {
     /// Through registers, in the widest accesses.
     Vectors,
@@ -22,7 +28,7 @@ pub enum Path {
 }
 
 /// The free choices of a schedule, which the cost model ranks. Only tuning tools make their own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tiling {
     /// The way that elements take.
     pub path: Path,
@@ -38,15 +44,61 @@ pub struct Tiling {
     pub row_bits: i64,
     /// How many axes work-groups count in the destination's order before the source's finest.
     pub dst_axes_first: usize,
+    /// Whether a staged box is loaded in long runs even if they are misaligned.
+    pub realigns: bool,
+    /// Whether a work-group keeps to one of many ragged parts.
+    pub by_part: bool,
 }
 
-/// Every tiling that fits the device, with its cost, cheapest first.
-pub(crate) fn tilings(form: &Form, path: Path, info: &DeviceInfo) -> Vec<(f64, Tiling)> {
+/// The `count` cheapest tilings that fit the device, with their costs and the cheapest first.
+pub(crate) fn tilings(
+    form: &Form,
+    path: Path,
+    info: &DeviceInfo,
+    count: usize,
+) -> Vec<(f64, Tiling)> {
+    let mut ranked: Vec<(f64, Tiling)> = Vec::new();
+    let mut fitted = 0;
+    for (least, estimate, extents) in ranked_boxes(form, path) {
+        let is_hopeless = ranked.get(count - 1).is_some_and(|worst| worst.0 <= least);
+        if is_hopeless || fitted >= MOST_BOXES_TRIED.max(count) {
+            break;
+        }
+        let before = ranked.len();
+        for tiling in Tiling::new(form, path, extents, info).variants(form, info) {
+            ranked.extend(
+                estimate.clone().with_threads(form, &tiling, info).map(|all| (all.cost(), tiling)),
+            );
+        }
+        fitted += usize::from(ranked.len() > before);
+        ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
+        ranked.truncate(count);
+    }
+    ranked
+}
+
+/// What the cost of a tiling is made of.
+pub(crate) fn terms(
+    form: &Form,
+    tiling: &Tiling,
+    info: &DeviceInfo,
+) -> Option<Vec<(&'static str, f64)>> {
+    let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
+    Some(estimate.with_threads(form, tiling, info)?.terms())
+}
+
+/// Every box worth trying, by the least that it can cost.
+fn ranked_boxes(form: &Form, path: Path) -> Vec<(f64, Estimate, Vec<i64>)> {
     let lead = Side::lead(form);
     let others = Side::sources(form).chain(Side::destinations(form));
     let others = others.filter(|side| !std::ptr::eq(side.operand, lead.operand));
     let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
-    let (ours, theirs) = (boxes(lead), boxes(other));
+    let (ours, mut theirs) = (boxes(lead), boxes(other));
+    // What a thread has looked up for one row, it keeps for the next.
+    let looks_up = |class: &Class| class.parts != Parts::One || class.inputs.len() > 1;
+    if form.classes.iter().any(looks_up) {
+        theirs.extend(stacks(form));
+    }
     let mut seen = FxHashSet::default();
     let mut ranked = Vec::new();
     let mut extents = form.extents();
@@ -54,12 +106,23 @@ pub(crate) fn tilings(form: &Form, path: Path, info: &DeviceInfo) -> Vec<(f64, T
         extents.iter_mut().zip(x.iter().zip(y)).for_each(|(both, (x, y))| *both = *x.max(y));
         if extents.iter().product::<i64>() <= MOST_POINTS && !seen.contains(&extents) {
             seen.insert(extents.clone());
-            let tiling = Tiling::new(form, path, extents.clone(), info);
-            ranked.extend(cost(form, &tiling, info).map(|cost| (cost, tiling)));
+            let estimate = Estimate::of_box(form, path, &extents);
+            ranked.push((estimate.cost(), estimate, extents.clone()));
         }
     }
     ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
     ranked
+}
+
+/// The boxes of a few steps along one axis.
+fn stacks(form: &Form) -> impl Iterator<Item = Vec<i64>> {
+    form.window.iter().enumerate().flat_map(move |(axis, span)| {
+        (1..=6).map(move |power| {
+            let mut extents = vec![1; form.window.len()];
+            extents[axis] = span.extent.min(1 << power);
+            extents
+        })
+    })
 }
 
 /// A side's digits over the whole window, with each block complete.
@@ -104,6 +167,11 @@ fn counts(size: i64) -> Vec<i64> {
     counts
 }
 
+/// A program that does must run after local memory, since a halo is another work-group's to store.
+fn reads_dst(form: &Form) -> bool {
+    form.classes[0].inputs.iter().any(|input| form.buffers[input.buffers].writable)
+}
+
 impl Tiling {
     fn new(form: &Form, path: Path, extents: Vec<i64>, info: &DeviceInfo) -> Self {
         let src_bits = Side::sources(form).map(Side::bits).fold(4, i64::max);
@@ -113,20 +181,53 @@ impl Tiling {
             Path::Words => (32 / dst_bits).max(1),
             Path::Local => 128 / dst_bits,
         };
-        // An operand that is as large as the tensor is most often laid out like the destination.
-        let is_large = |input: &crate::form::Operand| {
-            input
-                .mapping
-                .axes
-                .iter()
-                .all(|axis| axis.rank != 0 && axis.digits.iter().all(|digit| digit.stride != 0))
-        };
-        let reads_more = form.classes[0].inputs[1..].iter().any(is_large);
-        let early = form.one_dst && (!form.one_src || (dst_bits < src_bits && !reads_more));
+        let early = form.one_dst && (!form.one_src || (dst_bits < src_bits && !reads_dst(form)));
         let units = extents.iter().product::<i64>() / vector.min(128 / src_bits.min(dst_bits));
         let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(256)));
         let threads = ((units + lanes - 1) / lanes * lanes).clamp(1, most);
-        Self { path, extents, threads, vector, early, row_bits: 32, dst_axes_first: usize::MAX }
+        let (row_bits, dst_axes_first, realigns, by_part) = (32, usize::MAX, false, false);
+        Self { path, extents, threads, vector, early, row_bits, dst_axes_first, realigns, by_part }
+    }
+
+    /// This tiling, and those with the same box that may be better.
+    fn variants(self, form: &Form, info: &DeviceInfo) -> Vec<Self> {
+        let is_staged = self.path == Path::Local;
+        let is_misaligned = Side::sources(form).any(|side| {
+            let run = View::new(side, &self.extents).run;
+            run.alignment * side.bits() < 32 && run.len > 1
+        });
+        let converts = form.one_src && form.one_dst && *form.classes[0].program != Program::Copy;
+        let changes: [(bool, fn(&mut Self)); 4] = [
+            (is_staged && converts && !reads_dst(form), |tiling| tiling.early ^= true),
+            (is_staged && is_misaligned, |tiling| tiling.realigns = true),
+            (self.path == Path::Vectors && is_misaligned && self.vector >= 4, |tiling| {
+                tiling.vector /= 4
+            }),
+            (self.path == Path::Vectors && ragged_parts(form).is_some(), |tiling| {
+                tiling.by_part = true
+            }),
+        ];
+        let mut all = vec![self];
+        for (_, change) in changes.into_iter().filter(|change| change.0) {
+            let from = all.len();
+            all.extend_from_within(..);
+            all[from..].iter_mut().for_each(change);
+        }
+        let resized = all.iter().flat_map(|tiling| {
+            let sizes = tiling.group_sizes(form, info).into_iter();
+            sizes.map(|threads| Self { threads, ..tiling.clone() })
+        });
+        resized.collect()
+    }
+
+    /// Its own size of work-group, and a size at which the loads' rounds take whole digits.
+    fn group_sizes(&self, form: &Form, info: &DeviceInfo) -> Vec<i64> {
+        let Outline { loads, stores, .. } = Outline::new(form, self);
+        let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(512)));
+        let whole = loads.first().unwrap_or(&stores[0]).whole_rounds();
+        let fitting = whole.take_while(|&units| units <= most).last().filter(|&units| units > 128);
+        let fitting = fitting.map(|units| ((units + lanes - 1) / lanes * lanes).min(most));
+        [self.threads].into_iter().chain(fitting.filter(|&size| size != self.threads)).collect()
     }
 
     /// The axes in the order in which work-groups count their boxes. Neighbouring groups run at

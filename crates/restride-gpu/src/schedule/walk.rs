@@ -3,6 +3,7 @@
 use restride_ir::symbolic::{Context, Expr, Mask};
 
 use super::digits::{Digit, Digits, volume};
+use super::roles::Roles;
 
 /// An order on a box's points. A *unit* is what one thread takes at once: `vector` neighbours in
 /// that order, for each value of `rows`.
@@ -104,6 +105,22 @@ impl Walk {
     pub(super) fn rounds(&self, threads: i64) -> i64 {
         let step = self.step(threads);
         (self.units() + step - 1) / step
+    }
+
+    /// The sizes of a work-group at which each round takes whole digits.
+    pub(super) fn whole_rounds(&self) -> impl Iterator<Item = i64> {
+        self.unit_sizes().scan(1, |whole, size| {
+            *whole *= size;
+            Some(*whole)
+        })
+    }
+
+    /// Who counts its digits. Rows count as rounds.
+    pub(super) fn roles(&self, threads: i64, lanes: i64) -> Roles {
+        let digits: Digits =
+            self.inner.iter().chain(&self.outer).chain(&self.rows).copied().collect();
+        let skewed = if self.skew > 1 { self.inner.len() } else { 0 };
+        Roles::new(&digits, self.vector, skewed, (lanes, self.step(threads)))
     }
 
     /// All points of the current thread. `offset` maps a point to its offset, for the skew.

@@ -2,7 +2,7 @@
 
 use crate::builder::Builder;
 use crate::kernel::Value;
-use crate::op::BinaryOp::{Add, And, Min, Mul, Or, Shl, Shr, Sub};
+use crate::op::BinaryOp::{Add, And, Max, Min, Mul, Or, Shl, Shr, Sub};
 use crate::op::CompareOp::{Lt, Ne};
 use crate::op::Conversion::{Bitcast, IntToFloat};
 use crate::op::Type::{F32, I32};
@@ -51,19 +51,22 @@ pub(super) fn encode(b: &mut Builder, format: SmallFloat, saturate: bool, x: Val
     let code = if format == SmallFloat::Bf16 {
         round_off(b, raw, dropped)
     } else {
-        let magnitude = b.binary_imm(And, raw, i32::MAX.into());
-        let rebiased = b.binary_imm(Sub, magnitude, (127 - bias) << 23);
-        let rounded = round_off(b, rebiased, dropped);
         let saturates = bits == 4 || (bits == 8 && saturate);
-        let normal = b.binary_imm(Min, rounded, special - i64::from(saturates));
-        // The last bit of this sum has the weight of the format's smallest subnormal.
-        let anchor_bits = (128 - bias + dropped) << 23;
-        let (size, anchor) = (b.unary(UnaryOp::Abs, x), b.constant(F32, anchor_bits as u64));
+        let largest = ((special - i64::from(saturates)) << dropped) + ((127 - bias) << 23);
+        let magnitude = b.binary_imm(And, raw, i32::MAX.into());
+        let magnitude = b.binary_imm(Min, magnitude, largest);
+        let exponent = b.binary_imm(And, magnitude, INFINITY);
+        let exponent = b.binary_imm(Max, exponent, (128 - bias) << 23);
+        // The anchor's last bit has the weight of the result's, so the sum rounds and counts the
+        // steps. Its low bits also take the format's bias off.
+        let low_bits = (1 << (bits - 1)) - 1;
+        let anchor =
+            b.binary_imm(Add, exponent, (dropped << 23) + ((bias - 128) << mantissa & low_bits));
+        let [size, anchor] = [magnitude, anchor].map(|bits| b.convert(Bitcast, F32, bits));
         let sum = b.binary(Add, size, anchor);
-        let sum = b.convert(Bitcast, I32, sum);
-        let subnormal = b.binary_imm(Sub, sum, anchor_bits);
-        let is_subnormal = b.compare_imm(Lt, magnitude, (128 - bias) << 23);
-        let unsigned = b.select(is_subnormal, subnormal, normal);
+        let (steps, binade) = (b.convert(Bitcast, I32, sum), b.binary_imm(Shr, exponent, dropped));
+        let unsigned = b.binary(Add, steps, binade);
+        let unsigned = b.binary_imm(And, unsigned, low_bits);
         let sign = b.binary_imm(Shr, raw, 32 - bits);
         let sign = b.binary_imm(And, sign, 1 << (bits - 1));
         b.binary(Or, unsigned, sign)

@@ -10,7 +10,8 @@ use super::bits::{Bits, pack, unpack};
 use super::context::Context;
 use super::expr::Expr;
 use super::mask::Mask;
-use super::send::{Message, SendPlan};
+use super::realign;
+use super::send::{Element, Message, SendPlan};
 use crate::{BinaryOp, Conversion, LocalId, Memory, ParamId, Send, SendKind, SendOp, Type, Value};
 
 /// The memory that a plan's elements are in.
@@ -49,21 +50,17 @@ impl SendPlan {
             let send = self.block(cx, SendOp::Load, place, &block);
             in_blocks.extend(block.zip(cx.builder.send(send)));
         }
-        for (at, message) in self.messages.iter().enumerate() {
-            let words = if let Some(&word) = in_blocks.get(&at) {
-                vec![word]
-            } else if message.parts.is_empty() {
-                self.load_words(cx, place, message, &message.mask)
-            } else {
-                let whole = cx.lower_mask(&message.mask);
-                let Ok(words) = cx.branch(whole, |cx, whole| {
-                    Ok::<_, Infallible>(match whole {
-                        true => self.load_words(cx, place, message, &Mask::always()),
-                        false => self.load_parts(cx, place, &message.parts),
-                    })
-                });
-                words
-            };
+        let load = |(at, message): (usize, &Message)| match in_blocks.get(&at) {
+            Some(&word) => vec![word],
+            None => self.load_message(cx, place, message),
+        };
+        let loaded: Vec<Vec<Value>> = self.messages.iter().enumerate().map(load).collect();
+        for (message, mut words) in self.messages.iter().zip(loaded) {
+            if message.realigned {
+                let loaded = if message.parts.is_empty() { &Mask::always() } else { &message.mask };
+                let address = self.address(cx, message);
+                words = realign::join(cx, &address, loaded, &words);
+            }
             for (slot, bits) in
                 message.slots.iter().zip(unpack(&words, message.slots.len(), self.bits))
             {
@@ -71,6 +68,22 @@ impl SendPlan {
             }
         }
         tile
+    }
+
+    /// A message's words, or their pieces if it is realigned.
+    fn load_message(&self, cx: &mut Context, place: Place, message: &Message) -> Vec<Value> {
+        if message.parts.is_empty() {
+            return self.load_words(cx, place, message, &message.mask);
+        }
+        let whole = cx.lower_mask(&message.mask);
+        let Ok(words) = cx.branch(whole, |cx, whole| {
+            if whole {
+                return Ok::<_, Infallible>(self.load_words(cx, place, message, &Mask::always()));
+            }
+            let words = self.load_parts(cx, place, &message.parts);
+            Ok(if message.realigned { realign::pieces_of(&mut cx.builder, words) } else { words })
+        });
+        words
     }
 
     fn load_parts(&self, cx: &mut Context, place: Place, parts: &[Message]) -> Vec<Value> {
@@ -88,6 +101,10 @@ impl SendPlan {
         message: &Message,
         mask: &Mask,
     ) -> Vec<Value> {
+        if message.realigned {
+            let run = (&self.address(cx, message), i64::from(self.bytes(message) / 4));
+            return realign::load(cx, (place, &message.buffer), run, mask);
+        }
         let send = self.send(cx, SendOp::Load, place, message, mask);
         let mut words = cx.builder.send(send).into_vec();
         if self.is_half_byte(message) {
@@ -252,15 +269,24 @@ impl SendPlan {
         message: &Message,
         mask: &Mask,
     ) -> Send {
-        let address: Expr = match self.bits {
+        let address = self.address(cx, message);
+        cx.message(op, (place, &message.buffer), &address, self.bytes(message), mask)
+    }
+
+    fn address(&self, cx: &mut Context, message: &Message) -> Expr {
+        match self.bits {
             4 => cx.div_mod(&message.offset, 2).0,
             bits => &message.offset * (bits / 8),
-        };
-        cx.message(op, (place, &message.buffer), &address, self.bytes(message), mask)
+        }
     }
 }
 
 impl Context {
+    /// As [`SendPlan::load`], but it also takes long runs in words when they may start at any byte.
+    pub fn load(&mut self, bits: u32, tile: &[Element], place: Place) -> Vec<Bits> {
+        SendPlan::of(self, bits, tile, true).load(self, place)
+    }
+
     /// A scattered message at a byte of a place's buffer.
     pub(super) fn message(
         &mut self,

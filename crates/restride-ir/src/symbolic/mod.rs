@@ -27,6 +27,7 @@ mod expr;
 mod layout;
 mod mask;
 mod plane;
+mod realign;
 mod send;
 
 pub use bits::Bits;

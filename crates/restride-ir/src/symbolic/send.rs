@@ -36,7 +36,7 @@ pub(super) struct Slot {
     pub(super) mask: Mask,
 }
 
-/// Neighbouring elements that one aligned access covers.
+/// Neighbouring elements that one access covers.
 #[derive(Clone, Debug)]
 pub(super) struct Message {
     pub(super) buffer: Expr,
@@ -47,6 +47,8 @@ pub(super) struct Message {
     /// If the slots' masks differ, the messages to use where `mask` fails. They cover the slots in
     /// order, and have no parts themselves.
     pub(super) parts: Vec<Message>,
+    /// Whether it may start at any byte, which only a load can.
+    pub(super) realigned: bool,
 }
 
 /// The messages that access a thread's tile. They never touch an element whose mask fails.
@@ -67,6 +69,10 @@ struct Family {
 impl SendPlan {
     /// Plans the accesses to elements of 4, 8, 16, 32 or 64 bits.
     pub fn new(cx: &Context, bits: u32, tile: &[Element]) -> Self {
+        Self::of(cx, bits, tile, false)
+    }
+
+    pub(super) fn of(cx: &Context, bits: u32, tile: &[Element], realigns: bool) -> Self {
         let mut families: Vec<Family> = Vec::new();
         let mut by_base: FxHashMap<(&Expr, Expr), SmallVec<[usize; 2]>> = FxHashMap::default();
         for (index, Element { buffer, offset, mask }) in tile.iter().enumerate() {
@@ -92,7 +98,11 @@ impl SendPlan {
         for family in &families {
             let slots: Vec<_> =
                 family.slots.iter().map(|(&distance, slot)| (distance, slot)).collect();
-            messages.extend(family.merge(&slots, WIDEST_BITS / bits, false));
+            let aligned = family.base.common_factor().trailing_zeros().min(5);
+            // It takes 8 narrow loads for the pieces of a realigned one to be fewer.
+            let narrow = (bits << aligned) * i64::from(realigns);
+            let realigned = (8..32).contains(&narrow).then(|| (8 << aligned, (8 / bits).max(1)));
+            messages.extend(family.merge(&slots, WIDEST_BITS / bits, false, realigned));
         }
         Self { bits, tile_size: tile.len(), messages }
     }
@@ -108,14 +118,24 @@ impl SendPlan {
 }
 
 impl Family {
-    fn merge(&self, mut slots: &[(i64, &Slot)], widest: i64, one_mask: bool) -> Vec<Message> {
+    /// `realigned` has the fewest elements of a run that needs no alignment, and those in a byte.
+    fn merge(
+        &self,
+        mut slots: &[(i64, &Slot)],
+        widest: i64,
+        one_mask: bool,
+        realigned: Option<(i64, i64)>,
+    ) -> Vec<Message> {
         let alignment = self.base.common_factor();
         let mut messages = Vec::new();
         while let Some(&(start, first)) = slots.first() {
             let shares_mask =
                 |run: &[(i64, &Slot)]| run.iter().all(|slot| slot.1.mask == first.mask);
+            let is_aligned = |count: i64| (alignment | start) % count == 0;
             let fits = |&count: &i64| {
-                let run = slots.get(..count as usize).filter(|_| (alignment | start) % count == 0);
+                let is_long =
+                    realigned.is_some_and(|(least, byte)| count >= least && is_aligned(byte));
+                let run = slots.get(..count as usize).filter(|_| is_aligned(count) || is_long);
                 run.is_some_and(|run| {
                     run[run.len() - 1].0.wrapping_sub(start) == count - 1
                         && (!one_mask || shares_mask(run))
@@ -129,7 +149,12 @@ impl Family {
                 offset: self.base.clone() + start,
                 slots: run.iter().map(|slot| slot.1.clone()).collect(),
                 mask: run.iter().fold(Mask::always(), |all, slot| all.and(&slot.1.mask)),
-                parts: if shares_mask(run) { Vec::new() } else { self.merge(run, count, true) },
+                parts: if shares_mask(run) {
+                    Vec::new()
+                } else {
+                    self.merge(run, count, true, None)
+                },
+                realigned: !is_aligned(count),
             });
         }
         messages

@@ -1,5 +1,7 @@
 //! A kernel's parameters, and a form's numbers, masks and operands as expressions.
 
+mod parts;
+
 use restride_ir::symbolic::{
     Context, Dim, Element, Expr, Layout, Mask, Place, Requirement, SendPlan,
 };
@@ -9,7 +11,8 @@ use restride_ir::{
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashMap;
 
-use crate::form::{Class, Form, MappingForm, Num, Operand, Parts, Position, Source, Span};
+pub(crate) use self::parts::Part;
+use crate::form::{Class, Form, MappingForm, Num, Operand, Position, Source, Span};
 
 /// How many work-groups a kernel is for.
 #[derive(Clone, Copy, Debug)]
@@ -26,14 +29,6 @@ impl Grid {
     }
 }
 
-/// The part of a class that a point is in.
-#[derive(Clone, Default)]
-pub(crate) struct Part {
-    index: Expr,
-    /// The point's coordinate on the join axis, from the part's start.
-    within: Expr,
-}
-
 /// A kernel with the parameters of a form: its buffers, its table, its arguments, and the index of
 /// the first work-group.
 pub(crate) struct Frame<'a> {
@@ -46,6 +41,8 @@ pub(crate) struct Frame<'a> {
     /// The part that a search found, by the column and the key.
     found: FxHashMap<(Num, Expr), Expr>,
     position: Expr,
+    /// The one part that the work-group takes, if it keeps to one, and where that ends.
+    own_part: Option<(Expr, Expr)>,
     /// The work-group's index in all launches together.
     pub(crate) group: Expr,
 }
@@ -73,8 +70,9 @@ impl<'a> Frame<'a> {
                     greatest: grid.total as i64 - 1,
                 });
         }
-        let (entries, found, position) = Default::default();
-        let mut frame = Self { form, buffers, table, args, entries, found, position, group };
+        let (entries, found, position, own_part) = Default::default();
+        let mut frame =
+            Self { form, buffers, table, args, entries, found, position, own_part, group };
         if let Some(position) = &form.position {
             frame.read_position(&mut cx, position);
         }
@@ -169,48 +167,6 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The part that holds a point, or any part if the point is outside the class.
-    pub(crate) fn part(&mut self, cx: &mut Context, class: &Class, point: &[Expr]) -> Part {
-        let Some(axis) = self.form.join_axis else { return Part::default() };
-        let from_start = point[axis].clone() - &self.common(cx, class.spans[axis].start);
-        match class.parts {
-            Parts::One => Part { index: 0.into(), within: from_start },
-            Parts::Uniform { width, rows } => {
-                let (index, within) = cx.div_mod(&from_start, width);
-                Part { index: cx.div_mod(&index, rows).1, within }
-            }
-            Parts::Ragged { starts, rows, .. } => {
-                let key = cx.div_mod(&point[axis], starts.multiple()).0;
-                let mut part = Part { index: self.search(cx, starts, rows, key), within: 0.into() };
-                part.within = point[axis].clone() - &self.number(cx, starts, &part);
-                part
-            }
-        }
-    }
-
-    /// The last row whose entry in `column` is at most `key`.
-    fn search(&mut self, cx: &mut Context, column: Num, rows: i64, key: Expr) -> Expr {
-        let Num::Unknown(Source::Column(first), requirement) = column else {
-            unreachable!("parts are not empty, so their starts differ")
-        };
-        if let Some(known) = self.found.get(&(column, key.clone())) {
-            return known.clone();
-        }
-        let (wanted, uniform) = (cx.lower(&key), cx.is_uniform(&key));
-        let b = &mut cx.builder;
-        let mut row = b.int(Type::I64, 0);
-        for power in (0..rows.ilog2()).rev() {
-            let next = b.binary_imm(BinaryOp::Add, row, 1 << power);
-            let position = b.binary_imm(BinaryOp::Add, next, first as i64);
-            let start = self.entry(b, position, requirement);
-            let reached = b.compare(CompareOp::Le, start, wanted);
-            row = b.select(reached, next, row);
-        }
-        let row = cx.symbol(row, (0, rows - 1), uniform);
-        self.found.insert((column, key), row.clone());
-        row
-    }
-
     /// Whether a coordinate is in a span, with its padding or without.
     pub(crate) fn along(&mut self, cx: &mut Context, span: &Span, at: &Expr, padded: bool) -> Mask {
         let start = self.common(cx, span.start);
@@ -237,7 +193,7 @@ impl<'a> Frame<'a> {
         (point, part): (&[Expr], &Part),
         matter: impl Fn(usize) -> bool,
     ) -> Mask {
-        let mut mask = Mask::always();
+        let mut mask = self.in_own_part(cx, point);
         for axis in
             (0..point.len()).filter(|&axis| matter(axis) || self.form.join_axis == Some(axis))
         {

@@ -1,0 +1,99 @@
+//! Whatever tiling the cost model may prefer one day gives the reference kernel's bytes.
+
+use std::sync::Arc;
+
+use restride::Result;
+use restride_bench::Driver::{Concat, Reorder};
+use restride_bench::{Problem, Rng, random_problem};
+use restride_gpu::{Gpu, Options, Path, Tiling, Tuning};
+use restride_plan::{Plan, Role};
+use restride_tests::{engines, has_driver, plan};
+
+use crate::case;
+
+/// The destinations' bytes, or None if the implementation declines.
+fn result(gpu: &Gpu, plan: &Arc<Plan>, options: Options<'_>) -> Result<Option<Vec<Vec<u8>>>> {
+    let Ok(primitive) = gpu.create(Arc::clone(plan), options) else { return Ok(None) };
+    let (stream, mut rng) = (gpu.engine().stream()?, Rng::new(1));
+    // These bytes are ordinary numbers in every type.
+    let mut fill = |len: usize| Vec::from_iter((0..len).map(|_| 0x21 + rng.below(30) as u8));
+    let mut contents: Vec<_> =
+        plan.buffers().iter().map(|arg| fill(arg.desc.byte_range().end)).collect();
+    let buffers =
+        contents.iter().map(|bytes| gpu.engine().upload(bytes)).collect::<Result<Vec<_>>>()?;
+    let scalars: Vec<u64> = plan.scalars().iter().map(|scalar| scalar.bits).collect();
+    primitive.bind(&buffers, &scalars)?.run(&stream)?;
+    for ((arg, buffer), bytes) in plan.buffers().iter().zip(&buffers).zip(&mut contents) {
+        if matches!(arg.role, Role::Dst(_)) {
+            stream.read(buffer, 0, bytes)?;
+        }
+    }
+    Ok(Some(contents))
+}
+
+/// Checks `count` tilings of each path among those that are `wanted`, and gives how many ran.
+fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool) -> Result<usize> {
+    let plan = Arc::new(plan(problem)?);
+    let named = |name| Options { implementation: Some(name), ..Options::default() };
+    let (Some(tuning), Some(expected)) =
+        (Tuning::new(&plan, gpu.engine().info()), result(gpu, &plan, named("ref:any"))?)
+    else {
+        return Ok(0);
+    };
+    let mut ran = 0;
+    for (path, name) in [(Path::Vectors, "stream"), (Path::Local, "stage")] {
+        let mut tilings = tuning.cheapest(path, 200);
+        tilings.retain(|ranked| wanted(&ranked.1));
+        for (_, tiling) in tilings.iter().step_by(tilings.len().div_ceil(count).max(1)) {
+            if let Some(actual) =
+                result(gpu, &plan, Options { tiling: Some(tiling), ..named(name) })?
+            {
+                let mut bytes = actual.iter().flatten().zip(expected.iter().flatten());
+                let wrong = bytes.position(|(actual, expected)| actual != expected);
+                assert_eq!(wrong, None, "{tiling:?} of {problem:?} on {:?}", gpu.engine());
+                ran += 1;
+            }
+        }
+    }
+    Ok(ran)
+}
+
+#[test]
+fn misaligned_runs_and_ragged_parts() -> Result<()> {
+    let realigns: fn(&Tiling) -> bool = |tiling| tiling.realigns;
+    let by_part: fn(&Tiling) -> bool = |tiling| tiling.by_part;
+    let cases = [
+        (Reorder, "--sdt=u8 --ddt=u8 --dtag=ba 67x203", realigns),
+        (Reorder, "--sdt=bf16 --ddt=f32 --dtag=ba --offsets=1:3 35x131", realigns),
+        (Reorder, "--sdt=u4 --ddt=f16 --dtag=ba --offsets=2:0 40x198", realigns),
+        (Concat, "--sdt=u8 --ddt=u8 --axis=0 3001:67:33:1290:4097:35:801", by_part),
+        (
+            Concat,
+            "--sdt=f16 --ddt=f32 --axis=1 --offsets=0:1 5x301:5x2:5x97:5x1:5x1000:5x64",
+            by_part,
+        ),
+        (
+            Concat,
+            "--sdt=f32 --ddt=s8 --axis=1 --dtag=aB64b 3x300:3x70:3x5:3x901:3x33:3x129",
+            by_part,
+        ),
+    ];
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
+        let gpu = Gpu::new(engine.runtime().unwrap().clone());
+        for (driver, line, wanted) in cases {
+            let count = if has_driver(engine) { 1 } else { 4 };
+            let ran = check(&gpu, &case(driver, line).problem()?, count, wanted)?;
+            assert!(ran > 0, "{line} on {engine:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn random_problems_in_many_tilings() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let count = std::env::var("RESTRIDE_SEEDS").map_or(60, |count| count.parse().unwrap());
+    let each = (0..count).map(|seed| check(&gpu, &random_problem(seed, 20_000), 4, |_| true));
+    assert!(each.sum::<Result<usize>>()? as u64 > 2 * count);
+    Ok(())
+}
