@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use restride::{DataType, Engine};
-use restride_bench::{Mode, Operation, Problem, Runner, Status, encode, random_problem};
+use restride_bench::{
+    Case, Driver, Mode, Operation, Problem, Runner, Status, encode, parse, random_problem,
+};
 use restride_plan::Plan;
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
@@ -58,6 +61,16 @@ pub fn run(engine: &Engine, problem: &Problem, srcs: &[&[u8]]) -> restride::Resu
         .bind(inputs.collect(), outputs.collect())
         .run(&engine.stream()?)?;
     Ok(dsts)
+}
+
+/// The cases of batch files that are named `*.reorder` or `*.concat`.
+pub fn cases(files: &[PathBuf]) -> restride::Result<Vec<Case>> {
+    let each = files.iter().map(|file| {
+        let joins = file.extension().is_some_and(|extension| extension == "concat");
+        let driver = if joins { Driver::Concat } else { Driver::Reorder };
+        parse(driver, &[format!("--batch={}", file.display())])
+    });
+    Ok(each.collect::<restride::Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// The plan of a problem, for tests below the facade.

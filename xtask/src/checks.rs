@@ -109,19 +109,36 @@ pub(crate) fn gpu(engine: &str) -> Result<()> {
     })
 }
 
+/// Installs nothing, as [`gpu`] does not.
+pub(crate) fn bench(engines: &str) -> Result<()> {
+    let (mut script, charts) =
+        (command("python3", "-m bench --engines"), root().join("docs/charts"));
+    std::fs::create_dir_all(&charts)?;
+    script.arg(engines).arg("--restride").arg(restride("--release")?).arg("--out").arg(charts);
+    script.args(assemble::CASE_FILES.map(|file| root().join("tests/cases").join(file)));
+    run(script.current_dir(root().join("tests/python")))
+}
+
 pub(crate) fn pack(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder)?;
+    std::fs::create_dir_all(folder.join("bench"))?;
     let mut files = build("test --release --no-run --package restride-tests --test suite")?;
     files.push(("restride".to_owned(), restride("--release")?));
     files.extend(build("build --release --package restride-examples --examples")?);
-    for entry in std::fs::read_dir(root().join("tests/cases"))? {
-        let entry = entry?;
-        files.push((entry.file_name().to_string_lossy().into_owned(), entry.path()));
+    files.extend(build("build --release --package restride-tests --bins")?);
+    for (from, to) in [("tests/cases", ""), ("tests/python/bench", "bench/")] {
+        for entry in
+            std::fs::read_dir(root().join(from))?.flatten().filter(|entry| entry.path().is_file())
+        {
+            files.push((format!("{to}{}", entry.file_name().display()), entry.path()));
+        }
     }
     for (name, path) in files {
         std::fs::copy(&path, folder.join(name))
             .with_context(|| format!("copying {}", path.display()))?;
     }
-    eprintln!("in {}, run `RESTRIDE_ENGINES=gpu ./suite` and `./restride bench`", folder.display());
+    eprintln!(
+        "in {}, run `RESTRIDE_ENGINES=gpu ./suite` and `python3 -m bench --restride ./restride *.concat`",
+        folder.display()
+    );
     Ok(())
 }

@@ -48,6 +48,12 @@ enum Task {
         #[arg(default_value = "gpu")]
         engine: String,
     },
+    /// Times this machine's GPU beside the peers that `python3` has, and redraws the charts
+    Bench {
+        /// The engines, separated by commas. The peers are compared with the first
+        #[arg(default_value = "cuda,opencl,vulkan")]
+        engines: String,
+    },
     /// Packs the tests, the command and the cases into a folder that runs without cargo
     Pack {
         /// The folder to fill
@@ -70,6 +76,7 @@ fn main() -> Result<()> {
         Task::Assemble => assemble::check(&shell::restride("--release")?, &Runtimes::install()?, 1),
         Task::Examples => checks::examples(&Runtimes::install()?, true),
         Task::Gpu { engine } => checks::gpu(&engine),
+        Task::Bench { engines } => checks::bench(&engines),
         Task::Pack { folder } => checks::pack(&folder),
     }
 }

@@ -11,6 +11,7 @@ use crate::tag::{check_inner_blocks, check_rank};
 use crate::{DataType, Error, ErrorKind, Result, Tag};
 
 type PerDim<T> = SmallVec<[T; 6]>;
+type Blocks = SmallVec<[Block; 8]>;
 
 /// One digit of one dim's index: it counts to `size`, and each step moves `stride` elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,13 +38,15 @@ pub struct MemoryDesc {
     dims: PerDim<usize>,
     data_type: DataType,
     /// Sorted by dim, and within a dim from the lowest digit to the highest. No dim is missing.
-    blocks: SmallVec<[Block; 8]>,
+    blocks: Blocks,
     padded_dims: PerDim<usize>,
     /// Added to each index before it is cut into digits, for a window that starts in a block.
     starts: PerDim<usize>,
     offset: usize,
     /// Set if this is a whole dense tensor, not a view of one.
     tag: Option<Tag>,
+    /// The lowest offset of any element or padding, and the one past the highest.
+    reach: (usize, usize),
 }
 
 impl MemoryDesc {
@@ -66,7 +69,7 @@ impl MemoryDesc {
         }
         check_rank(dims.len())?;
         let mut outer_sizes = PerDim::from_slice(dims);
-        let mut blocks = Vec::new();
+        let mut blocks = Blocks::new();
         let mut stride = 1isize;
         let mut push = |dim: usize, size: usize| {
             blocks.push(Block { dim, size, stride });
@@ -107,7 +110,7 @@ impl MemoryDesc {
         check_one_per_dim("strides", strides, dims)?;
         check_one_per_dim("padded dims", padded_dims, dims)?;
         let mut outer_sizes = PerDim::from_slice(padded_dims);
-        let mut blocks = Vec::new();
+        let mut blocks = Blocks::new();
         let mut stride = 1isize;
         for &(dim, size) in inner_blocks.iter().rev() {
             if size == 0 || outer_sizes.get(dim).is_none_or(|outer| outer % size != 0) {
@@ -145,7 +148,7 @@ impl MemoryDesc {
         let mut sorted = SmallVec::new();
         let mut padded_dims = PerDim::new();
         for (dim, &size) in dims.iter().enumerate() {
-            let mut own: Vec<Block> = blocks.iter().filter(|b| b.dim == dim).copied().collect();
+            let mut own: Blocks = blocks.iter().filter(|b| b.dim == dim).copied().collect();
             let padded = own.iter().try_fold(1usize, |product, b| product.checked_mul(b.size));
             let padded = padded.ok_or_else(|| too_large(dims, data_type))?;
             let highest = own.pop().unwrap_or(Block { dim, size: 1, stride: 0 });
@@ -158,29 +161,39 @@ impl MemoryDesc {
         }
         check_inner_blocks(sorted.len() - dims.len())?;
         let (dims, starts) = (PerDim::from_slice(dims), smallvec![0; dims.len()]);
-        Self { dims, data_type, blocks: sorted, padded_dims, starts, offset, tag: None }.checked()
+        Self {
+            dims,
+            data_type,
+            blocks: sorted,
+            padded_dims,
+            starts,
+            offset,
+            tag: None,
+            reach: (0, 0),
+        }
+        .checked()
     }
 
     /// Makes sure that no later arithmetic on this descriptor can overflow.
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         let limit = i128::from(i64::MAX / i64::from(self.data_type.bits())).min(isize::MAX as i128);
         let volume = self.blocks.iter().fold(1i128, |n, b| n.saturating_mul(b.size.max(1) as i128));
         let steps = self.blocks.iter().filter(|block| block.size > 1);
         let mut spans = steps.map(|b| (b.size as i128).saturating_mul((b.stride as i128).abs()));
-        if volume > limit || spans.any(|span| span > limit) || self.reach().1 > limit {
+        let (lowest, end) = self.find_reach();
+        if volume > limit || spans.any(|span| span > limit) || end > limit {
             return Err(too_large(&self.dims, self.data_type));
         }
-        let lowest = self.reach().0;
         if lowest < 0 {
             let problem = format!("is {}, so {self} reaches element {lowest}", self.offset);
             let fix = format!("raise it to at least {}", self.offset as i128 - lowest);
             return Err(Error::new(ErrorKind::InvalidArgument, "offset", problem, fix));
         }
+        self.reach = (lowest as usize, end as usize);
         Ok(self)
     }
 
-    /// The lowest offset of any element or padding, and the one past the highest.
-    fn reach(&self) -> (i128, i128) {
+    fn find_reach(&self) -> (i128, i128) {
         if self.is_empty() {
             return (0, 0);
         }
@@ -194,6 +207,7 @@ impl MemoryDesc {
     }
 
     /// The logical dims.
+    #[inline]
     pub fn dims(&self) -> &[usize] {
         &self.dims
     }
@@ -209,6 +223,7 @@ impl MemoryDesc {
     }
 
     /// The dims with their padding, which a reorder writes as zeros and never reads.
+    #[inline]
     pub fn padded_dims(&self) -> &[usize] {
         &self.padded_dims
     }
@@ -234,7 +249,11 @@ impl MemoryDesc {
     }
 
     /// The digits of one dim's index, lowest first; none if there is no such dim.
+    #[inline]
     pub fn blocks_of(&self, dim: usize) -> &[Block] {
+        if self.blocks.len() == self.dims.len() {
+            return self.blocks.get(dim).map_or(&[], std::slice::from_ref);
+        }
         let first = self.blocks.partition_point(|block| block.dim < dim);
         &self.blocks[first..self.blocks.partition_point(|block| block.dim <= dim)]
     }
@@ -278,13 +297,13 @@ impl MemoryDesc {
     pub fn size_in_bytes(&self) -> usize {
         let steps = self.blocks.iter().filter(|b| b.size > 1 && b.stride > 0 && !self.is_empty());
         let span = steps.map(|block| block.size as i128 * block.stride as i128).max();
-        self.bytes_up_to(span.unwrap_or(0).max(self.reach().1))
+        self.bytes_up_to(span.unwrap_or(0).max(self.reach.1 as i128))
     }
 
     /// The bytes from the lowest element or padding to the highest.
     pub fn byte_range(&self) -> std::ops::Range<usize> {
-        let (lowest, end) = self.reach();
-        (lowest * i128::from(self.data_type.bits()) / 8) as usize..self.bytes_up_to(end)
+        let ((lowest, end), bits) = (self.reach, u64::from(self.data_type.bits()));
+        (lowest as u64 * bits / 8) as usize..(end as u64 * bits).div_ceil(8) as usize
     }
 
     fn bytes_up_to(&self, elements: i128) -> usize {
@@ -295,7 +314,7 @@ impl MemoryDesc {
     /// count. A reorder zeroes it. A view leaves its neighbour's nibble alone.
     pub fn spare_nibble(&self) -> Option<usize> {
         let whole_nibbles = self.tag.is_some() && self.data_type.bits() == 4;
-        whole_nibbles.then(|| self.reach().1 as usize).filter(|end| end % 2 == 1)
+        whole_nibbles.then(|| self.reach.1).filter(|end| end % 2 == 1)
     }
 
     /// The offset of one element, or `None` if the index is outside the padded dims.
@@ -314,6 +333,10 @@ impl MemoryDesc {
 /// The least and the greatest offset that a dim's digits give to the indices `first..=last`.
 fn offset_bounds(blocks: &[Block], first: usize, last: usize) -> (i128, i128) {
     let Some((highest, lower)) = blocks.split_last() else { return (0, 0) };
+    if lower.is_empty() {
+        let [x, y] = [first, last].map(|index| index as i128 * highest.stride as i128);
+        return (x.min(y), x.max(y));
+    }
     let step: usize = lower.iter().map(|block| block.size).product();
     let within = |digit: usize| {
         let base = digit * step;
@@ -363,7 +386,7 @@ impl std::hash::Hash for MemoryDesc {
 
 impl MemoryDesc {
     fn identity(&self) -> impl Eq + std::hash::Hash + '_ {
-        let Self { dims, data_type, blocks, padded_dims, starts, offset, tag: _ } = self;
+        let Self { dims, data_type, blocks, padded_dims, starts, offset, .. } = self;
         (dims, data_type, blocks, padded_dims, starts, offset, self.spare_nibble())
     }
 }

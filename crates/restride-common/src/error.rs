@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Device,
     /// A cache blob is damaged, or is for another device, driver, library or problem.
     InvalidBlob,
+    /// A kernel is in no cache, and its engine may not compile.
+    NotCached,
     /// A file is missing, or is not what its name says.
     InvalidFile,
     /// The system failed to read or write a file.

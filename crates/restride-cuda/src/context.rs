@@ -38,12 +38,21 @@ impl Context {
     /// capturing meanwhile does not forbid it.
     pub(crate) fn call(&self, action: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the context is live, and each change to the thread is undone.
-        unsafe {
-            sys::cuCtxPushCurrent_v2(self.raw).doing(action)?;
+        // SAFETY: the change to the thread is undone.
+        self.enqueue(action, || unsafe {
             let _ = sys::cuThreadExchangeStreamCaptureMode(&raw mut mode);
             let outcome = call();
             let _ = sys::cuThreadExchangeStreamCaptureMode(&raw mut mode);
+            outcome
+        })
+    }
+
+    /// As [`Self::call`] but quicker, for a call that no capture forbids.
+    pub(crate) fn enqueue(&self, action: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        // SAFETY: the context is live, and the change to the thread is undone.
+        unsafe {
+            sys::cuCtxPushCurrent_v2(self.raw).doing(action)?;
+            let outcome = call();
             let _ = sys::cuCtxPopCurrent_v2(&mut null_mut());
             outcome.doing(action)
         }

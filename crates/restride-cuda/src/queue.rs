@@ -144,14 +144,17 @@ impl driver::Queue for Queue {
 
     unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
         let Binding(call) = concrete(binding);
-        if self.is_capturing()? {
-            self.captured().push(call.clone());
-        }
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let (function, mut arguments) =
             (call.function.raw, [call.words.as_ptr().cast_mut().cast()]);
         // SAFETY: the caller vouches for the kernel and what it accesses. Its one parameter is these
         // words, which the driver only reads.
-        self.call("launching a kernel", |stream| unsafe {
+        self.stream.context.enqueue("launching a kernel", || unsafe {
+            let stream = self.stream.raw;
+            let _ = sys::cuStreamIsCapturing(stream, &raw mut status);
+            if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+                self.captured().push(call.clone());
+            }
             sys::cuLaunchKernel(
                 function,
                 call.groups,

@@ -110,10 +110,8 @@ impl Generator<'_> {
     /// What a reorder makes of its source's elements at these points.
     pub fn convert(&mut self, points: Vec<Vec<Expr>>, source: Vec<Bits>) -> Vec<Bits> {
         let (class, points) = (&self.frame.form.classes[0], always_active(points));
-        Loaded::new(&mut self.frame, &mut self.cx, class, &points, Some(source)).compute(
-            &mut self.frame,
-            &mut self.cx,
-            false,
-        )
+        let mut loaded = Loaded::new(&mut self.frame, &mut self.cx, class, &points, true);
+        loaded.supply(0..points.len(), &source);
+        loaded.compute(&mut self.frame, &mut self.cx, 0..points.len(), false)
     }
 }

@@ -32,9 +32,11 @@ mod form;
 mod general;
 mod primitive;
 mod schedule;
+mod small;
 mod tuning;
 
 pub use dispatch::Options;
 pub use primitive::{Bound, Gpu, Primitive};
+pub use small::View;
 #[doc(hidden)]
 pub use {schedule::Path, schedule::Tiling, tuning::Tuning};

@@ -1,6 +1,6 @@
 //! Creation, binding and running.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use restride_common::{Error, Result};
 use restride_ir::{VerifiedKernel, compile};
@@ -9,6 +9,7 @@ use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch, Stream};
 use rustc_hash::FxHashMap;
 
 use crate::dispatch::{Choice, List, Options, REFERENCE};
+use crate::emit::strided::Shape;
 use crate::extend::{Extension, Request};
 use crate::form::{Form, Job, Varying, Word, batches};
 use crate::general::streams;
@@ -17,7 +18,7 @@ use crate::general::streams;
 const MOST_SPECIALIZED_LAUNCHES: usize = 4;
 /// Above this many points, a rearrangement is worth a kernel that knows its shape.
 const MOST_GENERIC_POINTS: i64 = 1 << 22;
-/// The cache starts afresh when it has this many forms.
+/// A cache starts afresh when it has more forms than this.
 const MOST_CACHED_FORMS: usize = 1024;
 
 /// What dispatch made of a form.
@@ -34,6 +35,7 @@ pub struct Gpu {
     engine: Engine,
     list: Arc<List>,
     cache: Arc<Mutex<Cache>>,
+    small_kernels: Arc<Mutex<FxHashMap<Shape, Kernel>>>,
 }
 
 impl Gpu {
@@ -44,7 +46,8 @@ impl Gpu {
 
     /// The same, with more implementations than the general ones.
     pub fn with_extensions(engine: Engine, extensions: &[Arc<dyn Extension>]) -> Self {
-        Self { engine, list: Arc::new(List::new(extensions)), cache: Arc::default() }
+        let (cache, small_kernels) = Default::default();
+        Self { engine, list: Arc::new(List::new(extensions)), cache, small_kernels }
     }
 
     /// The names of its implementations, in the order in which they are tried.
@@ -55,6 +58,10 @@ impl Gpu {
     /// The engine.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    pub(crate) fn small_kernels(&self) -> MutexGuard<'_, FxHashMap<Shape, Kernel>> {
+        bounded(&self.small_kernels)
     }
 
     /// Picks implementations for a plan, and compiles their kernels.
@@ -108,9 +115,10 @@ impl Gpu {
         }
         let key =
             (Arc::clone(&job.form), self.list.find(options.implementation)?.map(|named| named.0));
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(compiled) =
-            cache().get(&key).filter(|_| options.tiling.is_none() && options.blob.is_none())
+
+        if let Some(compiled) = bounded(&self.cache)
+            .get(&key)
+            .filter(|_| options.tiling.is_none() && options.blob.is_none())
         {
             return Ok((job, Arc::clone(compiled)));
         }
@@ -130,14 +138,18 @@ impl Gpu {
         });
         let compiled = Arc::new(Compiled { kernel: kernel.transpose()?, choice });
         if compiled.choice.reusable {
-            let mut cache = cache();
-            if cache.len() >= MOST_CACHED_FORMS {
-                cache.clear();
-            }
-            cache.insert(key, Arc::clone(&compiled));
+            bounded(&self.cache).insert(key, Arc::clone(&compiled));
         }
         Ok((job, compiled))
     }
+}
+
+fn bounded<K, V>(cache: &Mutex<FxHashMap<K, V>>) -> MutexGuard<'_, FxHashMap<K, V>> {
+    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+    if cache.len() > MOST_CACHED_FORMS {
+        cache.clear();
+    }
+    cache
 }
 
 fn each_once<T>(items: impl IntoIterator<Item = T>, same: impl Fn(&T, &T) -> bool) -> Vec<T> {

@@ -14,9 +14,10 @@ use crate::Role;
 ///
 /// Each digit must step past everything that the finer ones reach, so that an offset can be taken
 /// apart again. That also refuses the rare strides that interleave without colliding.
-pub(crate) fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
+pub fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
     let blocks = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim));
-    let mut blocks: Vec<_> = blocks.filter(|block| block.size > 1 && !desc.is_empty()).collect();
+    let mut blocks: smallvec::SmallVec<[_; 8]> =
+        blocks.filter(|block| block.size > 1 && !desc.is_empty()).collect();
     blocks.sort_by_key(|block| block.stride);
     let mut reach = 0;
     for block in blocks {

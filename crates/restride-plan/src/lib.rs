@@ -29,6 +29,7 @@ mod refusal;
 mod simplify;
 
 pub use buffers::BufferFacts;
+pub use check::destination as check_destination;
 pub use mapping::{AxisMap, Digit, Mapping};
 pub use place::Position;
 pub use plan::{BufferArg, Operand, Piece, Plan, Primitive, Role, ScalarArg, Span};

@@ -22,17 +22,19 @@ pub(crate) enum Command<'a> {
     Timestamp(vk::QueryPool),
 }
 
-/// Orders all that comes before on the queue, whoever submitted it, with all that comes after.
+/// Orders all that comes before on the queue, whoever submitted it, with all that comes after. After
+/// the `last` command, that includes the host.
 ///
 /// # Safety
 ///
 /// The buffer is recording outside a render pass, and no other thread uses it or its pool.
-pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer) {
+pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer, last: bool) {
     use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+    let (read, host) = if last { (Access::HOST_READ, Stage::HOST) } else { Default::default() };
     let memory = vk::MemoryBarrier::default()
         .src_access_mask(Access::MEMORY_WRITE)
-        .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE | Access::HOST_READ);
-    let (before, after) = (Stage::ALL_COMMANDS, Stage::ALL_COMMANDS | Stage::HOST);
+        .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE | read);
+    let (before, after) = (Stage::ALL_COMMANDS, Stage::ALL_COMMANDS | host);
     // SAFETY: the caller vouches for the buffer.
     unsafe {
         device.cmd_pipeline_barrier(buffer, before, after, Default::default(), &[memory], &[], &[])
@@ -58,7 +60,7 @@ impl Command<'_> {
         };
         // SAFETY: the caller vouches for the buffer and the command.
         unsafe {
-            barrier(device, buffer);
+            barrier(device, buffer, false);
             match *self {
                 Self::Zero(range) => {
                     hold(range.clone());

@@ -71,7 +71,7 @@ impl Batches {
         let (Some(batch), context) = (self.open.take(), &self.pool.context) else { return Ok(()) };
         // SAFETY: the buffer is recording, and the batch holds what it uses until its fence signals.
         unsafe {
-            barrier(context.device(), batch.buffer);
+            barrier(context.device(), batch.buffer, true);
             context.device().end_command_buffer(batch.buffer).doing("ending a command buffer")?;
             context.submit(
                 vk::SubmitInfo::default().command_buffers(&[batch.buffer]),

@@ -33,7 +33,7 @@ impl Recorder {
         // SAFETY: whoever made the stream vouched for the buffer, and the caller for the command.
         unsafe {
             command.record(self.context.device(), self.buffer, &mut held);
-            barrier(self.context.device(), self.buffer);
+            barrier(self.context.device(), self.buffer, true);
         }
         Ok(())
     }

@@ -4,7 +4,8 @@
 //! A section is a 64-bit length and its bytes, and numbers are little-endian. The first three
 //! sections are the blob's kind, the library's version and the device with its driver. For an
 //! engine, its description follows as JSON. For kernels, the SHA-256 of the problem follows, and
-//! then each kernel's name, the SHA-256 of its IR, and its binary.
+//! then each kernel's name, the SHA-256 of its IR, and its binary. An entry of the kernel cache has
+//! the SHA-256 that names its file, and its binary.
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
@@ -33,7 +34,7 @@ fn header(kind: &str, info: &DeviceInfo) -> [String; 3] {
     ]
 }
 
-fn seal(kind: &str, info: &DeviceInfo, sections: Vec<Vec<u8>>) -> Vec<u8> {
+pub(crate) fn seal(kind: &str, info: &DeviceInfo, sections: Vec<Vec<u8>>) -> Vec<u8> {
     let mut blob = [MAGIC, &FORMAT.to_le_bytes()].concat();
     for section in header(kind, info).map(String::into_bytes).into_iter().chain(sections) {
         blob.extend((section.len() as u64).to_le_bytes().into_iter().chain(section));
@@ -43,7 +44,7 @@ fn seal(kind: &str, info: &DeviceInfo, sections: Vec<Vec<u8>>) -> Vec<u8> {
 }
 
 /// The sections after the header, if the blob is whole and is for this device.
-fn open<'a>(blob: &'a [u8], kind: &str, info: &DeviceInfo) -> Result<Vec<&'a [u8]>> {
+pub(crate) fn open<'a>(blob: &'a [u8], kind: &str, info: &DeviceInfo) -> Result<Vec<&'a [u8]>> {
     let damaged = || refused(format_args!("of {} bytes is cut or altered", blob.len()));
     let (contents, checksum) = blob.split_last_chunk::<CHECKSUM_BYTES>().ok_or_else(damaged)?;
     let (format, mut rest) =

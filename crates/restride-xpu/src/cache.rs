@@ -14,7 +14,6 @@ const CAPACITY: usize = 256;
 pub(crate) struct Cache {
     entries: FxHashMap<VerifiedKernel, Entry>,
     clock: u64,
-    insertions: u64,
 }
 
 struct Entry {
@@ -32,15 +31,11 @@ impl Cache {
 
     pub(crate) fn insert(&mut self, kernel: &VerifiedKernel, compiled: Arc<Compiled>) {
         self.clock += 1;
-        self.insertions += 1;
+
         self.entries.insert(kernel.clone(), Entry { compiled, last_used: self.clock });
         if self.entries.len() > CAPACITY {
             let oldest = self.entries.values().map(|entry| entry.last_used).min();
             self.entries.retain(|_, entry| Some(entry.last_used) != oldest);
         }
-    }
-
-    pub(crate) fn insertions(&self) -> u64 {
-        self.insertions
     }
 }

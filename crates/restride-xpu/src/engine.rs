@@ -1,17 +1,23 @@
 //! An open device, behind its checks.
 
 use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 
 use crate::cache::Cache;
-use crate::driver::{Device, Queue};
+use crate::driver::{Device, Program, Queue};
+use crate::folder::{Entry, default_folder};
 use crate::interpreter::Interpreter;
 use crate::kernel::Compiled;
 use crate::order::Clock;
-use crate::{Buffer, DeviceInfo, Kernel, KernelBlob, MemoryKind, Stream, fit, lock, profiles};
+use crate::{
+    Buffer, DeviceInfo, DeviceKind, Kernel, KernelBlob, MemoryKind, Stream, fit, lock, profiles,
+};
 
 /// An open device. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
@@ -20,6 +26,9 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     info: DeviceInfo,
     cache: Mutex<Cache>,
+    folder: Mutex<Option<PathBuf>>,
+    may_compile: AtomicBool,
+    compilations: AtomicU64,
     clock: Clock,
     device: Box<dyn Device>,
 }
@@ -27,7 +36,17 @@ struct Shared {
 impl Engine {
     /// Puts the checks in front of a runtime's device.
     pub fn new(info: DeviceInfo, device: Box<dyn Device>) -> Self {
-        Self(Arc::new(Shared { info, cache: Mutex::default(), clock: Clock::default(), device }))
+        let folder = default_folder().filter(|_| info.kind != DeviceKind::Interpreter).into();
+        let (cache, clock, compilations) = Default::default();
+        Self(Arc::new(Shared {
+            info,
+            cache,
+            folder,
+            may_compile: true.into(),
+            compilations,
+            clock,
+            device,
+        }))
     }
 
     /// The IR interpreter, with the limits and features of `h100` (the default), `v100`, `pvc`, `dg2`,
@@ -98,16 +117,56 @@ impl Engine {
         &*self.0.device
     }
 
-    /// Compiles a kernel, unless it is among the 256 that this engine was last asked for.
+    /// Compiles a kernel, unless it is among the 256 that this engine was last asked for, or is in
+    /// the cache's folder.
     pub fn kernel(&self, kernel: &VerifiedKernel) -> Result<Kernel> {
         if let Some(compiled) = lock(&self.0.cache).get(kernel) {
             return Ok(Kernel::new(self, compiled));
         }
         fit::check(kernel, self.info())?;
         // Without the lock, so that threads can compile side by side.
-        let compiled = Arc::new(Compiled::new(kernel, self.0.device.compile(kernel)?));
+        let compiled = Arc::new(Compiled::new(kernel, self.program(kernel)?));
         lock(&self.0.cache).insert(kernel, Arc::clone(&compiled));
         Ok(Kernel::new(self, compiled))
+    }
+
+    fn program(&self, kernel: &VerifiedKernel) -> Result<Box<dyn Program>> {
+        let folder = self.cache_folder();
+        let entry =
+            folder.as_deref().map(|folder| Entry::new(folder, self.info(), &kernel.to_string()));
+        // SAFETY: the entry is whole and is for this kernel and device, and the folder is the user's.
+        let restore = |binary: Vec<u8>| unsafe { self.0.device.restore(kernel, &binary) }.ok();
+        if let Some(program) = entry.as_ref().and_then(Entry::read).and_then(restore) {
+            return Ok(program);
+        } else if !self.0.may_compile.load(Relaxed) {
+            let (name, problem) =
+                (format!("kernel {}", kernel.name()), "is in no cache, and compiling is forbidden");
+            let fix = "create this problem once before you forbid it, here or in another process";
+            return Err(Error::new(ErrorKind::NotCached, name, problem, fix));
+        }
+        let program = self.0.device.compile(kernel)?;
+        self.0.compilations.fetch_add(1, Relaxed);
+        if let Some(Err(error)) = entry.and_then(|entry| Some(entry.write(program.binary().ok()?)))
+        {
+            tracing::warn!("the kernel cache in {folder:?} cannot be written: {error}");
+        }
+        Ok(program)
+    }
+
+    /// Where it keeps compiled kernels for later processes, if anywhere.
+    pub fn cache_folder(&self) -> Option<PathBuf> {
+        lock(&self.0.folder).clone()
+    }
+
+    /// Moves the cache on disk, or turns it off. Whoever can write there can run code on the device.
+    pub fn set_cache_folder(&self, folder: Option<&Path>) {
+        *lock(&self.0.folder) = folder.map(Path::to_owned);
+    }
+
+    /// While this is false, a kernel that is in no cache is an error of kind
+    /// [`ErrorKind::NotCached`].
+    pub fn allow_compiling(&self, allowed: bool) {
+        self.0.may_compile.store(allowed, Relaxed);
     }
 
     /// The same kernel as [`Engine::kernel`] gives, from a blob and without compiling.
@@ -124,7 +183,7 @@ impl Engine {
 
     /// How many times the driver has compiled a kernel for this engine.
     pub fn compilations(&self) -> u64 {
-        lock(&self.0.cache).insertions()
+        self.0.compilations.load(Relaxed)
     }
 
     pub(crate) fn clock(&self) -> &Clock {

@@ -37,6 +37,8 @@ pub struct DeviceInfo {
     pub lanes: u32,
     /// How many elements a thread can hold without running out of registers. A hint as well.
     pub elements_per_thread: u32,
+    /// How much local memory a thread can have before fewer threads run at once. Also a hint.
+    pub local_bytes_per_thread: u32,
     /// The most local memory of a work-group, where each array counts as a multiple of 16 bytes.
     pub local_memory_bytes: u32,
     /// The most buffers in one launch, which leaves room for [`Self::SCALAR_ARGS`] numbers.
@@ -75,6 +77,7 @@ impl DeviceInfo {
             max_groups: 65_535,
             lanes: 8,
             elements_per_thread: 256,
+            local_bytes_per_thread: 64,
             local_memory_bytes: 16 << 10,
             max_buffer_args: 16,
             max_alloc_bytes: 1 << 30,

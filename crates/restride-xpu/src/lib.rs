@@ -25,6 +25,7 @@ pub mod driver;
 mod engine;
 mod event;
 mod fit;
+mod folder;
 mod info;
 mod intel;
 mod interpreter;

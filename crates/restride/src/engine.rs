@@ -1,6 +1,7 @@
 //! Engines, by name.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
@@ -228,6 +229,25 @@ impl Engine {
     /// How many kernels its driver has compiled so far.
     pub fn compilations(&self) -> u64 {
         self.gpu.as_ref().map_or(0, |gpu| gpu.engine().compilations())
+    }
+
+    /// Where it keeps compiled kernels for later processes, if anywhere.
+    ///
+    /// At first this is the folder that `RESTRIDE_CACHE_DIR` names, or nowhere if that says `off`,
+    /// or else `restride` in the user's cache folder.
+    pub fn cache_folder(&self) -> Option<PathBuf> {
+        self.runtime()?.cache_folder()
+    }
+
+    /// Moves the cache on disk, or turns it off. Whoever can write there can run code on the device.
+    pub fn set_cache_folder(&self, folder: Option<&Path>) {
+        self.runtime().inspect(|runtime| runtime.set_cache_folder(folder));
+    }
+
+    /// While this is false, a problem whose kernels are in no cache is refused with
+    /// [`ErrorKind::NotCached`]. A server can so warm up, and then be sure never to stall.
+    pub fn allow_compiling(&self, allowed: bool) {
+        self.runtime().inspect(|runtime| runtime.allow_compiling(allowed));
     }
 
     /// A new stream.

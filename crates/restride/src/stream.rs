@@ -2,13 +2,16 @@
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
 use restride_cpu::Memory;
+use restride_gpu::View;
 
-use crate::argument::Argument;
+use crate::argument::{Argument, Data};
 use crate::buffer::Storage;
 use crate::element::{check_type, declared};
 use crate::host::{self, lock_all};
 use crate::primitive::{Operation, Problem};
 use crate::{Binding, Buffer, Element, Engine, Input, Output};
+
+type Few<T> = smallvec::SmallVec<[T; 4]>;
 
 /// Runs work in the order of its submission. A clone is the same stream. On the CPU, work is done
 /// when the call that submits it returns.
@@ -196,7 +199,7 @@ impl Stream {
     /// # Ok::<(), restride::Error>(())
     /// ```
     pub fn reorder<'a>(&self, src: Input<'a>, dst: Output<'a>) -> Result<()> {
-        self.at_once(Operation::Reorder(Box::default()), vec![src], vec![dst])
+        self.at_once([src], None, [dst], true)
     }
 
     /// Joins views along an axis, as [`Stream::reorder`] reorders them.
@@ -206,11 +209,7 @@ impl Stream {
         axis: isize,
         dst: Output<'a>,
     ) -> Result<()> {
-        self.at_once(
-            Operation::Concat { axis, scales: Vec::new() },
-            srcs.into_iter().collect(),
-            vec![dst],
-        )
+        self.at_once(srcs, Some(axis), [dst], true)
     }
 
     /// Cuts a view along an axis, as [`Stream::reorder`] reorders it.
@@ -220,19 +219,33 @@ impl Stream {
         axis: isize,
         dsts: impl IntoIterator<Item = Output<'a>>,
     ) -> Result<()> {
-        self.at_once(
-            Operation::Split { axis, scales: Vec::new() },
-            vec![src],
-            dsts.into_iter().collect(),
-        )
+        self.at_once([src], Some(axis), dsts, false)
     }
 
+    /// Only a reorder has no `axis`.
     fn at_once<'a>(
         &self,
-        operation: Operation,
-        srcs: Vec<Input<'a>>,
-        dsts: Vec<Output<'a>>,
+        srcs: impl IntoIterator<Item = Input<'a>>,
+        axis: Option<isize>,
+        dsts: impl IntoIterator<Item = Output<'a>>,
+        joins: bool,
     ) -> Result<()> {
+        let (srcs, dsts): (Few<_>, Few<_>) =
+            (srcs.into_iter().collect(), dsts.into_iter().collect());
+        if let Some((gpu, queue)) = self.engine.gpu.as_ref().zip(self.queue.as_ref())
+            && let Some(from) =
+                srcs.iter().map(|src| self.own_view(&src.0)).collect::<Option<Few<_>>>()
+            && let Some(to) =
+                dsts.iter().map(|dst| self.own_view(&dst.0)).collect::<Option<Few<_>>>()
+            && gpu.run_if_small(queue, (&from, &to), axis)?
+        {
+            return Ok(());
+        }
+        let operation = match axis {
+            None => Operation::Reorder(Box::default()),
+            Some(axis) if joins => Operation::Concat { axis, scales: Vec::new() },
+            Some(axis) => Operation::Split { axis, scales: Vec::new() },
+        };
         let desc = |name: &str, argument: &Argument<'_>| {
             let fix = "make it with `Buffer::view`, `Buffer::view_mut` or `described`";
             argument.desc.cloned().ok_or_else(|| {
@@ -247,5 +260,13 @@ impl Stream {
             implementation: None,
         };
         Binding::new(&problem.create(&self.engine, true)?, srcs, dsts).run(self)
+    }
+
+    /// An argument that is a view of the right type in a buffer of this stream's device.
+    fn own_view<'a>(&self, argument: &'a Argument<'_>) -> Option<View<'a>> {
+        let (Data::Buffer(own), Some(desc)) = (&argument.data, argument.desc) else { return None };
+        let Storage::Device(buffer) = &own.storage else { return None };
+        let has_type = argument.data_type.is_none_or(|held| held == desc.data_type());
+        (has_type && own.engine().same_as(&self.engine)).then_some(View { buffer, desc })
     }
 }

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use restride_bench::{Case, Driver, Rng, parse};
+use restride_bench::{Case, Rng};
 use restride_gpu::{Gpu, Options, Path, Primitive, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_tests::plan;
+use restride_tests::{cases, plan};
 use restride_xpu::{Buffer, DeviceInfo, DeviceKind, Engine, Stream};
 use serde::{Deserialize, Serialize};
 
@@ -61,20 +61,16 @@ struct Line {
 
 fn main() -> Result<()> {
     let (args, start) = (Args::parse(), Instant::now());
-    let mut cases = Vec::new();
-    for file in &args.files {
-        let joins = file.extension().is_some_and(|extension| extension == "concat");
-        let driver = if joins { Driver::Concat } else { Driver::Reorder };
-        cases.extend(parse(driver, &[format!("--batch={}", file.display())])?);
-    }
+    let cases = cases(&args.files)?;
     if let Some(path) = &args.terms_of {
-        return add_terms(&cases, &std::fs::read_to_string(path)?);
+        return add_terms(&cases, args.runtime, &std::fs::read_to_string(path)?);
     }
     let gpu = Gpu::new(match args.runtime {
         Runtime::Cuda => restride_cuda::open(0),
         Runtime::Opencl => restride_ocl::open(0),
         Runtime::Vulkan => restride_vk::open(0),
     }?);
+    gpu.engine().set_cache_folder(None);
     let lock = File::create(std::env::temp_dir().join("restride-sweep.lock"))?;
     let own = cases.iter().skip(args.process).step_by(args.processes);
     for case in own.take_while(|_| start.elapsed() < Duration::from_secs(args.seconds)) {
@@ -94,9 +90,12 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn add_terms(cases: &[Case], timed: &str) -> Result<()> {
+fn add_terms(cases: &[Case], runtime: Runtime, timed: &str) -> Result<()> {
     let mut info = DeviceInfo::minimal("H100", "CUDA", DeviceKind::Gpu);
     info.describe_cuda((9, 0), 132, 80 << 30);
+    if let Runtime::Vulkan = runtime {
+        info.local_bytes_per_thread = 16;
+    }
     let mut lines: Vec<Line> = timed.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     for case in cases {
         let tuning = Tuning::new(&plan(&case.problem()?)?, &info).context("a case is empty")?;
@@ -110,12 +109,11 @@ fn add_terms(cases: &[Case], timed: &str) -> Result<()> {
 
 /// The cheapest tilings, and a sample of the plausible rest, some with a choice changed.
 fn variants(tuning: &Tuning<'_>, count: usize) -> Vec<Tiling> {
-    const CHANGES: [fn(&mut Tiling); 7] = [
+    const CHANGES: [fn(&mut Tiling); 6] = [
         |tiling| tiling.threads = (tiling.threads / 64 * 32).max(32),
         |tiling| tiling.threads = (tiling.threads * 2).min(1024),
-        |tiling| tiling.dst_axes_first = 0,
-        |tiling| tiling.dst_axes_first = 1,
         |tiling| tiling.vector = (tiling.vector / 2).max(1),
+        |tiling| tiling.dst_axes_first = 1,
         |tiling| tiling.row_bits = 0,
         |tiling| tiling.row_bits = 64,
     ];
@@ -125,13 +123,14 @@ fn variants(tuning: &Tuning<'_>, count: usize) -> Vec<Tiling> {
     for ranked in
         paths.iter().filter(|ranked| ranked.first().is_some_and(|best| best.0 < least + 0.5))
     {
-        let count = if ranked[0].0 < least + 0.1 { count } else { count / 3 };
+        let count = if ranked[0].0 < least + 0.1 && least > 1.08 { count } else { count / 3 };
+        let ranked = &ranked[..ranked.partition_point(|other| other.0 < ranked[0].0 + 0.2)];
         all.extend(ranked.iter().take(count / 6 + 1).map(|ranked| ranked.1.clone()));
         for at in 0..count * 5 / 6 {
             let own = at < CHANGES.len().min(count / 4);
             let mut tiling = if own { ranked[0].1.clone() } else { rng.pick(ranked).1 };
             if own || rng.one_in(2) {
-                CHANGES[if own { at } else { rng.below(4) }](&mut tiling);
+                CHANGES[if own { at } else { rng.below(3) }](&mut tiling);
             }
             all.extend(Some(tiling).filter(|tiling| !all.contains(tiling)));
         }
@@ -184,6 +183,6 @@ fn time(stream: &Stream, run: impl Fn() -> restride::Result<()>) -> restride::Re
         (0..runs).try_for_each(|_| run()).and_then(|()| stream.wait())?;
         Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
-    batch(1)?;
-    Ok(batch(5)?.min(batch(5)?))
+    // Another process can only slow a batch down.
+    (0..4).try_fold(batch(1)?, |least, _| Ok(least.min(batch(3)?)))
 }

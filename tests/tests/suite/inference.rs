@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use restride::DataType::{Bf16, F8E4m3, F16, F32, U8};
 use restride::{Attributes, Engine, MemoryDesc, Result, Split};
 use restride_bench::{Operation, Problem, Rng, random_problem};
-use restride_tests::{engines, has_driver, run};
+use restride_tests::{engines, has_driver, has_f64, run};
 
 use crate::desc;
 
@@ -149,6 +149,49 @@ fn threads_of_a_pool_can_fill_one_buffer() -> Result<()> {
                 .enumerate()
                 .all(|(at, &byte)| usize::from(byte) == at >> 16)
         );
+    }
+    Ok(())
+}
+
+/// Runs a problem's descriptors through a one-step call, with every buffer on the engine.
+fn in_one_step(engine: &Engine, problem: &Problem) -> Result<Vec<Vec<u8>>> {
+    let (stream, mut rng) = (engine.stream()?, Rng::new(3));
+    // These bytes are ordinary numbers in every type.
+    let mut upload = |desc: &MemoryDesc| {
+        let bytes = (0..desc.byte_range().end).map(|_| 0x21 + rng.below(30) as u8);
+        stream.upload_slice(&Vec::from_iter(bytes))
+    };
+    let srcs = problem.srcs.iter().map(&mut upload).collect::<Result<Vec<_>>>()?;
+    let dsts = problem.dsts.iter().map(upload).collect::<Result<Vec<_>>>()?;
+    let mut inputs = srcs.iter().zip(&problem.srcs).map(|(src, desc)| src.view(desc));
+    let mut outputs = dsts.iter().zip(&problem.dsts).map(|(dst, desc)| dst.view_mut(desc));
+    match problem.operation {
+        Operation::Concat { axis, .. } => stream.concat(inputs, axis, outputs.next().unwrap()),
+        Operation::Split { axis, .. } => stream.split(inputs.next().unwrap(), axis, outputs),
+        _ => stream.reorder(inputs.next().unwrap(), outputs.next().unwrap()),
+    }?;
+    dsts.iter().map(|dst| stream.read(dst)).collect()
+}
+
+#[test]
+fn small_one_step_calls_need_no_plan_and_agree_with_the_cpu() -> Result<()> {
+    // An engine that may not compile names the kernel that it would need.
+    let probe = Engine::open("interp")?;
+    probe.allow_compiling(false);
+    let is_direct = |problem: &Problem| {
+        in_one_step(&probe, problem)
+            .is_err_and(|error| error.to_string().contains("kernel strided"))
+    };
+    let problems = (0..3000).map(|seed| random_problem(seed, 600)).filter(is_direct);
+    let (several, single): (Vec<_>, Vec<_>) =
+        problems.partition(|problem| problem.srcs.len() + problem.dsts.len() > 2);
+    assert!(several.len() >= 30 && single.len() >= 30, "{} {}", several.len(), single.len());
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some() && has_f64(engine)) {
+        let count = if has_driver(engine) { 6 } else { 100 };
+        for problem in several.iter().take(count).chain(single.iter().take(count)) {
+            let expected = in_one_step(&Engine::cpu(), problem)?;
+            assert!(in_one_step(engine, problem)? == expected, "{engine:?} {problem:?}");
+        }
     }
     Ok(())
 }

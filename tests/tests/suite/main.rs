@@ -1,6 +1,7 @@
 //! The suite. Each test runs on all of `restride_tests::engines`.
 
 mod blobs;
+mod cache;
 mod conformance;
 mod conversions;
 mod dnnl;

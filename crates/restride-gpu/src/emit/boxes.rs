@@ -140,10 +140,10 @@ impl Mover<'_> {
                 let each = together.iter().map(|class| class.0).zip(&points);
                 let loaded: Vec<_> = each
                     .clone()
-                    .map(|(class, points)| Loaded::new(frame, cx, class, points, None))
+                    .map(|(class, points)| Loaded::new(frame, cx, class, points, false))
                     .collect();
                 each.zip(loaded).try_for_each(|((class, points), loaded)| {
-                    let codes = loaded.compute(frame, cx, false);
+                    let codes = loaded.compute(frame, cx, 0..points.len(), false);
                     let codes = local.widen(cx, codes, class.dst.data_type.bits());
                     local.plan(frame, cx, points, Some(&class.spans)).store(
                         cx,
@@ -155,8 +155,11 @@ impl Mover<'_> {
         }
         cx.builder.barrier();
         let points = self.points(frame, cx, &self.schedule.stores[0]);
-        let codes = local.plan(frame, cx, &points, Some(&self.form.window)).load(cx, local.place);
-        store_shared(frame, cx, &points, &[codes])
+        // Local memory is quick, so each unit is read only when its registers are needed.
+        points.chunks(self.schedule.stores[0].unit_len()).try_for_each(|unit| {
+            let codes = local.plan(frame, cx, unit, Some(&self.form.window)).load(cx, local.place);
+            store_shared(frame, cx, unit, &[codes])
+        })
     }
 
     /// One walk leaves the source in local memory, and each class converts and stores its share.
@@ -181,10 +184,13 @@ impl Mover<'_> {
             let meets = self.meets(frame, cx, class);
             frame.only_where(cx, &meets, |frame, cx| {
                 let points = self.points(frame, cx, walk);
-                let staged =
-                    local.plan(frame, cx, &points, Some(&class.spans)).load(cx, local.place);
-                let loaded = Loaded::new(frame, cx, class, &points, Some(staged));
-                store_class(frame, cx, class, &points, &loaded)
+                let mut loaded = Loaded::new(frame, cx, class, &points, true);
+                (0..points.len()).step_by(walk.unit_len()).try_for_each(|first| {
+                    let unit = first..first + walk.unit_len();
+                    let plan = local.plan(frame, cx, &points[unit.clone()], Some(&class.spans));
+                    loaded.supply(unit.clone(), &plan.load(cx, local.place));
+                    store_class(frame, cx, class, (&points, unit), &loaded)
+                })
             })
         })
     }
@@ -204,13 +210,16 @@ impl Mover<'_> {
 pub(crate) fn move_points(frame: &mut Frame<'_>, cx: &mut Context, points: &[Point]) -> Emitted {
     let form = frame.form;
     let classes = form.classes.iter();
-    let loaded: Vec<_> = classes.map(|class| Loaded::new(frame, cx, class, points, None)).collect();
+    let loaded: Vec<_> =
+        classes.map(|class| Loaded::new(frame, cx, class, points, false)).collect();
     if form.one_dst {
-        let layers: Vec<_> = loaded.iter().map(|loaded| loaded.compute(frame, cx, true)).collect();
+        let layers: Vec<_> =
+            loaded.iter().map(|loaded| loaded.compute(frame, cx, 0..points.len(), true)).collect();
         return store_shared(frame, cx, points, &layers);
     }
-    (form.classes.iter().zip(&loaded))
-        .try_for_each(|(class, loaded)| store_class(frame, cx, class, points, loaded))
+    (form.classes.iter().zip(&loaded)).try_for_each(|(class, loaded)| {
+        store_class(frame, cx, class, (points, 0..points.len()), loaded)
+    })
 }
 
 fn store_shared(
@@ -232,11 +241,11 @@ fn store_class(
     frame: &mut Frame<'_>,
     cx: &mut Context,
     class: &Class,
-    points: &[Point],
+    (points, some): (&[Point], Range<usize>),
     loaded: &Loaded<'_>,
 ) -> Emitted {
-    let codes = loaded.compute(frame, cx, false);
-    let tile = points.iter().zip(&loaded.parts).map(|(point, part)| {
+    let codes = loaded.compute(frame, cx, some.clone(), false);
+    let tile = points[some.clone()].iter().zip(&loaded.parts[some]).map(|(point, part)| {
         let mask = frame.inside(cx, &class.spans, &point.at, true).and(&point.active);
         frame.element(cx, &class.dst, (&point.at, part), mask)
     });

@@ -6,6 +6,7 @@ mod frame;
 mod program;
 mod reference;
 mod stochastic;
+pub(crate) mod strided;
 
 use restride_ir::BinaryOp::{Div, Max, Rem};
 use restride_ir::symbolic::{BridgeError, Context, Expr};

@@ -1,5 +1,7 @@
 //! Loads what a class's program reads, and runs it on each point.
 
+use std::ops::Range;
+
 use restride_common::DataType;
 use restride_ir::symbolic::{Bits, Context, Element, Mask};
 use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
@@ -20,13 +22,13 @@ pub(crate) struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
-    /// Emits the loads. `staged` is the source, if that is loaded already and zero without data.
+    /// Emits the loads, but not those of a source that is `staged`.
     pub(crate) fn new(
         frame: &mut Frame<'_>,
         cx: &mut Context,
         class: &'a Class,
         points: &'a [Point],
-        staged: Option<Vec<Bits>>,
+        staged: bool,
     ) -> Self {
         let parts: Vec<Part> =
             points.iter().map(|point| frame.part(cx, class, &point.at)).collect();
@@ -34,7 +36,7 @@ impl<'a> Loaded<'a> {
         let has_data: Vec<Mask> = each()
             .map(|(point, at)| frame.holds_data(cx, class, at, |_| true).and(&point.active))
             .collect();
-        let mut inputs: Vec<Vec<Bits>> = staged.into_iter().collect();
+        let mut inputs = if staged { vec![vec![Bits::Zero; points.len()]] } else { Vec::new() };
         for (index, input) in class.inputs.iter().enumerate().skip(inputs.len()) {
             let is_written = frame.form.buffers[input.buffers].writable;
             // A parameter needs no mask on axes that it does not vary on, so points share its load.
@@ -55,12 +57,18 @@ impl<'a> Loaded<'a> {
         Self { class, points, parts, has_data, inputs }
     }
 
-    /// The destination's bits at each point. Where the class has no data, those that get stored
+    /// Gives some points their staged source, which is zero where there is no data.
+    pub(crate) fn supply(&mut self, points: Range<usize>, source: &[Bits]) {
+        self.inputs[0][points].copy_from_slice(source);
+    }
+
+    /// The destination's bits at some points. Where the class has no data, those that get stored
     /// are zero; if it `shares_stores` with other classes, that includes their points.
     pub(crate) fn compute(
         &self,
         frame: &mut Frame<'_>,
         cx: &mut Context,
+        points: Range<usize>,
         shares_stores: bool,
     ) -> Vec<Bits> {
         let (from, to) = (self.class.src().data_type, self.class.dst.data_type);
@@ -84,7 +92,7 @@ impl<'a> Loaded<'a> {
             let code = b.select(has_data, code, zero);
             Bits::of(b, code)
         };
-        (0..self.points.len()).map(point).collect()
+        points.map(point).collect()
     }
 
     fn scalar(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize, at: usize) -> Value {

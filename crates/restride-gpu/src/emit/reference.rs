@@ -91,7 +91,14 @@ impl Visit {
         let points = std::slice::from_ref(&self.point);
         let classes = frame.form.classes.iter();
         classes
-            .map(|class| Loaded::new(frame, cx, class, points, None).compute(frame, cx, true))
+            .map(|class| {
+                Loaded::new(frame, cx, class, points, false).compute(
+                    frame,
+                    cx,
+                    0..points.len(),
+                    true,
+                )
+            })
             .collect()
     }
 

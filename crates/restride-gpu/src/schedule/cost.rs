@@ -23,43 +23,43 @@ macro_rules! terms {
 terms! {
     /// Runs that are loaded, for each byte: those of whole pairs of sectors, of whole sectors, and
     /// the rest.
-    AlignedLoads = 12.0,
-    SectorLoads = 20.0,
-    RaggedLoads = 24.0,
+    AlignedLoads = 4.1,
+    SectorLoads = 7.7,
+    RaggedLoads = 2.0,
     /// The same for stores.
-    AlignedStores = 12.0,
-    SectorStores = 20.0,
-    RaggedStores = 96.0,
+    AlignedStores = 2.5,
+    SectorStores = 3.2,
+    RaggedStores = 7.5,
     /// The runs that the next work-group does not continue, loaded and stored.
-    LoneLoads = 0.0,
-    LoneRaggedLoads = 0.0,
-    LoneStores = 0.0,
-    /// The square of how many times a box could double or halve before it has the ideal size.
-    SmallBox = 0.01,
-    LargeBox = 0.01,
+    LoneLoads = 17.0,
+    LoneRaggedLoads = 1.7,
+    LoneStores = 2.0,
+    /// Each of these is the square of how many times a size is beyond a good one by a factor of 2:
+    /// the bytes of a box, the number of boxes, and the threads of a work-group.
+    SmallBox = 0.012,
+    LargeBox = 0.0068,
+    FewBoxes = 0.01,
+    WideGroups = 0.016,
+    NarrowGroups = 0.0039,
+    /// Likewise for a thread's bytes, registers and local memory.
+    ThinThreads = 0.011,
+    Registers = 0.0035,
+    Crowding = 0.029,
     /// The share of points that a box covers in vain.
-    Idle = 0.1,
-    Halo = 0.2,
+    Idle = 0.07,
+    Halo = 0.05,
     /// Messages for each byte, and the square of that, since they hurt as they saturate.
-    Messages = 0.1,
-    MessagesSquared = 0.6,
-    LocalMessages = 0.05,
+    Messages = 0.072,
+    MessagesSquared = 0.071,
+    LocalMessages = 0.026,
     /// Cache lines that messages touch, for each line's worth of bytes.
-    Lines = 0.005,
-    LinesSquared = 0.004,
+    Lines = 0.0034,
+    LinesSquared = 0.00045,
     /// Arithmetic instructions for each byte.
-    Work = 0.005,
-    WorkSquared = 0.004,
-    /// Messages that a thread sends beyond 32.
-    LongThreads = 0.002,
-    /// The square of how many times the bytes of a thread could double, or halve.
-    ThinThreads = 0.01,
-    FatThreads = 0.005,
-    /// The square of how many times the local memory of a thread could halve.
-    Crowding = 0.01,
-    WideGroups = 0.005,
-    NarrowGroups = 0.005,
-    Staged = 0.01,
+    Work = 0.0037,
+    WorkSquared = 0.0013,
+    /// The way through local memory.
+    Staged = 0.0029,
 }
 
 /// How much a tiling has of each term.
@@ -73,6 +73,8 @@ struct Spent {
     local_messages: f64,
     lines: f64,
     work: f64,
+    /// The registers that wait for loads.
+    registers: f64,
 }
 
 fn doublings(ratio: f64) -> f64 {
@@ -129,11 +131,11 @@ impl Estimate {
         }
         let (points, (groups, filled)) =
             (extents.iter().product::<i64>() as f64, groups(form, extents));
-        let ideal = if path == Path::Local { 32768.0 } else { 16384.0 };
         // A small tensor is done soonest, and compiled soonest, in many small boxes.
-        let ideal = (filled * groups * bytes / 256.0).clamp(4096.0, ideal);
-        estimate.add(Term::SmallBox, doublings(ideal / (filled * bytes)));
-        estimate.add(Term::LargeBox, doublings(filled * bytes / ideal));
+        let (box_bytes, share) = (filled * bytes, (filled * groups * bytes / 256.0).max(4096.0));
+        estimate.add(Term::SmallBox, doublings(share.min(8192.0) / box_bytes));
+        estimate.add(Term::LargeBox, doublings(box_bytes / 16384.0));
+        estimate.add(Term::FewBoxes, doublings(box_bytes / share));
         estimate.add(Term::Idle, points / filled - 1.0);
         estimate
             .add(Term::Halo, skew.map_or(0.0, |skew| skew.halo as f64 / extents[skew.axis] as f64));
@@ -177,12 +179,14 @@ impl Estimate {
         self.add(Term::LinesSquared, lines * lines);
         self.add(Term::Work, work);
         self.add(Term::WorkSquared, work * work);
-        self.add(Term::LongThreads, (spent.messages - 32.0).max(0.0));
         // In a small tensor, more threads matter more than what each one has to do.
-        let enough = (bytes * threads * groups / 65536.0).clamp(16.0, 128.0);
+        let enough = (bytes * threads * groups / 65536.0).clamp(16.0, 64.0);
         self.add(Term::ThinThreads, doublings(enough / bytes));
-        self.add(Term::FatThreads, doublings(bytes / enough));
-        self.add(Term::Crowding, doublings(local_bytes as f64 / threads / 64.0));
+        self.add(Term::Registers, doublings(spent.registers / 16.0));
+        self.add(
+            Term::Crowding,
+            doublings(local_bytes as f64 / threads / f64::from(info.local_bytes_per_thread)),
+        );
         self.add(Term::WideGroups, doublings(threads / 256.0));
         self.add(Term::NarrowGroups, doublings(256.0 / threads));
         self.add_lone_runs(form, tiling);
@@ -269,6 +273,9 @@ impl Spent {
         }
         let messages = often * (roles.vector_len * roles.round_count) as f64 / per_message;
         self.messages += messages;
+        if loads {
+            self.registers += messages * (per_message * side.bits() as f64 / 32.0).max(1.0);
+        }
         self.lines += messages * accesses.lines * side.share() / often;
     }
 
@@ -284,6 +291,7 @@ impl Spent {
             self.messages += messages;
             self.lines += messages * accesses.lines;
             self.work += often * 4.0 * accesses.elements as f64;
+            self.registers += often * accesses.elements as f64;
         }
         if let Some(axis) = side.form.join_axis.filter(|_| !tiling.by_part) {
             let (unit, lookups, work) = match class.parts {

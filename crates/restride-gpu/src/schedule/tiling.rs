@@ -197,7 +197,11 @@ impl Tiling {
             run.alignment * side.bits() < 32 && run.len > 1
         });
         let converts = form.one_src && form.one_dst && *form.classes[0].program != Program::Copy;
-        let changes: [(bool, fn(&mut Self)); 4] = [
+        let by_source = Self { dst_axes_first: 0, ..self.clone() };
+        let changes: [(bool, fn(&mut Self)); 5] = [
+            (self.group_order(form) != by_source.group_order(form), |tiling| {
+                tiling.dst_axes_first = 0
+            }),
             (is_staged && converts && !reads_dst(form), |tiling| tiling.early ^= true),
             (is_staged && is_misaligned, |tiling| tiling.realigns = true),
             (self.path == Path::Vectors && is_misaligned && self.vector >= 4, |tiling| {

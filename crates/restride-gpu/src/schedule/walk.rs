@@ -82,6 +82,11 @@ impl Walk {
         std::iter::once(vectors).chain(self.outer.iter().map(|digit| digit.size))
     }
 
+    /// How many points a unit has.
+    pub(crate) fn unit_len(&self) -> usize {
+        (self.vector * volume(self.rows.as_slice())) as usize
+    }
+
     pub(super) fn units(&self) -> i64 {
         self.unit_sizes().product()
     }

@@ -1,0 +1,150 @@
+//! Small problems on strided views, which take less time to run than to plan.
+//!
+//! Their kernel has a thread for each element, and takes every size and stride as an argument. What
+//! does not fit here, or is invalid, is left to the planner.
+
+use restride_common::{Attributes, DataType, Error, MemoryDesc, Result};
+use restride_ir::compile;
+use restride_plan::{Plan, check_destination};
+use restride_xpu::{Arg, Buffer, DeviceInfo, Kernel, Stream};
+use smallvec::SmallVec;
+
+use crate::Gpu;
+use crate::emit::strided::{self, MOST_POINTS, MOST_STRIDE, Shape};
+
+const MOST_PARTS: usize = 4;
+
+/// A tensor in a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    /// The buffer.
+    pub buffer: &'a Buffer,
+    /// Where its elements are.
+    pub desc: &'a MemoryDesc,
+}
+
+impl View<'_> {
+    /// The offset of the first element from the address that a kernel gets, if the view is plain.
+    fn base(self) -> Option<i64> {
+        let (desc, bytes) = (self.desc, u64::from(self.desc.data_type().bits() / 8));
+        let is_plain = desc.dims() == desc.padded_dims()
+            && (0..desc.rank()).all(|dim| desc.blocks_of(dim).len() == 1);
+        let fits = desc.byte_range().end as u64 <= self.buffer.len().min(MOST_STRIDE as u64);
+        let lead = self.buffer.lead();
+        (is_plain && fits && !desc.is_empty() && bytes > 0 && lead % bytes == 0)
+            .then(|| (lead / bytes + desc.offset() as u64) as i64)
+    }
+
+    /// That of a dim of size 1 may be anything, so it counts as 0.
+    fn stride(self, dim: usize) -> i64 {
+        if self.desc.dims()[dim] == 1 { 0 } else { self.desc.blocks_of(dim)[0].stride as i64 }
+    }
+}
+
+/// Whether the parts join to the whole on an axis, or without one, the only part has its dims.
+fn dims_agree(whole: &MemoryDesc, parts: &[View<'_>], axis: Option<usize>) -> bool {
+    let agrees = |dim: usize| {
+        let mut sizes = parts.iter().map(|part| part.desc.dims()[dim]);
+        match axis == Some(dim) {
+            true => sizes.try_fold(0, usize::checked_add) == Some(whole.dims()[dim]),
+            false => sizes.all(|size| size == whole.dims()[dim]),
+        }
+    };
+    parts.iter().all(|part| part.desc.rank() == whole.rank()) && (0..whole.rank()).all(agrees)
+}
+
+impl Gpu {
+    /// Reorders, joins or splits at once if the problem is small and plain, and says whether it did.
+    /// One side has a single view, and only a reorder has no `axis`.
+    pub fn run_if_small(
+        &self,
+        stream: &Stream,
+        (srcs, dsts): (&[View<'_>], &[View<'_>]),
+        axis: Option<isize>,
+    ) -> Result<bool> {
+        let Some((shape, groups, args)) = self.describe(srcs, dsts, axis) else { return Ok(false) };
+        // SAFETY: the views are inside their buffers, and the kernel accesses only their elements.
+        // No two of a destination's elements meet, and nothing else is in its buffer.
+        let launch = unsafe { self.small_kernel(shape)?.bind(groups, args) }?;
+        stream.launch(&launch).map(|()| true)
+    }
+
+    fn describe(
+        &self,
+        srcs: &[View<'_>],
+        dsts: &[View<'_>],
+        axis: Option<isize>,
+    ) -> Option<(Shape, u64, Vec<Arg>)> {
+        let (joins, whole, parts) = match (srcs, dsts) {
+            (_, &[whole]) => (true, whole, srcs),
+            (&[whole], _) => (false, whole, dsts),
+            _ => return None,
+        };
+        let (dims, points, info) =
+            (whole.desc.dims(), whole.desc.element_count(), self.engine().info());
+        let rank = dims.len() as isize;
+        let axis = match axis {
+            Some(axis) => {
+                Some((-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize)?)
+            }
+            None => (parts.len() == 1).then_some(None)?,
+        };
+        let [from, to] = [srcs.first()?, dsts.first()?].map(|view| view.desc.data_type());
+        let is_alone = |dst: &View<'_>| {
+            srcs.iter().chain(dsts).filter(|view| view.buffer.same_as(dst.buffer)).count() == 1
+        };
+        let groups = (points as u64).div_ceil(strided::threads(info) as u64);
+        let takes = points as i64 <= MOST_POINTS
+            && groups <= info.max_groups
+            && parts.len() <= MOST_PARTS
+            && dims_agree(whole.desc, parts, axis)
+            && parts.iter().all(|part| part.desc.data_type() == parts[0].desc.data_type())
+            && dsts.iter().all(|dst| is_alone(dst) && check_destination("dst", dst.desc).is_ok())
+            && (info.features.f64
+                || [from, to].iter().all(|&ty| ty.bits() < 64 && ty != DataType::U32));
+
+        let mut order: SmallVec<[usize; 8]> =
+            (0..dims.len()).filter(|&dim| dims[dim] > 1).collect();
+        order.sort_by_key(|&dim| whole.stride(dim).unsigned_abs());
+        let seam = axis.filter(|_| parts.len() > 1);
+        let join = order.iter().position(|&dim| Some(dim) == seam);
+        let shape = Shape { from, to, joins, parts: parts.len(), axes: order.len(), join };
+        if !takes || shape.numbers() > DeviceInfo::SCALAR_ARGS as usize {
+            return None;
+        }
+
+        let (mut args, mut start) = (Vec::with_capacity(shape.numbers() + 1 + parts.len()), 0);
+        let number = |number: i64| Arg::Scalar(number as u64);
+        args.extend(order.iter().map(|&dim| number(dims[dim] as i64)));
+        args.push(number(points as i64));
+        for (at, view) in [whole].iter().chain(parts).enumerate() {
+            let mut base = view.base()?;
+            args.push(Arg::Buffers(vec![view.buffer.clone()]));
+            args.extend(order.iter().map(|&dim| number(view.stride(dim))));
+            if let Some(dim) = seam.filter(|_| at > 0) {
+                base -= start * view.stride(dim);
+                start += view.desc.dims()[dim] as i64;
+                args.push(number(start));
+            }
+            args.push(number(base));
+        }
+        Some((shape, groups, args))
+    }
+
+    fn small_kernel(&self, shape: Shape) -> Result<Kernel> {
+        if let Some(kernel) = self.small_kernels().get(&shape) {
+            return Ok(kernel.clone());
+        }
+        let [from, to] = [shape.from, shape.to].map(|ty| MemoryDesc::row_major(&[], ty));
+        let (plan, info) =
+            (Plan::reorder(&from?, &to?, &Attributes::default())?, self.engine().info());
+        let internal = |error: &dyn std::fmt::Display| Error::internal("strided", error);
+        let kernel = strided::kernel(shape, &plan.pieces()[0].program, info)
+            .map_err(|error| internal(&error))?;
+        let kernel = self
+            .engine()
+            .kernel(&compile(kernel, info.features).map_err(|error| internal(&error))?)?;
+        self.small_kernels().insert(shape, kernel.clone());
+        Ok(kernel)
+    }
+}

@@ -1,0 +1,115 @@
+//! The kernel cache on disk: a folder with a cache blob for each kernel.
+//!
+//! An entry is written under another name and then renamed, so processes can share the folder. One
+//! that cannot be read or written only costs a compilation.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+use crate::DeviceInfo;
+use crate::blob::{open, seal};
+
+const VARIABLE: &str = "RESTRIDE_CACHE_DIR";
+const KIND: &str = "a cached kernel";
+const EXTENSION: &str = "kernel";
+/// Beyond this, the entries that were written longest ago are removed.
+const MOST_BYTES: u64 = 256 << 20;
+/// The folder is measured after one write in this many.
+const PRUNING_PERIOD: u8 = 32;
+
+/// The folder that the environment names, or else restride's among the user's caches.
+pub(crate) fn default_folder() -> Option<PathBuf> {
+    match std::env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
+        Some(value) => (value != "off").then(|| value.into()),
+        None => Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("restride")),
+    }
+}
+
+/// The place of one kernel for one device.
+pub(crate) struct Entry<'a> {
+    folder: &'a Path,
+    info: &'a DeviceInfo,
+    key: [u8; 32],
+}
+
+impl<'a> Entry<'a> {
+    pub(crate) fn new(folder: &'a Path, info: &'a DeviceInfo, ir: &str) -> Self {
+        // Two cards of one kind share their kernels.
+        let device = serde_json::to_vec(&DeviceInfo { uuid: None, ..info.clone() });
+        let digest = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"));
+        let digest = digest.chain_update(device.expect("it is plain data")).chain_update(ir);
+        Self { folder, info, key: digest.finalize().into() }
+    }
+
+    fn path(&self) -> PathBuf {
+        let name: String = self.key.iter().map(|byte| format!("{byte:02x}")).collect();
+        self.folder.join(name).with_extension(EXTENSION)
+    }
+
+    /// The kernel's binary, if the entry is there and whole.
+    pub(crate) fn read(&self) -> Option<Vec<u8>> {
+        let blob = fs::read(self.path()).ok()?;
+        match open(&blob, KIND, self.info).ok()?[..] {
+            [key, binary] if key == self.key => Some(binary.to_vec()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn write(&self, binary: Vec<u8>) -> io::Result<()> {
+        let mut builder = DirBuilder::new();
+        // Entries are machine code, so nobody else may put one there.
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(self.folder)?;
+        file.write_all(&seal(KIND, self.info, vec![self.key.to_vec(), binary]))?;
+        file.persist(self.path())?;
+        if self.key[0].is_multiple_of(PRUNING_PERIOD) {
+            prune(self.folder, MOST_BYTES)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Removes the oldest entries until the rest fit. The folder's other files stay.
+fn prune(folder: &Path, most_bytes: u64) -> io::Result<()> {
+    let is_entry = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension == EXTENSION)
+            && path.file_stem().is_some_and(|stem| stem.len() == 64)
+    };
+    let paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(is_entry);
+    let described = paths.filter_map(|path| {
+        let metadata = path.metadata().ok()?;
+        Some((metadata.modified().ok()?, metadata.len(), path))
+    });
+    let (mut entries, mut total): (Vec<_>, _) = (described.collect(), 0);
+    entries.sort();
+    for (_, bytes, path) in entries.into_iter().rev() {
+        total += bytes;
+        if total > most_bytes {
+            // Another process may have removed it.
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn pruning_keeps_the_newest_entries_and_all_other_files() -> io::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let entry = |digit: &str| digit.repeat(64) + ".kernel";
+    let names = ["notes.kernel".to_owned(), entry("b"), entry("a"), entry("c")];
+    for (seconds, name) in (0..).zip(&names) {
+        let mut file = fs::File::create(folder.path().join(name))?;
+        file.write_all(&[0; 100])?;
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds))?;
+    }
+    prune(folder.path(), 250)?;
+    assert_eq!(names.map(|name| folder.path().join(name).exists()), [true, false, true, true]);
+    Ok(())
+}

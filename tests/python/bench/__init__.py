@@ -1,0 +1,1 @@
+"""Times restride beside its peers on the same cases, and draws the charts."""

@@ -1,0 +1,144 @@
+"""PyTorch eager, `torch.compile` and JAX."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+
+import torch
+
+from . import formula
+from .formula import Array
+from .problem import Problem
+
+TYPES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8_e4m3": "float8_e4m3fn",
+    "s32": "int32",
+    "s8": "int8",
+    "u8": "uint8",
+    "s4": "uint8",
+    "u4": "uint8",
+}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SAMPLE = 100_000
+
+Call = Callable[[], Array]
+
+
+class Torch:
+    def cast(self, x: Array, type: str) -> Array:
+        return x.to(getattr(torch, TYPES[type]))
+
+    def permute(self, x: Array, axes: list[int]) -> Array:
+        return x.permute(axes)
+
+    def pad(self, x: Array, ends: list[int]) -> Array:
+        return torch.nn.functional.pad(x, [n for end in reversed(ends) for n in (0, end)])
+
+    def concat(self, parts: list[Array], axis: int) -> Array:
+        return torch.cat(parts, axis)
+
+
+def varied(shape: tuple[int, ...], type: str, low: float, high: float) -> Array:
+    if type[0] in "su":
+        least = 0 if type != "s8" else -128
+        dtype = getattr(torch, TYPES[type])
+        return torch.randint(least, least + 256, shape, dtype=dtype, device=DEVICE)
+    return Torch().cast(torch.empty(shape, device=DEVICE).uniform_(low, high), type)
+
+
+def wait_for_torch(_: Array) -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def eager(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
+    out, dst, axis = given["dst"].clone(), problem.dst, problem.axis
+    if axis is None or dst.blocks:
+        return lambda: out.copy_(formula.result(Torch(), problem, srcs, given))
+    joined = dst.order.index(axis)
+    if not problem.parameters and all(src.order == dst.order for src in problem.srcs):
+        return lambda: torch.cat(srcs, joined, out=out)
+    return lambda: torch.cat(
+        [x.permute(dst.order) for x in formula.parts(Torch(), problem, srcs, given)],
+        joined,
+        out=out,
+    )
+
+
+def compiled(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
+    def function(srcs: list[Array], given: dict[str, Array]) -> Array:
+        x = formula.result(Torch(), problem, srcs, given)
+        return Torch().cast(x, problem.dst.type).contiguous()
+
+    torch.compiler.reset()
+    optimized = torch.compile(function, dynamic=False)
+    return lambda: optimized(srcs, given)
+
+
+def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+    import jax.numpy as jnp
+
+    class Jax:
+        def cast(self, x: Array, type: str) -> Array:
+            return x.astype(getattr(jnp, TYPES[type]))
+
+        def permute(self, x: Array, axes: list[int]) -> Array:
+            return x.transpose(axes)
+
+        def pad(self, x: Array, ends: list[int]) -> Array:
+            return jnp.pad(x, [(0, end) for end in ends])
+
+        def concat(self, parts: list[Array], axis: int) -> Array:
+            return jnp.concatenate(parts, axis)
+
+    def function(srcs: list[Array], given: dict[str, Array]) -> Array:
+        return Jax().cast(formula.result(Jax(), problem, srcs, given), problem.dst.type)
+
+    arguments, optimized = jax.tree.map(jnp.from_dlpack, (srcs, given)), jax.jit(function)
+    return lambda: optimized(*arguments)
+
+
+def microseconds(call: Call, wait: Callable[[Array], None]) -> float:
+    """The median of five batches of 20, after a warm-up."""
+
+    def batch(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            last = call()
+        wait(last)
+        return (time.perf_counter() - start) * 1e6 / runs
+
+    batch(3)
+    return statistics.median(batch(20) for _ in range(5))
+
+
+def times(case: str) -> Iterator[tuple[str, float]]:
+    """Each peer's time. They must agree, but for the few values that they round differently."""
+    problem = Problem.parse(case)
+    srcs = [varied(src.shape, src.type, -8, 8) for src in problem.srcs]
+    given = {"dst": varied(problem.dst.shape, problem.dst.type, -8, 8)}
+    for name, parameter in problem.parameters.items():
+        if parameter.value is None:
+            given[name] = varied(parameter.shape, parameter.type, 0.5, 2)
+    peers: dict[str, tuple[Callable[..., Call], Callable[[Array], None]]]
+    peers = {"PyTorch": (eager, wait_for_torch), "torch.compile": (compiled, wait_for_torch)}
+    if find_spec("jax"):
+        peers["JAX"] = (jitted, lambda x: x.block_until_ready())
+    samples = []
+    for name, (prepare, wait) in peers.items():
+        call = prepare(problem, srcs, given)
+        elapsed = microseconds(call, wait)
+        stored = torch.from_dlpack(call()).flatten().view(torch.uint8)
+        samples.append(stored[:: len(stored) // SAMPLE | 1].clone())
+        if (samples[0] != samples[-1]).float().mean() > 0.01:
+            raise ValueError(f"{name} and PyTorch disagree on {case}")
+        yield name, elapsed
+    if DEVICE == "cuda":
+        torch.cuda.empty_cache()
