@@ -314,7 +314,7 @@ impl MemoryDesc {
     /// count. A reorder zeroes it. A view leaves its neighbour's nibble alone.
     pub fn spare_nibble(&self) -> Option<usize> {
         let whole_nibbles = self.tag.is_some() && self.data_type.bits() == 4;
-        whole_nibbles.then(|| self.reach.1).filter(|end| end % 2 == 1)
+        whole_nibbles.then_some(self.reach.1).filter(|end| end % 2 == 1)
     }
 
     /// The offset of one element, or `None` if the index is outside the padded dims.

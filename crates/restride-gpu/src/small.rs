@@ -31,7 +31,7 @@ impl View<'_> {
             && (0..desc.rank()).all(|dim| desc.blocks_of(dim).len() == 1);
         let fits = desc.byte_range().end as u64 <= self.buffer.len().min(MOST_STRIDE as u64);
         let lead = self.buffer.lead();
-        (is_plain && fits && !desc.is_empty() && bytes > 0 && lead % bytes == 0)
+        (is_plain && fits && !desc.is_empty() && bytes > 0 && lead.is_multiple_of(bytes))
             .then(|| (lead / bytes + desc.offset() as u64) as i64)
     }
 

@@ -3,7 +3,9 @@
 mod cost;
 mod digits;
 mod image;
+mod outline;
 mod roles;
+mod spent;
 mod tiling;
 mod walk;
 
@@ -13,13 +15,15 @@ use restride_common::DisplayDims;
 use restride_ir::symbolic::gcd;
 use restride_xpu::DeviceInfo;
 
-use self::digits::{Run, Side, volume};
+use self::digits::Side;
 pub(crate) use self::image::Image;
 use self::image::Sample;
+pub(crate) use self::outline::ByPart;
+use self::outline::{Outline, View, ragged_parts};
 pub use self::tiling::{Path, Tiling};
 pub(crate) use self::tiling::{terms, tilings};
 pub(crate) use self::walk::{Point, Walk};
-use crate::form::{Form, Num, Parts};
+use crate::form::{Form, Num};
 
 /// A store that covers only part of these many bytes costs far more than a whole one.
 const SECTOR_BITS: i64 = 256;
@@ -49,149 +53,6 @@ pub(crate) struct Staging {
     /// One walk for all classes, or one for each.
     pub(crate) loads: Vec<Walk>,
     pub(crate) image: Image,
-}
-
-/// Repeats a box for each part that it meets, so that a work-group looks up only one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ByPart {
-    pub(crate) axis: usize,
-    /// How many boxes two neighbouring parts can have in common.
-    pub(crate) spread: i64,
-    /// How many work-groups that adds along the axis.
-    repeats: i64,
-}
-
-/// What follows from a tiling at little cost: a schedule but for its use of local memory.
-struct Outline {
-    halo: Vec<i64>,
-    /// The extents of a box with its halo.
-    loaded: Vec<i64>,
-    /// None unless the box is staged.
-    loads: Vec<Walk>,
-    stores: Vec<Walk>,
-    by_part: Option<ByPart>,
-}
-
-/// Moves each run of the destination back to the start of its sector.
-#[derive(Clone, Copy, Debug)]
-struct Skew {
-    axis: usize,
-    halo: i64,
-    alignment: i64,
-}
-
-/// A box on one side.
-struct View<'a> {
-    side: Side<'a>,
-    digits: digits::Digits,
-    run: Run,
-}
-
-impl<'a> View<'a> {
-    fn new(side: Side<'a>, extents: &[i64]) -> Self {
-        let digits = side.digits(extents);
-        Self { side, run: side.run(extents, &digits), digits }
-    }
-
-    /// The skew that aligns the stores, if they need one and the box has room for it.
-    fn skew(&self, path: Path, extents: &[i64]) -> Option<Skew> {
-        let Self { side, run, .. } = *self;
-        let alignment = SECTOR_BITS / side.bits();
-        let last = *self.digits[..run.digits].last()?;
-        let possible = side.form.one_dst
-            && path != Path::Words
-            && run.len == volume(&self.digits[..run.digits])
-            && run.len % alignment == 0
-            && run.len >= 2 * alignment
-            && last.weight == side.operand.mapping.axes[last.axis].block()
-            && extents[last.axis] < side.form.window[last.axis].extent;
-        let steps = (alignment + last.stride - 1) / last.stride;
-        (possible && run.alignment < alignment && side.bits() > 4).then_some(Skew {
-            axis: last.axis,
-            halo: steps * last.weight,
-            alignment,
-        })
-    }
-
-    /// Walks the box in this side's order, with up to `vector` elements to an access.
-    fn walk(&self, mut corner: Vec<i64>, extents: &[i64], vector: i64, skew: Option<Skew>) -> Walk {
-        if let (Some(axis), Some((start, _))) = (self.side.own_axis(), self.side.stretch(extents)) {
-            corner[axis] = start;
-        }
-        match skew {
-            Some(skew) => Walk::new(corner, &self.digits, vector.min(128 / self.side.bits()))
-                .skewed(self.run.digits, skew.alignment),
-            None => Walk::new(corner, &self.digits, vector.min(self.run.vector(self.side.bits()))),
-        }
-    }
-}
-
-impl Outline {
-    fn new(form: &Form, tiling: &Tiling) -> Self {
-        let extents = &tiling.extents;
-        let origin = vec![0; extents.len()];
-        let lead = View::new(Side::lead(form), extents);
-        let skew = lead.skew(tiling.path, extents);
-        let mut halo = origin.clone();
-        if let Some(skew) = skew {
-            halo[skew.axis] = skew.halo;
-        }
-        let loaded: Vec<i64> =
-            extents.iter().zip(&halo).map(|(extent, halo)| extent + halo).collect();
-        let (loads, stores) = if tiling.path == Path::Local {
-            let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
-            let loads = Side::sources(form).map(|side| {
-                // A halo on the join axis belongs to every class, so none has a stretch of its own.
-                let shared = side.own_axis().is_none_or(|axis| halo[axis] > 0);
-                let mut view = View::new(Side { shared, ..side }, &loaded);
-                view.run.alignment = View::new(side, &loaded).run.alignment.min(view.run.alignment);
-                if tiling.realigns {
-                    view.run.alignment = 0;
-                }
-                view.walk(corner.clone(), &loaded, i64::MAX, None)
-            });
-            let views = Side::destinations(form).map(|side| View::new(side, extents));
-            let stores = views.map(|view| view.walk(origin.clone(), extents, tiling.vector, skew));
-            (loads.collect(), stores.collect())
-        } else {
-            // Two nibbles stay together even where that cannot be told here; the bridge checks it.
-            let least = if Side::destinations(form).any(|side| side.bits() == 4) { 2 } else { 1 };
-            let mut walk = lead.walk(origin.clone(), extents, tiling.vector, skew);
-            if walk.vector < least {
-                walk = Walk::new(origin, &lead.digits, least);
-            }
-            (Vec::new(), vec![walk])
-        };
-        let by_part = ragged_parts(form).filter(|_| tiling.by_part).map(|(axis, rows)| {
-            let spread = 1 + (halo[axis] + extents[axis] - 1) / extents[axis];
-            ByPart { axis, spread, repeats: spread * (rows - 1) }
-        });
-        Self { halo, loaded, loads, stores, by_part }
-    }
-
-    fn is_skewed(&self) -> bool {
-        self.halo.iter().any(|&halo| halo > 0)
-    }
-
-    /// The least width of an element in local memory.
-    fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
-        match (tiling.path, tiling.early) {
-            (Path::Local, true) => Side::destinations(form).map(Side::bits).fold(8, i64::max),
-            (Path::Local, false) => Side::sources(form).map(Side::bits).fold(4, i64::max),
-            _ => 0,
-        }
-    }
-}
-
-/// The join axis and the rows of the only class, if its parts are ragged and share no byte.
-fn ragged_parts(form: &Form) -> Option<(usize, i64)> {
-    match &form.classes[..] {
-        [class] if class.dst.data_type.bits() > 4 => match class.parts {
-            Parts::Ragged { rows, .. } => Some((form.join_axis?, rows)),
-            _ => None,
-        },
-        _ => None,
-    }
 }
 
 impl Schedule {

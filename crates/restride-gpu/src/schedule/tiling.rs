@@ -16,6 +16,8 @@ const MOST_POINTS: i64 = 1 << 16;
 /// The most boxes whose tilings are all estimated, which bounds the time of a creation.
 const MOST_BOXES_TRIED: usize = 96;
 
+type Change = fn(&mut Tiling);
+
 /// How elements get from a source to a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Path {
@@ -198,7 +200,7 @@ impl Tiling {
         });
         let converts = form.one_src && form.one_dst && *form.classes[0].program != Program::Copy;
         let by_source = Self { dst_axes_first: 0, ..self.clone() };
-        let changes: [(bool, fn(&mut Self)); 5] = [
+        let changes: [(bool, Change); 5] = [
             (self.group_order(form) != by_source.group_order(form), |tiling| {
                 tiling.dst_axes_first = 0
             }),
