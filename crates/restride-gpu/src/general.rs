@@ -11,8 +11,8 @@ use crate::schedule::{self, Path, Schedule};
 
 /// Shorter runs than this are faster through local memory.
 const LEAST_STREAMED_BYTES: i64 = 32;
-/// A cost up to this leaves too little to gain from a look at local memory.
-const NEAR_A_COPY: f64 = 1.06;
+/// Local memory must promise to save this much of a copy's time, since it suits fewer devices.
+const LEAST_GAIN: f64 = 0.04;
 /// How many tilings are tried, since one can turn out too large once its image is padded.
 const SPARE_TILINGS: usize = 2;
 
@@ -75,8 +75,8 @@ pub(crate) fn stream(search: &Search<'_>) -> Result<Schedule, Declined> {
     let needs = format_args!("src and dst to share runs of {LEAST_STREAMED_BYTES} bytes");
     require(shared >= LEAST_STREAMED_BYTES, needs, format_args!("they share {shared}"))?;
     let (cost, schedule) = search.best(Path::Vectors)?;
-    let has_rival = search.options.implementation.is_none() && cost > NEAR_A_COPY;
-    let is_beaten = has_rival && search.staged().is_ok_and(|staged| staged.0 < cost);
+    let has_rival = search.options.implementation.is_none() && cost > 1.0 + LEAST_GAIN;
+    let is_beaten = has_rival && search.staged().is_ok_and(|staged| staged.0 + LEAST_GAIN < cost);
     require(!is_beaten, "runs that threads can take whole", "local memory is the faster way")?;
     Ok(schedule)
 }

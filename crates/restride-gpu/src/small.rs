@@ -1,6 +1,6 @@
 //! Small problems on strided views, which take less time to run than to plan.
 //!
-//! Their kernel has a thread for each element, and takes every size and stride as an argument. What
+//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as an argument. What
 //! does not fit here, or is invalid, is left to the planner.
 
 use restride_common::{Attributes, DataType, Error, MemoryDesc, Result};
@@ -10,7 +10,7 @@ use restride_xpu::{Arg, Buffer, DeviceInfo, Kernel, Stream};
 use smallvec::SmallVec;
 
 use crate::Gpu;
-use crate::emit::strided::{self, MOST_POINTS, MOST_STRIDE, Shape};
+use crate::emit::strided::{self, MOST_STRIDE, Shape};
 
 const MOST_PARTS: usize = 4;
 
@@ -93,10 +93,7 @@ impl Gpu {
         let is_alone = |dst: &View<'_>| {
             srcs.iter().chain(dsts).filter(|view| view.buffer.same_as(dst.buffer)).count() == 1
         };
-        let groups = (points as u64).div_ceil(strided::threads(info) as u64);
-        let takes = points as i64 <= MOST_POINTS
-            && groups <= info.max_groups
-            && parts.len() <= MOST_PARTS
+        let takes = parts.len() <= MOST_PARTS
             && dims_agree(whole.desc, parts, axis)
             && parts.iter().all(|part| part.desc.data_type() == parts[0].desc.data_type())
             && dsts.iter().all(|dst| is_alone(dst) && check_destination("dst", dst.desc).is_ok())
@@ -108,22 +105,48 @@ impl Gpu {
         order.sort_by_key(|&dim| whole.stride(dim).unsigned_abs());
         let seam = axis.filter(|_| parts.len() > 1);
         let join = order.iter().position(|&dim| Some(dim) == seam);
-        let shape = Shape { from, to, joins, parts: parts.len(), axes: order.len(), join };
-        if !takes || shape.numbers() > DeviceInfo::SCALAR_ARGS as usize {
+        if !takes {
+            return None;
+        }
+        let views = || [&whole].into_iter().chain(parts);
+        let bases = views().map(|view| view.base()).collect::<Option<SmallVec<[i64; 8]>>>()?;
+        let unit = i64::from(128 / from.bits());
+        let has_whole_units = |(view, base): (&View<'_>, &i64)| {
+            let Some((&finest, others)) = order.split_first() else { return false };
+            let numbers = others.iter().map(|&dim| view.stride(dim));
+            view.stride(finest) == 1
+                && numbers
+                    .chain([*base, view.desc.dims()[finest] as i64])
+                    .all(|number| number % unit == 0)
+        };
+        let unit = if from == to && views().zip(&bases).all(has_whole_units) { unit } else { 1 };
+        let shape = Shape { from, to, joins, parts: parts.len(), axes: order.len(), unit, join };
+        let threads = points as i64 / unit;
+        let groups = (threads as u64).div_ceil(strided::threads(info) as u64);
+        if threads > shape.most_points()
+            || groups > info.max_groups
+            || shape.numbers() > DeviceInfo::SCALAR_ARGS as usize
+        {
             return None;
         }
 
+        // In units, the finest dim is shorter and all other strides are.
+        let size = |view: &View<'_>, dim: usize| {
+            view.desc.dims()[dim] as i64 / if dim == order[0] { unit } else { 1 }
+        };
+        let stride =
+            |view: &View<'_>, dim: usize| view.stride(dim) / if dim == order[0] { 1 } else { unit };
         let (mut args, mut start) = (Vec::with_capacity(shape.numbers() + 1 + parts.len()), 0);
         let number = |number: i64| Arg::Scalar(number as u64);
-        args.extend(order.iter().map(|&dim| number(dims[dim] as i64)));
-        args.push(number(points as i64));
-        for (at, view) in [whole].iter().chain(parts).enumerate() {
-            let mut base = view.base()?;
+        args.extend(order.iter().map(|&dim| number(size(&whole, dim))));
+        args.push(number(threads));
+        for (at, (view, base)) in views().zip(bases).enumerate() {
+            let mut base = base / unit;
             args.push(Arg::Buffers(vec![view.buffer.clone()]));
-            args.extend(order.iter().map(|&dim| number(view.stride(dim))));
+            args.extend(order.iter().map(|&dim| number(stride(view, dim))));
             if let Some(dim) = seam.filter(|_| at > 0) {
-                base -= start * view.stride(dim);
-                start += view.desc.dims()[dim] as i64;
+                base -= start * stride(view, dim);
+                start += size(view, dim);
                 args.push(number(start));
             }
             args.push(number(base));

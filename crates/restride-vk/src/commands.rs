@@ -22,27 +22,49 @@ pub(crate) enum Command<'a> {
     Timestamp(vk::QueryPool),
 }
 
-/// Orders all that comes before on the queue, whoever submitted it, with all that comes after. After
-/// the `last` command, that includes the host.
-///
+/// What a barrier orders.
+#[derive(Clone, Copy)]
+pub(crate) enum Between {
+    /// One of our launches, and the next.
+    Launches,
+    /// All that comes before on the queue, whoever submitted it, and all that comes after.
+    Commands,
+    /// Those, and the host's reads.
+    CommandsAndHost,
+}
+
 /// # Safety
 ///
 /// The buffer is recording outside a render pass, and no other thread uses it or its pool.
-pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer, last: bool) {
+pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer, between: Between) {
     use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
-    let (read, host) = if last { (Access::HOST_READ, Stage::HOST) } else { Default::default() };
+    let (stage, write, read) = match between {
+        Between::Launches => (Stage::COMPUTE_SHADER, Access::SHADER_WRITE, Access::SHADER_READ),
+        _ => (Stage::ALL_COMMANDS, Access::MEMORY_WRITE, Access::MEMORY_READ),
+    };
+    let (host, host_read) = match between {
+        Between::CommandsAndHost => (Stage::HOST, Access::HOST_READ),
+        _ => Default::default(),
+    };
     let memory = vk::MemoryBarrier::default()
-        .src_access_mask(Access::MEMORY_WRITE)
-        .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE | read);
-    let (before, after) = (Stage::ALL_COMMANDS, Stage::ALL_COMMANDS | host);
+        .src_access_mask(write)
+        .dst_access_mask(read | write | host_read);
     // SAFETY: the caller vouches for the buffer.
     unsafe {
-        device.cmd_pipeline_barrier(buffer, before, after, Default::default(), &[memory], &[], &[])
+        device.cmd_pipeline_barrier(
+            buffer,
+            stage,
+            stage | host,
+            Default::default(),
+            &[memory],
+            &[],
+            &[],
+        )
     };
 }
 
 impl Command<'_> {
-    /// Records a barrier and the command, and adds what it uses to `held`.
+    /// Records the command, and adds what it uses to `held`.
     ///
     /// # Safety
     ///
@@ -60,7 +82,6 @@ impl Command<'_> {
         };
         // SAFETY: the caller vouches for the buffer and the command.
         unsafe {
-            barrier(device, buffer, false);
             match *self {
                 Self::Zero(range) => {
                     hold(range.clone());

@@ -8,7 +8,7 @@ use gpu_allocator::MemoryLocation;
 use restride_common::Result;
 use restride_xpu::driver::{self, Memory, concrete};
 
-use crate::commands::{Command, Held, barrier};
+use crate::commands::{Between, Command, Held, barrier};
 use crate::context::{Context, Owned};
 use crate::error::Doing;
 use crate::event::Event;
@@ -17,7 +17,7 @@ use crate::memory::{Range, range};
 use crate::program::Binding;
 
 /// While the device is busy, this many commands share a submission.
-const MOST_COMMANDS: usize = 32;
+const MOST_COMMANDS: usize = 128;
 /// A transfer goes through host-visible buffers of at most this size.
 const STAGED_BYTES: usize = 32 << 20;
 
@@ -31,6 +31,7 @@ struct Batch {
     buffer: vk::CommandBuffer,
     done: Owned<vk::Fence>,
     commands: usize,
+    ends_in_launch: bool,
     held: Vec<Held>,
 }
 
@@ -58,6 +59,7 @@ impl Batches {
                     done: context.fence()?,
                     buffer: context.device().allocate_command_buffers(&request).doing(action)?[0],
                     commands: 0,
+                    ends_in_launch: false,
                     held: Vec::new(),
                 },
             };
@@ -71,7 +73,7 @@ impl Batches {
         let (Some(batch), context) = (self.open.take(), &self.pool.context) else { return Ok(()) };
         // SAFETY: the buffer is recording, and the batch holds what it uses until its fence signals.
         unsafe {
-            barrier(context.device(), batch.buffer, true);
+            barrier(context.device(), batch.buffer, Between::CommandsAndHost);
             context.device().end_command_buffer(batch.buffer).doing("ending a command buffer")?;
             context.submit(
                 vk::SubmitInfo::default().command_buffers(&[batch.buffer]),
@@ -130,8 +132,18 @@ impl Queue {
         let mut batches = lock(&self.batches);
         batches.retire(usize::MAX)?;
         let mut batch = batches.open.take().map_or_else(|| batches.begin(), Ok)?;
+        let follows_launch =
+            std::mem::replace(&mut batch.ends_in_launch, matches!(command, Command::Launch(_)));
+        let between = if batch.commands > 0 && follows_launch && batch.ends_in_launch {
+            Between::Launches
+        } else {
+            Between::Commands
+        };
         // SAFETY: the buffer is recording under the lock, and the caller vouches for the command.
-        unsafe { command.record(self.context.device(), batch.buffer, &mut batch.held) };
+        unsafe {
+            barrier(self.context.device(), batch.buffer, between);
+            command.record(self.context.device(), batch.buffer, &mut batch.held);
+        }
         batch.commands += 1;
         // On the caller's queue, what they submit next must find this there already.
         let can_wait = batch.commands < MOST_COMMANDS

@@ -6,7 +6,7 @@ use ash::vk;
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::{self, Memory, concrete};
 
-use crate::commands::{Command, Held, barrier};
+use crate::commands::{Between, Command, Held, barrier};
 use crate::context::Context;
 use crate::lock;
 use crate::memory::range;
@@ -32,8 +32,9 @@ impl Recorder {
         let mut held = lock(&self.held);
         // SAFETY: whoever made the stream vouched for the buffer, and the caller for the command.
         unsafe {
+            barrier(self.context.device(), self.buffer, Between::Commands);
             command.record(self.context.device(), self.buffer, &mut held);
-            barrier(self.context.device(), self.buffer, true);
+            barrier(self.context.device(), self.buffer, Between::CommandsAndHost);
         }
         Ok(())
     }

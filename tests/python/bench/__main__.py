@@ -30,6 +30,9 @@ def measure(restride: str, file: Path, engines: list[str]) -> Rows:
     for name, (case, copy_us) in copies.items():
         try:
             rows[name].update((peer, copy_us / time_us) for peer, time_us in times(case))
+        except KeyboardInterrupt:
+            print(f"the peers were stopped at {name}", file=sys.stderr)
+            break
         except Exception as error:
             print(f"a peer failed on {name}: {error!r:.300}", file=sys.stderr)
     return rows

@@ -27,6 +27,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SAMPLE = 100_000
 
 Call = Callable[[], Array]
+Peer = tuple[Callable[[Problem, list[Array], dict[str, Array]], Call], Callable[[Array], object]]
 
 
 class Torch:
@@ -105,7 +106,7 @@ def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call
     return lambda: optimized(*arguments)
 
 
-def microseconds(call: Call, wait: Callable[[Array], None]) -> float:
+def microseconds(call: Call, wait: Callable[[Array], object]) -> float:
     """The median of five batches of 20, after a warm-up."""
 
     def batch(runs: int) -> float:
@@ -127,11 +128,13 @@ def times(case: str) -> Iterator[tuple[str, float]]:
     for name, parameter in problem.parameters.items():
         if parameter.value is None:
             given[name] = varied(parameter.shape, parameter.type, 0.5, 2)
-    peers: dict[str, tuple[Callable[..., Call], Callable[[Array], None]]]
-    peers = {"PyTorch": (eager, wait_for_torch), "torch.compile": (compiled, wait_for_torch)}
+    peers: dict[str, Peer] = {
+        "PyTorch": (eager, wait_for_torch),
+        "torch.compile": (compiled, wait_for_torch),
+    }
     if find_spec("jax"):
         peers["JAX"] = (jitted, lambda x: x.block_until_ready())
-    samples = []
+    samples: list[Array] = []
     for name, (prepare, wait) in peers.items():
         call = prepare(problem, srcs, given)
         elapsed = microseconds(call, wait)

@@ -13,9 +13,9 @@ use restride_xpu::DeviceInfo;
 
 use super::{convert, unflatten};
 
-/// With more elements, a planned kernel gains more time than its plan takes.
-pub(crate) const MOST_POINTS: i64 = 1 << 18;
-pub(crate) const MOST_STRIDE: i64 = 1 << 38;
+/// With more threads, a planned kernel gains more time than its plan takes.
+const MOST_POINTS: [i64; 2] = [1 << 18, 1 << 21];
+pub(crate) const MOST_STRIDE: i64 = 1 << 34;
 
 /// What tells these kernels apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,11 +26,17 @@ pub(crate) struct Shape {
     pub(crate) joins: bool,
     pub(crate) parts: usize,
     pub(crate) axes: usize,
+    /// How many neighbouring elements a thread copies. All sizes and offsets count these.
+    pub(crate) unit: i64,
     /// The axis on which the parts lie end to end, if there are several.
     pub(crate) join: Option<usize>,
 }
 
 impl Shape {
+    pub(crate) fn most_points(self) -> i64 {
+        MOST_POINTS[usize::from(self.unit > 1)]
+    }
+
     /// How many parameters are numbers.
     pub(crate) fn numbers(self) -> usize {
         (self.axes + 1) * (2 + self.parts) + self.parts * usize::from(self.join.is_some())
@@ -38,7 +44,7 @@ impl Shape {
 }
 
 pub(crate) fn threads(info: &DeviceInfo) -> i64 {
-    info.max_group_size.min(128).into()
+    info.max_group_size.min(256).into()
 }
 
 /// `program` only converts.
@@ -47,15 +53,15 @@ pub(crate) fn kernel(
     program: &Program,
     info: &DeviceInfo,
 ) -> Result<Kernel, BridgeError> {
-    let threads = threads(info);
-    let groups = (MOST_POINTS as u64).div_ceil(threads as u64);
+    let (threads, most) = (threads(info), shape.most_points());
+    let groups = (most as u64).div_ceil(threads as u64);
     let mut context = Context::new(Builder::new("strided", threads as u32, groups));
     let cx = &mut context;
     let number = |cx: &mut Context, least, greatest| {
         cx.parameter(Requirement { multiple: 1, least, greatest })
     };
-    let sizes: Vec<Expr> = (0..shape.axes).map(|_| number(cx, 1, MOST_POINTS)).collect();
-    let (count, index) = (number(cx, 1, MOST_POINTS), &cx.group() * threads + &cx.thread());
+    let sizes: Vec<Expr> = (0..shape.axes).map(|_| number(cx, 1, most)).collect();
+    let (count, index) = (number(cx, 1, most), &cx.group() * threads + &cx.thread());
     let inside = cx.less(&index, &count);
     let point = if sizes.is_empty() { Vec::new() } else { unflatten(cx, &index, &sizes) };
 
@@ -69,38 +75,47 @@ pub(crate) fn kernel(
             element.offset = element.offset + &cx.mul(at, &stride);
         }
         if let Some(at) = shape.join.filter(|_| view > 0).map(|axis| &point[axis]) {
-            let end = number(cx, 1, MOST_POINTS);
+            let end = number(cx, 1, most);
             let own = cx.at_least(at, &start).and(&cx.less(at, &end));
             (element.mask, start) = (element.mask.and(&own), end);
         }
-        element.offset = element.offset + &number(cx, -1 << 58, 1 << 58);
-        if writable { &mut dsts } else { &mut srcs }.push((place, element));
+        element.offset = element.offset + &number(cx, -1 << 56, 1 << 56);
+        let each = (0..shape.unit)
+            .map(|at| Element { offset: &element.offset * shape.unit + at, ..element.clone() });
+        if writable { &mut dsts } else { &mut srcs }.push((place, each.collect::<Vec<_>>()));
     }
 
-    // All but one of the loads are masked off, and give zero.
+    // All but one of the sources are masked off, and give zero.
     let bits = shape.from.bits();
-    let mut code = cx.builder.int(if bits == 64 { Type::I64 } else { Type::I32 }, 0);
-    for (place, element) in srcs {
-        let own = cx.load(bits, &[element], place)[0].code(&mut cx.builder, bits);
-        code = cx.builder.binary(BinaryOp::Or, code, own);
+    let mut layers: Vec<_> = srcs.iter().map(|(place, tile)| cx.load(bits, tile, *place)).collect();
+    if *program != Program::Copy {
+        layers = vec![vec![converted(&mut cx.builder, &layers.concat(), shape, program)]];
     }
-    let b = &mut cx.builder;
-    let source = Bits::of(b, code);
-    let result = match program {
-        Program::Copy => code,
-        Program::Integer => convert::integer(b, source, shape.from, shape.to),
-        Program::Float(program) => {
-            let value = convert::decode(
-                b,
-                (source, shape.from),
-                if program.double { Type::F64 } else { Type::F32 },
-            );
-            convert::encode(b, value, shape.to, program)
-        }
-    };
-    let result = [vec![Bits::of(b, result)]];
-    for (place, element) in dsts {
-        SendPlan::new(cx, shape.to.bits(), &[element]).store(cx, place, &result)?;
+    for (place, tile) in dsts {
+        SendPlan::new(cx, shape.to.bits(), &tile).store(cx, place, &layers)?;
     }
     Ok(context.builder.finish())
+}
+
+fn converted(
+    b: &mut Builder,
+    layers: &[Bits],
+    Shape { from, to, .. }: Shape,
+    program: &Program,
+) -> Bits {
+    let first = layers[0].code(b, from.bits());
+    let code = layers[1..].iter().fold(first, |code, layer| {
+        let own = layer.code(b, from.bits());
+        b.binary(BinaryOp::Or, code, own)
+    });
+    let source = Bits::of(b, code);
+    let result = match program {
+        Program::Float(program) => {
+            let ty = if program.double { Type::F64 } else { Type::F32 };
+            let value = convert::decode(b, (source, from), ty);
+            convert::encode(b, value, to, program)
+        }
+        _ => convert::integer(b, source, from, to),
+    };
+    Bits::of(b, result)
 }

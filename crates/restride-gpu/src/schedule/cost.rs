@@ -10,6 +10,9 @@ use super::tiling::{Path, Tiling};
 use super::{LINE_BITS, Outline, SECTOR_BITS, View};
 use crate::form::Form;
 
+/// About how much the work-groups move that run at the same time.
+const WAVE_BYTES: f64 = 4e6;
+
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
         #[derive(Clone, Copy)]
@@ -20,45 +23,54 @@ macro_rules! terms {
 }
 
 terms! {
-    /// Runs that are loaded, for each byte: those of whole pairs of sectors, of whole sectors, and
-    /// the rest.
-    AlignedLoads = 4.1,
-    SectorLoads = 7.7,
-    RaggedLoads = 2.0,
+    /// Runs that are loaded, for each byte: those of whole lines, of whole pairs of sectors, of whole
+    /// sectors, and the rest.
+    LineLoads = 0.92,
+    PairLoads = 2.7,
+    SectorLoads = 7.6,
+    RaggedLoads = 2.5,
     /// The same for stores.
-    AlignedStores = 2.5,
-    SectorStores = 3.2,
-    RaggedStores = 7.5,
-    /// The runs that the next work-group does not continue, loaded and stored.
-    LoneLoads = 17.0,
-    LoneRaggedLoads = 1.7,
-    LoneStores = 2.0,
+    LineStores = 2.8,
+    PairStores = 5.0,
+    SectorStores = 1.8,
+    RaggedStores = 7.1,
+    /// The runs that are left when the work-groups that run at the same time join theirs.
+    LoneLoads = 23.0,
+    LoneRaggedLoads = 8.4,
+    LoneStores = 1.7,
+    LoneSkewedStores = 35.0,
+    /// The stored runs that end inside a sector, and that the next work-group does not continue.
+    BrokenStores = 22.0,
     /// Each of these is the square of how many times a size is beyond a good one by a factor of 2:
     /// the bytes of a box, the number of boxes, and the threads of a work-group.
-    SmallBox = 0.012,
-    LargeBox = 0.0068,
+    SmallBox = 0.0066,
+    LargeBox = 0.0029,
     FewBoxes = 0.01,
-    WideGroups = 0.016,
-    NarrowGroups = 0.0039,
+    WideGroups = 0.031,
+    NarrowGroups = 0.0054,
     /// Likewise for a thread's bytes, registers and local memory.
-    ThinThreads = 0.011,
-    Registers = 0.0035,
-    Crowding = 0.029,
+    ThinThreads = 0.024,
+    Registers = 0.0071,
+    Crowding = 0.011,
     /// The share of points that a box covers in vain.
-    Idle = 0.07,
-    Halo = 0.05,
+    Idle = 0.21,
+    Halo = 0.017,
     /// Messages for each byte, and the square of that, since they hurt as they saturate.
-    Messages = 0.072,
-    MessagesSquared = 0.071,
-    LocalMessages = 0.026,
+    Messages = 0.31,
+    MessagesSquared = 0.0034,
+    LocalMessages = 0.0048,
+    /// Other things that a thread spends, for each byte.
+    BankConflicts = 0.018,
+    Searches = 0.12,
+    Divisions = 0.0096,
     /// Cache lines that messages touch, for each line's worth of bytes.
-    Lines = 0.0034,
-    LinesSquared = 0.00045,
+    Lines = 0.01,
+    LinesSquared = 0.000064,
     /// Arithmetic instructions for each byte.
-    Work = 0.0037,
-    WorkSquared = 0.0013,
+    Work = 0.0018,
+    WorkSquared = 0.00043,
     /// The way through local memory.
-    Staged = 0.0029,
+    Staged = 0.0013,
 }
 
 /// How much a tiling has of each term.
@@ -101,15 +113,18 @@ impl Estimate {
         let skew = View::new(Side::lead(form), extents).skew(path, extents);
         let sides = Side::sources(form).map(|side| (side, false));
         for (side, stores) in sides.chain(Side::destinations(form).map(|side| (side, true))) {
-            let mut run = View::new(side, extents).run;
+            let is_widened = !stores && path == Path::Local && form.join_axis.is_none();
+            let padded = is_widened.then(|| side.in_whole_blocks(extents));
+            let mut run = View::new(side, padded.as_deref().unwrap_or(extents)).run;
             if let Some(skew) = skew.filter(|_| stores) {
                 run.alignment = skew.alignment;
             }
             let whole = ((run.alignment | run.len) * side.bits()).trailing_zeros();
-            let kinds = match whole.cmp(&SECTOR_BITS.ilog2()) {
-                std::cmp::Ordering::Less => [Term::RaggedLoads, Term::RaggedStores],
-                std::cmp::Ordering::Equal => [Term::SectorLoads, Term::SectorStores],
-                std::cmp::Ordering::Greater => [Term::AlignedLoads, Term::AlignedStores],
+            let kinds = match whole.checked_sub(SECTOR_BITS.ilog2()) {
+                None => [Term::RaggedLoads, Term::RaggedStores],
+                Some(0) => [Term::SectorLoads, Term::SectorStores],
+                Some(1) => [Term::PairLoads, Term::PairStores],
+                Some(_) => [Term::LineLoads, Term::LineStores],
             };
             estimate.add(kinds[usize::from(stores)], side.share() / run.len as f64 / bytes);
             if stores && side.bits() == 4 && run.vector(4) == 1 {
@@ -162,6 +177,9 @@ impl Estimate {
         let lines = spent.lines * LINE_BITS as f64 / 8.0 / f64::from(info.lanes) / bytes;
         self.add(Term::Messages, messages);
         self.add(Term::LocalMessages, local_messages);
+        self.add(Term::BankConflicts, spent.bank_conflicts / bytes);
+        self.add(Term::Searches, spent.searches / bytes);
+        self.add(Term::Divisions, spent.divisions / bytes);
         self.add(Term::MessagesSquared, (messages + local_messages).powi(2));
         self.add(Term::Lines, lines);
         self.add(Term::LinesSquared, lines * lines);
@@ -177,23 +195,36 @@ impl Estimate {
         );
         self.add(Term::WideGroups, doublings(threads / 256.0));
         self.add(Term::NarrowGroups, doublings(256.0 / threads));
-        self.add_lone_runs(form, tiling);
+        self.add_lone_runs(form, tiling, outline.is_skewed());
         Some(self)
     }
 
-    fn add_lone_runs(&mut self, form: &Form, tiling: &Tiling) {
-        let next = tiling.group_order(form).first().copied();
+    fn add_lone_runs(&mut self, form: &Form, tiling: &Tiling, is_skewed: bool) {
+        let (mut wave, bytes) = (tiling.extents.clone(), point_bytes(form));
+        let order = tiling.group_order(form);
+        for &axis in &order {
+            let room = (WAVE_BYTES / bytes) as i64 / wave.iter().product::<i64>();
+            wave[axis] *= room.clamp(1, (form.window[axis].extent - 1) / wave[axis] + 1);
+            wave[axis] = wave[axis].min(form.window[axis].extent.max(tiling.extents[axis]));
+        }
         let sides = Side::sources(form).map(|side| (side, false));
         for (side, stores) in sides.chain(Side::destinations(form).map(|side| (side, true))) {
-            let run = View::new(side, &tiling.extents).run;
-            let step =
-                |axis: usize| side.operand.mapping.axes[axis].offset_of(tiling.extents[axis]);
-            if next.is_none_or(|axis| step(axis) != run.len) {
-                let is_ragged = (run.alignment | run.len) * side.bits() % SECTOR_BITS != 0;
-                let loads = if is_ragged { Term::LoneRaggedLoads } else { Term::LoneLoads };
-                let runs = side.share() / run.len as f64 / point_bytes(form);
-                self.add(if stores { Term::LoneStores } else { loads }, runs);
+            let [own, joined] = [&tiling.extents, &wave]
+                .map(|extents| View::new(side, &side.in_whole_blocks(extents)).run);
+            let is_ragged = (own.alignment | own.len) * side.bits() % SECTOR_BITS != 0;
+            let continues = |&axis: &usize| {
+                side.operand.mapping.axes[axis].offset_of(tiling.extents[axis]) == own.len
+            };
+            if stores && is_ragged && !is_skewed && !order.first().is_some_and(continues) {
+                self.add(Term::BrokenStores, side.share() / own.len as f64 / bytes);
             }
+            let term = match stores {
+                true if is_skewed => Term::LoneSkewedStores,
+                true => Term::LoneStores,
+                false if is_ragged => Term::LoneRaggedLoads,
+                false => Term::LoneLoads,
+            };
+            self.add(term, side.share() / joined.len.max(own.len) as f64 / bytes);
         }
     }
 }

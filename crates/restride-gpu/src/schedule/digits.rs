@@ -110,6 +110,16 @@ impl<'a> Side<'a> {
             .then_some((span.start.constant()?, (span.extent + block - 1) / block * block))
     }
 
+    /// A box with the padding of this side's last blocks, on the axes that it covers whole.
+    pub(super) fn in_whole_blocks(self, extents: &[i64]) -> Vec<i64> {
+        let axes = extents.iter().zip(&self.operand.mapping.axes).zip(&self.form.window);
+        let each = axes.map(|((&extent, map), span)| {
+            let is_whole = self.shared && span.padded_end == Num::Const(extent);
+            if is_whole { (extent + map.block() - 1) / map.block() * map.block() } else { extent }
+        });
+        each.collect()
+    }
+
     /// The digits of a box, finest stride first. Those that do not move the offset come last.
     pub(super) fn digits(self, extents: &[i64]) -> Digits {
         let mut digits = Digits::new();
@@ -183,6 +193,25 @@ impl<'a> Side<'a> {
             }
             _ => size,
         }
+    }
+
+    /// About how many of its elements lie between two seams.
+    pub(super) fn seam_distance(self) -> i64 {
+        let stride = |axis: usize| self.operand.mapping.axes[axis].stride_at(1);
+        self.own_axis().map_or(i64::MAX, |axis| self.part_width(axis).saturating_mul(stride(axis)))
+    }
+
+    /// A power of two that divides the position of every seam between its parts and others.
+    pub(super) fn seam_alignment(self) -> i64 {
+        let Some(span) = self.own_axis().map(|axis| self.class.spans[axis]) else { return 1 << 12 };
+        let spacing = match self.class.parts {
+            Parts::One => 0,
+            Parts::Uniform { width, .. } => width,
+            Parts::Ragged { starts, .. } => starts.multiple(),
+        };
+        let stride = self.own_axis().map_or(1, |axis| self.operand.mapping.axes[axis].stride_at(1));
+        let seams = span.start.multiple() | span.end.multiple() | spacing;
+        1 << (seams.wrapping_mul(stride) | 1 << 12).trailing_zeros()
     }
 
     fn part_width(self, axis: usize) -> i64 {

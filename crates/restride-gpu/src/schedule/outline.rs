@@ -97,9 +97,12 @@ impl Outline {
         if let Some(skew) = skew {
             halo[skew.axis] = skew.halo;
         }
-        let loaded: Vec<i64> =
+        let mut loaded: Vec<i64> =
             extents.iter().zip(&halo).map(|(extent, halo)| extent + halo).collect();
         let (loads, stores) = if tiling.path == Path::Local {
+            if let Some(src) = Side::sources(form).next().filter(|_| form.join_axis.is_none()) {
+                loaded = src.in_whole_blocks(&loaded);
+            }
             let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
             let loads = Side::sources(form).map(|side| {
                 // A halo on the join axis belongs to every class, so none has a stretch of its own.

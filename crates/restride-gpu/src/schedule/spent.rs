@@ -5,7 +5,7 @@ use restride_xpu::DeviceInfo;
 
 use super::digits::{Run, Side};
 use super::roles::Roles;
-use super::tiling::Tiling;
+use super::tiling::{Path, Tiling};
 use super::{Outline, SECTOR_BITS, View, Walk};
 use crate::form::{Class, Form, Parts};
 
@@ -14,6 +14,12 @@ use crate::form::{Class, Form, Parts};
 pub(super) struct Spent {
     pub(super) messages: f64,
     pub(super) local_messages: f64,
+    /// The cycles that they lose where no padding can help.
+    pub(super) bank_conflicts: f64,
+    /// The loads from the table of parts.
+    pub(super) searches: f64,
+    /// The digits that it cuts from indices.
+    pub(super) divisions: f64,
     pub(super) lines: f64,
     pub(super) work: f64,
     /// The registers that wait for loads.
@@ -35,7 +41,7 @@ impl Spent {
         for (at, side) in Side::sources(form).enumerate() {
             let (roles, often) = (&loading[own(loading, at)], side.presence(tiling));
             let run = View::new(side, &outline.loaded).run;
-            spent.access(side, roles, (&tiling.extents, run), often, true);
+            spent.access(side, roles, (tiling, run), often, true);
         }
         for (at, side) in Side::destinations(form).enumerate() {
             let mut run = View::new(side, &tiling.extents).run;
@@ -43,15 +49,15 @@ impl Spent {
                 run.alignment = SECTOR_BITS / side.bits();
             }
             let often = side.presence(tiling);
-            spent.access(side, &stores[own(&stores, at)], (&tiling.extents, run), often, false);
+            spent.access(side, &stores[own(&stores, at)], (tiling, run), often, false);
         }
         for (at, class) in form.classes.iter().enumerate() {
             let roles = &computing[own(computing, at)];
             let side = Side { form, class, operand: class.src(), shared: form.classes.len() == 1 };
             spent.compute(side, roles, tiling);
         }
-        spent.work +=
-            loads.iter().chain(&stores).map(|roles| 4.0 * roles.divisions() as f64).sum::<f64>();
+        spent.divisions =
+            loads.iter().chain(&stores).map(|roles| roles.divisions() as f64).sum::<f64>();
         if is_staged {
             spent.stage(form, tiling, outline, [&loads, &stores]);
         }
@@ -64,14 +70,22 @@ impl Spent {
         &mut self,
         side: Side<'_>,
         roles: &Roles,
-        (extents, run): (&[i64], Run),
+        (tiling, run): (&Tiling, Run),
         often: f64,
         loads: bool,
     ) {
+        let extents = &tiling.extents;
         let accesses = roles.accesses(&side.operand.mapping.axes, side.bits(), extents);
         let widest = roles.vector_len.min(128 / side.bits());
         let follows = accesses.in_a_row > 1 || roles.starts_like(side, extents);
-        let in_a_row = if follows { widest.min(1 << run.len.ilog2()) } else { 1 };
+        let mut in_a_row = if follows { widest.min(1 << run.len.ilog2()) } else { 1 };
+        // Where parts end inside vectors, the lanes of a sub-group seldom all have whole ones.
+        let has_seams = side.own_axis().is_some()
+            && !tiling.by_part
+            && (side.class.parts != Parts::One || side.seam_distance() < 64 * widest);
+        if has_seams && tiling.path != Path::Local {
+            in_a_row = in_a_row.min(run.vector(side.bits())).min(side.seam_alignment());
+        }
         let mut per_message = in_a_row.min(run.vector(side.bits())) as f64;
         if loads
             && per_message * (side.bits() as f64) < 32.0
@@ -113,7 +127,7 @@ impl Spent {
                 }
             };
             let searches = often * roles.coordinates(axis, unit, &tiling.extents) as f64;
-            self.messages += searches * lookups;
+            self.searches += searches * lookups;
             self.work += searches * work;
         }
         self.work += often * (roles.vector_len * roles.round_count) as f64 * program_work(class);
@@ -146,6 +160,14 @@ impl Spent {
                 + messages(&mut dst.clone(), walks[1], image)
         });
         self.local_messages += each.fold(f64::MAX, f64::min);
+        let (stores, mut src) = (&walks[1][0], src.clone());
+        if stores.is_skewed()
+            && src.all(|side| !side.shared || stores.starts_like(side, &tiling.extents))
+        {
+            // Each element comes alone, and the lanes are a whole vector apart.
+            let words = (stores.vector_len * bits / 32).max(1);
+            self.bank_conflicts += (stores.vector_len * stores.round_count * (words - 1)) as f64;
+        }
     }
 }
 

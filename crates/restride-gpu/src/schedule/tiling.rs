@@ -199,8 +199,10 @@ impl Tiling {
             run.alignment * side.bits() < 32 && run.len > 1
         });
         let converts = form.one_src && form.one_dst && *form.classes[0].program != Program::Copy;
+        let is_irregular = !form.one_src || Outline::new(form, &self).is_skewed();
         let by_source = Self { dst_axes_first: 0, ..self.clone() };
-        let changes: [(bool, Change); 5] = [
+        let changes: [(bool, Change); 6] = [
+            (is_staged && is_irregular && self.vector >= 8, |tiling| tiling.vector /= 2),
             (self.group_order(form) != by_source.group_order(form), |tiling| {
                 tiling.dst_axes_first = 0
             }),
