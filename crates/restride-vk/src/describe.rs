@@ -58,7 +58,8 @@ pub(crate) unsafe fn describe(
         let fix = "enable it on a device that has it (in wgpu, `Features::SHADER_INT64`)";
         return Err(unavailable(format_args!("{name} is without shaderInt64"), fix));
     }
-    let target = target(features, &limits, &twelve);
+    let mut target = target(features, &limits, &twelve);
+    target.loads_ahead = twelve.driver_id == vk::DriverId::MESA_LLVMPIPE;
 
     let driver = [twelve.driver_name_as_c_str(), twelve.driver_info_as_c_str()];
     let driver = driver.map(|text| text.unwrap_or_default().to_string_lossy()).join(" ");

@@ -186,7 +186,7 @@ impl Tiling {
         let early = form.one_dst && (!form.one_src || (dst_bits < src_bits && !reads_dst(form)));
         let units = extents.iter().product::<i64>() / vector.min(128 / src_bits.min(dst_bits));
         let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(256)));
-        let threads = ((units + lanes - 1) / lanes * lanes).clamp(1, most);
+        let threads = ((units.max(1) + lanes - 1) / lanes * lanes).min(most);
         let (row_bits, dst_axes_first, realigns, by_part) = (32, usize::MAX, false, false);
         Self { path, extents, threads, vector, early, row_bits, dst_axes_first, realigns, by_part }
     }

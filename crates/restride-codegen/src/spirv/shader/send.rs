@@ -3,7 +3,7 @@
 use restride_common::Result;
 use restride_ir::{Memory, Send, SendKind, SendOp, Type, Value};
 use rspirv::dr::Operand;
-use rspirv::spirv::{Op, Scope, Word};
+use rspirv::spirv::{BuiltIn, Op, Scope, Word};
 
 use super::memory::{Place, Region};
 use super::{Interface, Slot};
@@ -44,7 +44,26 @@ impl Emitter<'_, Interface> {
     fn short_offset(&mut self, send: &Send, start: u32) -> Word {
         let (offset, fixed) =
             (self.as_word(send.offset), start.wrapping_add(send.displacement as u32));
-        self.m.with_constant(Op::IAdd, Type::I32, offset, fixed.into())
+        let offset = self.m.with_constant(Op::IAdd, Type::I32, offset, fixed.into());
+        self.per_thread(offset, 32)
+    }
+
+    /// The same address, but the driver cannot tell that threads share it.
+    fn per_thread(&mut self, address: Word, bits: u32) -> Word {
+        if !self.flavour.target.loads_ahead {
+            return address;
+        }
+        let (word, ty) = (self.m.int(32), self.m.int(bits));
+        let triple = self.m.vector(word, 3);
+        // The grid has one row.
+        let factors =
+            [(BuiltIn::WorkgroupId, 1), (BuiltIn::LocalInvocationId, 0)].map(|(id, at)| {
+                let coordinates = self.m.builtin(id, triple);
+                self.m.extract(word, coordinates, at)
+            });
+        let zero = self.m.op(Op::IMul, word, &factors);
+        let zero = if bits == 32 { zero } else { self.m.op(Op::UConvert, ty, &[zero]) };
+        self.m.op(Op::IAdd, ty, &[address, zero])
     }
 
     fn address(&mut self, send: &Send, buffer: Value) -> Word {
@@ -53,7 +72,8 @@ impl Emitter<'_, Interface> {
             offset = self.m.op(Op::SConvert, long, &[offset]);
         }
         let sum = self.m.op(Op::IAdd, long, &[self.id(buffer), offset]);
-        self.m.with_constant(Op::IAdd, Type::I64, sum, send.displacement as u64)
+        let sum = self.m.with_constant(Op::IAdd, Type::I64, sum, send.displacement as u64);
+        self.per_thread(sum, 64)
     }
 
     /// A switch, since indexing descriptors differently in each thread is an optional feature.

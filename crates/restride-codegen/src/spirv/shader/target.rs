@@ -20,6 +20,9 @@ pub struct VulkanTarget {
     pub keep_specials: [bool; 3],
     /// Likewise, to keep subnormals.
     pub keep_subnormals: [bool; 3],
+    /// Whether it loads from an address that all threads share even if none of them is active, as
+    /// lavapipe does. No address then looks shared.
+    pub loads_ahead: bool,
 }
 
 impl Default for VulkanTarget {
@@ -33,6 +36,7 @@ impl Default for VulkanTarget {
             round_to_nearest: [true; 3],
             keep_specials: [true; 3],
             keep_subnormals: [true; 3],
+            loads_ahead: false,
         }
     }
 }
