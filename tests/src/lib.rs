@@ -33,6 +33,11 @@ pub fn has_driver(engine: &Engine) -> bool {
     !["cpu", "interp"].iter().any(|name| engine.device().engine().starts_with(name))
 }
 
+/// Whether an engine is a software driver, which has only a sample of some tests' kernels compiled.
+pub fn compiles_slowly(engine: &Engine) -> bool {
+    has_driver(engine) && !engine.device().is_gpu()
+}
+
 /// Whether an engine takes the types whose arithmetic is in f64.
 pub fn has_f64(engine: &Engine) -> bool {
     engine.runtime().is_none_or(|runtime| runtime.info().features.f64)

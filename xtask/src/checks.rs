@@ -12,8 +12,7 @@ use crate::{assemble, lists, tidy, xe};
 const INPUTS: &str = "../shared/onednn/inputs";
 
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
-const OWN_ENGINES_SKIPPED: &str =
-    "--skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero";
+const OWN_ENGINES_SKIPPED: &str = "--skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
 pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;

@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from .charts import Rows, chart
 
 
-def measure(restride: str, file: Path, engines: list[str]) -> Rows:
-    """The peers' fractions are of the first engine's copy."""
+def measure(restride: str, file: Path, engines: list[str], log: Path) -> Rows:
+    """The peers' fractions are of the first engine's copy. `log` always has the rows so far."""
     rows: Rows = {}
     copies = {}
     for engine in engines:
@@ -22,6 +22,7 @@ def measure(restride: str, file: Path, engines: list[str]) -> Rows:
             rows.setdefault(line["name"], {})[engine] = line["fraction"]
             if engine == engines[0]:
                 copies[line["name"]] = (line["case"], line["copy_us"])
+    log.write_text(json.dumps(rows, indent=1))
     if not find_spec("torch"):
         print("PyTorch is not installed, so there are no peers", file=sys.stderr)
         return rows
@@ -30,6 +31,7 @@ def measure(restride: str, file: Path, engines: list[str]) -> Rows:
     for name, (case, copy_us) in copies.items():
         try:
             rows[name].update((peer, copy_us / time_us) for peer, time_us in times(case))
+            log.write_text(json.dumps(rows, indent=1))
         except KeyboardInterrupt:
             print(f"the peers were stopped at {name}", file=sys.stderr)
             break
@@ -58,12 +60,11 @@ def main() -> None:
     args = parser.parse_args()
     engines = args.engines.split(",")
     for file in args.files:
-        rows = measure(args.restride, file, engines)
+        stem = f"{engines[0]}-{file.name.replace('.', '-')}"
+        rows = measure(args.restride, file, engines, args.out / f"{stem}.json")
         names = dict.fromkeys(name for row in rows.values() for name in row)
         peers = [name for name in names if name not in engines]
         summarize(file.name, rows, engines, peers)
-        stem = f"{engines[0]}-{file.name.replace('.', '-')}"
-        (args.out / f"{stem}.json").write_text(json.dumps(rows, indent=1) + "\n")
         (args.out / f"{stem}.svg").write_text(chart(file.name, rows, engines, peers))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from . import formula
 from .formula import Array
@@ -76,8 +77,10 @@ def compiled(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Ca
         x = formula.result(Torch(), problem, srcs, given)
         return Torch().cast(x, problem.dst.type).contiguous()
 
+    # A user writes the tensor operations alone, so the Python around them is traced away.
     torch.compiler.reset()
-    optimized = torch.compile(function, dynamic=False)
+    operations = make_fx(function, tracing_mode="fake")(srcs, given)
+    optimized = torch.compile(operations, dynamic=False, fullgraph=True)
     return lambda: optimized(srcs, given)
 
 

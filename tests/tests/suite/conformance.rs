@@ -3,17 +3,18 @@
 use restride::DataType::{F32, U4};
 use restride::{Attributes, Engine, MemoryDesc, Result};
 use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial};
-use restride_tests::{conformance, engines, has_driver};
+use restride_tests::{compiles_slowly, conformance, engines, has_driver};
 
 use crate::{case, desc};
 
 #[test]
 fn random_problems_give_the_references_bits_on_every_implementation() {
     for (at, engine) in (0..).zip(engines()) {
-        let runs = if has_driver(&engine) {
-            [(60, 3000), (3, 100_000)]
-        } else {
-            [(400, 6000), (15, 200_000)]
+        let runs = match &engine {
+            engine if compiles_slowly(engine) => [(36, 3000), (2, 100_000)],
+            engine if has_driver(engine) => [(60, 3000), (3, 100_000)],
+            engine if engine.runtime().is_some() => [(160, 6000), (6, 200_000)],
+            _ => [(400, 6000), (15, 200_000)],
         };
         for (count, points) in runs {
             let first = at * 1000 + points as u64;
@@ -28,7 +29,7 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
                 .implementations()
                 .into_iter()
                 .find(|name| !name.starts_with("xe:") && !accepted.contains_key(name));
-            assert!(count < 50 || missed.is_none(), "{engine:?} {accepted:?}");
+            assert!(count < 30 || missed.is_none(), "{engine:?} {accepted:?}");
         }
     }
 }

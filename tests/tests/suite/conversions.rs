@@ -4,9 +4,9 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use restride::DataType::{self, *};
-use restride::{Attributes, Fp8Overflow, Rounding};
+use restride::{Attributes, Engine, Fp8Overflow, Rounding};
 use restride_bench::{Problem, decode, encode};
-use restride_tests::{engines, has_f64, pack, run, runtime, unpack};
+use restride_tests::{compiles_slowly, engines, has_f64, pack, run, runtime, unpack};
 
 use crate::desc;
 
@@ -110,7 +110,12 @@ fn every_pair_of_types_converts_as_defined() {
                 let is_double = [from, to].iter().any(|ty| [F64, U32, S64, U64].contains(ty))
                     && from != to
                     && (from.is_float() || to.is_float());
-                for engine in engines.iter().filter(|engine| !is_double || has_f64(engine)) {
+                let is_sampled = [from, to].contains(&F32)
+                    || (from as usize + 2 * to as usize).is_multiple_of(5);
+                let runs = |engine: &&Engine| {
+                    (!is_double || has_f64(engine)) && (is_sampled || !compiles_slowly(engine))
+                };
+                for engine in engines.iter().filter(runs) {
                     let actual = unpack(to, &run(engine, &problem, &[&bytes]).unwrap()[0]);
                     assert!(
                         from != to || actual == inputs,

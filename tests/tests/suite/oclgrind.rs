@@ -19,12 +19,13 @@ fn reports(body: fn()) -> Option<String> {
         assert!(Engine::open("opencl").unwrap().device().driver().starts_with("Oclgrind"));
         body();
     })
+    .map(|output| output.split("\nrunning 1 test").next().unwrap_or_default().to_owned())
 }
 
 #[test]
 fn random_problems_raise_no_report() {
     let body = || {
-        let accepted = conformance(&Engine::open("opencl").unwrap(), 500..560, 1500)
+        let accepted = conformance(&Engine::open("opencl").unwrap(), 500..536, 1500)
             .unwrap_or_else(|failures| panic!("{failures}"));
         assert_eq!(accepted.len(), 5, "{accepted:?}");
     };

@@ -92,8 +92,7 @@ fn misaligned_runs_and_ragged_parts() -> Result<()> {
 #[test]
 fn random_problems_in_many_tilings() -> Result<()> {
     let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
-    let count = std::env::var("RESTRIDE_SEEDS").map_or(60, |count| count.parse().unwrap());
-    let each = (0..count).map(|seed| check(&gpu, &random_problem(seed, 20_000), 4, |_| true));
-    assert!(each.sum::<Result<usize>>()? as u64 > 2 * count);
+    let each = (0..60).map(|seed| check(&gpu, &random_problem(seed, 20_000), 4, |_| true));
+    assert!(each.sum::<Result<usize>>()? > 120);
     Ok(())
 }

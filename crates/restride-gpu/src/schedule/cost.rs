@@ -41,6 +41,8 @@ terms! {
     LoneSkewedStores = 35.0,
     /// The stored runs that end inside a sector, and that the next work-group does not continue.
     BrokenStores = 22.0,
+    /// What a box loads in vain with its parameters, beyond an eighth of its own bytes.
+    ParameterSectors = 0.3,
     /// Each of these is the square of how many times a size is beyond a good one by a factor of 2:
     /// the bytes of a box, the number of boxes, and the threads of a work-group.
     SmallBox = 0.0066,
@@ -139,6 +141,15 @@ impl Estimate {
         estimate.add(Term::SmallBox, doublings(share.min(8192.0) / box_bytes));
         estimate.add(Term::LargeBox, doublings(box_bytes / 16384.0));
         estimate.add(Term::FewBoxes, doublings(box_bytes / share));
+        let parameters = form.classes.iter().flat_map(|class| {
+            class.inputs[1..].iter().map(move |operand| Side { form, class, operand, shared: true })
+        });
+        let sectors: f64 =
+            parameters.map(|side| side.spare_sectors(extents) / form.classes.len() as f64).sum();
+        estimate.add(
+            Term::ParameterSectors,
+            (sectors * SECTOR_BITS as f64 / 8.0 / (points * bytes) - 0.125).max(0.0),
+        );
         estimate.add(Term::Idle, points / filled - 1.0);
         estimate
             .add(Term::Halo, skew.map_or(0.0, |skew| skew.halo as f64 / extents[skew.axis] as f64));

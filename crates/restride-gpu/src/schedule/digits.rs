@@ -152,6 +152,22 @@ impl<'a> Side<'a> {
         digits
     }
 
+    /// About how many sectors hold a box's elements, beyond those that they would fill.
+    pub(super) fn spare_sectors(self, extents: &[i64]) -> f64 {
+        let axes =
+            self.operand.mapping.axes.iter().zip(extents).filter(|axis| axis.0.repeats() > 0);
+        let steps =
+            axes.map(|(map, extent)| (map.stride_at(1).abs(), (extent - 1) / map.repeats() + 1));
+        let mut steps: SmallVec<[_; 8]> = steps.collect();
+        steps.sort_unstable();
+        let run = steps
+            .iter()
+            .fold(1, |run, &(stride, count)| if stride == run { run * count } else { run });
+        let elements: f64 = steps.iter().map(|step| step.1 as f64).product();
+        let per_sector = (super::SECTOR_BITS / self.bits()) as f64;
+        elements * (1.0 / (run as f64).min(per_sector) - 1.0 / per_sector)
+    }
+
     /// The run that starts a box's `digits`.
     pub(super) fn run(self, extents: &[i64], digits: &[Digit]) -> Run {
         let mut covered: SmallVec<[i64; 8]> = smallvec::smallvec![1; extents.len()];

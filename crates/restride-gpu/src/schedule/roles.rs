@@ -22,6 +22,8 @@ pub(super) struct Roles {
     pub(super) round_count: i64,
     /// The axis on which runs start anywhere.
     skewed_axis: Option<usize>,
+    /// The multiple that they are moved back to.
+    skew: i64,
 }
 
 /// What a thread needs for one operand.
@@ -57,7 +59,7 @@ impl Roles {
     pub(super) fn new(
         digits: &[Digit],
         vector_len: i64,
-        skewed: usize,
+        (skewed, skew): (usize, i64),
         (lanes, step): (i64, i64),
     ) -> Self {
         let (vector, units, clean) = cut(digits, vector_len);
@@ -80,6 +82,7 @@ impl Roles {
             vector_len,
             round_count: (volume(digits) / vector_len + step - 1) / step,
             skewed_axis: digits[..skewed].last().map(|digit| digit.axis),
+            skew,
         }
     }
 
@@ -130,9 +133,17 @@ impl Roles {
                 step => span += (step * (values(digit) - 1)) as f64,
             }
         }
+        // A round whose run is moved by another amount has other coordinates on the skewed axis.
+        let moves = |digit: &&Digit| {
+            values(digit) == 1 && self.skewed_axis.is_some_and(|axis| axes[axis].repeats() > 0)
+        };
+        let amounts = |digit: &Digit| digit.size.min(self.skew / gcd(self.skew, digit.stride));
+        let amounts = self.rounds.iter().filter(moves).map(amounts).product::<i64>().min(self.skew);
+        let rounds = (count(&self.rounds, &self.per_round, self.round_count) * amounts)
+            .min(self.round_count);
         let per_vector = count(&self.vector, &self.per_element, self.vector_len);
         Accesses {
-            elements: per_vector * count(&self.rounds, &self.per_round, self.round_count),
+            elements: per_vector * rounds,
             in_a_row: if self.per_element.is_empty() { in_a_row } else { 1 },
             lines: (lines * (1.0 + span / LINE_BITS as f64)).min(volume(&self.lanes) as f64),
         }

@@ -125,7 +125,7 @@ impl Walk {
         let digits: Digits =
             self.inner.iter().chain(&self.outer).chain(&self.rows).copied().collect();
         let skewed = if self.skew > 1 { self.inner.len() } else { 0 };
-        Roles::new(&digits, self.vector, skewed, (lanes, self.step(threads)))
+        Roles::new(&digits, self.vector, (skewed, self.skew), (lanes, self.step(threads)))
     }
 
     /// All points of the current thread. `offset` maps a point to its offset, for the skew.
