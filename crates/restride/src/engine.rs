@@ -245,7 +245,7 @@ impl Engine {
     }
 
     /// While this is false, a problem whose kernels are in no cache is refused with
-    /// [`ErrorKind::NotCached`]. A server can so warm up, and then be sure never to stall.
+    /// [`ErrorKind::NotCached`]. A server can so warm up, and then meet no new kernel.
     pub fn allow_compiling(&self, allowed: bool) {
         self.runtime().inspect(|runtime| runtime.allow_compiling(allowed));
     }
