@@ -66,11 +66,8 @@ impl driver::Device for OpenDevice {
 
     fn upload(&self, data: &[u8]) -> Result<Box<dyn driver::Memory>> {
         let memory = self.allocate(data.len() as u64, MemoryKind::Device)?;
-        if !data.is_empty() {
-            // SAFETY: the allocation is new and has this size, and `data` outlives the wait below.
-            unsafe { self.setup.write(&memory, 0, data) }?;
-        }
-        self.setup.finish().map(|()| Box::new(memory) as _)
+        // SAFETY: the allocation is new and has this size.
+        unsafe { driver::upload(&self.setup, Box::new(memory), data) }
     }
 
     fn queue(&self, _timed: bool) -> Result<Box<dyn driver::Queue>> {

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 use cudarc::driver::{DriverError, result};
 use restride_common::Result;
+use restride_xpu::driver::device_at;
 use restride_xpu::{DeviceInfo, DeviceKind, Engine};
 
 use crate::context::Context;
@@ -36,11 +37,7 @@ pub fn open(index: usize) -> Result<Engine> {
 
 /// As [`open`]. A [`DeviceInfo::cache_blob`] replaces what the driver says about the device.
 pub fn open_with(index: usize, blob: Option<&[u8]>) -> Result<Engine> {
-    let all = found()?;
-    let Found { device, capability: (major, minor), info } = all.get(index).ok_or_else(|| {
-        let problem = format!("there is no device {index} among the {}", all.len());
-        unavailable(problem, "count from 0; `restride devices` lists them")
-    })?;
+    let Found { device, capability: (major, minor), info } = device_at("cuda", found()?, index)?;
     if *major < 7 {
         let problem = format!("{} is sm_{major}{minor}, older than sm_70", info.name);
         return Err(unavailable(problem, "use it through opencl or vulkan"));

@@ -1,7 +1,7 @@
 //! Small problems on strided views, which take less time to run than to plan.
 //!
-//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as an argument. What
-//! does not fit here, or is invalid, is left to the planner.
+//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as
+//! an argument. What does not fit here, or is invalid, is left to the planner.
 
 use restride_common::{Attributes, DataType, Error, MemoryDesc, Result};
 use restride_ir::compile;
@@ -100,14 +100,15 @@ impl Gpu {
             && (info.features.f64
                 || [from, to].iter().all(|&ty| ty.bits() < 64 && ty != DataType::U32));
 
+        if !takes {
+            return None;
+        }
+
         let mut order: SmallVec<[usize; 8]> =
             (0..dims.len()).filter(|&dim| dims[dim] > 1).collect();
         order.sort_by_key(|&dim| whole.stride(dim).unsigned_abs());
         let seam = axis.filter(|_| parts.len() > 1);
         let join = order.iter().position(|&dim| Some(dim) == seam);
-        if !takes {
-            return None;
-        }
         let views = || [&whole].into_iter().chain(parts);
         let bases = views().map(|view| view.base()).collect::<Option<SmallVec<[i64; 8]>>>()?;
         let unit = i64::from(128 / from.bits());

@@ -10,6 +10,7 @@ use opencl3::device::{
 use opencl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
 use opencl3::platform::{Platform, get_platforms};
 use restride_common::{Error, ErrorKind, Result};
+use restride_xpu::driver::device_at;
 use restride_xpu::{DeviceInfo, DeviceKind, Engine, IntelGpu};
 
 use crate::device::{Allocator, OpenDevice};
@@ -33,11 +34,7 @@ pub fn open(index: usize) -> Result<Engine> {
 /// As [`open`], with a choice of allocator. A [`DeviceInfo::cache_blob`] replaces what the driver
 /// says about the device.
 pub fn open_with(index: usize, allocator: Allocator, blob: Option<&[u8]>) -> Result<Engine> {
-    let all = found()?;
-    let (device, info) = all.get(index).ok_or_else(|| {
-        let problem = format!("there is no device {index} among the {}", all.len());
-        unavailable(&problem, "count from 0; `restride devices` lists them")
-    })?;
+    let (device, info) = device_at("opencl", found()?, index)?;
     let info = blob.map_or_else(
         || Ok(info.clone()),
         |blob| DeviceInfo::from_cache_blob(blob, &info.name, &info.driver),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ash::vk;
+use restride_xpu::driver::{self, Memory, concrete};
 
-use crate::memory::Range;
-use crate::program::Call;
+use crate::memory::{Range, range};
+use crate::program::{Binding, Call};
 
 /// Something that the device may still be using.
 pub(crate) type Held = Arc<dyn Send + Sync>;
@@ -63,7 +64,17 @@ pub(crate) unsafe fn barrier(device: &ash::Device, buffer: vk::CommandBuffer, be
     };
 }
 
-impl Command<'_> {
+impl<'a> Command<'a> {
+    /// Each side is an allocation and an offset.
+    pub(crate) fn copy(sides: [(&'a dyn Memory, u64); 2], bytes: u64) -> Self {
+        let [src, dst] = sides.map(|(memory, offset)| (range(memory), offset));
+        Self::Copy { src, dst, bytes }
+    }
+
+    pub(crate) fn launch(binding: &'a dyn driver::Binding) -> Self {
+        Self::Launch(&concrete::<Binding>(binding).0)
+    }
+
     /// Records the command, and adds what it uses to `held`.
     ///
     /// # Safety

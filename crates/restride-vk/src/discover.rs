@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use ash::{khr, vk};
 use restride_common::Result;
+use restride_xpu::driver::device_at;
 use restride_xpu::{DeviceInfo, Engine};
 
 use crate::context::Context;
@@ -40,10 +41,7 @@ pub fn open(index: usize) -> Result<Engine> {
 /// device, but the features that are enabled decide what the engine does.
 pub fn open_with(index: usize, features: Option<Features>, blob: Option<&[u8]>) -> Result<Engine> {
     let Found { instance, devices, .. } = found()?;
-    let &(physical_device, ref info) = devices.get(index).ok_or_else(|| {
-        let problem = format!("there is no device {index} among the {}", devices.len());
-        unavailable(problem, "count from 0; `restride devices` lists them")
-    })?;
+    let &(physical_device, ref info) = device_at("vulkan", devices, index)?;
     blob.map(|blob| DeviceInfo::from_cache_blob(blob, &info.name, &info.driver)).transpose()?;
     // SAFETY: the device is this instance's.
     let (description, families) = unsafe {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use ash::vk;
 use gpu_allocator::MemoryLocation;
 use restride_common::Result;
-use restride_xpu::driver::{self, Memory, concrete};
+use restride_xpu::driver::{self, Memory};
 
 use crate::commands::{Between, Command, Held, barrier};
 use crate::context::{Context, Owned};
@@ -14,7 +14,6 @@ use crate::error::Doing;
 use crate::event::Event;
 use crate::lock;
 use crate::memory::{Range, range};
-use crate::program::Binding;
 
 /// While the device is busy, this many commands share a submission.
 const MOST_COMMANDS: usize = 128;
@@ -215,14 +214,13 @@ impl driver::Queue for Queue {
         dst: (&dyn Memory, u64),
         bytes: u64,
     ) -> Result<()> {
-        let [src, dst] = [src, dst].map(|(memory, offset)| (range(memory), offset));
         // SAFETY: the caller vouches for both ranges.
-        unsafe { self.enqueue(Command::Copy { src, dst, bytes }) }
+        unsafe { self.enqueue(Command::copy([src, dst], bytes)) }
     }
 
     unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
         // SAFETY: the caller vouches for the kernel and what it accesses.
-        unsafe { self.enqueue(Command::Launch(&concrete::<Binding>(binding).0)) }
+        unsafe { self.enqueue(Command::launch(binding)) }
     }
 
     /// Both feed one queue, where each command's barrier covers all that was submitted before it.

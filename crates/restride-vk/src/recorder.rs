@@ -4,13 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use ash::vk;
 use restride_common::{Error, ErrorKind, Result};
-use restride_xpu::driver::{self, Memory, concrete};
+use restride_xpu::driver::{self, Memory};
 
 use crate::commands::{Between, Command, Held, barrier};
 use crate::context::Context;
 use crate::lock;
-use crate::memory::range;
-use crate::program::Binding;
 
 pub(crate) struct Recorder {
     pub(crate) context: Arc<Context>,
@@ -55,14 +53,13 @@ impl driver::Queue for Recorder {
         dst: (&dyn Memory, u64),
         bytes: u64,
     ) -> Result<()> {
-        let [src, dst] = [src, dst].map(|(memory, offset)| (range(memory), offset));
         // SAFETY: the caller vouches for both ranges.
-        unsafe { self.append(Command::Copy { src, dst, bytes }) }
+        unsafe { self.append(Command::copy([src, dst], bytes)) }
     }
 
     unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
         // SAFETY: the caller vouches for the kernel and what it accesses.
-        unsafe { self.append(Command::Launch(&concrete::<Binding>(binding).0)) }
+        unsafe { self.append(Command::launch(binding)) }
     }
 
     fn follow(&self, other: &dyn driver::Queue) -> Result<()> {

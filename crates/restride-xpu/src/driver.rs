@@ -57,6 +57,32 @@ pub trait Device: Any + Send + Sync {
     }
 }
 
+/// The device at an index among all that the runtime of this name found.
+pub fn device_at<'a, T>(runtime: &str, all: &'a [T], index: usize) -> Result<&'a T> {
+    all.get(index).ok_or_else(|| {
+        let problem = format!("there is no device {index} among the {}", all.len());
+        let fix = "count from 0; `restride devices` lists them";
+        Error::new(ErrorKind::EngineUnavailable, format!("engine {runtime}"), problem, fix)
+    })
+}
+
+/// A [`Device::upload`] through a queue.
+///
+/// # Safety
+///
+/// The memory is new, is of the queue's device, and has room for `data`.
+pub unsafe fn upload(
+    queue: &dyn Queue,
+    memory: Box<dyn Memory>,
+    data: &[u8],
+) -> Result<Box<dyn Memory>> {
+    if !data.is_empty() {
+        // SAFETY: the caller vouches for the memory, and `data` outlives the wait below.
+        unsafe { queue.write(&*memory, 0, data) }?;
+    }
+    queue.finish().map(|()| memory)
+}
+
 /// The refusal of a [`Device::load`].
 pub fn only_the_ir() -> Error {
     let fix = "build the kernel from the IR, or use an OpenCL or Level Zero engine";

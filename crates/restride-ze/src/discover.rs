@@ -4,9 +4,9 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use restride_common::Result;
+use restride_xpu::driver::device_at;
 use restride_xpu::{DeviceInfo, DeviceKind, Engine, FloatAtomics, IntelGpu};
 
-use crate::api::unavailable;
 use crate::device::OpenDevice;
 use crate::ffi::{self, Handle};
 
@@ -29,12 +29,7 @@ pub fn open(index: usize) -> Result<Engine> {
 /// As [`open`]. With a [`DeviceInfo::cache_blob`], the drivers are only asked who the device is.
 pub fn open_with(index: usize, blob: Option<&[u8]>) -> Result<Engine> {
     let all = search()?;
-    let found = *all.get(index).ok_or_else(|| {
-        unavailable(
-            format_args!("there is no device {index} among the {}", all.len()),
-            "count from 0; `restride devices` lists them",
-        )
-    })?;
+    let found = *device_at("ze", &all, index)?;
     let info = blob.map_or_else(
         || found.describe(),
         |blob| DeviceInfo::from_cache_blob(blob, &found.name(), &found.driver_name()),

@@ -265,7 +265,7 @@ impl Stream {
     /// An argument that is a view of the right type in a buffer of this stream's device.
     fn own_view<'a>(&self, argument: &'a Argument<'_>) -> Option<View<'a>> {
         let (Data::Buffer(own), Some(desc)) = (&argument.data, argument.desc) else { return None };
-        let Storage::Device(buffer) = &own.storage else { return None };
+        let buffer = own.runtime()?;
         let has_type = argument.data_type.is_none_or(|held| held == desc.data_type());
         (has_type && own.engine().same_as(&self.engine)).then_some(View { buffer, desc })
     }

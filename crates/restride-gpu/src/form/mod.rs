@@ -139,6 +139,17 @@ pub(crate) enum Parts {
     },
 }
 
+impl Parts {
+    /// A number that divides the distance between any two parts' starts, or 0 if there is one part.
+    pub(crate) fn spacing(self) -> i64 {
+        match self {
+            Self::One => 0,
+            Self::Uniform { width, .. } => width,
+            Self::Ragged { starts, .. } => starts.multiple(),
+        }
+    }
+}
+
 /// Neighbouring pieces that differ only in numbers and buffers, so that one code serves them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Class {

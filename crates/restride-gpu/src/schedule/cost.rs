@@ -85,8 +85,7 @@ fn doublings(ratio: f64) -> f64 {
 
 /// The bytes that a point moves.
 fn point_bytes(form: &Form) -> f64 {
-    let sides = Side::sources(form).chain(Side::destinations(form));
-    sides.map(|side| side.share() * side.bits() as f64 / 8.0).sum()
+    Side::both(form).map(|(side, _)| side.share() * side.bits() as f64 / 8.0).sum()
 }
 
 /// How many work-groups there are, and how many of the window's points each one gets.
@@ -113,8 +112,7 @@ impl Estimate {
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
         let (mut estimate, bytes) = (Self([0.0; WEIGHTS.len()]), point_bytes(form));
         let skew = View::new(Side::lead(form), extents).skew(path, extents);
-        let sides = Side::sources(form).map(|side| (side, false));
-        for (side, stores) in sides.chain(Side::destinations(form).map(|side| (side, true))) {
+        for (side, stores) in Side::both(form) {
             let is_widened = !stores && path == Path::Local && form.join_axis.is_none();
             let padded = is_widened.then(|| side.in_whole_blocks(extents));
             let mut run = View::new(side, padded.as_deref().unwrap_or(extents)).run;
@@ -218,8 +216,7 @@ impl Estimate {
             wave[axis] *= room.clamp(1, (form.window[axis].extent - 1) / wave[axis] + 1);
             wave[axis] = wave[axis].min(form.window[axis].extent.max(tiling.extents[axis]));
         }
-        let sides = Side::sources(form).map(|side| (side, false));
-        for (side, stores) in sides.chain(Side::destinations(form).map(|side| (side, true))) {
+        for (side, stores) in Side::both(form) {
             let [own, joined] = [&tiling.extents, &wave]
                 .map(|extents| View::new(side, &side.in_whole_blocks(extents)).run);
             let is_ragged = (own.alignment | own.len) * side.bits() % SECTOR_BITS != 0;

@@ -59,6 +59,12 @@ impl<'a> Side<'a> {
         Self::all(form, form.one_dst, |class| &class.dst)
     }
 
+    /// The sources and then the destinations, each with whether it is stored.
+    pub(super) fn both(form: &'a Form) -> impl Iterator<Item = (Self, bool)> {
+        let sources = Self::sources(form).map(|side| (side, false));
+        sources.chain(Self::destinations(form).map(|side| (side, true)))
+    }
+
     fn all(
         form: &'a Form,
         shared: bool,
@@ -219,14 +225,9 @@ impl<'a> Side<'a> {
 
     /// A power of two that divides the position of every seam between its parts and others.
     pub(super) fn seam_alignment(self) -> i64 {
-        let Some(span) = self.own_axis().map(|axis| self.class.spans[axis]) else { return 1 << 12 };
-        let spacing = match self.class.parts {
-            Parts::One => 0,
-            Parts::Uniform { width, .. } => width,
-            Parts::Ragged { starts, .. } => starts.multiple(),
-        };
-        let stride = self.own_axis().map_or(1, |axis| self.operand.mapping.axes[axis].stride_at(1));
-        let seams = span.start.multiple() | span.end.multiple() | spacing;
+        let Some(axis) = self.own_axis() else { return 1 << 12 };
+        let (span, stride) = (self.class.spans[axis], self.operand.mapping.axes[axis].stride_at(1));
+        let seams = span.start.multiple() | span.end.multiple() | self.class.parts.spacing();
         1 << (seams.wrapping_mul(stride) | 1 << 12).trailing_zeros()
     }
 
@@ -243,11 +244,7 @@ impl<'a> Side<'a> {
         let mut whole = span.padded_end.constant();
         let mut step = map.shift.multiple();
         if self.own_axis() == Some(axis) {
-            let spacing = match self.class.parts {
-                Parts::One => 0,
-                Parts::Uniform { width, .. } => width,
-                Parts::Ragged { starts, .. } => starts.multiple(),
-            };
+            let spacing = self.class.parts.spacing();
             match (self.stretch(extents), self.class.parts) {
                 (Some(_), Parts::One | Parts::Uniform { .. }) => {
                     whole = Some(self.part_width(axis))

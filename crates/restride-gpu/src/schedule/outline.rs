@@ -21,7 +21,7 @@ pub(super) struct Outline {
     pub(super) halo: Vec<i64>,
     /// The extents of a box with its halo.
     pub(super) loaded: Vec<i64>,
-    /// None unless the box is staged.
+    /// Empty unless the box is staged.
     pub(super) loads: Vec<Walk>,
     pub(super) stores: Vec<Walk>,
     pub(super) by_part: Option<ByPart>,
