@@ -11,8 +11,11 @@ use crate::schedule::{self, Path, Schedule};
 
 /// Shorter runs than this are faster through local memory.
 const LEAST_STREAMED_BYTES: i64 = 32;
-/// Local memory must promise to save this much of a copy's time, since it suits fewer devices.
-const LEAST_GAIN: f64 = 0.04;
+/// The cost model knows large tensors on GPUs with wide sub-groups. Elsewhere, local memory must
+/// promise to save this much of a copy's time.
+const LEAST_GAIN: f64 = 0.07;
+const LARGE_POINTS: i64 = 1 << 22;
+const WIDE_LANES: u32 = 32;
 /// How many tilings are tried, since one can turn out too large once its image is padded.
 const SPARE_TILINGS: usize = 2;
 
@@ -75,8 +78,11 @@ pub(crate) fn stream(search: &Search<'_>) -> Result<Schedule, Declined> {
     let needs = format_args!("src and dst to share runs of {LEAST_STREAMED_BYTES} bytes");
     require(shared >= LEAST_STREAMED_BYTES, needs, format_args!("they share {shared}"))?;
     let (cost, schedule) = search.best(Path::Vectors)?;
-    let has_rival = search.options.implementation.is_none() && cost > 1.0 + LEAST_GAIN;
-    let is_beaten = has_rival && search.staged().is_ok_and(|staged| staged.0 + LEAST_GAIN < cost);
+    let points = search.form.extents().into_iter().fold(1, i64::saturating_mul);
+    let is_known = points >= LARGE_POINTS && search.info.lanes >= WIDE_LANES;
+    let gain = if is_known { 0.0 } else { LEAST_GAIN };
+    let has_rival = search.options.implementation.is_none() && cost > 1.0 + gain;
+    let is_beaten = has_rival && search.staged().is_ok_and(|staged| staged.0 + gain < cost);
     require(!is_beaten, "runs that threads can take whole", "local memory is the faster way")?;
     Ok(schedule)
 }

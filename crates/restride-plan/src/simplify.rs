@@ -1,8 +1,10 @@
 //! Removes axes that say nothing and merges those that are contiguous in every operand.
 
-use crate::{AxisMap, Digit, Piece, Plan, Span};
+use crate::{AxisMap, Digit, Operand, Piece, Plan, Span};
 
 const UNIT: Span = Span { start: 0, end: 1, padded_end: 1 };
+/// Up to this many parts are better off with code of their own.
+const FEW_PARTS: usize = 4;
 
 impl Plan {
     pub(crate) fn simplify(&mut self) {
@@ -18,10 +20,35 @@ impl Plan {
         while let Some((outer, inner)) = self.mergeable_axes() {
             self.merge(outer, inner);
         }
+        self.liken_parts();
         for piece in self.pieces.iter_mut().filter(|piece| piece.spans.is_empty()) {
             piece.spans.push(UNIT);
             let axis = AxisMap { stride: 1, ..AxisMap::default() };
             piece.mappings_mut().for_each(|mapping| mapping.axes.push(axis.clone()));
+        }
+    }
+
+    /// Gives a part that is narrower than a block the digits of the wider ones, so that one piece
+    /// of code can serve them all.
+    fn liken_parts(&mut self) {
+        let Some(axis) = self.join_axis.filter(|_| self.pieces.len() > FEW_PARTS) else { return };
+        let ends: [fn(&mut Piece) -> &mut Operand; 2] =
+            [|piece| &mut piece.dst, |piece| &mut piece.inputs[0]];
+        for end in ends {
+            let maps = self.pieces.iter_mut().map(|piece| &end(piece).mapping.axes[axis]);
+            let widest = maps.max_by_key(|map| map.digits.len()).cloned().unwrap_or_default();
+            for piece in &mut self.pieces {
+                let past = piece.spans[axis].padded_end;
+                let map = &mut end(piece).mapping.axes[axis];
+                let fits = |next: &Digit| {
+                    next.stride == map.stride && past + map.shift <= map.block() * next.size
+                };
+                if widest.digits.starts_with(&map.digits)
+                    && widest.digits.get(map.digits.len()).is_some_and(fits)
+                {
+                    *map = AxisMap { shift: map.shift, ..widest.clone() };
+                }
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! Times many tilings of each case on a GPU, to fit the cost model to. It prints a line of JSON for
 //! each, and checks no result: `restride bench` does that.
 //!
-//! Several processes can share the cases and compile side by side. A lock file keeps their timing
-//! apart.
+//! Several processes can share the cases and compile side by side. Loading a kernel disturbs the GPU,
+//! so a lock file keeps each one's timing apart from all else.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 /// The speed that counts as 1. The fit needs only the ratios within a case.
 const COPY_BYTES_PER_SECOND: f64 = 3e12;
+const PASSES: usize = 2;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Runtime {
@@ -65,13 +66,15 @@ fn main() -> Result<()> {
     if let Some(path) = &args.terms_of {
         return add_terms(&cases, args.runtime, &std::fs::read_to_string(path)?);
     }
+    let lock = File::create(std::env::temp_dir().join("restride-sweep.lock"))?;
+    lock.lock_shared()?;
     let gpu = Gpu::new(match args.runtime {
         Runtime::Cuda => restride_cuda::open(0),
         Runtime::Opencl => restride_ocl::open(0),
         Runtime::Vulkan => restride_vk::open(0),
     }?);
     gpu.engine().set_cache_folder(None);
-    let lock = File::create(std::env::temp_dir().join("restride-sweep.lock"))?;
+    let mut ready = Vec::new();
     let own = cases.iter().skip(args.process).step_by(args.processes);
     for case in own.take_while(|_| start.elapsed() < Duration::from_secs(args.seconds)) {
         let plan = Arc::new(plan(&case.problem()?)?);
@@ -83,11 +86,11 @@ fn main() -> Result<()> {
         };
         let compiled: Vec<_> =
             variants(&tuning, args.tilings).into_iter().filter_map(compile).collect();
-        lock.lock()?;
-        report(case, &plan, gpu.engine(), compiled)?;
-        lock.unlock()?;
+        ready.push((case, plan, compiled));
     }
-    Ok(())
+    lock.unlock()?;
+    lock.lock()?;
+    ready.into_iter().try_for_each(|(case, plan, all)| report(case, &plan, gpu.engine(), all))
 }
 
 fn add_terms(cases: &[Case], runtime: Runtime, timed: &str) -> Result<()> {
@@ -109,28 +112,26 @@ fn add_terms(cases: &[Case], runtime: Runtime, timed: &str) -> Result<()> {
 
 /// The cheapest tilings, and a sample of the plausible rest, some with a choice changed.
 fn variants(tuning: &Tuning<'_>, count: usize) -> Vec<Tiling> {
-    const CHANGES: [fn(&mut Tiling); 6] = [
+    const CHANGES: [fn(&mut Tiling); 4] = [
         |tiling| tiling.threads = (tiling.threads / 64 * 32).max(32),
         |tiling| tiling.threads = (tiling.threads * 2).min(1024),
         |tiling| tiling.vector = (tiling.vector / 2).max(1),
         |tiling| tiling.dst_axes_first = 1,
-        |tiling| tiling.row_bits = 0,
-        |tiling| tiling.row_bits = 64,
     ];
-    let paths = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 4 * count));
+    let paths = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 6 * count));
     let least = paths.iter().flatten().map(|ranked| ranked.0).fold(f64::MAX, f64::min);
     let (mut all, mut rng) = (Vec::new(), Rng::new(count as u64));
     for ranked in
         paths.iter().filter(|ranked| ranked.first().is_some_and(|best| best.0 < least + 0.5))
     {
-        let count = if ranked[0].0 < least + 0.1 && least > 1.08 { count } else { count / 3 };
+        let count = if ranked[0].0 < least + 0.1 { count } else { count / 3 };
         let ranked = &ranked[..ranked.partition_point(|other| other.0 < ranked[0].0 + 0.2)];
         all.extend(ranked.iter().take(count / 6 + 1).map(|ranked| ranked.1.clone()));
         for at in 0..count * 5 / 6 {
             let own = at < CHANGES.len().min(count / 4);
             let mut tiling = if own { ranked[0].1.clone() } else { rng.pick(ranked).1 };
-            if own || rng.one_in(2) {
-                CHANGES[if own { at } else { rng.below(3) }](&mut tiling);
+            if own || rng.one_in(3) {
+                CHANGES[if own { at } else { rng.below(CHANGES.len()) }](&mut tiling);
             }
             all.extend(Some(tiling).filter(|tiling| !all.contains(tiling)));
         }
@@ -152,9 +153,16 @@ fn report(
         });
     let buffers = buffers.collect::<restride::Result<Vec<_>>>()?;
     let scalars: Vec<u64> = plan.scalars().iter().map(|scalar| scalar.bits).collect();
-    for (tiling, primitive) in compiled {
-        let bound = primitive.bind(&buffers, &scalars)?;
-        let fraction = bytes / time(&stream, || bound.run(&stream))? / COPY_BYTES_PER_SECOND;
+    // What disturbs a batch can only slow it down, and seldom hits the same one in each pass.
+    let mut times = vec![f64::MAX; compiled.len()];
+    for _ in 0..PASSES {
+        for (least, (_, primitive)) in times.iter_mut().zip(&compiled) {
+            let bound = primitive.bind(&buffers, &scalars)?;
+            *least = least.min(time(&stream, || bound.run(&stream))?);
+        }
+    }
+    for ((tiling, _), seconds) in compiled.into_iter().zip(times) {
+        let fraction = bytes / seconds / COPY_BYTES_PER_SECOND;
         let name = case.name().unwrap_or_default().to_owned();
         println!("{}", serde_json::to_string(&Line { name, fraction, tiling, terms: Vec::new() })?);
     }
@@ -183,6 +191,5 @@ fn time(stream: &Stream, run: impl Fn() -> restride::Result<()>) -> restride::Re
         (0..runs).try_for_each(|_| run()).and_then(|()| stream.wait())?;
         Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
-    // Another process can only slow a batch down.
-    (0..4).try_fold(batch(1)?, |least, _| Ok(least.min(batch(3)?)))
+    batch(1).and_then(|_| batch(6))
 }

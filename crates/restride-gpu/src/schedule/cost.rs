@@ -6,11 +6,12 @@ use restride_xpu::DeviceInfo;
 
 use super::digits::Side;
 use super::spent::Spent;
-use super::tiling::{Path, Tiling};
+use super::tiling::{Path, Tiling, reads_dst};
 use super::{LINE_BITS, Outline, SECTOR_BITS, View};
 use crate::form::Form;
 
-/// About how much the work-groups move that run at the same time.
+/// About how much the work-groups move that start together, and that run at the same time.
+const NEAR_BYTES: f64 = 128e3;
 const WAVE_BYTES: f64 = 4e6;
 
 macro_rules! terms {
@@ -25,54 +26,72 @@ macro_rules! terms {
 terms! {
     /// Runs that are loaded, for each byte: those of whole lines, of whole pairs of sectors, of whole
     /// sectors, and the rest.
-    LineLoads = 0.92,
-    PairLoads = 2.7,
-    SectorLoads = 7.6,
-    RaggedLoads = 2.5,
+    LineLoads = 3.8,
+    PairLoads = 6.1,
+    SectorLoads = 7.8,
+    RaggedLoads = 4.6,
     /// The same for stores.
-    LineStores = 2.8,
-    PairStores = 5.0,
-    SectorStores = 1.8,
-    RaggedStores = 7.1,
-    /// The runs that are left when the work-groups that run at the same time join theirs.
-    LoneLoads = 23.0,
-    LoneRaggedLoads = 8.4,
-    LoneStores = 1.7,
-    LoneSkewedStores = 35.0,
+    LineStores = 2.5,
+    PairStores = 1.2,
+    SectorStores = 4.4,
+    RaggedStores = 38.0,
+    /// The runs that are left when a few neighbouring work-groups join theirs.
+    NearLoads = 1.4,
+    NearStores = 0.75,
+    /// And when all do that run at the same time.
+    LoneLoads = 2.8,
+    LoneRaggedLoads = 23.0,
+    LoneStores = 3.8,
+    LoneSkewedStores = 5.8,
     /// The stored runs that end inside a sector, and that the next work-group does not continue.
-    BrokenStores = 22.0,
+    BrokenStores = 39.0,
     /// What a box loads in vain with its parameters, beyond an eighth of its own bytes.
-    ParameterSectors = 0.3,
-    /// Each of these is the square of how many times a size is beyond a good one by a factor of 2:
-    /// the bytes of a box, the number of boxes, and the threads of a work-group.
-    SmallBox = 0.0066,
-    LargeBox = 0.0029,
+    ParameterSectors = 0.48,
+    /// The stored runs that are not whole lines, if the program has read them before.
+    RereadStores = 50.0,
+    /// The pages that a box touches, for each byte.
+    Pages = 5.6,
+    /// How many doublings beyond a good size are a box's bytes, a thread's bytes, those again for
+    /// each 8 bytes of a point, and a thread's local memory.
+    LargeBox = 0.004,
+    FatThreads = 0.00014,
+    FatPoints = 0.016,
+    Crowding = 0.00021,
+    /// The square of such doublings: of local memory again, of a box's and a thread's bytes below a
+    /// good size, of the number of boxes, of a work-group's threads, and of a thread's registers.
+    CrowdingSquared = 0.0077,
+    SmallBox = 0.012,
+    ThinThreads = 0.0087,
     FewBoxes = 0.01,
-    WideGroups = 0.031,
-    NarrowGroups = 0.0054,
-    /// Likewise for a thread's bytes, registers and local memory.
-    ThinThreads = 0.024,
-    Registers = 0.0071,
-    Crowding = 0.011,
+    WideGroups = 0.016,
+    NarrowGroups = 0.00019,
+    Registers = 0.001,
+    /// The threads that have no share in one of a staged box's walks, for each one that has.
+    IdleThreads = 0.023,
+    /// Idle threads and wide groups again, for narrow points, which keep a thread busy.
+    IdleWhileBusy = 0.019,
+    WideWhileBusy = 0.18,
     /// The share of points that a box covers in vain.
-    Idle = 0.21,
-    Halo = 0.017,
+    Idle = 0.063,
+    Halo = 0.01,
     /// Messages for each byte, and the square of that, since they hurt as they saturate.
-    Messages = 0.31,
-    MessagesSquared = 0.0034,
-    LocalMessages = 0.0048,
+    Messages = 0.061,
+    MessagesSquared = 0.0013,
+    LocalMessages = 0.052,
     /// Other things that a thread spends, for each byte.
-    BankConflicts = 0.018,
-    Searches = 0.12,
-    Divisions = 0.0096,
+    BankConflicts = 0.069,
+    Searches = 0.0074,
+    Divisions = 0.00058,
     /// Cache lines that messages touch, for each line's worth of bytes.
-    Lines = 0.01,
-    LinesSquared = 0.000064,
+    Lines = 0.000091,
+    LinesSquared = 0.000071,
     /// Arithmetic instructions for each byte.
-    Work = 0.0018,
-    WorkSquared = 0.00043,
-    /// The way through local memory.
-    Staged = 0.0013,
+    Work = 0.0075,
+    WorkSquared = 0.00017,
+    /// The way through registers, on which a work-group's loads and stores drift apart.
+    Direct = 0.031,
+    /// Work-groups that follow the source, and so scatter their stores.
+    SourceOrder = 0.012,
 }
 
 /// How much a tiling has of each term.
@@ -80,7 +99,11 @@ terms! {
 pub(super) struct Estimate([f64; WEIGHTS.len()]);
 
 fn doublings(ratio: f64) -> f64 {
-    ratio.log2().max(0.0).powi(2)
+    ratio.log2().max(0.0)
+}
+
+fn squared(ratio: f64) -> f64 {
+    doublings(ratio).powi(2)
 }
 
 /// The bytes that a point moves.
@@ -126,7 +149,11 @@ impl Estimate {
                 Some(1) => [Term::PairLoads, Term::PairStores],
                 Some(_) => [Term::LineLoads, Term::LineStores],
             };
-            estimate.add(kinds[usize::from(stores)], side.share() / run.len as f64 / bytes);
+            let runs = side.share() / run.len as f64 / bytes;
+            estimate.add(kinds[usize::from(stores)], runs);
+            if stores && whole < LINE_BITS.ilog2() && reads_dst(form) {
+                estimate.add(Term::RereadStores, runs);
+            }
             if stores && side.bits() == 4 && run.vector(4) == 1 {
                 // No thread may store half a byte.
                 estimate.add(Term::RaggedStores, 1.0);
@@ -136,9 +163,11 @@ impl Estimate {
             (extents.iter().product::<i64>() as f64, groups(form, extents));
         // A small tensor is done soonest, and compiled soonest, in many small boxes.
         let (box_bytes, share) = (filled * bytes, (filled * groups * bytes / 256.0).max(4096.0));
-        estimate.add(Term::SmallBox, doublings(share.min(8192.0) / box_bytes));
-        estimate.add(Term::LargeBox, doublings(box_bytes / 16384.0));
-        estimate.add(Term::FewBoxes, doublings(box_bytes / share));
+        estimate.add(Term::SmallBox, squared(share.min(8192.0) / box_bytes));
+        estimate.add(Term::LargeBox, doublings(box_bytes / 2048.0));
+        estimate.add(Term::FewBoxes, squared(box_bytes / share));
+        let pages = Side::both(form).map(|(side, _)| side.share() * side.pages(extents));
+        estimate.add(Term::Pages, pages.sum::<f64>() / box_bytes);
         let parameters = form.classes.iter().flat_map(|class| {
             class.inputs[1..].iter().map(move |operand| Side { form, class, operand, shared: true })
         });
@@ -151,7 +180,7 @@ impl Estimate {
         estimate.add(Term::Idle, points / filled - 1.0);
         estimate
             .add(Term::Halo, skew.map_or(0.0, |skew| skew.halo as f64 / extents[skew.axis] as f64));
-        estimate.add(Term::Staged, f64::from(path == Path::Local));
+        estimate.add(Term::Direct, f64::from(path != Path::Local));
         estimate
     }
 
@@ -196,28 +225,37 @@ impl Estimate {
         self.add(Term::WorkSquared, work * work);
         // In a small tensor, more threads matter more than what each one has to do.
         let enough = (bytes * threads * groups / 65536.0).clamp(16.0, 64.0);
-        self.add(Term::ThinThreads, doublings(enough / bytes));
-        self.add(Term::Registers, doublings(spent.registers / 16.0));
-        self.add(
-            Term::Crowding,
-            doublings(local_bytes as f64 / threads / f64::from(info.local_bytes_per_thread)),
-        );
-        self.add(Term::WideGroups, doublings(threads / 256.0));
-        self.add(Term::NarrowGroups, doublings(256.0 / threads));
+        self.add(Term::ThinThreads, squared(enough / bytes));
+        self.add(Term::FatThreads, doublings(bytes / 16.0));
+        self.add(Term::FatPoints, doublings(bytes / 16.0) * point_bytes(form) / 8.0);
+        self.add(Term::IdleThreads, spent.idle_threads);
+        let busy = point_bytes(form).powi(-2);
+        self.add(Term::IdleWhileBusy, spent.idle_threads * busy);
+        self.add(Term::WideWhileBusy, doublings(threads / 256.0) * busy);
+        self.add(Term::Registers, squared(spent.registers / 16.0));
+        let crowding = local_bytes as f64 / threads / f64::from(info.local_bytes_per_thread);
+        self.add(Term::Crowding, doublings(crowding));
+        self.add(Term::CrowdingSquared, squared(crowding));
+        self.add(Term::WideGroups, squared(threads / 512.0));
+        self.add(Term::NarrowGroups, squared(512.0 / threads));
         self.add_lone_runs(form, tiling, outline.is_skewed());
         Some(self)
     }
 
     fn add_lone_runs(&mut self, form: &Form, tiling: &Tiling, is_skewed: bool) {
-        let (mut wave, bytes) = (tiling.extents.clone(), point_bytes(form));
-        let order = tiling.group_order(form);
-        for &axis in &order {
-            let room = (WAVE_BYTES / bytes) as i64 / wave.iter().product::<i64>();
-            wave[axis] *= room.clamp(1, (form.window[axis].extent - 1) / wave[axis] + 1);
-            wave[axis] = wave[axis].min(form.window[axis].extent.max(tiling.extents[axis]));
-        }
+        let (order, bytes) = (tiling.group_order(form), point_bytes(form));
+        let [near, wave] = [NEAR_BYTES, WAVE_BYTES].map(|most| {
+            let mut joined = tiling.extents.clone();
+            for &axis in &order {
+                let (own, whole) = (tiling.extents[axis], form.window[axis].extent);
+                let room = (most / bytes) as i64 / joined.iter().product::<i64>();
+                joined[axis] = (own * room.max(1)).min(whole.max(own));
+            }
+            joined
+        });
+        self.add(Term::SourceOrder, f64::from(tiling.dst_axes_first == 0));
         for (side, stores) in Side::both(form) {
-            let [own, joined] = [&tiling.extents, &wave]
+            let [own, near, joined] = [&tiling.extents, &near, &wave]
                 .map(|extents| View::new(side, &side.in_whole_blocks(extents)).run);
             let is_ragged = (own.alignment | own.len) * side.bits() % SECTOR_BITS != 0;
             let continues = |&axis: &usize| {
@@ -232,6 +270,8 @@ impl Estimate {
                 false if is_ragged => Term::LoneRaggedLoads,
                 false => Term::LoneLoads,
             };
+            let near_term = if stores { Term::NearStores } else { Term::NearLoads };
+            self.add(near_term, side.share() / near.len.max(own.len) as f64 / bytes);
             self.add(term, side.share() / joined.len.max(own.len) as f64 / bytes);
         }
     }

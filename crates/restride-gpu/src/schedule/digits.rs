@@ -174,6 +174,14 @@ impl<'a> Side<'a> {
         elements * (1.0 / (run as f64).min(per_sector) - 1.0 / per_sector)
     }
 
+    /// About how many pages hold a box's elements.
+    pub(super) fn pages(self, extents: &[i64]) -> f64 {
+        const PAGE_BITS: f64 = (16 << 20) as f64;
+        let digits = self.digits(extents).into_iter().filter(|digit| digit.stride != i64::MAX);
+        let per_step = |digit: Digit| digit.stride.abs() as f64 * self.bits() as f64 / PAGE_BITS;
+        digits.map(|digit| 1.0 + (digit.size - 1) as f64 * per_step(digit).min(1.0)).product()
+    }
+
     /// The run that starts a box's `digits`.
     pub(super) fn run(self, extents: &[i64], digits: &[Digit]) -> Run {
         let mut covered: SmallVec<[i64; 8]> = smallvec::smallvec![1; extents.len()];

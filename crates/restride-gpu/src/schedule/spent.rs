@@ -6,7 +6,7 @@ use restride_xpu::DeviceInfo;
 use super::digits::{Run, Side};
 use super::roles::Roles;
 use super::tiling::{Path, Tiling};
-use super::{Outline, SECTOR_BITS, View, Walk};
+use super::{LINE_BITS, Outline, SECTOR_BITS, View, Walk};
 use crate::form::{Class, Form, Parts};
 
 /// What a thread spends.
@@ -24,6 +24,8 @@ pub(super) struct Spent {
     pub(super) work: f64,
     /// The registers that wait for loads.
     pub(super) registers: f64,
+    /// How many threads wait for each one that has a share in the shorter walk.
+    pub(super) idle_threads: f64,
 }
 
 impl Spent {
@@ -160,6 +162,20 @@ impl Spent {
                 + messages(&mut dst.clone(), walks[1], image)
         });
         self.local_messages += each.fold(f64::MAX, f64::min);
+        let finest = src
+            .clone()
+            .find(|side| side.shared)
+            .and_then(|side| side.digits(&outline.loaded).first().copied());
+        let (rows, line) = (
+            tiling.row_bits / Outline::staged_bits(form, tiling),
+            LINE_BITS / Side::lead(form).bits(),
+        );
+        let stored = outline.stores.iter().map(|walk| match finest {
+            Some(digit) => walk.clone().with_rows(digit.axis, rows, line).units(),
+            None => walk.units(),
+        });
+        let units = stored.max().min(outline.loads.iter().map(Walk::units).max()).unwrap_or(1);
+        self.idle_threads = (tiling.threads as f64 / units as f64 - 1.0).max(0.0);
         let (stores, mut src) = (&walks[1][0], src.clone());
         if stores.is_skewed()
             && src.all(|side| !side.shared || stores.starts_like(side, &tiling.extents))

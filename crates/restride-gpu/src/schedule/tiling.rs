@@ -170,7 +170,7 @@ fn counts(size: i64) -> Vec<i64> {
 }
 
 /// A program that does must run after local memory, since a halo is another work-group's to store.
-fn reads_dst(form: &Form) -> bool {
+pub(super) fn reads_dst(form: &Form) -> bool {
     form.classes[0].inputs.iter().any(|input| form.buffers[input.buffers].writable)
 }
 
@@ -228,14 +228,19 @@ impl Tiling {
         resized.collect()
     }
 
-    /// Its own size of work-group, and a size at which the loads' rounds take whole digits.
+    /// Its own size of work-group, half and twice that, and a size at which rounds take whole digits.
     fn group_sizes(&self, form: &Form, info: &DeviceInfo) -> Vec<i64> {
         let Outline { loads, stores, .. } = Outline::new(form, self);
         let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(512)));
-        let whole = loads.first().unwrap_or(&stores[0]).whole_rounds();
-        let fitting = whole.take_while(|&units| units <= most).last().filter(|&units| units > 128);
+        let first = loads.first().unwrap_or(&stores[0]);
+        let whole = first.whole_rounds().take_while(|&units| units <= most);
+        let fitting = whole.last().filter(|&units| units > 128);
         let fitting = fitting.map(|units| ((units + lanes - 1) / lanes * lanes).min(most));
-        [self.threads].into_iter().chain(fitting.filter(|&size| size != self.threads)).collect()
+        let doubled = Some(2 * self.threads).filter(|&size| size <= most && size <= first.units());
+        let halved = Some(self.threads / 2).filter(|&size| size >= 128 && size % lanes == 0);
+        let mut sizes: Vec<i64> = [self.threads].into_iter().chain(halved).chain(doubled).collect();
+        sizes.extend(fitting.filter(|size| !sizes.contains(size)));
+        sizes
     }
 
     /// The axes in the order in which work-groups count their boxes. Neighbouring groups run at
