@@ -35,7 +35,7 @@ pub(crate) fn copy_time(stream: &Stream, bytes: usize) -> Result<f64> {
         Contents::random(&mut Rng::new(0), DataType::U8, Purpose::Tensor, bytes).upload(stream)?;
     let mut dst = engine.alloc_bytes(bytes)?;
     let plain = time(stream, || stream.copy((&src, 0), (&mut dst, 0), bytes))?;
-    if engine.device().engine() == "cpu" {
+    if engine.runtime().is_none() {
         return Ok(plain);
     }
     let flat = MemoryDesc::row_major(&[bytes], DataType::U8)?;

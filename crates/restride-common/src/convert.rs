@@ -155,6 +155,13 @@ pub fn encode_f32(ty: DataType, value: f32, mode: Mode) -> u64 {
         F4E2m1 if value.is_nan() => 0,
         F4E2m1 => E2M1.encode(value, true, 0),
         E8m0 => u64::from(value.to_bits() >> 23) & 0xff,
+        // These fit an f32, so vectors need not widen. The sum has the integer in its low bits.
+        S16 | U16 | S8 | U8 | S4 | U4 if !mode.toward_zero => {
+            let (least, greatest) = ty.integer_range().unwrap_or_default();
+            let number = if value.is_nan() { 0.0 } else { value };
+            let clamped = number.clamp(least as i32 as f32, greatest as i32 as f32);
+            u64::from((clamped + (3 << 22) as f32).to_bits()) & code_mask(ty)
+        }
         _ => encode_integer(ty, value.into(), mode),
     }
 }

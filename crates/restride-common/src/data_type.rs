@@ -59,6 +59,7 @@ impl DataType {
     ];
 
     /// The width of one element.
+    #[inline(always)]
     pub const fn bits(self) -> u32 {
         match self {
             F64 | S64 | U64 => 64,
@@ -70,6 +71,7 @@ impl DataType {
     }
 
     /// The least and the greatest value of an integer type or `Bool`; `None` for a float.
+    #[inline(always)]
     pub const fn integer_range(self) -> Option<(i128, i128)> {
         let values = 1i128 << self.bits();
         match self {
@@ -81,6 +83,7 @@ impl DataType {
     }
 
     /// Whether this is a floating-point type.
+    #[inline(always)]
     pub const fn is_float(self) -> bool {
         self.integer_range().is_none()
     }

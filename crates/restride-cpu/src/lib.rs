@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
-//! use restride_cpu::{Memory, Primitive};
+//! use restride_cpu::{Memory, Primitive, Simd};
 //! use restride_plan::Plan;
 //!
 //! let rows = MemoryDesc::new(&[2, 3], DataType::U8, "ab")?;
@@ -11,17 +11,25 @@
 //!
 //! let mut transposed = [0; 6];
 //! let mut memories = [Memory::Read(&[1, 2, 3, 4, 5, 6]), Memory::Write(&mut transposed)];
-//! Primitive::new(plan.into(), None)?.run(&mut memories, &[0, 1], &[])?;
+//! Primitive::new(plan.into(), Simd::default(), None)?.run(&mut memories, &[0, 1], &[])?;
 //! assert_eq!(transposed, [1, 4, 2, 5, 3, 6]);
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
-mod boxes;
+mod convert;
+mod layout;
 mod memory;
+mod moves;
 mod primitive;
-mod program;
+mod recipe;
+mod reference;
+mod region;
+mod simd;
 mod threads;
+mod traffic;
+mod transfer;
 mod worker;
 
 pub use memory::{Memory, copy};
 pub use primitive::{Primitive, implementations};
+pub use simd::Simd;

@@ -28,9 +28,11 @@ pub fn copy(src: &[u8], dst: &mut [u8]) {
     }
     let size = src.len().div_ceil(rayon::current_num_threads()).max(LEAST_PER_THREAD);
     let chunks: Vec<_> = dst.chunks_mut(size).zip(src.chunks(size)).map(Mutex::new).collect();
-    share(chunks.len(), |(): &mut (), at| {
-        let (dst, src) = &mut *chunks[at].lock().unwrap_or_else(PoisonError::into_inner);
-        dst.copy_from_slice(src);
+    share(chunks.len(), |numbers| {
+        for at in numbers {
+            let (dst, src) = &mut *chunks[at].lock().unwrap_or_else(PoisonError::into_inner);
+            dst.copy_from_slice(src);
+        }
     });
 }
 
@@ -58,83 +60,62 @@ impl<'a> Shared<'a> {
         Self { start, len, writable, borrow: PhantomData }
     }
 
+    pub(crate) fn writable(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), writable: true, borrow: PhantomData }
+    }
+
+    /// All but its first bytes.
+    pub(crate) fn skipping(self, bytes: usize) -> Self {
+        Self { start: self.at(bytes as i64, 0), len: self.len - bytes, ..self }
+    }
+
+    /// The address of `count` bytes.
     #[inline(always)]
-    fn at(self, byte: i64, count: usize) -> *mut u8 {
+    pub(crate) fn at(self, byte: i64, count: usize) -> *mut u8 {
         let room = self.len.checked_sub(byte as usize);
         assert!(room.is_some_and(|room| count <= room), "a checked plan stays in its buffers");
         self.start.wrapping_add(byte as usize)
     }
 
-    /// Reads the elements at these offsets, zero-extended.
-    pub(crate) unsafe fn gather(self, bits: u32, offsets: &[i64], codes: &mut Vec<u64>) {
-        macro_rules! read {
-            ($word:ty) => {
-                codes.extend(offsets.iter().map(|&offset| {
-                    let at = self.at(offset * size_of::<$word>() as i64, size_of::<$word>());
-                    // SAFETY: `at` checked the bounds, and the caller rules out stores.
-                    u64::from(<$word>::from_le(unsafe { at.cast::<$word>().read_unaligned() }))
-                }))
-            };
+    /// Reads the element at an offset, zero-extended.
+    pub(crate) unsafe fn read(self, bits: u32, offset: i64) -> u64 {
+        let (mut code, size) = ([0; 8], bits as usize / 8);
+        // SAFETY: `at` checks the bounds, and the caller rules out stores.
+        unsafe {
+            match bits {
+                4 => code[0] = load_shared(self.at(offset >> 1, 1)) >> (offset % 2 * 4) & 0xf,
+                _ => self.at(offset * size as i64, size).copy_to(code.as_mut_ptr(), size),
+            }
         }
-        codes.clear();
-        match bits {
-            4 => codes.extend(offsets.iter().map(|&offset| {
-                let at = self.at(offset >> 1, 1);
-                // SAFETY: `at` checked the bounds, and a byte that threads share is only ever
-                // accessed atomically.
-                let byte = unsafe {
-                    if self.writable { AtomicU8::from_ptr(at).load(Relaxed) } else { *at }
-                };
-                u64::from(byte >> (offset % 2 * 4) & 0xf)
-            })),
-            8 => read!(u8),
-            16 => read!(u16),
-            32 => read!(u32),
-            _ => read!(u64),
-        }
+        u64::from_le_bytes(code)
     }
 
-    /// Writes the low bits of each code at its offset.
-    pub(crate) unsafe fn scatter(self, bits: u32, offsets: &[i64], codes: &[u64]) {
+    /// Writes the low bits of a code at an offset.
+    #[inline(always)]
+    pub(crate) unsafe fn write(self, bits: u32, offset: i64, code: u64) {
         assert!(self.writable, "a run checks that its destinations are writable");
-        macro_rules! write {
-            ($word:ty) => {
-                for (&offset, &code) in offsets.iter().zip(codes) {
-                    let at = self.at(offset * size_of::<$word>() as i64, size_of::<$word>());
-                    // SAFETY: `at` checked the bounds, and the caller owns the element.
-                    unsafe { at.cast::<$word>().write_unaligned((code as $word).to_le()) };
-                }
-            };
-        }
-        match bits {
-            4 => {
-                let mut nibbles = offsets.iter().zip(codes).peekable();
-                while let Some((&offset, &code)) = nibbles.next() {
-                    // SAFETY: `at` checks the bounds of this writable byte, and a byte that threads
-                    // share is only ever accessed atomically.
-                    let byte = unsafe { AtomicU8::from_ptr(self.at(offset >> 1, 1)) };
-                    let (shift, code) = (offset % 2 * 4, code as u8 & 0xf);
-                    match nibbles.next_if(|next| shift == 0 && *next.0 == offset + 1) {
-                        Some((_, &high)) => byte.store(code | (high as u8) << 4, Relaxed),
-                        None => {
-                            _ = byte.update(Relaxed, Relaxed, |old| {
-                                old & (0xf0 >> shift) | code << shift
-                            })
-                        }
-                    }
+        let size = bits as usize / 8;
+        // SAFETY: `at` checks the bounds, and the caller owns the element.
+        unsafe {
+            match bits {
+                4 => store_nibble(self.at(offset >> 1, 1), (offset % 2 * 4) as u8, code as u8),
+                _ => {
+                    self.at(offset * size as i64, size).copy_from(code.to_le_bytes().as_ptr(), size)
                 }
             }
-            8 => write!(u8),
-            16 => write!(u16),
-            32 => write!(u32),
-            _ => write!(u64),
         }
     }
+}
 
-    /// Copies `count` bytes from another memory, or from elsewhere in this one.
-    pub(crate) unsafe fn copy_from(self, to: i64, (src, from): (Self, i64), count: usize) {
-        assert!(self.writable, "a run checks that its destinations are writable");
-        // SAFETY: `at` checks both ranges, and the caller owns the bytes that are written.
-        unsafe { std::ptr::copy(src.at(from, count), self.at(to, count), count) }
-    }
+/// Reads a byte whose other half another thread may be storing.
+pub(crate) unsafe fn load_shared(byte: *const u8) -> u8 {
+    // SAFETY: the caller gives a valid byte. A relaxed load is allowed on read-only memory.
+    unsafe { AtomicU8::from_ptr(byte.cast_mut()).load(Relaxed) }
+}
+
+/// Stores half of a byte whose other half another thread may be storing.
+pub(crate) unsafe fn store_nibble(byte: *mut u8, shift: u8, code: u8) {
+    // SAFETY: the caller gives a writable byte.
+    let byte = unsafe { AtomicU8::from_ptr(byte) };
+    byte.update(Relaxed, Relaxed, |old| old & (0xf0 >> shift) | (code & 0xf) << shift);
 }

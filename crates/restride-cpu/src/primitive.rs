@@ -1,94 +1,111 @@
-//! Dispatch, and sharing a plan's boxes among threads.
+//! Dispatch, and sharing a plan's work among threads.
 
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_plan::{BufferFacts, Operand, Piece, Plan, Program, Refusal, Role, candidates};
+use restride_plan::{BufferFacts, Plan, Refusal, Role, candidates};
+use smallvec::SmallVec;
 
-use crate::boxes::Boxes;
 use crate::memory::{Memory, Shared};
+use crate::reference;
+use crate::region::{Region, regions};
+use crate::simd::Simd;
 use crate::threads::share;
-use crate::worker::{Arguments, Worker};
+use crate::transfer::Place;
+use crate::worker::{Arguments, Needs, Worker};
 
-/// Fewer points than this are done sooner than other threads wake up.
-const LEAST_PARALLEL_POINTS: usize = 1 << 15;
-const LEAST_STREAMED_BYTES: i64 = 32;
+/// Fewer bytes than this are written sooner than other threads wake up.
+const LEAST_PARALLEL_BYTES: usize = 256 << 10;
+/// More bytes than this would only push everything else out of the caches.
+const LEAST_STREAMED_BYTES: usize = 16 << 20;
+/// The points in one of the reference's tasks.
+const REFERENCE_POINTS: usize = 4096;
 
-struct Implementation {
-    name: &'static str,
-    /// What it needs and what it found, if it declines a piece.
-    declines: fn(&Piece) -> Option<(&'static str, String)>,
-    /// The most points in a box, and how many of them are neighbours in the source.
-    points: (i64, i64),
-    by_rows: bool,
-}
-
-const IMPLEMENTATIONS: [Implementation; 3] = [
-    Implementation { name: "stream", declines: not_rows, points: (1 << 15, 1), by_rows: true },
-    Implementation { name: "tile", declines: |_| None, points: (2048, 32), by_rows: false },
-    Implementation { name: "ref:any", declines: |_| None, points: (1, 1), by_rows: false },
-];
+const STREAM: &str = "stream";
+const TILE: &str = "tile";
+const REFERENCE: &str = "ref:any";
 
 /// The names of the implementations, in the order in which they are tried.
 pub fn implementations() -> Vec<&'static str> {
-    IMPLEMENTATIONS.iter().map(|entry| entry.name).collect()
-}
-
-fn not_rows(piece: &Piece) -> Option<(&'static str, String)> {
-    let (src, dst) = (&piece.inputs[0], &piece.dst);
-    if *piece.program != Program::Copy || dst.data_type.bits() < 8 {
-        return Some((
-            "a copy of whole bytes",
-            format!("{} becomes {}", src.data_type, dst.data_type),
-        ));
-    }
-    let axis = Boxes::new(piece, 1, 1).order[0];
-    let is_row = |end: &Operand| {
-        end.mapping.axes[axis].digits.is_empty() && end.mapping.axes[axis].stride == 1
-    };
-    let len = if is_row(src) && is_row(dst) {
-        piece.spans[axis].end - piece.spans[axis].start
-    } else {
-        1
-    };
-    let bytes = len * i64::from(dst.data_type.bits() / 8);
-    (bytes < LEAST_STREAMED_BYTES)
-        .then(|| ("src and dst to share runs of 32 bytes", format!("they share {bytes}")))
+    vec![STREAM, TILE, REFERENCE]
 }
 
 /// A plan that is ready to run.
 pub struct Primitive {
     plan: Arc<Plan>,
-    implementation: &'static Implementation,
+    simd: Simd,
+    implementation: &'static str,
     refusals: Vec<Refusal>,
-    /// Each piece's boxes, and the number of the one after its last.
-    boxes: Vec<(Boxes, usize)>,
+    /// The reference has none.
+    regions: Option<Vec<Region>>,
+    needs: Needs,
+    /// The number of the task after the last of each region, or else of each piece.
+    ends: Vec<usize>,
+    stored_bytes: usize,
 }
 
 impl Primitive {
     /// Takes the first implementation that accepts the plan, or else the one named.
-    pub fn new(plan: Arc<Plan>, implementation: Option<&str>) -> Result<Self> {
-        let mut refusals = Vec::new();
-        for implementation in candidates(&IMPLEMENTATIONS, |entry| entry.name, implementation)? {
-            if let Some((needs, found)) = plan.pieces().iter().find_map(implementation.declines) {
-                let refusal = Refusal::new(implementation.name, needs, found);
-                tracing::debug!("{refusal}");
-                refusals.push(refusal);
-                continue;
-            }
-            let boxes = plan.pieces().iter().scan(0, |end, piece| {
-                let boxes = Boxes::new(piece, implementation.points.0, implementation.points.1);
-                *end += boxes.count(piece);
-                Some((boxes, *end))
-            });
-            return Ok(Self { boxes: boxes.collect(), plan, implementation, refusals });
+    pub fn new(plan: Arc<Plan>, simd: Simd, implementation: Option<&str>) -> Result<Self> {
+        let (names, mut refusals) = (implementations(), Vec::new());
+        let regions = (implementation != Some(REFERENCE)).then(|| regions(&plan, simd)).flatten();
+        for &name in candidates(&names, |name| name, implementation)? {
+            let refusal = match (name, &regions) {
+                (STREAM | TILE, None) => {
+                    Refusal::new(name, "blocks and groups that line up", "they seldom do")
+                }
+                (STREAM, Some(all)) if all.iter().any(|region| !region.steps.is_empty()) => {
+                    Refusal::new(
+                        name,
+                        "a plain copy of long runs",
+                        "elements are converted or rearranged",
+                    )
+                }
+                _ => return Ok(Self { refusals, ..Self::with(plan, simd, name, regions) }),
+            };
+            tracing::debug!("{refusal}");
+            refusals.push(refusal);
         }
         Err(refusals.remove(0).into())
     }
 
+    fn with(
+        plan: Arc<Plan>,
+        simd: Simd,
+        implementation: &'static str,
+        regions: Option<Vec<Region>>,
+    ) -> Self {
+        let mut ends: Vec<usize> = match &regions {
+            Some(regions) => regions.iter().map(|region| region.tiling.boxes()).collect(),
+            None => plan
+                .pieces()
+                .iter()
+                .map(|x| reference::points(x).div_ceil(REFERENCE_POINTS))
+                .collect(),
+        };
+        (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
+        let each = plan
+            .pieces()
+            .iter()
+            .map(|x| reference::points(x) / 2 * (x.dst.data_type.bits() as usize / 4));
+        let (stored_bytes, needs) = (each.sum(), Needs::of(regions.as_deref().unwrap_or_default()));
+        // So a run on this thread need not allocate.
+        Worker::with(needs, |_| {});
+        Self {
+            plan,
+            simd,
+            implementation,
+            refusals: Vec::new(),
+            regions,
+            needs,
+            ends,
+            stored_bytes,
+        }
+    }
+
     /// The implementation that runs it.
     pub fn implementation(&self) -> &'static str {
-        self.implementation.name
+        self.implementation
     }
 
     /// Why earlier implementations declined.
@@ -96,87 +113,121 @@ impl Primitive {
         &self.refusals
     }
 
-    /// Runs the plan. `buffers` says which memory each of its buffers is, and `scalars` holds the
-    /// bits of its scalars.
+    /// A line for each region of equal boxes, on how it does their work.
+    pub fn schedules(&self) -> Vec<String> {
+        let regions = self.regions.iter().flatten();
+        regions.map(|region| format!("{}: {region}", self.simd.name())).collect()
+    }
+
+    /// Checks and runs the plan. `buffers` says which memory each of its buffers is, and `scalars`
+    /// holds the bits of its scalars.
     pub fn run(
         &self,
         memories: &mut [Memory<'_>],
         buffers: &[usize],
         scalars: &[u64],
     ) -> Result<()> {
-        let shared: Vec<Shared<'_>> = memories.iter_mut().map(Shared::new).collect();
+        let shared: SmallVec<[Shared<'_>; 8]> = memories.iter_mut().map(Shared::new).collect();
         let facts = |&identity: &usize| BufferFacts {
             identity,
             len: shared.get(identity).map_or(0, |memory| memory.len as u64),
         };
-        self.plan.check_buffers(&buffers.iter().map(facts).collect::<Vec<_>>())?;
+        self.plan.check_buffers(&buffers.iter().map(facts).collect::<SmallVec<[_; 8]>>())?;
         self.plan.check_scalars(scalars)?;
-        let memories = buffers.iter().zip(self.plan.buffers()).map(|(&index, arg)| {
+        let mut memories = SmallVec::<[Shared<'_>; 8]>::new();
+        for (&index, arg) in buffers.iter().zip(self.plan.buffers()) {
             let usable = shared
                 .get(index)
                 .filter(|memory| memory.writable || !matches!(arg.role, Role::Dst(_)));
-            usable.copied().ok_or_else(|| {
-                let (name, problem) = (
+            memories.push(*usable.ok_or_else(|| {
+                let (name, fix) = (
                     arg.role.name(self.plan.primitive()),
-                    format!("memory {index} is missing or read-only"),
+                    "give a `Memory::Write` for a destination",
                 );
                 Error::new(
                     ErrorKind::InvalidArgument,
                     name,
-                    problem,
-                    "give a `Memory::Write` for a destination",
+                    format!("memory {index} is missing or read-only"),
+                    fix,
                 )
-            })
-        });
-        let args = Arguments { memories: &memories.collect::<Result<Vec<_>>>()?, scalars };
-        let Some(position) = self.plan.position() else {
-            self.run_checked(self.plan.pieces(), &args);
-            return Ok(());
-        };
-        let desc = &self.plan.buffers()[position.buffer].desc;
-        let (bits, mut codes) = (desc.data_type().bits(), Vec::new());
-        // SAFETY: nothing else uses the memory yet.
-        unsafe { args.memories[position.buffer].gather(bits, &[desc.offset() as i64], &mut codes) };
-        let signed = (codes[0] << (64 - bits)) as i64 >> (64 - bits);
-        if let Some(placed) = self.plan.at_position(signed) {
-            self.run_checked(placed.pieces(), &args);
+            })?);
         }
+        let mut position = 0;
+        if let Some(given) = self.plan.position() {
+            let desc = &self.plan.buffers()[given.buffer].desc;
+            let unused = 64 - desc.data_type().bits();
+            // SAFETY: nothing else uses the memory yet.
+            let code = unsafe { memories[given.buffer].read(64 - unused, desc.offset() as i64) };
+            position = (code << unused) as i64 >> unused;
+            if !(0..given.count).contains(&position) {
+                return Ok(());
+            }
+        }
+        let streams = self.stored_bytes >= LEAST_STREAMED_BYTES;
+        self.run_checked(&Arguments {
+            plan: &self.plan,
+            simd: self.simd,
+            memories: &memories,
+            scalars,
+            position,
+            streams,
+        });
         Ok(())
     }
 
-    fn run_checked(&self, pieces: &[Piece], args: &Arguments<'_>) {
-        let task = |worker: &mut Worker, task: usize| {
-            let at = self.boxes.partition_point(|boxes| boxes.1 <= task);
-            let first = at.checked_sub(1).map_or(0, |before| self.boxes[before].1);
-            // SAFETY: each task runs once, boxes do not overlap, and neither do the buffers.
+    /// Which region or piece a task is in, and its index there.
+    fn task(&self, number: usize) -> (usize, usize) {
+        let at = self.ends.partition_point(|&end| end <= number);
+        (at, number - at.checked_sub(1).map_or(0, |before| self.ends[before]))
+    }
+
+    /// Whether a load takes in gaps in a memory that is written, where other threads may be storing.
+    fn reads_gaps(&self, args: &Arguments<'_>) -> bool {
+        let mut loads = self.regions.iter().flatten().flat_map(|region| &region.loads);
+        loads.any(|load| {
+            load.has_gaps
+                && matches!(load.ends[0].place, Place::Buffer(at) if args.memories[at].writable)
+        })
+    }
+
+    fn run_checked(&self, args: &Arguments<'_>) {
+        let work = |numbers: &mut dyn Iterator<Item = usize>| {
+            let tasks = numbers.map(|number| self.task(number));
+            // SAFETY: each task runs once, tasks do not overlap, and neither do the buffers. Gaps
+            // that may be written are read only where there is one thread.
             unsafe {
-                worker.run(
-                    args,
-                    (&pieces[at], &self.boxes[at].0),
-                    task - first,
-                    self.implementation.by_rows,
-                )
-            };
+                match &self.regions {
+                    Some(regions) => Worker::with(self.needs, |worker| {
+                        worker.run(args, self.needs, tasks.map(|(at, index)| (&regions[at], index)))
+                    }),
+                    None => tasks.for_each(|(at, index)| {
+                        let (piece, first) = (&self.plan.pieces()[at], index * REFERENCE_POINTS);
+                        reference::run(
+                            args,
+                            piece,
+                            first..reference::points(piece).min(first + REFERENCE_POINTS),
+                        )
+                    }),
+                }
+            }
         };
-        let tasks = 0..self.boxes.last().map_or(0, |last| last.1);
-        let points = |piece: &Piece| {
-            piece
-                .spans
-                .iter()
-                .map(|span| (span.padded_end - span.start) as usize)
-                .product::<usize>()
-        };
-        if pieces.iter().map(points).sum::<usize>() < LEAST_PARALLEL_POINTS {
-            let mut worker = Worker::default();
-            tasks.for_each(|index| task(&mut worker, index));
+        let count = self.ends.last().copied().unwrap_or(0);
+        if self.stored_bytes < LEAST_PARALLEL_BYTES || self.reads_gaps(args) {
+            work(&mut (0..count));
         } else {
-            share(tasks.len(), task);
+            share(count, work);
         }
-        for piece in pieces {
-            // SAFETY: the other threads are done.
-            unsafe {
-                args.memories[piece.dst.buffer].scatter(4, piece.spare_nibble.as_slice(), &[0])
-            };
+        for piece in self.plan.pieces() {
+            if let Some(offset) = piece.spare_nibble {
+                // SAFETY: the other threads are done.
+                unsafe {
+                    args.memories[piece.dst.buffer].write(
+                        4,
+                        offset + args.shift(piece.dst.buffer),
+                        0,
+                    )
+                };
+            }
         }
     }
 }

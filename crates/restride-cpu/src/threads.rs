@@ -10,21 +10,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// How many turns each thread should get, so that a slow one holds nobody up for long.
-const TURNS: usize = 16;
+const TURNS: usize = 32;
 
-/// Runs `task` for each number below `count`, with one `S` of scratch for each thread.
-pub(crate) fn share<S: Default>(count: usize, task: impl Fn(&mut S, usize) + Sync) {
+/// Runs `task` on each thread that helps, with that thread's share of the numbers below `count`.
+pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>) + Sync) {
     let threads = rayon::current_num_threads().min(count).max(1);
     let (next, turn) = (AtomicUsize::new(0), (count / (threads * TURNS)).max(1));
     let panic = Mutex::new(None);
     let work = || {
-        let mut scratch = S::default();
         let turns = std::iter::repeat_with(|| next.fetch_add(turn, Relaxed))
             .take_while(|&first| first < count);
-        let numbers = turns.flat_map(|first| first..count.min(first + turn));
-        if let Err(payload) =
-            catch_unwind(AssertUnwindSafe(|| numbers.for_each(|number| task(&mut scratch, number))))
-        {
+        let mut numbers = turns.flat_map(|first| first..count.min(first + turn));
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(&mut numbers))) {
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };

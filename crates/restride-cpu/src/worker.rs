@@ -1,129 +1,152 @@
-//! One thread's work on a box, and its scratch memory.
+//! One thread's pipeline: while it works on a box, it stores the one before and loads the next.
 
-use restride_common::convert::convert_integer;
-use restride_plan::{Piece, Program};
+use std::cell::RefCell;
 
-use crate::boxes::{Boxes, Ranges};
+use restride_plan::Plan;
+
 use crate::memory::Shared;
-use crate::program::{self, Inputs};
+use crate::recipe::Step;
+use crate::region::Region;
+use crate::simd::{LINE, Simd};
+use crate::traffic::{Fence, Traffic};
+use crate::transfer::Transfer;
 
-/// What all threads of a run share: a memory for each of the plan's buffers, and its scalars.
+/// What all threads of a run share.
 pub(crate) struct Arguments<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) simd: Simd,
+    /// One for each of the plan's buffers.
     pub(crate) memories: &'a [Shared<'a>],
     pub(crate) scalars: &'a [u64],
+    /// Where the sliding destinations are.
+    pub(crate) position: i64,
+    /// Whether stores go around the caches.
+    pub(crate) streams: bool,
 }
 
+impl Arguments<'_> {
+    /// How many elements the position moves a buffer's operands.
+    pub(crate) fn shift(&self, buffer: usize) -> i64 {
+        self.position * self.plan.buffers()[buffer].step
+    }
+}
+
+/// What a thread needs for any box of some regions.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    bytes: usize,
+    spans: usize,
+}
+
+impl Needs {
+    pub(crate) fn of(regions: &[Region]) -> Self {
+        let spans = |transfers: &Vec<Transfer>| transfers.iter().map(Transfer::spans).sum();
+        let spans = regions.iter().flat_map(|region| [&region.loads, &region.stores].map(spans));
+        Self {
+            bytes: regions.iter().map(|region| region.bytes).max().unwrap_or(0),
+            spans: spans.max().unwrap_or(0),
+        }
+    }
+}
+
+/// A thread's scratch memory, which it keeps for later runs.
 #[derive(Default)]
 pub(crate) struct Worker {
-    offsets: Vec<i64>,
-    more_offsets: Vec<i64>,
-    codes: Vec<Vec<u64>>,
-    results: Vec<u64>,
-    singles: Vec<Vec<f32>>,
-    doubles: Vec<Vec<f64>>,
+    scratch: Vec<u8>,
+    traffic: Traffic,
+}
+
+thread_local! {
+    static WORKER: RefCell<Worker> = RefCell::default();
 }
 
 impl Worker {
-    /// Writes one box of a piece. With `by_rows`, its first axis is copied with `memcpy`.
+    /// Lends the current thread's worker, with enough memory.
+    pub(crate) fn with(needs: Needs, work: impl FnOnce(&mut Self)) {
+        let mut work = Some(work);
+        let mut lend = |worker: &mut Self| {
+            if worker.scratch.len() < 2 * needs.bytes + LINE {
+                worker.scratch = Vec::new();
+                worker.scratch = vec![0; 2 * needs.bytes + LINE];
+            }
+            for queue in [&mut worker.traffic.loads, &mut worker.traffic.stores] {
+                queue.clear();
+                queue.spans.reserve_exact(needs.spans);
+            }
+            work.take().into_iter().for_each(|work| work(worker));
+        };
+        // A thread that is ending has lost its own.
+        WORKER
+            .try_with(|own| lend(&mut own.borrow_mut()))
+            .unwrap_or_else(|_| lend(&mut Self::default()));
+    }
+
+    /// Writes these boxes, each of which is a region and an index.
     ///
     /// # Safety
     ///
-    /// No other thread writes this box or anything that the piece reads.
-    pub(crate) unsafe fn run(
+    /// No other thread accesses the boxes' destinations, or stores to anything that they load.
+    pub(crate) unsafe fn run<'a>(
         &mut self,
         args: &Arguments<'_>,
-        (piece, boxes): (&Piece, &Boxes),
-        index: usize,
-        by_rows: bool,
+        needs: Needs,
+        boxes: impl Iterator<Item = (&'a Region, usize)>,
     ) {
-        let (dst, bits) = (args.memories[piece.dst.buffer], piece.dst.data_type.bits());
-        let mut data = boxes.ranges(piece, index);
-        for (axis, span) in piece.spans.iter().enumerate() {
-            let mut padding = data.clone();
-            padding[axis].start = padding[axis].start.max(span.end);
-            data[axis].end = data[axis].end.min(span.end);
-            if !padding[axis].is_empty() {
-                boxes.offsets(&piece.dst.mapping, &padding, &mut self.offsets);
-                self.results.clear();
-                self.results.resize(self.offsets.len(), 0);
-                // SAFETY: these points are in the caller's box.
-                unsafe { dst.scatter(bits, &self.offsets, &self.results) };
-            }
-            if data[axis].is_empty() {
-                return;
-            }
-        }
-        // SAFETY: these points are in the caller's box.
-        unsafe {
-            if by_rows {
-                self.copy_rows(args, piece, boxes, data)
-            } else {
-                self.convert(args, piece, boxes, &data)
-            }
-        }
-    }
-
-    unsafe fn copy_rows(
-        &mut self,
-        args: &Arguments<'_>,
-        piece: &Piece,
-        boxes: &Boxes,
-        mut data: Ranges,
-    ) {
-        let (src, dst, row) = (&piece.inputs[0], &piece.dst, &mut data[boxes.order[0]]);
-        let size = i64::from(dst.data_type.bits() / 8);
-        let bytes = ((row.end - row.start) * size) as usize;
-        row.end = row.start + 1;
-        boxes.offsets(&src.mapping, &data, &mut self.offsets);
-        boxes.offsets(&dst.mapping, &data, &mut self.more_offsets);
-        for (from, to) in self.offsets.iter().zip(&self.more_offsets) {
-            // SAFETY: as for `run`.
-            unsafe {
-                args.memories[dst.buffer].copy_from(
-                    to * size,
-                    (args.memories[src.buffer], from * size),
-                    bytes,
-                )
+        let (Self { scratch, traffic }, mut boxes) = (self, boxes.peekable());
+        let aligned = scratch.as_ptr().addr().wrapping_neg() % LINE;
+        let (mut working, mut moving) =
+            scratch[aligned..][..2 * needs.bytes].split_at_mut(needs.bytes);
+        let (mut loaded, mut finished): (Option<(&Region, usize)>, Option<(&Region, usize)>) =
+            (None, None);
+        traffic.streams = args.streams;
+        loop {
+            // Two regions may have their images in the same place, so one is stored first.
+            let clashes = |next: &(&Region, usize)| {
+                finished.is_some_and(|(region, _)| {
+                    !std::ptr::eq(region, next.0) && region.bytes.min(next.0.bytes) > 0
+                })
             };
-        }
-    }
-
-    unsafe fn convert(
-        &mut self,
-        args: &Arguments<'_>,
-        piece: &Piece,
-        boxes: &Boxes,
-        data: &Ranges,
-    ) {
-        self.codes.resize_with(piece.inputs.len(), Vec::new);
-        for (input, codes) in piece.inputs.iter().zip(&mut self.codes) {
-            boxes.offsets(&input.mapping, data, &mut self.offsets);
-            // SAFETY: as for `run`.
-            unsafe {
-                args.memories[input.buffer].gather(input.data_type.bits(), &self.offsets, codes)
-            };
-        }
-        if let Some(mapping) = &piece.logical_index {
-            boxes.offsets(mapping, data, &mut self.offsets);
-        }
-        let (from, to) = (piece.inputs[0].data_type, piece.dst.data_type);
-        let inputs =
-            Inputs { piece, codes: &self.codes, scalars: args.scalars, indices: &self.offsets };
-        self.results.clear();
-        match &*piece.program {
-            Program::Copy => std::mem::swap(&mut self.results, &mut self.codes[0]),
-            Program::Integer => self
-                .results
-                .extend(self.codes[0].iter().map(|&code| convert_integer(from, to, code))),
-            Program::Float(steps) if steps.double => {
-                program::run(steps, &inputs, &mut self.doubles, &mut self.results)
+            let next = boxes.next_if(|next| !clashes(next));
+            if next.or(loaded).or(finished).is_none() {
+                break;
             }
-            Program::Float(steps) => {
-                program::run(steps, &inputs, &mut self.singles, &mut self.results)
+            let shared = Shared::writable(moving);
+            for (queue, own, stores) in
+                [(&mut traffic.loads, next, false), (&mut traffic.stores, finished, true)]
+            {
+                queue.clear();
+                let Some((region, index)) = own else { continue };
+                let ranges = region.tiling.ranges(index);
+                for transfer in if stores { &region.stores } else { &region.loads } {
+                    // SAFETY: this thread has the scratch memory to itself.
+                    unsafe { queue.add(transfer, &ranges, args, shared) };
+                }
             }
+            let (steps, units) =
+                loaded.map_or((&[][..], 0), |(region, _)| (&region.steps, region.units));
+            traffic.begin(units + 1);
+            // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
+            let mut turn = || args.simd.run(unsafe { traffic.turn() });
+            turn();
+            for step in steps {
+                for unit in 0..step.units() {
+                    match step {
+                        Step::Clear(bytes) => working[bytes.clone()].fill(0),
+                        Step::Move(step) => step.run(args.simd, working, unit),
+                        Step::Convert(step, piece) => step.run(
+                            args.simd,
+                            (&args.plan.pieces()[*piece], args.scalars),
+                            working,
+                            unit,
+                        ),
+                    }
+                    turn();
+                }
+            }
+            (working, moving, loaded, finished) = (moving, working, next, loaded);
         }
-        boxes.offsets(&piece.dst.mapping, data, &mut self.offsets);
-        // SAFETY: as for `run`.
-        unsafe { args.memories[piece.dst.buffer].scatter(to.bits(), &self.offsets, &self.results) };
+        if args.streams {
+            args.simd.run(Fence);
+        }
     }
 }

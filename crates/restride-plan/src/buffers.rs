@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
+use smallvec::SmallVec;
 
 use crate::{BufferArg, Plan, Role};
 
@@ -26,7 +27,7 @@ impl Plan {
         for (arg, facts) in self.buffers.iter().zip(facts) {
             self.check_size(arg, facts.len)?;
         }
-        let mut by_place: Vec<_> = (self.buffers.iter().zip(facts))
+        let mut by_place: SmallVec<[_; 8]> = (self.buffers.iter().zip(facts))
             .map(|(arg, facts)| (facts.identity, arg.desc.byte_range(), arg))
             .filter(|(_, range, _)| !range.is_empty())
             .collect();

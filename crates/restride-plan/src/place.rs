@@ -47,14 +47,6 @@ impl Plan {
         Ok(self)
     }
 
-    /// The plan with its sliding destinations fixed at a position, if that is one of theirs.
-    pub fn at_position(&self, position: i64) -> Option<Self> {
-        (0..self.position?.count).contains(&position).then(|| {
-            let moved = self.moved(|buffer| position * self.buffers[buffer].step);
-            Self { position: None, ..moved }
-        })
-    }
-
     /// The plan for buffers whose contents each start this many bytes in.
     pub fn with_leads(&self, leads: &[u64]) -> Result<Self> {
         let elements =

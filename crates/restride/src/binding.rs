@@ -11,7 +11,7 @@ use restride_plan::{BufferFacts, Role};
 use crate::argument::{Argument, Data};
 use crate::buffer::Storage;
 use crate::element::check_type;
-use crate::host::lock_all;
+use crate::host::{Several, lock_all};
 use crate::primitive::{Code, Primitive};
 use crate::{Buffer, Input, Output, Stream, transfer};
 
@@ -193,7 +193,15 @@ impl Resolved<'_> {
             return transfer::run(self, stream);
         }
         match &self.primitive.code {
-            Code::Cpu(_) => run_on_host(&self.primitive, &mut self.data, &self.scalars),
+            Code::Cpu(_) => {
+                let data = self.data.iter_mut().map(|data| match data {
+                    Data::Slice(bytes) => OnHost::Slice(Memory::Read(bytes)),
+                    Data::SliceMut(bytes) => OnHost::Slice(Memory::Write(bytes)),
+                    Data::Buffer(buffer) => OnHost::Buffer(buffer),
+                    Data::Number(_) => unreachable!("numbers are among the scalars"),
+                });
+                run_on_host(&self.primitive, data, &self.scalars)
+            }
             Code::Gpu(_) => self.prepare()?.run(stream),
         }
     }
@@ -230,26 +238,43 @@ impl Resolved<'_> {
     }
 }
 
-fn run_on_host(primitive: &Primitive, data: &mut [Data<'_>], scalars: &[u64]) -> Result<()> {
+/// An argument of the CPU.
+enum OnHost<'a> {
+    Slice(Memory<'a>),
+    Buffer(&'a Buffer),
+}
+
+fn run_on_host<'a>(
+    primitive: &Primitive,
+    data: impl Iterator<Item = OnHost<'a>>,
+    scalars: &[u64],
+) -> Result<()> {
     let Code::Cpu(code) = &primitive.code else { unreachable!("only the CPU runs on host memory") };
-    let (mut memories, mut uses, mut indices) = (Vec::new(), Vec::new(), Vec::new());
-    for (at, (data, arg)) in data.iter_mut().zip(primitive.plan.buffers()).enumerate() {
+    let (mut memories, mut uses, mut indices) = (Several::new(), Several::new(), Several::new());
+    for (at, (data, arg)) in data.zip(primitive.plan.buffers()).enumerate() {
         indices.push(memories.len());
         match data {
-            Data::Slice(bytes) => memories.push(Memory::Read(bytes)),
-            Data::SliceMut(bytes) => memories.push(Memory::Write(bytes)),
-            Data::Buffer(Buffer { storage: Storage::Host(buffer), .. }) => {
-                uses.push((at, &*buffer, matches!(arg.role, Role::Dst(_))))
+            OnHost::Slice(memory) => memories.push(memory),
+            OnHost::Buffer(Buffer { storage: Storage::Host(buffer), .. }) => {
+                uses.push((at, buffer, matches!(arg.role, Role::Dst(_))))
             }
-            _ => unreachable!("other engines' buffers were transferred"),
+            OnHost::Buffer(_) => unreachable!("other engines' buffers were transferred"),
         }
     }
     let mut guards = lock_all(uses.iter().map(|&(_, buffer, writes)| (buffer, writes)));
     for (at, buffer, _) in uses {
         indices[at] = memories.len() + guards.partition_point(|guard| guard.0 < buffer.identity());
     }
-    memories.extend(guards.iter_mut().map(|guard| guard.1.memory()));
-    code.run(&mut memories, &indices, scalars)
+    let locked = guards.iter_mut().map(|guard| guard.1.memory());
+    code.run(
+        &mut memories
+            .into_iter()
+            .map(|memory| memory as Memory<'_>)
+            .chain(locked)
+            .collect::<Several<_>>(),
+        &indices,
+        scalars,
+    )
 }
 
 /// A primitive whose arguments are checked and fixed. It keeps its buffers alive.
@@ -272,8 +297,7 @@ impl Bound {
         match &self.work {
             Work::Device(bound) => stream.queue.iter().try_for_each(|queue| bound.run(queue)),
             Work::Host { buffers, scalars } => {
-                let mut data: Vec<_> = buffers.iter().cloned().map(Data::Buffer).collect();
-                run_on_host(&self.primitive, &mut data, scalars)
+                run_on_host(&self.primitive, buffers.iter().map(OnHost::Buffer), scalars)
             }
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result};
 
-use crate::host::{self, HostBuffer};
+use crate::host::{Bytes, HostBuffer};
 use crate::{Engine, Input, Output};
 
 /// Bytes on an engine. A clone names the same bytes, and conflicting work on them runs in the order
@@ -27,7 +27,7 @@ impl Buffer {
     pub(crate) fn zeroed(engine: &Engine, len: usize) -> Result<Self> {
         let storage = match &engine.gpu {
             Some(gpu) => Storage::Device(gpu.engine().alloc(len as u64)?),
-            None => Storage::Host(HostBuffer::new(host::zeros(len)?)),
+            None => Storage::Host(HostBuffer::new(Bytes::zeroed(len)?)),
         };
         Ok(Self { storage, data_type: None, len, engine: engine.clone() })
     }
@@ -36,7 +36,7 @@ impl Buffer {
         let storage = match &engine.gpu {
             Some(gpu) => Storage::Device(gpu.engine().upload(bytes)?),
             None => {
-                let mut copy = host::zeros(bytes.len())?;
+                let mut copy = Bytes::zeroed(bytes.len())?;
                 restride_cpu::copy(bytes, &mut copy);
                 Storage::Host(HostBuffer::new(copy))
             }

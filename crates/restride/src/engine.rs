@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
+use restride_cpu::Simd;
 use restride_gpu::Gpu;
 use restride_xpu::{DeviceInfo, DeviceKind};
 
 use crate::{Buffer, Stream};
 
-const NAMES: &str = "cpu, gpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N] or interp[:PROFILE]";
+const NAMES: &str = "cpu[:SET], gpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N] or interp[:PROFILE]";
 
 /// A device that runs primitives. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
@@ -18,6 +19,8 @@ pub struct Engine {
     device: Arc<Device>,
     /// None on the CPU.
     pub(crate) gpu: Option<Gpu>,
+    /// What the CPU runs with.
+    pub(crate) simd: Simd,
 }
 
 /// What an engine runs on.
@@ -128,7 +131,11 @@ pub(crate) fn check_no_blob(blob: Option<&[u8]>) -> Result<()> {
 impl Engine {
     /// The host's threads, which need no driver.
     pub fn cpu() -> Self {
-        Self { device: Arc::new(Device { engine: "cpu".into(), info: None }), gpu: None }
+        Self::on_host("cpu", Simd::default())
+    }
+
+    fn on_host(name: &str, simd: Simd) -> Self {
+        Self { device: Arc::new(Device { engine: name.into(), info: None }), gpu: None, simd }
     }
 
     /// Opens an engine by name. One that is missing is an error, never a fallback.
@@ -136,6 +143,7 @@ impl Engine {
     /// | Name | Engine |
     /// |---|---|
     /// | `cpu` | the host's threads |
+    /// | `cpu:SET` | the same with one instruction set: `avx512`, `avx2` or `portable` |
     /// | `cuda`, `cuda:N` | an NVIDIA GPU, by its CUDA ordinal |
     /// | `vulkan`, `vulkan:N` | a Vulkan device; GPUs are numbered first |
     /// | `opencl`, `opencl:N` | an OpenCL device; GPUs are numbered first |
@@ -165,7 +173,17 @@ impl Engine {
         let index = || detail.map_or(Ok(0), |index| index.parse::<usize>().map_err(|_| unknown()));
         let (name, engine) = match (kind, RUNTIMES.iter().find(|runtime| runtime.name == kind)) {
             (_, Some(runtime)) => (format!("{kind}:{}", index()?), (runtime.open)(index()?, blob)?),
-            ("cpu", _) if index()? == 0 => return check_no_blob(blob).map(|()| Self::cpu()),
+            ("cpu", _) if matches!(detail, None | Some("0")) => {
+                return check_no_blob(blob).map(|()| Self::cpu());
+            }
+            ("cpu", _) if matches!(detail, Some("avx512" | "avx2" | "portable")) => {
+                let simd = Simd::available().find(|simd| Some(simd.name()) == detail);
+                let lacks =
+                    || unavailable(name, "needs instructions that this processor lacks", "use cpu");
+                return check_no_blob(blob)
+                    .and(simd.ok_or_else(lacks))
+                    .map(|simd| Self::on_host(name, simd));
+            }
             ("gpu", _) if detail.is_none() => {
                 let fix =
                     "install your GPU's CUDA, Level Zero, OpenCL or Vulkan driver, or use cpu";
@@ -203,7 +221,7 @@ impl Engine {
     fn on_device(name: String, engine: restride_xpu::Engine) -> Self {
         let extensions = restride_intel::extensions(engine.info());
         let device = Arc::new(Device { engine: name, info: Some(engine.info().clone()) });
-        Self { device, gpu: Some(Gpu::with_extensions(engine, &extensions)) }
+        Self { device, gpu: Some(Gpu::with_extensions(engine, &extensions)), simd: Simd::default() }
     }
 
     /// The runtime's engine, for its raw handles and for kernels of your own. The CPU has none.

@@ -49,10 +49,10 @@ impl Explanation {
         }
     }
 
-    /// A line for each kernel launch, on how it shares its work. The CPU has none.
+    /// A line for each kernel launch, or each of the CPU's regions, on how it shares its work.
     pub fn launches(&self) -> Vec<String> {
         match &self.0.code {
-            Code::Cpu(_) => Vec::new(),
+            Code::Cpu(code) => code.schedules(),
             Code::Gpu(code) => code.schedules(),
         }
     }

@@ -1,30 +1,80 @@
 //! Buffers in the host's memory, and running on them.
 
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use memmap2::MmapMut;
 use restride_common::{Error, ErrorKind, Result};
 use restride_cpu::Memory;
 
+/// Room for the arguments of most runs, so that those allocate nothing.
+pub(crate) type Several<T> = smallvec::SmallVec<[T; 8]>;
+
 /// Zeros, or an error if the host has no room for them.
 pub(crate) fn zeros<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(count).map_err(|()| {
-        let problem =
-            format!("the host cannot allocate {} bytes", count.saturating_mul(size_of::<T>()));
-        Error::new(ErrorKind::OutOfMemory, "buffer", problem, "free some memory or split the data")
-    })
+    let zeros = bytemuck::allocation::try_zeroed_vec(count);
+    zeros.map_err(|()| no_room(count.saturating_mul(size_of::<T>())))
+}
+
+fn no_room(bytes: usize) -> Error {
+    let problem = format!("the host cannot allocate {bytes} bytes");
+    Error::new(ErrorKind::OutOfMemory, "buffer", problem, "free some memory or split the data")
+}
+
+/// Bytes that start on a cache line. Many are in huge pages, where a transpose misses the TLB less.
+pub(crate) enum Bytes {
+    Heap(Vec<u8>, Range<usize>),
+    Pages(MmapMut),
+}
+
+impl Bytes {
+    pub(crate) fn zeroed(len: usize) -> Result<Self> {
+        const LINE: usize = 64;
+        const LEAST_MAPPED: usize = 4 << 20;
+        if len < LEAST_MAPPED {
+            let bytes = zeros::<u8>(len + LINE)?;
+            let start = bytes.as_ptr().addr().wrapping_neg() % LINE;
+            return Ok(Self::Heap(bytes, start..start + len));
+        }
+        let pages = MmapMut::map_anon(len).map_err(|_| no_room(len))?;
+        // Small pages are only slower.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::HugePage);
+        Ok(Self::Pages(pages))
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Heap(bytes, own) => &bytes[own.clone()],
+            Self::Pages(pages) => pages,
+        }
+    }
+}
+
+impl DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Heap(bytes, own) => &mut bytes[own.clone()],
+            Self::Pages(pages) => pages,
+        }
+    }
 }
 
 /// A panic cannot leave plain bytes invalid, so its locks ignore poison.
 #[derive(Clone)]
-pub(crate) struct HostBuffer(Arc<RwLock<Vec<u8>>>);
+pub(crate) struct HostBuffer(Arc<RwLock<Bytes>>);
 
 pub(crate) enum Guard<'a> {
-    Read(RwLockReadGuard<'a, Vec<u8>>),
-    Write(RwLockWriteGuard<'a, Vec<u8>>),
+    Read(RwLockReadGuard<'a, Bytes>),
+    Write(RwLockWriteGuard<'a, Bytes>),
 }
 
 impl HostBuffer {
-    pub(crate) fn new(bytes: Vec<u8>) -> Self {
+    pub(crate) fn new(bytes: Bytes) -> Self {
         Self(Arc::new(RwLock::new(bytes)))
     }
 
@@ -32,11 +82,11 @@ impl HostBuffer {
         Arc::as_ptr(&self.0).addr()
     }
 
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Vec<u8>> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Bytes> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Vec<u8>> {
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Bytes> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -45,8 +95,8 @@ impl HostBuffer {
 /// identities, which is also the order of the result, so they cannot deadlock.
 pub(crate) fn lock_all<'a>(
     uses: impl Iterator<Item = (&'a HostBuffer, bool)>,
-) -> Vec<(usize, Guard<'a>)> {
-    let mut uses: Vec<_> = uses.collect();
+) -> Several<(usize, Guard<'a>)> {
+    let mut uses: Several<_> = uses.collect();
     uses.sort_by_key(|&(buffer, writes)| (buffer.identity(), !writes));
     uses.dedup_by_key(|(buffer, _)| buffer.identity());
     let guard = |buffer: &'a HostBuffer, writes| {

@@ -82,27 +82,26 @@ impl Problem {
         };
         let plan = Arc::new(plan?.sliding(&self.slides)?);
         let implementation = self.implementation.as_deref();
-        let code =
-            match &engine.gpu {
-                Some(gpu) => {
-                    // SAFETY: the caller vouches for the blob.
-                    let blob = blob
-                        .map(|blob| unsafe {
-                            KernelBlob::open(blob, gpu.engine(), &self.identity(&plan))
-                        })
-                        .transpose()?;
-                    let options = Options {
-                        implementation,
-                        varying_shapes,
-                        blob: blob.as_ref(),
-                        ..Options::default()
-                    };
-                    Code::Gpu(gpu.create(Arc::clone(&plan), options)?)
-                }
-                None => Code::Cpu(check_no_blob(blob).and_then(|()| {
-                    restride_cpu::Primitive::new(Arc::clone(&plan), implementation)
-                })?),
-            };
+        let code = match &engine.gpu {
+            Some(gpu) => {
+                // SAFETY: the caller vouches for the blob.
+                let blob = blob
+                    .map(|blob| unsafe {
+                        KernelBlob::open(blob, gpu.engine(), &self.identity(&plan))
+                    })
+                    .transpose()?;
+                let options = Options {
+                    implementation,
+                    varying_shapes,
+                    blob: blob.as_ref(),
+                    ..Options::default()
+                };
+                Code::Gpu(gpu.create(Arc::clone(&plan), options)?)
+            }
+            None => Code::Cpu(check_no_blob(blob).and_then(|()| {
+                restride_cpu::Primitive::new(Arc::clone(&plan), engine.simd, implementation)
+            })?),
+        };
         Ok(Arc::new(Primitive { problem: self, plan, engine: engine.clone(), code }))
     }
 

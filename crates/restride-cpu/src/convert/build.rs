@@ -1,0 +1,159 @@
+//! Turns a piece's program into conversions. What depends on one parameter alone, such as a scale's
+//! reciprocal, is computed on that parameter's few elements first.
+
+use restride_common::DataType;
+use restride_common::convert::Mode;
+use restride_plan::{Node, Piece, Program};
+
+use super::number::mode;
+use super::spread::Spread;
+use super::{CHUNK, Conversion, Op, Place};
+use crate::layout::{Array, element_bytes};
+use crate::recipe::Recipe;
+
+/// The inputs that a step depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reads {
+    Nothing,
+    One(usize),
+    Several,
+}
+
+/// Adds the steps that compute `result` from the piece's inputs and its logical indices. Those and
+/// the first input are in the result's order.
+pub(crate) fn convert(recipe: &mut Recipe<'_>, piece: &Piece, inputs: &[Array], result: &Array) {
+    let (nodes, number) = match &*piece.program {
+        Program::Float(program) => {
+            (&program.nodes[..], if program.double { DataType::F64 } else { DataType::F32 })
+        }
+        _ => (&[Node::Input(0)][..], DataType::S64),
+    };
+    let mut reads = Vec::new();
+    for node in nodes {
+        let own = if let Node::Input(input) = *node { Reads::One(input) } else { Reads::Nothing };
+        reads.push(operands(*node).into_iter().fold(own, |all, at| match (all, reads[at]) {
+            (x, y) if x == y => x,
+            (Reads::Nothing, other) | (other, Reads::Nothing) => other,
+            _ => Reads::Several,
+        }));
+    }
+    let mut builder = Builder::new(&Source { piece, nodes, number, reads: &reads, inputs }, result);
+    let (mut value, mut how) = (builder.value(recipe, nodes.len() - 1), Mode::default());
+    if let Program::Float(program) = &*piece.program {
+        how = mode(program);
+        if let Some((seed, indices)) = program.seed.zip(inputs.last()) {
+            value =
+                builder.push(recipe, Op::Round(piece.scalars[seed], [value, Place::of(indices)]));
+        }
+    }
+    builder.finish(recipe, value, piece.dst.data_type, how);
+}
+
+fn operands(node: Node) -> Vec<usize> {
+    match node {
+        Node::Input(_) | Node::Scalar(_) | Node::Const(_) => vec![],
+        Node::Unary(_, x) => vec![x],
+        Node::Binary(_, x, y) => vec![x, y],
+        Node::Select { left, right, then, otherwise, .. } => vec![left, right, then, otherwise],
+    }
+}
+
+impl Place {
+    fn of(array: &Array) -> Self {
+        Self { offset: array.offset, step: array.bytes }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    piece: &'a Piece,
+    nodes: &'a [Node],
+    number: DataType,
+    reads: &'a [Reads],
+    inputs: &'a [Array],
+}
+
+struct Builder<'a> {
+    source: Source<'a>,
+    result: &'a Array,
+    places: Vec<Option<Place>>,
+    conversion: Conversion,
+}
+
+impl<'a> Builder<'a> {
+    fn new(source: &Source<'a>, result: &'a Array) -> Self {
+        let conversion = Conversion {
+            number: source.number,
+            len: result.len,
+            once: Vec::new(),
+            each: Vec::new(),
+        };
+        Self { source: *source, result, places: vec![None; source.nodes.len()], conversion }
+    }
+
+    fn push(&mut self, recipe: &mut Recipe<'_>, op: Op) -> Place {
+        let offset = recipe.reserve(self.result.len.min(CHUNK), element_bytes(self.source.number));
+        let Conversion { once, each, .. } = &mut self.conversion;
+        let ops = if matches!(op, Op::Fill(_)) { once } else { each };
+        ops.push_mut((op, Place { offset, step: 0 })).1
+    }
+
+    /// Whether an array of this type holds the numbers as they are.
+    fn is_native(&self, ty: DataType) -> bool {
+        ty == self.source.number && cfg!(target_endian = "little")
+    }
+
+    fn value(&mut self, recipe: &mut Recipe<'_>, node: usize) -> Place {
+        let Source { piece, nodes, number, reads, inputs } = self.source;
+        if let Some(place) = self.places[node] {
+            return place;
+        }
+        let op = match (reads[node], nodes[node]) {
+            (Reads::Nothing, _) => Op::Fill(node),
+            (Reads::One(input), _) if inputs[input].strides != self.result.strides => {
+                let values = recipe.like(&inputs[input], element_bytes(number));
+                let mut builder = Builder::new(&self.source, &values);
+                let value = builder.value(recipe, node);
+                builder.keep(recipe, value);
+                Op::Spread(Spread::new(recipe, &values, self.result))
+            }
+            (_, Node::Input(input)) => {
+                match (piece.inputs[input].data_type, Place::of(&inputs[input])) {
+                    (ty, codes) if self.is_native(ty) => return codes,
+                    (ty, codes) => Op::Decode(ty, codes),
+                }
+            }
+            (_, Node::Unary(function, x)) => Op::Unary(function, self.value(recipe, x)),
+            (_, Node::Binary(function, x, y)) => {
+                Op::Binary(function, [x, y].map(|at| self.value(recipe, at)))
+            }
+            (_, Node::Select { test, left, right, then, otherwise }) => {
+                Op::Select(test, [left, right, then, otherwise].map(|at| self.value(recipe, at)))
+            }
+            (_, Node::Scalar(_) | Node::Const(_)) => unreachable!("they read nothing"),
+        };
+        let place = self.push(recipe, op);
+        *self.places[node].insert(place)
+    }
+
+    fn finish(mut self, recipe: &mut Recipe<'_>, value: Place, ty: DataType, mode: Mode) {
+        if self.is_native(ty) {
+            return self.keep(recipe, value);
+        }
+        self.conversion.each.push((Op::Encode(ty, mode, value), Place::of(self.result)));
+        recipe.add_conversion(self.conversion);
+    }
+
+    /// Makes the numbers at `value` the result.
+    fn keep(mut self, recipe: &mut Recipe<'_>, value: Place) {
+        let result = Place::of(self.result);
+        match self.conversion.each.last_mut() {
+            Some((op, place)) if *place == value && !matches!(op, Op::Spread(_)) => *place = result,
+            _ => self
+                .conversion
+                .each
+                .push((Op::Encode(self.source.number, Mode::default(), value), result)),
+        }
+        recipe.add_conversion(self.conversion);
+    }
+}

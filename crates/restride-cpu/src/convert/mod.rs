@@ -1,0 +1,188 @@
+//! Runs a program on an image in scratch memory: a chunk at a time, and on it a step at a time.
+
+mod arithmetic;
+mod build;
+mod codes;
+pub(crate) mod number;
+mod spread;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use restride_common::DataType;
+use restride_common::convert::Mode;
+use restride_plan::{BinaryFn, Node, Piece, Program, Test, UnaryFn};
+
+use self::arithmetic::{Arithmetic, Operation};
+pub(crate) use self::build::convert;
+use self::codes::{Decode, Encode};
+use self::number::{Float, Number, evaluate, round_randomly};
+use self::spread::Spread;
+use crate::layout::element_bytes;
+use crate::simd::Simd;
+
+/// The elements of a chunk. Those of a few steps fit the fastest cache.
+const CHUNK: usize = 512;
+/// Each step runs on a multiple of this many elements, and each array has this many to spare.
+pub(crate) const GRAIN: usize = 64;
+
+/// An array in scratch memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Place {
+    offset: usize,
+    /// Its bytes for each element, if it has all chunks, and 0 if it has the current one.
+    step: usize,
+}
+
+#[derive(Debug)]
+enum Op {
+    Decode(DataType, Place),
+    Encode(DataType, Mode, Place),
+    /// A step of the program that reads no input.
+    Fill(usize),
+    Spread(Spread),
+    Unary(UnaryFn, Place),
+    Binary(BinaryFn, [Place; 2]),
+    Select(Test, [Place; 4]),
+    /// Rounds stochastically, with this one of the plan's scalars, these values and these indices.
+    Round(usize, [Place; 2]),
+}
+
+#[derive(Debug)]
+pub(crate) struct Conversion {
+    /// What it computes in.
+    number: DataType,
+    len: usize,
+    /// The operations for all chunks together, and those for each, with their results.
+    once: Vec<(Op, Place)>,
+    each: Vec<(Op, Place)>,
+}
+
+/// What an operation runs on.
+struct Chunk<'a> {
+    simd: Simd,
+    piece: &'a Piece,
+    scalars: &'a [u64],
+    start: usize,
+    len: usize,
+}
+
+/// Scratch memory without the array that is being written.
+struct Others<'a> {
+    before: &'a [u8],
+    after: &'a [u8],
+    gap: usize,
+}
+
+impl<'a> Others<'a> {
+    /// Everything from an offset up to the gap or the end.
+    fn from(&self, offset: usize) -> &'a [u8] {
+        match offset.checked_sub(self.before.len() + self.gap) {
+            Some(offset) => &self.after[offset..],
+            None => &self.before[offset..],
+        }
+    }
+}
+
+impl Conversion {
+    pub(crate) fn chunks(&self) -> usize {
+        self.len.div_ceil(CHUNK)
+    }
+
+    /// `scalars` are the plan's.
+    pub(crate) fn run(
+        &self,
+        simd: Simd,
+        (piece, scalars): (&Piece, &[u64]),
+        scratch: &mut [u8],
+        chunk: usize,
+    ) {
+        let start = chunk * CHUNK;
+        let len = (self.len - start).min(CHUNK).next_multiple_of(GRAIN);
+        let chunk = Chunk { simd, piece, scalars, start, len };
+        for (op, result) in self.once.iter().filter(|_| start == 0).chain(&self.each) {
+            match self.number {
+                DataType::F32 => chunk.compute::<f32>(op, *result, scratch),
+                DataType::F64 => chunk.compute::<f64>(op, *result, scratch),
+                _ => chunk.transcode::<i64>(op, *result, scratch),
+            }
+        }
+    }
+}
+
+impl Chunk<'_> {
+    fn split<'a>(
+        &self,
+        scratch: &'a mut [u8],
+        place: Place,
+        gap: usize,
+    ) -> (&'a mut [u8], Others<'a>) {
+        let (before, rest) = scratch.split_at_mut(place.offset + self.start * place.step);
+        let (own, after) = rest.split_at_mut(gap);
+        (own, Others { before, after, gap })
+    }
+
+    fn bytes<'a>(&self, others: &Others<'a>, place: Place, size: usize) -> &'a [u8] {
+        &others.from(place.offset + self.start * place.step)[..self.len * size]
+    }
+
+    fn values<'a, T: Pod>(&self, others: &Others<'a>, place: Place) -> &'a [T] {
+        cast_slice(self.bytes(others, place, size_of::<T>()))
+    }
+
+    #[inline(always)]
+    fn transcode<N: Number>(&self, op: &Op, result: Place, scratch: &mut [u8]) {
+        match *op {
+            Op::Decode(ty, codes) => {
+                let (values, others) = self.split(scratch, result, self.len * size_of::<N>());
+                let codes = self.bytes(&others, codes, element_bytes(ty));
+                self.simd.run(Decode::<N> { ty, codes, values: cast_slice_mut(values) });
+            }
+            Op::Encode(ty, mode, values) => {
+                let (codes, others) = self.split(scratch, result, self.len * element_bytes(ty));
+                self.simd.run(Encode::<N> {
+                    ty,
+                    mode,
+                    values: self.values(&others, values),
+                    codes,
+                });
+            }
+            _ => unreachable!("integers have no arithmetic"),
+        }
+    }
+
+    #[inline(always)]
+    fn compute<F: Float>(&self, op: &Op, result: Place, scratch: &mut [u8]) {
+        let spare = match op {
+            Op::Decode(..) | Op::Encode(..) => return self.transcode::<F>(op, result, scratch),
+            Op::Spread(_) => GRAIN,
+            _ => 0,
+        };
+        let (results, others) = self.split(scratch, result, (self.len + spare) * size_of::<F>());
+        let (results, values) = (cast_slice_mut(results), |place| self.values::<F>(&others, place));
+        let operation = match *op {
+            Op::Fill(node) => Operation::Fill(self.constant(node)),
+            Op::Spread(ref spread) => {
+                spread.operation(self.start / CHUNK, cast_slice(others.from(spread.offset)))
+            }
+            Op::Unary(function, x) => Operation::Unary(function, values(x)),
+            Op::Binary(function, [x, y]) => Operation::Binary(function, [values(x), values(y)]),
+            Op::Select(test, operands) => Operation::Select(test, operands.map(values)),
+            Op::Round(seed, [x, indices]) => {
+                let (ty, indices) =
+                    (self.piece.dst.data_type, self.values::<u64>(&others, indices));
+                for ((result, &x), &index) in results.iter_mut().zip(values(x)).zip(indices) {
+                    *result = round_randomly(x, ty, self.scalars[seed], index);
+                }
+                return;
+            }
+            Op::Decode(..) | Op::Encode(..) => return,
+        };
+        self.simd.run(Arithmetic(operation, results));
+    }
+
+    fn constant<F: Float>(&self, node: usize) -> F {
+        let Program::Float(program) = &*self.piece.program else { unreachable!("it has steps") };
+        let node: Node = program.nodes[node];
+        let scalar = |at: usize| self.scalars[self.piece.scalars[at]];
+        evaluate(node, |at| self.constant(at), |_| unreachable!("it reads no input"), scalar)
+    }
+}

@@ -1,0 +1,138 @@
+//! Chooses how much of each shared loop a box takes, for long runs in memory on both sides.
+
+use restride_plan::{Operand, Plan};
+
+use super::{Dim, Few, Nest, Outline, element_bytes};
+use crate::simd::LINE;
+
+/// Longer runs than this are no faster.
+const LONG_RUN_BYTES: i64 = 2048;
+
+/// A region's shared loops, in the order in which its boxes count them.
+#[derive(Clone, Debug)]
+pub(crate) struct Tiling {
+    pub(crate) dims: Few<Dim>,
+    /// How many values of each a box takes. The last box may have fewer.
+    pub(crate) counts: Few<i64>,
+}
+
+/// An operand's loops from the finest on: the stride in bits, the size, and which shared one it is.
+struct Side {
+    bits: i64,
+    loops: Few<(i64, i64, Option<usize>)>,
+}
+
+impl Side {
+    fn new(nest: &Nest, operand: &Operand, shared: &[Dim]) -> Self {
+        let bits = i64::from(operand.data_type.bits());
+        let dims = nest.dims.iter().chain(shared).zip(nest.strides(&operand.mapping, shared));
+        let each = dims.enumerate().map(|(at, (dim, stride))| {
+            (stride.abs().saturating_mul(bits), dim.size, at.checked_sub(nest.dims.len()))
+        });
+        let mut loops: Few<_> = each.filter(|x| x.0 != 0).collect();
+        loops.sort_unstable();
+        Self { bits, loops }
+    }
+
+    /// The bytes of a box's runs, and the shared loop that would make them longer.
+    fn run(&self, counts: &[i64]) -> Option<(i64, usize)> {
+        let mut run = self.bits;
+        for &(stride, size, shared) in self.loops.iter() {
+            if stride > run + 8 * LINE as i64 {
+                break;
+            }
+            match shared.filter(|&at| counts[at] < size) {
+                Some(at) => return Some((stride * counts[at] / 8, at)),
+                None => run = stride.saturating_mul(size),
+            }
+        }
+        None
+    }
+}
+
+impl Tiling {
+    /// Boxes whose source and destination together have about `least` to `most` bytes.
+    pub(crate) fn new(plan: &Plan, outline: &Outline, (least, most): (i64, i64)) -> Self {
+        let (pieces, target) = (plan.pieces(), &outline.targets[0].whole);
+        let mut dims = outline.shared.clone();
+        dims.sort_by_key(|dim| {
+            target.strides(&pieces[target.piece].dst.mapping, &[*dim]).last().map(|x| x.abs())
+        });
+        let cells = outline.targets.iter().flat_map(|target| &target.cells);
+        let src = cells.clone().max_by_key(|cell| cell.points());
+        let src = src.map(|cell| Side::new(cell, &pieces[cell.piece].inputs[0], &dims));
+        let sides: Few<_> =
+            [Side::new(target, &pieces[target.piece].dst, &dims)].into_iter().chain(src).collect();
+        let bytes = |nest: &Nest, operand: &Operand| {
+            nest.points() * element_bytes(operand.data_type) as i64
+        };
+        let stored = outline.targets.iter().map(|x| bytes(&x.whole, &pieces[x.whole.piece].dst));
+        let point_bytes: i64 =
+            cells.map(|cell| bytes(cell, &pieces[cell.piece].inputs[0])).chain(stored).sum();
+
+        let mut counts: Few<i64> = dims.iter().map(|_| 1).collect();
+        loop {
+            let box_bytes = point_bytes * counts.iter().product::<i64>();
+            let shortest =
+                sides.iter().filter_map(|side| side.run(&counts)).min_by_key(|run| run.0);
+            let filler = || {
+                (0..dims.len()).find(|&at| counts[at] < dims[at].size).filter(|_| box_bytes < least)
+            };
+            let Some(at) =
+                shortest.filter(|run| run.0 < LONG_RUN_BYTES).map(|run| run.1).or_else(filler)
+            else {
+                break;
+            };
+            // A loop that is nearly done is taken whole, since that joins its runs.
+            let grown = [dims[at].size, 2 * counts[at]].into_iter().find(|&grown| {
+                grown <= dims[at].size.min(3 * counts[at]) && box_bytes / counts[at] * grown <= most
+            });
+            let Some(grown) = grown else { break };
+            counts[at] = grown;
+        }
+        // Equal shares waste the least, as long as they are whole lines.
+        for (at, (count, dim)) in counts.iter_mut().zip(&dims).enumerate() {
+            let own = sides.iter().flat_map(|side| &side.loops).filter(|x| x.2 == Some(at));
+            let per_line =
+                own.map(|x| (8 * LINE as u64) >> x.0.trailing_zeros().min(9)).max().unwrap_or(1);
+            let share = (dim.size as u64).div_ceil((dim.size as u64).div_ceil(*count as u64));
+            *count = (*count).min(share.next_multiple_of(per_line) as i64);
+        }
+        Self { dims, counts }
+    }
+
+    /// The size of a nest's loops and the shared ones in a box, and whether that is all of each.
+    pub(crate) fn sizes(&self, nest: &Nest) -> Few<(usize, bool)> {
+        let shared = self
+            .counts
+            .iter()
+            .zip(&self.dims)
+            .map(|(&count, dim)| (count as usize, count == dim.size));
+        nest.dims.iter().map(|dim| (dim.size as usize, true)).chain(shared).collect()
+    }
+
+    fn along(&self) -> impl Iterator<Item = usize> {
+        self.dims
+            .iter()
+            .zip(&self.counts)
+            .map(|(dim, &count)| (dim.size as usize).div_ceil(count as usize))
+    }
+
+    pub(crate) fn boxes(&self) -> usize {
+        self.along().product()
+    }
+
+    /// The first value and the number of values that a box has of each loop.
+    pub(crate) fn ranges(&self, mut index: usize) -> Ranges {
+        let each = self.along().zip(self.dims.iter().zip(&self.counts));
+        let ranges = each.map(|(along, (dim, &count))| {
+            let first = (index % along) as i64 * count;
+            index /= along;
+            (first, count.min(dim.size - first))
+        });
+        ranges.collect()
+    }
+}
+
+/// Room for the loops of any rank, so that a run allocates nothing.
+pub(crate) type Ranges = smallvec::SmallVec<[(i64, i64); 24]>;

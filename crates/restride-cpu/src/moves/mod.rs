@@ -1,0 +1,185 @@
+//! Moves elements from one image in scratch memory to another, in any order.
+//!
+//! A kernel may read a vector past its elements, and rewrite the bytes beside those that it stores.
+
+mod repeats;
+mod shuffle;
+mod transpose;
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use self::repeats::Repeats;
+pub(crate) use self::repeats::offsets;
+use self::shuffle::Shuffle;
+use self::transpose::Transpose;
+use crate::simd::{Isa, Kernel, LINE, Simd};
+
+/// About how many bytes a move takes between two turns of the memory traffic.
+const UNIT_BYTES: usize = 1024;
+
+/// A loop of a move, with its strides.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Loop {
+    pub(crate) size: usize,
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+}
+
+pub(crate) type Loops = SmallVec<[Loop; 8]>;
+
+#[derive(Debug)]
+enum Body {
+    /// Copies this many bytes.
+    Row(usize, Repeats),
+    Shuffle(Shuffle, Repeats),
+    Transpose(Transpose),
+}
+
+#[derive(Debug)]
+pub(crate) struct Move {
+    body: Body,
+    /// Where its images start in scratch memory.
+    starts: (usize, usize),
+    /// The end of all that it may access.
+    reach: usize,
+    /// How often the body runs, and how many times make a unit.
+    count: usize,
+    batch: usize,
+}
+
+impl Move {
+    /// The moves for these loops over elements of `bytes`. Their strides count elements.
+    pub(crate) fn plan(
+        simd: Simd,
+        starts: (usize, usize),
+        bytes: usize,
+        loops: &[Loop],
+    ) -> Vec<Self> {
+        let scaled = loops.iter().map(|x| Loop { from: x.from * bytes, to: x.to * bytes, ..*x });
+        let mut scaled: Loops = scaled.filter(|x| x.size > 1).collect();
+        scaled.sort_by_key(|x| x.to);
+        let mut joined: Loops = smallvec::smallvec![Loop { size: bytes, from: 1, to: 1 }];
+        for next in scaled {
+            match joined.last_mut() {
+                Some(x) if (x.from * x.size, x.to * x.size) == (next.from, next.to) => {
+                    x.size *= next.size
+                }
+                _ => joined.push(next),
+            }
+        }
+        let (row, loops) = (joined[0].size, &joined[1..]);
+        let end = |start: usize, stride: fn(&Loop) -> usize| {
+            start + joined.iter().map(|x| (x.size - 1) * stride(x)).sum::<usize>() + LINE
+        };
+        let reach = end(starts.0, |x| x.from).max(end(starts.1, |x| x.to));
+        let new = |starts, body: Body, count: usize, bytes: usize| Self {
+            body,
+            starts,
+            reach,
+            count,
+            batch: (UNIT_BYTES / bytes).max(1),
+        };
+        if let Some(transpose) = Transpose::new(simd, row, loops) {
+            let (count, bytes) = (transpose.tiles(), transpose.tile_bytes());
+            return vec![new(starts, Body::Transpose(transpose), count, bytes)];
+        }
+        let shuffles =
+            Shuffle::plan(simd, row, loops).into_iter().map(|(shuffle, skipped, rest)| {
+                let (repeats, bytes) = (Repeats::new(&rest), shuffle.bytes().min(UNIT_BYTES / 8));
+                let (starts, count) = ((starts.0 + skipped.0, starts.1 + skipped.1), repeats.len());
+                new(starts, Body::Shuffle(shuffle, repeats), count, bytes)
+            });
+        let shuffles: Vec<Self> = shuffles.collect();
+        if !shuffles.is_empty() {
+            return shuffles;
+        }
+        // A long row is cut up, so that the memory traffic gets its turns.
+        let (whole, rest) = (row / UNIT_BYTES, row % UNIT_BYTES);
+        let parts = [(0, UNIT_BYTES, whole), (whole * UNIT_BYTES, rest, usize::from(rest > 0))];
+        let rows = parts.into_iter().filter(|part| part.2 > 0).map(|(skipped, bytes, size)| {
+            let repeats = Repeats::new(&[&[Loop { size, from: bytes, to: bytes }], loops].concat());
+            let count = repeats.len();
+            new((starts.0 + skipped, starts.1 + skipped), Body::Row(bytes, repeats), count, bytes)
+        });
+        rows.collect()
+    }
+
+    pub(crate) fn units(&self) -> usize {
+        self.count.div_ceil(self.batch)
+    }
+
+    pub(crate) fn run(&self, simd: Simd, scratch: &mut [u8], unit: usize) {
+        assert!(self.reach <= scratch.len(), "a move stays in its scratch memory");
+        let (start, first) = (scratch.as_mut_ptr(), unit * self.batch);
+        let (from, to) = (start.wrapping_add(self.starts.0), start.wrapping_add(self.starts.1));
+        simd.run(Unit {
+            body: &self.body,
+            from,
+            to,
+            range: first..self.count.min(first + self.batch),
+        });
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self.body {
+            Body::Row(..) => "rows",
+            Body::Shuffle(..) => "shuffle",
+            Body::Transpose(_) => "transpose",
+        }
+    }
+}
+
+/// Some of a move, whose reach was checked.
+struct Unit<'a> {
+    body: &'a Body,
+    from: *const u8,
+    to: *mut u8,
+    range: Range<usize>,
+}
+
+impl Kernel for Unit<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, isa: I) {
+        let Self { body, from, to, range } = self;
+        macro_rules! rows {
+            ($repeats:expr, $bytes:expr, $($width:literal)*) => {
+                match $bytes {
+                    $($width.. => $repeats.each(range, from, to, #[inline(always)] |from, to| {
+                        copy_in::<$width>(from, to, $bytes)
+                    }),)*
+                    _ => {}
+                }
+            };
+        }
+        // SAFETY: each body keeps to its loops and a vector beyond, which is the move's reach.
+        unsafe {
+            match body {
+                Body::Row(bytes, repeats) => rows!(repeats, *bytes, 64 32 16 8 4 2 1),
+                Body::Shuffle(shuffle, repeats) => shuffle.run(isa, repeats, range, from, to),
+                Body::Transpose(transpose) => transpose.run::<I>(range, from, to),
+            }
+        }
+    }
+}
+
+/// Copies at least `WIDTH` bytes in accesses of that width. Unless that is a line, two suffice.
+///
+/// # Safety
+///
+/// Both ranges are valid, and they do not overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy_in<const WIDTH: usize>(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: each access ends within `bytes`.
+    let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), WIDTH) };
+    let (last, mut at) = (bytes - WIDTH, 0);
+    while at < last {
+        copy(at);
+        // The bound keeps the compiler from calling `memcpy`, which costs more than a short row.
+        at = if WIDTH == LINE { last.min(at + WIDTH) } else { last };
+    }
+    copy(last);
+}

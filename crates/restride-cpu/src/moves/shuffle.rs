@@ -1,0 +1,102 @@
+//! Builds each vector of the destination from a few of the source, with byte shuffles. This
+//! interleaves and splits short rows, and repeats elements.
+
+use std::ops::Range;
+
+use super::repeats::{Repeats, offsets};
+use super::{Loop, Loops};
+use crate::simd::{Isa, Pick, Simd};
+
+/// The most inputs of one store. A vector that has more is stored in parts.
+const MOST_PICKS: usize = 4;
+
+/// The stores of a small tile, each with its offset.
+#[derive(Debug)]
+pub(super) struct Shuffle {
+    stores: Vec<(usize, Vec<Pick>)>,
+    bytes: usize,
+}
+
+impl Shuffle {
+    /// Shuffles for rows of `row` bytes in these loops, each with the offsets at which it starts and
+    /// the loops that repeat it. There are none if copying row by row is faster.
+    pub(super) fn plan(
+        simd: Simd,
+        row: usize,
+        loops: &[Loop],
+    ) -> Vec<(Self, (usize, usize), Loops)> {
+        let width = simd.shuffle_bytes();
+        let Some(last) = loops.iter().rposition(|x| x.to < width) else { return Vec::new() };
+        // A tile takes as much of its last loop as fills whole vectors.
+        let cut = loops[last];
+        let size = (width >> cut.to.trailing_zeros()).min(cut.size);
+        let parts = [(0, size, cut.size / size), (cut.size / size * size, cut.size % size, 1)];
+        let mut all = Vec::new();
+        for (skipped, size, count) in parts.into_iter().filter(|part| part.1 > 0) {
+            let bytes = Loop { size: row, from: 1, to: 1 };
+            let tile = [&[bytes], &loops[..last], &[Loop { size, ..cut }]].concat();
+            let shuffle = Self::new(offsets(&tile), width);
+            let messages: usize = shuffle.stores.iter().map(|store| store.1.len() + 1).sum();
+            if all.is_empty() && messages >= 2 * shuffle.bytes / row {
+                break;
+            }
+            let repeat = Loop { size: count, from: cut.from * size, to: cut.to * size };
+            let rest = [repeat].into_iter().chain(loops[last + 1..].iter().copied()).collect();
+            all.push((shuffle, (skipped * cut.from, skipped * cut.to), rest));
+        }
+        all
+    }
+
+    /// `pairs` has each byte's offset in the source and the destination.
+    fn new(mut pairs: Vec<(u32, u32)>, width: usize) -> Self {
+        pairs.sort_unstable_by_key(|pair| pair.1);
+        let (mut stores, mut rest) = (Vec::new(), &mut pairs[..]);
+        while let Some(&(_, start)) = rest.first() {
+            let own;
+            (own, rest) =
+                rest.split_at_mut(rest.partition_point(|pair| pair.1 < start + width as u32));
+            own.sort_unstable();
+            let mut picks: Vec<Pick> = Vec::new();
+            for (from, to) in own.iter().map(|pair| (pair.0 as usize, (pair.1 - start) as usize)) {
+                let pick = match picks.last_mut() {
+                    Some(pick) if from < pick.from + width => pick,
+                    _ => picks.push_mut(Pick { from, places: [0x80; 64], mask: 0 }),
+                };
+                pick.places[to] = (from - pick.from) as u8;
+                pick.mask |= 1 << to;
+            }
+            stores.extend(picks.chunks(MOST_PICKS).map(|picks| (start as usize, picks.to_vec())));
+        }
+        Self { stores, bytes: pairs.len() }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops and a vector more.
+    #[inline(always)]
+    pub(super) unsafe fn run<I: Isa>(
+        &self,
+        isa: I,
+        repeats: &Repeats,
+        range: Range<usize>,
+        from: *const u8,
+        to: *mut u8,
+    ) {
+        for (offset, picks) in &self.stores {
+            macro_rules! with_count {
+                ($($count:literal)*) => {$(
+                    if let Some(picks) = picks.as_array::<$count>() {
+                        // SAFETY: each vector starts at an element of the move.
+                        let shuffler = unsafe { isa.shuffler(picks) };
+                        repeats.each(range.clone(), from, to.wrapping_add(*offset), shuffler);
+                    }
+                )*};
+            }
+            with_count!(1 2 3 4);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Transposes tiles in registers, for elements of 1 to 8 bytes.
+//!
+//! A tile has 16 bytes of each of many source rows, and a whole vector of each of a few destination
+//! rows. Either side's rows may span several loops, so their offsets come from tables.
+
+use std::ops::Range;
+
+use super::repeats::offsets;
+use super::{Loop, Loops};
+use crate::simd::{Isa, Lanes, Simd};
+
+const LANE: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Transpose {
+    element: usize,
+    vector: usize,
+    /// The offset of the source row for each element of a destination row, and the reverse.
+    src_rows: Vec<u32>,
+    dst_rows: Vec<u32>,
+    /// The offsets and the first source row of each band of tiles.
+    bands: Vec<(u32, u32, u32)>,
+}
+
+/// Moves the loops that continue a run of `bytes` from `loops` to `run`, until it has `enough`.
+fn extend(
+    run: &mut Loops,
+    loops: &mut Loops,
+    (bytes, enough): (&mut usize, usize),
+    stride: fn(&Loop) -> usize,
+) {
+    while let Some(at) = loops.iter().position(|x| stride(x) == *bytes && *bytes < enough) {
+        *bytes *= loops[at].size;
+        run.push(loops.remove(at));
+    }
+}
+
+impl Transpose {
+    /// None unless each side has runs of a lane, in loops of its own.
+    pub(super) fn new(simd: Simd, element: usize, loops: &[Loop]) -> Option<Self> {
+        if ![1, 2, 4, 8].contains(&element) {
+            return None;
+        }
+        let (mut others, mut along_src, mut along_dst) = (loops.into(), Loops::new(), Loops::new());
+        let (mut src_bytes, mut dst_bytes) = (element, element);
+        for enough in [LANE, 16 * LANE] {
+            extend(&mut along_src, &mut others, (&mut src_bytes, enough), |x| x.from);
+            extend(&mut along_dst, &mut others, (&mut dst_bytes, enough), |x| x.to);
+        }
+        if src_bytes.min(dst_bytes) < LANE {
+            return None;
+        }
+        // A row's last tile overlaps the one before, which wastes less with a narrower vector.
+        let vectors =
+            [64, 32, LANE].into_iter().filter(|&x| x <= simd.vector_bytes().min(dst_bytes));
+        let vector = vectors.min_by_key(|&x| dst_bytes.div_ceil(x) * (x + 2 * LANE))?;
+        let firsts = (0..dst_bytes).step_by(vector).map(|at| at.min(dst_bytes - vector) as u32);
+        let bands = offsets(&others).into_iter().flat_map(|(from, to)| {
+            firsts.clone().map(move |first| (from, to + first, first / element as u32))
+        });
+        Some(Self {
+            element,
+            vector,
+            src_rows: offsets(&along_dst).into_iter().map(|pair| pair.0).collect(),
+            dst_rows: offsets(&along_src).into_iter().map(|pair| pair.1).collect(),
+            bands: bands.collect(),
+        })
+    }
+
+    pub(super) fn tiles(&self) -> usize {
+        self.bands.len() * self.dst_rows.len().div_ceil(LANE / self.element)
+    }
+
+    pub(super) fn tile_bytes(&self) -> usize {
+        self.vector * LANE / self.element
+    }
+
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops, and the processor has `I`.
+    #[inline(always)]
+    pub(super) unsafe fn run<I: Isa>(&self, tiles: Range<usize>, from: *const u8, to: *mut u8) {
+        macro_rules! with {
+            ($vector:ty) => {
+                match self.element {
+                    1 => self.tiles_of::<$vector, 1, 16>(tiles, from, to),
+                    2 => self.tiles_of::<$vector, 2, 8>(tiles, from, to),
+                    4 => self.tiles_of::<$vector, 4, 4>(tiles, from, to),
+                    _ => self.tiles_of::<$vector, 8, 2>(tiles, from, to),
+                }
+            };
+        }
+        // SAFETY: as the caller says.
+        unsafe {
+            match self.vector {
+                LANE => with!(I::Narrow),
+                bytes if bytes == size_of::<I::Wide>() => with!(I::Wide),
+                _ => with!(I::Medium),
+            }
+        }
+    }
+
+    /// A lane has `N` elements of `BYTES`.
+    #[inline(always)]
+    unsafe fn tiles_of<V: Lanes, const BYTES: usize, const N: usize>(
+        &self,
+        tiles: Range<usize>,
+        from: *const u8,
+        to: *mut u8,
+    ) {
+        let across = self.dst_rows.len().div_ceil(N);
+        let (mut band, mut column) = (tiles.start / across, tiles.start % across);
+        for _ in tiles {
+            let (src, dst, first_row) = self.bands[band];
+            let first = (column * N).min(self.dst_rows.len() - N);
+            let src_rows = &self.src_rows[first_row as usize..][..size_of::<V>() / BYTES];
+            let dst_rows = &self.dst_rows[first..][..N];
+            // SAFETY: every lane and vector is a part of one of the move's runs.
+            unsafe {
+                let (from, to) = (from.add(src as usize + first * BYTES), to.add(dst as usize));
+                let mut rows = [V::gather(|_| from); N];
+                for (at, row) in rows.iter_mut().enumerate() {
+                    *row = V::gather(|lane| from.add(src_rows[lane * N + at] as usize));
+                }
+                for _ in 0..N.ilog2() {
+                    let old = rows;
+                    for at in 0..N / 2 {
+                        [rows[2 * at], rows[2 * at + 1]] = old[at].zip::<BYTES>(old[at + N / 2]);
+                    }
+                }
+                for at in 0..N {
+                    to.add(dst_rows[at] as usize).cast::<V>().write_unaligned(rows[at]);
+                }
+            }
+            column += 1;
+            if column == across {
+                (band, column) = (band + 1, 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The steps that turn the images of a box's inputs into those of its targets.
+
+use restride_plan::{Plan, Program};
+
+use crate::convert::{Conversion, GRAIN, convert};
+use crate::layout::{Array, Few, Style};
+use crate::moves::{Loop, Loops, Move};
+use crate::simd::Simd;
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Zeroes these bytes.
+    Clear(std::ops::Range<usize>),
+    Move(Move),
+    /// With the piece that it is for.
+    Convert(Conversion, usize),
+}
+
+impl Step {
+    /// Into how many short units of work it falls.
+    pub(crate) fn units(&self) -> usize {
+        match self {
+            Self::Clear(_) => 1,
+            Self::Move(step) => step.units(),
+            Self::Convert(step, _) => step.chunks(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Clear(_) => "clear",
+            Self::Move(step) => step.name(),
+            Self::Convert(..) => "convert",
+        }
+    }
+}
+
+/// Collects steps, and shares out scratch memory.
+pub(crate) struct Recipe<'a> {
+    plan: &'a Plan,
+    simd: Simd,
+    pub(crate) steps: Vec<Step>,
+    /// The scratch memory that is in use, and the most that ever was.
+    used: usize,
+    pub(crate) bytes: usize,
+    /// The cell at hand: its piece, and the sizes of its loops.
+    piece: usize,
+    sizes: Few<(usize, bool)>,
+}
+
+impl<'a> Recipe<'a> {
+    pub(crate) fn new(plan: &'a Plan, simd: Simd) -> Self {
+        Self { plan, simd, steps: Vec::new(), used: 0, bytes: 0, piece: 0, sizes: Few::new() }
+    }
+
+    /// Room for `len` elements of `bytes`, and for what a kernel does past their end.
+    pub(crate) fn reserve(&mut self, len: usize, bytes: usize) -> usize {
+        let offset = self.used;
+        self.used += (len.next_multiple_of(GRAIN) + GRAIN) * bytes;
+        self.bytes = self.bytes.max(self.used);
+        offset
+    }
+
+    /// A new array with the strides of another.
+    pub(crate) fn like(&mut self, array: &Array, bytes: usize) -> Array {
+        Array { offset: self.reserve(array.len, bytes), bytes, ..array.clone() }
+    }
+
+    pub(crate) fn loops(&self, from: &Array, to: &Array) -> Loops {
+        let each = self.sizes.iter().zip(from.strides.iter().zip(&to.strides));
+        each.map(|(&(size, _), (&from, &to))| Loop { size, from, to }).collect()
+    }
+
+    pub(crate) fn add_move(&mut self, starts: (usize, usize), bytes: usize, loops: &[Loop]) {
+        self.steps.extend(Move::plan(self.simd, starts, bytes, loops).into_iter().map(Step::Move));
+    }
+
+    pub(crate) fn add_conversion(&mut self, conversion: Conversion) {
+        self.steps.push(Step::Convert(conversion, self.piece));
+    }
+
+    fn copy(&mut self, from: &Array, to: &Array) {
+        self.add_move((from.offset, to.offset), from.bytes, &self.loops(from, to));
+    }
+
+    /// The elements of an array, with the strides of `layout`.
+    fn arranged(&mut self, array: &Array, layout: &Array) -> Array {
+        if array.strides == layout.strides {
+            return array.clone();
+        }
+        let arranged = self.like(layout, array.bytes);
+        self.copy(array, &arranged);
+        arranged
+    }
+
+    /// Adds the steps of a cell whose loops have these sizes. `inputs` ends with the logical indices
+    /// if the piece has any. A cell that `owns` its target may write between its elements.
+    pub(crate) fn add_cell(
+        &mut self,
+        (piece, sizes): (usize, Few<(usize, bool)>),
+        mut inputs: Vec<Array>,
+        dst: &Array,
+        owns: bool,
+    ) {
+        (self.piece, self.sizes) = (piece, sizes);
+        let (piece, src, used) = (&self.plan.pieces()[piece], inputs[0].clone(), self.used);
+        if *piece.program == Program::Copy {
+            return self.copy(&src, dst);
+        }
+        // Elements are moved while they are narrow, and converted where they have few gaps.
+        let points: usize = self.sizes.iter().map(|size| size.0).product();
+        let repeats =
+            src.strides.iter().zip(&self.sizes).any(|(&stride, size)| stride == 0 && size.0 > 1);
+        let src_suits = !repeats && src.len <= points + points / 2;
+        let layout = match (src_suits, owns) {
+            (true, _) if dst.bytes < src.bytes || !owns => src.clone(),
+            (_, true) => dst.clone(),
+            _ => {
+                let order: Few<i64> = dst.strides.iter().map(|&stride| stride as i64).collect();
+                Array::new(
+                    &self.sizes,
+                    &order,
+                    dst.bytes,
+                    Style { spans_gaps: false, spaces_rows: false },
+                )
+            }
+        };
+        let indices = piece.logical_index.iter().map(|_| piece.inputs.len());
+        for at in [0].into_iter().chain(indices) {
+            inputs[at] = self.arranged(&inputs[at], &layout);
+        }
+        if owns && layout.strides == dst.strides {
+            convert(self, piece, &inputs, dst);
+        } else {
+            let result = self.like(&layout, dst.bytes);
+            convert(self, piece, &inputs, &result);
+            self.copy(&result, dst);
+        }
+        self.used = used;
+    }
+}

@@ -1,0 +1,164 @@
+//! The instruction sets, and how one generic kernel is compiled for each of them.
+
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use restride_common::DataType::F16;
+use restride_common::convert::{Mode, decode_f32, encode_f32};
+
+/// The bytes of a cache line.
+pub(crate) const LINE: usize = 64;
+
+/// An instruction set that this processor has. All give the same bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Simd(Token);
+
+#[derive(Clone, Copy, Debug)]
+enum Token {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(x86::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(x86::Avx512),
+}
+
+impl Simd {
+    /// All that this processor has, the fastest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let own = [x86::Avx512::detect().map(Token::Avx512), x86::Avx2::detect().map(Token::Avx2)];
+        #[cfg(not(target_arch = "x86_64"))]
+        let own: [Option<Token>; 0] = [];
+        own.into_iter().flatten().chain([Token::Portable]).map(Self)
+    }
+
+    /// `avx512`, `avx2` or `portable`.
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    /// The bytes of its byte shuffle, or 0 if it has none.
+    pub(crate) fn shuffle_bytes(self) -> usize {
+        self.facts().1
+    }
+
+    fn facts(self) -> (&'static str, usize) {
+        match self.0 {
+            Token::Portable => ("portable", 0),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(_) => ("avx2", 16),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(_) => ("avx512", 64),
+        }
+    }
+
+    /// The bytes of its widest vector.
+    pub(crate) fn vector_bytes(self) -> usize {
+        struct Widest;
+        impl Kernel for Widest {
+            type Output = usize;
+            fn run<I: Isa>(self, _: I) -> usize {
+                size_of::<I::Wide>()
+            }
+        }
+        self.run(Widest)
+    }
+
+    #[inline(always)]
+    pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        match self.0 {
+            Token::Portable => portable::run(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(isa) => isa.run(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(isa) => isa.run(kernel),
+        }
+    }
+}
+
+impl Default for Simd {
+    /// The fastest.
+    fn default() -> Self {
+        Self::available().next().unwrap_or(Self(Token::Portable))
+    }
+}
+
+/// Code for any instruction set. All that it calls must be inlined to get that set's instructions.
+pub(crate) trait Kernel {
+    type Output;
+    fn run<I: Isa>(self, isa: I) -> Self::Output;
+}
+
+/// A vector of 16-byte lanes. Its functions are unsafe unless an [`Isa`] that names it exists.
+pub(crate) trait Lanes: Copy {
+    /// Loads each lane from the address that `lane` gives for its index.
+    unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self;
+
+    /// Interleaves elements of `BYTES` within each lane: the low halves, and the high halves.
+    unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2];
+}
+
+/// One input of a byte shuffle.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub(crate) struct Pick {
+    /// Where its vector starts.
+    pub(crate) from: usize,
+    /// For each byte of the result, its place in that vector, or 0x80 if it is not from there.
+    pub(crate) places: [u8; 64],
+    /// A bit for each byte that is from there.
+    pub(crate) mask: u64,
+}
+
+/// Proof that the processor has an instruction set, and what the compiler cannot find by itself.
+pub(crate) trait Isa: Copy {
+    type Wide: Lanes;
+    type Medium: Lanes;
+    type Narrow: Lanes;
+
+    /// A function that stores the picked bytes, which are relative to its first argument, at its
+    /// second.
+    ///
+    /// # Safety
+    ///
+    /// The function may read and rewrite whole vectors at each of those places.
+    unsafe fn shuffler<const N: usize>(self, _: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
+        |_, _| unreachable!("a shuffle is planned only where there is one")
+    }
+
+    /// Copies a line around the caches. [`Isa::fence`] must follow before anything else accesses it.
+    ///
+    /// # Safety
+    ///
+    /// Both pointers are valid for a line, and `to` is aligned to one.
+    #[inline(always)]
+    unsafe fn stream(self, from: *const u8, to: *mut u8) {
+        // SAFETY: as the caller says.
+        unsafe { to.copy_from_nonoverlapping(from, LINE) }
+    }
+
+    #[inline(always)]
+    fn fence(self) {}
+
+    #[inline(always)]
+    fn prefetch(self, _: *const u8) {}
+
+    #[inline(always)]
+    fn widen_halves(self, codes: &[u16; 16]) -> [f32; 16] {
+        let mut values = [0.0; 16];
+        for (value, &code) in values.iter_mut().zip(codes) {
+            *value = decode_f32(F16, u16::from_le(code).into());
+        }
+        values
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(self, values: &[f32; 16]) -> [u16; 16] {
+        let mut codes = [0; 16];
+        for (code, &value) in codes.iter_mut().zip(values) {
+            *code = (encode_f32(F16, value, Mode::default()) as u16).to_le();
+        }
+        codes
+    }
+}

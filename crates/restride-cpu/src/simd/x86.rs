@@ -1,0 +1,195 @@
+//! AVX2 with F16C, and AVX-512 with its byte permutes.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{Isa, Kernel, Lanes, Pick};
+
+macro_rules! token {
+    ($name:ident: $($feature:tt)*) => {
+        /// Exists only if the processor has these features.
+        #[derive(Clone, Copy, Debug)]
+        pub(super) struct $name(());
+
+        impl $name {
+            pub(super) fn detect() -> Option<Self> {
+                (true $(&& is_x86_feature_detected!($feature))*).then_some(Self(()))
+            }
+
+            #[inline(always)]
+            pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+                $(#[target_feature(enable = $feature)])*
+                fn enabled<K: Kernel>(isa: $name, kernel: K) -> K::Output {
+                    kernel.run(isa)
+                }
+                // SAFETY: `self` proves the features.
+                unsafe { enabled(self, kernel) }
+            }
+        }
+    };
+}
+
+token!(Avx2: "avx2" "f16c");
+token!(Avx512: "avx2" "f16c" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi");
+
+macro_rules! lanes {
+    ($vector:ty, |$load:ident| $gather:expr, $($bytes:pat => $low:ident $high:ident),*) => {
+        impl Lanes for $vector {
+            #[inline(always)]
+            unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self {
+                // SAFETY: the caller gives the addresses of lanes, and has the instructions.
+                unsafe {
+                    let $load = |at: usize| lane(at).cast::<__m128i>().read_unaligned();
+                    $gather
+                }
+            }
+
+            #[inline(always)]
+            unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2] {
+                // SAFETY: the caller has the instructions.
+                unsafe { match BYTES { $($bytes => [$low(self, other), $high(self, other)]),* } }
+            }
+        }
+    };
+}
+
+lanes!(__m128i, |load| load(0),
+    1 => _mm_unpacklo_epi8 _mm_unpackhi_epi8,
+    2 => _mm_unpacklo_epi16 _mm_unpackhi_epi16,
+    4 => _mm_unpacklo_epi32 _mm_unpackhi_epi32,
+    _ => _mm_unpacklo_epi64 _mm_unpackhi_epi64);
+lanes!(__m256i, |load| _mm256_set_m128i(load(1), load(0)),
+    1 => _mm256_unpacklo_epi8 _mm256_unpackhi_epi8,
+    2 => _mm256_unpacklo_epi16 _mm256_unpackhi_epi16,
+    4 => _mm256_unpacklo_epi32 _mm256_unpackhi_epi32,
+    _ => _mm256_unpacklo_epi64 _mm256_unpackhi_epi64);
+lanes!(__m512i,
+    |load| _mm512_inserti64x4::<1>(
+        _mm512_castsi256_si512(_mm256_set_m128i(load(1), load(0))),
+        _mm256_set_m128i(load(3), load(2)),
+    ),
+    1 => _mm512_unpacklo_epi8 _mm512_unpackhi_epi8,
+    2 => _mm512_unpacklo_epi16 _mm512_unpackhi_epi16,
+    4 => _mm512_unpacklo_epi32 _mm512_unpackhi_epi32,
+    _ => _mm512_unpacklo_epi64 _mm512_unpackhi_epi64);
+
+/// What both sets do alike.
+macro_rules! hints {
+    () => {
+        #[inline(always)]
+        fn fence(self) {
+            // SAFETY: every x86-64 processor has it.
+            unsafe { _mm_sfence() }
+        }
+
+        #[inline(always)]
+        fn prefetch(self, at: *const u8) {
+            // SAFETY: every x86-64 processor has it, and it takes any address.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
+        }
+    };
+}
+
+impl Isa for Avx2 {
+    type Wide = __m256i;
+    type Medium = __m256i;
+    type Narrow = __m128i;
+
+    hints!();
+
+    #[inline(always)]
+    unsafe fn shuffler<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
+        // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+        unsafe {
+            let (mut inputs, mut kept) = ([(0, _mm_setzero_si128()); N], _mm_set1_epi8(-1));
+            for (input, pick) in inputs.iter_mut().zip(picks) {
+                *input = (pick.from, _mm_loadu_si128(pick.places.as_ptr().cast()));
+                kept = _mm_and_si128(kept, _mm_cmplt_epi8(input.1, _mm_setzero_si128()));
+            }
+            let keeps = _mm_movemask_epi8(kept) != 0;
+            #[inline(always)]
+            move |from: *const u8, to: *mut u8| {
+                let mut bytes = _mm_setzero_si128();
+                if keeps {
+                    bytes = _mm_and_si128(kept, _mm_loadu_si128(to.cast()));
+                }
+                for (offset, places) in inputs {
+                    let loaded = _mm_loadu_si128(from.add(offset).cast());
+                    bytes = _mm_or_si128(bytes, _mm_shuffle_epi8(loaded, places));
+                }
+                _mm_storeu_si128(to.cast(), bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, from: *const u8, to: *mut u8) {
+        for at in [0, 32] {
+            // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+            unsafe {
+                _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, codes: &[u16; 16]) -> [f32; 16] {
+        let [low, high]: [__m128i; 2] = bytemuck::cast(*codes);
+        // SAFETY: `self` proves the features.
+        bytemuck::cast(unsafe { [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)] })
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(self, values: &[f32; 16]) -> [u16; 16] {
+        let [low, high]: [__m256; 2] = bytemuck::cast(*values);
+        // SAFETY: `self` proves the features.
+        bytemuck::cast(unsafe { [_mm256_cvtps_ph::<0>(low), _mm256_cvtps_ph::<0>(high)] })
+    }
+}
+
+impl Isa for Avx512 {
+    type Wide = __m512i;
+    type Medium = __m256i;
+    type Narrow = __m128i;
+
+    hints!();
+
+    #[inline(always)]
+    unsafe fn shuffler<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
+        // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+        unsafe {
+            let (mut inputs, mut stored) = ([(0, 0, _mm512_setzero_si512()); N], 0);
+            for (input, pick) in inputs.iter_mut().zip(picks) {
+                *input = (pick.from, pick.mask, _mm512_loadu_si512(pick.places.as_ptr().cast()));
+                stored |= pick.mask;
+            }
+            #[inline(always)]
+            move |from: *const u8, to: *mut u8| {
+                let mut bytes = _mm512_setzero_si512();
+                for (offset, mask, places) in inputs {
+                    let loaded = _mm512_loadu_si512(from.add(offset).cast());
+                    bytes = _mm512_mask_permutexvar_epi8(bytes, mask, places, loaded);
+                }
+                _mm512_mask_storeu_epi8(to.cast(), stored, bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, from: *const u8, to: *mut u8) {
+        // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+        unsafe { _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast())) }
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, codes: &[u16; 16]) -> [f32; 16] {
+        // SAFETY: `self` proves the features, and any bits are floats.
+        unsafe { transmute(_mm512_cvtph_ps(bytemuck::cast(*codes))) }
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(self, values: &[f32; 16]) -> [u16; 16] {
+        // SAFETY: `self` proves the features.
+        bytemuck::cast(unsafe { _mm512_cvtps_ph::<0>(_mm512_loadu_ps(values.as_ptr())) })
+    }
+}

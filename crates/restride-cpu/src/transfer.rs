@@ -1,0 +1,127 @@
+//! The runs of a box that go from one memory to another.
+
+use crate::layout::{Few, Style};
+
+/// The most bytes in a span, and what the ends of one inside a run are aligned to.
+pub(crate) const SPAN_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// One of the plan's.
+    Buffer(usize),
+    /// At this offset in bytes.
+    Scratch(usize),
+    /// Each element is its own offset, in 64 bits.
+    Indices,
+}
+
+/// One end of a transfer. All numbers count elements.
+#[derive(Clone, Debug)]
+pub(crate) struct End {
+    pub(crate) place: Place,
+    pub(crate) base: i64,
+    /// For each loop of the nest, and then each shared one.
+    pub(crate) strides: Few<i64>,
+}
+
+/// A loop of a transfer.
+#[derive(Clone, Copy, Debug)]
+struct Row {
+    size: i64,
+    /// The shared loop that it is, which is shorter in a last box.
+    shared: Option<usize>,
+    strides: [i64; 2],
+}
+
+#[derive(Debug)]
+pub(crate) struct Transfer {
+    pub(crate) ends: [End; 2],
+    pub(crate) bits: u32,
+    /// How many of the ends' strides are the nest's own.
+    own: usize,
+    /// The loops that make a run, and the others.
+    run: Few<Row>,
+    rows: Few<Row>,
+    pub(crate) has_gaps: bool,
+}
+
+impl Transfer {
+    /// `sizes` has `own` loops of the nest, and then the shared ones.
+    pub(crate) fn new(
+        ends: [End; 2],
+        bits: u32,
+        (sizes, own): (&[(usize, bool)], usize),
+        style: Style,
+    ) -> Self {
+        let each = sizes.iter().enumerate().map(|(at, &(size, is_whole))| {
+            let shared = at.checked_sub(own).filter(|_| !is_whole);
+            Row { size: size as i64, shared, strides: [ends[0].strides[at], ends[1].strides[at]] }
+        });
+        let mut rows: Few<Row> = each.filter(|row| row.size > 1 && row.strides[1] != 0).collect();
+        rows.sort_by_key(|row| row.strides[1].unsigned_abs());
+        let (mut run, mut len, mut has_gaps) = (Few::<Row>::new(), 1, false);
+        while let Some(&Row { size, strides: [from, to], .. }) = rows.first()
+            && from == to
+            && style.continues(len as usize, from, bits.div_ceil(8) as usize)
+            && run.last().is_none_or(|last| last.shared.is_none())
+        {
+            has_gaps |= from > len;
+            len += (size - 1) * from;
+            run.push(rows.remove(0));
+        }
+        Self { ends, bits, own, run, rows, has_gaps }
+    }
+
+    /// The bytes of a full box's runs.
+    pub(crate) fn run_bytes(&self) -> usize {
+        let len = 1 + self.run.iter().map(|row| (row.size - 1) * row.strides[0]).sum::<i64>();
+        (len as usize * self.bits as usize).div_ceil(8)
+    }
+
+    /// The most spans in a box.
+    pub(crate) fn spans(&self) -> usize {
+        let runs = self.rows.iter().map(|row| row.size as usize).product::<usize>();
+        runs * if self.run_bytes() > SPAN_BYTES {
+            self.run_bytes().div_ceil(SPAN_BYTES) + 1
+        } else {
+            1
+        }
+    }
+
+    /// Gives the offsets at both ends and the length of each run of the box with these ranges.
+    #[inline(always)]
+    pub(crate) fn each_run(&self, ranges: &[(i64, i64)], mut visit: impl FnMut([i64; 2], usize)) {
+        let size = |row: &Row| row.shared.map_or(row.size, |at| ranges[at].1);
+        let first = |end: &End| match end.place {
+            Place::Scratch(_) => 0,
+            _ => {
+                end.base
+                    + end.strides[self.own..]
+                        .iter()
+                        .zip(ranges)
+                        .map(|(stride, range)| stride * range.0)
+                        .sum::<i64>()
+            }
+        };
+        let len =
+            1 + self.run.iter().map(|row| (size(row) - 1) * row.strides[0]).sum::<i64>() as usize;
+        let mut start = [first(&self.ends[0]), first(&self.ends[1])];
+        let Some((inner, outer)) = self.rows.split_first() else { return visit(start, len) };
+        // Each loop has two values or more, so no box has as many as these.
+        let mut indices = [0; 16];
+        'rows: loop {
+            for at in 0..size(inner) {
+                visit([start[0] + at * inner.strides[0], start[1] + at * inner.strides[1]], len);
+            }
+            for (row, index) in outer.iter().zip(&mut indices) {
+                let steps = if *index + 1 < size(row) { 1 } else { -*index };
+                *index += steps;
+                start = [start[0] + steps * row.strides[0], start[1] + steps * row.strides[1]];
+                if steps == 1 {
+                    continue 'rows;
+                }
+            }
+            return;
+        }
+    }
+}
