@@ -1,5 +1,7 @@
 //! One conformance suite for all of restride's engines. The tests are in `tests/`.
 
+pub mod dnnl;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,11 +13,20 @@ use restride_bench::{
 use restride_plan::Plan;
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
-/// missing fails the test.
+/// missing fails the test. `cpus` is the CPU with each instruction set that it has.
 pub fn engines() -> Vec<Engine> {
     let names =
-        std::env::var("RESTRIDE_ENGINES").unwrap_or_else(|_| "cpu,interp,interp:minimal".into());
-    names.split(',').map(|name| open(name).unwrap_or_else(|error| panic!("{error}"))).collect()
+        std::env::var("RESTRIDE_ENGINES").unwrap_or_else(|_| "cpus,interp,interp:minimal".into());
+    let each = names.split(',').flat_map(|name| match name {
+        "cpus" => cpus(),
+        _ => vec![open(name).unwrap_or_else(|error| panic!("{error}"))],
+    });
+    each.collect()
+}
+
+/// The CPU with each instruction set that it has.
+pub fn cpus() -> Vec<Engine> {
+    ["cpu:avx512", "cpu:avx2", "cpu:portable"].into_iter().flat_map(Engine::open).collect()
 }
 
 /// As [`Engine::open`]. `vulkan:bare` is a Vulkan device with no optional feature but f64.

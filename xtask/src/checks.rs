@@ -26,7 +26,7 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
     let engines = [
-        &["cpu", "interp", "interp:minimal", "interp:pvc", "interp:dg2", "interp:bmg"],
+        &["cpus", "interp", "interp:minimal", "interp:pvc", "interp:dg2", "interp:bmg"],
         &runtimes.engines()[..],
     ]
     .concat();
@@ -108,13 +108,17 @@ pub(crate) fn gpu(engine: &str) -> Result<()> {
     })
 }
 
-/// Installs nothing, as [`gpu`] does not.
+/// For a GPU it installs nothing, as [`gpu`] does not. The CPU's peers are among the runtimes.
 pub(crate) fn bench(engines: &str) -> Result<()> {
-    let (mut script, charts) =
-        (command("python3", "-m bench --engines"), root().join("docs/charts"));
+    let runtimes = engines.starts_with("cpu").then(Runtimes::install).transpose()?;
+    let python = runtimes.as_ref().and_then(Runtimes::python_path).map_or("python3", String::as_str);
+    let (mut script, charts) = (command(python, "-m bench --engines"), root().join("docs/charts"));
     std::fs::create_dir_all(&charts)?;
-    script.arg(engines).arg("--restride").arg(restride("--release")?).arg("--out").arg(charts);
+    build("build --release --package restride-tests --bin peers")?;
+    let binary = restride("--release")?;
+    script.arg(engines).arg("--programs").args(binary.parent()).arg("--out").arg(charts);
     script.args(assemble::CASE_FILES.map(|file| root().join("tests/cases").join(file)));
+    script.envs(runtimes.iter().flat_map(|runtimes| &runtimes.variables));
     run(script.current_dir(root().join("tests/python")))
 }
 
@@ -136,7 +140,7 @@ pub(crate) fn pack(folder: &Path) -> Result<()> {
             .with_context(|| format!("copying {}", path.display()))?;
     }
     eprintln!(
-        "in {}, run `RESTRIDE_ENGINES=gpu ./suite` and `python3 -m bench --restride ./restride *.concat`",
+        "in {}, run `RESTRIDE_ENGINES=gpu ./suite` and `python3 -m bench models.*`",
         folder.display()
     );
     Ok(())

@@ -48,9 +48,9 @@ enum Task {
         #[arg(default_value = "gpu")]
         engine: String,
     },
-    /// Times this machine's GPU beside the peers that `python3` has, and redraws the charts
+    /// Times the CPU, or this machine's GPU, beside its peers, and redraws the charts
     Bench {
-        /// The engines, separated by commas. The peers are compared with the first
+        /// `cpu`, or GPU engines separated by commas. The peers are compared with the first
         #[arg(default_value = "cuda,opencl,vulkan")]
         engines: String,
     },

@@ -163,7 +163,8 @@ impl Primitive {
                 return Ok(());
             }
         }
-        let streams = self.stored_bytes >= LEAST_STREAMED_BYTES;
+        let streams =
+            self.stored_bytes >= LEAST_STREAMED_BYTES && crate::region::knob("NT", 1) == 1;
         self.run_checked(&Arguments {
             plan: &self.plan,
             simd: self.simd,

@@ -11,7 +11,7 @@ use crate::simd::Simd;
 use crate::transfer::{End, Place, Transfer};
 
 /// The most scratch memory of a box. A thread has two boxes at a time.
-pub(crate) const MOST_BOX_BYTES: usize = 384 << 10;
+pub(crate) const MOST_BOX_BYTES: usize = 400 << 10;
 /// The most spans that a box loads, and the most that it stores.
 pub(crate) const MOST_SPANS: usize = 4096;
 /// Runs of this length that source and destination share need no scratch memory.
@@ -103,7 +103,8 @@ impl Builder<'_> {
         );
         let transfer =
             Transfer::new(ends, bits, (&self.tiling.sizes(cell), cell.dims.len()), EXACT);
-        let is_long = transfer.run_bytes() >= LEAST_DIRECT_BYTES || transfer.spans() == 1;
+        let is_long = transfer.run_bytes() >= knob("DIRECT", LEAST_DIRECT_BYTES as i64) as usize
+            || transfer.spans() == 1;
         (*piece.program == Program::Copy && bits >= 8 && is_long).then_some(transfer)
     }
 

@@ -4,11 +4,11 @@
 use crate::memory::{Shared, load_shared, store_nibble};
 use crate::moves::copy_in;
 use crate::simd::{Isa, Kernel, LINE};
-use crate::transfer::{Place, SPAN_BYTES, Transfer};
+use crate::transfer::{Place, Runs, SPAN_BYTES, Transfer};
 use crate::worker::Arguments;
 
 /// How far the prefetches run ahead of the copies.
-const AHEAD_BYTES: usize = 4096;
+const AHEAD_BYTES: usize = 16384;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -24,7 +24,7 @@ pub(crate) struct Span {
     from: *const u8,
     to: *mut u8,
     /// In bytes, or in elements of 4 bits.
-    len: u16,
+    len: u32,
     kind: Kind,
     /// Whether the first of those is the high half of its byte.
     is_odd: bool,
@@ -71,55 +71,72 @@ impl Queue {
         assert!(to.writable, "a run checks that its destinations are writable");
         let is_load = matches!(transfer.ends[1].place, Place::Scratch(_));
         self.reads_memory |= matches!(transfer.ends[0].place, Place::Buffer(_));
-        if transfer.ends[0].place == Place::Indices {
-            return transfer.each_run(ranges, |[index, at], len| {
+        let (memories, bases) = ([from, to], [from_base, to_base]);
+        transfer.each_runs(ranges, |runs| {
+            let starts = [0, 1].map(|end| (runs.starts[end] + bases[end]) * size);
+            let strides = runs.strides.map(|stride| stride * size);
+            let scaled = Runs { starts, strides, len: runs.len * size, ..runs };
+            match (transfer.ends[0].place, transfer.bits, is_load) {
                 // SAFETY: it is in the caller's scratch memory.
-                (0..len as i64).for_each(|step| unsafe {
-                    to.write(64, at + step, ((index + step) as u64).to_le())
-                });
-            });
-        }
-        let kind = match (transfer.bits, is_load) {
-            (4, true) => Kind::Unpack,
-            (4, false) => Kind::Pack,
-            _ => Kind::Bytes,
-        };
-        let shifts = [Kind::Unpack, Kind::Pack].map(|packed| usize::from(kind == packed));
-        transfer.each_run(ranges, |offsets, len| {
-            let (starts, len) = (
-                [(offsets[0] + from_base) * size, (offsets[1] + to_base) * size],
-                len * size as usize,
-            );
-            // In bytes, or in nibbles on a packed side.
-            let address = |memory: Shared<'_>, end: usize| {
-                let (odd, shift) = (starts[end] as usize & shifts[end], shifts[end]);
-                (memory.at(starts[end] >> shift, (odd + len + shift) >> shift), odd)
-            };
-            let (ends, outer) = ([address(from, 0), address(to, 1)], usize::from(!is_load));
-            let (most, mut done) = (SPAN_BYTES << shifts[outer], 0);
-            let phase = (ends[outer].0.addr() << shifts[outer]) + ends[outer].1;
-            while done < len {
-                let count =
-                    if len <= most { len } else { (len - done).min(most - (phase + done) % most) };
-                let [from, to] =
-                    [0, 1].map(|end| ends[end].0.wrapping_add((ends[end].1 + done) >> shifts[end]));
-                self.spans.push(Span {
-                    from,
-                    to,
-                    len: count as u16,
-                    kind,
-                    is_odd: (phase + done) % 2 == 1,
-                });
-                done += count;
+                (Place::Indices, ..) => unsafe { write_indices(to, runs) },
+                (_, 4, true) => self.push::<1, 0>(Kind::Unpack, memories, scaled, 0),
+                (_, 4, false) => self.push::<0, 1>(Kind::Pack, memories, scaled, 1),
+                _ => self.push::<0, 0>(Kind::Bytes, memories, scaled, usize::from(!is_load)),
             }
-            self.bytes += len >> shifts[outer];
         });
+    }
+
+    /// The runs count bytes, or nibbles at an end whose parameter is 1. A long run is cut where the
+    /// `outer` end is aligned.
+    #[inline(always)]
+    fn push<const FROM: usize, const TO: usize>(
+        &mut self,
+        kind: Kind,
+        memories: [Shared<'_>; 2],
+        runs: Runs,
+        outer: usize,
+    ) {
+        let (Runs { starts, strides, count, len }, shifts) = (runs, [FROM, TO]);
+        let checked = |end: usize| {
+            let last = starts[end] + (count - 1) * strides[end];
+            let past = (starts[end].max(last) + len + shifts[end] as i64) >> shifts[end];
+            let first = starts[end].min(last) >> shifts[end];
+            memories[end].at(first, (past - first) as usize).wrapping_offset(-first as isize)
+        };
+        let origins = [checked(0), checked(1)];
+        let span = |run: i64, done: i64, len: i64| {
+            let (from, to) =
+                (starts[0] + run * strides[0] + done, starts[1] + run * strides[1] + done);
+            Span {
+                from: origins[0].wrapping_offset(from as isize >> FROM),
+                to: origins[1].wrapping_offset(to as isize >> TO),
+                len: len as u32,
+                kind,
+                is_odd: from as usize & FROM | to as usize & TO == 1,
+            }
+        };
+        let most = (SPAN_BYTES << (FROM | TO)) as i64;
+        self.bytes += (count * len) as usize >> (FROM | TO);
+        if len <= most {
+            return self.spans.extend((0..count).map(|run| span(run, 0, len)));
+        }
+        for run in 0..count {
+            let start = (origins[outer].addr() << (FROM | TO)) as i64
+                + starts[outer]
+                + run * strides[outer];
+            let phase = start & (most - 1);
+            self.spans.extend((0..(phase + len + most - 1) / most).map(|at| {
+                let done = (at * most - phase).max(0);
+                span(run, done, len.min((at + 1) * most - phase) - done)
+            }));
+        }
     }
 
     /// Shares its spans out over this many turns.
     fn begin(&mut self, turns: usize) {
-        self.lead =
-            (AHEAD_BYTES * self.spans.len() / self.bytes.max(AHEAD_BYTES)).min(AHEAD_BYTES / LINE);
+        static A: std::sync::LazyLock<usize> =
+            std::sync::LazyLock::new(|| crate::region::knob("AHEAD", AHEAD_BYTES as i64) as usize);
+        self.lead = (*A * self.spans.len() / self.bytes.max(*A)).min(*A / LINE);
         self.pace = ((self.spans.len() + self.lead) << 16).div_ceil(turns);
     }
 
@@ -139,6 +156,17 @@ impl Queue {
             self.copied += 1;
         }
         true
+    }
+}
+
+/// # Safety
+///
+/// Nothing else is using `image`.
+unsafe fn write_indices(image: Shared<'_>, Runs { starts, strides, count, len }: Runs) {
+    for (run, step) in (0..count).flat_map(|run| (0..len).map(move |step| (run, step))) {
+        let [index, at] = [0, 1].map(|end| starts[end] + run * strides[end] + step);
+        // SAFETY: as the caller says.
+        unsafe { image.write(64, at, (index as u64).to_le()) };
     }
 }
 
@@ -200,7 +228,7 @@ impl Kernel for Fence {
 impl Span {
     #[inline(always)]
     fn prefetch<I: Isa>(&self, isa: I, reads_memory: bool, streams: bool) {
-        let bytes = usize::from(self.len) >> u8::from(self.kind != Kind::Bytes);
+        let bytes = (self.len as usize) >> u8::from(self.kind != Kind::Bytes);
         if reads_memory {
             let mut line = self.from.map_addr(|address| address & !(LINE - 1));
             while line <= self.from.wrapping_add(bytes.max(1) - 1) {
@@ -219,7 +247,7 @@ impl Span {
     #[inline(always)]
     unsafe fn copy<I: Isa>(&self, isa: I, streams: bool) {
         let Self { mut from, mut to, is_odd, kind, .. } = *self;
-        let mut len = usize::from(self.len);
+        let mut len = self.len as usize;
         // SAFETY: the span is in its memories, and the caller rules out races for its elements. A byte
         // that it shares with another span is only ever accessed atomically.
         unsafe {

@@ -88,35 +88,29 @@ impl Transfer {
         }
     }
 
-    /// Gives the offsets at both ends and the length of each run of the box with these ranges.
+    /// Gives the runs of the box with these ranges.
     #[inline(always)]
-    pub(crate) fn each_run(&self, ranges: &[(i64, i64)], mut visit: impl FnMut([i64; 2], usize)) {
+    pub(crate) fn each_runs(&self, ranges: &[(i64, i64)], mut visit: impl FnMut(Runs)) {
         let size = |row: &Row| row.shared.map_or(row.size, |at| ranges[at].1);
-        let first = |end: &End| match end.place {
-            Place::Scratch(_) => 0,
-            _ => {
-                end.base
-                    + end.strides[self.own..]
-                        .iter()
-                        .zip(ranges)
-                        .map(|(stride, range)| stride * range.0)
-                        .sum::<i64>()
-            }
+        let first = |end: &End| {
+            let steps = end.strides[self.own..].iter().zip(ranges);
+            let steps = steps.filter(|_| !matches!(end.place, Place::Scratch(_)));
+            end.base + steps.map(|(stride, range)| stride * range.0).sum::<i64>()
         };
-        let len =
-            1 + self.run.iter().map(|row| (size(row) - 1) * row.strides[0]).sum::<i64>() as usize;
-        let mut start = [first(&self.ends[0]), first(&self.ends[1])];
-        let Some((inner, outer)) = self.rows.split_first() else { return visit(start, len) };
+        let last: i64 = self.run.iter().map(|row| (size(row) - 1) * row.strides[0]).sum();
+        let (count, strides) =
+            self.rows.first().map_or((1, [0; 2]), |row| (size(row), row.strides));
+        let starts = [first(&self.ends[0]), first(&self.ends[1])];
+        let mut runs = Runs { starts, strides, count, len: last + 1 };
         // Each loop has two values or more, so no box has as many as these.
         let mut indices = [0; 16];
         'rows: loop {
-            for at in 0..size(inner) {
-                visit([start[0] + at * inner.strides[0], start[1] + at * inner.strides[1]], len);
-            }
-            for (row, index) in outer.iter().zip(&mut indices) {
+            visit(runs);
+            for (row, index) in self.rows.iter().skip(1).zip(&mut indices) {
                 let steps = if *index + 1 < size(row) { 1 } else { -*index };
                 *index += steps;
-                start = [start[0] + steps * row.strides[0], start[1] + steps * row.strides[1]];
+                runs.starts[0] += steps * row.strides[0];
+                runs.starts[1] += steps * row.strides[1];
                 if steps == 1 {
                     continue 'rows;
                 }
@@ -124,4 +118,13 @@ impl Transfer {
             return;
         }
     }
+}
+
+/// Runs of `len` elements at equal distances, with a start and a stride for each end.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs {
+    pub(crate) starts: [i64; 2],
+    pub(crate) strides: [i64; 2],
+    pub(crate) count: i64,
+    pub(crate) len: i64,
 }

@@ -2,41 +2,48 @@
 
 import argparse
 import json
+import os
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from .charts import Rows, chart
+from .crew import Crew
 
 
-def measure(restride: str, file: Path, engines: list[str], log: Path) -> Rows:
-    """The peers' fractions are of the first engine's copy. `log` always has the rows so far."""
+def lines(*words: str) -> list[Any]:
+    return [*map(json.loads, subprocess.check_output(words, text=True).splitlines())]
+
+
+def measure_cpu(args: argparse.Namespace, file: Path) -> Rows:
     rows: Rows = {}
-    copies = {}
-    for engine in engines:
-        words = ["bench", "--mode=P", "--json", f"--{file.suffix[1:]}", f"--batch={file}"]
-        output = subprocess.check_output([restride, *words, f"--engine={engine}"], text=True)
-        for line in map(json.loads, output.splitlines()):
-            rows.setdefault(line["name"], {})[engine] = line["fraction"]
-            if engine == engines[0]:
-                copies[line["name"]] = (line["case"], line["copy_us"])
-    log.write_text(json.dumps(rows, indent=1))
-    if not find_spec("torch"):
-        print("PyTorch is not installed, so there are no peers", file=sys.stderr)
-        return rows
-    from .gpu_peers import times
+    dnnl = [f"--dnnl={args.dnnl}"] if args.dnnl else []
+    has_numpy = find_spec("numpy") and find_spec("ml_dtypes")
+    for line in lines(str(args.programs / "peers"), f"--engine={args.engines}", *dnnl, str(file)):
+        times = {args.engines: line["time_us"], **line["peers"]}
+        if has_numpy:
+            from .numpy_peer import microseconds
 
-    for name, (case, copy_us) in copies.items():
-        try:
-            rows[name].update((peer, copy_us / time_us) for peer, time_us in times(case))
-            log.write_text(json.dumps(rows, indent=1))
-        except KeyboardInterrupt:
-            print(f"the peers were stopped at {name}", file=sys.stderr)
-            break
-        except Exception as error:
-            print(f"a peer failed on {name}: {error!r:.300}", file=sys.stderr)
+            times["NumPy"] = microseconds(line["case"])
+        rows[line["name"]] = {name: line["copy_us"] / us for name, us in times.items() if us}
+    return rows
+
+
+def measure_gpus(args: argparse.Namespace, file: Path, crew: Crew | None) -> Rows:
+    """The peers' fractions are of the first engine's copy."""
+    rows: Rows = {}
+    firsts: dict[str, Any] = {}
+    for engine in args.engines.split(","):
+        words = ["bench", "--mode=P", "--json", f"--{file.suffix[1:]}", f"--batch={file}"]
+        for line in lines(str(args.programs / "restride"), *words, f"--engine={engine}"):
+            rows.setdefault(line["name"], {})[engine] = line["fraction"]
+            firsts.setdefault(line["name"], line)
+    if crew:
+        each = crew.times([line["case"] for line in firsts.values()])
+        for (name, line), times in zip(firsts.items(), each, strict=True):
+            rows[name].update((peer, line["copy_us"] / us) for peer, us in times.items())
     return rows
 
 
@@ -47,25 +54,32 @@ def summarize(title: str, rows: Rows, engines: list[str], peers: list[str]) -> N
         print(f"  {name}: {geometric_mean(own):.3f} ({min(own):.3f}) on {len(own)} cases")
     for case, row in rows.items():
         best = max((row.get(peer, 0) for peer in peers), default=0)
-        if best > row[engines[0]] + 0.03:
+        if best > row[engines[0]] + 0.03 or 0.95 * best > row[engines[0]]:
             print(f"  {case} has {row[engines[0]]:.3f}, and a peer {best:.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--restride", default="restride", help="the command")
-    parser.add_argument("--engines", default="cuda,opencl,vulkan")
+    parser.add_argument("--programs", type=Path, default=Path.cwd(), help="their folder")
+    parser.add_argument("--engines", default="cuda,opencl,vulkan", help="GPU engines, or cpu")
+    parser.add_argument("--dnnl", default=os.getenv("RESTRIDE_DNNL"), help="oneDNN's library")
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for the charts")
     parser.add_argument("files", type=Path, nargs="+", help="named *.reorder or *.concat")
     args = parser.parse_args()
     engines = args.engines.split(",")
+    on_cpu = engines[0].startswith("cpu")
+    crew = Crew() if not on_cpu and find_spec("torch") else None
     for file in args.files:
-        stem = f"{engines[0]}-{file.name.replace('.', '-')}"
-        rows = measure(args.restride, file, engines, args.out / f"{stem}.json")
+        rows = measure_cpu(args, file) if on_cpu else measure_gpus(args, file, crew)
         names = dict.fromkeys(name for row in rows.values() for name in row)
         peers = [name for name in names if name not in engines]
         summarize(file.name, rows, engines, peers)
+        stem = f"{engines[0]}-{file.name}".replace(".", "-").replace(":", "-")
+        (args.out / f"{stem}.json").write_text(json.dumps(rows, indent=1))
         (args.out / f"{stem}.svg").write_text(chart(file.name, rows, engines, peers))
+    if crew:
+        print(crew.tiny_calls())
 
 
-main()
+if __name__ == "__main__":
+    main()

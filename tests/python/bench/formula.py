@@ -7,6 +7,17 @@ from .problem import Problem, Tensor
 
 Array = Any
 
+TYPES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8_e4m3": "float8_e4m3fn",
+    "s32": "int32",
+    "s8": "int8",
+    "u8": "uint8",
+    "s4": "uint8",
+    "u4": "uint8",
+}
 LIMITS = {"s8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15), "f8_e4m3": (-448, 448)}
 
 

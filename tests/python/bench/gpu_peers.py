@@ -4,26 +4,16 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from . import formula
-from .formula import Array
+from .formula import TYPES, Array
 from .problem import Problem
 
-TYPES = {
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f8_e4m3": "float8_e4m3fn",
-    "s32": "int32",
-    "s8": "int8",
-    "u8": "uint8",
-    "s4": "uint8",
-    "u4": "uint8",
-}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SAMPLE = 100_000
 
@@ -109,8 +99,8 @@ def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call
     return lambda: optimized(*arguments)
 
 
-def microseconds(call: Call, wait: Callable[[Array], object]) -> float:
-    """The median of five batches of 20, after a warm-up."""
+def microseconds(call: Call, wait: Callable[[Array], object], runs: int = 20) -> float:
+    """The median of five batches, after a warm-up."""
 
     def batch(runs: int) -> float:
         start = time.perf_counter()
@@ -120,31 +110,37 @@ def microseconds(call: Call, wait: Callable[[Array], object]) -> float:
         return (time.perf_counter() - start) * 1e6 / runs
 
     batch(3)
-    return statistics.median(batch(20) for _ in range(5))
+    return statistics.median(batch(runs) for _ in range(5))
 
 
-def times(case: str) -> Iterator[tuple[str, float]]:
-    """Each peer's time. They must agree, but for the few values that they round differently."""
+def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
+    """Each peer's timer. They must agree, but for the few values that they round differently."""
+    if DEVICE == "cuda":
+        torch.cuda.empty_cache()
     problem = Problem.parse(case)
     srcs = [varied(src.shape, src.type, -8, 8) for src in problem.srcs]
     given = {"dst": varied(problem.dst.shape, problem.dst.type, -8, 8)}
     for name, parameter in problem.parameters.items():
         if parameter.value is None:
             given[name] = varied(parameter.shape, parameter.type, 0.5, 2)
-    peers: dict[str, Peer] = {
-        "PyTorch": (eager, wait_for_torch),
-        "torch.compile": (compiled, wait_for_torch),
-    }
+    peers: dict[str, Peer] = {"PyTorch": (eager, wait_for_torch)}
     if find_spec("jax"):
         peers["JAX"] = (jitted, lambda x: x.block_until_ready())
+    peers["torch.compile"] = (compiled, wait_for_torch)
     samples: list[Array] = []
-    for name, (prepare, wait) in peers.items():
-        call = prepare(problem, srcs, given)
-        elapsed = microseconds(call, wait)
+    for name, (build, wait) in peers.items():
+        call = build(problem, srcs, given)
         stored = torch.from_dlpack(call()).flatten().view(torch.uint8)
         samples.append(stored[:: len(stored) // SAMPLE | 1].clone())
         if (samples[0] != samples[-1]).float().mean() > 0.01:
-            raise ValueError(f"{name} and PyTorch disagree on {case}")
-        yield name, elapsed
-    if DEVICE == "cuda":
-        torch.cuda.empty_cache()
+            raise ValueError(f"{name} and PyTorch disagree")
+        yield name, partial(microseconds, call, wait)
+
+
+def tiny_calls() -> str:
+    """The calls that `latency` times on restride."""
+    src, dst, both = (torch.rand(8, width, device=DEVICE) for width in (8, 8, 16))
+    transposed = src.T
+    copy = microseconds(lambda: dst.copy_(transposed), wait_for_torch, 512)
+    cat = microseconds(lambda: torch.cat([src, src], 1, out=both), wait_for_torch, 512)
+    return f"PyTorch takes {copy:.2f} us for a tiny copy_ and {cat:.2f} us for a tiny cat"

@@ -106,7 +106,8 @@ fn a_cut_altered_or_foreign_blob_is_refused() -> Result<()> {
     let foreign = builder(200).build(&stranger)?.cache_blob()?;
     for engine in engines()
         .iter()
-        .filter(|engine| !["cpu", "interp:dg2", "adopted"].contains(&engine.device().engine()))
+        .filter(|engine| engine.runtime().is_some())
+        .filter(|engine| !["interp:dg2", "adopted"].contains(&engine.device().engine()))
     {
         let (blob, described) = (builder(200).build(engine)?.cache_blob()?, engine.cache_blob());
         let problem = |result: Result<()>| {

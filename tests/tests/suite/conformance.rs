@@ -66,7 +66,7 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
             format!("--axis=0 {}", many(300, &|at| format!("{}x24", 1 + at % 5))),
         ),
     ];
-    for engine in engines().iter().filter(|engine| engine.device().engine() != "cpu") {
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
         let mut runner = Runner::new(engine).unwrap();
         for (driver, implementation, line) in &cases {
             let case = case(*driver, line);

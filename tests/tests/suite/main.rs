@@ -4,7 +4,7 @@ mod blobs;
 mod cache;
 mod conformance;
 mod conversions;
-mod dnnl;
+mod cpu;
 mod faults;
 mod inference;
 mod interop;

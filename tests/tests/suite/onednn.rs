@@ -6,7 +6,7 @@ use restride_bench::{Operation, Problem, Rng, decode, random_problem};
 use restride_tests::{numbers, run, runtime, unpack};
 
 use crate::desc;
-use crate::dnnl::{Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS};
+use restride_tests::dnnl::{Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS};
 
 const TYPES: [DataType; 13] =
     [F32, F32, F32, F16, Bf16, S32, S8, U8, F8E4m3, F8E5m2, S4, U4, F4E2m1];
@@ -23,10 +23,6 @@ fn problems() -> impl Iterator<Item = (Rng, Problem)> {
 
 fn whole(model: &MemoryDesc, ty: DataType) -> MemoryDesc {
     MemoryDesc::with_tag(model.dims(), ty, &model.nearest_tag()).unwrap()
-}
-
-fn theirs(dnnl: &Dnnl, desc: &MemoryDesc) -> Desc {
-    dnnl.desc(desc.dims(), desc.data_type(), &desc.nearest_tag().to_string())
 }
 
 /// Quarters from -6 to 6, with zeros in the padding as oneDNN requires. Their products with powers
@@ -54,7 +50,7 @@ fn descriptors_have_the_same_sizes_and_strides() {
         let fields = |desc: &MemoryDesc| {
             (desc.size_in_bytes(), desc.padded_dims().to_vec(), desc.strides(), desc.offset())
         };
-        assert_eq!(fields(&ours), dnnl.fields(theirs(&dnnl, &ours)), "{ours}");
+        assert_eq!(fields(&ours), dnnl.fields(dnnl.desc_of(&ours)), "{ours}");
 
         let origin: Vec<usize> = ours.dims().iter().map(|&size| rng.pick(&[0, size / 2])).collect();
         let dims: Vec<usize> = ours
@@ -63,7 +59,7 @@ fn descriptors_have_the_same_sizes_and_strides() {
             .zip(&origin)
             .map(|(size, start)| rng.pick(&[size - start, 1]))
             .collect();
-        if let Some(window) = dnnl.window(theirs(&dnnl, &ours), &dims, &origin) {
+        if let Some(window) = dnnl.window(dnnl.desc_of(&ours), &dims, &origin) {
             let (ours, theirs) =
                 (fields(&ours.window(&dims, &origin).unwrap()), dnnl.fields(window));
             assert_eq!((ours.1, ours.2, ours.3), (theirs.1, theirs.2, theirs.3));
@@ -91,8 +87,8 @@ fn reorders_give_the_same_values() {
         }
         let (mut attr, mut attributes) = (Attr::default(), Attributes::default());
         let mut buffers = vec![
-            (DST, theirs(&dnnl, &dst), exact_values(&mut rng, &dst)),
-            (SRC, theirs(&dnnl, &src), exact_values(&mut rng, &src)),
+            (DST, dnnl.desc_of(&dst), exact_values(&mut rng, &dst)),
+            (SRC, dnnl.desc_of(&src), exact_values(&mut rng, &src)),
         ];
         let varying = rng.one_in(2).then(|| rng.below(src.rank()));
         let sides = [
@@ -168,7 +164,7 @@ fn concats_pick_the_same_layout_and_give_the_same_values() {
         let srcs: Vec<MemoryDesc> = problem.srcs.iter().map(|src| whole(src, ty)).collect();
         let mut buffers: Vec<_> = (MULTIPLE_SRC..)
             .zip(&srcs)
-            .map(|(arg, src)| (arg, theirs(&dnnl, src), exact_values(&mut rng, src)))
+            .map(|(arg, src)| (arg, dnnl.desc_of(src), exact_values(&mut rng, src)))
             .collect();
         let (mut builder, mut attr) = (Concat::builder(&srcs, axis), Attr::default());
         let given = rng.one_in(2).then(|| whole(&problem.dsts[0], rng.pick(&[ty, ty, F32, S8])));
@@ -183,7 +179,7 @@ fn concats_pick_the_same_layout_and_give_the_same_values() {
         }
         let axis = axis.rem_euclid(srcs[0].rank() as isize) as usize;
         let Some((pd, picked)) =
-            dnnl.concat(&descs, axis, given.as_ref().map(|dst| theirs(&dnnl, dst)), &attr)
+            dnnl.concat(&descs, axis, given.as_ref().map(|dst| dnnl.desc_of(dst)), &attr)
         else {
             continue;
         };
@@ -239,7 +235,7 @@ fn their_result(
     // It reads some sources as f32, past their end.
     bytes.reserve(4 * input.len());
     let ones = numbers(dst.data_type(), vec![1; input.len()]);
-    let mut buffers = vec![(DST, theirs(dnnl, &dst), ones), (SRC, theirs(dnnl, &src), bytes)];
+    let mut buffers = vec![(DST, dnnl.desc_of(&dst), ones), (SRC, dnnl.desc_of(&src), bytes)];
     buffers.extend(more);
     dnnl.execute(dnnl.reorder(buffers[1].1, buffers[0].1, attr).unwrap(), &mut buffers);
     values(dst.data_type(), &buffers[0].2)

@@ -3,7 +3,8 @@
 use restride_plan::{BinaryFn, Test, UnaryFn};
 
 use super::number::{Float, binary, holds, unary};
-use crate::simd::{Isa, Kernel};
+use super::{CHUNK, GRAIN};
+use crate::simd::{Isa, Kernel, keep_loop};
 
 /// A stretch of a chunk in which a parameter is constant, or else goes on from `from`.
 #[derive(Clone, Copy, Debug)]
@@ -16,12 +17,46 @@ pub(crate) struct Stretch {
 /// A stretch is written in this many values at a time, so it may spill into the next.
 const BLOCK: usize = 16;
 
+/// A parameter's values in a chunk.
+pub(super) struct Parameter<'a, F> {
+    pub(super) stretches: &'a [Stretch],
+    pub(super) values: &'a [F],
+    /// Whether each stretch has one value, and not a run of them.
+    pub(super) repeats: bool,
+}
+
+impl<F: Float> Parameter<'_, F> {
+    /// Stores what `combine` makes of each value of `x` and the parameter's.
+    #[inline(always)]
+    fn apply(self, results: &mut [F], x: &[F], combine: impl Fn(F, F) -> F) {
+        for &Stretch { start, len, from } in self.stretches {
+            let (start, from, len) =
+                (start as usize, from as usize, (len as usize).next_multiple_of(BLOCK));
+            let results = results[start..start + len].as_chunks_mut::<BLOCK>().0.iter_mut();
+            let blocks = results.zip(x[start..start + len].as_chunks::<BLOCK>().0);
+            let store = |results: &mut [F; BLOCK], x: [F; BLOCK], y: [F; BLOCK]| {
+                (0..BLOCK).for_each(|at| results[at] = combine(x[at], y[at]));
+                keep_loop();
+            };
+            if self.repeats {
+                let y = [self.values[from]; BLOCK];
+                for (results, x) in blocks {
+                    store(results, *x, y);
+                }
+            } else {
+                for ((results, x), y) in blocks.zip(self.values[from..from + len].as_chunks().0) {
+                    store(results, *x, *y);
+                }
+            }
+        }
+    }
+}
+
 pub(super) enum Operation<'a, F> {
     Fill(F),
-    /// Each stretch has one value.
-    Repeat(&'a [Stretch], &'a [F]),
-    /// Each stretch has a run of values.
-    Spread(&'a [Stretch], &'a [F]),
+    Spread(Parameter<'a, F>),
+    /// With a parameter as the second operand.
+    By(BinaryFn, &'a [F], Parameter<'a, F>),
     Unary(UnaryFn, &'a [F]),
     Binary(BinaryFn, [&'a [F]; 2]),
     Select(Test, [&'a [F]; 4]),
@@ -52,23 +87,15 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
         let Self(operation, results) = self;
         match operation {
             Operation::Fill(value) => results.fill(value),
-            Operation::Repeat(stretches, values) => {
-                for &Stretch { start, len, from } in stretches {
-                    let block = [values[from as usize]; BLOCK];
-                    for at in (start as usize..(start + len) as usize).step_by(BLOCK) {
-                        results[at..at + BLOCK].copy_from_slice(&block);
-                    }
-                }
+            Operation::Spread(parameter) => {
+                let unused = bytemuck::cast_slice(&[0u64; CHUNK + GRAIN]);
+                parameter.apply(results, unused, |_, y| y)
             }
-            Operation::Spread(stretches, values) => {
-                for &Stretch { start, len, from } in stretches {
-                    let (results, values) =
-                        (&mut results[start as usize..], &values[from as usize..]);
-                    for at in (0..len as usize).step_by(BLOCK) {
-                        results[at..at + BLOCK].copy_from_slice(&values[at..at + BLOCK]);
-                    }
-                }
-            }
+            Operation::By(function, x, parameter) => with_constant!(
+                function,
+                [Add, Sub, Mul, Div],
+                parameter.apply(results, x, |x, y| binary(function, x, y))
+            ),
             Operation::Unary(function, x) => with_constant!(
                 function,
                 [Neg, Abs, Round, Reciprocal, Sqrt],

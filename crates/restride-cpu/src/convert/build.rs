@@ -103,19 +103,28 @@ impl<'a> Builder<'a> {
         ty == self.source.number && cfg!(target_endian = "little")
     }
 
+    /// Computes a step that reads only a parameter with a layout of its own.
+    fn spread(&self, recipe: &mut Recipe<'_>, node: usize) -> Option<Spread> {
+        let Reads::One(input) = self.source.reads[node] else { return None };
+        let input =
+            Some(&self.source.inputs[input]).filter(|x| x.strides != self.result.strides)?;
+        let values = recipe.like(input, element_bytes(self.source.number));
+        let mut builder = Builder::new(&self.source, &values);
+        let value = builder.value(recipe, node);
+        builder.keep(recipe, value);
+        Some(Spread::new(recipe, &values, self.result))
+    }
+
     fn value(&mut self, recipe: &mut Recipe<'_>, node: usize) -> Place {
-        let Source { piece, nodes, number, reads, inputs } = self.source;
+        let Source { piece, nodes, reads, inputs, .. } = self.source;
         if let Some(place) = self.places[node] {
             return place;
         }
         let op = match (reads[node], nodes[node]) {
             (Reads::Nothing, _) => Op::Fill(node),
-            (Reads::One(input), _) if inputs[input].strides != self.result.strides => {
-                let values = recipe.like(&inputs[input], element_bytes(number));
-                let mut builder = Builder::new(&self.source, &values);
-                let value = builder.value(recipe, node);
-                builder.keep(recipe, value);
-                Op::Spread(Spread::new(recipe, &values, self.result))
+            _ if let Some(spread) = self.spread(recipe, node) => Op::Spread(spread),
+            (_, Node::Binary(function, x, y)) if let Some(spread) = self.spread(recipe, y) => {
+                Op::By(function, self.value(recipe, x), spread)
             }
             (_, Node::Input(input)) => {
                 match (piece.inputs[input].data_type, Place::of(&inputs[input])) {
@@ -148,7 +157,7 @@ impl<'a> Builder<'a> {
     fn keep(mut self, recipe: &mut Recipe<'_>, value: Place) {
         let result = Place::of(self.result);
         match self.conversion.each.last_mut() {
-            Some((op, place)) if *place == value && !matches!(op, Op::Spread(_)) => *place = result,
+            Some((_, place)) if *place == value => *place = result,
             _ => self
                 .conversion
                 .each

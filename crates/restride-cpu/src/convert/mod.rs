@@ -11,7 +11,7 @@ use restride_common::DataType;
 use restride_common::convert::Mode;
 use restride_plan::{BinaryFn, Node, Piece, Program, Test, UnaryFn};
 
-use self::arithmetic::{Arithmetic, Operation};
+use self::arithmetic::{Arithmetic, Operation, Parameter};
 pub(crate) use self::build::convert;
 use self::codes::{Decode, Encode};
 use self::number::{Float, Number, evaluate, round_randomly};
@@ -20,7 +20,7 @@ use crate::layout::element_bytes;
 use crate::simd::Simd;
 
 /// The elements of a chunk. Those of a few steps fit the fastest cache.
-const CHUNK: usize = 512;
+const CHUNK: usize = 1024;
 /// Each step runs on a multiple of this many elements, and each array has this many to spare.
 pub(crate) const GRAIN: usize = 64;
 
@@ -39,6 +39,8 @@ enum Op {
     /// A step of the program that reads no input.
     Fill(usize),
     Spread(Spread),
+    /// With a parameter as the second operand.
+    By(BinaryFn, Place, Spread),
     Unary(UnaryFn, Place),
     Binary(BinaryFn, [Place; 2]),
     Select(Test, [Place; 4]),
@@ -128,6 +130,10 @@ impl Chunk<'_> {
         cast_slice(self.bytes(others, place, size_of::<T>()))
     }
 
+    fn parameter<'a, F: Pod>(&self, others: &Others<'a>, spread: &'a Spread) -> Parameter<'a, F> {
+        spread.in_chunk(self.start / CHUNK, cast_slice(others.from(spread.offset)))
+    }
+
     #[inline(always)]
     fn transcode<N: Number>(&self, op: &Op, result: Place, scratch: &mut [u8]) {
         match *op {
@@ -153,15 +159,17 @@ impl Chunk<'_> {
     fn compute<F: Float>(&self, op: &Op, result: Place, scratch: &mut [u8]) {
         let spare = match op {
             Op::Decode(..) | Op::Encode(..) => return self.transcode::<F>(op, result, scratch),
-            Op::Spread(_) => GRAIN,
+            Op::Spread(_) | Op::By(..) => GRAIN,
             _ => 0,
         };
         let (results, others) = self.split(scratch, result, (self.len + spare) * size_of::<F>());
         let (results, values) = (cast_slice_mut(results), |place| self.values::<F>(&others, place));
         let operation = match *op {
             Op::Fill(node) => Operation::Fill(self.constant(node)),
-            Op::Spread(ref spread) => {
-                spread.operation(self.start / CHUNK, cast_slice(others.from(spread.offset)))
+            Op::Spread(ref spread) => Operation::Spread(self.parameter(&others, spread)),
+            Op::By(function, x, ref spread) => {
+                let x = cast_slice(others.from(x.offset + self.start * x.step));
+                Operation::By(function, x, self.parameter(&others, spread))
             }
             Op::Unary(function, x) => Operation::Unary(function, values(x)),
             Op::Binary(function, [x, y]) => Operation::Binary(function, [values(x), values(y)]),

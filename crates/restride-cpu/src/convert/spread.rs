@@ -1,7 +1,7 @@
 //! Gives each element of a chunk the value that it has of a parameter.
 
 use super::CHUNK;
-use super::arithmetic::{Operation, Stretch};
+use super::arithmetic::{Parameter, Stretch};
 use crate::layout::Array;
 use crate::moves::{Loop, Loops};
 use crate::recipe::Recipe;
@@ -83,13 +83,8 @@ impl Spread {
         Self { offset, repeats, stretches, firsts }
     }
 
-    pub(super) fn operation<'a, F>(&'a self, chunk: usize, values: &'a [F]) -> Operation<'a, F> {
-        let stretches =
-            &self.stretches[self.firsts[chunk] as usize..self.firsts[chunk + 1] as usize];
-        if self.repeats {
-            Operation::Repeat(stretches, values)
-        } else {
-            Operation::Spread(stretches, values)
-        }
+    pub(super) fn in_chunk<'a, F>(&'a self, chunk: usize, values: &'a [F]) -> Parameter<'a, F> {
+        let own = self.firsts[chunk] as usize..self.firsts[chunk + 1] as usize;
+        Parameter { stretches: &self.stretches[own], values, repeats: self.repeats }
     }
 }

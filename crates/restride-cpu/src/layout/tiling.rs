@@ -73,13 +73,22 @@ impl Tiling {
         let mut counts: Few<i64> = dims.iter().map(|_| 1).collect();
         loop {
             let box_bytes = point_bytes * counts.iter().product::<i64>();
-            let shortest =
-                sides.iter().filter_map(|side| side.run(&counts)).min_by_key(|run| run.0);
+            let shortest = sides
+                .iter()
+                .enumerate()
+                .filter_map(|(at, side)| {
+                    side.run(&counts).map(|x| {
+                        if at == 0 { (x.0 * 4 / crate::region::knob("DST", 4), x.1) } else { x }
+                    })
+                })
+                .min_by_key(|run| run.0);
             let filler = || {
                 (0..dims.len()).find(|&at| counts[at] < dims[at].size).filter(|_| box_bytes < least)
             };
-            let Some(at) =
-                shortest.filter(|run| run.0 < LONG_RUN_BYTES).map(|run| run.1).or_else(filler)
+            let Some(at) = shortest
+                .filter(|run| run.0 < crate::region::knob("LONG", LONG_RUN_BYTES))
+                .map(|run| run.1)
+                .or_else(filler)
             else {
                 break;
             };

@@ -14,7 +14,7 @@ use self::repeats::Repeats;
 pub(crate) use self::repeats::offsets;
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;
-use crate::simd::{Isa, Kernel, LINE, Simd};
+use crate::simd::{Isa, Kernel, LINE, Simd, keep_loop};
 
 /// About how many bytes a move takes between two turns of the memory traffic.
 const UNIT_BYTES: usize = 1024;
@@ -178,8 +178,8 @@ pub(crate) unsafe fn copy_in<const WIDTH: usize>(from: *const u8, to: *mut u8, b
     let (last, mut at) = (bytes - WIDTH, 0);
     while at < last {
         copy(at);
-        // The bound keeps the compiler from calling `memcpy`, which costs more than a short row.
-        at = if WIDTH == LINE { last.min(at + WIDTH) } else { last };
+        at = if WIDTH == LINE { at + WIDTH } else { last };
+        keep_loop();
     }
     copy(last);
 }

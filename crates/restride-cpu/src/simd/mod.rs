@@ -90,6 +90,13 @@ pub(crate) trait Kernel {
     fn run<I: Isa>(self, isa: I) -> Self::Output;
 }
 
+/// Keeps a short loop over vectors as it is. The compiler would make it a call of `memcpy`, or
+/// vectorize it again with scatters.
+#[inline(always)]
+pub(crate) fn keep_loop() {
+    std::hint::black_box(());
+}
+
 /// A vector of 16-byte lanes. Its functions are unsafe unless an [`Isa`] that names it exists.
 pub(crate) trait Lanes: Copy {
     /// Loads each lane from the address that `lane` gives for its index.

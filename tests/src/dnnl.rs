@@ -1,11 +1,15 @@
 //! Just enough of the real oneDNN's C interface to run its reorder and concat on the CPU.
 
+#![allow(missing_docs, reason = "the names are oneDNN's")]
+#![allow(clippy::not_unsafe_ptr_arg_deref, reason = "handles come from here, and are never freed")]
+
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::ops::DerefMut;
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
-use restride::DataType;
+use restride::{DataType, MemoryDesc};
 
 type Handle = *mut c_void;
 type Dims = [i64; 12];
@@ -17,11 +21,11 @@ const QUERY_DST: c_int = 133;
 const QUERY_OFFSET: c_int = 259;
 const QUERY_PADDED_DIMS: c_int = 260;
 const UNIMPLEMENTED: c_int = 3;
-pub(crate) const SRC: c_int = 1;
-pub(crate) const DST: c_int = 17;
-pub(crate) const MULTIPLE_SRC: c_int = 1024;
-pub(crate) const SCALES: c_int = 4096;
-pub(crate) const ZERO_POINTS: c_int = 8192;
+pub const SRC: c_int = 1;
+pub const DST: c_int = 17;
+pub const MULTIPLE_SRC: c_int = 1024;
+pub const SCALES: c_int = 4096;
+pub const ZERO_POINTS: c_int = 8192;
 
 /// Calls a function by name, with each argument's C type spelled out. Without a result type, the
 /// status must be success.
@@ -38,24 +42,24 @@ macro_rules! call {
 }
 
 /// The library with an engine and a stream. Its small objects are never freed.
-pub(crate) struct Dnnl {
+pub struct Dnnl {
     library: ManuallyDrop<Library>,
     engine: Handle,
     stream: Handle,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Desc(Handle, usize);
+pub struct Desc(Handle, usize);
 
 /// A descriptor's size in bytes, padded dims, strides and offset.
-pub(crate) type Fields = (usize, Vec<usize>, Vec<isize>, usize);
+pub type Fields = (usize, Vec<usize>, Vec<isize>, usize);
 
 /// The masks of scales and zero points by argument, and the scale of a sum.
 #[derive(Default)]
-pub(crate) struct Attr {
-    pub(crate) scales: Vec<(c_int, c_int)>,
-    pub(crate) zero_points: Vec<(c_int, c_int)>,
-    pub(crate) sum: Option<f32>,
+pub struct Attr {
+    pub scales: Vec<(c_int, c_int)>,
+    pub zero_points: Vec<(c_int, c_int)>,
+    pub sum: Option<f32>,
 }
 
 #[repr(C)]
@@ -84,7 +88,7 @@ fn type_code(ty: DataType) -> c_int {
 }
 
 impl Dnnl {
-    pub(crate) fn open(path: &str) -> Self {
+    pub fn open(path: &str) -> Self {
         // SAFETY: oneDNN's initializers ask nothing of their process.
         let library = ManuallyDrop::new(unsafe { Library::new(path) }.unwrap());
         let mut dnnl = Self { library, engine: null_mut(), stream: null_mut() };
@@ -93,7 +97,7 @@ impl Dnnl {
         dnnl
     }
 
-    pub(crate) fn desc(&self, dims: &[usize], ty: DataType, tag: &str) -> Desc {
+    pub fn desc(&self, dims: &[usize], ty: DataType, tag: &str) -> Desc {
         let (mut desc, tag) = (null_mut(), CString::new(tag).unwrap());
         call!(self, dnnl_memory_desc_create_with_string_tag(
             &raw mut desc => *mut Handle, dims.len() as c_int => c_int, &padded(dims) => &Dims,
@@ -103,7 +107,7 @@ impl Dnnl {
     }
 
     /// None if oneDNN has no such sub-memory.
-    pub(crate) fn window(&self, parent: Desc, dims: &[usize], origin: &[usize]) -> Option<Desc> {
+    pub fn window(&self, parent: Desc, dims: &[usize], origin: &[usize]) -> Option<Desc> {
         let mut desc = null_mut();
         let status = call!(self, dnnl_memory_desc_create_submemory(
             &raw mut desc => *mut Handle, parent.0 => Handle, &padded(dims) => &Dims, &padded(origin) => &Dims
@@ -111,7 +115,7 @@ impl Dnnl {
         (status == 0).then_some(Desc(desc, parent.1))
     }
 
-    pub(crate) fn fields(&self, desc: Desc) -> Fields {
+    pub fn fields(&self, desc: Desc) -> Fields {
         let dims = |query: c_int| {
             let mut dims: *const Dims = null();
             call!(self, dnnl_memory_desc_query(desc.0 => Handle, query => c_int, &raw mut dims => *mut *const Dims));
@@ -147,7 +151,7 @@ impl Dnnl {
     }
 
     /// A primitive descriptor, or None if oneDNN has no implementation.
-    pub(crate) fn reorder(&self, src: Desc, dst: Desc, attr: &Attr) -> Option<Handle> {
+    pub fn reorder(&self, src: Desc, dst: Desc, attr: &Attr) -> Option<Handle> {
         let (mut pd, attr) = (null_mut(), self.attr(attr));
         let status = call!(self, dnnl_reorder_primitive_desc_create(
             &raw mut pd => *mut Handle, src.0 => Handle, self.engine => Handle, dst.0 => Handle,
@@ -158,7 +162,7 @@ impl Dnnl {
     }
 
     /// As [`Self::reorder`], with the destination that oneDNN picks if there is none.
-    pub(crate) fn concat(
+    pub fn concat(
         &self,
         srcs: &[Desc],
         axis: usize,
@@ -177,7 +181,17 @@ impl Dnnl {
     }
 
     /// Runs a primitive on buffers that are as large as their descriptors.
-    pub(crate) fn execute(&self, pd: Handle, buffers: &mut [(c_int, Desc, Vec<u8>)]) {
+    pub fn execute(&self, pd: Handle, buffers: &mut [(c_int, Desc, Vec<u8>)]) {
+        self.with_primitive(pd, buffers, |run| run());
+    }
+
+    /// Lends a function that runs the primitive.
+    pub fn with_primitive<T>(
+        &self,
+        pd: Handle,
+        buffers: &mut [(c_int, Desc, impl DerefMut<Target = [u8]>)],
+        body: impl FnOnce(&dyn Fn()) -> T,
+    ) -> T {
         let mut primitive = null_mut();
         call!(self, dnnl_primitive_create(&raw mut primitive => *mut Handle, pd => Handle));
         let args = buffers.iter_mut().map(|(arg, desc, bytes)| {
@@ -189,10 +203,19 @@ impl Dnnl {
             ExecArg(*arg, memory)
         });
         let args: Vec<ExecArg> = args.collect();
-        call!(self, dnnl_primitive_execute(
-            primitive => Handle, self.stream => Handle, args.len() as c_int => c_int, args.as_ptr() => *const ExecArg
-        ));
+        type Execute = unsafe extern "C" fn(Handle, Handle, c_int, *const ExecArg) -> c_int;
+        // SAFETY: that is its type in `dnnl.h`. It is looked up once, so that it can be timed.
+        let execute = unsafe { self.library.get::<Execute>("dnnl_primitive_execute") }.unwrap();
+        // SAFETY: the primitive and its buffers live until the body ends.
+        let run = || unsafe { execute(primitive, self.stream, args.len() as c_int, args.as_ptr()) };
+        let result = body(&|| assert_eq!(run(), 0));
         call!(self, dnnl_stream_wait(self.stream => Handle));
         call!(self, dnnl_primitive_destroy(primitive => Handle));
+        result
+    }
+
+    /// The descriptor of a whole tensor.
+    pub fn desc_of(&self, desc: &MemoryDesc) -> Desc {
+        self.desc(desc.dims(), desc.data_type(), &desc.nearest_tag().to_string())
     }
 }

@@ -1,0 +1,192 @@
+//! What only the CPU engine promises: its memory use, and its bounds on every instruction set.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use restride::DataType::*;
+use restride::{Engine, ErrorKind, Reorder, Scale};
+use restride_bench::{Driver, Mode, Runner, Status, random_problem, realistic_case};
+use restride_tests::{conformance, cpus};
+
+use crate::{case, desc};
+
+thread_local! {
+    /// The bytes that the current thread has asked for.
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get().wrapping_add(layout.size()));
+        // SAFETY: as the caller says.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get().wrapping_add(layout.size()));
+        // SAFETY: as the caller says.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: as the caller says.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocated_by(work: impl FnOnce()) -> usize {
+    let before = ALLOCATED.get();
+    work();
+    ALLOCATED.get().wrapping_sub(before)
+}
+
+#[test]
+fn a_small_prepared_reorder_allocates_nothing() {
+    for engine in cpus() {
+        let (src, stream) = (desc(&[4, 16, 4, 4], F32, "abcd"), engine.stream().unwrap());
+        for dst in [desc(src.dims(), F32, "acdb"), desc(src.dims(), S4, "ABcd8a8b")] {
+            let reorder = Reorder::builder(&src, &dst).dst_scale(Scale::per_dim(1)).build(&engine);
+            let from = stream.upload(&src, &[6f32; 1024]).unwrap();
+            let (scales, mut to) =
+                (stream.upload_slice(&[2f32; 16]).unwrap(), engine.alloc(&dst).unwrap());
+            let bound =
+                reorder.unwrap().bind(&from, &mut to).dst_scales(&scales).prepare().unwrap();
+            assert_eq!(allocated_by(|| bound.run(&stream).unwrap()), 0, "{engine:?} to {dst}");
+            let first = stream.read::<u8>(&to.untyped()).unwrap()[..4].to_vec();
+            assert_eq!(first, if dst.data_type() == F32 { 3f32.to_le_bytes() } else { [0x33; 4] });
+        }
+    }
+}
+
+/// A run on a new thread allocates that thread's scratch memory.
+#[test]
+fn scratch_memory_is_at_most_a_mebibyte() {
+    let engine = Engine::cpu();
+    let realistic =
+        (0..12).map(realistic_case).map(|(driver, line)| case(driver, &line).problem().unwrap());
+    let mut most = 0;
+    for problem in (0..60).map(|seed| random_problem(seed, 400_000)).chain(realistic) {
+        let zeros =
+            |desc: &restride::MemoryDesc| engine.alloc_bytes(desc.byte_range().end).unwrap();
+        let (srcs, mut dsts): (Vec<_>, Vec<_>) =
+            (problem.srcs.iter().map(zeros).collect(), problem.dsts.iter().map(zeros).collect());
+        let parameters: Vec<_> =
+            problem.parameters().unwrap().iter().map(|x| (x.slot, zeros(&x.desc))).collect();
+        let primitive = problem.create(&engine, None).unwrap();
+        let binding = primitive
+            .bind(srcs.iter().map(Into::into).collect(), dsts.iter_mut().map(Into::into).collect());
+        let bound = parameters
+            .iter()
+            .fold(binding, |all, (slot, values)| slot.bind(all, values))
+            .prepare()
+            .unwrap();
+        let stream = engine.stream().unwrap();
+        let run = move || allocated_by(|| bound.run(&stream).unwrap());
+        most = most.max(std::thread::spawn(run).join().unwrap());
+    }
+    assert!((128 << 10..=1 << 20).contains(&most), "{most} bytes");
+}
+
+#[test]
+fn problems_of_many_boxes_pass_on_every_instruction_set() {
+    for (at, engine) in (0..).zip(cpus()) {
+        let accepted = conformance(&engine, 9000 + 30 * at..9030 + 30 * at, 300_000);
+        assert_eq!(accepted.unwrap_or_else(|failures| panic!("{failures}"))["tile"], 30);
+    }
+}
+
+/// These outputs are large enough to go around the caches, and their rows start anywhere in a line.
+#[test]
+fn streamed_stores_keep_to_their_rows() {
+    let cases = [
+        (Driver::Reorder, "--sdt=f64 --ddt=f64 --stag=ab --dtag=ba --offsets=1:3 1531x1409"),
+        (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 2001x523:2001x7:2001x601"),
+    ];
+    for (engine, (driver, line)) in cpus().iter().flat_map(|engine| cases.map(|x| (engine, x))) {
+        let outcome = Runner::new(engine).unwrap().run(&case(driver, line), Mode::Correctness);
+        assert_eq!(outcome.status, Status::Passed, "{engine:?}: {outcome:?}");
+    }
+}
+
+#[test]
+fn groups_that_never_line_up_fall_to_the_reference() {
+    let line =
+        "--attr-scales=src:per_tensor:f32:1x1021+dst:per_tensor:f32:1x1019 1x1040399";
+    let (case, engine) = (case(Driver::Reorder, line), Engine::cpu());
+    let primitive = case.problem().unwrap().create(&engine, None).unwrap();
+    assert_eq!(primitive.explain().implementation(), "ref:any");
+    assert_eq!(Runner::new(&engine).unwrap().run(&case, Mode::Correctness).status, Status::Passed);
+}
+
+#[test]
+fn an_unknown_instruction_set_is_refused() {
+    assert_eq!(Engine::open("cpu:mmx").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[cfg(unix)]
+mod protected {
+    use memmap2::MmapMut;
+
+    use super::*;
+
+    /// Larger than any system's page.
+    const PAGE: usize = 1 << 16;
+
+    /// Bytes that touch a protected page, at their end or else at their start.
+    struct Fenced(MmapMut, std::ops::Range<usize>);
+
+    impl Fenced {
+        fn new(len: usize, at_end: bool) -> Self {
+            let room = len.next_multiple_of(PAGE);
+            let mut pages = MmapMut::map_anon(room + 2 * PAGE).unwrap();
+            pages.fill(0x3c);
+            for guard in [0, PAGE + room] {
+                // SAFETY: the page is in the mapping, and is never accessed on purpose.
+                assert_eq!(
+                    unsafe {
+                        libc::mprotect(pages[guard..].as_mut_ptr().cast(), PAGE, libc::PROT_NONE)
+                    },
+                    0
+                );
+            }
+            let start = if at_end { PAGE + room - len } else { PAGE };
+            Self(pages, start..start + len)
+        }
+
+        fn bytes(&mut self) -> &mut [u8] {
+            &mut self.0[self.1.clone()]
+        }
+    }
+
+    #[test]
+    fn no_instruction_set_reaches_past_a_buffer() {
+        for (seed, at_end) in (0..400).map(|seed| (seed, seed % 4 != 0)) {
+            let problem = random_problem(seed, 3000);
+            let parameters = problem.parameters().unwrap();
+            let results = cpus().into_iter().map(|engine| {
+                let fenced =
+                    |desc: &restride::MemoryDesc| Fenced::new(desc.byte_range().end, at_end);
+                let [mut srcs, mut dsts] =
+                    [&problem.srcs, &problem.dsts].map(|x| Vec::from_iter(x.iter().map(fenced)));
+                let mut values: Vec<_> = parameters.iter().map(|x| fenced(&x.desc)).collect();
+                let mut binding = problem.create(&engine, None).unwrap().bind(
+                    srcs.iter_mut().map(|src| (&*src.bytes()).into()).collect(),
+                    dsts.iter_mut().map(|dst| dst.bytes().into()).collect(),
+                );
+                for (parameter, values) in parameters.iter().zip(&mut values) {
+                    binding = parameter.slot.bind(binding, &*values.bytes());
+                }
+                binding.run(&engine.stream().unwrap()).unwrap();
+                dsts.iter_mut().flat_map(|dst| dst.bytes().to_vec()).collect::<Vec<u8>>()
+            });
+            let results: Vec<_> = results.collect();
+            assert!(results.iter().all(|result| *result == results[0]), "seed {seed}");
+        }
+    }
+}
