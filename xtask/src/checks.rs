@@ -111,7 +111,8 @@ pub(crate) fn gpu(engine: &str) -> Result<()> {
 /// For a GPU it installs nothing, as [`gpu`] does not. The CPU's peers are among the runtimes.
 pub(crate) fn bench(engines: &str) -> Result<()> {
     let runtimes = engines.starts_with("cpu").then(Runtimes::install).transpose()?;
-    let python = runtimes.as_ref().and_then(Runtimes::python_path).map_or("python3", String::as_str);
+    let python =
+        runtimes.as_ref().and_then(Runtimes::python_path).map_or("python3", String::as_str);
     let (mut script, charts) = (command(python, "-m bench --engines"), root().join("docs/charts"));
     std::fs::create_dir_all(&charts)?;
     build("build --release --package restride-tests --bin peers")?;

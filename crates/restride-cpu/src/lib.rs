@@ -25,6 +25,7 @@ mod recipe;
 mod reference;
 mod region;
 mod simd;
+mod span;
 mod threads;
 mod traffic;
 mod transfer;

@@ -172,6 +172,7 @@ impl Primitive {
             scalars,
             position,
             streams,
+            is_small: self.stored_bytes < LEAST_PARALLEL_BYTES,
         });
         Ok(())
     }

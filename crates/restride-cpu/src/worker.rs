@@ -8,7 +8,8 @@ use crate::memory::Shared;
 use crate::recipe::Step;
 use crate::region::Region;
 use crate::simd::{LINE, Simd};
-use crate::traffic::{Fence, Traffic};
+use crate::span::Route;
+use crate::traffic::{Fence, Traffic, at_once};
 use crate::transfer::Transfer;
 
 /// What all threads of a run share.
@@ -20,6 +21,8 @@ pub(crate) struct Arguments<'a> {
     pub(crate) scalars: &'a [u64],
     /// Where the sliding destinations are.
     pub(crate) position: i64,
+    /// Whether the tensors are likely to be in a near cache.
+    pub(crate) is_small: bool,
     /// Whether stores go around the caches.
     pub(crate) streams: bool,
 }
@@ -98,6 +101,20 @@ impl Worker {
             scratch[aligned..][..2 * needs.bytes].split_at_mut(needs.bytes);
         let (mut loaded, mut finished): (Option<(&Region, usize)>, Option<(&Region, usize)>) =
             (None, None);
+        if args.is_small {
+            for (region, index) in boxes {
+                let ranges = &region.tiling.ranges(index);
+                let transfer = |transfers, scratch: &mut [u8]| {
+                    let route = Route { ranges, args, scratch: Shared::writable(scratch) };
+                    // SAFETY: the caller vouches for the boxes, and the scratch memory is this thread's.
+                    args.simd.run(unsafe { at_once(route, transfers) })
+                };
+                transfer(&region.loads, working);
+                work(args, &region.steps, working, || {});
+                transfer(&region.stores, working);
+            }
+            return;
+        }
         traffic.streams = args.streams;
         loop {
             // Two regions may have their images in the same place, so one is stored first.
@@ -110,7 +127,7 @@ impl Worker {
             if next.or(loaded).or(finished).is_none() {
                 break;
             }
-            let shared = Shared::writable(moving);
+            let scratch = Shared::writable(moving);
             for (queue, own, stores) in
                 [(&mut traffic.loads, next, false), (&mut traffic.stores, finished, true)]
             {
@@ -119,7 +136,7 @@ impl Worker {
                 let ranges = region.tiling.ranges(index);
                 for transfer in if stores { &region.stores } else { &region.loads } {
                     // SAFETY: this thread has the scratch memory to itself.
-                    unsafe { queue.add(transfer, &ranges, args, shared) };
+                    unsafe { queue.add(Route { ranges: &ranges, args, scratch }, transfer) };
                 }
             }
             let (steps, units) =
@@ -128,25 +145,27 @@ impl Worker {
             // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
             let mut turn = || args.simd.run(unsafe { traffic.turn() });
             turn();
-            for step in steps {
-                for unit in 0..step.units() {
-                    match step {
-                        Step::Clear(bytes) => working[bytes.clone()].fill(0),
-                        Step::Move(step) => step.run(args.simd, working, unit),
-                        Step::Convert(step, piece) => step.run(
-                            args.simd,
-                            (&args.plan.pieces()[*piece], args.scalars),
-                            working,
-                            unit,
-                        ),
-                    }
-                    turn();
-                }
-            }
+            work(args, steps, working, turn);
             (working, moving, loaded, finished) = (moving, working, next, loaded);
         }
         if args.streams {
             args.simd.run(Fence);
+        }
+    }
+}
+
+/// Runs a box's steps, and `between` after each unit of work.
+fn work(args: &Arguments<'_>, steps: &[Step], scratch: &mut [u8], mut between: impl FnMut()) {
+    for step in steps {
+        for unit in 0..step.units() {
+            match step {
+                Step::Clear(bytes) => scratch[bytes.clone()].fill(0),
+                Step::Move(step) => step.run(args.simd, scratch, unit),
+                Step::Convert(step, piece) => {
+                    step.run(args.simd, (&args.plan.pieces()[*piece], args.scalars), scratch, unit)
+                }
+            }
+            between();
         }
     }
 }

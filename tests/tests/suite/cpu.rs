@@ -116,8 +116,7 @@ fn streamed_stores_keep_to_their_rows() {
 
 #[test]
 fn groups_that_never_line_up_fall_to_the_reference() {
-    let line =
-        "--attr-scales=src:per_tensor:f32:1x1021+dst:per_tensor:f32:1x1019 1x1040399";
+    let line = "--attr-scales=src:per_tensor:f32:1x1021+dst:per_tensor:f32:1x1019 1x1040399";
     let (case, engine) = (case(Driver::Reorder, line), Engine::cpu());
     let primitive = case.problem().unwrap().create(&engine, None).unwrap();
     assert_eq!(primitive.explain().implementation(), "ref:any");

@@ -120,28 +120,26 @@ impl Tiling {
         nest.dims.iter().map(|dim| (dim.size as usize, true)).chain(shared).collect()
     }
 
-    fn along(&self) -> impl Iterator<Item = usize> {
-        self.dims
-            .iter()
-            .zip(&self.counts)
-            .map(|(dim, &count)| (dim.size as usize).div_ceil(count as usize))
-    }
-
     pub(crate) fn boxes(&self) -> usize {
-        self.along().product()
+        let each = self.dims.iter().zip(&self.counts);
+        each.map(|(dim, &count)| (dim.size as usize).div_ceil(count as usize)).product()
     }
 
     /// The first value and the number of values that a box has of each loop.
+    #[inline(always)]
     pub(crate) fn ranges(&self, mut index: usize) -> Ranges {
-        let each = self.along().zip(self.dims.iter().zip(&self.counts));
-        let ranges = each.map(|(along, (dim, &count))| {
-            let first = (index % along) as i64 * count;
-            index /= along;
-            (first, count.min(dim.size - first))
-        });
-        ranges.collect()
+        let mut ranges = Ranges::new();
+        for (dim, &count) in self.dims.iter().zip(&self.counts) {
+            let mut first = 0;
+            if index > 0 && count < dim.size {
+                let along = (dim.size as usize).div_ceil(count as usize);
+                (first, index) = ((index % along) as i64 * count, index / along);
+            }
+            ranges.push((first, count.min(dim.size - first)));
+        }
+        ranges
     }
 }
 
 /// Room for the loops of any rank, so that a run allocates nothing.
-pub(crate) type Ranges = smallvec::SmallVec<[(i64, i64); 24]>;
+type Ranges = smallvec::SmallVec<[(i64, i64); 24]>;
