@@ -17,12 +17,12 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    /// Into how many short units of work it falls.
-    pub(crate) fn units(&self) -> usize {
+    /// About how long it takes, in units of a move.
+    pub(crate) fn work(&self) -> usize {
         match self {
             Self::Clear(_) => 1,
             Self::Move(step) => step.units(),
-            Self::Convert(step, _) => step.chunks(),
+            Self::Convert(step, _) => step.work(),
         }
     }
 

@@ -28,9 +28,9 @@ pub(crate) struct Region {
     pub(crate) loads: Vec<Transfer>,
     pub(crate) steps: Vec<Step>,
     pub(crate) stores: Vec<Transfer>,
-    /// The scratch memory of a box, and its steps' units of work.
+    /// The scratch memory of a box, and its steps' work.
     pub(crate) bytes: usize,
-    pub(crate) units: usize,
+    pub(crate) work: usize,
     /// The points of a full box.
     pub(crate) points: usize,
 }
@@ -73,8 +73,8 @@ impl Region {
         let points = targets.iter().map(|target| target.whole.points()).sum::<i64>()
             * tiling.counts.iter().product::<i64>();
         (bytes <= MOST_BOX_BYTES && spans(&loads).max(spans(&stores)) <= MOST_SPANS).then(|| {
-            let units = steps.iter().map(Step::units).sum();
-            Self { tiling, loads, steps, stores, bytes, units, points: points as usize }
+            let work = steps.iter().map(Step::work).sum();
+            Self { tiling, loads, steps, stores, bytes, work, points: points as usize }
         })
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Queue {
     reads_memory: bool,
     prefetched: usize,
     copied: usize,
-    /// How many spans the prefetches are ahead, and how far all advance in a turn, in 65,536ths.
+    /// How many spans the prefetches are ahead, and how far all advance for a unit of work, in 65,536ths.
     lead: usize,
     pace: usize,
 }
@@ -44,18 +44,18 @@ impl Queue {
         (self.spans, self.bytes) = (spans, bytes);
     }
 
-    /// Shares its spans out over this many turns.
-    fn begin(&mut self, turns: usize) {
+    /// Shares its spans out over this much work.
+    fn begin(&mut self, work: usize) {
         static A: std::sync::LazyLock<usize> =
             std::sync::LazyLock::new(|| crate::region::knob("AHEAD", AHEAD_BYTES as i64) as usize);
         self.lead = (*A * self.spans.len() / self.bytes.max(*A)).min(*A / LINE);
-        self.pace = ((self.spans.len() + self.lead) << 16).div_ceil(turns);
+        self.pace = ((self.spans.len() + self.lead) << 16).div_ceil(work);
     }
 
-    /// Prefetches a span and copies an earlier one, unless it has done its share of these turns.
+    /// Prefetches a span and copies an earlier one, unless it has done its share for this much work.
     #[inline(always)]
-    unsafe fn step<I: Isa>(&mut self, isa: I, turns: usize, streams: bool) -> bool {
-        if self.prefetched >= (self.pace * turns) >> 16 || self.copied == self.spans.len() {
+    unsafe fn step<I: Isa>(&mut self, isa: I, work: usize, streams: bool) -> bool {
+        if self.prefetched >= (self.pace * work) >> 16 || self.copied == self.spans.len() {
             return false;
         }
         if let Some(span) = self.spans.get(self.prefetched) {
@@ -78,25 +78,25 @@ pub(crate) struct Traffic {
     pub(crate) stores: Queue,
     /// Whether the stores go around the caches.
     pub(crate) streams: bool,
-    turns: usize,
+    done: usize,
 }
 
 impl Traffic {
-    /// Shares all spans out over this many turns.
-    pub(crate) fn begin(&mut self, turns: usize) {
-        self.loads.begin(turns);
-        self.stores.begin(turns);
-        self.turns = 0;
+    /// Shares all spans out over this much work.
+    pub(crate) fn begin(&mut self, work: usize) {
+        self.loads.begin(work);
+        self.stores.begin(work);
+        self.done = 0;
     }
 
-    /// Its next turn, to be run.
+    /// The turn that follows this much more work, to be run.
     ///
     /// # Safety
     ///
     /// The spans' memories are still there, no other thread stores to their elements, and none
     /// accesses those that they store.
-    pub(crate) unsafe fn turn(&mut self) -> impl Kernel<Output = ()> {
-        self.turns += 1;
+    pub(crate) unsafe fn turn(&mut self, work: usize) -> impl Kernel<Output = ()> {
+        self.done += work;
         Turn(self)
     }
 }
@@ -108,9 +108,9 @@ impl Kernel for Turn<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        let Traffic { loads, stores, streams, turns } = self.0;
+        let Traffic { loads, stores, streams, done } = self.0;
         // SAFETY: as the maker of the turn says.
-        while unsafe { loads.step(isa, *turns, false) | stores.step(isa, *turns, *streams) } {}
+        while unsafe { loads.step(isa, *done, false) | stores.step(isa, *done, *streams) } {}
     }
 }
 

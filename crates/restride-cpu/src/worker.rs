@@ -110,7 +110,7 @@ impl Worker {
                     args.simd.run(unsafe { at_once(route, transfers) })
                 };
                 transfer(&region.loads, working);
-                work(args, &region.steps, working, || {});
+                compute(args, &region.steps, working, &mut |_| {});
                 transfer(&region.stores, working);
             }
             return;
@@ -139,13 +139,13 @@ impl Worker {
                     unsafe { queue.add(Route { ranges: &ranges, args, scratch }, transfer) };
                 }
             }
-            let (steps, units) =
-                loaded.map_or((&[][..], 0), |(region, _)| (&region.steps, region.units));
-            traffic.begin(units + 1);
+            let (steps, work) =
+                loaded.map_or((&[][..], 0), |(region, _)| (&region.steps, region.work));
+            traffic.begin(work + 1);
             // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
-            let mut turn = || args.simd.run(unsafe { traffic.turn() });
-            turn();
-            work(args, steps, working, turn);
+            let mut turn = |work| args.simd.run(unsafe { traffic.turn(work) });
+            turn(1);
+            compute(args, steps, working, &mut turn);
             (working, moving, loaded, finished) = (moving, working, next, loaded);
         }
         if args.streams {
@@ -154,18 +154,21 @@ impl Worker {
     }
 }
 
-/// Runs a box's steps, and `between` after each unit of work.
-fn work(args: &Arguments<'_>, steps: &[Step], scratch: &mut [u8], mut between: impl FnMut()) {
+/// Runs a box's steps, and tells `done` of their work, bit by bit.
+fn compute(args: &Arguments<'_>, steps: &[Step], scratch: &mut [u8], done: &mut dyn FnMut(usize)) {
     for step in steps {
-        for unit in 0..step.units() {
-            match step {
-                Step::Clear(bytes) => scratch[bytes.clone()].fill(0),
-                Step::Move(step) => step.run(args.simd, scratch, unit),
-                Step::Convert(step, piece) => {
-                    step.run(args.simd, (&args.plan.pieces()[*piece], args.scalars), scratch, unit)
-                }
+        match step {
+            Step::Clear(bytes) => {
+                scratch[bytes.clone()].fill(0);
+                done(1);
             }
-            between();
+            Step::Move(step) => (0..step.units()).for_each(|unit| {
+                step.run(args.simd, scratch, unit);
+                done(1);
+            }),
+            Step::Convert(step, piece) => {
+                step.run(args.simd, (&args.plan.pieces()[*piece], args.scalars), scratch, done)
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use restride_plan::{Node, Piece, Program};
 
 use super::number::mode;
 use super::spread::Spread;
-use super::{CHUNK, Conversion, Op, Place};
+use super::{CHUNK, Conversion, GRAIN, Op, Place};
 use crate::layout::{Array, element_bytes};
 use crate::recipe::Recipe;
 
@@ -92,7 +92,9 @@ impl<'a> Builder<'a> {
     }
 
     fn push(&mut self, recipe: &mut Recipe<'_>, op: Op) -> Place {
-        let offset = recipe.reserve(self.result.len.min(CHUNK), element_bytes(self.source.number));
+        // A load waits for a recent store to the same place in another page, so chunks are staggered.
+        let len = self.result.len.min(CHUNK + CHUNK / 2 - GRAIN);
+        let offset = recipe.reserve(len, element_bytes(self.source.number));
         let Conversion { once, each, .. } = &mut self.conversion;
         let ops = if matches!(op, Op::Fill(_)) { once } else { each };
         ops.push_mut((op, Place { offset, step: 0 })).1

@@ -84,27 +84,42 @@ impl<'a> Others<'a> {
     }
 }
 
+impl Op {
+    /// About how long it takes on a chunk, in units of a move.
+    fn work(&self) -> usize {
+        match self {
+            Self::Decode(ty, _) | Self::Encode(ty, ..) if ty.is_float() && ty.bits() <= 8 => 6,
+            Self::Encode(..) => 3,
+            _ => 2,
+        }
+    }
+}
+
 impl Conversion {
-    pub(crate) fn chunks(&self) -> usize {
-        self.len.div_ceil(CHUNK)
+    pub(crate) fn work(&self) -> usize {
+        self.len.div_ceil(CHUNK) * self.each.iter().map(|each| each.0.work()).sum::<usize>()
     }
 
-    /// `scalars` are the plan's.
+    /// `scalars` are the plan's. It tells `done` of its work, bit by bit.
     pub(crate) fn run(
         &self,
         simd: Simd,
         (piece, scalars): (&Piece, &[u64]),
         scratch: &mut [u8],
-        chunk: usize,
+        done: &mut dyn FnMut(usize),
     ) {
-        let start = chunk * CHUNK;
-        let len = (self.len - start).min(CHUNK).next_multiple_of(GRAIN);
-        let chunk = Chunk { simd, piece, scalars, start, len };
-        for (op, result) in self.once.iter().filter(|_| start == 0).chain(&self.each) {
-            match self.number {
+        for start in (0..self.len).step_by(CHUNK) {
+            let len = (self.len - start).min(CHUNK).next_multiple_of(GRAIN);
+            let chunk = Chunk { simd, piece, scalars, start, len };
+            let mut run = |(op, result): &(Op, Place)| match self.number {
                 DataType::F32 => chunk.compute::<f32>(op, *result, scratch),
                 DataType::F64 => chunk.compute::<f64>(op, *result, scratch),
                 _ => chunk.transcode::<i64>(op, *result, scratch),
+            };
+            self.once.iter().filter(|_| start == 0).for_each(&mut run);
+            for each in &self.each {
+                run(each);
+                done(each.0.work());
             }
         }
     }

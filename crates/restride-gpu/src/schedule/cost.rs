@@ -51,21 +51,20 @@ terms! {
     RereadStores = 50.0,
     /// The pages that a box touches, for each byte.
     Pages = 5.6,
-    /// How many doublings beyond a good size are a box's bytes, a thread's bytes, those again for
-    /// each 8 bytes of a point, and a thread's local memory.
+    /// How many doublings beyond a good size are a box's bytes, and a thread's bytes times a point's.
     LargeBox = 0.004,
-    FatThreads = 0.00014,
     FatPoints = 0.016,
-    Crowding = 0.00021,
-    /// The square of such doublings: of local memory again, of a box's and a thread's bytes below a
-    /// good size, of the number of boxes, of a work-group's threads, and of a thread's registers.
-    CrowdingSquared = 0.0077,
+    /// The square of such doublings: of a thread's local memory, of a box's and a thread's bytes
+    /// below a good size, of the number of boxes, of a work-group's threads, and of registers.
+    Crowding = 0.0077,
     SmallBox = 0.012,
     ThinThreads = 0.0087,
     FewBoxes = 0.01,
     WideGroups = 0.016,
     NarrowGroups = 0.00019,
     Registers = 0.001,
+    /// A thread that loads little, for all that it stores.
+    ThinLoads = 0.01,
     /// The threads that have no share in one of a staged box's walks, for each one that has.
     IdleThreads = 0.023,
     /// Idle threads and wide groups again, for narrow points, which keep a thread busy.
@@ -226,7 +225,9 @@ impl Estimate {
         // In a small tensor, more threads matter more than what each one has to do.
         let enough = (bytes * threads * groups / 65536.0).clamp(16.0, 64.0);
         self.add(Term::ThinThreads, squared(enough / bytes));
-        self.add(Term::FatThreads, doublings(bytes / 16.0));
+        let loaded = Side::sources(form).map(|side| side.share() * side.bits() as f64 / 8.0);
+        let loaded = filled * loaded.sum::<f64>() / threads;
+        self.add(Term::ThinLoads, doublings(enough / 2.0 / loaded) * squared(bytes / loaded / 2.0));
         self.add(Term::FatPoints, doublings(bytes / 16.0) * point_bytes(form) / 8.0);
         self.add(Term::IdleThreads, spent.idle_threads);
         let busy = point_bytes(form).powi(-2);
@@ -234,8 +235,7 @@ impl Estimate {
         self.add(Term::WideWhileBusy, doublings(threads / 256.0) * busy);
         self.add(Term::Registers, squared(spent.registers / 16.0));
         let crowding = local_bytes as f64 / threads / f64::from(info.local_bytes_per_thread);
-        self.add(Term::Crowding, doublings(crowding));
-        self.add(Term::CrowdingSquared, squared(crowding));
+        self.add(Term::Crowding, squared(crowding));
         self.add(Term::WideGroups, squared(threads / 512.0));
         self.add(Term::NarrowGroups, squared(512.0 / threads));
         self.add_lone_runs(form, tiling, outline.is_skewed());
