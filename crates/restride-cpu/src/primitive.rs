@@ -163,8 +163,7 @@ impl Primitive {
                 return Ok(());
             }
         }
-        let streams =
-            self.stored_bytes >= LEAST_STREAMED_BYTES && crate::region::knob("NT", 1) == 1;
+        let streams = self.stored_bytes >= LEAST_STREAMED_BYTES;
         self.run_checked(&Arguments {
             plan: &self.plan,
             simd: self.simd,

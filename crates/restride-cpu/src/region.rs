@@ -10,17 +10,15 @@ use crate::recipe::{Recipe, Step};
 use crate::simd::Simd;
 use crate::transfer::{End, Place, Transfer};
 
+/// The most bytes of a box in its source and destination.
+const MOST_MOVED_BYTES: i64 = 256 << 10;
 /// The most scratch memory of a box. A thread has two boxes at a time.
-pub(crate) const MOST_BOX_BYTES: usize = 400 << 10;
+const MOST_BOX_BYTES: usize = 400 << 10;
 /// The most spans that a box loads, and the most that it stores.
-pub(crate) const MOST_SPANS: usize = 4096;
+const MOST_SPANS: usize = 4096;
 /// Runs of this length that source and destination share need no scratch memory.
 const LEAST_DIRECT_BYTES: usize = 128;
 const EXACT: Style = Style { spans_gaps: false, spaces_rows: false };
-
-pub(crate) fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |x| x.parse().unwrap())
-}
 
 #[derive(Debug)]
 pub(crate) struct Region {
@@ -53,9 +51,8 @@ struct Builder<'a> {
 
 impl Region {
     fn fitting(plan: &Plan, simd: Simd, outline: &Outline) -> Option<Self> {
-        let (least, most) = (knob("LEAST", 32) << 10, knob("MOST", 128) << 10);
-        (0..=most.ilog2()).find_map(|halvings| {
-            let tiling = Tiling::new(plan, outline, (least, most >> halvings));
+        (0..=MOST_MOVED_BYTES.ilog2()).find_map(|halvings| {
+            let tiling = Tiling::new(plan, outline, MOST_MOVED_BYTES >> halvings);
             Self::new(plan, simd, &outline.targets, tiling)
         })
     }
@@ -103,8 +100,7 @@ impl Builder<'_> {
         );
         let transfer =
             Transfer::new(ends, bits, (&self.tiling.sizes(cell), cell.dims.len()), EXACT);
-        let is_long = transfer.run_bytes() >= knob("DIRECT", LEAST_DIRECT_BYTES as i64) as usize
-            || transfer.spans() == 1;
+        let is_long = transfer.run_bytes() >= LEAST_DIRECT_BYTES || transfer.spans() == 1;
         (*piece.program == Program::Copy && bits >= 8 && is_long).then_some(transfer)
     }
 

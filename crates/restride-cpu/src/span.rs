@@ -145,28 +145,10 @@ impl Span {
     #[inline(always)]
     pub(crate) fn prefetch<I: Isa>(&self, isa: I, reads_memory: bool, streams: bool) {
         let bytes = self.bytes();
-        static A: std::sync::LazyLock<i64> =
-            std::sync::LazyLock::new(|| crate::region::knob("PF", 1));
-        let pf = *A;
         if reads_memory {
             let mut line = self.from.map_addr(|address| address & !(LINE - 1));
             while line <= self.from.wrapping_add(bytes.max(1) - 1) {
-                use std::arch::x86_64::*;
-                match pf {
-                    0 => break,
-                    1 => isa.prefetch(line),
-                    2 => unsafe { _mm_prefetch::<_MM_HINT_NTA>(line.cast()) },
-                    3 => unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) },
-                    4 => {
-                        isa.prefetch(line);
-                        line = line.wrapping_add(LINE)
-                    }
-                    5 => unsafe { _mm_prefetch::<_MM_HINT_T2>(line.cast()) },
-                    _ => {
-                        isa.prefetch(line);
-                        break;
-                    }
-                }
+                isa.prefetch(line);
                 line = line.wrapping_add(LINE);
             }
         }

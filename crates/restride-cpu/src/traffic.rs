@@ -6,7 +6,7 @@ use crate::span::{Route, Span};
 use crate::transfer::{Place, SPAN_BYTES, Transfer};
 
 /// How far the prefetches run ahead of the copies.
-const AHEAD_BYTES: usize = 16384;
+const AHEAD_BYTES: usize = 16 << 10;
 
 /// The spans that are to be loaded, or those to be stored.
 #[derive(Default)]
@@ -46,9 +46,8 @@ impl Queue {
 
     /// Shares its spans out over this much work.
     fn begin(&mut self, work: usize) {
-        static A: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| crate::region::knob("AHEAD", AHEAD_BYTES as i64) as usize);
-        self.lead = (*A * self.spans.len() / self.bytes.max(*A)).min(*A / LINE);
+        self.lead =
+            (AHEAD_BYTES * self.spans.len() / self.bytes.max(AHEAD_BYTES)).min(AHEAD_BYTES / LINE);
         self.pace = ((self.spans.len() + self.lead) << 16).div_ceil(work);
     }
 

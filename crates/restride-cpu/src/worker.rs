@@ -34,6 +34,9 @@ impl Arguments<'_> {
     }
 }
 
+/// A box, by its region and its index there.
+type Task<'a> = (&'a Region, usize);
+
 /// What a thread needs for any box of some regions.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Needs {
@@ -84,7 +87,7 @@ impl Worker {
             .unwrap_or_else(|_| lend(&mut Self::default()));
     }
 
-    /// Writes these boxes, each of which is a region and an index.
+    /// Writes these boxes.
     ///
     /// # Safety
     ///
@@ -93,14 +96,13 @@ impl Worker {
         &mut self,
         args: &Arguments<'_>,
         needs: Needs,
-        boxes: impl Iterator<Item = (&'a Region, usize)>,
+        boxes: impl Iterator<Item = Task<'a>>,
     ) {
         let (Self { scratch, traffic }, mut boxes) = (self, boxes.peekable());
         let aligned = scratch.as_ptr().addr().wrapping_neg() % LINE;
         let (mut working, mut moving) =
             scratch[aligned..][..2 * needs.bytes].split_at_mut(needs.bytes);
-        let (mut loaded, mut finished): (Option<(&Region, usize)>, Option<(&Region, usize)>) =
-            (None, None);
+        let (mut loaded, mut finished): (Option<Task<'_>>, Option<Task<'_>>) = (None, None);
         if args.is_small {
             for (region, index) in boxes {
                 let ranges = &region.tiling.ranges(index);
@@ -118,7 +120,7 @@ impl Worker {
         traffic.streams = args.streams;
         loop {
             // Two regions may have their images in the same place, so one is stored first.
-            let clashes = |next: &(&Region, usize)| {
+            let clashes = |next: &Task<'_>| {
                 finished.is_some_and(|(region, _)| {
                     !std::ptr::eq(region, next.0) && region.bytes.min(next.0.bytes) > 0
                 })

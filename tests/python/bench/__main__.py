@@ -38,7 +38,7 @@ def measure_gpus(args: argparse.Namespace, file: Path, crew: Crew | None) -> Row
     for engine in args.engines.split(","):
         words = ["bench", "--mode=P", "--json", f"--{file.suffix[1:]}", f"--batch={file}"]
         for line in lines(str(args.programs / "restride"), *words, f"--engine={engine}"):
-            rows.setdefault(line["name"], {})[engine] = line["fraction"]
+            rows.setdefault(line["name"], {})[engine] = line["copy_us"] / line["time_us"]
             firsts.setdefault(line["name"], line)
     if crew:
         each = crew.times([line["case"] for line in firsts.values()])

@@ -100,7 +100,7 @@ fn with_dnnl(dnnl: &Dnnl, Problem { operation, srcs, dsts, .. }: &Problem) -> Re
                 parameters.extend(zero_point.iter().map(|zero| (ZERO_POINTS, arg, zero.as_ref())));
             }
             if let Some(&PostOp::Sum { scale, .. }) = post_ops.first() {
-                attr.sum = Some(scale as f32);
+                attr.sum = Some(scale);
             }
         }
         Operation::Concat { scales, .. } => {

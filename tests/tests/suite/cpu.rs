@@ -96,8 +96,8 @@ fn scratch_memory_is_at_most_a_mebibyte() {
 #[test]
 fn problems_of_many_boxes_pass_on_every_instruction_set() {
     for (at, engine) in (0..).zip(cpus()) {
-        let accepted = conformance(&engine, 9000 + 30 * at..9030 + 30 * at, 300_000);
-        assert_eq!(accepted.unwrap_or_else(|failures| panic!("{failures}"))["tile"], 30);
+        let accepted = conformance(&engine, 9000 + 16 * at..9016 + 16 * at, 600_000);
+        assert_eq!(accepted.unwrap_or_else(|failures| panic!("{failures}"))["tile"], 16);
     }
 }
 
@@ -146,13 +146,9 @@ mod protected {
             let mut pages = MmapMut::map_anon(room + 2 * PAGE).unwrap();
             pages.fill(0x3c);
             for guard in [0, PAGE + room] {
+                let page = pages[guard..].as_mut_ptr().cast();
                 // SAFETY: the page is in the mapping, and is never accessed on purpose.
-                assert_eq!(
-                    unsafe {
-                        libc::mprotect(pages[guard..].as_mut_ptr().cast(), PAGE, libc::PROT_NONE)
-                    },
-                    0
-                );
+                assert_eq!(unsafe { libc::mprotect(page, PAGE, libc::PROT_NONE) }, 0);
             }
             let start = if at_end { PAGE + room - len } else { PAGE };
             Self(pages, start..start + len)

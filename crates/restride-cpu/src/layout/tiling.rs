@@ -7,6 +7,10 @@ use crate::simd::LINE;
 
 /// Longer runs than this are no faster.
 const LONG_RUN_BYTES: i64 = 2048;
+/// How much a run's bytes count in the destination and in the source, where short ones hurt less.
+const RUN_WEIGHTS: [i64; 2] = [1, 2];
+/// A smaller box than this spends too long starting.
+const LEAST_BOX_BYTES: i64 = 32 << 10;
 
 /// A region's shared loops, in the order in which its boxes count them.
 #[derive(Clone, Debug)]
@@ -51,8 +55,8 @@ impl Side {
 }
 
 impl Tiling {
-    /// Boxes whose source and destination together have about `least` to `most` bytes.
-    pub(crate) fn new(plan: &Plan, outline: &Outline, (least, most): (i64, i64)) -> Self {
+    /// Boxes whose source and destination together have up to `most` bytes.
+    pub(crate) fn new(plan: &Plan, outline: &Outline, most: i64) -> Self {
         let (pieces, target) = (plan.pieces(), &outline.targets[0].whole);
         let mut dims = outline.shared.clone();
         dims.sort_by_key(|dim| {
@@ -73,22 +77,23 @@ impl Tiling {
         let mut counts: Few<i64> = dims.iter().map(|_| 1).collect();
         loop {
             let box_bytes = point_bytes * counts.iter().product::<i64>();
-            let shortest = sides
-                .iter()
-                .enumerate()
-                .filter_map(|(at, side)| {
-                    side.run(&counts).map(|x| {
-                        if at == 0 { (x.0 * 4 / crate::region::knob("DST", 4), x.1) } else { x }
-                    })
-                })
-                .min_by_key(|run| run.0);
-            let filler = || {
-                (0..dims.len()).find(|&at| counts[at] < dims[at].size).filter(|_| box_bytes < least)
+            let runs = sides.iter().zip(RUN_WEIGHTS).filter_map(|(side, weight)| {
+                side.run(&counts).map(|(bytes, at)| (bytes * weight, at))
+            });
+            let shortest = runs.min_by_key(|run| run.0);
+            // Only short runs are worth a box that crowds the cache.
+            let most = if shortest.is_some_and(|run| run.0 < LONG_RUN_BYTES / 2) {
+                most
+            } else {
+                most / 2
             };
-            let Some(at) = shortest
-                .filter(|run| run.0 < crate::region::knob("LONG", LONG_RUN_BYTES))
-                .map(|run| run.1)
-                .or_else(filler)
+            let filler = || {
+                (0..dims.len())
+                    .find(|&at| counts[at] < dims[at].size)
+                    .filter(|_| box_bytes < LEAST_BOX_BYTES)
+            };
+            let Some(at) =
+                shortest.filter(|run| run.0 < LONG_RUN_BYTES).map(|run| run.1).or_else(filler)
             else {
                 break;
             };
