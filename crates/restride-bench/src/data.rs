@@ -45,11 +45,16 @@ impl Rng {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Tensor,
+    /// What is quantized. If it is `odd`, it may have stretches of extreme values, and a few NaNs.
+    Weights {
+        odd: bool,
+    },
     Scale,
     ZeroPoint,
 }
 
 /// The contents of a buffer of any size: a pattern, repeated.
+#[derive(Clone)]
 pub(crate) struct Contents {
     pattern: Vec<u8>,
     pub(crate) len: usize,
@@ -59,8 +64,15 @@ impl Contents {
     pub(crate) fn random(rng: &mut Rng, ty: DataType, purpose: Purpose, len: usize) -> Self {
         let bits = ty.bits() as usize;
         let mut pattern = vec![0; len.next_multiple_of(8).clamp(8, PERIOD)];
+        let mut weights = match purpose {
+            Purpose::Weights { odd } => Some(Weights::new(rng, odd)),
+            _ => None,
+        };
         for index in 0..pattern.len() * 8 / bits {
-            let code = random_code(rng, ty, purpose) & u64::MAX >> (64 - bits);
+            let code = match &mut weights {
+                Some(weights) => encode(ty, weights.next(rng), false, true),
+                None => random_code(rng, ty, purpose) & u64::MAX >> (64 - bits),
+            };
             let bytes = (code << (index * bits % 8)).to_le_bytes();
             pattern[index * bits / 8..]
                 .iter_mut()
@@ -68,6 +80,13 @@ impl Contents {
                 .for_each(|(byte, new)| *byte |= new);
         }
         Self { pattern, len }
+    }
+
+    /// Bytes that were read back.
+    pub(crate) fn exactly(mut bytes: Vec<u8>) -> Self {
+        let len = bytes.len();
+        bytes.resize(len.next_multiple_of(8).max(8), 0);
+        Self { pattern: bytes, len }
     }
 
     /// The code of the element at an offset.
@@ -100,6 +119,38 @@ pub(crate) fn code_at(bytes: &[u8], bits: u32, offset: usize) -> u64 {
     }
     let size = bits as usize / 8;
     bytes[offset * size..][..size].iter().rev().fold(0, |code, &byte| code << 8 | u64::from(byte))
+}
+
+/// Values in stretches that each have a size and a range of their own.
+struct Weights {
+    sizes: &'static [f64],
+    /// One in this many is not finite.
+    rarity: usize,
+    /// What is left of the stretch, its size and its centre.
+    stretch: (usize, f64, f64),
+}
+
+impl Weights {
+    fn new(rng: &mut Rng, odd: bool) -> Self {
+        const SIZES: [f64; 11] = [1.0, 0.02, 7.0, 300.0, 0.0, 1e-6, 1e-9, 3e4, 1e-36, 1e-41, 1e38];
+        let kinds = if odd { rng.pick(&[3, 5, 8, 10, 11]) } else { 3 };
+        let rarity = if odd && rng.one_in(4) { 300 } else { usize::MAX };
+        Self { sizes: &SIZES[..kinds], rarity, stretch: (0, 0.0, 0.0) }
+    }
+
+    fn next(&mut self, rng: &mut Rng) -> f64 {
+        if self.stretch.0 == 0 {
+            let centre = rng.pick(&[0.0, 0.0, 0.0, 1.0, -1.0]);
+            self.stretch = (rng.pick(&[5, 40, 150, 700]), rng.pick(self.sizes), centre);
+        }
+        self.stretch.0 -= 1;
+        if rng.one_in(self.rarity) {
+            return rng.pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+        }
+        // Coarse steps make ties, in the elements and in the rules for exponents.
+        let steps = rng.pick(&[8, 1 << 24]);
+        (rng.below(2 * steps + 1) as f64 / steps as f64 - 1.0 + self.stretch.2) * self.stretch.1
+    }
 }
 
 fn random_code(rng: &mut Rng, ty: DataType, purpose: Purpose) -> u64 {

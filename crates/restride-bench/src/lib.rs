@@ -13,6 +13,7 @@
 //! # Ok::<(), restride::Error>(())
 //! ```
 
+mod checked;
 mod data;
 mod problem;
 mod random;
@@ -26,7 +27,7 @@ mod trial;
 
 pub use data::Rng;
 pub use problem::{Crossing, Operation, Parameter, Primitive, Problem, Slot};
-pub use random::random_problem;
+pub use random::{random_problem, random_quantize};
 pub use realistic::realistic_case;
 pub use reference::{decode, encode};
 pub use report::{Outcome, Status, Summary};

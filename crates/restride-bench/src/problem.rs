@@ -2,7 +2,7 @@
 
 use restride::{
     Attributes, Binding, Concat, Engine, Explanation, Input, MemoryDesc, Output, PostOp,
-    QuantParam, Reorder, Result, Scale, Split,
+    QuantParam, Quantize, Reorder, Result, Scale, Scheme, Split,
 };
 
 /// What is done to the tensors.
@@ -13,6 +13,7 @@ pub enum Operation {
     Reorder(Box<Attributes>),
     Concat { axis: isize, scales: Vec<Option<Scale>> },
     Split { axis: isize, scales: Vec<Option<Scale>> },
+    Quantize(Box<Scheme>),
 }
 
 /// The side that stays in the host's memory.
@@ -24,7 +25,7 @@ pub enum Crossing {
     ToHost,
 }
 
-/// A reorder, a concat or a split.
+/// A reorder, a concat, a split or a quantize.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Problem {
@@ -55,7 +56,7 @@ pub enum Slot {
     Condition(usize),
 }
 
-/// A buffer that a problem reads besides its sources.
+/// A buffer that a problem reads besides its sources, or that a quantize fills.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Parameter {
@@ -119,13 +120,28 @@ impl Problem {
                     attributes.dst_scale = scales.get(index).cloned().flatten();
                     (0, index, &self.dsts[index])
                 }
+                Operation::Quantize(scheme) => {
+                    attributes.dst_scale = Some(scheme.scale.clone());
+                    attributes.dst_global_scale = scheme.global_scale.clone();
+                    attributes.dst_zero_point = scheme.zero_point.clone();
+                    attributes.rounding = scheme.rounding;
+                    (0, 0, &self.srcs[0])
+                }
             };
             Part { index, src, dst, dims: desc.dims(), attributes }
         };
         (0..self.srcs.len().max(self.dsts.len())).map(part).collect()
     }
 
-    /// The buffers that it reads besides its sources.
+    /// How it finds its parameters, if it does.
+    pub fn scheme(&self) -> Option<&Scheme> {
+        match &self.operation {
+            Operation::Quantize(scheme) => Some(scheme),
+            _ => None,
+        }
+    }
+
+    /// The buffers that it uses besides its sources and destinations.
     pub fn parameters(&self) -> Result<Vec<Parameter>> {
         let mut all = Vec::new();
         for part in self.parts() {
@@ -198,6 +214,10 @@ impl Problem {
             Operation::Split { axis, scales } => {
                 Primitive::Split(build!(Split::builder(&srcs[0], *axis, dsts), scales))
             }
+            Operation::Quantize(scheme) => Primitive::Quantize(build!(
+                Quantize::builder(&srcs[0], &dsts[0], scheme.scale.clone())
+                    .scheme((**scheme).clone())
+            )),
         })
     }
 }
@@ -241,10 +261,11 @@ pub enum Primitive {
     Reorder(Reorder),
     Concat(Concat),
     Split(Split),
+    Quantize(Quantize),
 }
 
 impl Primitive {
-    /// Names the sources and the destinations.
+    /// Names the sources and the destinations. A quantize's second one is for its scales.
     ///
     /// # Panics
     ///
@@ -254,6 +275,9 @@ impl Primitive {
             Self::Reorder(reorder) => reorder.bind(srcs.remove(0), dsts.remove(0)),
             Self::Concat(concat) => concat.bind(srcs, dsts.remove(0)),
             Self::Split(split) => split.bind(srcs.remove(0), dsts),
+            Self::Quantize(quantize) => {
+                quantize.bind(srcs.remove(0), dsts.remove(0), dsts.remove(0))
+            }
         }
     }
 
@@ -263,6 +287,7 @@ impl Primitive {
             Self::Reorder(reorder) => reorder.explain(),
             Self::Concat(concat) => concat.explain(),
             Self::Split(split) => split.explain(),
+            Self::Quantize(quantize) => quantize.explain(),
         }
     }
 }

@@ -1,18 +1,17 @@
 //! A problem with seeded data on an engine, and the comparison of its result with the reference.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use rayon::prelude::*;
 use restride::{Binding, Buffer, Engine, Input, MemoryDesc, Output, Result, Stream};
 
-use crate::data::{Contents, Purpose, Rng, code_at};
+use crate::checked::Checked;
+use crate::data::{Contents, Purpose, Rng};
 use crate::problem::{Crossing, Primitive, Problem, Slot};
-use crate::reference::{Inputs, Reference, decode};
+use crate::reference::{Inputs, Reference};
 
 /// The bytes on each side of a destination that must stay as they are.
 const GUARD_BYTES: usize = 256;
-/// How many elements one thread checks at a time.
-const CHUNK: usize = 1 << 14;
 
 /// The first difference from the reference.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +30,7 @@ pub struct Trial {
     srcs: Vec<Buffer>,
     dsts: Vec<Buffer>,
     parameters: Vec<Buffer>,
+    stream: Stream,
     dst_stream: Stream,
     keeps_subnormals: bool,
 }
@@ -47,7 +47,9 @@ impl Trial {
         let mut fill = |desc: &MemoryDesc, purpose, guard: usize| {
             Contents::random(&mut rng, desc.data_type(), purpose, desc.byte_range().end + guard)
         };
-        let srcs = problem.srcs.iter().map(|src| fill(src, Purpose::Tensor, 0)).collect();
+        let purpose =
+            problem.scheme().map_or(Purpose::Tensor, |_| Purpose::Weights { odd: guarded });
+        let srcs = problem.srcs.iter().map(|src| fill(src, purpose, 0)).collect();
         let dsts = problem.dsts.iter().map(|dst| fill(dst, Purpose::Tensor, GUARD_BYTES)).collect();
         let parameters = problem.parameters()?.into_iter().map(|parameter| {
             let purpose = match parameter.slot {
@@ -78,6 +80,7 @@ impl Trial {
                 .collect::<Result<_>>()?,
             problem,
             inputs,
+            stream: stream.clone(),
             dst_stream,
             keeps_subnormals: stream.engine().device().keeps_subnormals(),
         })
@@ -106,15 +109,22 @@ impl Trial {
     pub fn bind<'a>(&'a self, primitive: &Primitive) -> Binding<'a> {
         let srcs: Vec<Input<'a>> =
             self.srcs.iter().zip(&self.problem.srcs).map(|(src, desc)| src.view(desc)).collect();
-        let dsts: Vec<Output<'a>> = self
+        let mut dsts: Vec<Output<'a>> = self
             .dsts
             .iter()
             .zip(&self.problem.dsts)
             .map(|(dst, desc)| dst.view_mut(desc))
             .collect();
         let parameters = self.inputs.parameters.iter().zip(&self.parameters);
+        let finds = self.problem.scheme().is_some();
+        dsts.extend(finds.then(|| Output::from(&mut self.parameters[0].clone())));
         parameters.fold(primitive.bind(srcs, dsts), |binding, ((parameter, _), buffer)| {
-            parameter.slot.bind(binding, buffer)
+            match parameter.slot {
+                slot if !finds => slot.bind(binding, buffer),
+                Slot::DstZeroPoints => binding.found_zero_points(&mut buffer.clone()),
+                Slot::DstGlobalScale => binding.found_global_scale(&mut buffer.clone()),
+                _ => binding,
+            }
         })
     }
 
@@ -127,13 +137,36 @@ impl Trial {
     /// Compares the destinations with what one run must make of them: every element or about
     /// `sample` of them, and every byte that belongs to none. `scratch` is reused between calls.
     pub fn check(&self, sample: Option<usize>, scratch: &mut Vec<u8>) -> Result<Option<Mismatch>> {
-        let reference = Reference::new(&self.problem, &self.inputs, self.keeps_subnormals);
+        let mut inputs = Cow::Borrowed(&self.inputs);
+        let mut found = Vec::new();
+        if self.problem.scheme().is_some() && !self.problem.srcs[0].is_empty() {
+            for (buffer, (_, contents)) in
+                self.parameters.iter().zip(&mut inputs.to_mut().parameters)
+            {
+                let mut bytes = vec![0; buffer.size_in_bytes()];
+                self.stream.read_into(buffer, 0, &mut bytes)?;
+                *contents = Contents::exactly(bytes.clone());
+                found.push(bytes);
+            }
+        }
+        let reference = Reference::new(&self.problem, &inputs, self.keeps_subnormals);
+        for (bytes, (parameter, before)) in found.iter().zip(&self.inputs.parameters) {
+            let check = |index: &[usize], actual| reference.check_found(parameter, index, actual);
+            // A large group takes as long as many small ones.
+            let per_group = self.problem.srcs[0].element_count() / parameter.desc.element_count();
+            let sample = sample.map(|sample| (32 * sample / per_group).clamp(2, sample));
+            let checked = Checked::new(&parameter.desc, bytes, &check);
+            if let Some(problem) = checked.elements(sample).or_else(|| checked.surroundings(before))
+            {
+                return Ok(Some(Mismatch(format!("{:?} {problem}", parameter.slot))));
+            }
+        }
         for (dst, buffer) in self.dsts.iter().enumerate() {
             scratch.resize(scratch.len().max(buffer.size_in_bytes()), 0);
             let bytes = &mut scratch[..buffer.size_in_bytes()];
             self.dst_stream.read_into(buffer, 0, bytes)?;
-            let checked =
-                Checked { reference: &reference, dst, desc: &self.problem.dsts[dst], bytes };
+            let check = |index: &[usize], actual| reference.check(dst, index, actual);
+            let checked = Checked::new(&self.problem.dsts[dst], bytes, &check);
             if let Some(problem) =
                 checked.elements(sample).or_else(|| checked.surroundings(&self.inputs.dsts[dst]))
             {
@@ -141,95 +174,5 @@ impl Trial {
             }
         }
         Ok(None)
-    }
-}
-
-/// One destination as it was read back.
-struct Checked<'a> {
-    reference: &'a Reference<'a>,
-    dst: usize,
-    desc: &'a MemoryDesc,
-    bytes: &'a [u8],
-}
-
-impl Checked<'_> {
-    fn count(&self) -> usize {
-        if self.desc.is_empty() { 0 } else { self.desc.padded_dims().iter().product() }
-    }
-
-    /// Visits the index and the offset of the elements with these row-major numbers.
-    fn visit<T>(
-        &self,
-        numbers: std::ops::Range<usize>,
-        mut visit: impl FnMut(&[usize], usize) -> Option<T>,
-    ) -> Option<T> {
-        let dims = self.desc.padded_dims();
-        let (mut index, mut carry) = (vec![0; dims.len()], numbers.start);
-        for _ in numbers {
-            for (at, size) in index.iter_mut().zip(dims).rev() {
-                *at += carry;
-                if *at < *size {
-                    break;
-                }
-                (carry, *at) = (*at / size, *at % size);
-            }
-            carry = 1;
-            if let Some(found) =
-                visit(&index, self.reference.dsts[self.dst].offset(index.iter().copied()))
-            {
-                return Some(found);
-            }
-        }
-        None
-    }
-
-    fn elements(&self, sample: Option<usize>) -> Option<String> {
-        let (count, ty) = (self.count(), self.desc.data_type());
-        let check = |index: &[usize], offset: usize| {
-            let actual = code_at(self.bytes, ty.bits(), offset);
-            let expected = self.reference.check(self.dst, index, actual).err()?;
-            let [actual, expected] =
-                [actual, expected].map(|code| format!("{:?} ({code:#x})", decode(ty, code)));
-            Some(format!("has {actual} at {index:?}, not {expected}"))
-        };
-        match sample.filter(|&sample| sample < count) {
-            // Both ends are always among the samples, since tails are what gets lost.
-            Some(sample) => (0..sample).into_par_iter().find_map_first(|at| {
-                let number = match at {
-                    0 => 0,
-                    1 => count - 1,
-                    _ => Rng::new(at as u64).below(count),
-                };
-                self.visit(number..number + 1, check)
-            }),
-            None => (0..count.div_ceil(CHUNK)).into_par_iter().find_map_first(|chunk| {
-                self.visit(chunk * CHUNK..count.min((chunk + 1) * CHUNK), check)
-            }),
-        }
-    }
-
-    /// Checks the nibbles that belong to no element.
-    fn surroundings(&self, before: &Contents) -> Option<String> {
-        let (width, range) = (self.desc.data_type().bits() as usize / 4, self.desc.byte_range());
-        let spare = self.desc.spare_nibble();
-        let inside = 2 * range.start..2 * range.end;
-        let mut gaps = Vec::new();
-        if self.count() * width + spare.iter().len() < inside.len() {
-            gaps.resize(inside.len(), true);
-            self.visit(0..self.count(), |_, offset| {
-                gaps[offset * width - inside.start..][..width].fill(false);
-                None::<()>
-            });
-        }
-        let gaps = inside.clone().zip(gaps).filter(|gap| gap.1).map(|gap| gap.0);
-        let mut kept = (0..inside.start).chain(gaps).chain(inside.end..2 * self.bytes.len());
-        match kept.find(|&nibble| code_at(self.bytes, 4, nibble) != before.code(4, nibble)) {
-            Some(nibble) => {
-                Some(format!("was changed at byte {}, which belongs to no element", nibble / 2))
-            }
-            None => spare
-                .filter(|&nibble| code_at(self.bytes, 4, nibble) != 0)
-                .map(|_| "has a spare nibble that is not zero".to_owned()),
-        }
     }
 }

@@ -86,6 +86,18 @@ impl MemoryDesc {
         Ok(Self { tag: Some(tag.clone()), ..Self::with_blocks(dims, data_type, &blocks, 0)? })
     }
 
+    /// A matrix in the tiles of 128 rows by 4 columns in which NVIDIA's block-scaled products read
+    /// their scales. Both dims are padded. No tag describes it.
+    pub fn swizzled_128x4(rows: usize, columns: usize, data_type: DataType) -> Result<Self> {
+        let (dims, across) = ([rows, columns], columns.div_ceil(4));
+        let band = across.checked_mul(512).and_then(|band| isize::try_from(band).ok());
+        let band = band.ok_or_else(|| too_large(&dims, data_type))?;
+        let blocks =
+            [(1, 4, 1), (0, 32, 16), (0, 4, 4), (1, across, 512), (0, rows.div_ceil(128), band)];
+        let blocks = blocks.map(|(dim, size, stride)| Block { dim, size, stride });
+        Self::with_blocks(&dims, data_type, &blocks, 0)
+    }
+
     /// A view with a stride per dim, whose first element is at `offset`. A source's strides may be
     /// zero or negative.
     pub fn with_strides(

@@ -17,6 +17,7 @@ mod desc;
 mod error;
 mod post_op;
 mod quantization;
+mod scheme;
 mod slide;
 mod tag;
 
@@ -26,6 +27,7 @@ pub use desc::{Block, DisplayDims, MemoryDesc};
 pub use error::{Error, ErrorKind, Result};
 pub use post_op::{Binary, Eltwise, PostOp};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
+pub use scheme::{ExponentRule, Scheme};
 pub use slide::Slide;
 pub use tag::Tag;
 

@@ -24,6 +24,7 @@ mod primitive;
 mod recipe;
 mod reference;
 mod region;
+mod search;
 mod simd;
 mod span;
 mod threads;

@@ -1,8 +1,8 @@
 //! The bytes that a run's threads share.
 
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Mutex, PoisonError};
 
 use crate::threads::share;
@@ -88,6 +88,20 @@ impl<'a> Shared<'a> {
             }
         }
         u64::from_le_bytes(code)
+    }
+
+    /// Whether [`Self::raise`] can use it.
+    pub(crate) fn has_words(self) -> bool {
+        self.start.cast::<AtomicU32>().is_aligned()
+    }
+
+    /// Makes the 32 bits at an offset at least `code`. Other threads may be doing the same.
+    pub(crate) unsafe fn raise(self, offset: i64, code: u32) {
+        assert!(self.writable && self.has_words(), "a run checks what it merges into");
+        // SAFETY: it is in bounds and aligned, and the caller rules out other kinds of access.
+        let word = unsafe { AtomicU32::from_ptr(self.at(offset * 4, 4).cast()) };
+        let raised = |old| (u32::from_le(old) < code).then_some(code.to_le());
+        _ = word.try_update(Relaxed, Relaxed, raised);
     }
 
     /// Writes the low bits of a code at an offset.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_plan::{BufferFacts, Plan, Refusal, Role, candidates};
+use restride_plan::{BufferFacts, Plan, Refusal, candidates};
 use smallvec::SmallVec;
 
 use crate::memory::{Memory, Shared};
@@ -51,6 +51,9 @@ impl Primitive {
         let regions = (implementation != Some(REFERENCE)).then(|| regions(&plan, simd)).flatten();
         for &name in candidates(&names, |name| name, implementation)? {
             let refusal = match (name, &regions) {
+                (_, None) if plan.pieces().iter().any(|x| x.search.is_some() && !x.merges()) => {
+                    Refusal::new(name, "boxes that hold whole groups", "it has none for these")
+                }
                 (STREAM | TILE, None) => {
                     Refusal::new(name, "blocks and groups that line up", "they seldom do")
                 }
@@ -136,9 +139,7 @@ impl Primitive {
         self.plan.check_scalars(scalars)?;
         let mut memories = SmallVec::<[Shared<'_>; 8]>::new();
         for (&index, arg) in buffers.iter().zip(self.plan.buffers()) {
-            let usable = shared
-                .get(index)
-                .filter(|memory| memory.writable || !matches!(arg.role, Role::Dst(_)));
+            let usable = shared.get(index).filter(|memory| memory.writable || !arg.is_written);
             memories.push(*usable.ok_or_else(|| {
                 let (name, fix) = (
                     arg.role.name(self.plan.primitive()),
@@ -151,6 +152,12 @@ impl Primitive {
                     fix,
                 )
             })?);
+        }
+        let merges = self.plan.pieces().first().is_some_and(|piece| piece.merges());
+        let mut each = self.plan.buffers().iter().zip(&memories);
+        if merges && let Some((arg, _)) = each.find(|x| x.0.is_written && !x.1.has_words()) {
+            let (name, fix) = (arg.role.name(self.plan.primitive()), "align it to 4 bytes");
+            return Err(Error::new(ErrorKind::InvalidArgument, name, "is misaligned", fix));
         }
         let mut position = 0;
         if let Some(given) = self.plan.position() {

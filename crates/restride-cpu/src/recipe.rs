@@ -1,11 +1,13 @@
 //! The steps that turn the images of a box's inputs into those of its targets.
 
-use restride_plan::{Plan, Program};
+use restride_plan::{Measure, Plan, Program};
 
 use crate::convert::{Conversion, GRAIN, convert};
 use crate::layout::{Array, Few, Style};
 use crate::moves::{Loop, Loops, Move};
+use crate::search::{Measuring, Merging};
 use crate::simd::Simd;
+use crate::transfer::End;
 
 #[derive(Debug)]
 pub(crate) enum Step {
@@ -14,13 +16,16 @@ pub(crate) enum Step {
     Move(Move),
     /// With the piece that it is for.
     Convert(Conversion, usize),
+    Measure(Measuring),
+    Merge(Merging),
 }
 
 impl Step {
     /// About how long it takes, in units of a move.
     pub(crate) fn work(&self) -> usize {
         match self {
-            Self::Clear(_) => 1,
+            Self::Clear(_) | Self::Merge(_) => 1,
+            Self::Measure(step) => step.work(),
             Self::Move(step) => step.units(),
             Self::Convert(step, _) => step.work(),
         }
@@ -31,6 +36,8 @@ impl Step {
             Self::Clear(_) => "clear",
             Self::Move(step) => step.name(),
             Self::Convert(..) => "convert",
+            Self::Measure(_) => "measure",
+            Self::Merge(_) => "merge",
         }
     }
 }
@@ -93,6 +100,59 @@ impl<'a> Recipe<'a> {
         arranged
     }
 
+    /// Adds the step that measures the groups of a cell with these own loops, in `layout`.
+    fn measured(&mut self, measure: Measure, own: &[usize], src: &Array, layout: &Array) -> Array {
+        let result = self.like(layout, src.bytes);
+        let step = Measuring { measure, own: own.into(), src: src.clone(), result: result.clone() };
+        self.steps.push(Step::Measure(step));
+        result
+    }
+
+    /// Adds the steps that fill the found ones of a cell's inputs. `within` says which loops stay in
+    /// a group, and `own` has the sizes of the cell's own loops.
+    pub(crate) fn add_search(
+        &mut self,
+        (piece, sizes): (usize, Few<(usize, bool)>),
+        (own, within): (&[usize], &[bool]),
+        inputs: &[Array],
+    ) {
+        let groups =
+            sizes.iter().zip(within).map(|(&size, &within)| if within { (1, true) } else { size });
+        (self.piece, self.sizes) = (piece, groups.collect());
+        let (piece, used) = (&self.plan.pieces()[piece], self.used);
+        let found = piece.search.iter().flat_map(|search| &search.found);
+        let mut arrays = inputs[..piece.inputs.len()].to_vec();
+        for found in found.clone() {
+            arrays.push(self.measured(found.measure, own, &inputs[0], &inputs[found.input]));
+        }
+        for found in found {
+            let result = (&inputs[found.input], piece.inputs[found.input].data_type);
+            convert(self, (piece, &found.program), &arrays, result);
+        }
+        self.used = used;
+    }
+
+    /// Adds the steps of a cell of a piece that merges. `ends` has one for each found input.
+    pub(crate) fn add_merge(
+        &mut self,
+        (piece, sizes): (usize, Few<(usize, bool)>),
+        own: &[usize],
+        src: &Array,
+        ends: Vec<End>,
+    ) {
+        let (piece, used) = (&self.plan.pieces()[piece], self.used);
+        for (found, end) in piece.search.iter().flat_map(|search| &search.found).zip(ends) {
+            let layout = Array::new(&sizes, &end.strides, src.bytes, Style::EXACT);
+            let measures = self.measured(found.measure, own, src, &layout);
+            self.steps.push(Step::Merge(Merging {
+                own: own.into(),
+                measures: (measures, piece.inputs[0].data_type),
+                found: (piece.inputs[found.input].buffer, end),
+            }));
+        }
+        self.used = used;
+    }
+
     /// Adds the steps of a cell whose loops have these sizes. `inputs` ends with the logical indices
     /// if the piece has any. A cell that `owns` its target may write between its elements.
     pub(crate) fn add_cell(
@@ -117,12 +177,7 @@ impl<'a> Recipe<'a> {
             (_, true) => dst.clone(),
             _ => {
                 let order: Few<i64> = dst.strides.iter().map(|&stride| stride as i64).collect();
-                Array::new(
-                    &self.sizes,
-                    &order,
-                    dst.bytes,
-                    Style { spans_gaps: false, spaces_rows: false },
-                )
+                Array::new(&self.sizes, &order, dst.bytes, Style::EXACT)
             }
         };
         let indices = piece.logical_index.iter().map(|_| piece.inputs.len());
@@ -130,10 +185,10 @@ impl<'a> Recipe<'a> {
             inputs[at] = self.arranged(&inputs[at], &layout);
         }
         if owns && layout.strides == dst.strides {
-            convert(self, piece, &inputs, dst);
+            convert(self, (piece, &piece.program), &inputs, (dst, piece.dst.data_type));
         } else {
             let result = self.like(&layout, dst.bytes);
-            convert(self, piece, &inputs, &result);
+            convert(self, (piece, &piece.program), &inputs, (&result, piece.dst.data_type));
             self.copy(&result, dst);
         }
         self.used = used;

@@ -6,7 +6,7 @@ use restride_common::convert::convert_integer;
 use restride_plan::{FloatProgram, Piece, Program};
 use smallvec::SmallVec;
 
-use crate::convert::number::{Float, evaluate, mode, round_randomly};
+use crate::convert::number::{Float, Number, evaluate, mode, round_randomly};
 use crate::worker::Arguments;
 
 /// The points of a piece, padding included.
@@ -37,6 +37,16 @@ pub(crate) unsafe fn run(args: &Arguments<'_>, piece: &Piece, indices: Range<usi
                 )
             }
         };
+        if let Some(search) = piece.search.as_ref().filter(|search| search.merges) {
+            let bits = f32::decode(piece.inputs[0].data_type, read(0)).to_bits();
+            for found in &search.found {
+                let input = &piece.inputs[found.input];
+                let (memory, offset) = (args.memories[input.buffer], input.mapping.offset(&point));
+                // SAFETY: the other threads run this same piece.
+                unsafe { memory.raise(offset, found.measure.of(bits)) };
+            }
+            continue;
+        }
         let code = match &*piece.program {
             _ if point.iter().zip(&piece.spans).any(|(at, span)| *at >= span.end) => 0,
             Program::Copy => read(0),

@@ -7,6 +7,7 @@ use restride_plan::{Mapping, Operand, Plan, Program};
 
 use crate::layout::{Array, Few, Nest, Outline, Style, Target, Tiling, element_bytes, outlines};
 use crate::recipe::{Recipe, Step};
+use crate::search::{group_loops, has_whole_groups};
 use crate::simd::Simd;
 use crate::transfer::{End, Place, Transfer};
 
@@ -18,7 +19,6 @@ const MOST_BOX_BYTES: usize = 400 << 10;
 const MOST_SPANS: usize = 4096;
 /// Runs of this length that source and destination share need no scratch memory.
 const LEAST_DIRECT_BYTES: usize = 128;
-const EXACT: Style = Style { spans_gaps: false, spaces_rows: false };
 
 #[derive(Debug)]
 pub(crate) struct Region {
@@ -51,6 +51,14 @@ struct Builder<'a> {
 
 impl Region {
     fn fitting(plan: &Plan, simd: Simd, outline: &Outline) -> Option<Self> {
+        let mut cells = outline.targets.iter().flat_map(|target| &target.cells);
+        let cuts_groups = |cell: &Nest| {
+            let piece = &plan.pieces()[cell.piece];
+            !piece.merges() && !has_whole_groups(piece, cell, &outline.shared)
+        };
+        if cells.any(cuts_groups) {
+            return None;
+        }
         (0..=MOST_MOVED_BYTES.ilog2()).find_map(|halvings| {
             let tiling = Tiling::new(plan, outline, MOST_MOVED_BYTES >> halvings);
             Self::new(plan, simd, &outline.targets, tiling)
@@ -62,6 +70,7 @@ impl Region {
         let mut builder =
             Builder { plan, tiling: &tiling, recipe: Recipe::new(plan, simd), loads, stores };
         match builder.direct(targets) {
+            _ if plan.pieces()[0].merges() => builder.merge(targets),
             Some(transfer) => builder.stores.push(transfer),
             None => builder.stage(targets),
         }
@@ -99,7 +108,7 @@ impl Builder<'_> {
             piece.dst.data_type.bits(),
         );
         let transfer =
-            Transfer::new(ends, bits, (&self.tiling.sizes(cell), cell.dims.len()), EXACT);
+            Transfer::new(ends, bits, (&self.tiling.sizes(cell), cell.dims.len()), Style::EXACT);
         let is_long = transfer.run_bytes() >= LEAST_DIRECT_BYTES || transfer.spans() == 1;
         (*piece.program == Program::Copy && bits >= 8 && is_long).then_some(transfer)
     }
@@ -138,16 +147,19 @@ impl Builder<'_> {
             let is_dst = input.buffer == piece.dst.buffer;
             let style =
                 Style { spans_gaps: !is_dst, spaces_rows: spaces_rows && (at == 0 || is_dst) };
-            arrays.push(self.image(
-                cell,
-                self.operand(cell, input),
-                input.data_type.bits(),
-                style,
-                true,
-            ));
+            let is_found = piece.search.as_ref().is_some_and(|search| search.finds(at));
+            let (style, bits) =
+                (if is_found { Style::EXACT } else { style }, input.data_type.bits());
+            arrays.push(self.image(cell, self.operand(cell, input), bits, style, !is_found));
         }
         if let Some(mapping) = &piece.logical_index {
-            arrays.push(self.image(cell, self.end(cell, Place::Indices, mapping), 64, EXACT, true));
+            arrays.push(self.image(
+                cell,
+                self.end(cell, Place::Indices, mapping),
+                64,
+                Style::EXACT,
+                true,
+            ));
         }
         arrays
     }
@@ -174,8 +186,27 @@ impl Builder<'_> {
         }
         for (cell, inputs, dst, owns) in all {
             if self.recipe.bytes <= MOST_BOX_BYTES {
-                self.recipe.add_cell((cell.piece, self.tiling.sizes(cell)), inputs, &dst, owns);
+                let (piece, sizes) = (&self.plan.pieces()[cell.piece], self.tiling.sizes(cell));
+                if let Some(within) = group_loops(piece, cell, &self.tiling.dims) {
+                    let loops = (&cell.sizes()[..], &within[..]);
+                    self.recipe.add_search((cell.piece, sizes.clone()), loops, &inputs);
+                }
+                self.recipe.add_cell((cell.piece, sizes), inputs, &dst, owns);
             }
+        }
+    }
+
+    fn merge(&mut self, targets: &[Target]) {
+        let (piece, style) =
+            (&self.plan.pieces()[0], Style { spans_gaps: true, spaces_rows: false });
+        let (src, cells) = (&piece.inputs[0], targets.iter().flat_map(|target| &target.cells));
+        let load =
+            |cell| self.image(cell, self.operand(cell, src), src.data_type.bits(), style, true);
+        let images: Vec<Array> = cells.clone().map(load).collect();
+        for (cell, image) in cells.zip(images) {
+            let found = piece.search.iter().flat_map(|search| &search.found);
+            let ends = found.map(|found| self.operand(cell, &piece.inputs[found.input])).collect();
+            self.recipe.add_merge((0, self.tiling.sizes(cell)), &cell.sizes(), &image, ends);
         }
     }
 }

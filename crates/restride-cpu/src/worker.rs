@@ -112,7 +112,8 @@ impl Worker {
                     args.simd.run(unsafe { at_once(route, transfers) })
                 };
                 transfer(&region.loads, working);
-                compute(args, &region.steps, working, &mut |_| {});
+                // SAFETY: the caller vouches for the box.
+                unsafe { compute(args, region, ranges, working, &mut |_| {}) };
                 transfer(&region.stores, working);
             }
             return;
@@ -141,13 +142,14 @@ impl Worker {
                     unsafe { queue.add(Route { ranges: &ranges, args, scratch }, transfer) };
                 }
             }
-            let (steps, work) =
-                loaded.map_or((&[][..], 0), |(region, _)| (&region.steps, region.work));
-            traffic.begin(work + 1);
+            traffic.begin(loaded.map_or(0, |(region, _)| region.work) + 1);
             // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
             let mut turn = |work| args.simd.run(unsafe { traffic.turn(work) });
             turn(1);
-            compute(args, steps, working, &mut turn);
+            if let Some((region, index)) = loaded {
+                // SAFETY: the caller vouches for the box.
+                unsafe { compute(args, region, &region.tiling.ranges(index), working, &mut turn) };
+            }
             (working, moving, loaded, finished) = (moving, working, next, loaded);
         }
         if args.streams {
@@ -157,9 +159,25 @@ impl Worker {
 }
 
 /// Runs a box's steps, and tells `done` of their work, bit by bit.
-fn compute(args: &Arguments<'_>, steps: &[Step], scratch: &mut [u8], done: &mut dyn FnMut(usize)) {
-    for step in steps {
+///
+/// # Safety
+///
+/// Other threads do nothing else to a buffer that it merges into.
+unsafe fn compute(
+    args: &Arguments<'_>,
+    region: &Region,
+    ranges: &[(i64, i64)],
+    scratch: &mut [u8],
+    done: &mut dyn FnMut(usize),
+) {
+    for step in &region.steps {
         match step {
+            Step::Measure(step) => step.run(args, ranges, scratch, done),
+            Step::Merge(step) => {
+                // SAFETY: as the caller says.
+                unsafe { step.run(args, ranges, scratch) };
+                done(1);
+            }
             Step::Clear(bytes) => {
                 scratch[bytes.clone()].fill(0);
                 done(1);

@@ -124,6 +124,9 @@ impl List {
             candidates(&self.0, |entry| entry.0, options.implementation)?
         {
             let emitted = match kind {
+                Kind::Reference if form.search().is_some() && !form.merges() => {
+                    Err(("scales that are known".into(), "they are to be found".into()))
+                }
                 Kind::Reference if !form.one_dst => {
                     Ok((None, Grid::new(0, info), Sharing::Elements))
                 }
@@ -143,6 +146,9 @@ impl List {
                     let is_fixed = form.position.is_none() || !extension.reads_descriptors();
                     let generator = whole_bytes(form)
                         .and_then(|()| require(is_fixed, "dst to stay in place", "it slides"))
+                        .and_then(|()| {
+                            require(form.search().is_none(), "known scales", "it finds them")
+                        })
                         .and_then(|()| extension.generate(request));
                     generator.map(|done| {
                         (

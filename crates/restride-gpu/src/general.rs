@@ -45,6 +45,9 @@ impl<'a> Search<'a> {
                 .find_map(|(cost, tiling)| Some((cost, Schedule::new(form, tiling, info)?)))
         });
         found.clone().ok_or_else(|| {
+            if form.search().is_some() {
+                return ("a box that holds whole groups".into(), "they are too large".into());
+            }
             (
                 "a box in local memory".into(),
                 format!("the device has {} bytes", info.local_memory_bytes),
@@ -59,6 +62,7 @@ impl<'a> Search<'a> {
             "all parts to meet in one tensor without gaps",
             found,
         )?;
+        require(!form.merges(), "a dst", "this only measures src")?;
         let strided = schedule::strided_side(form);
         require(
             strided.is_none(),

@@ -1,4 +1,4 @@
-//! Reorder, concat and split for any GPU: dispatch, and the schedules that generate its kernels.
+//! Reorder, concat, split and quantize for any GPU: dispatch, and the schedules that generate its kernels.
 //!
 //! A plan is cut into jobs, one per launch. A job's *form* is what its kernel may assume; a
 //! *schedule* gives each work-group a box of the form's points and says how its threads walk that

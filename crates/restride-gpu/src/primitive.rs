@@ -231,7 +231,7 @@ impl Primitive {
                 let mut args = args.clone();
                 args.extend((grid.total > grid.per_launch).then_some(Arg::Scalar(first)));
                 // SAFETY: the kernel accesses only elements of the plan's descriptors and writes
-                // each byte from one thread. The buffers hold those elements and do not overlap.
+                // each byte from one thread, or atomically. The buffers hold those elements and do not overlap.
                 launches.push(unsafe { kernel.bind(grid.per_launch.min(groups - first), args) }?);
             }
         }

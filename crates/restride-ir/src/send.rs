@@ -55,6 +55,8 @@ pub enum SendOp {
     Prefetch,
     /// Adds a 32-bit integer in one step. Only scattered messages do this.
     AtomicAdd,
+    /// Keeps the greater of two signed 32-bit integers in one step. Only scattered messages do this.
+    AtomicMax,
     /// Adds the `F32` with these bits in one step. Only scattered messages do this.
     AtomicFloatAdd,
     /// The same by compare and exchange, which [`compile`](crate::compile) picks if it must.
@@ -67,7 +69,7 @@ impl SendOp {
         !matches!(self, Self::Load | Self::Prefetch)
     }
 
-    /// Whether it is one of the additions.
+    /// Whether it reads and writes in one step.
     pub fn is_atomic(self) -> bool {
         self.writes() && self != Self::Store
     }

@@ -32,12 +32,11 @@ impl Plan {
             .filter(|(_, range, _)| !range.is_empty())
             .collect();
         by_place.sort_by_key(|(identity, range, _)| (*identity, range.start));
-        let is_written = |arg: &BufferArg| matches!(arg.role, Role::Dst(_));
         for sharing in by_place.chunk_by(|x, y| x.0 == y.0) {
-            for (at, (_, range, dst)) in sharing.iter().enumerate().filter(|(_, x)| is_written(x.2))
+            for (at, (_, range, dst)) in sharing.iter().enumerate().filter(|(_, x)| x.2.is_written)
             {
                 let earlier =
-                    sharing[..at].iter().filter(|x| !is_written(x.2) && x.1.end > range.start);
+                    sharing[..at].iter().filter(|x| !x.2.is_written && x.1.end > range.start);
                 let later = sharing[at + 1..].iter().take_while(|x| x.1.start < range.end);
                 if let Some(other) =
                     earlier.chain(later).find(|x| may_overlap(&dst.desc, &x.2.desc))

@@ -1,5 +1,5 @@
-//! Validates a reorder, a concat or a split and reduces it to a [`Plan`]: boxes of points, the
-//! offset of each point in each operand, and an element-wise program. It knows of no device.
+//! Validates a reorder, a concat, a split or a quantize and reduces it to a [`Plan`]: boxes of points,
+//! the offset of each point in each operand, and an element-wise program. It knows of no device.
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
@@ -25,7 +25,9 @@ mod plan;
 mod print;
 mod problems;
 mod program;
+mod quantize;
 mod refusal;
+mod search;
 mod simplify;
 
 pub use buffers::BufferFacts;
@@ -35,4 +37,6 @@ pub use place::Position;
 pub use plan::{BufferArg, Operand, Piece, Plan, Primitive, Role, ScalarArg, Span};
 pub use problems::concat_destination;
 pub use program::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};
+pub use quantize::Ways;
 pub use refusal::{Refusal, candidates};
+pub use search::{Found, Measure, Search};

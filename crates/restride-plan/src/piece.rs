@@ -41,6 +41,7 @@ impl Plan {
             logical_index: None,
             spare_nibble: self.buffers[ends.dst].desc.spare_nibble().map(|offset| offset as i64),
             program: Arc::new(Program::Copy),
+            search: None,
         };
         check::attributes(attributes, piece.dst.data_type)?;
         PieceBuilder { plan: self, dims, piece, formula: Formula::default() }

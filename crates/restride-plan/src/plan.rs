@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use restride_common::{DataType, MemoryDesc};
 
-use crate::{Mapping, Position, Program};
+use crate::{Mapping, Position, Program, Search};
 
 /// A validated problem, reduced to what an engine needs. An empty tensor has no pieces.
 ///
@@ -70,6 +70,8 @@ pub enum Primitive {
     Concat,
     /// One source, several destinations.
     Split,
+    /// A reorder that finds its destination's scales, or one stage of that.
+    Quantize,
 }
 
 /// A box of points, each of which becomes one element of a destination.
@@ -90,6 +92,8 @@ pub struct Piece {
     pub spare_nibble: Option<i64>,
     /// What each element goes through.
     pub program: Arc<Program>,
+    /// The inputs that are not read but found in the source, and stored.
+    pub search: Option<Search>,
 }
 
 impl Piece {
@@ -148,6 +152,8 @@ pub enum Role {
     Seed,
     /// Where the sliding destinations are.
     Position,
+    /// What one stage of a quantize leaves for another.
+    Scratch(usize),
 }
 
 impl Role {
@@ -169,6 +175,7 @@ impl Role {
             Self::Condition(index) => format!("post-op {index} condition"),
             Self::Seed => "seed".into(),
             Self::Position => "position".into(),
+            Self::Scratch(index) => format!("scratch {index}"),
         }
     }
 }
@@ -176,8 +183,10 @@ impl Role {
 /// A buffer that a run needs.
 #[derive(Clone, Debug)]
 pub struct BufferArg {
-    /// What it is for. Only a [`Role::Dst`] is written.
+    /// What it is for.
     pub role: Role,
+    /// Whether it is written, as a destination is.
+    pub is_written: bool,
     /// What it holds. Nothing outside its `byte_range` is accessed.
     pub desc: MemoryDesc,
     /// How many elements its operands move for each step of [`Plan::position`].
@@ -186,7 +195,7 @@ pub struct BufferArg {
 
 impl BufferArg {
     pub(crate) fn new(role: Role, desc: MemoryDesc) -> Self {
-        Self { role, desc, step: 0 }
+        Self { role, is_written: matches!(role, Role::Dst(_)), desc, step: 0 }
     }
 }
 
@@ -205,6 +214,7 @@ impl fmt::Display for Primitive {
             Self::Reorder => "reorder",
             Self::Concat => "concat",
             Self::Split => "split",
+            Self::Quantize => "quantize",
         })
     }
 }

@@ -23,7 +23,7 @@ impl fmt::Display for Plan {
         for (index, piece) in self.pieces.iter().enumerate() {
             let spans: Vec<String> = piece.spans.iter().map(Span::to_string).collect();
             writeln!(f, "piece {index} over [{}]", spans.join(", "))?;
-            for operand in piece.inputs.iter().chain([&piece.dst]) {
+            for operand in piece.inputs.iter().chain((!piece.merges()).then_some(&piece.dst)) {
                 let Operand { buffer, data_type, mapping } = operand;
                 let axes: Vec<String> = mapping.axes.iter().map(AxisMap::to_string).collect();
                 let name = self.buffers[*buffer].role.name(self.primitive);
@@ -34,25 +34,51 @@ impl fmt::Display for Plan {
                     axes.join(", ")
                 )?;
             }
-            match &*piece.program {
-                Program::Copy => writeln!(f, "  copies bits"),
-                Program::Integer => writeln!(f, "  saturates integers"),
-                Program::Float(program) => {
-                    writeln!(f, "  computes in {}", if program.double { "f64" } else { "f32" })?;
-                    let mut steps = program.nodes.iter().enumerate();
-                    steps.try_for_each(|(at, &node)| {
-                        writeln!(f, "    v{at} = {}", self.step(piece, node))
-                    })
+            for found in piece.search.iter().flat_map(|search| &search.found) {
+                let name = self.step(piece, Node::Input(found.input));
+                if piece.merges() {
+                    writeln!(f, "  raises {name} to {:?}", found.measure)?;
+                } else {
+                    writeln!(f, "  finds {name}")?;
+                    self.write_program(f, piece, &found.program)?;
                 }
-            }?;
+            }
+            if !piece.merges() {
+                self.write_program(f, piece, &piece.program)?;
+            }
         }
         Ok(())
     }
 }
 
 impl Plan {
+    fn write_program(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        piece: &Piece,
+        program: &Program,
+    ) -> fmt::Result {
+        match program {
+            Program::Copy => writeln!(f, "  copies bits"),
+            Program::Integer => writeln!(f, "  saturates integers"),
+            Program::Float(program) => {
+                writeln!(f, "  computes in {}", if program.double { "f64" } else { "f32" })?;
+                let mut steps = program.nodes.iter().enumerate();
+                steps.try_for_each(|(at, &node)| {
+                    writeln!(f, "    v{at} = {}", self.step(piece, node))
+                })
+            }
+        }
+    }
+
     fn step(&self, piece: &Piece, node: Node) -> String {
         match node {
+            Node::Input(input)
+                if let Some(search) =
+                    piece.search.as_ref().filter(|_| input >= piece.inputs.len()) =>
+            {
+                format!("{:?}", search.found[input - piece.inputs.len()].measure)
+            }
             Node::Input(input) => {
                 self.buffers[piece.inputs[input].buffer].role.name(self.primitive)
             }

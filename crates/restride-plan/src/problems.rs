@@ -109,7 +109,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn with_tensors<'a>(
+    pub(crate) fn with_tensors<'a>(
         primitive: Primitive,
         srcs: impl IntoIterator<Item = &'a MemoryDesc>,
         dsts: impl IntoIterator<Item = &'a MemoryDesc>,

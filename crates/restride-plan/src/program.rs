@@ -31,7 +31,8 @@ pub struct FloatProgram {
 /// One step, rounded to nearest even.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
-    /// The element of one of [`Piece::inputs`](crate::Piece::inputs).
+    /// The element of one of [`Piece::inputs`](crate::Piece::inputs). The numbers past those are
+    /// the measures of a [`Search`](crate::Search).
     Input(usize),
     /// One of [`Piece::scalars`](crate::Piece::scalars), which holds the bits of an f64.
     Scalar(usize),
@@ -54,6 +55,8 @@ pub enum UnaryFn {
     Abs,
     /// To a whole number, ties to even.
     Round,
+    /// The float with the same exponent field, and no sign or mantissa.
+    Binade,
     Reciprocal,
     Sqrt,
     Exp,

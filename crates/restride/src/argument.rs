@@ -31,11 +31,12 @@ pub(crate) struct Argument<'a> {
     pub(crate) data: Data<'a>,
     pub(crate) data_type: Option<DataType>,
     pub(crate) desc: Option<&'a MemoryDesc>,
+    pub(crate) is_output: bool,
 }
 
 impl<'a> Argument<'a> {
     pub(crate) fn new(data: Data<'a>, data_type: Option<DataType>) -> Self {
-        Self { data, data_type, desc: None }
+        Self { data, data_type, desc: None, is_output: false }
     }
 }
 
@@ -55,6 +56,10 @@ impl<'a> Input<'a> {
 }
 
 impl<'a> Output<'a> {
+    fn new(argument: Argument<'a>) -> Self {
+        Self(Argument { is_output: true, ..argument })
+    }
+
     /// Gives a destination its dims, strides and offset at execution.
     #[must_use]
     pub fn described(self, desc: &'a MemoryDesc) -> Self {
@@ -70,7 +75,7 @@ impl From<&Buffer> for Input<'_> {
 
 impl From<&mut Buffer> for Output<'_> {
     fn from(buffer: &mut Buffer) -> Self {
-        Self(Input::from(&*buffer).0)
+        Self::new(Input::from(&*buffer).0)
     }
 }
 
@@ -96,7 +101,7 @@ macro_rules! from_slices {
 
         impl<'a, T: Element, $($generics)*> From<&'a mut $container> for Output<'a> {
             fn from(values: &'a mut $container) -> Self {
-                Self(Argument::new(Data::SliceMut(bytemuck::cast_slice_mut(values)), declared::<T>()))
+                Self::new(Argument::new(Data::SliceMut(bytemuck::cast_slice_mut(values)), declared::<T>()))
             }
         }
     )*};

@@ -5,15 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
-use restride_cpu::Memory;
 use restride_plan::{BufferFacts, Role};
 
 use crate::argument::{Argument, Data};
-use crate::buffer::Storage;
+use crate::bound::Resolved;
 use crate::element::check_type;
-use crate::host::{Several, lock_all};
-use crate::primitive::{Code, Primitive};
-use crate::{Buffer, Input, Output, Stream, transfer};
+use crate::primitive::Primitive;
+use crate::{Bound, Input, Output, Stream};
 
 /// A primitive with its arguments. Errors in them show when it is run or prepared.
 #[must_use = "nothing happens until it is run or prepared"]
@@ -68,6 +66,21 @@ impl<'a> Binding<'a> {
         position() => Role::Position;
     }
 
+    /// Where a quantize writes the zero points that it finds.
+    pub fn found_zero_points(self, values: impl Into<Output<'a>>) -> Self {
+        self.output(Role::DstZeroPoint, values.into())
+    }
+
+    /// Where a quantize writes the global scale that it finds.
+    pub fn found_global_scale(self, value: impl Into<Output<'a>>) -> Self {
+        self.output(Role::DstGlobalScale, value.into())
+    }
+
+    pub(crate) fn output(mut self, role: Role, values: Output<'a>) -> Self {
+        self.arguments.push((role, values.0));
+        self
+    }
+
     /// Replaces the seed of stochastic rounding.
     pub fn seed(mut self, seed: u64) -> Self {
         self.arguments.push((Role::Seed, Argument::new(Data::Number(seed), None)));
@@ -102,6 +115,10 @@ impl<'a> Binding<'a> {
                 let fix = format!("bind a buffer or a slice that holds {}", arg.desc);
                 Error::new(ErrorKind::MissingArgument, name(arg.role), "has no buffer", fix)
             })?;
+            if arg.is_written && !argument.is_output {
+                let (problem, fix) = ("is written, but bound to be read", "bind it as a found one");
+                return Err(Error::new(ErrorKind::InvalidArgument, name(arg.role), problem, fix));
+            }
             check_type(|| name(arg.role), argument.data_type, Some(arg.desc.data_type()))?;
             data.push(argument.data);
         }
@@ -168,137 +185,6 @@ impl<'a> Binding<'a> {
         match problem {
             Cow::Borrowed(_) => Ok(Arc::clone(&self.primitive)),
             Cow::Owned(problem) => problem.create(&self.primitive.engine, true),
-        }
-    }
-}
-
-/// Checked arguments, in the order of the plan's.
-pub(crate) struct Resolved<'a> {
-    pub(crate) primitive: Arc<Primitive>,
-    pub(crate) data: Vec<Data<'a>>,
-    pub(crate) scalars: Vec<u64>,
-}
-
-impl Resolved<'_> {
-    /// Whether the engine can use this where it is.
-    pub(crate) fn is_local(&self, data: &Data<'_>) -> bool {
-        match data {
-            Data::Buffer(buffer) => buffer.engine().same_as(&self.primitive.engine),
-            _ => self.primitive.engine.gpu.is_none(),
-        }
-    }
-
-    pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
-        if !self.data.iter().all(|data| self.is_local(data)) {
-            return transfer::run(self, stream);
-        }
-        match &self.primitive.code {
-            Code::Cpu(_) => {
-                let data = self.data.iter_mut().map(|data| match data {
-                    Data::Slice(bytes) => OnHost::Slice(Memory::Read(bytes)),
-                    Data::SliceMut(bytes) => OnHost::Slice(Memory::Write(bytes)),
-                    Data::Buffer(buffer) => OnHost::Buffer(buffer),
-                    Data::Number(_) => unreachable!("numbers are among the scalars"),
-                });
-                run_on_host(&self.primitive, data, &self.scalars)
-            }
-            Code::Gpu(_) => self.prepare()?.run(stream),
-        }
-    }
-
-    fn prepare(self) -> Result<Bound> {
-        let plan = &self.primitive.plan;
-        let buffers = self.data.iter().zip(plan.buffers()).map(|(data, arg)| match data {
-            Data::Buffer(buffer) if self.is_local(data) => Ok(buffer.clone()),
-            _ => {
-                let problem = format!(
-                    "is not a buffer of the engine {}",
-                    self.primitive.engine.device().engine()
-                );
-                Err(Error::new(
-                    ErrorKind::InvalidArgument,
-                    arg.role.name(plan.primitive()),
-                    problem,
-                    "upload it first, or call `run` without `prepare`",
-                ))
-            }
-        });
-        let buffers: Vec<Buffer> = buffers.collect::<Result<_>>()?;
-        let work = match &self.primitive.code {
-            Code::Cpu(_) => Work::Host { buffers: buffers.into(), scalars: self.scalars.into() },
-            Code::Gpu(code) => {
-                let on_device = buffers.into_iter().filter_map(|buffer| match buffer.storage {
-                    Storage::Device(buffer) => Some(buffer),
-                    Storage::Host(_) => None,
-                });
-                Work::Device(code.bind(&on_device.collect::<Vec<_>>(), &self.scalars)?)
-            }
-        };
-        Ok(Bound { primitive: self.primitive, work })
-    }
-}
-
-/// An argument of the CPU.
-enum OnHost<'a> {
-    Slice(Memory<'a>),
-    Buffer(&'a Buffer),
-}
-
-fn run_on_host<'a>(
-    primitive: &Primitive,
-    data: impl Iterator<Item = OnHost<'a>>,
-    scalars: &[u64],
-) -> Result<()> {
-    let Code::Cpu(code) = &primitive.code else { unreachable!("only the CPU runs on host memory") };
-    let (mut memories, mut uses, mut indices) = (Several::new(), Several::new(), Several::new());
-    for (at, (data, arg)) in data.zip(primitive.plan.buffers()).enumerate() {
-        indices.push(memories.len());
-        match data {
-            OnHost::Slice(memory) => memories.push(memory),
-            OnHost::Buffer(Buffer { storage: Storage::Host(buffer), .. }) => {
-                uses.push((at, buffer, matches!(arg.role, Role::Dst(_))))
-            }
-            OnHost::Buffer(_) => unreachable!("other engines' buffers were transferred"),
-        }
-    }
-    let mut guards = lock_all(uses.iter().map(|&(_, buffer, writes)| (buffer, writes)));
-    for (at, buffer, _) in uses {
-        indices[at] = memories.len() + guards.partition_point(|guard| guard.0 < buffer.identity());
-    }
-    let locked = guards.iter_mut().map(|guard| guard.1.memory());
-    code.run(
-        &mut memories
-            .into_iter()
-            .map(|memory| memory as Memory<'_>)
-            .chain(locked)
-            .collect::<Several<_>>(),
-        &indices,
-        scalars,
-    )
-}
-
-/// A primitive whose arguments are checked and fixed. It keeps its buffers alive.
-#[derive(Clone, Debug)]
-pub struct Bound {
-    primitive: Arc<Primitive>,
-    work: Work,
-}
-
-#[derive(Clone, Debug)]
-enum Work {
-    Host { buffers: Arc<[Buffer]>, scalars: Arc<[u64]> },
-    Device(restride_gpu::Bound),
-}
-
-impl Bound {
-    /// Enqueues the work on a device, without allocating or waiting. On the CPU, does the work.
-    pub fn run(&self, stream: &Stream) -> Result<()> {
-        stream.check_engine("primitive", &self.primitive.engine)?;
-        match &self.work {
-            Work::Device(bound) => stream.queue.iter().try_for_each(|queue| bound.run(queue)),
-            Work::Host { buffers, scalars } => {
-                run_on_host(&self.primitive, buffers.iter().map(OnHost::Buffer), scalars)
-            }
         }
     }
 }

@@ -7,7 +7,8 @@ use restride_codegen::Target;
 use restride_common::{Error, ErrorKind, Result};
 use restride_plan::Refusal;
 
-use crate::primitive::{Code, Primitive};
+use crate::primitive::Primitive;
+use crate::stage::{Code, Stage, stores_elements};
 
 /// A stage on the way from a problem to a kernel. Its text is for people, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,37 +33,51 @@ pub enum Emit {
 pub struct Explanation(pub(crate) Arc<Primitive>);
 
 impl Explanation {
+    /// The code that writes the destination. A quantize may have more, for its scales.
+    fn main(&self) -> Option<&Code> {
+        self.0.stages.iter().find(|stage| stores_elements(&stage.plan)).map(|stage| &stage.code)
+    }
+
     /// The implementation that runs it. If a GPU's launches use several, they are joined by `+`.
     pub fn implementation(&self) -> String {
-        match &self.0.code {
-            _ if self.0.plan.pieces().is_empty() => "empty".to_owned(),
-            Code::Cpu(code) => code.implementation().to_owned(),
-            Code::Gpu(code) => code.implementations().join("+"),
+        match self.main().filter(|_| !self.0.plan.pieces().is_empty()) {
+            None => "empty".to_owned(),
+            Some(Code::Cpu(code)) => code.implementation().to_owned(),
+            Some(Code::Gpu(code)) => code.implementations().join("+"),
         }
     }
 
     /// Why the implementations before it declined.
     pub fn refusals(&self) -> &[Refusal] {
-        match &self.0.code {
-            Code::Cpu(code) => code.refusals(),
-            Code::Gpu(code) => code.refusals(),
+        match self.main() {
+            None => &[],
+            Some(Code::Cpu(code)) => code.refusals(),
+            Some(Code::Gpu(code)) => code.refusals(),
         }
     }
 
     /// A line for each kernel launch, or each of the CPU's regions, on how it shares its work.
     pub fn launches(&self) -> Vec<String> {
-        match &self.0.code {
+        let each = self.0.stages.iter().flat_map(|stage| match &stage.code {
             Code::Cpu(code) => code.schedules(),
             Code::Gpu(code) => code.schedules(),
-        }
+        });
+        each.collect()
+    }
+
+    /// How often a run reads the source: once, unless a quantize measures it first.
+    pub fn passes(&self) -> usize {
+        let pieces = self.0.stages.iter().filter_map(|stage| stage.plan.pieces().first());
+        1 + pieces.filter(|piece| piece.merges()).count()
     }
 
     /// One stage, as UTF-8 unless it is a binary. The CPU has only a plan.
     pub fn emit(&self, stage: Emit) -> Result<Vec<u8>> {
+        let stages = self.0.stages.iter();
         if stage == Emit::Plan {
-            return Ok(self.0.plan.to_string().into());
+            return Ok(stages.flat_map(|stage| stage.plan.to_string().into_bytes()).collect());
         }
-        let (Code::Gpu(code), Some(engine)) = (&self.0.code, self.0.engine.runtime()) else {
+        let Some(engine) = self.0.engine.runtime() else {
             let problem = format!("is {stage:?}, but the cpu engine has no kernels");
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
@@ -71,7 +86,10 @@ impl Explanation {
                 "use a GPU engine, or interp",
             ));
         };
-        let kernels = code.kernels().into_iter().map(|(kernel, _)| kernel);
+        let kernels = stages
+            .filter_map(Stage::on_gpu)
+            .flat_map(|code| code.kernels())
+            .map(|(kernel, _)| kernel);
         let (target, most) = match stage {
             Emit::OpenCl => (Target::OpenClC, usize::MAX),
             Emit::SpirV => (Target::Spirv, 1),

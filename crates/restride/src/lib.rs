@@ -36,6 +36,7 @@
 
 mod argument;
 mod binding;
+mod bound;
 mod buffer;
 mod concat;
 mod element;
@@ -43,8 +44,10 @@ mod engine;
 mod explain;
 mod host;
 mod primitive;
+mod quantize;
 mod reorder;
 mod split;
+mod stage;
 mod stream;
 mod transfer;
 
@@ -54,17 +57,20 @@ mod transfer;
 struct Manual;
 
 pub use argument::{Input, Output};
-pub use binding::{Binding, Bound};
+pub use binding::Binding;
+pub use bound::Bound;
 pub use buffer::Buffer;
 pub use concat::{Concat, ConcatBuilder};
 pub use element::Element;
 pub use engine::{Device, Engine, devices};
 pub use explain::{Emit, Explanation};
 pub use half::{bf16, f16};
+pub use quantize::{Quantize, QuantizeBuilder};
 pub use reorder::{Reorder, ReorderBuilder, reorder};
 pub use restride_common::{
-    Attributes, Binary, Block, DataType, DisplayDims, Eltwise, Error, ErrorKind, Fp8Overflow,
-    MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Slide, Tag, ZeroPoint,
+    Attributes, Binary, Block, DataType, DisplayDims, Eltwise, Error, ErrorKind, ExponentRule,
+    Fp8Overflow, MemoryDesc, PostOp, QuantParam, Result, Rounding, Scale, Scheme, Slide, Tag,
+    ZeroPoint,
 };
 #[cfg(feature = "cuda")]
 pub use restride_cuda as cuda;

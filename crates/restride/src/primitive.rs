@@ -1,20 +1,22 @@
-//! What reorder, concat and split share: a problem, its plan, and the engine's code for it.
+//! What all primitives share: a problem, its plan, and the engine's code for it.
 
 use std::sync::Arc;
 
-use restride_common::{Attributes, Error, ErrorKind, MemoryDesc, Result, Scale, Slide};
+use restride_common::{Attributes, Error, ErrorKind, MemoryDesc, Result, Scale, Scheme, Slide};
 use restride_gpu::Options;
-use restride_plan::Plan;
+use restride_plan::{Plan, Ways};
 use restride_xpu::KernelBlob;
 
 use crate::Engine;
 use crate::engine::check_no_blob;
+use crate::stage::Stage;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Operation {
     Reorder(Box<Attributes>),
     Concat { axis: isize, scales: Vec<Option<Scale>> },
     Split { axis: isize, scales: Vec<Option<Scale>> },
+    Quantize(Box<Scheme>),
 }
 
 #[derive(Clone, Debug)]
@@ -41,16 +43,13 @@ pub(crate) fn scales_by_part(
     Ok(scales)
 }
 
-pub(crate) enum Code {
-    Cpu(restride_cpu::Primitive),
-    Gpu(restride_gpu::Primitive),
-}
-
 pub(crate) struct Primitive {
     pub(crate) problem: Problem,
     pub(crate) plan: Arc<Plan>,
     pub(crate) engine: Engine,
-    pub(crate) code: Code,
+    pub(crate) stages: Vec<Stage>,
+    /// The sizes of the buffers that only its stages see.
+    pub(crate) scratch: Vec<usize>,
 }
 
 impl Problem {
@@ -69,56 +68,57 @@ impl Problem {
         varying_shapes: bool,
         blob: Option<&[u8]>,
     ) -> Result<Arc<Primitive>> {
+        let (plan, ways) = self.plan()?;
+        let blob = match (engine.runtime(), blob) {
+            // SAFETY: the caller vouches for the blob.
+            (Some(runtime), Some(blob)) => {
+                Some(unsafe { KernelBlob::open(blob, runtime, &self.identity(&plan)) }?)
+            }
+            _ => check_no_blob(blob).map(|()| None)?,
+        };
+        let (implementation, blob) = (self.implementation.as_deref(), blob.as_ref());
+        let options = Options { implementation, varying_shapes, blob, ..Options::default() };
+        let plan = Arc::new(plan);
+        let (stages, scratch) = match ways {
+            Some(ways) => Stage::first_of(ways, &plan, engine, options)?,
+            None => (vec![Stage::whole(&plan, engine, options)?], Vec::new()),
+        };
+        Ok(Arc::new(Primitive { problem: self, plan, engine: engine.clone(), stages, scratch }))
+    }
+
+    /// The whole problem's plan, and the ways to do it in stages if it cannot run as it is.
+    fn plan(&self) -> Result<(Plan, Option<Vec<Vec<Plan>>>)> {
+        let Self { srcs, dsts, .. } = self;
         let plan = match &self.operation {
-            Operation::Reorder(attributes) => {
-                Plan::reorder(&self.srcs[0], &self.dsts[0], attributes)
-            }
-            Operation::Concat { axis, scales } => {
-                Plan::concat(&self.srcs, scales, *axis, &self.dsts[0])
-            }
-            Operation::Split { axis, scales } => {
-                Plan::split(&self.srcs[0], *axis, &self.dsts, scales)
+            Operation::Reorder(attributes) => Plan::reorder(&srcs[0], &dsts[0], attributes),
+            Operation::Concat { axis, scales } => Plan::concat(srcs, scales, *axis, &dsts[0]),
+            Operation::Split { axis, scales } => Plan::split(&srcs[0], *axis, dsts, scales),
+            Operation::Quantize(scheme) => {
+                let Ways { signature, ways } = Ways::quantize(&srcs[0], &dsts[0], scheme)?;
+                return Ok((signature, Some(ways)));
             }
         };
-        let plan = Arc::new(plan?.sliding(&self.slides)?);
-        let implementation = self.implementation.as_deref();
-        let code = match &engine.gpu {
-            Some(gpu) => {
-                // SAFETY: the caller vouches for the blob.
-                let blob = blob
-                    .map(|blob| unsafe {
-                        KernelBlob::open(blob, gpu.engine(), &self.identity(&plan))
-                    })
-                    .transpose()?;
-                let options = Options {
-                    implementation,
-                    varying_shapes,
-                    blob: blob.as_ref(),
-                    ..Options::default()
-                };
-                Code::Gpu(gpu.create(Arc::clone(&plan), options)?)
-            }
-            None => Code::Cpu(check_no_blob(blob).and_then(|()| {
-                restride_cpu::Primitive::new(Arc::clone(&plan), engine.simd, implementation)
-            })?),
-        };
-        Ok(Arc::new(Primitive { problem: self, plan, engine: engine.clone(), code }))
+        Ok((plan?.sliding(&self.slides)?, None))
     }
 
     /// What a cache blob must agree on. The values of host scalars are arguments, and do not count.
     fn identity(&self, plan: &Plan) -> String {
-        format!("{plan}{:?}", self.implementation)
+        let rules = match &self.operation {
+            Operation::Quantize(x) => {
+                format!("{:?}", (x.limit, x.exponent_rule, x.zero_group_scale))
+            }
+            _ => String::new(),
+        };
+        format!("{plan}{rules}{:?}", self.implementation)
     }
 }
 
 impl Primitive {
     pub(crate) fn cache_blob(&self) -> Result<Vec<u8>> {
-        match (&self.code, self.engine.runtime()) {
-            (Code::Gpu(code), Some(engine)) => {
-                KernelBlob::save(engine, &self.problem.identity(&self.plan), &code.kernels())
-            }
-            _ => Ok(Vec::new()),
-        }
+        let Some(engine) = self.engine.runtime() else { return Ok(Vec::new()) };
+        let codes = self.stages.iter().filter_map(Stage::on_gpu);
+        let kernels: Vec<_> = codes.flat_map(restride_gpu::Primitive::kernels).collect();
+        KernelBlob::save(engine, &self.problem.identity(&self.plan), &kernels)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The naive reference: what one element of a destination must be, straight from the definition.
 
 mod arithmetic;
+mod found;
 mod number;
 
 use std::cell::Cell;
@@ -44,7 +45,8 @@ impl Locator {
     }
 }
 
-/// What every buffer holds before the run.
+/// What every buffer holds before the run, and the parameters that a quantize has found.
+#[derive(Clone)]
 pub(crate) struct Inputs {
     pub(crate) srcs: Vec<Contents>,
     pub(crate) dsts: Vec<Contents>,
@@ -77,7 +79,7 @@ pub(crate) struct Reference<'a> {
 impl<'a> Reference<'a> {
     pub(crate) fn new(problem: &'a Problem, inputs: &'a Inputs, keeps_subnormals: bool) -> Self {
         let axis = match problem.operation {
-            Operation::Reorder(_) => 0,
+            Operation::Reorder(_) | Operation::Quantize(_) => 0,
             Operation::Concat { axis, .. } | Operation::Split { axis, .. } => {
                 axis.rem_euclid(problem.srcs[0].rank() as isize) as usize
             }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use restride::{Concat, DataType, Engine, ErrorKind, MemoryDesc, Result};
 
+use super::quantize::parse_scheme;
 use super::{Driver, invalid, number, parse_attributes, parse_dims, parse_part_scales};
 use crate::problem::{Crossing, Operation, Primitive, Problem};
 
@@ -163,7 +164,11 @@ impl Case {
         );
         let attributes = ["attr-scales", "attr-zero-points", "attr-post-ops", "attr-rounding-mode"];
         let attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
-        let mut problem = Problem::reorder(src, dst, attributes);
+        let operation = match self.get("quantize") {
+            Some(choices) => Operation::Quantize(parse_scheme(choices, &dims, attributes)?.into()),
+            None => Operation::Reorder(attributes.into()),
+        };
+        let mut problem = Problem::new(operation, vec![src], vec![dst]);
         let late: u64 = number("--runtime-dim-mask", self.get("runtime-dim-mask").unwrap_or("0"))?;
         problem.described_late = late & ((1 << dims.len()) - 1) != 0;
         problem.crossing = match self.get("cross-engine") {

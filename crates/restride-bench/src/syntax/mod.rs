@@ -2,6 +2,7 @@
 
 mod attributes;
 mod case;
+mod quantize;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -17,7 +18,7 @@ const MOST_NESTED_FILES: usize = 32;
 const MOST_CASES: usize = 1 << 21;
 
 /// The options that take a list, outermost first, and the drivers that have them.
-const LISTS: [(&str, Option<Driver>); 14] = [
+const LISTS: [(&str, Option<Driver>); 15] = [
     ("sdt", None),
     ("ddt", None),
     ("stag", None),
@@ -32,6 +33,7 @@ const LISTS: [(&str, Option<Driver>); 14] = [
     ("attr-post-ops", Some(Driver::Reorder)),
     ("attr-rounding-mode", Some(Driver::Reorder)),
     ("runtime-dim-mask", Some(Driver::Reorder)),
+    ("quantize", Some(Driver::Reorder)),
 ];
 /// The options whose commas do not multiply the cases.
 const FILTERS: [&str; 2] = ["impl", "skip-impl"];

@@ -36,6 +36,7 @@ impl Emitter<'_> {
                 emit!(self, "{guard}prefetch.global.L2 {address}")
             }
             SendOp::AtomicAdd => emit!(self, "{guard}red.{space}.add.u32 {address}, {data}"),
+            SendOp::AtomicMax => emit!(self, "{guard}red.{space}.max.s32 {address}, {data}"),
             SendOp::ExchangedFloatAdd => {
                 let label = self.text.len();
                 if let Some(mask) = send.mask.map(|mask| self.register(mask)) {

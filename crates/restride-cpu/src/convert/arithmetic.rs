@@ -98,7 +98,7 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
             ),
             Operation::Unary(function, x) => with_constant!(
                 function,
-                [Neg, Abs, Round, Reciprocal, Sqrt],
+                [Neg, Abs, Round, Binade, Reciprocal, Sqrt],
                 for (result, &x) in results.iter_mut().zip(x) {
                     *result = unary(function, x);
                 }

@@ -1,6 +1,8 @@
 //! Turns a piece's program into conversions. What depends on one parameter alone, such as a scale's
 //! reciprocal, is computed on that parameter's few elements first.
 
+use std::sync::Arc;
+
 use restride_common::DataType;
 use restride_common::convert::Mode;
 use restride_plan::{Node, Piece, Program};
@@ -19,10 +21,15 @@ enum Reads {
     Several,
 }
 
-/// Adds the steps that compute `result` from the piece's inputs and its logical indices. Those and
-/// the first input are in the result's order.
-pub(crate) fn convert(recipe: &mut Recipe<'_>, piece: &Piece, inputs: &[Array], result: &Array) {
-    let (nodes, number) = match &*piece.program {
+/// Adds the steps that compute `result` with one of the piece's programs. After the piece's inputs
+/// come its logical indices, in the result's order, or else measures, in the source's type.
+pub(crate) fn convert(
+    recipe: &mut Recipe<'_>,
+    (piece, program): (&Piece, &Arc<Program>),
+    inputs: &[Array],
+    (result, ty): (&Array, DataType),
+) {
+    let (nodes, number) = match &**program {
         Program::Float(program) => {
             (&program.nodes[..], if program.double { DataType::F64 } else { DataType::F32 })
         }
@@ -37,16 +44,17 @@ pub(crate) fn convert(recipe: &mut Recipe<'_>, piece: &Piece, inputs: &[Array], 
             _ => Reads::Several,
         }));
     }
-    let mut builder = Builder::new(&Source { piece, nodes, number, reads: &reads, inputs }, result);
+    let mut builder =
+        Builder::new(&Source { piece, program, nodes, number, reads: &reads, inputs }, result);
     let (mut value, mut how) = (builder.value(recipe, nodes.len() - 1), Mode::default());
-    if let Program::Float(program) = &*piece.program {
+    if let Program::Float(program) = &**program {
         how = mode(program);
         if let Some((seed, indices)) = program.seed.zip(inputs.last()) {
             value =
                 builder.push(recipe, Op::Round(piece.scalars[seed], [value, Place::of(indices)]));
         }
     }
-    builder.finish(recipe, value, piece.dst.data_type, how);
+    builder.finish(recipe, value, ty, how);
 }
 
 fn operands(node: Node) -> Vec<usize> {
@@ -67,6 +75,7 @@ impl Place {
 #[derive(Clone, Copy)]
 struct Source<'a> {
     piece: &'a Piece,
+    program: &'a Arc<Program>,
     nodes: &'a [Node],
     number: DataType,
     reads: &'a [Reads],
@@ -83,6 +92,7 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn new(source: &Source<'a>, result: &'a Array) -> Self {
         let conversion = Conversion {
+            program: Arc::clone(source.program),
             number: source.number,
             len: result.len,
             once: Vec::new(),
@@ -129,7 +139,8 @@ impl<'a> Builder<'a> {
                 Op::By(function, self.value(recipe, x), spread)
             }
             (_, Node::Input(input)) => {
-                match (piece.inputs[input].data_type, Place::of(&inputs[input])) {
+                let operand = piece.inputs.get(input).unwrap_or(&piece.inputs[0]);
+                match (operand.data_type, Place::of(&inputs[input])) {
                     (ty, codes) if self.is_native(ty) => return codes,
                     (ty, codes) => Op::Decode(ty, codes),
                 }

@@ -6,6 +6,8 @@ mod codes;
 pub(crate) mod number;
 mod spread;
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType;
 use restride_common::convert::Mode;
@@ -50,6 +52,7 @@ enum Op {
 
 #[derive(Debug)]
 pub(crate) struct Conversion {
+    program: Arc<Program>,
     /// What it computes in.
     number: DataType,
     len: usize,
@@ -62,6 +65,7 @@ pub(crate) struct Conversion {
 struct Chunk<'a> {
     simd: Simd,
     piece: &'a Piece,
+    program: &'a Program,
     scalars: &'a [u64],
     start: usize,
     len: usize,
@@ -110,7 +114,7 @@ impl Conversion {
     ) {
         for start in (0..self.len).step_by(CHUNK) {
             let len = (self.len - start).min(CHUNK).next_multiple_of(GRAIN);
-            let chunk = Chunk { simd, piece, scalars, start, len };
+            let chunk = Chunk { simd, piece, program: &self.program, scalars, start, len };
             let mut run = |(op, result): &(Op, Place)| match self.number {
                 DataType::F32 => chunk.compute::<f32>(op, *result, scratch),
                 DataType::F64 => chunk.compute::<f64>(op, *result, scratch),
@@ -203,7 +207,7 @@ impl Chunk<'_> {
     }
 
     fn constant<F: Float>(&self, node: usize) -> F {
-        let Program::Float(program) = &*self.piece.program else { unreachable!("it has steps") };
+        let Program::Float(program) = self.program else { unreachable!("it has steps") };
         let node: Node = program.nodes[node];
         let scalar = |at: usize| self.scalars[self.piece.scalars[at]];
         evaluate(node, |at| self.constant(at), |_| unreachable!("it reads no input"), scalar)

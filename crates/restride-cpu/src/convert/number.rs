@@ -83,6 +83,10 @@ pub(crate) fn unary<F: Float>(function: UnaryFn, x: F) -> F {
         UnaryFn::Reciprocal => return F::nearest(1.0) / x,
         UnaryFn::Abs => wide.abs(),
         UnaryFn::Round => wide.round_ties_even(),
+        UnaryFn::Binade => {
+            let exponent = F::nearest(f64::INFINITY).encode(F::TYPE, Mode::default());
+            return F::decode(F::TYPE, x.encode(F::TYPE, Mode::default()) & exponent);
+        }
         UnaryFn::Sqrt => wide.sqrt(),
         UnaryFn::Exp => wide.exp(),
         UnaryFn::Expm1 => wide.exp_m1(),

@@ -27,6 +27,8 @@ pub(crate) struct Style {
 }
 
 impl Style {
+    pub(crate) const EXACT: Self = Self { spans_gaps: false, spaces_rows: false };
+
     /// Whether a run of `len` elements of `bytes` can go on with a loop of this stride.
     pub(crate) fn continues(self, len: usize, stride: i64, bytes: usize) -> bool {
         let most_gap = if self.spans_gaps { LINE / bytes } else { 0 };

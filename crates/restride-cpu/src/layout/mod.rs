@@ -47,6 +47,10 @@ impl Nest {
         self.dims.iter().chain(shared).map(stride).collect()
     }
 
+    pub(crate) fn sizes(&self) -> Few<usize> {
+        self.dims.iter().map(|dim| dim.size as usize).collect()
+    }
+
     pub(crate) fn points(&self) -> i64 {
         self.dims.iter().map(|dim| dim.size).product()
     }

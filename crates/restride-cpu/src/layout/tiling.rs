@@ -3,6 +3,7 @@
 use restride_plan::{Operand, Plan};
 
 use super::{Dim, Few, Nest, Outline, element_bytes};
+use crate::search::group_loops;
 use crate::simd::LINE;
 
 /// Longer runs than this are no faster.
@@ -64,6 +65,9 @@ impl Tiling {
         });
         let cells = outline.targets.iter().flat_map(|target| &target.cells);
         let src = cells.clone().max_by_key(|cell| cell.points());
+        let whole = src.filter(|cell| !pieces[cell.piece].merges()).and_then(|cell| {
+            Some(group_loops(&pieces[cell.piece], cell, &dims)?[cell.dims.len()..].to_vec())
+        });
         let src = src.map(|cell| Side::new(cell, &pieces[cell.piece].inputs[0], &dims));
         let sides: Few<_> =
             [Side::new(target, &pieces[target.piece].dst, &dims)].into_iter().chain(src).collect();
@@ -74,7 +78,10 @@ impl Tiling {
         let point_bytes: i64 =
             cells.map(|cell| bytes(cell, &pieces[cell.piece].inputs[0])).chain(stored).sum();
 
-        let mut counts: Few<i64> = dims.iter().map(|_| 1).collect();
+        // A box that finds parameters holds whole groups.
+        let least =
+            |at: usize| if whole.as_ref().is_some_and(|x| x[at]) { dims[at].size } else { 1 };
+        let mut counts: Few<i64> = (0..dims.len()).map(least).collect();
         loop {
             let box_bytes = point_bytes * counts.iter().product::<i64>();
             let runs = sides.iter().zip(RUN_WEIGHTS).filter_map(|(side, weight)| {

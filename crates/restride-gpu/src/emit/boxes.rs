@@ -10,6 +10,7 @@ use restride_xpu::DeviceInfo;
 
 use super::frame::{Frame, Grid};
 use super::program::Loaded;
+use super::search::Searched;
 use super::unflatten;
 use crate::form::{Class, Form, Span};
 use crate::schedule::{ByPart, Point, Schedule, Staging, Walk};
@@ -41,7 +42,7 @@ pub(crate) fn boxes(
         Some(staging) => mover.staged(&mut frame, &mut cx, staging),
         None => {
             let points = mover.points(&mut frame, &mut cx, &schedule.stores[0]);
-            move_points(&mut frame, &mut cx, &points)
+            move_searched(&mut frame, &mut cx, &points, mover.searched())
         }
     }?;
     Ok((cx.builder.finish(), grid))
@@ -86,6 +87,11 @@ struct Local {
 }
 
 impl Mover<'_> {
+    fn searched(&self) -> Option<Searched<'_>> {
+        let (origin, threads) = (&self.origin, self.schedule.tiling.threads);
+        self.schedule.groups.as_ref().map(|groups| Searched { groups, origin, threads })
+    }
+
     /// A thread's points, with coordinates from the tensor's origin.
     fn points(&self, frame: &mut Frame<'_>, cx: &mut Context, walk: &Walk) -> Vec<Point> {
         let placed = |at: &[Expr]| {
@@ -142,7 +148,8 @@ impl Mover<'_> {
                     .clone()
                     .map(|(class, points)| Loaded::new(frame, cx, class, points, false))
                     .collect();
-                each.zip(loaded).try_for_each(|((class, points), loaded)| {
+                each.zip(loaded).try_for_each(|((class, points), mut loaded)| {
+                    self.searched().into_iter().try_for_each(|x| x.run(frame, cx, &mut loaded))?;
                     let codes = loaded.compute(frame, cx, 0..points.len(), false);
                     let codes = local.widen(cx, codes, class.dst.data_type.bits());
                     local.plan(frame, cx, points, Some(&class.spans)).store(
@@ -208,10 +215,23 @@ impl Mover<'_> {
 
 /// Loads, converts and stores these points, through registers.
 pub(crate) fn move_points(frame: &mut Frame<'_>, cx: &mut Context, points: &[Point]) -> Emitted {
+    move_searched(frame, cx, points, None)
+}
+
+fn move_searched(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    points: &[Point],
+    searched: Option<Searched<'_>>,
+) -> Emitted {
     let form = frame.form;
     let classes = form.classes.iter();
-    let loaded: Vec<_> =
+    let mut loaded: Vec<_> =
         classes.map(|class| Loaded::new(frame, cx, class, points, false)).collect();
+    searched.into_iter().try_for_each(|searched| searched.run(frame, cx, &mut loaded[0]))?;
+    if form.merges() {
+        return Ok(());
+    }
     if form.one_dst {
         let layers: Vec<_> =
             loaded.iter().map(|loaded| loaded.compute(frame, cx, 0..points.len(), true)).collect();

@@ -5,6 +5,7 @@ mod convert;
 mod frame;
 mod program;
 mod reference;
+mod search;
 mod stochastic;
 pub(crate) mod strided;
 

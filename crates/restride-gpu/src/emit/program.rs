@@ -14,15 +14,16 @@ use crate::schedule::Point;
 
 /// The inputs of one class at a thread's points, whose coordinates count from the tensor's origin.
 pub(crate) struct Loaded<'a> {
-    class: &'a Class,
-    points: &'a [Point],
+    pub(super) class: &'a Class,
+    pub(super) points: &'a [Point],
     pub(crate) parts: Vec<Part>,
-    has_data: Vec<Mask>,
-    inputs: Vec<Vec<Bits>>,
+    pub(super) has_data: Vec<Mask>,
+    /// The class's, and then any measures, in the source's type.
+    pub(super) inputs: Vec<Vec<Bits>>,
 }
 
 impl<'a> Loaded<'a> {
-    /// Emits the loads, but not those of a source that is `staged`.
+    /// Emits the loads, but not those of a source that is `staged`, or of inputs that are found.
     pub(crate) fn new(
         frame: &mut Frame<'_>,
         cx: &mut Context,
@@ -38,6 +39,10 @@ impl<'a> Loaded<'a> {
             .collect();
         let mut inputs = if staged { vec![vec![Bits::Zero; points.len()]] } else { Vec::new() };
         for (index, input) in class.inputs.iter().enumerate().skip(inputs.len()) {
+            if class.finds(index) {
+                inputs.push(vec![Bits::Zero; points.len()]);
+                continue;
+            }
             let is_written = frame.form.buffers[input.buffers].writable;
             // A parameter needs no mask on axes that it does not vary on, so points share its load.
             let varies = |axis: usize| {
@@ -71,17 +76,18 @@ impl<'a> Loaded<'a> {
         points: Range<usize>,
         shares_stores: bool,
     ) -> Vec<Bits> {
-        let (from, to) = (self.class.src().data_type, self.class.dst.data_type);
         // Without padding or other classes to share a store with, such points are never stored.
         let unpadded = self.class.part_len.is_none()
             && self.class.spans.iter().all(|span| span.end == span.padded_end);
         let only_data_is_stored = unpadded && (!shares_stores || frame.form.classes.len() == 1);
         let point = |at: usize| {
-            let code = match &*self.class.program {
-                _ if self.has_data[at].is_never() => return Bits::Zero,
-                Program::Copy => return self.inputs[0][at],
-                Program::Integer => convert::integer(&mut cx.builder, self.inputs[0][at], from, to),
-                Program::Float(program) => self.float(frame, cx, program, at),
+            if self.has_data[at].is_never() {
+                return Bits::Zero;
+            }
+            let Some(code) =
+                self.code(frame, cx, (&self.class.program, self.class.dst.data_type), at)
+            else {
+                return self.inputs[0][at];
             };
             if only_data_is_stored {
                 return Bits::of(&mut cx.builder, code);
@@ -95,6 +101,22 @@ impl<'a> Loaded<'a> {
         points.map(point).collect()
     }
 
+    /// What a program makes of a point, as a code of some type. None if it only copies.
+    pub(super) fn code(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        (program, to): (&Program, DataType),
+        at: usize,
+    ) -> Option<Value> {
+        let (source, from) = (self.inputs[0][at], self.class.src().data_type);
+        match program {
+            Program::Copy => None,
+            Program::Integer => Some(convert::integer(&mut cx.builder, source, from, to)),
+            Program::Float(program) => Some(self.float(frame, cx, (program, to), at)),
+        }
+    }
+
     fn scalar(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize, at: usize) -> Value {
         let bits = frame.number(cx, self.class.scalars[index], &self.parts[at]);
         cx.lower(&bits)
@@ -104,11 +126,14 @@ impl<'a> Loaded<'a> {
         &self,
         frame: &mut Frame<'_>,
         cx: &mut Context,
-        program: &FloatProgram,
+        (program, to): (&FloatProgram, DataType),
         at: usize,
     ) -> Value {
         let ty = if program.double { Type::F64 } else { Type::F32 };
-        let input = |index: usize| (self.inputs[index][at], self.class.inputs[index].data_type);
+        let input = |index: usize| {
+            let operand = self.class.inputs.get(index).unwrap_or(self.class.src());
+            (self.inputs[index][at], operand.data_type)
+        };
         let mut steps: Vec<Value> = Vec::new();
         for &node in &program.nodes {
             let b = &mut cx.builder;
@@ -142,7 +167,7 @@ impl<'a> Loaded<'a> {
                 }
             });
         }
-        let (mut value, to) = (steps[steps.len() - 1], self.class.dst.data_type);
+        let mut value = steps[steps.len() - 1];
         if let (Some(seed), Some(mapping)) = (program.seed, &self.class.logical_index) {
             let seed = self.scalar(frame, cx, seed, at);
             let index = frame.offset(cx, mapping, (&self.points[at].at, &self.parts[at]));
@@ -158,6 +183,14 @@ fn unary(b: &mut Builder, function: UnaryFn, x: Value) -> Value {
         UnaryFn::Reciprocal => {
             let one = b.float(b.type_of(x), 1.0);
             return b.binary(BinaryOp::Div, one, x);
+        }
+        UnaryFn::Binade => {
+            let ty = b.type_of(x);
+            let word = if ty == Type::F64 { Type::I64 } else { Type::I32 };
+            let both = [x, b.float(ty, f64::INFINITY)];
+            let [bits, exponent] = both.map(|x| b.convert(Conversion::Bitcast, word, x));
+            let kept = b.binary(BinaryOp::And, bits, exponent);
+            return b.convert(Conversion::Bitcast, ty, kept);
         }
         UnaryFn::Neg => UnaryOp::Neg,
         UnaryFn::Abs => UnaryOp::Abs,

@@ -10,6 +10,7 @@ use restride_xpu::DeviceInfo;
 
 use super::frame::{Frame, Grid};
 use super::program::Loaded;
+use super::search::merge_elements;
 use super::unflatten;
 use crate::form::{Form, Job};
 use crate::schedule::Point;
@@ -32,7 +33,11 @@ pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<(Kernel, Grid)
     let index = &frame.group * THREADS + &cx.thread();
     let dst = &form.classes[0].dst;
     let own = Visit::new(&mut frame, &mut cx, &index);
-    if dst.data_type.bits() == 4 {
+    if form.merges() {
+        let points = std::slice::from_ref(&own.point);
+        let loaded = Loaded::new(&mut frame, &mut cx, &form.classes[0], points, false);
+        merge_elements(&mut frame, &mut cx, &loaded);
+    } else if dst.data_type.bits() == 4 {
         store_nibble(&mut frame, &mut cx, &index, &own)?;
     } else {
         let layers = own.layers(&mut frame, &mut cx);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restride_plan::{self as plan, Mapping, Piece, Plan, Primitive, Program, Role};
+use restride_plan::{self as plan, Mapping, Piece, Plan, Primitive, Program};
 
 use super::numbers::{Numbers, Varying};
 use super::{
@@ -50,7 +50,7 @@ impl Job {
         let Builder { numbers, buffers, join_axis, .. } = builder;
         let param = |list: &Vec<usize>| Buffers {
             count: list.len() as u32,
-            writable: matches!(plan.buffers()[list[0]].role, Role::Dst(_)),
+            writable: plan.buffers()[list[0]].is_written,
         };
         let volume =
             window.iter().fold(1i64, |n, span| n.saturating_mul(span.padded_end - span.start));
@@ -151,6 +151,7 @@ impl Builder<'_> {
                 .map(|index| self.mapping(&[(first, index)], true)),
             spare_nibble: first.spare_nibble.map(|offset| self.numbers.number(&[offset], false)),
             program: Arc::clone(&first.program),
+            search: first.search.clone(),
         }
     }
 

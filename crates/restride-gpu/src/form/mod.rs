@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use restride_common::DataType;
 use restride_ir::symbolic::Requirement;
-use restride_plan::{Digit, Program};
+use restride_plan::{Digit, Program, Search};
 use smallvec::SmallVec;
 
 pub(crate) use self::batch::batches;
@@ -164,11 +164,18 @@ pub(crate) struct Class {
     pub(crate) logical_index: Option<MappingForm>,
     pub(crate) spare_nibble: Option<Num>,
     pub(crate) program: Arc<Program>,
+    /// A class that has one is its form's only class.
+    pub(crate) search: Option<Search>,
 }
 
 impl Class {
     pub(crate) fn src(&self) -> &Operand {
         &self.inputs[0]
+    }
+
+    /// Whether it finds this input instead of reading it.
+    pub(crate) fn finds(&self, input: usize) -> bool {
+        self.search.as_ref().is_some_and(|search| search.finds(input))
     }
 }
 
@@ -211,6 +218,15 @@ pub(crate) struct Form {
 }
 
 impl Form {
+    pub(crate) fn search(&self) -> Option<&Search> {
+        self.classes[0].search.as_ref()
+    }
+
+    /// Whether its only work is to raise measures in memory.
+    pub(crate) fn merges(&self) -> bool {
+        self.search().is_some_and(|search| search.merges)
+    }
+
     /// The window, unless its bounds are arguments.
     pub(crate) fn known_window(&self) -> Option<Vec<Range<i64>>> {
         self.window

@@ -7,12 +7,14 @@ use restride_xpu::DeviceInfo;
 use super::digits::Side;
 use super::spent::Spent;
 use super::tiling::{Path, Tiling, reads_dst};
-use super::{LINE_BITS, Outline, SECTOR_BITS, View};
+use super::{Groups, LINE_BITS, Outline, SECTOR_BITS, View};
 use crate::form::Form;
 
 /// About how much the work-groups move that start together, and that run at the same time.
 const NEAR_BYTES: f64 = 128e3;
 const WAVE_BYTES: f64 = 4e6;
+/// With this many, 256 threads hold a block of 128 by 128.
+const SEARCHED_PER_THREAD: i64 = 64;
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
@@ -191,12 +193,15 @@ impl Estimate {
         info: &DeviceInfo,
     ) -> Option<Self> {
         let points: i64 = tiling.extents.iter().product();
-        if points > tiling.threads * tiling.vector.max(info.elements_per_thread.into()) {
+        // Crowded registers cost less than a second pass over the source.
+        let least = if form.search().is_some() { SEARCHED_PER_THREAD } else { 0 };
+        if points > tiling.threads * tiling.vector.max(least).max(info.elements_per_thread.into()) {
             return None;
         }
         let outline = Outline::new(form, tiling);
         let local_bytes =
-            outline.loaded.iter().product::<i64>() * Outline::staged_bits(form, tiling) / 8;
+            outline.loaded.iter().product::<i64>() * Outline::staged_bits(form, tiling) / 8
+                + outline.groups.as_ref().map_or(0, Groups::bytes);
         if local_bytes > i64::from(info.local_memory_bytes).min(48 << 10) {
             return None;
         }

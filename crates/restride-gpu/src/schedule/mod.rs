@@ -2,6 +2,7 @@
 
 mod cost;
 mod digits;
+mod groups;
 mod image;
 mod outline;
 mod roles;
@@ -16,6 +17,7 @@ use restride_ir::symbolic::gcd;
 use restride_xpu::DeviceInfo;
 
 use self::digits::Side;
+pub(crate) use self::groups::Groups;
 pub(crate) use self::image::Image;
 use self::image::Sample;
 pub(crate) use self::outline::ByPart;
@@ -43,6 +45,7 @@ pub(crate) struct Schedule {
     pub(crate) stores: Vec<Walk>,
     pub(crate) staging: Option<Staging>,
     pub(crate) by_part: Option<ByPart>,
+    pub(crate) groups: Option<Groups>,
     /// The size of its sub-groups, if that matters to it.
     pub(crate) sub_group_size: Option<u32>,
 }
@@ -74,8 +77,8 @@ impl Schedule {
         } else {
             (in_blocks.map_or(outline.stores, |walk| vec![walk]), None)
         };
-        let Outline { halo, by_part, .. } = outline;
-        Some(Self { tiling, halo, order, stores, staging, by_part, sub_group_size })
+        let Outline { halo, by_part, groups, .. } = outline;
+        Some(Self { tiling, halo, order, stores, staging, by_part, groups, sub_group_size })
     }
 
     pub(crate) fn is_skewed(&self) -> bool {
@@ -113,7 +116,7 @@ fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
 fn stage(
     form: &Form,
     tiling: &Tiling,
-    Outline { halo, loaded: extents, loads, stores, .. }: &Outline,
+    Outline { halo, loaded: extents, loads, stores, groups, .. }: &Outline,
     info: &DeviceInfo,
 ) -> Option<(Vec<Walk>, Staging)> {
     let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
@@ -141,7 +144,8 @@ fn stage(
                 .chain(&across)
                 .map(|walk| Sample::of(walk, info.lanes.into()))
                 .collect();
-            let most_bytes = info.local_memory_bytes.into();
+            let most_bytes =
+                i64::from(info.local_memory_bytes) - groups.as_ref().map_or(0, Groups::bytes);
             let (image, cost) =
                 Image::best((&corner, &digits), (bits, along[0].vector), &samples, most_bytes)?;
             let (loads, stores) = if in_source_order { (along, across) } else { (across, along) };
@@ -185,6 +189,7 @@ impl fmt::Display for Schedule {
             walks(f, "load", loads)?;
             write!(f, "; {} bytes of local memory", image.bytes())?;
         }
+        self.groups.iter().try_for_each(|all| write!(f, "; measures {} groups", all.count()))?;
         walks(f, "store", &self.stores)?;
         self.sub_group_size.iter().try_for_each(|size| write!(f, "; sub-groups of {size}"))?;
         self.by_part.iter().try_for_each(|_| f.write_str("; one part at a time"))?;

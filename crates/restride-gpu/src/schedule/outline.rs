@@ -2,6 +2,7 @@
 
 use super::SECTOR_BITS;
 use super::digits::{self, Run, Side, volume};
+use super::groups::Groups;
 use super::tiling::{Path, Tiling};
 use super::walk::Walk;
 use crate::form::{Form, Parts};
@@ -25,6 +26,7 @@ pub(super) struct Outline {
     pub(super) loads: Vec<Walk>,
     pub(super) stores: Vec<Walk>,
     pub(super) by_part: Option<ByPart>,
+    pub(super) groups: Option<Groups>,
 }
 
 /// Moves each run of the destination back to the start of its sector.
@@ -54,6 +56,7 @@ impl<'a> View<'a> {
         let alignment = SECTOR_BITS / side.bits();
         let last = *self.digits[..run.digits].last()?;
         let possible = side.form.one_dst
+            && side.form.search().is_none()
             && path != Path::Words
             && run.len == volume(&self.digits[..run.digits])
             && run.len % alignment == 0
@@ -130,7 +133,8 @@ impl Outline {
             let spread = 1 + (halo[axis] + extents[axis] - 1) / extents[axis];
             ByPart { axis, spread, repeats: spread * (rows - 1) }
         });
-        Self { halo, loaded, loads, stores, by_part }
+        let groups = Groups::new(form, extents, &loaded);
+        Self { halo, loaded, loads, stores, by_part, groups }
     }
 
     pub(super) fn is_skewed(&self) -> bool {

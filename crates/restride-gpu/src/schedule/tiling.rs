@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cost::Estimate;
 use super::digits::{Digit, Side};
+use super::groups::grain;
 use super::{Outline, View, ragged_parts};
 use crate::form::{Class, Form, Parts};
 
@@ -103,10 +104,14 @@ fn ranked_boxes(form: &Form, path: Path) -> Vec<(f64, Estimate, Vec<i64>)> {
     }
     let mut seen = FxHashSet::default();
     let mut ranked = Vec::new();
-    let mut extents = form.extents();
+    let (mut extents, grain) = (form.extents(), grain(form).unwrap_or_default());
     for (x, y) in ours.iter().flat_map(|x| theirs.iter().map(move |y| (x, y))) {
         extents.iter_mut().zip(x.iter().zip(y)).for_each(|(both, (x, y))| *both = *x.max(y));
-        if extents.iter().product::<i64>() <= MOST_POINTS && !seen.contains(&extents) {
+        for (extent, grain) in extents.iter_mut().zip(&grain) {
+            *extent = ((*extent - 1) / grain + 1) * grain;
+        }
+        let points = extents.iter().fold(1i64, |points, &extent| points.saturating_mul(extent));
+        if points <= MOST_POINTS && !seen.contains(&extents) {
             seen.insert(extents.clone());
             let estimate = Estimate::of_box(form, path, &extents);
             ranked.push((estimate.cost(), estimate, extents.clone()));
@@ -171,7 +176,8 @@ fn counts(size: i64) -> Vec<i64> {
 
 /// A program that does must run after local memory, since a halo is another work-group's to store.
 pub(super) fn reads_dst(form: &Form) -> bool {
-    form.classes[0].inputs.iter().any(|input| form.buffers[input.buffers].writable)
+    let (class, mut inputs) = (&form.classes[0], form.classes[0].inputs.iter().enumerate());
+    inputs.any(|(at, input)| form.buffers[input.buffers].writable && !class.finds(at))
 }
 
 impl Tiling {
@@ -206,7 +212,9 @@ impl Tiling {
             (self.group_order(form) != by_source.group_order(form), |tiling| {
                 tiling.dst_axes_first = 0
             }),
-            (is_staged && converts && !reads_dst(form), |tiling| tiling.early ^= true),
+            (is_staged && converts && !reads_dst(form) && form.search().is_none(), |tiling| {
+                tiling.early ^= true
+            }),
             (is_staged && is_misaligned, |tiling| tiling.realigns = true),
             (self.path == Path::Vectors && is_misaligned && self.vector >= 4, |tiling| {
                 tiling.vector /= 4

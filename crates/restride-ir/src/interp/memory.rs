@@ -62,13 +62,14 @@ impl Access<'_> {
     fn transfer(self, bytes: &mut [u8]) {
         let word =
             |bytes: &[u8]| u32::from_le_bytes(bytes.try_into().expect("an atomic has 4 bytes"));
-        let sum = match self.op {
+        let result = match self.op {
             SendOp::Load | SendOp::Prefetch => return self.data.copy_from_slice(bytes),
             SendOp::Store => return bytes.copy_from_slice(self.data),
             SendOp::AtomicAdd => word(bytes).wrapping_add(word(self.data)),
+            SendOp::AtomicMax => (word(bytes) as i32).max(word(self.data) as i32) as u32,
             _ => (f32::from_bits(word(bytes)) + f32::from_bits(word(self.data))).to_bits(),
         };
-        bytes.copy_from_slice(&sum.to_le_bytes());
+        bytes.copy_from_slice(&result.to_le_bytes());
     }
 }
 

@@ -196,23 +196,40 @@ impl SendPlan {
     /// Emits an atomic addition for each element of a tile of 32-bit ones. An `I32` is added as an
     /// integer, and an `F32` as a float.
     pub fn add(&self, cx: &mut Context, place: Place, addends: &[Value]) {
-        for message in &self.messages {
-            for (distance, slot) in (0..).zip(&message.slots) {
-                let offset = message.offset.clone() + distance;
-                let single = Message { offset, slots: vec![slot.clone()], ..message.clone() };
-                for mut addend in slot.elements.iter().map(|&element| addends[element]) {
-                    let mut op = SendOp::AtomicAdd;
-                    if cx.builder.type_of(addend) == Type::F32 {
-                        (op, addend) = (
-                            SendOp::AtomicFloatAdd,
-                            cx.builder.convert(Conversion::Bitcast, Type::I32, addend),
-                        );
-                    }
-                    let send = self.send(cx, op, place, &single, &slot.mask);
-                    cx.builder.send(Send { data: smallvec![addend], ..send });
+        for single in self.singles() {
+            for mut addend in single.slots[0].elements.iter().map(|&element| addends[element]) {
+                let mut op = SendOp::AtomicAdd;
+                if cx.builder.type_of(addend) == Type::F32 {
+                    op = SendOp::AtomicFloatAdd;
+                    addend = cx.builder.convert(Conversion::Bitcast, Type::I32, addend);
                 }
+                let send = self.send(cx, op, place, &single, &single.mask);
+                cx.builder.send(Send { data: smallvec![addend], ..send });
             }
         }
+    }
+
+    /// Raises each element of a tile of signed 32-bit ones to at least its value, with one atomic
+    /// for all that share an address.
+    pub fn raise(&self, cx: &mut Context, place: Place, values: &[Value]) {
+        for single in self.singles() {
+            let own = single.slots[0].elements.iter().map(|&element| values[element]);
+            let greatest = own.reduce(|x, y| cx.builder.binary(BinaryOp::Max, x, y));
+            let send = self.send(cx, SendOp::AtomicMax, place, &single, &single.mask);
+            cx.builder.send(Send { data: greatest.into_iter().collect(), ..send });
+        }
+    }
+
+    /// A message for each slot.
+    fn singles(&self) -> impl Iterator<Item = Message> {
+        self.messages.iter().flat_map(|message| {
+            (0..).zip(&message.slots).map(|(distance, slot)| Message {
+                offset: message.offset.clone() + distance,
+                slots: vec![slot.clone()],
+                mask: slot.mask.clone(),
+                ..message.clone()
+            })
+        })
     }
 
     /// The runs of messages that each make one block: a sub-group's threads take neighbouring

@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use restride_common::{MemoryDesc, Result};
-use restride_plan::{Plan, Role};
+use restride_plan::Plan;
 
 use self::pipeline::Pipeline;
 use crate::argument::Data;
-use crate::binding::Resolved;
+use crate::bound::Resolved;
 use crate::buffer::Storage;
 use crate::{Buffer, Stream, host};
 
@@ -32,7 +32,7 @@ pub(crate) fn run(mut resolved: Resolved<'_>, stream: &Stream) -> Result<()> {
             Some(copy) => copy.clone(),
             None => copies.entry(identity).or_insert(stream.engine().alloc_bytes(len)?).clone(),
         };
-        let (range, is_written) = (arg.desc.byte_range(), matches!(arg.role, Role::Dst(_)));
+        let (range, is_written) = (arg.desc.byte_range(), arg.is_written);
         if !is_written || keeps_old_bytes(&plan, &arg.desc) {
             send(data, range.clone(), stream, (&mut copy, range.start))?;
         }

@@ -7,7 +7,7 @@ use restride_plan::{Plan, Role};
 
 use super::{keeps_old_bytes, receive, send};
 use crate::argument::Data;
-use crate::binding::Resolved;
+use crate::bound::Resolved;
 use crate::primitive::{Operation, Problem};
 use crate::{Buffer, Stream};
 

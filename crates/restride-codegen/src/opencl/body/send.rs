@@ -47,6 +47,9 @@ impl Emitter<'_> {
                 format!("prefetch((__global const uchar *)({address}), {})", send.bytes)
             }
             SendOp::AtomicAdd => format!("atomic_add({word}, {data})"),
+            SendOp::AtomicMax => {
+                format!("atomic_max((volatile {space} int *)({address}), as_int({data}))")
+            }
             // OpenCL C 1.2 has no other way to add floats.
             SendOp::AtomicFloatAdd | SendOp::ExchangedFloatAdd => {
                 self.body.needs.insert(Need::AddFloat);

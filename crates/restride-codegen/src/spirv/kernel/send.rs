@@ -121,8 +121,9 @@ impl Emitter<'_, Function> {
         let scope =
             if matches!(send.memory, Memory::Local(_)) { Scope::Workgroup } else { Scope::Device };
         let (scope, relaxed) = (m.constant(Type::I32, scope as u64), m.constant(Type::I32, 0));
-        if send.op == SendOp::AtomicAdd {
-            m.op(Op::AtomicIAdd, word, &[pointer, scope, relaxed, addend]);
+        if let SendOp::AtomicAdd | SendOp::AtomicMax = send.op {
+            let op = if send.op == SendOp::AtomicAdd { Op::AtomicIAdd } else { Op::AtomicSMax };
+            m.op(op, word, &[pointer, scope, relaxed, addend]);
             return;
         }
         let addend = m.op(Op::Bitcast, float, &[addend]);

@@ -98,6 +98,7 @@ impl Emitter<'_, Interface> {
             SendOp::Load => return self.read(place, send.bytes),
             SendOp::Store => self.write(place, send.bytes, &data),
             SendOp::AtomicAdd => self.atomic(Op::AtomicIAdd, place, data[0]),
+            SendOp::AtomicMax => self.atomic(Op::AtomicSMax, place, data[0]),
             SendOp::ExchangedFloatAdd => {
                 let (pointer, scope, float) =
                     (self.pointer(place, 4), self.scope(place), self.m.float(32));

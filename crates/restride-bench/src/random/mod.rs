@@ -1,11 +1,14 @@
 //! Seeded random problems, small enough to interpret and odd enough to find faults.
 
+mod quantize;
+
 use restride::DataType::{self, *};
 use restride::{
     Attributes, Binary, Eltwise, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale,
     ZeroPoint,
 };
 
+pub use self::quantize::random_quantize;
 use crate::data::Rng;
 use crate::problem::{Operation, Problem};
 

@@ -1,0 +1,80 @@
+//! Seeded random quantizes.
+
+use restride::DataType::{self, *};
+use restride::{ExponentRule, MemoryDesc, Result, Rounding, Scale, Scheme, ZeroPoint};
+
+use super::Generator;
+use crate::data::Rng;
+use crate::problem::{Operation, Problem};
+
+/// A valid quantize with about `points` elements at most. A seed always gives the same one.
+pub fn random_quantize(seed: u64, points: usize) -> Problem {
+    let mut generator = Generator { rng: Rng::new(seed), points };
+    generator.quantize().expect("the generator makes only valid descriptors")
+}
+
+impl Generator {
+    fn quantize(&mut self) -> Result<Problem> {
+        let dims = self.dims(0, self.points);
+        let from = self.rng.pick(&[F32, F16, Bf16]);
+        let to = self.rng.pick(&[S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1]);
+        let (src, dst) = match self.rng.one_in(3) {
+            true => (MemoryDesc::row_major(&dims, from)?, MemoryDesc::row_major(&dims, to)?),
+            false => (self.any_desc(&dims, from, true)?, self.any_desc(&dims, to, false)?),
+        };
+        let scheme = self.scheme(&dims, to)?;
+        let mut problem = Problem::new(Operation::Quantize(scheme.into()), vec![src], vec![dst]);
+        problem.described_late = self.rng.one_in(8);
+        Ok(problem)
+    }
+
+    fn layout(&mut self, counts: &[usize], ty: DataType) -> Result<MemoryDesc> {
+        match (self.rng.below(6), counts) {
+            (0, &[rows, columns]) => MemoryDesc::swizzled_128x4(rows, columns, ty),
+            (1 | 2, _) => self.any_desc(counts, ty, false),
+            _ => MemoryDesc::row_major(counts, ty),
+        }
+    }
+
+    fn scheme(&mut self, dims: &[usize], to: DataType) -> Result<Scheme> {
+        let (mut groups, mut counts) = (Vec::new(), vec![1; dims.len()]);
+        for dim in 0..dims.len() {
+            if !self.rng.one_in(3) {
+                let size = self.rng.pick(&[1, 1, 1, 2, 3, 8, 16, 32, 128]);
+                groups.push((dim, size));
+                counts[dim] = dims[dim].div_ceil(size);
+            }
+        }
+        let is_asymmetric = !to.is_float() && self.rng.one_in(2);
+        let ty = self.rng.pick(&[
+            F32,
+            F16,
+            Bf16,
+            F8E4m3,
+            F8E5m2,
+            if is_asymmetric { F32 } else { E8m0 },
+        ]);
+        let mut scheme = Scheme::new(Scale::per_group(&groups).layout(&self.layout(&counts, ty)?));
+        if is_asymmetric {
+            let ty = self.rng.pick(&[to, to, S32, F16]);
+            let layout = self.layout(&counts, ty)?;
+            scheme.zero_point = Some(ZeroPoint::per_group(&groups).layout(&layout));
+        } else if let Some((0, greatest)) = to.integer_range() {
+            scheme.zero_point = Some(ZeroPoint::value(greatest as i32 / 2 + 1));
+        }
+        if ty == E8m0 {
+            let even = ExponentRule::Even { mantissa_bits: self.rng.pick(&[1, 3]) };
+            scheme.exponent_rule = self.rng.pick(&[ExponentRule::Floor, ExponentRule::Ceil, even]);
+        } else if ty.bits() == 8 && !is_asymmetric {
+            let choices = [None, Some(Scale::single()), Some(Scale::value(0.003))];
+            scheme.global_scale = self.rng.pick(&choices);
+        }
+        scheme.limit = self.rng.one_in(5).then(|| self.rng.pick(&[1.0, 7.0, 127.0]));
+        scheme.zero_group_scale = self.rng.one_in(4).then_some(0.125);
+        if self.rng.one_in(8) {
+            let stochastic = Rounding::Stochastic { seed: self.rng.bits() };
+            scheme.rounding = if to.is_float() { stochastic } else { Rounding::TowardZero };
+        }
+        Ok(scheme)
+    }
+}
