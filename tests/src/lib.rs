@@ -10,7 +10,7 @@ use restride::{DataType, Engine};
 use restride_bench::{
     Case, Driver, Mode, Operation, Problem, Runner, Status, encode, parse, random_problem,
 };
-use restride_plan::Plan;
+use restride_plan::{Plan, Ways};
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
 /// missing fails the test. `cpus` is the CPU with each instruction set that it has.
@@ -89,13 +89,16 @@ pub fn cases(files: &[PathBuf]) -> restride::Result<Vec<Case>> {
     Ok(each.collect::<restride::Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-/// The plan of a problem, for tests below the facade.
+/// The plan of a problem, or of its first pass, for tests below the facade.
 pub fn plan(Problem { operation, srcs, dsts, .. }: &Problem) -> restride::Result<Plan> {
     match operation {
         Operation::Reorder(attributes) => Plan::reorder(&srcs[0], &dsts[0], attributes),
         Operation::Concat { axis, scales } => Plan::concat(srcs, scales, *axis, &dsts[0]),
         Operation::Split { axis, scales } => Plan::split(&srcs[0], *axis, dsts, scales),
-        _ => unreachable!("there are three operations"),
+        Operation::Quantize(scheme) => {
+            Ok(Ways::quantize(&srcs[0], &dsts[0], scheme)?.ways.remove(0).remove(0))
+        }
+        _ => unreachable!("there are four operations"),
     }
 }
 
@@ -131,16 +134,24 @@ pub fn numbers(ty: DataType, values: impl IntoIterator<Item = impl Into<f64>>) -
 
 /// Runs random problems on every implementation that accepts them, and gives how many each took.
 /// The error lists what failed.
-pub fn conformance(
+pub fn conformance(engine: &Engine, seeds: Range<u64>, points: usize) -> Result<Accepted, String> {
+    conformance_of(engine, seeds, |seed| random_problem(seed, points))
+}
+
+/// How many problems each implementation took.
+pub type Accepted = BTreeMap<&'static str, usize>;
+
+/// As [`conformance`], with the problems that `generate` makes of the seeds.
+pub fn conformance_of(
     engine: &Engine,
     seeds: Range<u64>,
-    points: usize,
-) -> Result<BTreeMap<&'static str, usize>, String> {
+    generate: impl Fn(u64) -> Problem,
+) -> Result<Accepted, String> {
     let mut runner = Runner::new(engine).map_err(|error| error.to_string())?;
     let (mut accepted, mut failures) = (BTreeMap::new(), Vec::new());
     let lacks_f64 = !has_f64(engine);
     for seed in seeds {
-        let problem = random_problem(seed, points);
+        let problem = generate(seed);
         for name in engine.implementations() {
             let outcome = runner.run_problem(&problem, Some(name), Mode::Correctness);
             match outcome.status {
