@@ -13,6 +13,7 @@ mod level_zero;
 mod messages;
 mod oclgrind;
 mod onednn;
+mod quantize;
 mod slides;
 mod stochastic;
 mod tilings;
