@@ -222,15 +222,15 @@ fn a_wrong_scheme_or_binding_is_an_error_that_names_it() -> Result<()> {
     let (engine, src) = (Engine::cpu(), desc(&[4, 8], F32, "ab"));
     let to = |ty| Quantize::builder(&src, &desc(&[4, 8], ty, "ab"), Scale::per_dim(0));
     let wrong = [
-        (to(F16), "dst is f16"),
+        (to(F16), "dst: is f16"),
         (to(U8), "give the value 128"),
         (to(F8E4m3).zero_point(ZeroPoint::per_dim(0)), "leave it out for a float"),
         (to(S8).zero_point(ZeroPoint::per_dim(1)), "the same groups"),
-        (to(S8).zero_point(ZeroPoint::per_dim(0).data_type(U4)), "zero point is u4"),
+        (to(S8).zero_point(ZeroPoint::per_dim(0).data_type(U4)), "zero point: is u4"),
         (to(S8).global_scale(Scale::single()), "store them as fp8"),
-        (to(S8).limit(f32::NAN), "limit is NaN"),
+        (to(S8).limit(f32::NAN), "limit: is NaN"),
         (to(S8).exponent_rule(ExponentRule::Ceil), "store them as e8m0"),
-        (to(S8).zero_group_scale(0.0), "zero group scale is 0"),
+        (to(S8).zero_group_scale(0.0), "zero group scale: is 0"),
         (to(S8).scheme(Scheme::new(Scale::value(2.0))), "has the value 2"),
     ];
     for (builder, words) in wrong {
@@ -240,7 +240,11 @@ fn a_wrong_scheme_or_binding_is_an_error_that_names_it() -> Result<()> {
     let quantize = to(S8).zero_point(ZeroPoint::per_dim(0)).build(&engine)?;
     let (values, mut codes, stream) = ([0f32; 32], [0i8; 32], engine.stream()?);
     let error = quantize.bind(&values, &mut codes, &mut [0f32; 4]).run(&stream).unwrap_err();
-    assert!(error.to_string().contains("found_zero_points"), "{error}");
+    assert!(error.to_string().contains("dst zero point: has no buffer"), "{error}");
+    let mut scales = [0f32; 4];
+    let binding = quantize.bind(&values, &mut codes, &mut scales).dst_zero_points(&[0i32; 4]);
+    let error = binding.run(&stream).unwrap_err();
+    assert!(error.to_string().contains("bind it as a found one"), "{error}");
     let (mut short, mut zero_points) = ([0f32; 3], [0i32; 4]);
     let binding = quantize.bind(&values, &mut codes, &mut short);
     let error = binding.found_zero_points(&mut zero_points).run(&stream).unwrap_err();
