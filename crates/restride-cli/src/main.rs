@@ -1,6 +1,7 @@
 //! The `restride` command.
 
 mod bench;
+mod convert;
 mod devices;
 mod explain;
 mod files;
@@ -31,6 +32,8 @@ enum Command {
     Concat(parts::ConcatArgs),
     /// Cuts a tensor along an axis
     Split(parts::SplitArgs),
+    /// Quantizes a Hugging Face model, or turns a quantized one back into floats
+    Convert(convert::Args),
     /// Checks or times cases in benchdnn's syntax
     Bench(bench::Args),
     /// Shows how a case runs, and its plan or kernel
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
             Command::Reorder(args) => reorder::run(&args).map(|()| true),
             Command::Concat(args) => parts::concat(&args).map(|()| true),
             Command::Split(args) => parts::split(&args).map(|()| true),
+            Command::Convert(args) => convert::run(&args).map(|()| true),
             Command::Bench(args) => bench::run(&args),
             Command::Explain(args) => explain::run(&args).map(|()| true),
         };

@@ -31,7 +31,7 @@ pub(crate) fn invalid(
     Error::new(ErrorKind::InvalidFile, path.display(), problem, fix)
 }
 
-fn failed(path: &Path, action: &str, error: &io::Error) -> Error {
+pub(crate) fn failed(path: &Path, action: &str, error: &io::Error) -> Error {
     use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound};
     let problem = format!("cannot be {action}: {error}");
     match error.kind() {

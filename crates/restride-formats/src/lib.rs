@@ -1,4 +1,4 @@
-//! Reads and writes tensors as `.npy`, safetensors and raw files.
+//! Reads and writes tensors as `.npy`, safetensors and raw files, and converts [`checkpoint`]s.
 //!
 //! A [`Location`] names one tensor. What is written appears whole or not at all.
 //!
@@ -16,6 +16,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod checkpoint;
 mod file;
 mod location;
 mod npy;

@@ -1,5 +1,7 @@
 //! One tensor of a safetensors file.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::path::Path;
 
 use restride::{DataType, Error, Result};
@@ -32,8 +34,52 @@ const TYPES: [(Dtype, DataType); 17] = [
     (Dtype::BOOL, DataType::Bool),
 ];
 
+pub(crate) fn data_type(dtype: Dtype) -> Option<DataType> {
+    TYPES.iter().find(|known| known.0 == dtype).map(|known| known.1)
+}
+
+pub(crate) fn dtype(data_type: DataType) -> Option<Dtype> {
+    TYPES.iter().find(|known| known.1 == data_type).map(|known| known.0)
+}
+
+/// A tensor as a header lists it.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) dtype: Dtype,
+    pub(crate) shape: Vec<usize>,
+}
+
+impl Entry {
+    pub(crate) fn size_in_bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
+    }
+}
+
+/// The start of a file with these tensors, and its table of contents.
+pub(crate) fn header(
+    path: &Path,
+    notes: Option<HashMap<String, String>>,
+    mut entries: Vec<&Entry>,
+) -> Result<(Vec<u8>, Metadata)> {
+    // The widest types come first, which keeps every tensor aligned.
+    entries.sort_by_key(|entry| (Reverse(entry.dtype.bitsize()), &entry.name));
+    let infos = entries.into_iter().scan(0, |end, entry| {
+        let data_offsets = (*end, *end + entry.size_in_bytes());
+        *end = data_offsets.1;
+        let Entry { name, dtype, shape } = entry.clone();
+        Some((name, TensorInfo { dtype, shape, data_offsets }))
+    });
+    let metadata = Metadata::new(notes, infos.collect())
+        .map_err(|error| Error::internal(path.display(), error))?;
+    let mut text =
+        serde_json::to_vec(&metadata).map_err(|error| Error::internal(path.display(), error))?;
+    text.resize(text.len().next_multiple_of(LENGTH_BYTES), b' ');
+    Ok(([&(text.len() as u64).to_le_bytes()[..], &text].concat(), metadata))
+}
+
 /// The table of contents, and where the data starts.
-fn contents(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
+pub(crate) fn contents(path: &Path, bytes: &[u8]) -> Result<(Metadata, usize)> {
     let (length, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| {
         invalid(path, format!("is no valid safetensors file: {error}"), "save or download it again")
     })?;
@@ -51,16 +97,15 @@ pub(crate) fn read(path: &Path, bytes: Bytes, name: Option<&str>) -> Result<Tens
         let shared = |known: &str| {
             known.bytes().zip(name.unwrap_or_default().bytes()).take_while(|(x, y)| x == y).count()
         };
-        names.sort_by_key(|known| std::cmp::Reverse(shared(known)));
+        names.sort_by_key(|known| Reverse(shared(known)));
         names.truncate(MOST_LISTED_NAMES);
         return Err(invalid(path, problem, format!("add :NAME, for a name such as {names:?}")));
     };
-    let known = TYPES.iter().find(|known| known.0 == info.dtype);
-    let known = known.ok_or_else(|| {
+    let data_type = data_type(info.dtype).ok_or_else(|| {
         invalid(path, format!("holds {}", info.dtype), "convert it to a type that restride has")
     })?;
     let range = start + info.data_offsets.0..start + info.data_offsets.1;
-    Ok(Tensor { range, data_type: known.1, shape: Some(info.shape.clone()), bytes })
+    Ok(Tensor { range, data_type, shape: Some(info.shape.clone()), bytes })
 }
 
 pub(crate) fn write(
@@ -77,39 +122,28 @@ pub(crate) fn write(
         ));
     }
     let whole_bytes = data_type.bits() > 4 || shape.iter().product::<usize>() % 2 == 0;
-    let Some(&(dtype, _)) = TYPES.iter().find(|known| known.1 == data_type && whole_bytes) else {
+    let Some(dtype) = dtype(data_type).filter(|_| whole_bytes) else {
         let (data_type, shape) = carrier(data_type, shape);
         return write(path, name, (data_type, &shape), bytes);
     };
     let is_filled = path.metadata().is_ok_and(|existing| existing.is_file() && existing.len() > 0);
     let existing = is_filled.then(|| file::open(path)).transpose()?;
-    let mut tensors = vec![(name.to_owned(), dtype, shape.to_vec(), bytes)];
-    let mut notes = None;
+    let entry = Entry { name: name.to_owned(), dtype, shape: shape.to_vec() };
+    let (mut tensors, mut notes) = (HashMap::new(), None);
     if let Some(existing) = &existing {
         let (metadata, start) = contents(path, existing)?;
         notes.clone_from(metadata.metadata());
-        for (other, info) in metadata.tensors().into_iter().filter(|(other, _)| other != name) {
-            tensors.push((
-                other,
-                info.dtype,
-                info.shape.clone(),
-                &existing[start..][info.data_offsets.0..info.data_offsets.1],
-            ));
+        for (name, info) in metadata.tensors() {
+            let entry = Entry { name: name.clone(), dtype: info.dtype, shape: info.shape.clone() };
+            let bytes = &existing[start..][info.data_offsets.0..info.data_offsets.1];
+            tensors.insert(name, (entry, bytes));
         }
     }
-    // The widest types come first, which keeps every tensor aligned.
-    tensors.sort_by(|x, y| y.1.bitsize().cmp(&x.1.bitsize()).then(x.0.cmp(&y.0)));
-    let infos = tensors.iter().scan(0, |end, (name, dtype, shape, bytes)| {
-        let data_offsets = (*end, *end + bytes.len());
-        *end = data_offsets.1;
-        Some((name.clone(), TensorInfo { dtype: *dtype, shape: shape.clone(), data_offsets }))
-    });
-    let metadata = Metadata::new(notes, infos.collect())
-        .map_err(|error| Error::internal(path.display(), error))?;
-    let mut header =
-        serde_json::to_vec(&metadata).map_err(|error| Error::internal(path.display(), error))?;
-    header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
-    let length = (header.len() as u64).to_le_bytes();
-    let pieces = [&length[..], &header].into_iter().chain(tensors.iter().map(|tensor| tensor.3));
-    write_whole(path, &pieces.collect::<Vec<_>>())
+    if entry.size_in_bytes() != bytes.len() {
+        return Err(Error::internal(path.display(), "the bytes do not fill the shape"));
+    }
+    tensors.insert(entry.name.clone(), (entry, bytes));
+    let (header, metadata) = header(path, notes, tensors.values().map(|x| &x.0).collect())?;
+    let data = metadata.offset_keys().into_iter().map(|name| tensors[&name].1);
+    write_whole(path, &[&header[..]].into_iter().chain(data).collect::<Vec<_>>())
 }

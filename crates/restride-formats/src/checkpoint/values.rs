@@ -1,0 +1,125 @@
+//! Casts a matrix, and measures how far a conversion moved its values.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use restride::{DataType, Error, Result};
+
+use super::matrix::Matrix;
+
+/// A value that cannot be converted.
+pub(super) struct Flaw {
+    /// Its place in row-major order.
+    pub(super) position: usize,
+    pub(super) value: f32,
+}
+
+/// Makes the error for a flaw.
+pub(super) type Blame<'a> = &'a (dyn Fn(Flaw) -> Error + Sync);
+
+/// The sums of the squares of the values, and of their changes.
+#[derive(Clone, Copy, Default)]
+struct Squares {
+    values: f64,
+    changes: f64,
+}
+
+impl Squares {
+    fn of(before: &[f32], after: &[f32]) -> Self {
+        const LANES: usize = 16;
+        let (mut values, mut changes) = ([0f32; LANES], [0f32; LANES]);
+        let mut add = |before: &[f32], after: &[f32]| {
+            for (lane, (old, new)) in before.iter().zip(after).enumerate() {
+                values[lane] += old * old;
+                changes[lane] += (new - old) * (new - old);
+            }
+        };
+        let (before, after) = (before.as_chunks::<LANES>(), after.as_chunks::<LANES>());
+        before.0.iter().zip(after.0).for_each(|(before, after)| add(before, after));
+        add(before.1, after.1);
+        let [values, changes] = [values, changes].map(|sums| sums.map(f64::from).iter().sum());
+        Self { values, changes }
+    }
+
+    /// For values that are not finite, or whose squares leave f32's range.
+    fn carefully(before: &[f32], after: &[f32]) -> std::result::Result<Self, Flaw> {
+        let flaw = |position| Flaw { position, value: before[position] };
+        // One such value spoils its whole group, so it comes before those that were spoilt.
+        let is_lost = |at: &usize| before[*at] != after[*at] && !after[*at].is_finite();
+        let lost = (0..before.len()).filter(is_lost);
+        if let Some(position) = lost.min_by_key(|&at| before[at].is_finite()) {
+            return Err(flaw(position));
+        }
+        let pairs = before.iter().zip(after).filter(|pair| pair.0.is_finite());
+        Ok(pairs.fold(Self::default(), |sums, (&old, &new)| {
+            let (old, new) = (f64::from(old), f64::from(new));
+            sums.add(Self { values: old * old, changes: (new - old) * (new - old) })
+        }))
+    }
+
+    fn add(self, other: Self) -> Self {
+        Self { values: self.values + other.values, changes: self.changes + other.changes }
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    before: Vec<f32>,
+    after: Vec<f32>,
+    bytes: Vec<u8>,
+}
+
+/// `changed` gives a band's new values, and may keep bytes from one call to the next.
+fn relative_error(
+    matrix: &Matrix<'_>,
+    bands: &[Range<usize>],
+    blame: Blame<'_>,
+    changed: impl Fn(&Range<usize>, &mut Vec<u8>, &mut [f32]) -> Result<()> + Sync,
+) -> Result<f64> {
+    let (reader, columns) = (matrix.reader(bands, DataType::F32)?, matrix.dims[1]);
+    let measure = |Scratch { before, after, bytes }: &mut Scratch, band: &Range<usize>| {
+        before.resize(band.len() * columns, 0.0);
+        after.resize(before.len(), 0.0);
+        reader.read(band, &mut before[..])?;
+        changed(band, bytes, after)?;
+        let squares = Squares::of(before, after);
+        if (1e-20..f64::INFINITY).contains(&(squares.values + squares.changes)) {
+            return Ok(Ok(squares));
+        }
+        let shifted = |flaw: Flaw| Flaw { position: band.start * columns + flaw.position, ..flaw };
+        Ok(Squares::carefully(before, after).map_err(shifted))
+    };
+    let each: Vec<_> =
+        bands.par_iter().map_init(Scratch::default, measure).collect::<Result<_>>()?;
+    let flaws = each.iter().filter_map(|band| band.as_ref().err());
+    if let Some(&Flaw { position, value }) = flaws.min_by_key(|flaw| flaw.value.is_finite()) {
+        return Err(blame(Flaw { position, value }));
+    }
+    let sums = each.into_iter().flatten().fold(Squares::default(), Squares::add);
+    Ok(if sums.changes == 0.0 { 0.0 } else { (sums.changes / sums.values).sqrt() })
+}
+
+/// The relative error of a quantized matrix.
+pub(super) fn compare(source: &Matrix<'_>, result: &Matrix<'_>, blame: Blame<'_>) -> Result<f64> {
+    let bands = result.bands();
+    let reader = result.reader(&bands, DataType::F32)?;
+    relative_error(source, &bands, blame, |band, _, after| reader.read(band, after))
+}
+
+/// Hands `write` each band in the type `to` with its offset, and gives the relative error.
+pub(super) fn cast(
+    source: &Matrix<'_>,
+    to: DataType,
+    blame: Blame<'_>,
+    write: impl Fn(usize, &[u8]) -> Result<()> + Sync,
+) -> Result<f64> {
+    let (bands, result) = (source.bands(), Matrix::plain(source.dims, to, &[]));
+    let (there, back) = (source.reader(&bands, to)?, result.reader(&bands, DataType::F32)?);
+    let row_bytes = source.dims[1] * to.bits() as usize / 8;
+    relative_error(source, &bands, blame, |band, bytes, after| {
+        bytes.resize(band.len() * row_bytes, 0);
+        there.read(band, &mut bytes[..])?;
+        write(band.start * row_bytes, bytes)?;
+        back.read_from(bytes, band.len(), after)
+    })
+}
