@@ -70,8 +70,8 @@ impl Problem {
     ) -> Result<Arc<Primitive>> {
         let (plan, ways) = self.plan()?;
         let blob = match (engine.runtime(), blob) {
-            // SAFETY: the caller vouches for the blob.
             (Some(runtime), Some(blob)) => {
+                // SAFETY: the caller vouches for the blob.
                 Some(unsafe { KernelBlob::open(blob, runtime, &self.identity(&plan)) }?)
             }
             _ => check_no_blob(blob).map(|()| None)?,

@@ -1,10 +1,10 @@
 //! A matrix of floats or of codes, which is read in bands of rows that stay in the cache.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 
-use restride::{DataType, Engine, MemoryDesc, Reorder, Result, Scale, Stream, ZeroPoint};
+use restride::{DataType, Engine, MemoryDesc, Output, Reorder, Result, Scale, Stream, ZeroPoint};
 
 const BAND_ELEMENTS: usize = 1 << 15;
 /// Packed zero points have this many rows in a word.
@@ -27,22 +27,24 @@ impl<'a> Rows<'a> {
         MemoryDesc::new(&dims, self.data_type, self.tag)
     }
 
-    /// The bytes from each row on that starts a band.
-    fn slicer<'b>(&'b self, columns: usize) -> Result<Slicer<'b>> {
-        let step = self.desc([BAND_MULTIPLE, columns])?.size_in_bytes();
-        Ok(Slicer { bytes: &self.bytes, step })
+    fn slicer(&self, columns: usize) -> Result<Slicer<'_>> {
+        let first = self.desc([1, columns])?;
+        let (height, step) = (first.padded_dims()[0], first.size_in_bytes());
+        Ok(Slicer { bytes: &self.bytes, height, step })
     }
 }
 
 struct Slicer<'a> {
     bytes: &'a [u8],
-    /// The bytes of [`BAND_MULTIPLE`] rows.
+    /// How many rows share words, and how many bytes those have.
+    height: usize,
     step: usize,
 }
 
 impl Slicer<'_> {
-    fn starting_at(&self, row: usize) -> &[u8] {
-        &self.bytes[row * self.step / BAND_MULTIPLE..]
+    fn slice(&self, rows: &Range<usize>) -> &[u8] {
+        &self.bytes
+            [rows.start / self.height * self.step..rows.end.div_ceil(self.height) * self.step]
     }
 }
 
@@ -85,7 +87,7 @@ impl<'a> Matrix<'a> {
     pub(super) fn reader(&self, bands: &[Range<usize>], to: DataType) -> Result<Reader<'_>> {
         let mut reorders = BTreeMap::new();
         for height in bands.iter().map(Range::len) {
-            if let std::collections::btree_map::Entry::Vacant(entry) = reorders.entry(height) {
+            if let Entry::Vacant(entry) = reorders.entry(height) {
                 entry.insert(self.reorder(height, to)?);
             }
         }
@@ -136,15 +138,15 @@ impl Reader<'_> {
     pub(super) fn read<'a>(
         &'a self,
         band: &Range<usize>,
-        into: impl Into<restride::Output<'a>>,
+        into: impl Into<Output<'a>>,
     ) -> Result<()> {
-        let mut binding = self.reorders[&band.len()].bind(self.codes.starting_at(band.start), into);
-        let group = band.start / self.group_rows;
+        let mut binding = self.reorders[&band.len()].bind(self.codes.slice(band), into);
+        let groups = band.start / self.group_rows..band.end.div_ceil(self.group_rows);
         if let Some(scales) = &self.scales {
-            binding = binding.src_scales(scales.starting_at(group));
+            binding = binding.src_scales(scales.slice(&groups));
         }
         if let Some(zero_points) = &self.zero_points {
-            binding = binding.src_zero_points(zero_points.starting_at(group));
+            binding = binding.src_zero_points(zero_points.slice(&groups));
         }
         binding.run(&self.stream)
     }

@@ -1,0 +1,1 @@
+"""Checks `restride convert` against transformers and compressed-tensors."""
