@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import transformers
+from loguru import logger
 
 from . import models
 from .common import Tool
@@ -16,6 +17,7 @@ CHECKS = {
 }
 
 warnings.filterwarnings("ignore")
+logger.remove()
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 with tempfile.TemporaryDirectory() as folder:

@@ -31,7 +31,7 @@ def loss(model: Any, rows: torch.Tensor) -> float:
     with torch.no_grad():
         # The first pass decompresses. After it, f32 keeps bf16's noise out of the comparison.
         model(rows[:1, :4], labels=rows[:1, :4])
-        model.float()
+        torch.nn.Module.float(model)
         if model.config.is_encoder_decoder:
             return float(model(rows[:, :256], labels=rows[:, 256:].contiguous()).loss)
         return float(np.mean([float(model(row[None], labels=row[None]).loss) for row in rows]))
