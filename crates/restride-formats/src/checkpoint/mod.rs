@@ -23,6 +23,7 @@ mod packing;
 mod patterns;
 mod plan;
 mod report;
+mod shard_file;
 mod stored;
 mod values;
 mod writer;
@@ -93,7 +94,7 @@ impl Conversion {
         self.write_with_progress(out, |_| {})
     }
 
-    /// As [`Self::write`], with a call before each tensor.
+    /// As [`Self::write`], with a call before each tensor or batch of small ones.
     pub fn write_with_progress(
         &self,
         out: impl AsRef<Path>,

@@ -28,8 +28,7 @@ pub(super) struct Packing {
     pub(super) source_type: DataType,
 }
 
-/// The bytes of a quantized weight's tensors. They are kept from one weight to the next.
-#[derive(Default)]
+/// The bytes of a quantized weight's tensors.
 pub(super) struct Packed {
     codes: Vec<u8>,
     scales: Vec<u8>,
@@ -92,10 +91,10 @@ impl Packing {
         [codes, scales].into_iter().chain(extra).collect()
     }
 
-    pub(super) fn pack(&self, source: &[u8], into: &mut Packed) -> Result<()> {
+    pub(super) fn pack(&self, source: &[u8]) -> Result<Packed> {
         let (engine, dst) = (Engine::cpu(), self.codes(&[]).desc(self.dims)?);
-        let scales = MemoryDesc::row_major(&self.counts(), self.scale_type())?;
-        let scale = Scale::per_group(&[(0, self.group[0]), (1, self.group[1])]).layout(&scales);
+        let layout = MemoryDesc::row_major(&self.counts(), self.scale_type())?;
+        let scale = Scale::per_group(&[(0, self.group[0]), (1, self.group[1])]).layout(&layout);
         let src = MemoryDesc::row_major(&self.dims, self.source_type)?;
         let builder = Quantize::builder(&src, &dst, scale);
         // compressed-tensors gives a group of zeros the epsilon of the scale's type.
@@ -114,23 +113,19 @@ impl Packing {
             Format::Int4 => with_epsilon.zero_point(ZeroPoint::value(INT4_OFFSET)),
             _ => with_epsilon,
         };
-        for (bytes, desc) in [(&mut into.codes, &dst), (&mut into.scales, &scales)] {
-            // Growing by doubling could take twice the room.
-            bytes.reserve_exact(desc.size_in_bytes().saturating_sub(bytes.len()));
-            bytes.resize(desc.size_in_bytes(), 0);
-        }
+        let [mut codes, mut scales] = [dst, layout].map(|desc| vec![0; desc.size_in_bytes()]);
         let mut global = [0f32];
-        let mut binding = builder.build(&engine)?.bind(source, &mut into.codes, &mut into.scales);
+        let mut binding = builder.build(&engine)?.bind(source, &mut codes, &mut scales);
         if self.format == Format::Nvfp4 {
             binding = binding.found_global_scale(&mut global);
         }
         binding.run(&engine.stream()?)?;
-        into.extra = match self.format {
+        let extra = match self.format {
             Format::Int4 => self.dims.iter().flat_map(|&dim| (dim as u64).to_le_bytes()).collect(),
             Format::Nvfp4 => global[0].recip().to_le_bytes().into(),
             _ => Vec::new(),
         };
-        Ok(())
+        Ok(Packed { codes, scales, extra })
     }
 
     /// The weight as a loader will see it.

@@ -24,21 +24,21 @@ struct Squares {
     changes: f64,
 }
 
+/// Adds up in many lanes, which the compiler turns into vectors.
+fn sum(before: &[f32], after: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
+    const LANES: usize = 32;
+    let (before, after) = (before.as_chunks::<LANES>(), after.as_chunks::<LANES>());
+    let sums = before.0.iter().zip(after.0).fold([0f32; LANES], |sums, (old, new)| {
+        std::array::from_fn(|lane| sums[lane] + term(old[lane], new[lane]))
+    });
+    let rest = before.1.iter().zip(after.1).map(|(&old, &new)| term(old, new));
+    sums.into_iter().chain(rest).map(f64::from).sum()
+}
+
 impl Squares {
     fn of(before: &[f32], after: &[f32]) -> Self {
-        const LANES: usize = 16;
-        let (mut values, mut changes) = ([0f32; LANES], [0f32; LANES]);
-        let mut add = |before: &[f32], after: &[f32]| {
-            for (lane, (old, new)) in before.iter().zip(after).enumerate() {
-                values[lane] += old * old;
-                changes[lane] += (new - old) * (new - old);
-            }
-        };
-        let (before, after) = (before.as_chunks::<LANES>(), after.as_chunks::<LANES>());
-        before.0.iter().zip(after.0).for_each(|(before, after)| add(before, after));
-        add(before.1, after.1);
-        let [values, changes] = [values, changes].map(|sums| sums.map(f64::from).iter().sum());
-        Self { values, changes }
+        let values = sum(before, before, |old, _| old * old);
+        Self { values, changes: sum(before, after, |old, new| (new - old) * (new - old)) }
     }
 
     /// For values that are not finite, or whose squares leave f32's range.
@@ -69,19 +69,25 @@ struct Scratch {
     bytes: Vec<u8>,
 }
 
-/// `changed` gives a band's new values, and may keep bytes from one call to the next.
+/// Gives a band's new values, and may keep bytes from one call to the next.
+type Changed<'a> = &'a (dyn Fn(&Range<usize>, &mut Vec<u8>, &mut [f32]) -> Result<()> + Sync);
+
+/// Without a change, it only looks for flaws.
 fn relative_error(
     matrix: &Matrix<'_>,
     bands: &[Range<usize>],
     blame: Blame<'_>,
-    changed: impl Fn(&Range<usize>, &mut Vec<u8>, &mut [f32]) -> Result<()> + Sync,
+    changed: Option<Changed<'_>>,
 ) -> Result<f64> {
     let (reader, columns) = (matrix.reader(bands, DataType::F32)?, matrix.dims[1]);
     let measure = |Scratch { before, after, bytes }: &mut Scratch, band: &Range<usize>| {
         before.resize(band.len() * columns, 0.0);
         after.resize(before.len(), 0.0);
         reader.read(band, &mut before[..])?;
-        changed(band, bytes, after)?;
+        let after = match changed {
+            Some(changed) => changed(band, bytes, after).map(|()| &*after)?,
+            None => &*before,
+        };
         let squares = Squares::of(before, after);
         if (1e-20..f64::INFINITY).contains(&(squares.values + squares.changes)) {
             return Ok(Ok(squares));
@@ -103,7 +109,7 @@ fn relative_error(
 pub(super) fn compare(source: &Matrix<'_>, result: &Matrix<'_>, blame: Blame<'_>) -> Result<f64> {
     let bands = result.bands();
     let reader = result.reader(&bands, DataType::F32)?;
-    relative_error(source, &bands, blame, |band, _, after| reader.read(band, after))
+    relative_error(source, &bands, blame, Some(&|band, _, after| reader.read(band, after)))
 }
 
 /// Hands `write` each band in the type `to` with its offset, and gives the relative error.
@@ -111,15 +117,22 @@ pub(super) fn cast(
     source: &Matrix<'_>,
     to: DataType,
     blame: Blame<'_>,
-    write: impl Fn(usize, &[u8]) -> Result<()> + Sync,
+    write: impl Fn(usize, &[u8]) -> Result<()> + Sync + Send,
 ) -> Result<f64> {
+    if source.scaling.is_none() && source.codes.data_type == to {
+        let copy = || write(0, &source.codes.bytes);
+        let (written, checked) =
+            rayon::join(copy, || relative_error(source, &source.bands(), blame, None));
+        return written.and(checked);
+    }
     let (bands, result) = (source.bands(), Matrix::plain(source.dims, to, &[]));
     let (there, back) = (source.reader(&bands, to)?, result.reader(&bands, DataType::F32)?);
     let row_bytes = source.dims[1] * to.bits() as usize / 8;
-    relative_error(source, &bands, blame, |band, bytes, after| {
+    let changed: Changed<'_> = &|band, bytes, after| {
         bytes.resize(band.len() * row_bytes, 0);
         there.read(band, &mut bytes[..])?;
         write(band.start * row_bytes, bytes)?;
         back.read_from(bytes, band.len(), after)
-    })
+    };
+    relative_error(source, &bands, blame, Some(changed))
 }

@@ -1,60 +1,25 @@
 //! Carries out a plan, tensor by tensor.
 
-use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::io::Write;
+use std::path::Path;
 
-use restride::{Error, Result};
-use safetensors::tensor::Metadata;
+use rayon::prelude::*;
+use restride::Result;
 use serde_json::{Value, json};
 
 use super::draft::Draft;
 use super::json::{self, Object};
 use super::matrix::Matrix;
-use super::model::{INDEX, Model, Shard};
-use super::packing::Packed;
+use super::model::{INDEX, Model};
 use super::plan::{Action, Plan, Step};
+use super::shard_file::ShardFile;
 use super::values::{self, Flaw};
 use super::{Progress, Report};
 use crate::file::{self, failed};
-use crate::safetensors::{Entry, header};
+use crate::safetensors::Entry;
 
-/// A safetensors file whose header is written, and whose tensors come in any order.
-struct ShardFile {
-    name: PathBuf,
-    file: Mutex<File>,
-    contents: Metadata,
-    start: usize,
-}
-
-impl ShardFile {
-    fn new(draft: &Draft, shard: &Shard, entries: Vec<&Entry>) -> Result<Self> {
-        let (name, mut notes) = (draft.name(&shard.name), shard.notes.clone());
-        notes.entry("format".into()).or_insert("pt".into());
-        let (header, contents) = header(&name, Some(notes), entries)?;
-        let create = || {
-            let mut file = draft.create(&shard.name)?;
-            file.write_all(&header).map(|()| Mutex::new(file))
-        };
-        let file = create().map_err(|error| failed(&name, "written", &error))?;
-        Ok(Self { name, file, contents, start: header.len() })
-    }
-
-    fn with_file(&self, action: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        action(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner))
-            .map_err(|error| failed(&self.name, "written", &error))
-    }
-
-    fn write(&self, entry: &Entry, offset: usize, bytes: &[u8]) -> Result<()> {
-        let info = self.contents.info(&entry.name);
-        let info = info.ok_or_else(|| Error::internal(&entry.name, "is not in the header"))?;
-        self.with_file(|file| {
-            file.seek(SeekFrom::Start((self.start + info.data_offsets.0 + offset) as u64))?;
-            file.write_all(bytes)
-        })
-    }
-}
+/// Small tensors are converted side by side, up to this many bytes of output.
+const BATCH_BYTES: usize = 16 << 20;
 
 pub(super) fn write(
     model: &Model,
@@ -62,25 +27,31 @@ pub(super) fn write(
     draft: Draft,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Report> {
-    let (mut packed, mut weight_map, mut done) = (Packed::default(), Object::new(), 0);
+    let (mut weight_map, mut done) = (Object::new(), 0);
     for (at, shard) in model.shards.iter().enumerate() {
         let steps: Vec<&Step<'_>> = steps.iter().filter(|step| step.source.shard == at).collect();
         if steps.is_empty() && model.index.is_some() {
             continue;
         }
         let file = ShardFile::new(&draft, shard, steps.iter().flat_map(|x| &x.outputs).collect())?;
-        for step in steps {
-            progress(Progress { tensor: &step.source.entry.name, done, total: report.bytes_after });
-            let relative_error = run(model, step, &file, &mut packed)?;
-            if let Some(at) = step.converted {
-                report.converted[at].relative_error = Some(relative_error);
+        file.fill(|flush| {
+            for batch in batches(&steps) {
+                let (tensor, total) = (&batch[0].source.entry.name, report.bytes_after);
+                progress(Progress { tensor, done, total });
+                let errors: Vec<_> = batch.par_iter().map(|step| run(model, step, &file)).collect();
+                for (step, relative_error) in batch.iter().zip(errors) {
+                    let relative_error = Some(relative_error?);
+                    if let Some(at) = step.converted {
+                        report.converted[at].relative_error = relative_error;
+                    }
+                    done += size(step) as u64;
+                }
+                flush();
             }
-            for entry in &step.outputs {
-                done += entry.size_in_bytes() as u64;
-                weight_map.insert(entry.name.clone(), shard.name.as_str().into());
-            }
-        }
-        file.with_file(|file| file.sync_all())?;
+            Ok(())
+        })?;
+        let names = steps.iter().flat_map(|step| &step.outputs).map(|entry| entry.name.clone());
+        weight_map.extend(names.map(|name| (name, shard.name.as_str().into())));
     }
     for name in &model.other_files {
         put(&draft, name, &file::open(&model.folder.join(name))?)?;
@@ -96,6 +67,21 @@ pub(super) fn write(
     Ok(report)
 }
 
+fn size(step: &Step<'_>) -> usize {
+    step.outputs.iter().map(Entry::size_in_bytes).sum()
+}
+
+fn batches<'a, 'b>(mut steps: &'a [&'a Step<'b>]) -> impl Iterator<Item = &'a [&'a Step<'b>]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = steps.iter().take_while(|step| {
+            bytes += size(step);
+            bytes <= BATCH_BYTES
+        });
+        steps.split_off(..fitting.count().max(1))
+    })
+}
+
 fn put(draft: &Draft, name: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let mut file = draft.create(name)?;
@@ -106,7 +92,7 @@ fn put(draft: &Draft, name: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Writes a step's tensors, and gives its relative error.
-fn run(model: &Model, step: &Step<'_>, file: &ShardFile, packed: &mut Packed) -> Result<f64> {
+fn run(model: &Model, step: &Step<'_>, file: &ShardFile) -> Result<f64> {
     let (bytes, output) = (model.bytes(step.source), &step.outputs[0]);
     let shape = match step.action {
         Action::Decode(..) => &output.shape,
@@ -134,12 +120,12 @@ fn run(model: &Model, step: &Step<'_>, file: &ShardFile, packed: &mut Packed) ->
         ),
         Action::Decode(stored, to) => values::cast(&stored.matrix()?, *to, &blame, write),
         Action::Quantize(packing) => {
-            packing.pack(bytes, packed)?;
+            let packed = packing.pack(bytes)?;
             let source = Matrix::plain(packing.dims, packing.source_type, bytes);
             let mut tensors = step.outputs.iter().zip(packed.tensors());
             let (written, relative_error) = rayon::join(
                 || tensors.try_for_each(|(entry, bytes)| file.write(entry, 0, bytes)),
-                || values::compare(&source, &packing.matrix(packed)?, &blame),
+                || values::compare(&source, &packing.matrix(&packed)?, &blame),
             );
             written.and(relative_error)
         }
