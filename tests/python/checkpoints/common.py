@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,13 @@ from compressed_tensors.quantization import (
     apply_quantization_config,
 )
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from loguru import logger
 from safetensors.torch import load_file
+
+warnings.filterwarnings("ignore")
+logger.remove()
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 Tensors = dict[str, torch.Tensor]
 
@@ -98,10 +105,13 @@ def tensors(folder: Path) -> Tensors:
     return {name: tensor for file in files for name, tensor in file.items()}
 
 
+def architecture(folder: Path) -> str:
+    return str(json.loads((folder / "config.json").read_text())["architectures"][0])
+
+
 def load(folder: Path, **options: Any) -> Any:
     """The model, in the class that its config names. Every key must have its place."""
-    name = json.loads((folder / "config.json").read_text())["architectures"][0]
-    kind = getattr(transformers, name)
+    kind = getattr(transformers, architecture(folder))
     model, info = kind.from_pretrained(folder, output_loading_info=True, **options)
     require(not any(info.values()), f"{folder.name}: {str(info)[:600]}")
     return model.eval()
@@ -118,6 +128,7 @@ def _ranges(weight: torch.Tensor, args: Any) -> tuple[torch.Tensor, torch.Tensor
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def compress(source: Path, out: Path, scheme: Scheme) -> float:
     """Has compressed-tensors round every linear layer but the head, and gives the seconds."""
+    getattr(transformers, architecture(source))  # Its import is not to be timed.
     start = time.perf_counter()
     model, args = load(source), QuantizationArgs(**scheme.weights)
     group = QuantizationScheme(targets=["Linear"], weights=args, format=scheme.format)

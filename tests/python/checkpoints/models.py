@@ -1,8 +1,7 @@
-"""Real models: the loss, the codes and the time, beside the peers'."""
+"""Real models: the loss and the codes, beside the peers'."""
 
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +12,7 @@ from transformers import AutoTokenizer, CompressedTensorsConfig
 
 from .common import ONLY_DECODED, SCHEMES, Tensors, Tool, compress, load, require, tensors
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 2048
 
 
@@ -60,7 +60,7 @@ def differences(ours: Tensors, theirs: Tensors) -> dict[str, str]:
         if f"{module}.weight_scale" not in ours:
             require(torch.equal(ours[name], theirs[name]), f"{name} was changed")
         elif kind == "weight_global_scale":
-            # compressed-tensors divides in bf16.
+            # compressed-tensors divides in the weight's type.
             require(abs(ours[name] / theirs[name] - 1) <= 2**-7, f"{name} is over a step off")
         else:
             steps = (ordinals(name, ours[name]) - ordinals(name, theirs[name])).abs()
@@ -80,19 +80,17 @@ def check_decoding(tool: Tool, folder: Path) -> None:
 
 
 def compressed_tensors(tool: Tool) -> None:
-    source = download("HuggingFaceTB/SmolLM2-135M-Instruct")
+    source = download(SMOL)
     rows = tokens(source)
     print(f"SmolLM2-135M-Instruct, loss {loss(load(source), rows):.4f}")
     for name, scheme in SCHEMES.items():
-        runs = [tool.convert(source, "ours", scheme.words) for _ in range(3)]
-        seconds = median(run[2] for run in runs)
-        peer_seconds = median(compress(source, tool.fresh("theirs"), scheme) for _ in range(3))
+        tool.convert(source, "ours", scheme.words)
+        compress(source, tool.fresh("theirs"), scheme)
         folders = [tool.folder / "ours", tool.folder / "theirs"]
         counts = [sum(x.endswith(".weight_scale") for x in tensors(each)) for each in folders]
         ours, theirs = (loss(load(folder), rows) for folder in folders)
         print(
             f"  {name}: loss {ours:.4f} against {theirs:.4f}, weights {counts},",
-            f"{seconds:.2f} s against {peer_seconds:.2f} s ({peer_seconds / seconds:.1f}x),",
             f"one step off: {differences(*map(tensors, folders))}",
         )
         require(abs(ours / theirs - 1) <= 0.01 and counts[0] == counts[1], f"{name} falls short")

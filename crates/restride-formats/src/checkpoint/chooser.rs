@@ -29,6 +29,10 @@ pub(super) fn matrix(source: &Source) -> Option<(&str, [usize; 2])> {
     Some((source.entry.name.strip_suffix(".weight")?, [rows, columns]))
 }
 
+fn group_size_fix(size: usize) -> String {
+    format!("use a group size of {size} (--group-size={size})")
+}
+
 impl Chooser<'_> {
     /// A choice for each of the model's tensors.
     pub(super) fn choose(&self) -> Vec<Choice> {
@@ -61,7 +65,7 @@ impl Chooser<'_> {
             Layer::Embedding => return Err(Reason::Embedding),
             Layer::NotLinear => return Err(Reason::NotLinear),
             _ if self.patterns.leaves_out(name) => return Err(Reason::Pattern),
-            _ if self.patterns.includes(name) && layers::experts(name).is_none() => {}
+            _ if self.patterns.includes(name) => {}
             Layer::Expert if !merges => return Err(Reason::Expert),
             Layer::Outside => return Err(Reason::OutsideLayers),
             Layer::Unknown => return Err(Reason::Unknown),
@@ -90,6 +94,32 @@ impl Chooser<'_> {
         (fitted(best) > fitted(size)).then_some(best)
     }
 
+    /// In these formats, transformers takes all experts for quantized.
+    pub(super) fn check_experts(&self, choices: &[Choice]) -> restride::Result<()> {
+        let format = self.format;
+        let is_left = |(source, choice): &(&Source, &Choice)| {
+            let layer = matrix(source).map(|(module, _)| layers::layer(module, &self.model.config));
+            layer == Some(Layer::Expert)
+                && matches!(choice, Err(Reason::Expert | Reason::GroupSize))
+        };
+        match self.model.tensors.values().zip(choices).find(is_left) {
+            Some((source, _))
+                if !matches!(format, Format::Fp8Block | Format::Fp8 | Format::Mxfp8) =>
+            {
+                let problem =
+                    format!("is one of experts that transformers would not load in {format}");
+                let fix = match self.suggestion(choices) {
+                    Some(size) if format == Format::Int4 => group_size_fix(size),
+                    _ => "use fp8-block, fp8, or int4 for all experts; for another loader, \
+                        include or exclude the experts by name"
+                        .into(),
+                };
+                Err(Error::new(ErrorKind::InvalidArgument, &source.entry.name, problem, fix))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn nothing_to_quantize(&self, report: &Report) -> Error {
         let mut counts = BTreeMap::new();
         for left in report.left_alone.iter().filter(|left| left.reason != Reason::NoMatrix) {
@@ -99,7 +129,7 @@ impl Chooser<'_> {
             .iter()
             .map(|(reason, (count, name))| format!("\n  {count} such as {name}: {reason}"));
         let fix = match report.suggested_group_size {
-            Some(size) => format!("use a group size of {size} (--group-size={size})"),
+            Some(size) => group_size_fix(size),
             None if counts.contains_key(&Reason::GroupSize) => "use int8 or fp8".into(),
             None => "include the weights of linear layers by name, if it has any".into(),
         };

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Format;
 use super::json::Object;
-use super::layers::HEADS;
+use super::layers::{HEADS, must_be_decoded};
 use super::model::{CONFIG, Model};
 use crate::file::invalid;
 
@@ -122,7 +122,7 @@ pub(super) fn quantized(
     left: &BTreeSet<&str>,
     quantized: &BTreeSet<&str>,
 ) -> Object {
-    let quantization = match format {
+    let mut quantization = match format {
         Format::Fp8Block => json!({
             "quant_method": "fp8",
             "fmt": "e4m3",
@@ -132,6 +132,9 @@ pub(super) fn quantized(
         }),
         _ => compressed_tensors(format, group_size, &ignored(left, quantized, "re:")),
     };
+    if must_be_decoded(config, format, quantized) {
+        quantization["dequantize"] = true.into();
+    }
     let mut config = plain(config, format.float_type());
     config.insert(KEYS[0].into(), quantization);
     config

@@ -147,6 +147,7 @@ impl<'a> Plan<'a> {
     fn quantize(&mut self, chooser: &Chooser<'a>) -> Result<()> {
         let (Chooser { model, format, group_size, patterns }, choices) =
             (chooser, chooser.choose());
+        chooser.check_experts(&choices)?;
         let (mut left, mut quantized) = (BTreeSet::new(), BTreeSet::new());
         self.report.suggested_group_size = chooser.suggestion(&choices);
         for (source, choice) in model.tensors.values().zip(choices) {

@@ -1,0 +1,73 @@
+"""The time and the memory of a conversion."""
+
+import json
+import multiprocessing
+import re
+import resource
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import torch
+from safetensors.torch import save_file
+
+from .common import SCHEMES, Tool, compress, require, tensors
+from .models import SMOL, download
+
+RUNS = 3
+MIB = 1 << 20
+
+
+def speed(tool: Tool) -> None:
+    """Both run in a new process each time, from folder to folder."""
+    source, spawn = download(SMOL), multiprocessing.get_context("spawn")
+    print("Seconds for SmolLM2-135M-Instruct")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for name, scheme in SCHEMES.items():
+            times = [tool.convert(source, "ours", scheme.words)[2] for _ in range(RUNS)]
+            each = (pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in times)
+            ours, theirs = median(times), median(run.result() for run in each)
+            print(f"  {name}: {ours:.2f} against {theirs:.2f} ({theirs / ours:.1f} times)")
+
+
+def generate(folder: Path) -> None:
+    """A model of 2.8 GB in shards."""
+    folder.mkdir()
+    shapes = {"gate_proj": (8192, 2048), "up_proj": (8192, 2048), "down_proj": (2048, 8192)}
+    weights = {name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}
+    weight_map = {}
+    for layer in range(28):
+        shard = {f"model.layers.{layer}.mlp.{name}.weight": x for name, x in weights.items()}
+        save_file(shard, folder / f"{layer}.safetensors")
+        weight_map |= dict.fromkeys(shard, f"{layer}.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (folder / "config.json").write_text('{"model_type": "llama"}')
+
+
+def peak(command: list[str], limit: int) -> int:
+    """Runs with a hard limit on all memory but mapped files, and samples how much it takes."""
+
+    def confine() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+    process, most = subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=confine), 0
+    while process.poll() is None:
+        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        most = max(most, 1024 * int(found[1]) if found else 0)
+        time.sleep(0.001)
+    require(process.returncode == 0, f"{command} failed within {limit // MIB} MiB")
+    return most
+
+
+def memory(tool: Tool) -> None:
+    generate(tool.fresh("generated"))
+    for name, source in [(SMOL, download(SMOL)), ("generated", tool.folder / "generated")]:
+        limit = 2 * max(tensor.nbytes for tensor in tensors(source).values()) + 256 * MIB
+        peaks = []
+        for words in [x.words for x in SCHEMES.values()] + ["--to=fp8-block --group-size=64"]:
+            peaks.append(peak(tool.command(source, tool.fresh("ours"), words), limit))
+            back = tool.command(tool.folder / "ours", tool.fresh("decoded"), "--to=bf16")
+            peaks.append(peak(back, limit))
+        print(f"{name}: at most {max(peaks) // MIB} MiB, with a limit of {limit // MIB}")
