@@ -35,6 +35,9 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
             .envs(&runtimes.variables)
             .env("RESTRIDE_ENGINES", engines.join(",")),
     )?;
+    if let Some(python) = runtimes.python_path() {
+        run(command(python, "tests/python/convert.py").arg(restride("--workspace")?))?;
+    }
     if runtimes.engines().contains(&"vulkan") {
         vulkan(runtimes)?;
         if runtimes.variables.contains_key("RESTRIDE_PTXAS") {
@@ -87,6 +90,11 @@ pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
         command(runtimes.python_path().context("this needs Python")?, "tests/python/weights.py");
     script.arg(restride("--release")?).arg(runtimes.home.join("weights.safetensors")).arg("cpu");
     run(script.args(runtimes.engines()).envs(&runtimes.variables))
+}
+
+pub(crate) fn checkpoints(checks: &[String], runtimes: &Runtimes) -> Result<()> {
+    let mut script = command(runtimes.torch()?, "-u -m checkpoints");
+    run(script.arg(restride("--release")?).args(checks).current_dir(root().join("tests/python")))
 }
 
 /// Installs nothing, since the software runtimes would hide the machine's own drivers.

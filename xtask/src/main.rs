@@ -36,6 +36,12 @@ enum Task {
     },
     /// Downloads two models, and compares their reordered weights with NumPy's
     Weights,
+    /// Installs PyTorch, and checks converted models in transformers, beside compressed-tensors
+    Checkpoints {
+        /// The checks [default: all]
+        #[arg(value_parser = ["compressed-tensors", "fp8-block", "architectures", "memory", "speed"])]
+        checks: Vec<String>,
+    },
     /// Compiles every model case for dg2, pvc and bmg, and checks for spills and block messages
     Xe,
     /// Checks every benchmark case's kernel with spirv-val, and with ptxas for spills
@@ -72,6 +78,7 @@ fn main() -> Result<()> {
         Task::Conformance(args) => lists::conformance(&args, &Runtimes::install()?),
         Task::Large { engine } => lists::large(engine),
         Task::Weights => checks::weights(&Runtimes::install()?),
+        Task::Checkpoints { checks } => checks::checkpoints(&checks, &Runtimes::install()?),
         Task::Xe => xe::compile(&shell::restride("--release")?, &Runtimes::install()?, true),
         Task::Assemble => assemble::check(&shell::restride("--release")?, &Runtimes::install()?, 1),
         Task::Examples => checks::examples(&Runtimes::install()?, true),

@@ -246,6 +246,24 @@ impl Runtimes {
         self.set("RESTRIDE_PYTHON", &folder.join("bin/python"));
         Ok(())
     }
+
+    /// A Python with PyTorch and transformers. conda-forge's build leaves out gigabytes of CUDA.
+    pub(crate) fn torch(&self) -> Result<PathBuf> {
+        let requirements = root().join("tests/python/checkpoints/requirements.txt");
+        let folder = self.once("torch", &std::fs::read_to_string(&requirements)?, |folder| {
+            run(match exists("micromamba") {
+                true => command(
+                    "micromamba",
+                    "create -y -q -c conda-forge python=3.12 pytorch-cpu pip -p",
+                ),
+                false => command("python3", "-m venv --clear"),
+            }
+            .arg(folder))?;
+            run(command(folder.join("bin/python"), "-m pip install --quiet --requirement")
+                .arg(&requirements))
+        })?;
+        Ok(folder.join("bin/python"))
+    }
 }
 
 /// Installs Debian packages unless they are there, and lists their files.

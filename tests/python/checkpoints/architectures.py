@@ -35,7 +35,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "GPTNeoXForCausalLM": SIZES,
     "Starcoder2ForCausalLM": DECODER,
     "OPTForCausalLM": {**SIZES, "ffn_dim": 256},
-    "MixtralForCausalLM": {**EXPERTS, "num_local_experts": 2},
+    "MixtralForCausalLM": {**DECODER, "num_experts_per_tok": 2, "num_local_experts": 2},
     "Qwen2MoeForCausalLM": {**EXPERTS, "num_experts": 2, "shared_expert_intermediate_size": 128},
     "Qwen3MoeForCausalLM": {**EXPERTS, "num_experts": 2},
     "GptOssForCausalLM": {**DECODER, "num_experts_per_tok": 2, "num_local_experts": 2},

@@ -24,7 +24,9 @@ def download(name: str) -> Path:
 def tokens(folder: Path) -> torch.Tensor:
     """The start of a chapter of Python's manual, in rows of 512."""
     text = " ".join(topics["types"].split())[:20_000]
-    return torch.tensor(AutoTokenizer.from_pretrained(folder)(text).input_ids[:TOKENS]).view(-1, 512)
+    return torch.tensor(AutoTokenizer.from_pretrained(folder)(text).input_ids[:TOKENS]).view(
+        -1, 512
+    )
 
 
 def loss(model: Any, rows: torch.Tensor) -> float:

@@ -1,0 +1,349 @@
+//! `restride convert` on small generated models. Their values are checked in `tests/python`.
+#![cfg(unix)]
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use restride::DataType::{self, Bf16, F8E4m3, F32, S32};
+use restride_formats::Location;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const UP: &str = "model.layers.0.mlp.up_proj.weight";
+const DOWN: &str = "model.layers.1.mlp.down_proj.weight";
+const EMBEDDING: &str = "model.embed_tokens.weight";
+const INDEX: &str = "model/model.safetensors.index.json";
+
+struct Folder(TempDir);
+
+impl Folder {
+    /// Has a model of two shards in `model`.
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        fs::create_dir_all(folder.path("model/pooling")).unwrap();
+        let config = r#"{"dtype": "float32", "limit": [1e-5, Infinity], "name": "\"NaN"}"#;
+        folder.write("model/config.json", config);
+        for name in ["tokenizer.json", "pooling/config.json", "pytorch_model.bin"] {
+            folder.write(&format!("model/{name}"), name);
+        }
+        folder.write(INDEX, r#"{"metadata": {"total_parameters": 7}, "weight_map": {}}"#);
+        folder.put("a", EMBEDDING, &[64, 128], 0.5);
+        folder.put("a", UP, &[192, 128], 0.5);
+        folder.put("a", "model.layers.0.mixer.weight", &[128, 128], 0.5);
+        folder.put("b", DOWN, &[128, 192], 0.5);
+        folder.put("b", "model.norm.weight", &[128], 0.5);
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn json(&self, name: &str) -> Value {
+        let text = fs::read_to_string(self.path(name)).unwrap();
+        serde_json::from_str(&text.replace("Infinity", "null")).unwrap()
+    }
+
+    fn list_in_index(&self, name: &str, shard: &str) {
+        let mut index = self.json(INDEX);
+        index["weight_map"][name] = shard.into();
+        self.write(INDEX, index.to_string());
+    }
+
+    /// Adds an f32 tensor that ends with `last`.
+    fn put(&self, shard: &str, name: &str, shape: &[usize], last: f32) {
+        let values = (1..shape.iter().product()).map(|at: usize| (at as f32).sin()).chain([last]);
+        let bytes: Vec<u8> = values.flat_map(f32::to_le_bytes).collect();
+        let location = Location::new(self.path(&format!("model/{shard}.safetensors:{name}")));
+        location.write(F32, shape, &bytes).unwrap();
+        self.list_in_index(name, &format!("{shard}.safetensors"));
+    }
+
+    fn get(&self, model: &str, name: &str) -> (DataType, Vec<usize>) {
+        let index = self.json(&format!("{model}/model.safetensors.index.json"));
+        let shard = index["weight_map"][name].as_str().unwrap();
+        let tensor =
+            Location::new(self.path(&format!("{model}/{shard}:{name}"))).read(None).unwrap();
+        (tensor.data_type(), tensor.shape().unwrap().to_vec())
+    }
+
+    /// Every file's bytes, and every folder.
+    fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        fn visit(path: &Path, all: &mut BTreeMap<PathBuf, Vec<u8>>) {
+            all.insert(path.to_owned(), fs::read(path).unwrap_or_default());
+            path.read_dir().into_iter().flatten().for_each(|x| visit(&x.unwrap().path(), all));
+        }
+        let mut all = BTreeMap::new();
+        visit(self.0.path(), &mut all);
+        all
+    }
+
+    /// `setup` is for the shell that starts the command.
+    fn output(&self, setup: &str, line: &str) -> Output {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{setup} exec \"$@\""), "sh", env!("CARGO_BIN_EXE_restride")]);
+        command.arg("convert").args(line.split(' ')).current_dir(self.0.path()).output().unwrap()
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str) -> String {
+        let output = self.output("", line);
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(output.stderr.is_empty(), "a progress bar went to a pipe");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn converted(&self, words: &str) -> Vec<String> {
+        let report = self.run(&format!("model out --dry-run --json {words}"));
+        let report: Value = serde_json::from_str(&report).unwrap();
+        let each = report["converted"].as_array().unwrap().iter();
+        each.map(|tensor| tensor["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The command must say these words, and leave every file as it was.
+    #[track_caller]
+    fn refuses(&self, line: &str, words: &[&str]) {
+        let before = self.contents();
+        let output = self.output("", line);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(2), "{line}: {said}");
+        assert!(words.iter().all(|word| said.contains(word)), "{line}: {said}");
+        assert!(self.contents() == before, "{line} changed files");
+    }
+}
+
+#[test]
+fn a_sharded_model_keeps_its_shards_its_config_and_its_other_files() {
+    let folder = Folder::new();
+    let before = folder.contents();
+    let said = folder.run("model new/out --to=int4 --group-size=64");
+    for words in [
+        "Converted 2 tensors to int4 and left 3 alone. Size: 295.42 kB before, 126.50 kB after.",
+        "include it if it is):\n  model.layers.0.mixer.weight",
+        "tied to one):\n  model.embed_tokens.weight",
+        "not carried over:\n  pytorch_model.bin",
+        "Worst relative errors:\n  0.0",
+    ] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert_eq!(folder.get("new/out", &format!("{DOWN}_packed")), (S32, vec![128, 24]));
+    assert_eq!(folder.get("new/out", &format!("{UP}_scale")), (F32, vec![192, 2]));
+    let metadata = &folder.json("new/out/model.safetensors.index.json")["metadata"];
+    assert_eq!(metadata, &json!({"total_parameters": 7, "total_size": 126_496}));
+    let config = folder.json("new/out/config.json");
+    assert_eq!(config["quantization_config"]["ignore"][1], "model.layers.0.mixer");
+    assert_eq!((&config["limit"][0], &config["name"]), (&json!(1e-5), &json!("\"NaN")));
+    assert!(fs::read_to_string(folder.path("new/out/config.json")).unwrap().contains(" Infinity"));
+    let after = folder.contents();
+    assert_eq!(after[&folder.path("new/out/pooling/config.json")], b"pooling/config.json");
+    assert_eq!(after.keys().filter(|path| path.starts_with(folder.path("new"))).count(), 9);
+    assert!(before.iter().all(|(path, bytes)| &after[path] == bytes));
+
+    folder.run("new/out back --to=bfloat16");
+    assert_eq!(folder.get("back", DOWN), (Bf16, vec![128, 192]));
+    let config = folder.json("back/config.json");
+    assert_eq!((&config["dtype"], config.get("quantization_config")), (&json!("bfloat16"), None));
+    folder.refuses("new/out again --to=int8", &["config.json", "convert this one to bf16"]);
+}
+
+#[test]
+fn formats_that_decode_to_bf16_make_the_whole_model_bf16() {
+    let folder = Folder::new();
+    folder.run("model out --to=mxfp8 --exclude=norm");
+    assert_eq!(folder.get("out", UP).0, F8E4m3);
+    assert_eq!(folder.get("out", EMBEDDING).0, Bf16);
+    assert_eq!(folder.get("out", "model.norm.weight").0, F32);
+    assert_eq!(folder.json("out/config.json")["dtype"], "bfloat16");
+}
+
+#[test]
+fn patterns_and_group_sizes_choose_the_weights_and_a_dry_run_writes_nothing() {
+    let folder = Folder::new();
+    let before = folder.contents();
+    assert_eq!(folder.converted("--to=int8"), [UP, DOWN]);
+    assert_eq!(folder.converted("--to=int8 --exclude=layers.1"), [UP]);
+    assert_eq!(folder.converted("--to=int8 --include=*.down_* --include=embed_tokens"), [DOWN]);
+    assert_eq!(
+        folder.converted("--to=int8 --include=layers.0"),
+        ["model.layers.0.mixer.weight", UP]
+    );
+    assert_eq!(folder.converted("--to=int4"), [UP]);
+    assert!(folder.run("model out --to=int4 --dry-run").contains("try --group-size=64"));
+    assert!(folder.contents() == before);
+    folder.refuses("model out --to=fp8-block", &["no weight to quantize", "--group-size=64"]);
+    folder.refuses("model out --to=int8 --exclude=mlp", &["no weight to quantize", "patterns"]);
+    folder.refuses("model out --to=int8 --exclude=lm_haed", &["\"lm_haed\" matches no tensor"]);
+    folder.refuses("model out --to=mxfp4 --group-size=64", &["mxfp4 has groups of 32"]);
+    folder.refuses("model out --to=int4 --group-size=0", &["group size: is 0"]);
+    folder.refuses("model out --to=int3", &["\"int3\" is unknown", "nvfp4"]);
+}
+
+#[test]
+fn only_what_the_loader_takes_for_linear_is_quantized() {
+    let folder = Folder::new();
+    folder.write("model/config.json", r#"{"model_type": "gpt2"}"#);
+    for name in ["h.0.attn.c_attn", "lm_head", "model.layers.0.mlp.gate"] {
+        folder.put("b", &format!("{name}.weight"), &[128, 128], 0.5);
+    }
+    assert_eq!(folder.converted("--to=fp8 --include=* --exclude=mixer"), [UP, DOWN]);
+
+    let expert = |name| format!("model.layers.2.mlp.experts.0.{name}.weight");
+    folder.put("b", &expert("w1"), &[64, 128], 0.5);
+    folder.put("b", &expert("w2"), &[128, 64], 0.5);
+    assert_eq!(folder.converted("--to=int4 --group-size=64").len(), 4);
+    assert_eq!(folder.converted("--to=fp8 --exclude=w2"), [UP, DOWN]);
+    assert_eq!(folder.converted("--to=nvfp4 --include=experts").len(), 2);
+    folder.refuses("model out --to=int4", &[&expert("w1"), "--group-size=64"]);
+    folder.refuses("model out --to=nvfp4", &[&expert("w1"), "would not load"]);
+}
+
+#[test]
+fn a_damaged_model_is_an_error_that_names_the_file() {
+    let cut = |name: &str, folder: &Folder| {
+        let bytes = fs::read(folder.path(name)).unwrap();
+        folder.write(name, &bytes[..bytes.len() - 9]);
+    };
+    type Damage<'a> = &'a dyn Fn(&Folder);
+    let damages: [(Damage<'_>, &str); 9] = [
+        (&|x| cut("model/b.safetensors", x), "model/b.safetensors: is no valid"),
+        (&|x| cut("model/config.json", x), "model/config.json: is no JSON"),
+        (&|x| fs::remove_file(x.path("model/b.safetensors")).unwrap(), "b.safetensors: is missing"),
+        (&|x| fs::remove_file(x.path(INDEX)).unwrap(), "has neither"),
+        (&|x| x.list_in_index(UP, "../model/a.safetensors"), "\"../model/a.safetensors\""),
+        (&|x| x.list_in_index(UP, x.path("model/a.safetensors").to_str().unwrap()), "own folder"),
+        (&|x| x.list_in_index("lost", "a.safetensors"), "a.safetensors: lacks lost"),
+        (&|x| x.put("b", UP, &[2, 2], 0.5), "as a.safetensors does"),
+        (
+            &|x| {
+                x.write("model/config.json", r#"{"quantization_config": {"quant_method": "awq"}}"#)
+            },
+            "config.json: has the quant_method \"awq\"",
+        ),
+    ];
+    for (damage, words) in damages {
+        let folder = Folder::new();
+        damage(&folder);
+        folder.refuses("model out --to=int8", &[words]);
+        folder.refuses("model out --to=f16 --dry-run", &[words]);
+    }
+}
+
+#[test]
+fn parts_of_a_quantized_weight_that_disagree_are_an_error_that_names_them() {
+    let wrong: [(&str, DataType, &[usize], &[u8]); 4] = [
+        ("scale", F32, &[3, 3], &[0; 36]),
+        ("shape", S32, &[2], &[0xff; 8]),
+        ("zero_point", S32, &[1], &[0; 4]),
+        ("g_idx", S32, &[1], &[0; 4]),
+    ];
+    for (part, ty, shape, bytes) in wrong {
+        let folder = Folder::new();
+        folder.run("model out --to=int4");
+        let location = Location::new(folder.path(&format!("out/a.safetensors:{UP}_{part}")));
+        location.write(ty, shape, bytes).unwrap();
+        folder.refuses("out back --to=f32", &[&format!("out/a.safetensors:{UP}_")]);
+    }
+}
+
+#[test]
+fn a_value_that_cannot_be_converted_is_an_error_that_names_its_place() {
+    let folder = Folder::new();
+    for value in [f32::NAN, f32::INFINITY] {
+        folder.put("b", DOWN, &[128, 256], value);
+        for scheme in ["fp8-block", "int8", "fp8", "int4", "mxfp4", "mxfp8", "nvfp4"] {
+            let words = format!("b.safetensors:{DOWN}: has {value} at [127, 255]");
+            folder.refuses(&format!("model out --to={scheme}"), &[&words]);
+        }
+    }
+    // A mask may hold infinities.
+    folder.run("model masked --to=f16");
+    folder.put("b", DOWN, &[128, 256], 1e5);
+    folder.refuses("model out --to=f16", &[DOWN, "100000 at [127, 255], which is too large"]);
+    folder.put("a", EMBEDDING, &[64, 128], f32::NAN);
+    folder.refuses("model out --to=int8", &[EMBEDDING, "has NaN at [63, 127]"]);
+    folder.run("model out --to=int8 --exclude=embed_tokens");
+}
+
+#[test]
+fn only_a_model_is_overwritten_and_only_when_asked() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("out")).unwrap();
+    folder.run("model out --to=int8");
+    folder.write("out/stale.safetensors", "");
+    folder.refuses("model out --to=fp8", &["out: exists", "--force"]);
+    folder.run("model out --to=fp8 --force");
+    assert_eq!(folder.get("out", UP).0, F8E4m3);
+    assert_eq!(folder.path("out").read_dir().unwrap().count(), 6);
+
+    folder.put("b", DOWN, &[128, 192], f32::NAN);
+    folder.refuses("model out --to=int8 --force", &["NaN"]);
+    fs::remove_file(folder.path("out/config.json")).unwrap();
+    folder.refuses("model out --to=int8 --force", &["other than a model"]);
+    folder.refuses("model out/tokenizer.json --to=int8 --force", &["is a file"]);
+    std::os::unix::fs::symlink("model", folder.path("link")).unwrap();
+    for out in ["model", "link", "model/inner", ".", "out/../model/"] {
+        folder.refuses(&format!("model {out} --to=int8 --force"), &["overlaps the source"]);
+    }
+}
+
+#[test]
+fn a_full_disk_or_a_kill_leaves_no_model_behind() {
+    const LIMIT: &str = "ulimit -c 0; ulimit -f 40;";
+    let folder = Folder::new();
+    let before = folder.contents();
+    let output = folder.output(&format!("trap '' XFSZ; {LIMIT}"), "model out --to=int8");
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("out/a.safetensors: cannot be written"), "{said}");
+    assert!(output.status.code() == Some(1) && folder.contents() == before);
+
+    // The signal for a file that is too large ends the process in the middle of a write.
+    assert_eq!(folder.output(LIMIT, "model out --to=int8").status.code(), None);
+    let left = Vec::from_iter(folder.contents().into_keys().filter(|x| !before.contains_key(x)));
+    assert!(!left.is_empty() && !left.iter().any(|path| path.ends_with("config.json")));
+    assert!(!folder.path("out").exists());
+    folder.run("model out --to=int8");
+    assert!(!left.iter().any(|path| path.exists()));
+}
+
+#[test]
+fn links_as_in_the_hubs_cache_become_files() {
+    let folder = Folder::new();
+    fs::create_dir_all(folder.path("snapshots/main")).unwrap();
+    for entry in folder.path("model").read_dir().unwrap() {
+        let name = entry.unwrap().file_name();
+        let link = folder.path("snapshots/main").join(&name);
+        std::os::unix::fs::symlink(Path::new("../../model").join(name), link).unwrap();
+    }
+    folder.run("snapshots/main out --to=nvfp4");
+    assert!(folder.path("out/tokenizer.json").symlink_metadata().unwrap().is_file());
+    assert_eq!(folder.get("out", &format!("{UP}_scale")), (F8E4m3, vec![192, 8]));
+    folder.refuses("snapshots/main model --to=int8 --force", &["overlaps the source"]);
+}
+
+#[test]
+fn empty_scalar_and_unaligned_tensors_pass() {
+    let folder = Folder::new();
+    let header = json!({
+        "flag": {"dtype": "BOOL", "shape": [], "data_offsets": [0, 1]},
+        "none": {"dtype": "F32", "shape": [0, 3], "data_offsets": [1, 1]},
+        "one": {"dtype": "F32", "shape": [], "data_offsets": [1, 5]},
+        UP: {"dtype": "F32", "shape": [1, 32], "data_offsets": [5, 133]},
+    });
+    let header = format!("{header:<400}", header = header.to_string());
+    let data = [&[1][..], &3f32.to_le_bytes().repeat(33)].concat();
+    let file = [&400u64.to_le_bytes()[..], header.as_bytes(), &data].concat();
+    folder.write("model/model.safetensors", file);
+    folder.run("model out --to=mxfp4");
+    folder.run("out back --to=f32");
+    for (name, count) in [("none", 0), ("one", 1), (UP, 32)] {
+        let location = Location::new(folder.path(&format!("back/model.safetensors:{name}")));
+        assert_eq!(location.read(None).unwrap().bytes(), 3f32.to_le_bytes().repeat(count));
+    }
+}
