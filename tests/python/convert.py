@@ -41,7 +41,7 @@ SCHEMES: dict[str, tuple[int, int, Any, float]] = {
 
 
 def pack(nibbles: Array) -> Array:
-    return (nibbles[:, ::2] | nibbles[:, 1::2] << 4).astype(np.uint8)
+    return np.array(nibbles[:, ::2] | nibbles[:, 1::2] << 4, np.uint8)
 
 
 def quantize(weight: Array, scheme: str) -> tuple[dict[str, Array], Array]:
@@ -93,9 +93,10 @@ def convert(source: Path, scheme: str, expected: dict[str, Array]) -> tuple[Path
     out = source.with_name(f"{source.name}-{scheme}")
     words = [sys.argv[1], "convert", str(source), str(out), f"--to={scheme}", "--json"]
     report = json.loads(subprocess.check_output(words))
+    contents = (out / "model.safetensors").read_bytes()
     found = {
         name: (np.dtype(TYPES[tensor["dtype"]]), tuple(tensor["shape"]), bytes(tensor["data"]))
-        for name, tensor in deserialize((out / "model.safetensors").read_bytes())
+        for name, tensor in deserialize(contents)  # type: ignore[no-untyped-call]
     }
     wanted = {f"{MODULE}.{name}": (x.dtype, x.shape, x.tobytes()) for name, x in expected.items()}
     if wrong := [name for name in found | wanted if found.get(name) != wanted.get(name)]:

@@ -25,7 +25,7 @@ PAIR = {"d_model": 128, "encoder_layers": 1, "decoder_layers": 1, "vocab_size": 
 PAIR |= {f"{side}_attention_heads": 2 for side in ("encoder", "decoder")}
 PAIR |= {f"{side}_ffn_dim": 256 for side in ("encoder", "decoder")}
 PAIR |= {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "decoder_start")}
-# The projector and a vision tower of this width are left alone, under names that the loader changes.
+# A vision tower of this width is left alone, under names that the loader changes.
 VISION = {**SIZES, "hidden_size": 48, "image_size": 28, "patch_size": 14}
 MODELS: dict[str, dict[str, Any]] = {
     "LlamaForCausalLM": DECODER,
@@ -68,7 +68,7 @@ def output(model: Any) -> torch.Tensor:
 
 
 def load_as_on_a_gpu(folder: Path) -> None:
-    """Without a GPU, transformers decodes all of block fp8, which hides a layer that it would not."""
+    """Without a GPU, transformers decodes all of block fp8, whatever the layer."""
     with patch.object(FineGrainedFP8HfQuantizer, "validate_environment"):
         load(folder)
 

@@ -37,7 +37,7 @@ def generate(folder: Path) -> None:
     folder.mkdir()
     shapes = {"gate_proj": (8192, 2048), "up_proj": (8192, 2048), "down_proj": (2048, 8192)}
     weights = {name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for layer in range(28):
         shard = {f"model.layers.{layer}.mlp.{name}.weight": x for name, x in weights.items()}
         save_file(shard, folder / f"{layer}.safetensors")
