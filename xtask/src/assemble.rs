@@ -10,6 +10,8 @@ use crate::shell::{command, root};
 
 pub(crate) const CASE_FILES: [&str; 3] = ["ttc57.reorder", "models.reorder", "models.concat"];
 
+pub(crate) const QUANTIZES: &str = "quantize.reorder";
+
 /// The engine that plans, what it emits, and the checker with its words.
 const CHECKS: [(&str, &str, &str, &str); 4] = [
     ("vulkan", "spirv-vulkan", "spirv-val", "--target-env vulkan1.2"),
@@ -37,7 +39,7 @@ pub(crate) fn check(restride: &Path, runtimes: &Runtimes, stride: usize) -> Resu
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&text));
         Ok(())
     };
-    for file in CASE_FILES {
+    for file in CASE_FILES.into_iter().chain([QUANTIZES]) {
         let driver = file.rsplit('.').next().unwrap_or_default();
         let cases = std::fs::read_to_string(root().join("tests/cases").join(file))?;
         for case in cases.lines().filter(|line| line.starts_with("--")).step_by(stride) {

@@ -127,6 +127,7 @@ pub(crate) fn bench(engines: &str) -> Result<()> {
     let binary = restride("--release")?;
     script.arg(engines).arg("--programs").args(binary.parent()).arg("--out").arg(charts);
     script.args(assemble::CASE_FILES.map(|file| root().join("tests/cases").join(file)));
+    script.args(runtimes.is_none().then(|| root().join("tests/cases").join(assemble::QUANTIZES)));
     script.envs(runtimes.iter().flat_map(|runtimes| &runtimes.variables));
     run(script.current_dir(root().join("tests/python")))
 }

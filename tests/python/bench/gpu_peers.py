@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from . import formula
 from .formula import TYPES, Array
 from .problem import Problem
+from .quantize import quantized
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SAMPLE = 100_000
@@ -49,6 +50,8 @@ def wait_for_torch(_: Array) -> None:
 
 
 def eager(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
+    if problem.quantize:
+        return lambda: quantized(problem, srcs[0])[0]
     out, dst, axis = given["dst"].clone(), problem.dst, problem.axis
     if axis is None or dst.blocks:
         return lambda: out.copy_(formula.result(Torch(), problem, srcs, given))
@@ -63,15 +66,17 @@ def eager(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
 
 
 def compiled(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
-    def function(srcs: list[Array], given: dict[str, Array]) -> Array:
+    def function(srcs: list[Array], given: dict[str, Array]) -> list[Array]:
+        if problem.quantize:
+            return quantized(problem, srcs[0])
         x = formula.result(Torch(), problem, srcs, given)
-        return Torch().cast(x, problem.dst.type).contiguous()
+        return [Torch().cast(x, problem.dst.type).contiguous()]
 
     # A user writes the tensor operations alone, so the Python around them is traced away.
     torch.compiler.reset()
     operations = make_fx(function, tracing_mode="fake")(srcs, given)
     optimized = torch.compile(operations, dynamic=False, fullgraph=True)
-    return lambda: optimized(srcs, given)
+    return lambda: optimized(srcs, given)[0]
 
 
 def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call:
@@ -113,18 +118,23 @@ def microseconds(call: Call, wait: Callable[[Array], object], runs: int = 20) ->
     return statistics.median(batch(runs) for _ in range(5))
 
 
+def inputs(problem: Problem) -> dict[str, Array]:
+    given = {"dst": varied(problem.dst.shape, problem.dst.type, -8, 8)}
+    for name, parameter in problem.parameters.items():
+        if parameter.value is None:
+            given[name] = varied(parameter.shape, parameter.type, 0.5, 2)
+    return given
+
+
 def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
     """Each peer's timer. They must agree, but for the few values that they round differently."""
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
     problem = Problem.parse(case)
     srcs = [varied(src.shape, src.type, -8, 8) for src in problem.srcs]
-    given = {"dst": varied(problem.dst.shape, problem.dst.type, -8, 8)}
-    for name, parameter in problem.parameters.items():
-        if parameter.value is None:
-            given[name] = varied(parameter.shape, parameter.type, 0.5, 2)
+    given = {} if problem.quantize else inputs(problem)
     peers: dict[str, Peer] = {"PyTorch": (eager, wait_for_torch)}
-    if find_spec("jax"):
+    if find_spec("jax") and not problem.quantize:
         peers["JAX"] = (jitted, lambda x: x.block_until_ready())
     peers["torch.compile"] = (compiled, wait_for_torch)
     samples: list[Array] = []

@@ -69,6 +69,8 @@ class Problem:
     parameters: dict[str, Parameter]
     """By names such as `scales src`, `zero-points src` and `scales msrc1`."""
     sum: float | None
+    quantize: list[str]
+    """The choices of `--quantize`, with which the destination's parameters are found."""
 
     @staticmethod
     def parse(case: str) -> "Problem":
@@ -89,4 +91,5 @@ class Problem:
                 owner, *rest = text.split(":")
                 parameters[f"{kind} {owner}"] = Parameter.parse(rest, dims, type)
         post_op = options.get("attr-post-ops")
-        return Problem(srcs, dst, axis, parameters, float(post_op[4:]) if post_op else None)
+        choices = [*filter(None, options.get("quantize", "").split("+"))]
+        return Problem(srcs, dst, axis, parameters, float(post_op[4:]) if post_op else None, choices)
