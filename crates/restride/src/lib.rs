@@ -53,7 +53,7 @@ mod transfer;
 
 /// The examples in the README and the manual compile.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/library.md"), include_str!("../../../docs/interop.md"))]
+#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/library.md"), include_str!("../../../docs/interop.md"), include_str!("../../../docs/quantization.md"))]
 struct Manual;
 
 pub use argument::{Input, Output};
