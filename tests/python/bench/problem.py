@@ -92,4 +92,6 @@ class Problem:
                 parameters[f"{kind} {owner}"] = Parameter.parse(rest, dims, type)
         post_op = options.get("attr-post-ops")
         choices = [*filter(None, options.get("quantize", "").split("+"))]
-        return Problem(srcs, dst, axis, parameters, float(post_op[4:]) if post_op else None, choices)
+        return Problem(
+            srcs, dst, axis, parameters, float(post_op[4:]) if post_op else None, choices
+        )
