@@ -1,4 +1,4 @@
-"""Casts with ml_dtypes: `cast.py FROM TO` maps codes to codes, as 64-bit words on its streams."""
+"""Casts with ml_dtypes. It answers a line `FROM TO COUNT` and codes with codes, as 64-bit words."""
 
 import sys
 
@@ -19,11 +19,14 @@ TYPES: dict[str, type[np.generic]] = {
 
 
 def main() -> None:
-    source, target = (np.dtype(TYPES[name]) for name in sys.argv[1:3])
-    codes = np.frombuffer(sys.stdin.buffer.read(), "<u8").astype(f"u{source.itemsize}")
-    with np.errstate(all="ignore"):
-        results = codes.view(source).astype(target)
-    sys.stdout.buffer.write(results.view(f"u{target.itemsize}").astype("<u8").tobytes())
+    for request in sys.stdin.buffer:
+        *names, count = request.decode().split()
+        source, target = (np.dtype(TYPES[name]) for name in names)
+        codes = np.frombuffer(sys.stdin.buffer.read(8 * int(count)), "<u8")
+        with np.errstate(all="ignore"):
+            results = codes.astype(f"u{source.itemsize}").view(source).astype(target)
+        sys.stdout.buffer.write(results.view(f"u{target.itemsize}").astype("<u8").tobytes())
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

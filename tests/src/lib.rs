@@ -3,7 +3,6 @@
 pub mod dnnl;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::PathBuf;
 
 use restride::{DataType, Engine};
@@ -47,6 +46,20 @@ pub fn has_driver(engine: &Engine) -> bool {
 /// Whether an engine is a software driver, which has only a sample of some tests' kernels compiled.
 pub fn compiles_slowly(engine: &Engine) -> bool {
     has_driver(engine) && !engine.device().is_gpu()
+}
+
+/// Whether an engine runs a long test's case with this index. Those that `RESTRIDE_SAMPLED` lists
+/// take turns at every third.
+pub fn takes(engine: &Engine, case: usize) -> bool {
+    let sampled = std::env::var("RESTRIDE_SAMPLED").unwrap_or_default();
+    let name = engine.device().engine();
+    let turn = sampled.split_terminator(',').position(|listed| name.starts_with(listed));
+    turn.is_none_or(|turn| case % 3 == turn % 3)
+}
+
+/// The cases that an engine [`takes`].
+pub fn share<T>(engine: &Engine, cases: impl IntoIterator<Item = T>) -> Vec<T> {
+    (0..).zip(cases).filter(|case| takes(engine, case.0)).map(|case| case.1).collect()
 }
 
 /// Whether an engine takes the types whose arithmetic is in f64.
@@ -134,7 +147,11 @@ pub fn numbers(ty: DataType, values: impl IntoIterator<Item = impl Into<f64>>) -
 
 /// Runs random problems on every implementation that accepts them, and gives how many each took.
 /// The error lists what failed.
-pub fn conformance(engine: &Engine, seeds: Range<u64>, points: usize) -> Result<Accepted, String> {
+pub fn conformance(
+    engine: &Engine,
+    seeds: impl IntoIterator<Item = u64>,
+    points: usize,
+) -> Result<Accepted, String> {
     conformance_of(engine, seeds, |seed| random_problem(seed, points))
 }
 
@@ -144,7 +161,7 @@ pub type Accepted = BTreeMap<&'static str, usize>;
 /// As [`conformance`], with the problems that `generate` makes of the seeds.
 pub fn conformance_of(
     engine: &Engine,
-    seeds: Range<u64>,
+    seeds: impl IntoIterator<Item = u64>,
     generate: impl Fn(u64) -> Problem,
 ) -> Result<Accepted, String> {
     let mut runner = Runner::new(engine).map_err(|error| error.to_string())?;

@@ -5,16 +5,19 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{build, cargo, command, restride, root, run, run_validated};
+use crate::shell::{AS_TESTED, build, cargo, command, restride, root, run, run_validated};
 use crate::{assemble, lists, tidy, xe};
 
 /// Where oneDNN's lists are looked for. They are not part of this project.
 const INPUTS: &str = "../shared/onednn/inputs";
 
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
-const OWN_ENGINES_SKIPPED: &str = "--skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
+const OWN_ENGINES_SKIPPED: &str = "--skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
-pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
+/// The engines that take a third of the long tests' cases, since others run most of their code.
+const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze";
+
+pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
     if let Some(python) = runtimes.python_path() {
@@ -33,20 +36,23 @@ pub(crate) fn test(runtimes: &Runtimes) -> Result<()> {
     run_validated(
         cargo("test --locked --workspace")
             .envs(&runtimes.variables)
-            .env("RESTRIDE_ENGINES", engines.join(",")),
+            .env("RESTRIDE_ENGINES", engines.join(","))
+            .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
+            // oneDNN's idle threads would spin beside the other tests.
+            .env("OMP_WAIT_POLICY", "passive"),
     )?;
     if let Some(python) = runtimes.python_path() {
-        run(command(python, "tests/python/convert.py").arg(restride("--workspace")?))?;
+        run(command(python, "tests/python/convert.py").arg(restride(AS_TESTED)?))?;
     }
     if runtimes.engines().contains(&"vulkan") {
         vulkan(runtimes)?;
         if runtimes.variables.contains_key("RESTRIDE_PTXAS") {
-            assemble::check(&restride("--workspace")?, runtimes, 6)?;
+            assemble::check(&restride(AS_TESTED)?, runtimes, 6)?;
         }
     }
     examples(runtimes, false)?;
     if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
-        xe::compile(&restride("--workspace")?, runtimes, false)?;
+        xe::compile(&restride(AS_TESTED)?, runtimes, false)?;
     }
     if root().join(INPUTS).is_dir() {
         lists::smoke(&root().join(INPUTS), runtimes)?;

@@ -21,7 +21,11 @@ use crate::runtimes::Runtimes;
 #[command(name = "cargo xtask")]
 enum Task {
     /// Installs the runtimes, then checks format, lints, docs and layering, and runs all tests
-    Test,
+    Test {
+        /// Gives every engine all cases of the long tests
+        #[arg(long)]
+        thorough: bool,
+    },
     /// Installs the software runtimes outside the source tree, and prints their `export` lines
     Runtimes,
     /// Checks that each crate depends only on lower layers
@@ -69,7 +73,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test => checks::test(&Runtimes::install()?),
+        Task::Test { thorough } => checks::test(&Runtimes::install()?, thorough),
         Task::Runtimes => {
             Runtimes::install()?.print_exports();
             Ok(())

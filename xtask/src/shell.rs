@@ -112,8 +112,11 @@ pub(crate) fn build(words: &str) -> Result<Vec<(String, PathBuf)>> {
     Ok(messages.iter().filter_map(executable).collect())
 }
 
+/// The words with which cargo picks the same features as for the tests, and so builds nothing twice.
+pub(crate) const AS_TESTED: &str = "--workspace --examples";
+
 /// Builds the `restride` command, with more words for cargo.
 pub(crate) fn restride(words: &str) -> Result<PathBuf> {
     let built = build(&format!("build --bin restride {words}"))?;
-    Ok(built.into_iter().next().context("cargo built no restride")?.1)
+    Ok(built.into_iter().find(|built| built.0 == "restride").context("cargo built no restride")?.1)
 }

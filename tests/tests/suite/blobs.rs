@@ -34,12 +34,13 @@ fn assert_transposes(reorder: &Reorder, engine: &Engine) {
     );
 }
 
-/// The shortest of three tries, each on an engine that has compiled nothing.
+/// The shortest of some tries, each on an engine that has compiled nothing.
 fn fastest(
+    tries: usize,
     open: impl Fn() -> Engine,
     create: impl Fn(&Engine) -> Reorder,
 ) -> (Duration, Engine, Reorder) {
-    let tries = (0..3).map(|_| {
+    let tries = (0..tries).map(|_| {
         let (engine, start) = (open(), Instant::now());
         let reorder = create(&engine);
         (start.elapsed(), engine, reorder)
@@ -55,8 +56,11 @@ fn a_second_process_compiles_nothing() {
         names.iter().map(|engine| engine.device().engine()).filter(|&name| name != "adopted");
     let mut compiled = Vec::new();
     for name in names.clone().filter(|_| std::env::var_os(FOLDER).is_none()) {
-        let (time, engine, reorder) =
-            fastest(|| Engine::open(name).unwrap(), |engine| builder(200).build(engine).unwrap());
+        let (time, engine, reorder) = fastest(
+            3,
+            || Engine::open(name).unwrap(),
+            |engine| builder(200).build(engine).unwrap(),
+        );
         std::fs::write(folder.path().join(format!("{name} engine")), engine.cache_blob()).unwrap();
         std::fs::write(
             folder.path().join(format!("{name} reorder")),
@@ -78,7 +82,9 @@ fn a_second_process_compiles_nothing() {
                 .unwrap()
             };
             let (described, kernels) = (read("engine"), read("reorder"));
+            // Enough tries that one of them has a core to itself.
             let (time, engine, reorder) = fastest(
+                20,
                 || Engine::open_from_blob(name, &described).unwrap(),
                 |engine| restore(builder(200), engine, &kernels).unwrap(),
             );

@@ -3,7 +3,7 @@
 use restride::DataType::{F32, U4};
 use restride::{Attributes, Engine, MemoryDesc, Result};
 use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial};
-use restride_tests::{compiles_slowly, conformance, engines, has_driver};
+use restride_tests::{compiles_slowly, conformance, engines, has_driver, share};
 
 use crate::{case, desc};
 
@@ -18,11 +18,16 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
         };
         for (count, points) in runs {
             let first = at * 1000 + points as u64;
-            let accepted = conformance(&engine, first..first + count, points)
+            let seeds = share(&engine, first..first + count);
+            let count = seeds.len();
+            let accepted = conformance(&engine, seeds, points)
                 .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
             assert_eq!(
-                accepted["ref:any"] + accepted.get("lacks f64").unwrap_or(&0),
-                count as usize
+                ["ref:any", "lacks f64"]
+                    .iter()
+                    .filter_map(|name| accepted.get(name))
+                    .sum::<usize>(),
+                count
             );
             // The Xe implementations take few random problems, and have tests of their own.
             let missed = engine

@@ -1,12 +1,12 @@
 //! Every code of the narrow types, and the wide floats around every tie.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use restride::DataType::{self, *};
 use restride::{Attributes, Engine, Fp8Overflow, Rounding};
 use restride_bench::{Problem, decode, encode};
-use restride_tests::{compiles_slowly, engines, has_f64, pack, run, runtime, unpack};
+use restride_tests::{compiles_slowly, engines, has_f64, pack, run, runtime, takes, unpack};
 
 use crate::desc;
 
@@ -113,7 +113,9 @@ fn every_pair_of_types_converts_as_defined() {
                 let is_sampled = [from, to].contains(&F32)
                     || (from as usize + 2 * to as usize).is_multiple_of(5);
                 let runs = |engine: &&Engine| {
-                    (!is_double || has_f64(engine)) && (is_sampled || !compiles_slowly(engine))
+                    (!is_double || has_f64(engine))
+                        && (is_sampled || !compiles_slowly(engine))
+                        && takes(engine, from as usize + to as usize)
                 };
                 for engine in engines.iter().filter(runs) {
                     let actual = unpack(to, &run(engine, &problem, &[&bytes]).unwrap()[0]);
@@ -131,17 +133,17 @@ fn every_pair_of_types_converts_as_defined() {
 #[test]
 fn ml_dtypes_agrees_with_the_reference() {
     let Some(python) = runtime("RESTRIDE_PYTHON") else { return };
-    let cast = |from: DataType, to: DataType, codes: &[u64]| {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/cast.py");
-        let mut command = Command::new(&python);
-        let mut child = command
-            .args([script, from.name(), to.name()])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        child.stdin.take().unwrap().write_all(&pack(U64, codes.iter().copied())).unwrap();
-        unpack(U64, &child.wait_with_output().unwrap().stdout)
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/cast.py");
+    let mut command = Command::new(python);
+    let mut child =
+        command.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut cast = |from: DataType, to: DataType, codes: &[u64]| {
+        let (requests, mut words) =
+            (child.stdin.as_mut().unwrap(), pack(U64, codes.iter().copied()));
+        writeln!(requests, "{from} {to} {}", codes.len()).unwrap();
+        requests.write_all(&words).unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut words).unwrap();
+        unpack(U64, &words)
     };
     for ty in [F16, Bf16, F8E4m3, F8E5m2, F4E2m1, E8m0, S4, U4] {
         let all = codes(ty);
@@ -164,4 +166,5 @@ fn ml_dtypes_agrees_with_the_reference() {
             singles.iter().map(|&code| encode(ty, decode(F32, code), false, false)).collect();
         assert_same("f32", ty, &singles, &ours, &cast(F32, ty, &singles));
     }
+    assert!(child.wait().unwrap().success());
 }

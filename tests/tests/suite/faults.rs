@@ -1,7 +1,7 @@
 //! Inputs on which other tensor libraries have given wrong results in public.
 
 use restride::DataType::{self, *};
-use restride::{Attributes, Concat, ErrorKind, MemoryDesc, ZeroPoint};
+use restride::{Attributes, Concat, Engine, ErrorKind, MemoryDesc, ZeroPoint};
 use restride_bench::{Operation, Problem, decode};
 use restride_tests::{engines, numbers, pack, run, unpack};
 
@@ -12,6 +12,11 @@ const GUARD: usize = 64;
 /// Expects these bytes from every implementation of every engine, between guard bands of `ff`.
 #[track_caller]
 fn expect(problem: &Problem, srcs: &[&[u8]], expected: &[u8]) {
+    expect_on(&engines(), problem, srcs, expected);
+}
+
+#[track_caller]
+fn expect_on(engines: &[Engine], problem: &Problem, srcs: &[&[u8]], expected: &[u8]) {
     let mut guarded = problem.clone();
     let dst = &mut guarded.dsts[0];
     let front = if dst.spare_nibble().is_some() { 0 } else { GUARD };
@@ -19,11 +24,11 @@ fn expect(problem: &Problem, srcs: &[&[u8]], expected: &[u8]) {
         *dst = dst.shifted(front as isize * 8 / dst.data_type().bits() as isize).unwrap();
     }
     let expected = [&[0xff; GUARD][..front], expected, &[0xff; GUARD]].concat();
-    for engine in engines() {
+    for engine in engines {
         let stream = engine.stream().unwrap();
         let srcs: Vec<_> = srcs.iter().map(|src| stream.upload_slice(src).unwrap()).collect();
         for name in engine.implementations() {
-            let primitive = match guarded.create(&engine, Some(name)) {
+            let primitive = match guarded.create(engine, Some(name)) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && name != "ref:any" => {
                     continue;
                 }
@@ -184,10 +189,17 @@ fn odd_offsets_on_either_side() {
 
 #[test]
 fn more_sources_than_a_launch_takes() {
+    // The cases share kernels, which are slow to compile with this many arguments.
+    let engines = engines();
     for (count, ty, width) in [(32, F32, 16), (512, F16, 4), (513, F16, 4), (601, F16, 4)] {
         let srcs: Vec<Vec<u8>> = (0..count).map(|at| numbers(ty, vec![at; width])).collect();
         let problem = concat(0, vec![desc(&[1, width], ty, "ab"); srcs.len()], None);
-        expect(&problem, &srcs.iter().map(Vec::as_slice).collect::<Vec<_>>(), &srcs.concat());
+        expect_on(
+            &engines,
+            &problem,
+            &srcs.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+            &srcs.concat(),
+        );
     }
 }
 

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use restride::DataType::{Bf16, F8E4m3, F16, F32, U8};
 use restride::{Attributes, Engine, MemoryDesc, Result, Split};
 use restride_bench::{Operation, Problem, Rng, random_problem};
-use restride_tests::{engines, has_driver, has_f64, run};
+use restride_tests::{engines, has_driver, has_f64, run, share};
 
 use crate::desc;
 
@@ -28,7 +28,8 @@ fn split_undoes_concat() -> Result<()> {
                     _ => None,
                 }
             });
-        for (seed, (axis, problem)) in (0..if has_driver(&engine) { 12 } else { 150 }).zip(splits) {
+        let count = if has_driver(&engine) { 12 } else { 150 };
+        for (seed, (axis, problem)) in share(&engine, (0..count).zip(splits)) {
             let (ty, mut rng) = (problem.srcs[0].data_type(), Rng::new(seed));
             let whole = vec![MemoryDesc::with_tag(
                 problem.srcs[0].dims(),
@@ -188,7 +189,7 @@ fn small_one_step_calls_need_no_plan_and_agree_with_the_cpu() -> Result<()> {
     assert!(several.len() >= 30 && single.len() >= 30, "{} {}", several.len(), single.len());
     for engine in engines().iter().filter(|engine| engine.runtime().is_some() && has_f64(engine)) {
         let count = if has_driver(engine) { 6 } else { 100 };
-        for problem in several.iter().take(count).chain(single.iter().take(count)) {
+        for problem in share(engine, several.iter().take(count).chain(single.iter().take(count))) {
             let expected = in_one_step(&Engine::cpu(), problem)?;
             assert!(in_one_step(engine, problem)? == expected, "{engine:?} {problem:?}");
         }

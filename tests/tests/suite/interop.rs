@@ -4,7 +4,7 @@ use restride::DataType::{F16, F32, U8};
 use restride::vulkan::ash::vk;
 use restride::{Buffer, Engine, ErrorKind, Reorder, Result, cuda, opencl, vulkan, ze};
 use restride_bench::{Rng, random_problem};
-use restride_tests::{engines, has_driver, numbers, run, runtime};
+use restride_tests::{engines, has_driver, has_f64, numbers, run, runtime, share};
 
 use crate::{desc, in_child};
 
@@ -41,8 +41,9 @@ fn wrapped_memory_works_at_any_element_and_its_neighbours_stay() -> Result<()> {
         let (stream, mut rng) = (engine.stream()?, Rng::new(5));
         let problems = (500..).map(|seed| random_problem(seed, 20_000));
         let plain = problems.filter(|problem| problem.parameters().unwrap().is_empty());
-        let runnable = plain.filter(|problem| problem.create(&engine, None).is_ok());
-        for (at, problem) in runnable.take(12).enumerate() {
+        let runnable =
+            plain.filter(|problem| has_f64(&engine) || problem.create(&engine, None).is_ok());
+        for (at, problem) in share(&engine, runnable.take(12).enumerate()) {
             let mut place = |desc: &restride::MemoryDesc, fill: Option<u8>| {
                 let size = desc.data_type().bits().div_ceil(8) as usize;
                 let (offset, len) = (rng.below(70) * size, desc.byte_range().end);

@@ -3,7 +3,9 @@
 use restride::DataType::{self, *};
 use restride::{Engine, ExponentRule, MemoryDesc, Quantize, Result, Scale, Scheme, ZeroPoint};
 use restride_bench::{Driver, Trial, decode, random_quantize};
-use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, numbers, unpack};
+use restride_tests::{
+    compiles_slowly, conformance_of, engines, has_driver, numbers, share, unpack,
+};
 
 use crate::{case, desc};
 
@@ -16,12 +18,13 @@ fn random_quantizes_give_the_references_bits_on_every_implementation() {
             engine if engine.runtime().is_some() => [(40, 6000), (1, 100_000)],
             _ => [(200, 6000), (6, 400_000)],
         };
-        for (count, points) in runs.into_iter().filter(|run| run.0 > 0) {
+        for (count, points) in runs {
             let first = at * 1000 + points as u64;
             let generate = |seed| random_quantize(seed, points);
-            let accepted = conformance_of(&engine, first..first + count, generate)
+            let seeds = share(&engine, first..first + count);
+            let accepted = conformance_of(&engine, seeds.clone(), generate)
                 .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
-            assert_eq!(accepted["ref:any"], count as usize);
+            assert_eq!(accepted.get("ref:any").copied().unwrap_or(0), seeds.len());
         }
     }
 }

@@ -11,14 +11,22 @@ use restride_tests::{engines, has_driver, plan};
 
 use crate::case;
 
-/// The destinations' bytes, or None if the implementation declines.
-fn result(gpu: &Gpu, plan: &Arc<Plan>, options: Options<'_>) -> Result<Option<Vec<Vec<u8>>>> {
-    let Ok(primitive) = gpu.create(Arc::clone(plan), options) else { return Ok(None) };
-    let (stream, mut rng) = (gpu.engine().stream()?, Rng::new(1));
-    // These bytes are ordinary numbers in every type.
+/// Bytes for each buffer, which are ordinary numbers in every type.
+fn varied(plan: &Plan) -> Vec<Vec<u8>> {
+    let mut rng = Rng::new(1);
     let mut fill = |len: usize| Vec::from_iter((0..len).map(|_| 0x21 + rng.below(30) as u8));
-    let mut contents: Vec<_> =
-        plan.buffers().iter().map(|arg| fill(arg.desc.byte_range().end)).collect();
+    plan.buffers().iter().map(|arg| fill(arg.desc.byte_range().end)).collect()
+}
+
+/// What becomes of the buffers' contents, or None if the implementation declines.
+fn result(
+    gpu: &Gpu,
+    plan: &Arc<Plan>,
+    mut contents: Vec<Vec<u8>>,
+    options: Options<'_>,
+) -> Result<Option<Vec<Vec<u8>>>> {
+    let Ok(primitive) = gpu.create(Arc::clone(plan), options) else { return Ok(None) };
+    let stream = gpu.engine().stream()?;
     let buffers =
         contents.iter().map(|bytes| gpu.engine().upload(bytes)).collect::<Result<Vec<_>>>()?;
     let scalars: Vec<u64> = plan.scalars().iter().map(|scalar| scalar.bits).collect();
@@ -34,10 +42,12 @@ fn result(gpu: &Gpu, plan: &Arc<Plan>, options: Options<'_>) -> Result<Option<Ve
 /// Checks `count` tilings of each path among those that are `wanted`, and gives how many ran.
 fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool) -> Result<usize> {
     let plan = Arc::new(plan(problem)?);
+    let contents = varied(&plan);
     let named = |name| Options { implementation: Some(name), ..Options::default() };
-    let (Some(tuning), Some(expected)) =
-        (Tuning::new(&plan, gpu.engine().info()), result(gpu, &plan, named("ref:any"))?)
-    else {
+    let (Some(tuning), Some(expected)) = (
+        Tuning::new(&plan, gpu.engine().info()),
+        result(gpu, &plan, contents.clone(), named("ref:any"))?,
+    ) else {
         return Ok(0);
     };
     let mut ran = 0;
@@ -45,11 +55,14 @@ fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool
         let mut tilings = tuning.cheapest(path, 200);
         tilings.retain(|ranked| wanted(&ranked.1));
         for (_, tiling) in tilings.iter().step_by(tilings.len().div_ceil(count).max(1)) {
-            if let Some(actual) =
-                result(gpu, &plan, Options { tiling: Some(tiling), ..named(name) })?
-            {
+            if let Some(actual) = result(
+                gpu,
+                &plan,
+                contents.clone(),
+                Options { tiling: Some(tiling), ..named(name) },
+            )? {
                 let mut bytes = actual.iter().flatten().zip(expected.iter().flatten());
-                let wrong = bytes.position(|(actual, expected)| actual != expected);
+                let wrong = (actual != expected).then(|| bytes.position(|pair| pair.0 != pair.1));
                 assert_eq!(wrong, None, "{tiling:?} of {problem:?} on {:?}", gpu.engine());
                 ran += 1;
             }

@@ -3,7 +3,7 @@
 use restride::DataType::{Bf16, F32, F64, S8};
 use restride::{Attributes, Binary, Engine, MemoryDesc, PostOp, Reorder, Result, Scale};
 use restride_bench::{Crossing, Mode, Problem, Runner, Status, random_problem};
-use restride_tests::{engines, has_driver, has_f64, numbers};
+use restride_tests::{engines, has_driver, has_f64, numbers, share};
 
 use crate::desc;
 
@@ -19,8 +19,9 @@ fn check_both_ways(runner: &mut Runner, mut problem: Problem) {
 fn either_side_may_stay_on_the_host() -> Result<()> {
     for engine in engines().into_iter().filter(has_f64) {
         let mut runner = Runner::new(&engine)?;
-        (0..if has_driver(&engine) { 8 } else { 80 })
-            .for_each(|seed| check_both_ways(&mut runner, random_problem(seed, 2000)));
+        for seed in share(&engine, 0..if has_driver(&engine) { 8 } else { 80 }) {
+            check_both_ways(&mut runner, random_problem(seed, 2000));
+        }
     }
     Ok(())
 }
@@ -36,9 +37,13 @@ fn large_tensors_travel_in_slices_with_their_parameters() -> Result<()> {
         Problem::reorder(desc(&dims, F64, "Abc16a"), with_gaps, attributes),
         Problem::reorder(desc(&dims, F64, "abc"), desc(&dims, F64, "Bac8b"), Attributes::default()),
     ];
-    for engine in engines().iter().filter(|engine| {
-        has_driver(engine) && has_f64(engine) || engine.device().engine() == "interp"
-    }) {
+    let mut drivers = engines();
+    drivers.retain(|engine| has_driver(engine) && has_f64(engine));
+    // The interpreter is slow at this size, so it only stands in.
+    if drivers.is_empty() {
+        drivers.push(Engine::open("interp")?);
+    }
+    for engine in &drivers {
         let mut runner = Runner::new(engine)?;
         problems.iter().for_each(|problem| check_both_ways(&mut runner, problem.clone()));
     }
