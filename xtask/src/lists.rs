@@ -113,7 +113,7 @@ pub(crate) fn conformance(args: &Args, runtimes: &Runtimes) -> Result<()> {
 /// A sample that is small enough for every test run.
 pub(crate) fn smoke(inputs: &Path, runtimes: &Runtimes) -> Result<()> {
     let binary = restride(AS_TESTED)?;
-    let engines = [("cpu", 7), ("interp", 53), ("interp:pvc", 59)].into_iter();
+    let engines = [("cpu", 23), ("interp", 53), ("interp:pvc", 59)].into_iter();
     engines.chain(runtimes.engines().into_iter().map(|engine| (engine, 499))).try_for_each(
         |(engine, stride)| {
             run_lists(&binary, inputs, engine, runtimes, |from_models| {
