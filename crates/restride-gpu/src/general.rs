@@ -1,5 +1,6 @@
 //! The implementations that every device has, and what each of them asks of a form.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use restride_xpu::DeviceInfo;
@@ -7,7 +8,7 @@ use restride_xpu::DeviceInfo;
 use crate::dispatch::Options;
 use crate::extend::{Declined, require};
 use crate::form::Form;
-use crate::schedule::{self, Path, Schedule};
+use crate::schedule::{self, Overhang, Path, Schedule};
 
 /// Shorter runs than this are faster through local memory.
 const LEAST_STREAMED_BYTES: i64 = 32;
@@ -21,7 +22,8 @@ const SPARE_TILINGS: usize = 2;
 
 /// The search for a form's schedule. It looks at each path only once.
 pub(crate) struct Search<'a> {
-    form: &'a Form,
+    form: Cow<'a, Form>,
+    overhang: Option<Overhang>,
     info: &'a DeviceInfo,
     options: Options<'a>,
     found: [OnceCell<Option<(f64, Schedule)>>; 3],
@@ -29,20 +31,21 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub(crate) fn new(form: &'a Form, info: &'a DeviceInfo, options: Options<'a>) -> Self {
-        Self { form, info, options, found: Default::default() }
+        let (form, overhang) = Overhang::applied(form);
+        Self { form, overhang, info, options, found: Default::default() }
     }
 
     /// The cheapest schedule on a path, and its cost.
     fn best(&self, path: Path) -> Result<(f64, Schedule), Declined> {
-        let Self { form, info, .. } = *self;
+        let Self { ref form, overhang, info, .. } = *self;
         let found = self.found[path as usize].get_or_init(|| {
             let ranked = match self.options.tiling {
                 Some(tiling) => vec![(0.0, tiling.clone())],
                 None => schedule::tilings(form, path, info, SPARE_TILINGS),
             };
-            ranked
-                .into_iter()
-                .find_map(|(cost, tiling)| Some((cost, Schedule::new(form, tiling, info)?)))
+            ranked.into_iter().find_map(|(cost, tiling)| {
+                Some((cost, Schedule::new(form, overhang, tiling, info)?))
+            })
         });
         found.clone().ok_or_else(|| {
             if form.search().is_some() {
@@ -56,7 +59,7 @@ impl<'a> Search<'a> {
     }
 
     fn staged(&self) -> Result<(f64, Schedule), Declined> {
-        let (form, found) = (self.form, "the outputs have padding between them");
+        let (form, found) = (&*self.form, "the outputs have padding between them");
         require(
             form.one_src || form.one_dst,
             "all parts to meet in one tensor without gaps",
@@ -78,7 +81,7 @@ pub(crate) fn streams(form: &Form) -> bool {
 }
 
 pub(crate) fn stream(search: &Search<'_>) -> Result<Schedule, Declined> {
-    let shared = schedule::shared_run_bytes(search.form);
+    let shared = schedule::shared_run_bytes(&search.form);
     let needs = format_args!("src and dst to share runs of {LEAST_STREAMED_BYTES} bytes");
     require(shared >= LEAST_STREAMED_BYTES, needs, format_args!("they share {shared}"))?;
     let (cost, schedule) = search.best(Path::Vectors)?;

@@ -1,17 +1,15 @@
 //! What the tuning tool needs to know of the cost model.
 
-use std::sync::Arc;
-
 use restride_plan::Plan;
 use restride_xpu::DeviceInfo;
 
 use crate::form::{Form, Job, Varying, batches};
-use crate::schedule::{self, Path, Tiling};
+use crate::schedule::{self, Overhang, Path, Tiling};
 
 /// The tilings of a plan's first launch, for tuning.
 #[derive(Debug)]
 pub struct Tuning<'a> {
-    form: Arc<Form>,
+    form: Form,
     info: &'a DeviceInfo,
 }
 
@@ -19,7 +17,7 @@ impl<'a> Tuning<'a> {
     /// None if the plan has nothing to do.
     pub fn new(plan: &Plan, info: &'a DeviceInfo) -> Option<Self> {
         let form = Job::new(plan, batches(plan, info).first()?, Varying::Nothing).form;
-        Some(Self { form, info })
+        Some(Self { form: Overhang::applied(&form).0.into_owned(), info })
     }
 
     /// The `count` cheapest on a path, with their estimated costs.

@@ -18,12 +18,14 @@ use crate::schedule::{ByPart, Point, Schedule, Staging, Walk};
 
 type Emitted = Result<(), BridgeError>;
 
-/// How many work-groups cover a window. Their boxes' origins are multiples of their extents.
+/// How many work-groups cover a window.
 pub(crate) fn box_count(window: &[Range<i64>], schedule: &Schedule) -> u64 {
-    let axes = window.iter().zip(&schedule.tiling.extents).zip(&schedule.halo);
-    let boxes =
-        axes.map(|((range, size), halo)| (range.end + halo - 1) / size - range.start / size + 1);
-    boxes.enumerate().map(|(axis, count)| (count + schedule.repeats(axis)) as u64).product()
+    let axes = window.iter().zip(&schedule.tiling.extents).enumerate();
+    let boxes = axes.map(|(axis, (range, size))| {
+        let last = (range.end + schedule.slack(axis) - 1) / size;
+        (last - range.start / size + 1 + schedule.repeats(axis)) as u64
+    });
+    boxes.product()
 }
 
 pub(crate) fn boxes(
@@ -56,7 +58,7 @@ fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<E
     let mut moving = Vec::new();
     for &axis in &schedule.order {
         let start = frame.common(cx, form.window[axis].start);
-        let last = frame.common(cx, form.window[axis].padded_end) + (schedule.halo[axis] - 1);
+        let last = frame.common(cx, form.window[axis].padded_end) + (schedule.slack(axis) - 1);
         let [first, last] = [start, last].map(|at| cx.div_mod(&at, extents[axis]).0);
         moving.push((axis, last - &first + (1 + schedule.repeats(axis))));
         boxes[axis] = first;
@@ -71,7 +73,8 @@ fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<E
     if let Some(ByPart { axis, spread, .. }) = schedule.by_part {
         boxes[axis] = frame.keep_to_one_part(cx, &boxes[axis], extents[axis], spread);
     }
-    boxes.iter().zip(extents).map(|(index, &extent)| index * extent).collect()
+    let each = boxes.iter().zip(extents).enumerate();
+    each.map(|(axis, (index, &extent))| index * extent + -schedule.overhang(axis)).collect()
 }
 
 struct Mover<'a> {

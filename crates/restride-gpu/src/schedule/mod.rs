@@ -6,6 +6,7 @@ mod digits;
 mod groups;
 mod image;
 mod outline;
+mod overhang;
 mod roles;
 mod runs;
 mod spent;
@@ -25,6 +26,7 @@ pub(crate) use self::groups::Groups;
 pub(crate) use self::image::Image;
 pub(crate) use self::outline::ByPart;
 use self::outline::{Outline, View, ragged_parts};
+pub(crate) use self::overhang::Overhang;
 pub(crate) use self::runs::{shared_run_bytes, strided_side};
 pub(crate) use self::staging::Staging;
 use self::staging::stage;
@@ -46,6 +48,7 @@ pub(crate) struct Schedule {
     pub(crate) tiling: Tiling,
     /// Per axis, how far before its origin a skewed box can start.
     pub(crate) halo: Vec<i64>,
+    overhang: Option<Overhang>,
     /// The axes in the order in which work-groups count their boxes, fastest first.
     pub(crate) order: Vec<usize>,
     /// One walk for all classes, or one for each.
@@ -58,8 +61,13 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// None if the box does not fit the device's local memory.
-    pub(crate) fn new(form: &Form, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
+    /// None if the box does not fit the device's local memory. The form includes the overhang.
+    pub(crate) fn new(
+        form: &Form,
+        overhang: Option<Overhang>,
+        tiling: Tiling,
+        info: &DeviceInfo,
+    ) -> Option<Self> {
         let outline = Outline::new(form, &tiling);
         let order = tiling.group_order(form);
         let uses_blocks =
@@ -77,11 +85,31 @@ impl Schedule {
             (in_blocks.map_or(outline.stores, |walk| vec![walk]), None)
         };
         let Outline { halo, by_part, groups, .. } = outline;
-        Some(Self { tiling, halo, order, stores, staging, by_part, groups, sub_group_size })
+        Some(Self {
+            tiling,
+            halo,
+            overhang,
+            order,
+            stores,
+            staging,
+            by_part,
+            groups,
+            sub_group_size,
+        })
     }
 
     pub(crate) fn is_skewed(&self) -> bool {
         self.halo.iter().any(|&halo| halo > 0)
+    }
+
+    /// How far before a multiple of its extent each box has its origin.
+    pub(crate) fn overhang(&self, axis: usize) -> i64 {
+        self.overhang.filter(|overhang| overhang.axis == axis).map_or(0, |overhang| overhang.len)
+    }
+
+    /// How far past the window's end on an axis the grid of boxes must go.
+    pub(crate) fn slack(&self, axis: usize) -> i64 {
+        self.halo[axis] + self.overhang(axis)
     }
 
     /// How many work-groups there are along an axis beyond one for each box.
@@ -128,6 +156,7 @@ impl fmt::Display for Schedule {
         walks(f, "store", &self.stores)?;
         self.sub_group_size.iter().try_for_each(|size| write!(f, "; sub-groups of {size}"))?;
         self.by_part.iter().try_for_each(|_| f.write_str("; one part at a time"))?;
+        self.overhang.iter().try_for_each(|x| write!(f, "; boxes start {} early", x.len))?;
         if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
     }
 }

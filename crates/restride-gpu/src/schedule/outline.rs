@@ -64,11 +64,8 @@ impl<'a> View<'a> {
             && last.weight == side.operand.mapping.axes[last.axis].block()
             && extents[last.axis] < side.form.window[last.axis].extent;
         let steps = (alignment + last.stride - 1) / last.stride;
-        (possible && run.alignment < alignment && side.bits() > 4).then_some(Skew {
-            axis: last.axis,
-            halo: steps * last.weight,
-            alignment,
-        })
+        (possible && run.alignment < alignment && run.alignment * side.bits() >= 8)
+            .then_some(Skew { axis: last.axis, halo: steps * last.weight, alignment })
     }
 
     /// Walks the box in this side's order, with up to `vector` elements to an access.
