@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 /// The speed that counts as 1. The fit needs only the ratios within a case.
 const COPY_BYTES_PER_SECOND: f64 = 3e12;
 const PASSES: usize = 2;
+/// For one case. No process times anything until all have compiled.
+const MOST_COMPILING: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Runtime {
@@ -85,8 +87,9 @@ fn main() -> Result<()> {
             options.tiling = Some(&tiling);
             gpu.create(Arc::clone(&plan), options).ok().map(|primitive| (tiling, primitive))
         };
-        let compiled: Vec<_> =
-            variants(&tuning, args.tilings).into_iter().filter_map(compile).collect();
+        let (all, begun) = (variants(&tuning, args.tilings), Instant::now());
+        let in_time = all.into_iter().take_while(|_| begun.elapsed() < MOST_COMPILING);
+        let compiled: Vec<_> = in_time.filter_map(compile).collect();
         ready.push((case, plan, compiled));
     }
     lock.unlock()?;
