@@ -1,5 +1,6 @@
 //! Cuts a plan into regions, in which every operand's offset is linear in a few loops.
 
+mod cache;
 mod groups;
 mod image;
 mod segments;

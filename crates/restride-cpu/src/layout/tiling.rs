@@ -2,12 +2,15 @@
 
 use restride_plan::{Operand, Plan};
 
+use super::cache::CACHE_BYTES;
 use super::group_loops;
 use super::{Dim, Few, Nest, Outline, element_bytes};
 use crate::simd::LINE;
 
 /// Longer runs than this are no faster.
 const LONG_RUN_BYTES: i64 = 4096;
+/// Shorter runs than this cost more than a box that overflows the cache.
+const SHORT_RUN_BYTES: i64 = 256;
 /// A smaller box than this spends too long starting.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
 
@@ -80,15 +83,17 @@ impl Tiling {
         let least =
             |at: usize| if whole.as_ref().is_some_and(|x| x[at]) { dims[at].size } else { 1 };
         let mut counts: Few<i64> = (0..dims.len()).map(least).collect();
+        // A thread has two boxes at a time, and their sources pass through the cache as well.
+        let cached = most.min(*CACHE_BYTES / 4);
         loop {
             let box_bytes = point_bytes * counts.iter().product::<i64>();
             let shortest =
                 sides.iter().filter_map(|side| side.run(&counts)).min_by_key(|run| run.0);
             // Only short runs are worth a box that crowds the cache.
-            let most = if shortest.is_some_and(|run| run.0 < LONG_RUN_BYTES / 2) {
-                most
-            } else {
-                most / 2
+            let most = match shortest {
+                Some((..SHORT_RUN_BYTES, _)) => most,
+                Some((run, _)) if run < LONG_RUN_BYTES / 2 => cached,
+                _ => cached / 2,
             };
             let filler = || {
                 (0..dims.len())
