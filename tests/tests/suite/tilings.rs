@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use restride::Result;
 use restride_bench::Driver::{Concat, Reorder};
-use restride_bench::{Problem, Rng, random_problem};
+use restride_bench::{Mode, Problem, Rng, Runner, Status, random_problem};
 use restride_gpu::{Gpu, Options, Path, Tiling, Tuning};
 use restride_plan::{Plan, Role};
 use restride_tests::{engines, has_driver, plan};
@@ -93,6 +93,34 @@ fn misaligned_runs_and_ragged_parts() -> Result<()> {
             let count = if has_driver(engine) { 1 } else { 4 };
             let ran = check(&gpu, &case(driver, line).problem()?, count, wanted)?;
             assert!(ran > 0, "{line} on {engine:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn misaligned_destinations_are_stored_in_whole_sectors() -> Result<()> {
+    let (early, skewed) = ("boxes start", "skewed");
+    let scales = "--attr-scales=dst:per_tensor:f16:1x32";
+    let cases = [
+        (Reorder, "--sdt=u4 --ddt=u4 --stag=ba --offsets=0:6 66x2112", early),
+        (Reorder, &format!("--sdt=bf16 --ddt=s4 {scales} --offsets=1:62 6x2112"), early),
+        (Reorder, "--ddt=f16 --stag=cba --attr-post-ops=sum --offsets=0:15 3x11x528", early),
+        (Concat, "--axis=0 --stag=ba:ab --dtag=ab --offsets=0:7 35x264:9x264", early),
+        (Reorder, "--sdt=u4 --ddt=u4 --stag=ba --offsets=0:6 130x2114", skewed),
+        (Reorder, "--sdt=bf16 --ddt=s4 --dtag=ba 1030x96", skewed),
+    ];
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
+        let (gpu, mut runner) = (Gpu::new(engine.runtime().unwrap().clone()), Runner::new(engine)?);
+        for (driver, line, how) in cases {
+            let case = case(driver, line);
+            let outcome = runner.run(&case, Mode::Correctness);
+            assert_eq!(outcome.status, Status::Passed, "{engine:?} {line}: {:?}", outcome.reason);
+            if engine.device().engine() == "interp" {
+                let explained = case.create(engine)?.explain().to_string();
+                assert!(explained.contains(how), "{line}: {explained}");
+                assert!(check(&gpu, &case.problem()?, 4, |_| true)? > 1, "{line}");
+            }
         }
     }
     Ok(())
