@@ -95,14 +95,18 @@ pub enum Slot<'a> {
 
 /// The arguments of such a kernel, each with its index.
 pub fn slots<'a>(signature: &Signature, args: &[Argument<'a>]) -> Vec<(u32, Slot<'a>)> {
-    let each = signature.params.iter().zip(args).flat_map(|pair| match pair {
-        (Param::Scalar { ty: Type::I32 | Type::F32, .. }, &Argument::Scalar(bits)) => {
-            vec![Slot::Narrow(bits as u32)]
+    let mut slots = Vec::with_capacity(args.len());
+    let mut push = |slot| slots.push((slots.len() as u32, slot));
+    for pair in signature.params.iter().zip(args) {
+        match pair {
+            (Param::Scalar { ty: Type::I32 | Type::F32, .. }, &Argument::Scalar(bits)) => {
+                push(Slot::Narrow(bits as u32))
+            }
+            (_, &Argument::Scalar(bits)) => push(Slot::Wide(bits)),
+            (_, Argument::Buffers(buffers)) => buffers.iter().for_each(|&x| push(Slot::Buffer(x))),
         }
-        (_, &Argument::Scalar(bits)) => vec![Slot::Wide(bits)],
-        (_, Argument::Buffers(buffers)) => buffers.iter().copied().map(Slot::Buffer).collect(),
-    });
-    (0..).zip(each).collect()
+    }
+    slots
 }
 
 /// A reading of a device's clock.
