@@ -28,75 +28,86 @@ macro_rules! terms {
 terms! {
     /// Runs that are loaded, for each byte: those of whole lines, of whole pairs of sectors, of whole
     /// sectors, and the rest.
-    LineLoads = 3.8,
-    PairLoads = 6.1,
-    SectorLoads = 7.8,
-    RaggedLoads = 4.6,
+    LineLoads = 1.5,
+    PairLoads = 6.6,
+    SectorLoads = 5.8,
+    RaggedLoads = 6.2,
     /// The same for stores.
-    LineStores = 2.5,
-    PairStores = 1.2,
-    SectorStores = 4.4,
-    RaggedStores = 38.0,
+    LineStores = 3.3,
+    PairStores = 1.3,
+    SectorStores = 3.4,
+    RaggedStores = 35.0,
     /// The runs that are left when a few neighbouring work-groups join theirs.
     NearLoads = 1.4,
-    NearStores = 0.75,
+    NearStores = 1.2,
     /// And when all do that run at the same time.
-    LoneLoads = 2.8,
-    LoneRaggedLoads = 23.0,
-    LoneStores = 3.8,
-    LoneSkewedStores = 5.8,
+    LoneLoads = 4.5,
+    LoneRaggedLoads = 24.0,
+    LoneStores = 3.4,
+    LoneSkewedStores = 25.0,
     /// The stored runs that end inside a sector, and that the next work-group does not continue.
-    BrokenStores = 39.0,
+    BrokenStores = 33.0,
     /// What a box loads in vain with its parameters, beyond an eighth of its own bytes.
-    ParameterSectors = 0.48,
+    ParameterSectors = 0.21,
+    /// All of its parameters' bytes, for each of its own.
+    ParameterBytes = 0.23,
     /// The stored runs that are not whole lines, if the program has read them before.
     RereadStores = 50.0,
     /// The pages that a box touches, for each byte.
-    Pages = 5.6,
+    Pages = 2.0,
     /// How many doublings beyond a good size are a box's bytes, and a thread's bytes times a point's.
-    LargeBox = 0.004,
-    FatPoints = 0.016,
+    LargeBox = 0.003,
+    FatPoints = 0.021,
     /// The square of such doublings: of a thread's local memory, of a box's and a thread's bytes
     /// below a good size, of the number of boxes, of a work-group's threads, and of registers.
-    Crowding = 0.0077,
-    SmallBox = 0.012,
-    ThinThreads = 0.0087,
+    Crowding = 0.0058,
+    SmallBox = 0.015,
+    ThinThreads = 0.012,
     FewBoxes = 0.01,
-    WideGroups = 0.016,
-    NarrowGroups = 0.00019,
-    Registers = 0.001,
+    WideGroups = 0.023,
+    NarrowGroups = 0.00022,
+    Registers = 0.00081,
     /// A thread that loads little, for all that it stores.
-    ThinLoads = 0.01,
+    ThinLoads = 0.0034,
     /// The threads that have no share in one of a staged box's walks, for each one that has.
-    IdleThreads = 0.023,
+    IdleThreads = 0.025,
     /// Idle threads and wide groups again, for narrow points, which keep a thread busy.
-    IdleWhileBusy = 0.019,
-    WideWhileBusy = 0.18,
+    IdleWhileBusy = 0.018,
+    WideWhileBusy = 0.11,
     /// The share of points that a box covers in vain.
-    Idle = 0.063,
-    Halo = 0.01,
+    Idle = 0.072,
+    Halo = 0.076,
     /// Messages for each byte, and the square of that, since they hurt as they saturate.
-    Messages = 0.061,
+    Messages = 0.18,
     MessagesSquared = 0.0013,
-    LocalMessages = 0.066,
+    LocalMessages = 0.035,
     /// Other things that a thread spends, for each byte.
-    BankConflicts = 0.069,
-    Searches = 0.0074,
-    Divisions = 0.00058,
+    BankConflicts = 0.031,
+    Searches = 0.0064,
+    Divisions = 0.00053,
     /// The groups that it measures and takes parameters from.
-    Visits = 1.5,
+    Visits = 2.2,
     /// A box's atomics on a measure in memory, which all boxes may share, for each byte.
     Merges = 1200.0,
     /// Cache lines that messages touch, for each line's worth of bytes.
-    Lines = 0.000091,
-    LinesSquared = 0.000071,
+    Lines = 0.000084,
+    LinesSquared = 0.000049,
     /// Arithmetic instructions for each byte.
-    Work = 0.0075,
-    WorkSquared = 0.00017,
+    Work = 0.005,
+    WorkSquared = 0.00016,
     /// The way through registers, on which a work-group's loads and stores drift apart.
-    Direct = 0.031,
+    Direct = 0.022,
     /// Work-groups that follow the source, and so scatter their stores.
-    SourceOrder = 0.012,
+    SourceOrder = 0.0085,
+    /// What keeps few work-groups running, so that one's loads no longer hide another's work: wide
+    /// groups that compute much, long code, registers among searches, and a converted halo.
+    WideWhileWorking = 0.0018,
+    LongCode = 0.014,
+    SearchingRegisters = 0.097,
+    ConvertedHalo = 0.029,
+    /// Ragged loads that no neighbour completes, and that work or a search has to wait for.
+    LoneWork = 4.6,
+    LoneSearches = 39.0,
 }
 
 /// How much a tiling has of each term.
@@ -177,12 +188,11 @@ impl Estimate {
         let parameters = form.classes.iter().flat_map(|class| {
             class.inputs[1..].iter().map(move |operand| Side { form, class, operand, shared: true })
         });
-        let sectors: f64 =
-            parameters.map(|side| side.spare_sectors(extents) / form.classes.len() as f64).sum();
-        estimate.add(
-            Term::ParameterSectors,
-            (sectors * SECTOR_BITS as f64 / 8.0 / (points * bytes) - 0.125).max(0.0),
-        );
+        let per_sector = SECTOR_BITS as f64 / 8.0 / (points * bytes) / form.classes.len() as f64;
+        let sectors = parameters.map(|side| side.sectors(extents));
+        let (filled_up, spare) = sectors.fold((0.0, 0.0), |all, x| (all.0 + x.0, all.1 + x.1));
+        estimate.add(Term::ParameterBytes, filled_up * per_sector);
+        estimate.add(Term::ParameterSectors, (spare * per_sector - 0.125).max(0.0));
         estimate.add(Term::Idle, points / filled - 1.0);
         estimate
             .add(Term::Halo, skew.map_or(0.0, |skew| skew.halo as f64 / extents[skew.axis] as f64));
@@ -250,7 +260,22 @@ impl Estimate {
         self.add(Term::WideGroups, squared(threads / 512.0));
         self.add(Term::NarrowGroups, squared(512.0 / threads));
         self.add_lone_runs(form, tiling, outline.is_skewed());
+        self.add_interplay(tiling, outline.is_skewed());
         Some(self)
+    }
+
+    /// The terms that are products of others.
+    fn add_interplay(&mut self, tiling: &Tiling, is_skewed: bool) {
+        let Self(amounts) = self.clone();
+        let (of, threads) = (|term: Term| amounts[term as usize], tiling.threads as f64);
+        let per_thread = tiling.extents.iter().product::<i64>() as f64 / threads;
+        let converts_halo = is_skewed && tiling.early && tiling.path == Path::Local;
+        self.add(Term::WideWhileWorking, squared(threads / 128.0) * of(Term::WorkSquared));
+        self.add(Term::LongCode, squared(per_thread / 32.0) * of(Term::MessagesSquared));
+        self.add(Term::SearchingRegisters, of(Term::Registers) * of(Term::Searches));
+        self.add(Term::ConvertedHalo, f64::from(converts_halo));
+        self.add(Term::LoneWork, of(Term::LoneRaggedLoads) * of(Term::Work));
+        self.add(Term::LoneSearches, of(Term::LoneRaggedLoads) * of(Term::Searches));
     }
 
     fn add_lone_runs(&mut self, form: &Form, tiling: &Tiling, is_skewed: bool) {

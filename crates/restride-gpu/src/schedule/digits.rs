@@ -173,8 +173,8 @@ impl<'a> Side<'a> {
         digits
     }
 
-    /// About how many sectors hold a box's elements, beyond those that they would fill.
-    pub(super) fn spare_sectors(self, extents: &[i64]) -> f64 {
+    /// How many sectors a box's elements would fill, and about how many more hold them.
+    pub(super) fn sectors(self, extents: &[i64]) -> (f64, f64) {
         let axes =
             self.operand.mapping.axes.iter().zip(extents).filter(|axis| axis.0.repeats() > 0);
         let steps =
@@ -186,7 +186,8 @@ impl<'a> Side<'a> {
             .fold(1, |run, &(stride, count)| if stride == run { run * count } else { run });
         let elements: f64 = steps.iter().map(|step| step.1 as f64).product();
         let per_sector = (super::SECTOR_BITS / self.bits()) as f64;
-        elements * (1.0 / (run as f64).min(per_sector) - 1.0 / per_sector)
+        let filled = elements / per_sector;
+        (filled, elements / (run as f64).min(per_sector) - filled)
     }
 
     /// About how many pages hold a box's elements.
