@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-SOURCE = Path(__file__).parents[2] / "crates/restride-gpu/src/schedule/cost.rs"
+SOURCE = Path(__file__).parents[2] / "crates/restride-gpu/src/schedule/weights.rs"
 WEIGHT = re.compile(r"^    (\w+) = ([\d.]+),$", re.MULTILINE)
 NOISE = 0.02
 """About how much two timings of one tiling differ."""

@@ -13,6 +13,7 @@ mod spent;
 mod staging;
 mod tiling;
 mod walk;
+mod weights;
 
 use std::fmt;
 
