@@ -11,6 +11,8 @@ use crate::simd::LINE;
 const LONG_RUN_BYTES: i64 = 4096;
 /// Shorter runs than this cost more than a box that overflows the cache.
 const SHORT_RUN_BYTES: i64 = 256;
+/// The cache that the largest boxes need. A thread has two, and their sources pass through it too.
+const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 /// A smaller box than this spends too long starting.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
 
@@ -60,11 +62,17 @@ impl Tiling {
     /// Boxes whose source and destination together have up to `most` bytes.
     pub(crate) fn new(plan: &Plan, outline: &Outline, most: i64) -> Self {
         let (pieces, target) = (plan.pieces(), &outline.targets[0].whole);
-        let mut dims = outline.shared.clone();
-        dims.sort_by_key(|dim| {
-            target.strides(&pieces[target.piece].dst.mapping, &[*dim]).last().map(|x| x.abs())
-        });
         let cells = outline.targets.iter().flat_map(|target| &target.cells);
+        let cached = most * CACHE_BYTES.min(ROOMY_CACHE_BYTES) / ROOMY_CACHE_BYTES;
+        let mut dims = outline.shared.clone();
+        let mut follow = |nest: &Nest, operand: &Operand| {
+            dims.sort_by_key(|dim| nest.strides(&operand.mapping, &[*dim]).last().map(|x| x.abs()))
+        };
+        follow(target, &pieces[target.piece].dst);
+        // Boxes that were shrunk have short runs, and loads gain most if the next box continues them.
+        if let Some(cell) = cells.clone().next().filter(|_| cached < most) {
+            follow(cell, &pieces[cell.piece].inputs[0]);
+        }
         let src = cells.clone().max_by_key(|cell| cell.points());
         let whole = src.filter(|cell| !pieces[cell.piece].merges()).and_then(|cell| {
             Some(group_loops(&pieces[cell.piece], cell, &dims)?[cell.dims.len()..].to_vec())
@@ -83,8 +91,6 @@ impl Tiling {
         let least =
             |at: usize| if whole.as_ref().is_some_and(|x| x[at]) { dims[at].size } else { 1 };
         let mut counts: Few<i64> = (0..dims.len()).map(least).collect();
-        // A thread has two boxes at a time, and their sources pass through the cache as well.
-        let cached = most.min(*CACHE_BYTES / 4);
         loop {
             let box_bytes = point_bytes * counts.iter().product::<i64>();
             let shortest =
