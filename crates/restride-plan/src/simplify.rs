@@ -28,26 +28,21 @@ impl Plan {
         }
     }
 
-    /// Gives a part that is narrower than a block the digits of the wider ones, so that one piece
+    /// Gives a part that is no wider than a block the digits of the wider ones, so that one piece
     /// of code can serve them all.
     fn liken_parts(&mut self) {
-        let Some(axis) = self.join_axis.filter(|_| self.pieces.len() > FEW_PARTS) else { return };
+        if self.join_axis.is_none() || self.pieces.len() <= FEW_PARTS {
+            return;
+        }
         let ends: [fn(&mut Piece) -> &mut Operand; 2] =
             [|piece| &mut piece.dst, |piece| &mut piece.inputs[0]];
-        for end in ends {
+        let axes = 0..self.pieces[0].spans.len();
+        for (end, axis) in ends.into_iter().flat_map(|end| axes.clone().map(move |x| (end, x))) {
             let maps = self.pieces.iter_mut().map(|piece| &end(piece).mapping.axes[axis]);
             let widest = maps.max_by_key(|map| map.digits.len()).cloned().unwrap_or_default();
             for piece in &mut self.pieces {
                 let past = piece.spans[axis].padded_end;
-                let map = &mut end(piece).mapping.axes[axis];
-                let fits = |next: &Digit| {
-                    next.stride == map.stride && past + map.shift <= map.block() * next.size
-                };
-                if widest.digits.starts_with(&map.digits)
-                    && widest.digits.get(map.digits.len()).is_some_and(fits)
-                {
-                    *map = AxisMap { shift: map.shift, ..widest.clone() };
-                }
+                liken(&mut end(piece).mapping.axes[axis], &widest, past);
             }
         }
     }
@@ -86,6 +81,20 @@ impl Plan {
             piece.mappings_mut().for_each(|mapping| drop(mapping.axes.remove(axis)));
         }
         self.join_axis = self.join_axis.map(|join| join - usize::from(join > axis));
+    }
+}
+
+/// Splits the highest digit of `map` as `widest` does, which keeps the offset of each index before `past`.
+fn liken(map: &mut AxisMap, widest: &AxisMap, past: i64) {
+    let Some([next, ..]) = widest.digits.strip_prefix(&map.digits[..]) else { return };
+    if next.stride != map.stride {
+        return;
+    }
+    if past + map.shift <= map.block() * next.size {
+        *map = AxisMap { shift: map.shift, ..widest.clone() };
+    } else if let Some(stride) = next.stride.checked_mul(next.size) {
+        map.digits.push(*next);
+        map.stride = stride;
     }
 }
 

@@ -90,10 +90,15 @@ fn a_reorder_or_a_small_concat_is_one_launch_with_its_padding() -> Result<()> {
     let lines = [
         (Driver::Reorder, "--ddt=f16 --dtag=aBcd16b 1x3x224x224"),
         (Driver::Concat, "--stag=abc:acb:aBc4b --dtag=aBc16b 2x5x9:2x7x9:2x6x9"),
+        // A part of a single block has fewer digits on both axes.
+        (Driver::Concat, "--stag=AB16a16b --dtag=ab 40x5:40x49:40x16:40x33:40x3:40x64:40x8"),
+        (Driver::Concat, "--stag=ab --dtag=AB4a8b 9x5:9x49:9x8:9x33:9x3:9x64:9x8"),
     ];
     for (driver, line) in lines {
         let case = case(driver, line);
         assert_eq!(case.create(&engine)?.explain().launches().len(), 1, "{line}");
+        let outcome = Runner::new(&engine)?.run(&case, Mode::Correctness);
+        assert_eq!(outcome.status, Status::Passed, "{line}: {outcome:?}");
     }
     Ok(())
 }
