@@ -126,7 +126,9 @@ pub fn decode_f32(ty: DataType, bits: u64) -> f32 {
         E8m0 => f32::from_bits((low << 23).max(1 << 22)),
         U64 => bits as f32,
         S64 | U32 => integer(ty, bits) as f32,
-        S32 | S16 | U16 | S8 | U8 | S4 | U4 | Bool => integer(ty, bits) as i32 as f32,
+        // Through 64 bits, the compiler makes slow vector code of this one.
+        S4 => ((low << 28) as i32 >> 28) as f32,
+        S32 | S16 | U16 | S8 | U8 | U4 | Bool => integer(ty, bits) as i32 as f32,
     }
 }
 

@@ -12,12 +12,8 @@ use crate::region::{Choices, Region, regions};
 use crate::simd::Simd;
 use crate::threads::share;
 use crate::transfer::Place;
-use crate::worker::{Arguments, Needs, Worker};
+use crate::worker::{Arguments, Needs, Size, Worker};
 
-/// Fewer bytes than this are written sooner than other threads wake up.
-const LEAST_PARALLEL_BYTES: usize = 256 << 10;
-/// More bytes than this would only push everything else out of the caches.
-const LEAST_STREAMED_BYTES: usize = 16 << 20;
 /// The points in one of the reference's tasks.
 const REFERENCE_POINTS: usize = 4096;
 
@@ -50,7 +46,7 @@ pub struct Primitive {
     needs: Needs,
     /// The number of the task after the last of each region, or else of each piece.
     ends: Vec<usize>,
-    stored_bytes: usize,
+    size: Size,
     /// The same with loads that keep to the elements, once a gapped memory has needed it.
     exact: OnceLock<Result<Box<Primitive>>>,
 }
@@ -59,11 +55,12 @@ impl Primitive {
     /// Takes the first implementation that accepts the plan, or else the one named.
     pub fn new(plan: Arc<Plan>, options: Options<'_>) -> Result<Self> {
         let Options { simd, implementation } = options;
-        Self::dispatch(plan, Choices { simd, spans_gaps: true }, implementation)
+        let size = Size::of(&plan);
+        Self::dispatch(plan, Choices { simd, spans_gaps: true, size }, implementation)
     }
 
     fn dispatch(plan: Arc<Plan>, choices: Choices, implementation: Option<&str>) -> Result<Self> {
-        let (names, mut refusals, simd) = (implementations(), Vec::new(), choices.simd);
+        let (names, mut refusals) = (implementations(), Vec::new());
         let regions =
             (implementation != Some(REFERENCE)).then(|| regions(&plan, choices)).flatten();
         for &name in candidates(&names, |name| name, implementation)? {
@@ -81,7 +78,7 @@ impl Primitive {
                         "elements are converted or rearranged",
                     )
                 }
-                _ => return Ok(Self { refusals, ..Self::with(plan, simd, name, regions) }),
+                _ => return Ok(Self { refusals, ..Self::with(plan, choices, name, regions) }),
             };
             tracing::debug!("{refusal}");
             refusals.push(refusal);
@@ -91,7 +88,7 @@ impl Primitive {
 
     fn with(
         plan: Arc<Plan>,
-        simd: Simd,
+        Choices { simd, size, .. }: Choices,
         implementation: &'static str,
         regions: Option<Vec<Region>>,
     ) -> Self {
@@ -104,11 +101,7 @@ impl Primitive {
                 .collect(),
         };
         (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-        let each = plan
-            .pieces()
-            .iter()
-            .map(|x| reference::points(x) / 2 * (x.dst.data_type.bits() as usize / 4));
-        let (stored_bytes, needs) = (each.sum(), Needs::of(regions.as_deref().unwrap_or_default()));
+        let needs = Needs::of(regions.as_deref().unwrap_or_default());
         // So a run on this thread need not allocate.
         Worker::with(needs, |_| {});
         Self {
@@ -119,7 +112,7 @@ impl Primitive {
             regions,
             needs,
             ends,
-            stored_bytes,
+            size,
             exact: OnceLock::new(),
         }
     }
@@ -185,10 +178,9 @@ impl Primitive {
                 return Ok(());
             }
         }
-        let streams = self.stored_bytes >= LEAST_STREAMED_BYTES;
         let mut code = self;
         if self.reads_gaps(|at| memories[at].is_gapped) {
-            let choices = Choices { simd: self.simd, spans_gaps: false };
+            let choices = Choices { simd: self.simd, spans_gaps: false, size: self.size };
             let exact = || Self::dispatch(Arc::clone(&self.plan), choices, None).map(Box::new);
             code = self.exact.get_or_init(exact).as_ref().map_err(Error::clone)?;
         }
@@ -198,8 +190,7 @@ impl Primitive {
             memories: &memories,
             scalars,
             position,
-            streams,
-            is_small: self.stored_bytes < LEAST_PARALLEL_BYTES,
+            size: self.size,
         });
         Ok(())
     }
@@ -238,9 +229,7 @@ impl Primitive {
             }
         };
         let count = self.ends.last().copied().unwrap_or(0);
-        if self.stored_bytes < LEAST_PARALLEL_BYTES
-            || self.reads_gaps(|at| args.memories[at].writable)
-        {
+        if self.size == Size::Small || self.reads_gaps(|at| args.memories[at].writable) {
             work(&mut (0..count));
         } else {
             share(count, work);

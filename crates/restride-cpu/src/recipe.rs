@@ -43,12 +43,17 @@ impl Step {
         }
     }
 
+    /// Whether it prefetches that source by itself.
+    pub(crate) fn prefetches(&self) -> bool {
+        matches!(self, Self::Convert(step, _) if step.prefetches())
+    }
+
     pub(crate) fn name(&self) -> Option<&'static str> {
         Some(match self {
             Self::Read(_) => return None,
             Self::Clear(_) => "clear",
             Self::Move(step) => step.name(),
-            Self::Convert(..) => "convert",
+            Self::Convert(step, _) => step.name(),
             Self::Measure(_) => "measure",
             Self::Merge(_) => "merge",
         })
@@ -100,7 +105,7 @@ impl<'a> Recipe<'a> {
     }
 
     pub(crate) fn add_conversion(&mut self, conversion: Conversion) {
-        self.steps.push(Step::Convert(conversion, self.piece));
+        self.steps.push(Step::Convert(conversion.fused(self.simd), self.piece));
     }
 
     fn copy(&mut self, from: &Array, to: &Array) {

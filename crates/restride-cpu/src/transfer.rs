@@ -1,6 +1,8 @@
 //! The runs of a box that go from one memory to another.
 
-use crate::layout::{Array, Few, Style};
+use restride_plan::Mapping;
+
+use crate::layout::{Array, Few, Nest, Style, Tiling};
 use crate::simd::LINE;
 
 /// The most bytes in a span, and what the ends of one inside a run are aligned to.
@@ -38,6 +40,14 @@ impl End {
         let steps = self.strides[own..].iter().zip(ranges);
         let steps = steps.filter(|_| !matches!(self.place, Place::Scratch(_)));
         self.base + steps.map(|(stride, range)| stride * range.0).sum::<i64>()
+    }
+
+    pub(crate) fn in_nest(nest: &Nest, place: Place, mapping: &Mapping, tiling: &Tiling) -> Self {
+        Self {
+            place,
+            base: mapping.offset(&nest.origin),
+            strides: nest.strides(mapping, &tiling.dims),
+        }
     }
 
     pub(crate) fn of(image: &Array) -> Self {
@@ -132,6 +142,23 @@ impl Transfer {
     #[inline(always)]
     pub(crate) fn first(&self, end: usize, ranges: &[(i64, i64)]) -> i64 {
         self.ends[end].first(self.own, ranges)
+    }
+
+    /// The offset of a byte in each line that a box with these counts loads, from its start.
+    pub(crate) fn source_lines(&self, counts: &[i64]) -> Vec<u32> {
+        let ranges: Few<_> = counts.iter().map(|&count| (0, count)).collect();
+        let (first, bytes, mut lines) =
+            (self.first(0, &ranges), self.bits as usize / 8, Vec::new());
+        self.each_runs(&ranges, |Runs { starts, strides, count, len }| {
+            for start in
+                (0..count).map(|run| (starts[0] + run * strides[0] - first) as usize * bytes)
+            {
+                let end = start + len as usize * bytes;
+                let last = Some(end - 1).filter(|_| !(start | end).is_multiple_of(LINE));
+                lines.extend((start..end).step_by(LINE).chain(last).map(|at| at as u32));
+            }
+        });
+        lines
     }
 
     /// Gives the runs of the box with these ranges.

@@ -2,16 +2,39 @@
 
 use std::cell::RefCell;
 
-use restride_plan::Plan;
+use restride_plan::{Piece, Plan};
 
 use crate::layout::Ranges;
 use crate::memory::Shared;
+use crate::moves::Ahead;
 use crate::recipe::Step;
+use crate::reference;
 use crate::region::{Procedure, Region};
 use crate::simd::{LINE, Simd};
 use crate::span::Route;
 use crate::traffic::{Fence, Traffic, at_once};
 use crate::transfer::Transfer;
+
+/// How much a plan stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Size {
+    /// It is written sooner than other threads wake up, and is likely to be in a near cache.
+    Small,
+    Cached,
+    /// It would only push everything else out of the caches, so its stores go around them.
+    Streamed,
+}
+
+impl Size {
+    pub(crate) fn of(plan: &Plan) -> Self {
+        let bytes = |x: &Piece| reference::points(x) / 2 * (x.dst.data_type.bits() as usize / 4);
+        match plan.pieces().iter().map(bytes).sum::<usize>() >> 10 {
+            ..256 => Self::Small,
+            256..16_384 => Self::Cached,
+            _ => Self::Streamed,
+        }
+    }
+}
 
 /// What all threads of a run share.
 pub(crate) struct Arguments<'a> {
@@ -22,10 +45,7 @@ pub(crate) struct Arguments<'a> {
     pub(crate) scalars: &'a [u64],
     /// Where the sliding destinations are.
     pub(crate) position: i64,
-    /// Whether the tensors are likely to be in a near cache.
-    pub(crate) is_small: bool,
-    /// Whether stores go around the caches.
-    pub(crate) streams: bool,
+    pub(crate) size: Size,
 }
 
 impl Arguments<'_> {
@@ -53,6 +73,12 @@ impl<'a> Task<'a> {
         region.tiling.find_ranges(index, ranges);
         let shortcut = region.shortcuts.iter().find(|own| own.suits(args, ranges));
         Self { region, index, procedure: shortcut.unwrap_or(&region.staged) }
+    }
+
+    /// The lines of its source, unless the traffic fetches those. It overwrites `ranges`.
+    fn ahead(self, args: &Arguments<'a>, ranges: &mut Ranges) -> Ahead<'a> {
+        self.region.tiling.find_ranges(self.index, ranges);
+        self.procedure.through.as_ref().map(|own| own.ahead(args, ranges)).unwrap_or_default()
     }
 }
 
@@ -123,7 +149,7 @@ impl Worker {
         let (mut working, mut moving) =
             scratch[aligned..][..2 * needs.bytes].split_at_mut(needs.bytes);
         let (mut loaded, mut finished): (Option<Task<'_>>, Option<Task<'_>>) = (None, None);
-        if args.is_small {
+        if args.size == Size::Small {
             for own in boxes {
                 let task @ Task { procedure, .. } = Task::new(args, own, ranges);
                 let transfer = |transfers: &[Transfer], scratch: &mut [u8]| {
@@ -139,7 +165,7 @@ impl Worker {
             }
             return;
         }
-        traffic.streams = args.streams;
+        traffic.streams = args.size == Size::Streamed;
         let mut boxes = boxes.map(|own| Task::new(args, own, &mut Ranges::new())).peekable();
         loop {
             // Two procedures may have their images in the same place, so one is stored first.
@@ -161,8 +187,11 @@ impl Worker {
                 let Some(Task { region, index, procedure }) = own else { continue };
                 region.tiling.find_ranges(index, ranges);
                 let route = Route { ranges, args, scratch };
-                let fetched =
-                    procedure.sources.iter().filter(|_| !stores).map(|x| (&x.load, false));
+                let fetched = procedure
+                    .sources
+                    .iter()
+                    .filter(|x| !stores && !x.is_prefetched)
+                    .map(|x| (&x.load, false));
                 let copied = if stores { &procedure.stores } else { &procedure.loads };
                 for (transfer, copies) in copied.iter().map(|x| (x, true)).chain(fetched) {
                     // SAFETY: this thread has the scratch memory to itself.
@@ -173,14 +202,22 @@ impl Worker {
             // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
             let mut turn = |work| args.simd.run(unsafe { traffic.turn(work) });
             turn(1);
-            if let Some(task @ Task { region, index, .. }) = loaded {
+            if let Some(task @ Task { region, index, procedure }) = loaded {
+                let ahead = next
+                    .filter(|_| procedure.through.is_some())
+                    .map(|next| next.ahead(args, ranges));
                 region.tiling.find_ranges(index, ranges);
                 // SAFETY: the caller vouches for the box.
-                unsafe { compute(args, task, ranges, working, &mut turn) };
+                unsafe {
+                    match &procedure.through {
+                        Some(through) => through.run(args, ranges, ahead.unwrap_or_default()),
+                        None => compute(args, task, ranges, working, &mut turn),
+                    }
+                }
             }
             (working, moving, loaded, finished) = (moving, working, next, loaded);
         }
-        if args.streams {
+        if args.size == Size::Streamed {
             args.simd.run(Fence);
         }
     }
@@ -215,7 +252,7 @@ unsafe fn compute(
                 scratch[bytes.clone()].fill(0);
                 done(1);
             }
-            Step::Move(step) if args.is_small => {
+            Step::Move(step) if args.size == Size::Small => {
                 step.run(args.simd, source, scratch, 0..step.units())
             }
             Step::Move(step) => (0..step.units()).for_each(|unit| {

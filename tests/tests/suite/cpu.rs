@@ -136,6 +136,58 @@ fn joined_parts_are_copied_directly_or_read_where_they_are() {
     }
 }
 
+/// How the CPU goes about a reorder, which must pass.
+fn checked_report(engine: &Engine, line: &str) -> String {
+    let case = case(Driver::Reorder, line);
+    let outcome = Runner::new(engine).unwrap().run(&case, Mode::Correctness);
+    assert_eq!(outcome.status, Status::Passed, "{engine:?} {line}: {outcome:?}");
+    case.create(engine).unwrap().explain().to_string()
+}
+
+/// Transposes that need no scratch memory, most with shorter boxes at their edges. The last four go
+/// around the caches.
+const STRAIGHT_TRANSPOSES: [&str; 8] = [
+    "--sdt=u8 --ddt=u8 --dtag=ba --offsets=1:3 701x533",
+    "--sdt=f16 --ddt=f16 --stag=abcd --dtag=acdb 3x70x33x21",
+    "--sdt=f32 --ddt=f32 --strides=0x1:1x333 301x259",
+    "--sdt=f64 --ddt=f64 --stag=abcd --dtag=dbca 19x7x5x67",
+    "--sdt=u8 --ddt=u8 --dtag=ba 4160x4037",
+    "--sdt=f16 --ddt=f16 --stag=abc --dtag=acb --offsets=3:0 9x352x2651",
+    "--sdt=f32 --ddt=f32 --stag=abcd --dtag=aBcd16b 7x96x79x80",
+    "--sdt=f64 --ddt=f64 --stag=abcd --dtag=dbca 88x13x15x123",
+];
+
+#[test]
+fn plain_transposes_go_straight_into_dst() {
+    for (engine, line) in cpus().iter().flat_map(|x| STRAIGHT_TRANSPOSES.map(|line| (x, line))) {
+        let report = checked_report(engine, line);
+        assert!(report.contains("straight"), "{line}: {report}");
+    }
+    // Only a run finds that these rows start inside lines.
+    checked_report(&Engine::cpu(), "--sdt=f64 --ddt=f64 --dtag=ba --offsets=0:1 1480x1431");
+}
+
+#[test]
+fn one_loop_scales_between_each_wide_and_narrow_type() {
+    let narrow = ["s8", "u8", "s4", "u4", "f8_e4m3", "f8_e5m2", "f4_e2m1"];
+    let pairs = ["f32", "bf16", "f16"].into_iter().flat_map(|x| narrow.map(|y| (x, y)));
+    let ways = pairs.flat_map(|(wide, narrow)| [(wide, narrow, "dst"), (narrow, wide, "src")]);
+    // Each but the first has stretches that end inside a block.
+    let policies = ["common:0.75", "per_dim_0", "per_dim_1", "per_tensor:f32:1x58"];
+    for ((from, to, side), policy) in ways.flat_map(|way| policies.map(|policy| (way, policy))) {
+        let mut line = format!("--sdt={from} --ddt={to} --attr-scales={side}:{policy}");
+        if from.starts_with(['s', 'u']) || to.starts_with(['s', 'u']) {
+            let policy = policy.replace("0.75", "3").replace("f32", "u8");
+            line += &format!(" --attr-zero-points={side}:{policy}");
+        }
+        line += " --stag=ab --dtag=ab 13x174";
+        for engine in cpus() {
+            let report = checked_report(&engine, &line);
+            assert_ne!(report.contains("scale;"), report.contains("portable"), "{line}: {report}");
+        }
+    }
+}
+
 #[test]
 fn nibbles_are_transposed_packed_where_all_bytes_are_whole() {
     let cases = [
@@ -152,11 +204,8 @@ fn nibbles_are_transposed_packed_where_all_bytes_are_whole() {
         ("--dtag=ba 127x128", false),
     ];
     for (engine, (line, is_packed)) in cpus().iter().flat_map(|engine| cases.map(|x| (engine, x))) {
-        let case = case(Driver::Reorder, &format!("--sdt=u4 --ddt=u4 {line}"));
-        let report = case.create(engine).unwrap().explain().to_string();
+        let report = checked_report(engine, &format!("--sdt=u4 --ddt=u4 {line}"));
         assert_eq!(report.contains("squares"), is_packed, "{line}: {report}");
-        let outcome = Runner::new(engine).unwrap().run(&case, Mode::Correctness);
-        assert_eq!(outcome.status, Status::Passed, "{engine:?} {line}: {outcome:?}");
     }
 }
 
@@ -220,8 +269,10 @@ mod protected {
 
     #[test]
     fn no_instruction_set_reaches_past_a_buffer() {
-        for (seed, at_end) in (0..400).map(|seed| (seed, seed % 4 != 0)) {
-            let problem = random_problem(seed, 3000);
+        let large = STRAIGHT_TRANSPOSES.map(|line| case(Driver::Reorder, line).problem().unwrap());
+        let problems = (0..400).map(|seed| random_problem(seed, 3000)).chain(large);
+        for (number, problem) in problems.enumerate() {
+            let at_end = number % 4 != 0;
             let parameters = problem.parameters().unwrap();
             let results = cpus().into_iter().map(|engine| {
                 let fenced =
@@ -240,7 +291,7 @@ mod protected {
                 dsts.iter_mut().flat_map(|dst| dst.bytes().to_vec()).collect::<Vec<u8>>()
             });
             let results: Vec<_> = results.collect();
-            assert!(results.iter().all(|result| *result == results[0]), "seed {seed}");
+            assert!(results.iter().all(|result| *result == results[0]), "problem {number}");
         }
     }
 }

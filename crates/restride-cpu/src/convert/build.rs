@@ -139,6 +139,10 @@ impl<'a> Builder<'a> {
             (_, Node::Binary(function, x, y)) if let Some(spread) = self.spread(recipe, y) => {
                 Op::By(function, self.value(recipe, x), spread)
             }
+            (_, Node::Binary(function, x, y)) if reads[y] == Reads::Nothing => {
+                let constant = Spread::uniform(self.value(recipe, y).offset, self.result.len);
+                Op::By(function, self.value(recipe, x), constant)
+            }
             (_, Node::Input(input)) => {
                 let operand = piece.inputs.get(input).unwrap_or(&piece.inputs[0]);
                 let Array { is_source, len, bytes, .. } = inputs[input];

@@ -4,9 +4,11 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType;
 use restride_common::convert::Mode;
 
-use super::GRAIN;
 use super::number::Number;
 use crate::simd::{Isa, Kernel};
+
+/// Each run has a multiple of this many elements.
+pub(super) const BLOCK: usize = 32;
 
 /// Expands `$body!(type, word)` for the type at hand, so that no loop looks at it.
 macro_rules! with_type {
@@ -26,7 +28,6 @@ macro_rules! with_type {
     };
 }
 
-/// There are whole vectors of values.
 pub(super) struct Decode<'a, N> {
     pub(super) ty: DataType,
     pub(super) codes: &'a [u8],
@@ -50,6 +51,7 @@ impl<N: Number> Kernel for Decode<'_, N> {
             match ty {
                 DataType::F8E5m2 => return as_halves(isa, codes, values, |x| x << 8, 1.0),
                 DataType::F8E4m3 => return as_halves(isa, codes, values, e4m3_as_half, 256.0),
+                DataType::F4E2m1 => return as_halves(isa, codes, values, e2m1_as_half, 16384.0),
                 _ => {}
             }
         }
@@ -71,7 +73,13 @@ fn e4m3_as_half(code: u16) -> u16 {
     shifted | shifted.wrapping_add(0x80) & 0x4000
 }
 
-/// Decodes 8-bit floats to `f32` through the halves that are `factor` times smaller.
+/// The half that is 2^-14 times a code.
+#[inline(always)]
+fn e2m1_as_half(code: u16) -> u16 {
+    ((code << 12) as i16 >> 3) as u16 & 0x8e00
+}
+
+/// Decodes narrow floats to `f32` through the halves that are `factor` times smaller.
 #[inline(always)]
 fn as_halves<I: Isa, N: Number>(
     isa: I,
@@ -97,9 +105,9 @@ fn packed<N: Number, const LANES: usize, Codes: Pod>(
     encode: impl Fn(N) -> u64,
     pack: impl Fn([u32; LANES]) -> Codes,
 ) {
-    let codes = cast_slice_mut::<u8, Codes>(codes).chunks_exact_mut(GRAIN / LANES);
-    for (values, codes) in values.as_chunks::<GRAIN>().0.iter().zip(codes) {
-        let mut words = [0; GRAIN];
+    let codes = cast_slice_mut::<u8, Codes>(codes).chunks_exact_mut(BLOCK / LANES);
+    for (values, codes) in values.as_chunks::<BLOCK>().0.iter().zip(codes) {
+        let mut words = [0; BLOCK];
         for (word, &value) in words.iter_mut().zip(values) {
             *word = encode(value) as u32;
         }
@@ -109,7 +117,6 @@ fn packed<N: Number, const LANES: usize, Codes: Pod>(
     }
 }
 
-/// There are whole vectors of values.
 pub(super) struct Encode<'a, N> {
     pub(super) ty: DataType,
     pub(super) mode: Mode,

@@ -3,7 +3,9 @@
 mod arithmetic;
 mod build;
 mod codes;
+mod fuse;
 pub(crate) mod number;
+mod scaled;
 mod spread;
 
 use std::sync::Arc;
@@ -16,7 +18,9 @@ use restride_plan::{BinaryFn, Node, Piece, Program, Test, UnaryFn};
 use self::arithmetic::{Arithmetic, Operation, Parameter};
 pub(crate) use self::build::convert;
 use self::codes::{Decode, Encode};
+use self::fuse::Scaled;
 use self::number::{Float, Number, evaluate, round_randomly};
+use self::scaled::Scaling;
 use self::spread::Spread;
 use crate::layout::element_bytes;
 use crate::simd::Simd;
@@ -49,6 +53,7 @@ enum Op {
     Select(Test, [Place; 4]),
     /// Rounds stochastically, with this one of the plan's scalars, these values and these indices.
     Round(usize, [Place; 2]),
+    Scaled(Box<Scaled>),
 }
 
 #[derive(Debug)]
@@ -97,6 +102,7 @@ impl Op {
         match self {
             Self::Decode(ty, _) | Self::Encode(ty, ..) if ty.is_float() && ty.bits() <= 8 => 3,
             Self::Encode(..) => 2,
+            Self::Scaled(_) => 3,
             _ => 1,
         }
     }
@@ -105,6 +111,10 @@ impl Op {
 impl Conversion {
     pub(crate) fn work(&self) -> usize {
         self.len.div_ceil(CHUNK) * self.each.iter().map(|each| each.0.work()).sum::<usize>()
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        if let [(Op::Scaled(_), _)] = self.each[..] { "scale" } else { "convert" }
     }
 
     pub(crate) fn source_reach(&self) -> usize {
@@ -191,6 +201,7 @@ impl Chunk<'_> {
     fn compute<F: Float>(&self, op: &Op, result: Place, scratch: &mut [u8]) {
         let spare = match op {
             Op::Decode(..) | Op::Encode(..) => return self.transcode::<F>(op, result, scratch),
+            Op::Scaled(scaled) => return self.scale(scaled, result, scratch),
             Op::Spread(_) | Op::By(..) => GRAIN,
             _ => 0,
         };
@@ -214,9 +225,23 @@ impl Chunk<'_> {
                 }
                 return;
             }
-            Op::Decode(..) | Op::Encode(..) => return,
+            Op::Decode(..) | Op::Encode(..) | Op::Scaled(_) => return,
         };
         self.simd.run(Arithmetic(operation, results));
+    }
+
+    #[inline(always)]
+    fn scale(&self, scaled: &Scaled, result: Place, scratch: &mut [u8]) {
+        let Scaled { codes, from, to, mode, lead, .. } = *scaled;
+        let (own, others) = self.split(scratch, result, (self.len + GRAIN) * element_bytes(to));
+        self.simd.run(Scaling {
+            from: (from, self.from(&others, codes)),
+            to: (to, own),
+            scale: self.parameter(&others, &scaled.scale),
+            zero_point: scaled.zero_point.as_ref().map(|own| self.parameter(&others, own)),
+            saturate_fp8: mode.saturate_fp8,
+            lead,
+        });
     }
 
     fn constant<F: Float>(&self, node: usize) -> F {

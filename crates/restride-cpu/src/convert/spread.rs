@@ -12,7 +12,7 @@ const LEAST_RUN: usize = 32;
 /// How far a short pattern is written out.
 const PATTERN: usize = 128;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Spread {
     /// Where the values are in scratch memory.
     pub(super) offset: usize,
@@ -60,6 +60,11 @@ impl Spread {
         Self::tabulate(offset, false, (len, period), &loops[count..])
     }
 
+    /// The one value at `offset` for each of `len` elements.
+    pub(super) fn uniform(offset: usize, len: usize) -> Self {
+        Self::tabulate(offset, true, (len, len), &[])
+    }
+
     /// Each point of the loops has `len` elements, whose values start anew after `period`.
     fn tabulate(
         offset: usize,
@@ -81,6 +86,22 @@ impl Spread {
         }
         firsts.push(stretches.len() as u32);
         Self { offset, repeats, stretches, firsts }
+    }
+
+    /// Whether a loop over its stretches is one over the other's too.
+    pub(super) fn lines_up_with(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|x| x.stretches.iter().map(|x| (x.start, x.len)));
+        self.repeats == other.repeats && self.firsts == other.firsts && ours.eq(theirs)
+    }
+
+    /// How many elements there are in its stretches, if each is rounded up to whole blocks.
+    pub(super) fn len_in(&self, block: usize) -> usize {
+        self.stretches.iter().map(|x| (x.len as usize).next_multiple_of(block)).sum()
+    }
+
+    /// Whether such blocks can pass the last grain.
+    pub(super) fn spills(&self, block: usize) -> bool {
+        self.stretches.iter().any(|x| !(x.start as usize).is_multiple_of(block))
     }
 
     pub(super) fn in_chunk<'a, F>(&'a self, chunk: usize, values: &'a [F]) -> Parameter<'a, F> {

@@ -75,23 +75,43 @@ impl Array {
         array
     }
 
-    /// A box's elements where they are in the source. None if they run backwards, lie too far apart
-    /// for a move's offsets, or have rows that would push each other out of the fastest cache.
+    /// A box's elements where they are in the source. None unless they are [`Self::in_tensor`], and
+    /// none if they have rows that would push each other out of the fastest cache.
     pub(crate) fn in_source(
+        sizes: &[(usize, bool)],
+        strides: &[i64],
+        bytes: usize,
+    ) -> Option<Self> {
+        let array = Self::in_tensor(sizes, strides, bytes)?;
+        let is_crowded = |(size, stride): (usize, usize)| {
+            let period = 1 << (stride * bytes).trailing_zeros().min(WAY_BYTES.ilog2());
+            stride > 0 && size.min(TILE_ROWS) * period > WAYS * WAY_BYTES
+        };
+        let mut loops = sizes.iter().map(|size| size.0).zip(array.strides.iter().copied());
+        (!loops.any(is_crowded)).then_some(Self { is_source: true, ..array })
+    }
+
+    /// A box's elements as they lie in a tensor. None if they run backwards, or lie too far apart for
+    /// a move's offsets.
+    pub(crate) fn in_tensor(
         sizes: &[(usize, bool)],
         strides: &[i64],
         bytes: usize,
     ) -> Option<Self> {
         let own = sizes.iter().zip(strides).map(|(size, &x)| if size.0 > 1 { x } else { 0 });
         let strides: Few<usize> = own.map(|x| usize::try_from(x).ok()).collect::<Option<_>>()?;
-        let loops = || sizes.iter().map(|size| size.0).zip(strides.iter().copied());
-        let len = 1 + loops().map(|(size, stride)| (size - 1) * stride).sum::<usize>();
-        let is_crowded = |(size, stride): (usize, usize)| {
-            let period = 1 << (stride * bytes).trailing_zeros().min(WAY_BYTES.ilog2());
-            stride > 0 && size.min(TILE_ROWS) * period > WAYS * WAY_BYTES
-        };
-        let suits = len * bytes < i32::MAX as usize && !loops().any(is_crowded);
-        suits.then_some(Self { is_source: true, offset: 0, bytes, strides, len })
+        let len = 1 + sizes
+            .iter()
+            .zip(&strides)
+            .map(|(size, stride)| (size.0 - 1) * stride)
+            .sum::<usize>();
+        (len * bytes < i32::MAX as usize).then_some(Self {
+            is_source: false,
+            offset: 0,
+            bytes,
+            strides,
+            len,
+        })
     }
 
     /// The elements of `part` in this array, which is that of `whole`.

@@ -147,6 +147,19 @@ impl Tiling {
         nest.dims.iter().map(|dim| (dim.size as usize, true)).chain(shared).collect()
     }
 
+    /// A tiling for each size that its boxes have, the full one first.
+    pub(crate) fn of_each_size(&self) -> impl Iterator<Item = Self> {
+        let rests = self.dims.iter().zip(&self.counts).map(|(dim, count)| dim.size % count);
+        let rests: Few<(usize, i64)> = rests.enumerate().filter(|rest| rest.1 > 0).collect();
+        (0..1usize << rests.len()).map(move |choice| {
+            let mut own = self.clone();
+            for (_, &(at, rest)) in rests.iter().enumerate().filter(|x| choice >> x.0 & 1 == 1) {
+                own.counts[at] = rest;
+            }
+            own
+        })
+    }
+
     /// The loops of which a box has several values.
     pub(crate) fn stepping(&self) -> Few<Dim> {
         self.dims.iter().zip(&self.counts).filter(|x| *x.1 > 1).map(|x| *x.0).collect()

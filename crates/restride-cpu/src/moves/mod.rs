@@ -16,7 +16,7 @@ pub(crate) use self::nibbles::has_squares;
 use self::repeats::Repeats;
 pub(crate) use self::repeats::offsets;
 use self::shuffle::Shuffle;
-use self::transpose::Transpose;
+pub(crate) use self::transpose::{Ahead, Transpose};
 use crate::layout::Array;
 use crate::simd::{Isa, Kernel, LINE, ShuffleKernel, Shuffler, Simd, keep_loop};
 
@@ -32,6 +32,24 @@ pub(crate) struct Loop {
 }
 
 pub(crate) type Loops = SmallVec<[Loop; 8]>;
+
+/// The fewest loops over the bytes of these, whose elements have `bytes`. The first is the row that
+/// both sides have.
+pub(crate) fn in_bytes(loops: &[Loop], bytes: usize) -> Loops {
+    let scaled = loops.iter().map(|x| Loop { from: x.from * bytes, to: x.to * bytes, ..*x });
+    let mut scaled: Loops = scaled.filter(|x| x.size > 1).collect();
+    scaled.sort_by_key(|x| x.to);
+    let mut joined: Loops = smallvec::smallvec![Loop { size: bytes, from: 1, to: 1 }];
+    for next in scaled {
+        match joined.last_mut() {
+            Some(x) if (x.from * x.size, x.to * x.size) == (next.from, next.to) => {
+                x.size *= next.size
+            }
+            _ => joined.push(next),
+        }
+    }
+    joined
+}
 
 #[derive(Debug)]
 enum Body {
@@ -60,18 +78,7 @@ impl Move {
     /// The moves for these loops, whose strides count elements, from an array to an offset.
     pub(crate) fn plan(simd: Simd, from: &Array, to: usize, loops: &[Loop]) -> Vec<Self> {
         let (starts, bytes) = ((from.offset, to), from.bytes);
-        let scaled = loops.iter().map(|x| Loop { from: x.from * bytes, to: x.to * bytes, ..*x });
-        let mut scaled: Loops = scaled.filter(|x| x.size > 1).collect();
-        scaled.sort_by_key(|x| x.to);
-        let mut joined: Loops = smallvec::smallvec![Loop { size: bytes, from: 1, to: 1 }];
-        for next in scaled {
-            match joined.last_mut() {
-                Some(x) if (x.from * x.size, x.to * x.size) == (next.from, next.to) => {
-                    x.size *= next.size
-                }
-                _ => joined.push(next),
-            }
-        }
+        let joined = in_bytes(loops, bytes);
         let (row, loops) = (joined[0].size, &joined[1..]);
         let end = |start: usize, stride: fn(&Loop) -> usize| {
             start + joined.iter().map(|x| (x.size - 1) * stride(x)).sum::<usize>() + 1

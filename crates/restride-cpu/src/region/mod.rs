@@ -1,20 +1,24 @@
 //! A grid of equal boxes. Each is worked on in scratch memory, and stored from there.
 
+mod builder;
 mod procedure;
 mod source;
+mod through;
 
 use std::fmt;
 
 use restride_common::DisplayDims;
 use restride_plan::{Piece, Plan, Program};
 
+use self::builder::{Builder, Shortcut};
 pub(crate) use self::procedure::Procedure;
-use self::procedure::{Builder, Shortcut};
+use self::through::Through;
 use crate::layout::{Few, Nest, Outline, Target, Tiling, has_whole_groups, outlines};
 use crate::moves::UNIT_BYTES;
 use crate::recipe::Step;
 use crate::simd::Simd;
 use crate::transfer::Transfer;
+use crate::worker::Size;
 
 /// The most bytes of a box in its source and destination.
 const MOST_MOVED_BYTES: i64 = 256 << 10;
@@ -35,6 +39,7 @@ pub(crate) struct Choices {
     pub(crate) simd: Simd,
     /// Whether a load may take in short gaps between a source's elements.
     pub(crate) spans_gaps: bool,
+    pub(crate) size: Size,
 }
 
 /// None if a plan has too many, or one whose smallest box is too large.
@@ -78,7 +83,9 @@ impl Region {
             (!staged.steps.is_empty()).then(|| builder.build(targets)).flatten()
         };
         let shortcuts = [build(Shortcut::Direct), build(Shortcut::InPlace).filter(is_better)];
-        let shortcuts = shortcuts.into_iter().flatten().collect();
+        let throughs = Through::all(plan, choices, targets, &tiling).into_iter();
+        let throughs = throughs.map(|own| Procedure { through: Some(own), ..Procedure::default() });
+        let shortcuts = throughs.chain(shortcuts.into_iter().flatten()).collect();
         let points = targets.iter().map(|target| target.whole.points()).sum::<i64>()
             * tiling.counts.iter().product::<i64>();
         Some(Self { tiling, points: points as usize, staged, shortcuts })
@@ -93,7 +100,7 @@ impl fmt::Display for Region {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts: Few<usize> = self.tiling.counts.iter().map(|&count| count as usize).collect();
         let Procedure { loads, .. } = &self.staged;
-        let Procedure { steps, stores, bytes, sources, .. } =
+        let Procedure { steps, stores, bytes, sources, through, .. } =
             self.shortcuts.first().unwrap_or(&self.staged);
         let mut steps: Vec<&str> = steps.iter().filter_map(Step::name).collect();
         steps.dedup();
@@ -107,6 +114,9 @@ impl fmt::Display for Region {
             self.points,
             DisplayDims(&counts)
         )?;
+        if let Some(through) = through {
+            return write!(f, "; {through}");
+        }
         if !steps.is_empty() {
             write!(
                 f,

@@ -9,6 +9,8 @@ pub(crate) struct Source {
     pub(crate) load: Transfer,
     /// How many bytes the steps may read from the cell's first element on.
     pub(crate) reach: usize,
+    /// Whether a step prefetches it, so that the traffic need not.
+    pub(crate) is_prefetched: bool,
 }
 
 impl Source {

@@ -198,6 +198,22 @@ pub(crate) trait Isa: Copy {
         words.map(|word| (word as u16).to_le())
     }
 
+    /// Adds and multiplies, for loops in which the compiler would not see these vectors.
+    #[inline(always)]
+    fn add(self, x: [f32; 16], y: [f32; 16]) -> [f32; 16] {
+        std::array::from_fn(|at| x[at] + y[at])
+    }
+
+    #[inline(always)]
+    fn subtract(self, x: [f32; 16], y: [f32; 16]) -> [f32; 16] {
+        std::array::from_fn(|at| x[at] - y[at])
+    }
+
+    #[inline(always)]
+    fn multiply(self, x: [f32; 16], y: [f32; 16]) -> [f32; 16] {
+        std::array::from_fn(|at| x[at] * y[at])
+    }
+
     /// Copies a line around the caches. [`Isa::fence`] must follow before anything else accesses it.
     ///
     /// # Safety

@@ -93,6 +93,23 @@ macro_rules! hints {
     };
 }
 
+/// The arithmetic on 16 floats, which are `$count` vectors.
+macro_rules! arithmetic {
+    ([$vector:ty; $count:literal], $($name:ident => $instruction:ident),*) => {$(
+        #[inline(always)]
+        fn $name(self, x: [f32; 16], y: [f32; 16]) -> [f32; 16] {
+            // SAFETY: `self` proves the features, and any bits are floats.
+            unsafe {
+                let [mut x, y]: [[$vector; $count]; 2] = transmute([x, y]);
+                for (x, y) in x.iter_mut().zip(y) {
+                    *x = $instruction(*x, y);
+                }
+                transmute(x)
+            }
+        }
+    )*};
+}
+
 impl Isa for Avx2 {
     type Wide = __m256i;
     type Medium = __m256i;
@@ -101,6 +118,7 @@ impl Isa for Avx2 {
     const PACKS: bool = true;
 
     hints!();
+    arithmetic!([__m256; 2], add => _mm256_add_ps, subtract => _mm256_sub_ps, multiply => _mm256_mul_ps);
 
     #[inline(always)]
     fn pack_bytes(self, words: [u32; 32]) -> [u8; 32] {
@@ -150,6 +168,7 @@ impl Isa for Avx512 {
     type Narrow = __m128i;
 
     hints!();
+    arithmetic!([__m512; 1], add => _mm512_add_ps, subtract => _mm512_sub_ps, multiply => _mm512_mul_ps);
 
     #[inline(always)]
     unsafe fn stream(self, from: *const u8, to: *mut u8) {

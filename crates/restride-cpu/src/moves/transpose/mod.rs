@@ -3,8 +3,11 @@
 //! A tile has 16 bytes of each of many source rows, and a whole vector of each of a few destination
 //! rows. Either side's rows may span several loops, so their offsets come from tables.
 
+mod lines;
+
 use std::ops::Range;
 
+pub(crate) use self::lines::Ahead;
 use super::repeats::offsets;
 use super::{Loop, Loops};
 use crate::simd::{Isa, LINE, Lanes, Simd};
@@ -23,16 +26,19 @@ macro_rules! unrolled {
         })*
     }};
 }
+use unrolled;
+
+/// The offsets and the first source row of the tiles that are one vector of each destination row.
+type Band = (u32, u32, u32);
 
 #[derive(Debug)]
-pub(super) struct Transpose {
+pub(crate) struct Transpose {
     element: usize,
     vector: usize,
     /// The offset of the source row for each element of a destination row, and the reverse.
     src_rows: Vec<u32>,
     dst_rows: Vec<u32>,
-    /// The offsets and the first source row of each band of tiles.
-    bands: Vec<(u32, u32, u32)>,
+    bands: Vec<Band>,
     /// How many bands take turns, so that a line of the destination is filled at once.
     together: usize,
 }
@@ -52,7 +58,7 @@ fn extend(
 
 impl Transpose {
     /// None unless each side has runs of a lane, in loops of its own.
-    pub(super) fn new(simd: Simd, element: usize, loops: &[Loop]) -> Option<Self> {
+    pub(crate) fn new(simd: Simd, element: usize, loops: &[Loop]) -> Option<Self> {
         if ![1, 2, 4, 8].contains(&element) {
             return None;
         }
@@ -83,11 +89,11 @@ impl Transpose {
         })
     }
 
-    pub(super) fn tiles(&self) -> usize {
+    pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }
 
-    pub(super) fn tile_bytes(&self) -> usize {
+    pub(crate) fn tile_bytes(&self) -> usize {
         self.together * self.vector * LANE / self.element
     }
 
@@ -95,7 +101,7 @@ impl Transpose {
     ///
     /// The pointers are valid for the move's loops, and the processor has `I`.
     #[inline(always)]
-    pub(super) unsafe fn run<I: Isa>(&self, tiles: Range<usize>, from: *const u8, to: *mut u8) {
+    pub(crate) unsafe fn run<I: Isa>(&self, tiles: Range<usize>, from: *const u8, to: *mut u8) {
         macro_rules! with {
             ($vector:ty) => {
                 match self.element {
@@ -124,7 +130,7 @@ impl Transpose {
         from: *const u8,
         to: *mut u8,
     ) {
-        let (src_rows, dst_rows) = (self.src_rows.as_ptr(), &self.dst_rows[..]);
+        let dst_rows = &self.dst_rows[..];
         let (across, last) = (dst_rows.len().div_ceil(N), dst_rows.len() - N);
         let mut column = (tiles.start as u32 % across as u32) as usize;
         let first_band = (tiles.start as u32 / across as u32) as usize * self.together;
@@ -136,13 +142,9 @@ impl Transpose {
                 // vector is a part of one of the move's runs.
                 unsafe {
                     let (from, dst_rows) = (from.add(first * BYTES), dst_rows.as_ptr().add(first));
-                    for &(src, dst, first_row) in bands {
-                        let (from, to) = (from.add(src as usize), to.add(dst as usize));
-                        let row =
-                            |at: usize| from.add(*src_rows.add(first_row as usize + at) as usize);
-                        let mut rows = [V::gather(|_| from); N];
-                        unrolled!(at < N, rows[at] = V::gather(|lane| row(lane * N + at)));
-                        unrolled!(_stage < N.ilog2(), rows = interleave::<V, BYTES, N>(rows));
+                    for band in bands {
+                        let (rows, to) =
+                            (self.load::<V, BYTES, N>(band, from), to.add(band.1 as usize));
                         unrolled!(
                             at < N,
                             to.add(*dst_rows.add(at) as usize)
@@ -156,6 +158,29 @@ impl Transpose {
             if left == 0 {
                 break;
             }
+        }
+    }
+
+    /// A vector of each of `N` destination rows.
+    ///
+    /// # Safety
+    ///
+    /// The band is its own, with a lane of each source row at `from`, and the processor has `V`.
+    #[inline(always)]
+    unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(
+        &self,
+        &(src, _, first_row): &Band,
+        from: *const u8,
+    ) -> [V; N] {
+        // SAFETY: the table has a band's rows from its first on, and the caller vouches for the rest.
+        unsafe {
+            let (from, src_rows) =
+                (from.add(src as usize), self.src_rows.as_ptr().add(first_row as usize));
+            let row = |at: usize| from.add(*src_rows.add(at) as usize);
+            let mut rows = [V::gather(|_| from); N];
+            unrolled!(at < N, rows[at] = V::gather(|lane| row(lane * N + at)));
+            unrolled!(_stage < N.ilog2(), rows = interleave::<V, BYTES, N>(rows));
+            rows
         }
     }
 }
