@@ -34,15 +34,20 @@ impl Plan {
         if self.join_axis.is_none() || self.pieces.len() <= FEW_PARTS {
             return;
         }
-        let ends: [fn(&mut Piece) -> &mut Operand; 2] =
-            [|piece| &mut piece.dst, |piece| &mut piece.inputs[0]];
-        let axes = 0..self.pieces[0].spans.len();
-        for (end, axis) in ends.into_iter().flat_map(|end| axes.clone().map(move |x| (end, x))) {
-            let maps = self.pieces.iter_mut().map(|piece| &end(piece).mapping.axes[axis]);
+        self.liken_operands(|piece| &mut piece.inputs[0]);
+        // A kernel pairs the halves of a byte by the digits, so these must be the layout's own.
+        if self.pieces.iter().all(|piece| piece.dst.data_type.bits() >= 8) {
+            self.liken_operands(|piece| &mut piece.dst);
+        }
+    }
+
+    fn liken_operands(&mut self, operand: fn(&mut Piece) -> &mut Operand) {
+        for axis in 0..self.pieces[0].spans.len() {
+            let maps = self.pieces.iter_mut().map(|piece| &operand(piece).mapping.axes[axis]);
             let widest = maps.max_by_key(|map| map.digits.len()).cloned().unwrap_or_default();
             for piece in &mut self.pieces {
                 let past = piece.spans[axis].padded_end;
-                liken(&mut end(piece).mapping.axes[axis], &widest, past);
+                liken(&mut operand(piece).mapping.axes[axis], &widest, past);
             }
         }
     }

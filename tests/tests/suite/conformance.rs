@@ -1,9 +1,9 @@
 //! Random problems against the reference, and planted faults that the comparison must catch.
 
-use restride::DataType::{F32, U4};
+use restride::DataType::{F32, U4, U8};
 use restride::{Attributes, Engine, MemoryDesc, Result};
-use restride_bench::{Driver, Mode, Problem, Runner, Status, Trial, Values};
-use restride_tests::{compiles_slowly, conformance, engines, has_driver, share};
+use restride_bench::{Driver, Mode, Operation, Problem, Rng, Runner, Status, Trial, Values};
+use restride_tests::{compiles_slowly, conformance, conformance_of, engines, has_driver, share};
 
 use crate::{case, desc};
 
@@ -80,6 +80,30 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
             if engine.device().engine_name() == "interp" {
                 assert_eq!(outcome.implementation.as_deref(), Some(*implementation), "{line}");
             }
+        }
+    }
+}
+
+/// The planner gives many parts the digits of the widest, also those that have no such blocks.
+#[test]
+fn many_parts_in_plain_and_blocked_layouts() {
+    let problem = |seed| {
+        let mut rng = Rng::new(seed);
+        let (ty, rows) = (rng.pick(&[U4, U4, U8, F32]), 2 + rng.below(9));
+        let tags = ["ab", "ba", rng.pick(&["aB4b", "Ab2a", "AB4a2b", "BA3b3a", "AB2b2a2b"])];
+        let widths = Vec::from_iter((0..5 + rng.below(3)).map(|_| 1 + rng.below(12)));
+        let mut tensor = |width| desc(&[rows, width], ty, rng.pick(&tags));
+        let whole = vec![tensor(widths.iter().sum())];
+        let parts = widths.into_iter().map(tensor).collect();
+        match seed % 3 {
+            0 => Problem::new(Operation::Concat { axis: 1, scales: Vec::new() }, parts, whole),
+            _ => Problem::new(Operation::Split { axis: 1, scales: Vec::new() }, whole, parts),
+        }
+    };
+    for engine in engines() {
+        let seeds = share(&engine, 0..if has_driver(&engine) { 2 } else { 40 });
+        if let Err(failures) = conformance_of(&engine, seeds, problem) {
+            panic!("{engine:?}\n{failures}");
         }
     }
 }
