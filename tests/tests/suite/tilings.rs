@@ -134,6 +134,16 @@ fn misaligned_destinations_are_stored_in_whole_sectors() -> Result<()> {
 }
 
 #[test]
+fn a_box_can_hold_a_scales_group_that_neither_side_runs_along() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let line = "--sdt=s8 --ddt=f16 --stag=acb --dtag=cba --attr-scales=src:per_tensor:f16:1x32";
+    let problem = case(Reorder, &format!("{line} 48x80x64")).problem()?;
+    let holds_group = |tiling: &Tiling| matches!(tiling.extents[..], [2..48, 2..80, 32]);
+    assert!(check(&gpu, &problem, 2, holds_group)? > 0);
+    Ok(())
+}
+
+#[test]
 fn random_problems_in_many_tilings() -> Result<()> {
     let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
     let each = (0..60).map(|seed| check(&gpu, &random_problem(seed, 20_000), 4, |_| true));

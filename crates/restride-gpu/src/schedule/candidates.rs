@@ -7,7 +7,7 @@ use super::cost::Estimate;
 use super::digits::{Side, all_digits};
 use super::groups::grain;
 use super::{Path, Tiling};
-use crate::form::{Class, Form, Parts};
+use crate::form::{AxisForm, Class, Form, Parts};
 
 /// The most points in a box. Its code is unrolled, so this bounds a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
@@ -66,6 +66,18 @@ fn ranked_boxes(form: &Form, path: Path) -> Vec<(f64, Estimate, Vec<i64>)> {
         let column = column(other).filter(|column| *column != point);
         theirs.extend([point].iter().chain(&column).flat_map(|base| stacks(form, base)));
     }
+    // A group that neither side runs along would have its parameter loaded by many boxes.
+    let is_across = |axis| {
+        [lead, other].iter().all(|&side| all_digits(side).first().is_some_and(|x| x.axis != axis))
+    };
+    for (axis, size) in parameter_groups(form).filter(|group| is_across(group.0)) {
+        let whole = theirs.iter().filter(|extents| extents[axis] < size).map(|extents| {
+            let mut extents = extents.clone();
+            extents[axis] = size;
+            extents
+        });
+        theirs.extend(whole.collect::<Vec<_>>());
+    }
     let mut seen = FxHashSet::default();
     let mut ranked = Vec::new();
     let (mut extents, grain) = (form.extents(), grain(form).unwrap_or_default());
@@ -83,6 +95,12 @@ fn ranked_boxes(form: &Form, path: Path) -> Vec<(f64, Estimate, Vec<i64>)> {
     }
     ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
     ranked
+}
+
+/// The axes along which the source's first parameter repeats for a while, and for how long.
+fn parameter_groups(form: &Form) -> impl Iterator<Item = (usize, i64)> {
+    let axes = form.classes[0].inputs.get(1).into_iter().flat_map(|input| &input.mapping.axes);
+    axes.map(AxisForm::repeats).enumerate().filter(|&(_, size)| size > 1)
 }
 
 /// The box of a side's digits below the join axis, if it has many parts there.
