@@ -1,30 +1,27 @@
 //! Decodes and encodes runs of elements. Those of 4 bits each have a byte.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use restride_common::DataType;
+use restride_common::DataType::{self, F4E2m1, F8E4m3, F8E5m2, F16, F32};
 use restride_common::convert::Mode;
 
+use super::fixed::{Fixed, Word, with_fixed};
 use super::number::Number;
 use crate::simd::{Isa, Kernel};
 
 /// Each run has a multiple of this many elements.
 pub(super) const BLOCK: usize = 32;
 
-/// Expands `$body!(type, word)` for the type at hand, so that no loop looks at it.
+/// Gives `$body` with `$name` as the type at hand, so that no loop looks at it.
 macro_rules! with_type {
-    ($number:ty, $ty:expr, $body:ident) => {
-        with_type!($number, $ty, $body;
-            F64 u64, F32 u32, F16 u16, Bf16 u16, F8E4m3 u8, F8E5m2 u8, F4E2m1 u8, E8m0 u8;
-            S64 u64, U64 u64, S32 u32, U32 u32, S16 u16, U16 u16, S8 u8, U8 u8, S4 u8, U4 u8, Bool u8)
-    };
-    ($number:ty, $ty:expr, $body:ident; $($float:ident $float_word:ty),*; $($int:ident $word:ty),*) => {
-        match $ty {
-            $(DataType::$float if const { !matches!(<$number>::TYPE, DataType::S64) } => {
-                $body!(DataType::$float, $float_word)
-            })*
-            $(DataType::$int => $body!(DataType::$int, $word),)*
-            other => unreachable!("no program converts {other} so"),
+    ($name:ident = $ty:ident, $number:ty, $body:expr) => {
+        if const { !matches!(<$number>::TYPE, DataType::S64) } && $ty.is_float() {
+            with_type!($name = $ty; [F64, F32, F16, Bf16, F8E4m3, F8E5m2, F4E2m1, E8m0], $body)
+        } else {
+            with_type!($name = $ty; [S64, U64, S32, U32, S16, U16, S8, U8, S4, U4, Bool], $body)
         }
+    };
+    ($name:ident = $ty:ident; $list:tt, $body:expr) => {
+        with_fixed!($name = $ty, $list, $body, unreachable!("no program converts {} so", $ty))
     };
 }
 
@@ -40,29 +37,27 @@ impl<N: Number> Kernel for Decode<'_, N> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let Self { ty, codes, values } = self;
-        if (N::TYPE, ty) == (DataType::F32, DataType::F16) {
-            let values = cast_slice_mut::<N, [f32; 16]>(values).iter_mut();
-            for (values, codes) in values.zip(cast_slice(codes)) {
-                *values = isa.widen_halves(codes);
-            }
-            return;
+        with_type!(T = ty, N, decode::<I, T, N>(isa, codes, values))
+    }
+}
+
+#[inline(always)]
+pub(super) fn decode<I: Isa, T: Fixed, N: Number>(isa: I, codes: &[u8], values: &mut [N]) {
+    if const { matches!((N::TYPE, T::TYPE), (F32, F16)) } {
+        let values = cast_slice_mut::<N, [f32; 16]>(values).iter_mut();
+        for (values, codes) in values.zip(cast_slice(codes)) {
+            *values = isa.widen_halves(codes);
         }
-        if I::HAS_HALVES && N::TYPE == DataType::F32 {
-            match ty {
-                DataType::F8E5m2 => return as_halves(isa, codes, values, |x| x << 8, 1.0),
-                DataType::F8E4m3 => return as_halves(isa, codes, values, e4m3_as_half, 256.0),
-                DataType::F4E2m1 => return as_halves(isa, codes, values, e2m1_as_half, 16384.0),
-                _ => {}
-            }
+    } else if const { I::HAS_HALVES && matches!((N::TYPE, T::TYPE), (F32, F8E5m2)) } {
+        as_halves(isa, codes, values, |x| x << 8, 1.0);
+    } else if const { I::HAS_HALVES && matches!((N::TYPE, T::TYPE), (F32, F8E4m3)) } {
+        as_halves(isa, codes, values, e4m3_as_half, 256.0);
+    } else if const { I::HAS_HALVES && matches!((N::TYPE, T::TYPE), (F32, F4E2m1)) } {
+        as_halves(isa, codes, values, e2m1_as_half, 16384.0);
+    } else {
+        for (value, word) in values.iter_mut().zip(cast_slice::<u8, T::Word>(codes)) {
+            *value = N::decode(T::TYPE, word.code());
         }
-        macro_rules! each {
-            ($ty:expr, $word:ty) => {
-                for (value, &code) in values.iter_mut().zip(cast_slice::<u8, $word>(codes)) {
-                    *value = N::decode($ty, <$word>::from_le(code).into());
-                }
-            };
-        }
-        with_type!(N, ty, each)
     }
 }
 
@@ -130,32 +125,39 @@ impl<N: Number> Kernel for Encode<'_, N> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let Self { ty, mode, values, codes } = self;
-        if (N::TYPE, ty) == (DataType::F32, DataType::F16) {
-            let values = cast_slice::<N, [f32; 16]>(values).iter();
-            for (values, codes) in values.zip(cast_slice_mut(codes)) {
-                *codes = isa.narrow_to_halves(values);
-            }
-            return;
+        if mode.toward_zero && !ty.is_float() {
+            with_type!(T = ty, i64, one_by_one::<T, N>((values, codes), mode))
+        } else {
+            with_type!(T = ty, N, encode::<I, T, N>(isa, (values, codes), mode.saturate_fp8))
         }
-        macro_rules! each {
-            ($ty:expr, $word:ty) => {{
-                let nearest = |value: N| value.encode($ty, Mode { toward_zero: false, ..mode });
-                let packs = const { I::PACKS && matches!(N::TYPE, DataType::F32) };
-                if mode.toward_zero && !$ty.is_float() {
-                    for (value, code) in values.iter().zip(cast_slice_mut::<u8, $word>(codes)) {
-                        *code = (value.encode($ty, mode) as $word).to_le();
-                    }
-                } else if packs && size_of::<$word>() == 1 {
-                    packed((values, codes), nearest, |words| isa.pack_bytes(words));
-                } else if packs && size_of::<$word>() == 2 {
-                    packed((values, codes), nearest, |words| isa.pack_pairs(words));
-                } else {
-                    for (&value, code) in values.iter().zip(cast_slice_mut::<u8, $word>(codes)) {
-                        *code = (nearest(value) as $word).to_le();
-                    }
-                }
-            }};
+    }
+}
+
+/// Rounds to nearest.
+#[inline(always)]
+pub(super) fn encode<I: Isa, T: Fixed, N: Number>(
+    isa: I,
+    (values, codes): (&[N], &mut [u8]),
+    saturate_fp8: bool,
+) {
+    let mode = Mode { toward_zero: false, saturate_fp8 };
+    if const { matches!((N::TYPE, T::TYPE), (F32, F16)) } {
+        let values = cast_slice::<N, [f32; 16]>(values).iter();
+        for (values, codes) in values.zip(cast_slice_mut(codes)) {
+            *codes = isa.narrow_to_halves(values);
         }
-        with_type!(N, ty, each)
+    } else if const { I::PACKS && matches!((N::TYPE, size_of::<T::Word>()), (F32, 1)) } {
+        packed((values, codes), |x| x.encode(T::TYPE, mode), |words| isa.pack_bytes(words));
+    } else if const { I::PACKS && matches!((N::TYPE, size_of::<T::Word>()), (F32, 2)) } {
+        packed((values, codes), |x| x.encode(T::TYPE, mode), |words| isa.pack_pairs(words));
+    } else {
+        one_by_one::<T, N>((values, codes), mode);
+    }
+}
+
+#[inline(always)]
+fn one_by_one<T: Fixed, N: Number>((values, codes): (&[N], &mut [u8]), mode: Mode) {
+    for (value, word) in values.iter().zip(cast_slice_mut::<u8, T::Word>(codes)) {
+        *word = Word::of(value.encode(T::TYPE, mode));
     }
 }

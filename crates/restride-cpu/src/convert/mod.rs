@@ -3,6 +3,7 @@
 mod arithmetic;
 mod build;
 mod codes;
+mod fixed;
 mod fuse;
 pub(crate) mod number;
 mod scaled;
@@ -234,14 +235,15 @@ impl Chunk<'_> {
     fn scale(&self, scaled: &Scaled, result: Place, scratch: &mut [u8]) {
         let Scaled { codes, from, to, mode, lead, .. } = *scaled;
         let (own, others) = self.split(scratch, result, (self.len + GRAIN) * element_bytes(to));
-        self.simd.run(Scaling {
+        Scaling {
             from: (from, self.from(&others, codes)),
             to: (to, own),
             scale: self.parameter(&others, &scaled.scale),
             zero_point: scaled.zero_point.as_ref().map(|own| self.parameter(&others, own)),
             saturate_fp8: mode.saturate_fp8,
             lead,
-        });
+        }
+        .run(self.simd);
     }
 
     fn constant<F: Float>(&self, node: usize) -> F {
