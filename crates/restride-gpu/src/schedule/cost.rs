@@ -16,6 +16,8 @@ const WAVE_BYTES: f64 = 4e6;
 const AMPLE_LOCAL_BYTES: f64 = 64.0;
 /// With this many, 256 threads hold a block of 128 by 128.
 const SEARCHED_PER_THREAD: i64 = 64;
+/// Up to this much, unrolled arithmetic costs no more than the same work in short threads.
+const HARMLESS_LONG_WORK: f64 = 8.0;
 
 /// How much a tiling has of each term.
 #[derive(Clone)]
@@ -178,7 +180,9 @@ impl Estimate {
         let per_thread = tiling.extents.iter().product::<i64>() as f64 / threads;
         let converts_halo = is_skewed && tiling.early && tiling.path == Path::Local;
         self.add(Term::WideWhileWorking, squared(threads / 128.0) * of(Term::WorkSquared));
-        self.add(Term::LongCode, squared(per_thread / 32.0) * of(Term::MessagesSquared));
+        let length = squared(per_thread / 32.0);
+        self.add(Term::LongCode, length * of(Term::MessagesSquared));
+        self.add(Term::LongWork, (length * of(Term::Work) - HARMLESS_LONG_WORK).max(0.0));
         self.add(Term::SearchingRegisters, of(Term::Registers) * of(Term::Searches));
         self.add(Term::ConvertedHalo, f64::from(converts_halo));
         self.add(Term::LoneWork, of(Term::LoneRaggedLoads) * of(Term::Work));

@@ -91,6 +91,8 @@ terms! {
     LongCode = 0.014,
     SearchingRegisters = 0.097,
     ConvertedHalo = 0.029,
+    /// Arithmetic that is unrolled for very many points a thread.
+    LongWork = 0.05,
     /// Ragged loads that no neighbour completes, and that work or a search has to wait for.
     LoneWork = 4.6,
     LoneSearches = 39.0,
