@@ -94,7 +94,7 @@ impl Move {
             return vec![new(starts, Body::Transpose(transpose), count, bytes)];
         }
         let shuffles =
-            Shuffle::plan(simd, row, loops).into_iter().map(|(shuffle, skipped, rest)| {
+            Shuffle::plan(simd, (row, to), loops).into_iter().map(|(shuffle, skipped, rest)| {
                 let (repeats, bytes) = (Repeats::new(&rest), shuffle.bytes().min(UNIT_BYTES / 16));
                 let (starts, count) = ((starts.0 + skipped.0, starts.1 + skipped.1), repeats.len());
                 new(starts, Body::Shuffle(shuffle, repeats), count, bytes)

@@ -8,25 +8,28 @@ use super::{Loop, Loops};
 use crate::simd::{Pick, Shuffler, Simd};
 
 /// The most inputs of one store. A vector that has more is stored in parts.
-const MOST_PICKS: usize = 4;
+const MOST_PICKS: usize = 6;
 
 /// The stores of a small tile, each with its offset.
 #[derive(Debug)]
 pub(super) struct Shuffle {
-    stores: Vec<(usize, Vec<Pick>)>,
+    stores: Vec<(isize, Vec<Pick>)>,
     bytes: usize,
 }
 
 impl Shuffle {
-    /// Shuffles for rows of `row` bytes in these loops, each with the offsets at which it starts and
-    /// the loops that repeat it. There are none if copying row by row is faster.
+    /// Shuffles for rows of `row` bytes in these loops, to an offset in scratch memory. Each comes with
+    /// the offsets at which it starts and the loops that repeat it. There are none if copying row by
+    /// row is faster.
     pub(super) fn plan(
         simd: Simd,
-        row: usize,
+        (row, to): (usize, usize),
         loops: &[Loop],
     ) -> Vec<(Self, (usize, usize), Loops)> {
-        let width = simd.shuffle_bytes();
-        let Some(last) = loops.iter().rposition(|x| x.to < width) else { return Vec::new() };
+        let widths @ [window, width] = simd.shuffle_bytes();
+        let Some(last) = loops.iter().rposition(|x| x.to < width).filter(|_| row < window) else {
+            return Vec::new();
+        };
         // A tile takes as much of its last loop as fills whole vectors.
         let cut = loops[last];
         let size = (width >> cut.to.trailing_zeros()).min(cut.size);
@@ -35,9 +38,12 @@ impl Shuffle {
         for (skipped, size, count) in parts.into_iter().filter(|part| part.1 > 0) {
             let bytes = Loop { size: row, from: 1, to: 1 };
             let tile = [&[bytes], &loops[..last], &[Loop { size, ..cut }]].concat();
-            let shuffle = Self::new(offsets(&tile), width);
-            let messages: usize = shuffle.stores.iter().map(|store| store.1.len() + 1).sum();
-            if all.is_empty() && messages >= 2 * shuffle.bytes / row {
+            // Aligned stores span no two cache lines, but there may be more of them.
+            let first = to + skipped * cut.to;
+            let [aligned, tight] =
+                [width, 1].map(|x| Self::new(offsets(&tile), widths, (first, x)));
+            let shuffle = if aligned.messages() <= tight.messages() { aligned } else { tight };
+            if all.is_empty() && shuffle.messages() >= 2 * shuffle.bytes / row {
                 break;
             }
             let repeat = Loop { size: count, from: cut.from * size, to: cut.to * size };
@@ -47,27 +53,37 @@ impl Shuffle {
         all
     }
 
-    /// `pairs` has each byte's offset in the source and the destination.
-    fn new(mut pairs: Vec<(u32, u32)>, width: usize) -> Self {
+    /// `pairs` has each byte's offset in the source, and from `first` in scratch memory. Each store
+    /// starts at a multiple of `alignment` there.
+    fn new(
+        mut pairs: Vec<(u32, u32)>,
+        [window, width]: [usize; 2],
+        (first, alignment): (usize, usize),
+    ) -> Self {
         pairs.sort_unstable_by_key(|pair| pair.1);
         let (mut stores, mut rest) = (Vec::new(), &mut pairs[..]);
-        while let Some(&(_, start)) = rest.first() {
+        let place = |pair: &(u32, u32)| first + pair.1 as usize;
+        while let Some(start) = rest.first().map(|pair| place(pair) / alignment * alignment) {
             let own;
-            (own, rest) =
-                rest.split_at_mut(rest.partition_point(|pair| pair.1 < start + width as u32));
+            (own, rest) = rest.split_at_mut(rest.partition_point(|x| place(x) < start + width));
             own.sort_unstable();
             let mut picks: Vec<Pick> = Vec::new();
-            for (from, to) in own.iter().map(|pair| (pair.0 as usize, (pair.1 - start) as usize)) {
+            for (from, to) in own.iter().map(|pair| (pair.0 as usize, place(pair) - start)) {
                 let pick = match picks.last_mut() {
-                    Some(pick) if from < pick.from + width => pick,
+                    Some(pick) if from < pick.from + window => pick,
                     _ => picks.push_mut(Pick { from, places: [0x80; 64], mask: 0 }),
                 };
                 pick.places[to] = (from - pick.from) as u8;
                 pick.mask |= 1 << to;
             }
-            stores.extend(picks.chunks(MOST_PICKS).map(|picks| (start as usize, picks.to_vec())));
+            let offset = start as isize - first as isize;
+            stores.extend(picks.chunks(MOST_PICKS).map(|picks| (offset, picks.to_vec())));
         }
         Self { stores, bytes: pairs.len() }
+    }
+
+    fn messages(&self) -> usize {
+        self.stores.iter().map(|store| store.1.len() + 1).sum()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -76,7 +92,7 @@ impl Shuffle {
 
     /// # Safety
     ///
-    /// The pointers are valid for the move's loops and a vector more.
+    /// The pointers are valid for the move's loops and a vector more, and `to` is in scratch memory as planned.
     #[inline(always)]
     pub(super) unsafe fn run(
         &self,
@@ -90,13 +106,13 @@ impl Shuffle {
             macro_rules! with_count {
                 ($($count:literal)*) => {$(
                     if let Some(picks) = picks.as_array::<$count>() {
-                        // SAFETY: each vector starts at an element of the move.
+                        // SAFETY: each vector starts at an element of the move, or before one in scratch memory.
                         let store = unsafe { shuffler.prepare(picks) };
-                        repeats.each(range.clone(), from, to.wrapping_add(*offset), store);
+                        repeats.each(range.clone(), from, to.wrapping_offset(*offset), store);
                     }
                 )*};
             }
-            with_count!(1 2 3 4);
+            with_count!(1 2 3 4 5 6);
         }
     }
 }

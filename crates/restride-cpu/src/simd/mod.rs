@@ -63,18 +63,18 @@ impl Simd {
         self.facts().0
     }
 
-    /// The bytes of its byte shuffle, or 0 if it has none.
-    pub(crate) fn shuffle_bytes(self) -> usize {
+    /// The bytes that its shuffle picks from, and those that it gives. Both are 0 if it has none.
+    pub(crate) fn shuffle_bytes(self) -> [usize; 2] {
         self.facts().1
     }
 
-    fn facts(self) -> (&'static str, usize) {
+    fn facts(self) -> (&'static str, [usize; 2]) {
         match self.0 {
-            Token::Portable => ("portable", 0),
+            Token::Portable => ("portable", [0, 0]),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2(_) => ("avx2", 16),
+            Token::Avx2(_) => ("avx2", [16, 32]),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(.., vbmi) => ("avx512", if vbmi.is_some() { 64 } else { 16 }),
+            Token::Avx512(.., vbmi) => ("avx512", if vbmi.is_some() { [64, 64] } else { [16, 32] }),
         }
     }
 

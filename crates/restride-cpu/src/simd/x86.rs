@@ -189,28 +189,31 @@ impl Isa for Avx512 {
     }
 }
 
+/// Its shuffles stay within a lane, so both lanes get the same input.
 impl Shuffler for Avx2 {
     #[inline(always)]
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
         // SAFETY: `self` proves the features, and the caller vouches for the addresses.
         unsafe {
-            let (mut inputs, mut kept) = ([(0, _mm_setzero_si128()); N], _mm_set1_epi8(-1));
+            let (mut inputs, mut kept) = ([(0, _mm256_setzero_si256()); N], _mm256_set1_epi8(-1));
             for (input, pick) in inputs.iter_mut().zip(picks) {
-                *input = (pick.from, _mm_loadu_si128(pick.places.as_ptr().cast()));
-                kept = _mm_and_si128(kept, _mm_cmplt_epi8(input.1, _mm_setzero_si128()));
+                *input = (pick.from, _mm256_loadu_si256(pick.places.as_ptr().cast()));
+                kept = _mm256_and_si256(kept, input.1);
             }
-            let keeps = _mm_movemask_epi8(kept) != 0;
+            let kept = _mm256_cmpgt_epi8(_mm256_setzero_si256(), kept);
+            let keeps = _mm256_movemask_epi8(kept) != 0;
             #[inline(always)]
             move |from: *const u8, to: *mut u8| {
-                let mut bytes = _mm_setzero_si128();
+                let mut bytes = _mm256_setzero_si256();
                 if keeps {
-                    bytes = _mm_and_si128(kept, _mm_loadu_si128(to.cast()));
+                    bytes = _mm256_and_si256(kept, _mm256_loadu_si256(to.cast()));
                 }
                 for (offset, places) in inputs {
-                    let loaded = _mm_loadu_si128(from.add(offset).cast());
-                    bytes = _mm_or_si128(bytes, _mm_shuffle_epi8(loaded, places));
+                    let loaded =
+                        _mm256_broadcastsi128_si256(_mm_loadu_si128(from.add(offset).cast()));
+                    bytes = _mm256_or_si256(bytes, _mm256_shuffle_epi8(loaded, places));
                 }
-                _mm_storeu_si128(to.cast(), bytes);
+                _mm256_storeu_si256(to.cast(), bytes);
             }
         }
     }
