@@ -11,7 +11,8 @@ use crate::simd::{Isa, Kernel};
 /// Each run has a multiple of this many elements.
 pub(super) const BLOCK: usize = 32;
 
-/// Gives `$body` with `$name` as the type at hand, so that no loop looks at it.
+/// Gives `$body` with `$name` as the type at hand, so that no loop looks at it. If `$number` is `i64`,
+/// it has code for the integer types only.
 macro_rules! with_type {
     ($name:ident = $ty:ident, $number:ty, $body:expr) => {
         if const { !matches!(<$number>::TYPE, DataType::S64) } && $ty.is_float() {

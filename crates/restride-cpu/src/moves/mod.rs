@@ -208,7 +208,8 @@ impl ShuffleKernel for Unit<(&Shuffle, &Repeats)> {
     #[inline(always)]
     fn run<S: Shuffler>(self, shuffler: S) {
         let Self { body: (shuffle, repeats), from, to, range } = self;
-        // SAFETY: the reach has the vector that it needs beyond its loops.
+        // SAFETY: the reach has the vector that it needs beyond its loops, and `to` is at the offset
+        // in scratch memory for which its stores were aligned.
         unsafe { shuffle.run(shuffler, repeats, range, from, to) }
     }
 }
