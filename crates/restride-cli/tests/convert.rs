@@ -120,6 +120,29 @@ impl Folder {
 }
 
 #[test]
+fn a_conversion_gives_the_same_files_each_time_and_on_any_number_of_threads() {
+    let folder = Folder::new();
+    let notes: BTreeMap<_, _> = ('a'..='h').map(|key| (key, key.to_ascii_uppercase())).collect();
+    let header = json!({"__metadata__": notes}).to_string();
+    let shard = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+    folder.write("model/c.safetensors", shard);
+    folder.put("c", "model.layers.2.mlp.up_proj.weight", &[192, 128], 0.5);
+    for scheme in ["int8", "nvfp4"] {
+        let [first, second] = [1, 3].map(|threads| {
+            let setup = format!("export RAYON_NUM_THREADS={threads};");
+            let output = folder.output(&setup, &format!("model out --to={scheme}"));
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            let files = folder.contents();
+            fs::remove_dir_all(folder.path("out")).unwrap();
+            files
+        });
+        assert!(first == second, "{scheme} gave other files");
+        let shard = String::from_utf8_lossy(&first[&folder.path("out/c.safetensors")]);
+        assert!(shard.contains(r#""e":"E","f":"F","format":"pt","g":"G","h":"H"},"model."#));
+    }
+}
+
+#[test]
 fn a_sharded_model_keeps_its_shards_its_config_and_its_other_files() {
     let folder = Folder::new();
     let before = folder.contents();

@@ -9,6 +9,7 @@ use memmap2::Mmap;
 use restride::{DataType, Error, ErrorKind, Result};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Serialize;
 
 use crate::draft::Array;
 use crate::file::{self, NewFile, invalid};
@@ -76,6 +77,15 @@ impl Entry {
     }
 }
 
+/// The library's own writer has the notes in another order each time, which changes a file's checksum.
+#[derive(Serialize)]
+struct Header<'a> {
+    #[serde(rename = "__metadata__", skip_serializing_if = "Option::is_none")]
+    notes: Option<BTreeMap<String, String>>,
+    #[serde(flatten)]
+    tensors: &'a Metadata,
+}
+
 /// The start of a file with these tensors, and its table of contents.
 pub(crate) fn header(
     path: &Path,
@@ -90,10 +100,11 @@ pub(crate) fn header(
         let Entry { name, dtype, shape } = entry.clone();
         Some((name, TensorInfo { dtype, shape, data_offsets }))
     });
-    let metadata = Metadata::new(notes, infos.collect())
+    let metadata = Metadata::new(None, infos.collect())
         .map_err(|error| Error::internal(path.display(), error))?;
+    let header = Header { notes: notes.map(BTreeMap::from_iter), tensors: &metadata };
     let mut text =
-        serde_json::to_vec(&metadata).map_err(|error| Error::internal(path.display(), error))?;
+        serde_json::to_vec(&header).map_err(|error| Error::internal(path.display(), error))?;
     text.resize(text.len().next_multiple_of(LENGTH_BYTES), b' ');
     if text.len() > MOST_HEADER_BYTES {
         let problem = format!("would have a header of {} bytes", text.len());
