@@ -1,7 +1,7 @@
 //! Only global memory has prefetches, also in a kernel that was verified and not compiled.
 
 use restride_codegen::{opencl_c, ptx, spirv};
-use restride_ir::{Builder, Memory, Param, Send, SendOp, Type, verify};
+use restride_ir::{Builder, Memory, Param, SendMessage, SendOp, Type, verify};
 use rspirv::binary::Disassemble;
 
 #[test]
@@ -14,7 +14,7 @@ fn a_prefetch_of_local_memory_is_left_out() {
             true => Memory::Global(b.buffer(param, zero)),
             false => Memory::Local(b.local(16)),
         };
-        b.send(Send::new(SendOp::Prefetch, memory, zero, 4));
+        b.send(SendMessage::new(SendOp::Prefetch, memory, zero, 4));
         let kernel = verify(b.finish()).unwrap();
         let module = rspirv::dr::load_bytes(spirv(&kernel).unwrap()).unwrap();
         for text in [opencl_c(&kernel).unwrap(), module.disassemble(), ptx(&kernel).unwrap()] {

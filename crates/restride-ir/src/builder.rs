@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
 use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Op, Type, UnaryOp};
-use crate::send::Send;
+use crate::send::SendMessage;
 
 /// Appends instructions to a kernel. It leaves all checks to [`verify`](crate::verify), but may panic
 /// on a value or a block of another kernel.
@@ -152,7 +152,7 @@ impl Builder {
     }
 
     /// Sends a message, and gives the words that it loads.
-    pub fn send(&mut self, send: Send) -> SmallVec<[Value; 4]> {
+    pub fn send(&mut self, send: SendMessage) -> SmallVec<[Value; 4]> {
         let results = send.loaded_words();
         self.push(Op::Send(send), std::iter::repeat_n(Type::I32, results))
     }

@@ -5,7 +5,7 @@
 //! [`compile`] optimizes it for a target, and [`interpret`] defines what it means.
 //!
 //! ```
-//! use restride_ir::{Builder, Builtin, Conversion, Memory, Param, Send, SendOp, Type};
+//! use restride_ir::{Builder, Builtin, Conversion, Memory, Param, SendMessage, SendOp, Type};
 //! use restride_ir::{Features, InterpArg, compile, interpret};
 //!
 //! // Each of 4 threads stores its own index.
@@ -13,7 +13,7 @@
 //! let param = b.declare(Param::Buffers { count: 1, writable: true });
 //! let (zero, offset) = (b.int(Type::I32, 0), b.builtin(Builtin::Thread));
 //! let memory = Memory::Global(b.buffer(param, zero));
-//! let mut store = Send::new(SendOp::Store, memory, offset, 1);
+//! let mut store = SendMessage::new(SendOp::Store, memory, offset, 1);
 //! store.data.push(b.convert(Conversion::Truncate, Type::I32, offset));
 //! b.send(store);
 //!
@@ -43,5 +43,5 @@ pub use interp::{Fault, FaultKind, InterpArg, interpret};
 pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
 pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Op, SmallFloat, Type, UnaryOp};
 pub use passes::compile;
-pub use send::{Memory, Send, SendKind, SendOp, Surface};
+pub use send::{Memory, SendKind, SendMessage, SendOp, Surface};
 pub use verify::{VerifiedKernel, VerifyError, VerifyErrorKind, verify};

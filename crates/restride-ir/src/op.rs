@@ -1,7 +1,7 @@
 //! The operations of the concrete IR and what each one means.
 
 use crate::kernel::{BlockId, ParamId, Value};
-use crate::send::{Memory, Send, SendKind};
+use crate::send::{Memory, SendKind, SendMessage};
 pub use crate::types::{SmallFloat, Type};
 
 /// One instruction, without its results.
@@ -27,7 +27,7 @@ pub enum Op {
     /// A conversion to the given type.
     Convert(Conversion, Type, Value),
     /// A memory message.
-    Send(Send),
+    Send(SendMessage),
     /// Waits for the whole work-group and orders its accesses to local memory.
     Barrier,
     /// Runs the first block if the value is true, else the second, and gives what that yields.

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
 use crate::op::{Conversion, Op, Type};
-use crate::send::{Memory, Send, SendKind};
+use crate::send::{Memory, SendKind, SendMessage};
 
 /// Shows a variant's name in lower case.
 struct Lower<T>(T);
@@ -58,7 +58,7 @@ impl Display for Conversion {
     }
 }
 
-impl Display for Send {
+impl Display for SendMessage {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{} ", Lower(self.op), self.bytes)?;
         match &self.kind {

@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 
 use crate::kernel::{LocalId, Value};
 
-/// A memory message. [`Send::new`] makes one, whose fields can then be set.
+/// A memory message. [`SendMessage::new`] makes one, whose fields can then be set.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Send {
+pub struct SendMessage {
     /// What the message does.
     pub op: SendOp,
     /// How its threads share it.
@@ -28,7 +28,7 @@ pub struct Send {
     pub data: SmallVec<[Value; 4]>,
 }
 
-impl Send {
+impl SendMessage {
     /// A scattered message with no displacement, mask or data.
     pub fn new(op: SendOp, memory: Memory, offset: Value, bytes: u8) -> Self {
         let (kind, data) = (SendKind::Scattered, SmallVec::new());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
 use crate::op::Type::{Bool, Buffer, F32, F64, I32, I64};
 use crate::op::{BinaryOp, CompareOp, Conversion, Op, Type, UnaryOp};
-use crate::send::{Memory, Send, SendKind, SendOp, Surface};
+use crate::send::{Memory, SendKind, SendMessage, SendOp, Surface};
 
 /// More than any device allows, and small enough for the interpreter's tables.
 const MAX_GROUP_SIZE: u32 = 1 << 14;
@@ -263,7 +263,7 @@ impl Verifier<'_> {
         }
     }
 
-    fn send(&self, send: &Send) -> Checked {
+    fn send(&self, send: &SendMessage) -> Checked {
         match send.memory {
             Memory::Global(buffer) => _ = self.operand(buffer, &[Buffer])?,
             Memory::Local(local) if local.index() < self.kernel.locals.len() => {}
@@ -292,8 +292,8 @@ impl Verifier<'_> {
 }
 
 /// The rule on a message's shape that it breaks.
-fn misshapen(send: &Send, sub_group_size: Option<u32>) -> Option<&'static str> {
-    let Send { op, bytes, .. } = *send;
+fn misshapen(send: &SendMessage, sub_group_size: Option<u32>) -> Option<&'static str> {
+    let SendMessage { op, bytes, .. } = *send;
     let shared = !op.is_atomic() && matches!(send.memory, Memory::Global(_));
     let (holds, rule) = match &send.kind {
         SendKind::Scattered if op.is_atomic() => (bytes == 4, "an atomic has 4 bytes"),

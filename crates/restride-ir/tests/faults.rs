@@ -27,7 +27,7 @@ impl Rig {
     }
 
     fn send(&mut self, op: SendOp, memory: Memory, offset: Value, displacement: i64) {
-        let mut send = Send::new(op, memory, offset, 4);
+        let mut send = SendMessage::new(op, memory, offset, 4);
         send.displacement = displacement;
         let writes = matches!(op, SendOp::Store | SendOp::AtomicAdd);
         send.data.extend(writes.then(|| self.b.int(Type::I32, 7)));
@@ -176,7 +176,7 @@ fn the_verifier_refuses_what_no_device_could_hold() {
 /// Runs one message of a sub-group of 16 on 4096 bytes. `edit` gets the thread's index.
 fn shared_message(
     kind: impl FnOnce(&mut Builder) -> SendKind,
-    edit: impl FnOnce(&mut Builder, &mut Send, Value),
+    edit: impl FnOnce(&mut Builder, &mut SendMessage, Value),
 ) -> Option<FaultKind> {
     let mut b = Builder::new("shared", 16, 1).with_sub_groups(Some(16));
     let (param, zero, thread) = (
@@ -184,7 +184,7 @@ fn shared_message(
         b.int(Type::I32, 0),
         b.builtin(Builtin::Thread),
     );
-    let mut send = Send::new(SendOp::Load, Memory::Global(b.buffer(param, zero)), zero, 2);
+    let mut send = SendMessage::new(SendOp::Load, Memory::Global(b.buffer(param, zero)), zero, 2);
     send.kind = kind(&mut b);
     edit(&mut b, &mut send, thread);
     b.send(send);

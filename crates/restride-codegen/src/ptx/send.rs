@@ -1,13 +1,13 @@
 //! Memory messages. A mask is the instruction's predicate.
 
 use restride_common::Result;
-use restride_ir::{Memory, Send, SendKind, SendOp, Value};
+use restride_ir::{Memory, SendKind, SendMessage, SendOp, Value};
 
 use super::{Emitter, Fact, emit};
 use crate::lacks;
 
 impl Emitter<'_> {
-    pub(super) fn send(&mut self, send: &Send, results: &[Value]) -> Result<()> {
+    pub(super) fn send(&mut self, send: &SendMessage, results: &[Value]) -> Result<()> {
         // The hardware's float addition flushes subnormals.
         if send.kind != SendKind::Scattered || send.op == SendOp::AtomicFloatAdd {
             return Err(lacks(self.kernel, "PTX", (send.op, &send.kind)));
@@ -56,7 +56,7 @@ impl Emitter<'_> {
     }
 
     /// Computes the address in a scratch register. Gives the state space and the operand.
-    fn address(&mut self, send: &Send) -> (&'static str, String) {
+    fn address(&mut self, send: &SendMessage) -> (&'static str, String) {
         let (offset, displacement) = (self.register(send.offset), send.displacement);
         match send.memory {
             Memory::Local(local) => {

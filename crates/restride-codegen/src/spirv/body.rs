@@ -1,7 +1,7 @@
 //! A kernel's instructions as SPIR-V's.
 
 use restride_common::Result;
-use restride_ir::{BinaryOp, Block, CompareOp, Inst, Op, Send, Type, UnaryOp, Value};
+use restride_ir::{BinaryOp, Block, CompareOp, Inst, Op, SendMessage, Type, UnaryOp, Value};
 use rspirv::spirv::{
     GlslStd450Op as Glsl, MemorySemantics, Op as S, OpenclStd100Op as Cl, Scope, Word,
 };
@@ -74,7 +74,7 @@ impl<F: Flavour> Emitter<'_, F> {
         Ok(self.m.merge(end, types, &arms))
     }
 
-    fn send(&mut self, send: &Send) -> Result<Vec<Word>> {
+    fn send(&mut self, send: &SendMessage) -> Result<Vec<Word>> {
         let Some(mask) = send.mask else { return F::send(self, send) };
         let count = send.loaded_words();
         let (word, zero) = (self.m.int(32), self.m.constant(Type::I32, 0));

@@ -7,7 +7,7 @@ mod module;
 mod shader;
 
 use restride_common::Result;
-use restride_ir::{Builtin, Kernel, ParamId, Send, Type, Value};
+use restride_ir::{Builtin, Kernel, ParamId, SendMessage, Type, Value};
 use rspirv::spirv::Word;
 
 pub use self::kernel::spirv;
@@ -23,7 +23,7 @@ trait Flavour: Sized {
     fn builtin(e: &mut Emitter<'_, Self>, builtin: Builtin) -> Word;
 
     /// Emits a message without its mask, and gives the words that it loads.
-    fn send(e: &mut Emitter<'_, Self>, send: &Send) -> Result<Vec<Word>>;
+    fn send(e: &mut Emitter<'_, Self>, send: &SendMessage) -> Result<Vec<Word>>;
 
     /// Whether the library's rounding to an integer can be used on an `F64`.
     fn rounds_doubles(&self) -> bool {

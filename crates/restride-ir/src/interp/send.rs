@@ -3,12 +3,12 @@
 use super::memory::Access;
 use super::{Fault, FaultKind, Group};
 use crate::kernel::Value;
-use crate::send::{Memory, Send, SendKind, SendOp, Surface};
+use crate::send::{Memory, SendKind, SendMessage, SendOp, Surface};
 
 impl Group<'_, '_> {
     pub(super) fn send(
         &mut self,
-        send: &Send,
+        send: &SendMessage,
         results: &[Value],
         threads: &[usize],
     ) -> Result<(), Fault> {
@@ -63,7 +63,7 @@ impl Group<'_, '_> {
         self.kernel.type_of(value).signed(self.get(value, thread))
     }
 
-    fn check_converged(&self, send: &Send, threads: &[usize]) -> Result<(), Fault> {
+    fn check_converged(&self, send: &SendMessage, threads: &[usize]) -> Result<(), Fault> {
         let (Memory::Global(buffer), Some(lanes)) = (send.memory, self.kernel.sub_group_size())
         else {
             return Ok(());
@@ -96,7 +96,7 @@ impl Group<'_, '_> {
     /// One thread's access at an address, for these of its words.
     fn access(
         &mut self,
-        send: &Send,
+        send: &SendMessage,
         results: &[Value],
         thread: usize,
         (address, range): (i64, std::ops::Range<usize>),

@@ -9,7 +9,7 @@ use crate::builder::Builder;
 use crate::features::Features;
 use crate::kernel::Value;
 use crate::op::{BinaryOp, Builtin, Conversion, Op, SmallFloat, Type, UnaryOp};
-use crate::send::{Send, SendKind, SendOp};
+use crate::send::{SendKind, SendMessage, SendOp};
 
 pub(super) struct Legalize {
     features: Features,
@@ -75,7 +75,7 @@ impl Legalize {
         }
     }
 
-    fn send(&self, b: &mut Builder, mut send: Send) -> Results {
+    fn send(&self, b: &mut Builder, mut send: SendMessage) -> Results {
         if send.op == SendOp::AtomicFloatAdd && !self.features.float_atomics {
             send.op = SendOp::ExchangedFloatAdd;
         }
@@ -98,7 +98,7 @@ impl Legalize {
         let element = |at: u8| {
             let displacement = send.displacement + i64::from(at) * i64::from(lanes) * bytes;
             let data = send.data.get(usize::from(at)).into_iter().copied().collect();
-            b.send(Send { kind: SendKind::Scattered, offset, displacement, data, ..send })
+            b.send(SendMessage { kind: SendKind::Scattered, offset, displacement, data, ..send })
         };
         (0..*count).flat_map(element).collect()
     }

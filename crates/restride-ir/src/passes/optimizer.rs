@@ -8,7 +8,7 @@ use super::{Pass, Results};
 use crate::builder::Builder;
 use crate::kernel::{Param, Value};
 use crate::op::{BinaryOp, Builtin, Conversion, Op, Type};
-use crate::send::{Memory, Send, SendKind, SendOp};
+use crate::send::{Memory, SendKind, SendMessage, SendOp};
 
 #[derive(Default)]
 pub(super) struct Optimizer {
@@ -148,7 +148,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn send(&mut self, mut send: Send) -> Results {
+    fn send(&mut self, mut send: SendMessage) -> Results {
         let loaded = send.loaded_words();
         match send.mask.and_then(|mask| self.constant(mask)) {
             Some(0) => return smallvec![self.int(Type::I32, 0); loaded],

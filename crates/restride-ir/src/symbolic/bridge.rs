@@ -12,7 +12,9 @@ use super::expr::Expr;
 use super::mask::Mask;
 use super::realign;
 use super::send::{Element, Message, SendPlan};
-use crate::{BinaryOp, Conversion, LocalId, Memory, ParamId, Send, SendKind, SendOp, Type, Value};
+use crate::{
+    BinaryOp, Conversion, LocalId, Memory, ParamId, SendKind, SendMessage, SendOp, Type, Value,
+};
 
 /// The memory that a plan's elements are in.
 #[derive(Clone, Copy, Debug)]
@@ -179,7 +181,7 @@ impl SendPlan {
         }
         let send = self.send(cx, SendOp::Store, place, message, mask);
         let data = self.words(cx, message, layers).into();
-        cx.builder.send(Send { data, ..send });
+        cx.builder.send(SendMessage { data, ..send });
         Ok(())
     }
 
@@ -215,7 +217,7 @@ impl SendPlan {
                     addend = cx.builder.convert(Conversion::Bitcast, Type::I32, addend);
                 }
                 let send = self.send(cx, op, place, &single, &single.mask);
-                cx.builder.send(Send { data: smallvec![addend], ..send });
+                cx.builder.send(SendMessage { data: smallvec![addend], ..send });
             }
         }
     }
@@ -227,7 +229,7 @@ impl SendPlan {
             let own = single.slots[0].elements.iter().map(|&element| values[element]);
             let greatest = own.reduce(|x, y| cx.builder.binary(BinaryOp::Max, x, y));
             let send = self.send(cx, SendOp::AtomicMax, place, &single, &single.mask);
-            cx.builder.send(Send { data: greatest.into_iter().collect(), ..send });
+            cx.builder.send(SendMessage { data: greatest.into_iter().collect(), ..send });
         }
     }
 
@@ -274,12 +276,18 @@ impl SendPlan {
         blocks
     }
 
-    fn block(&self, cx: &mut Context, op: SendOp, place: Place, block: &Range<usize>) -> Send {
+    fn block(
+        &self,
+        cx: &mut Context,
+        op: SendOp,
+        place: Place,
+        block: &Range<usize>,
+    ) -> SendMessage {
         let mut first = self.messages[block.start].clone();
         if let Some((lane, _)) = cx.whole_sub_group() {
             first.offset = first.offset - &(lane * first.slots.len() as i64);
         }
-        Send {
+        SendMessage {
             kind: SendKind::Block(block.len() as u8),
             ..self.send(cx, op, place, &first, &first.mask)
         }
@@ -296,7 +304,7 @@ impl SendPlan {
         place: Place,
         message: &Message,
         mask: &Mask,
-    ) -> Send {
+    ) -> SendMessage {
         let address = self.address(cx, message);
         cx.message(op, (place, &message.buffer), &address, self.bytes(message), mask)
     }
@@ -323,7 +331,7 @@ impl Context {
         address: &Expr,
         bytes: u8,
         mask: &Mask,
-    ) -> Send {
+    ) -> SendMessage {
         let memory = match place {
             Place::Local(local) => Memory::Local(local),
             Place::Global(param) => {
@@ -331,7 +339,8 @@ impl Context {
                 Memory::Global(self.builder.buffer(param, index))
             }
         };
-        let send = Send::new(op, memory, self.lower_address(address.without_constant()), bytes);
-        Send { displacement: address.constant, mask: Some(self.lower_mask(mask)), ..send }
+        let send =
+            SendMessage::new(op, memory, self.lower_address(address.without_constant()), bytes);
+        SendMessage { displacement: address.constant, mask: Some(self.lower_mask(mask)), ..send }
     }
 }

@@ -4,7 +4,7 @@ use super::bridge::{BridgeError, Place};
 use super::context::Context;
 use super::expr::Expr;
 use super::mask::Mask;
-use crate::{Conversion, Send, SendKind, SendOp, Surface, Type, Value};
+use crate::{Conversion, SendKind, SendMessage, SendOp, Surface, Type, Value};
 
 /// Rows of bytes in the first buffer of a place.
 #[derive(Clone, Debug)]
@@ -93,7 +93,11 @@ impl Plane {
         let send = cx.message(op, (place, &0.into()), &base, rectangle.bytes, &Mask::always());
         Ok(cx
             .builder
-            .send(Send { kind: SendKind::Surface(Box::new(surface)), data: data.into(), ..send })
+            .send(SendMessage {
+                kind: SendKind::Surface(Box::new(surface)),
+                data: data.into(),
+                ..send
+            })
             .into_vec())
     }
 }

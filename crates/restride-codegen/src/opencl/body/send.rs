@@ -1,13 +1,13 @@
 //! Memory messages as C statements.
 
-use restride_ir::{Memory, Send, SendKind, SendOp, Surface, Value};
+use restride_ir::{Memory, SendKind, SendMessage, SendOp, Surface, Value};
 
 use super::Emitter;
 use crate::opencl::Need;
 use crate::opencl::expression::signed;
 
 impl Emitter<'_> {
-    pub(super) fn send(&mut self, send: &Send, results: &[Value]) {
+    pub(super) fn send(&mut self, send: &SendMessage, results: &[Value]) {
         let guard = send.mask.map(|mask| format!("if ({}) ", self.text(mask))).unwrap_or_default();
         let data: Vec<&str> = send.data.iter().map(|&word| self.text(word)).collect();
         let (data, (space, address)) = (data.join(", "), self.address(send));
@@ -81,7 +81,7 @@ impl Emitter<'_> {
 
     fn surface(
         &mut self,
-        send: &Send,
+        send: &SendMessage,
         surface: &Surface,
         (guard, element, address, data): (&str, &str, &str, &str),
         results: &[Value],
@@ -122,7 +122,7 @@ impl Emitter<'_> {
 
     /// The address space and the address. Offset and displacement are summed first, since only
     /// their sum is inside the memory.
-    fn address(&self, send: &Send) -> (&'static str, String) {
+    fn address(&self, send: &SendMessage) -> (&'static str, String) {
         let (space, base) = match send.memory {
             Memory::Global(buffer) => {
                 (self.values[buffer.index()].space, self.text(buffer).to_owned())

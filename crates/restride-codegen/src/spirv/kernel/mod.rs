@@ -3,7 +3,7 @@
 mod send;
 
 use restride_common::Result;
-use restride_ir::{Builtin, Kernel, Param, ParamId, Send, Type, Value, VerifiedKernel};
+use restride_ir::{Builtin, Kernel, Param, ParamId, SendMessage, Type, Value, VerifiedKernel};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel,
@@ -139,7 +139,7 @@ impl Flavour for Function {
         e.m.extract(long, coordinates, 0)
     }
 
-    fn send(e: &mut Emitter<'_, Self>, send: &Send) -> Result<Vec<Word>> {
+    fn send(e: &mut Emitter<'_, Self>, send: &SendMessage) -> Result<Vec<Word>> {
         Ok(e.message(send))
     }
 }

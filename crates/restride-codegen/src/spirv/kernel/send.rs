@@ -1,6 +1,6 @@
 //! Memory messages in the Kernel flavour.
 
-use restride_ir::{Memory, Send, SendKind, SendOp, Surface, Type};
+use restride_ir::{Memory, SendKind, SendMessage, SendOp, Surface, Type};
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, MemoryAccess, Op, OpenclStd100Op, Scope, StorageClass, Word};
 
@@ -9,7 +9,7 @@ use crate::spirv::Emitter;
 use crate::spirv::module::WELL_FORMED;
 
 impl Emitter<'_, Function> {
-    pub(super) fn message(&mut self, send: &Send) -> Vec<Word> {
+    pub(super) fn message(&mut self, send: &SendMessage) -> Vec<Word> {
         let (word, element) = (self.m.int(32), self.m.int(8 * u32::from(send.bytes.min(4))));
         let resize = |emitter: &mut Self, to: Word, x: Word| {
             if element == word { x } else { emitter.m.op(Op::UConvert, to, &[x]) }
@@ -44,7 +44,7 @@ impl Emitter<'_, Function> {
         loaded.into_iter().map(|x| resize(self, word, x)).collect()
     }
 
-    fn vector(&mut self, send: &Send, element: Word, data: &[Word]) -> Vec<Word> {
+    fn vector(&mut self, send: &SendMessage, element: Word, data: &[Word]) -> Vec<Word> {
         let (ty, is_block) =
             (self.m.vector(element, send.words()), send.kind != SendKind::Scattered);
         let pointer = self.pointer(send, if is_block { element } else { ty });
@@ -76,7 +76,7 @@ impl Emitter<'_, Function> {
 
     fn surface(
         &mut self,
-        send: &Send,
+        send: &SendMessage,
         surface: &Surface,
         element: Word,
         data: &[Word],
@@ -120,7 +120,7 @@ impl Emitter<'_, Function> {
         slots.into_iter().map(|slot| m.op(Op::Load, element, &[slot])).collect()
     }
 
-    fn atomic(&mut self, send: &Send, addend: Word) {
+    fn atomic(&mut self, send: &SendMessage, addend: Word) {
         let (word, float) = (self.m.int(32), self.m.float(32));
         let pointer =
             self.pointer(send, if send.op == SendOp::AtomicFloatAdd { float } else { word });
@@ -143,7 +143,7 @@ impl Emitter<'_, Function> {
     }
 
     /// The message's address, as a pointer to this type.
-    fn pointer(&mut self, send: &Send, pointee: Word) -> Word {
+    fn pointer(&mut self, send: &SendMessage, pointee: Word) -> Word {
         let (byte, long, mut offset) = (self.m.int(8), self.m.int(64), self.id(send.offset));
         let (class, mut base) = match send.memory {
             Memory::Global(buffer) => (StorageClass::CrossWorkgroup, self.id(buffer)),

@@ -7,7 +7,7 @@ mod target;
 use std::collections::{BTreeMap, HashMap};
 
 use restride_common::Result;
-use restride_ir::{Builtin, Op as Ir, ParamId, Send, Type, Value, VerifiedKernel};
+use restride_ir::{Builtin, Op as Ir, ParamId, SendMessage, Type, Value, VerifiedKernel};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel,
@@ -182,7 +182,7 @@ impl Flavour for Interface {
         e.m.op(Op::UConvert, long, &[x])
     }
 
-    fn send(e: &mut Emitter<'_, Self>, send: &Send) -> Result<Vec<Word>> {
+    fn send(e: &mut Emitter<'_, Self>, send: &SendMessage) -> Result<Vec<Word>> {
         e.message(send)
     }
 }

@@ -1,7 +1,7 @@
 //! Memory messages in a shader.
 
 use restride_common::Result;
-use restride_ir::{Memory, Send, SendKind, SendOp, Type, Value};
+use restride_ir::{Memory, SendKind, SendMessage, SendOp, Type, Value};
 use rspirv::spirv::{BuiltIn, Op, Scope, Word};
 
 use super::memory::{Place, Region};
@@ -11,7 +11,7 @@ use crate::lacks;
 use crate::spirv::Emitter;
 
 impl Emitter<'_, Interface> {
-    pub(super) fn message(&mut self, send: &Send) -> Result<Vec<Word>> {
+    pub(super) fn message(&mut self, send: &SendMessage) -> Result<Vec<Word>> {
         if send.kind != SendKind::Scattered || send.op == SendOp::AtomicFloatAdd {
             return Err(lacks(self.kernel, "Vulkan", (send.op, &send.kind)));
         }
@@ -41,7 +41,7 @@ impl Emitter<'_, Interface> {
     }
 
     /// A descriptor spans at most 4 GiB, so the low half of an offset is all of it.
-    fn short_offset(&mut self, send: &Send, start: u32) -> Word {
+    fn short_offset(&mut self, send: &SendMessage, start: u32) -> Word {
         let (offset, fixed) =
             (self.as_word(send.offset), start.wrapping_add(send.displacement as u32));
         let offset = self.m.with_constant(Op::IAdd, Type::I32, offset, fixed.into());
@@ -66,7 +66,7 @@ impl Emitter<'_, Interface> {
         self.m.op(Op::IAdd, ty, &[address, zero])
     }
 
-    fn address(&mut self, send: &Send, buffer: Value) -> Word {
+    fn address(&mut self, send: &SendMessage, buffer: Value) -> Word {
         let (long, mut offset) = (self.m.int(64), self.id(send.offset));
         if self.kernel.type_of(send.offset) == Type::I32 {
             offset = self.m.op(Op::SConvert, long, &[offset]);
@@ -77,7 +77,7 @@ impl Emitter<'_, Interface> {
     }
 
     /// A switch, since indexing descriptors differently in each thread is an optional feature.
-    fn access_one_of(&mut self, send: &Send, index: Word, places: Vec<Place>) -> Vec<Word> {
+    fn access_one_of(&mut self, send: &SendMessage, index: Word, places: Vec<Place>) -> Vec<Word> {
         let (labels, end) = self.m.switch(index, places.len());
         let arms = places.into_iter().zip(labels).map(|(place, label)| {
             self.m.start(label);
@@ -87,7 +87,7 @@ impl Emitter<'_, Interface> {
         self.m.merge(end, &vec![word; arms[0].0.len()], &arms)
     }
 
-    fn access(&mut self, send: &Send, place: Place) -> Vec<Word> {
+    fn access(&mut self, send: &SendMessage, place: Place) -> Vec<Word> {
         let data: Vec<Word> = send.data.iter().map(|&value| self.id(value)).collect();
         match send.op {
             SendOp::Load => return self.read(place, send.bytes),

@@ -6,7 +6,8 @@ use restride_ir::symbolic::{
     Context, Dim, Element, Expr, Layout, Mask, Place, Requirement, SendPlan,
 };
 use restride_ir::{
-    BinaryOp, Builder, CompareOp, Conversion, Memory, Param, ParamId, Send, SendOp, Type, Value,
+    BinaryOp, Builder, CompareOp, Conversion, Memory, Param, ParamId, SendMessage, SendOp, Type,
+    Value,
 };
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashMap;
@@ -161,7 +162,7 @@ impl<'a> Frame<'a> {
         let zero = b.int(Type::I32, 0);
         let table = b.buffer(self.table.expect("a form with entries has a table"), zero);
         let bytes = if is_short(requirement) { 4 } else { 8 };
-        let mut send = Send::new(SendOp::Load, Memory::Global(table), offset, bytes);
+        let mut send = SendMessage::new(SendOp::Load, Memory::Global(table), offset, bytes);
         send.displacement = skipped * ENTRY_BYTES;
         match b.send(send)[..] {
             [low, high] => restride_ir::symbolic::Bits::Pair(low, high).code(b, 64),
