@@ -9,7 +9,8 @@ use crate::cases;
 use crate::runtimes::Runtimes;
 use crate::shell::{command, output};
 
-/// The engine that plans, what it emits, and the checker with its words.
+/// The engine that plans, what it emits, and the checker with its words. The driver compiles
+/// PTX as relocatable code, as `-c` does.
 const CHECKS: [(&str, &str, &str, &str); 4] = [
     ("vulkan", "spirv-vulkan", "spirv-val", "--target-env vulkan1.2"),
     ("interp:h100", "spirv-vulkan", "spirv-val", "--target-env vulkan1.2"),
@@ -17,13 +18,13 @@ const CHECKS: [(&str, &str, &str, &str); 4] = [
         "interp:v100",
         "ptx",
         "ptxas",
-        "-arch=sm_70 --warn-on-spills --warning-as-error -o kernel.cubin",
+        "-c -arch=sm_70 --warn-on-spills --warning-as-error -o kernel.cubin",
     ),
     (
         "interp:h100",
         "ptx",
         "ptxas",
-        "-arch=sm_90 --warn-on-spills --warning-as-error -o kernel.cubin",
+        "-c -arch=sm_90 --warn-on-spills --warning-as-error -o kernel.cubin",
     ),
 ];
 

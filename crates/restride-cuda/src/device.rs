@@ -9,8 +9,9 @@ use restride_ir::VerifiedKernel;
 use restride_xpu::driver::{self, Code, Queue as _, concrete};
 use restride_xpu::{MemoryKind, Signature};
 
+use crate::assemble::machine_code;
 use crate::context::{Context, Owned};
-use crate::program::{Program, assemble};
+use crate::program::Program;
 use crate::queue::Queue;
 
 pub(crate) struct OpenDevice {
@@ -81,7 +82,7 @@ impl driver::Device for OpenDevice {
     }
 
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn driver::Program>> {
-        let cubin = assemble(&self.context, restride_codegen::ptx(kernel)?)?;
+        let cubin = machine_code(&self.context, kernel)?;
         // SAFETY: the driver just made it from this kernel.
         unsafe { self.restore(kernel, &cubin) }
     }

@@ -9,6 +9,7 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod assemble;
 mod context;
 mod device;
 mod discover;

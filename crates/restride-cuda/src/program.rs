@@ -1,55 +1,16 @@
-//! From PTX to a function, and a function with its arguments.
+//! From machine code to a function, and a function with its arguments.
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUfunction, CUjit_option, CUjitInputType, CUmodule};
-use restride_common::{Error, Result};
+use cudarc::driver::sys::{self, CUdeviceptr, CUfunction, CUmodule};
+use restride_common::Result;
 use restride_xpu::Signature;
 use restride_xpu::driver::{self, Argument};
 
 use crate::context::{Context, Owned};
 use crate::device::allocation;
-
-const LOG_BYTES: usize = 4096;
-
-/// The machine code of a PTX module. Loading the text would hide that, and a blob needs it.
-pub(crate) fn assemble(context: &Arc<Context>, ptx: String) -> Result<Vec<u8>> {
-    let (mut text, mut log) = ((ptx + "\0").into_bytes(), vec![0u8; LOG_BYTES]);
-    let mut options =
-        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut c_void];
-    let (action, (mut start, mut len)) = ("compiling a kernel", (null_mut(), 0));
-    // SAFETY: the log and the options outlive the link, and its output is copied before it ends.
-    let cubin = unsafe {
-        let create = |raw| sys::cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), raw);
-        let link = context.own(action, null_mut(), create, sys::cuLinkDestroy)?;
-        let (kind, data) = (CUjitInputType::CU_JIT_INPUT_PTX, text.as_mut_ptr().cast());
-        let add = || {
-            sys::cuLinkAddData_v2(
-                link.raw,
-                kind,
-                data,
-                text.len(),
-                c"kernel".as_ptr(),
-                0,
-                null_mut(),
-                null_mut(),
-            )
-        };
-        context
-            .call(action, add)
-            .and_then(|()| {
-                context.call(action, || sys::cuLinkComplete(link.raw, &raw mut start, &raw mut len))
-            })
-            .map(|()| std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec())
-    };
-    cubin.map_err(|error| {
-        let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
-        Error::new(error.kind(), "CUDA", format!("{}: {log}", error.problem()), error.fix())
-    })
-}
 
 struct Module {
     loaded: Owned<CUmodule>,
