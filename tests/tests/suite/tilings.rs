@@ -144,6 +144,18 @@ fn a_box_can_hold_a_scales_group_that_neither_side_runs_along() -> Result<()> {
 }
 
 #[test]
+fn the_search_finds_the_cheapest_tiling_behind_many_boxes_that_look_better() -> Result<()> {
+    let engine = restride::Engine::open("interp:h100")?;
+    let dims = [3, 3, 31, 16].map(|width| format!("21120x8x2x{width}x3")).join(":");
+    let line = format!("--sdt=u8 --ddt=f32 --stag=ebacd --dtag=deacb --axis=3 {dims}");
+    let plan = plan(&case(Concat, &line).problem()?)?;
+    let tuning = Tuning::new(&plan, engine.runtime().unwrap().info()).unwrap();
+    let [few, many] = [2, 1000].map(|count| tuning.cheapest(Path::Local, count).remove(0).1);
+    assert_eq!(few, many);
+    Ok(())
+}
+
+#[test]
 fn random_problems_in_many_tilings() -> Result<()> {
     let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
     let each = (0..60).map(|seed| check(&gpu, &random_problem(seed, 20_000), 4, |_| true));

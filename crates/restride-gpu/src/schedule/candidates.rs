@@ -13,7 +13,7 @@ use crate::form::{AxisForm, Class, Form, Parts};
 const MOST_POINTS: i64 = 1 << 16;
 
 /// The most boxes whose tilings are all estimated, which bounds the time of a creation.
-const MOST_BOXES_TRIED: usize = 96;
+const MOST_BOXES_TRIED: usize = 384;
 
 /// The `count` cheapest tilings that fit the device, with their costs and the cheapest first.
 pub(crate) fn tilings(
