@@ -18,9 +18,9 @@ const FEW_THREADS: u32 = 512;
 
 /// A kernel's machine code.
 ///
-/// Where the PTX bounds a work-group's size, the driver spends all the registers that one group may
-/// have, and keeps more loads in flight with them. That is mostly faster, but not if it leaves room
-/// for few threads. Without the bound it is thrifty.
+/// Where the PTX bounds a work-group's size, the driver spends registers freely, up to all that one
+/// group may have. That is as fast on average, and faster for some 4-bit transposes, but slower if it
+/// leaves room for few threads. Without the bound it is thrifty.
 pub(crate) fn machine_code(context: &Arc<Context>, kernel: &VerifiedKernel) -> Result<Vec<u8>> {
     let (ptx, group_size) = (restride_codegen::ptx(kernel)?, kernel.group_size());
     let (lavish, log) = assemble(context, &ptx)?;
