@@ -7,6 +7,7 @@ use restride::Result;
 use restride_formats::checkpoint::{Conversion, Format, Reason, Report};
 use serde_json::{Value, json};
 
+use crate::signals;
 use crate::terminal::{self, print};
 
 const WORST_SHOWN: usize = 5;
@@ -32,7 +33,7 @@ pub(crate) struct Args {
     /// Says what would be done, and writes nothing
     #[arg(long)]
     dry_run: bool,
-    /// Replaces a model in OUT, with all else in that folder
+    /// Replaces the files of a model in OUT, and keeps all others
     #[arg(long)]
     force: bool,
     /// The report as one JSON object
@@ -58,11 +59,16 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn write(conversion: &Conversion, args: &Args) -> Result<Report> {
     let bar = terminal::bar();
+    let conversion = conversion.clone().cancellation(&signals::cancellation()?);
     conversion.write_with_progress(&args.out, |progress| {
         bar.set_length(progress.total);
         bar.set_position(progress.done);
         bar.set_message(progress.tensor.escape_debug().to_string());
     })
+}
+
+fn names(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(|path| path.display().to_string()).collect()
 }
 
 fn as_json(report: &Report) -> Value {
@@ -80,6 +86,9 @@ fn as_json(report: &Report) -> Value {
         "suggested_group_size": report.suggested_group_size,
         "dropped_tensors": report.dropped_tensors,
         "skipped_files": Vec::from_iter(report.skipped_files.iter().map(|x| x.to_string_lossy())),
+        "replaced_files": names(&report.existing_files.replaced),
+        "removed_files": names(&report.existing_files.removed),
+        "kept_files": names(&report.existing_files.kept),
     })
 }
 
@@ -99,6 +108,10 @@ fn as_lines(report: &Report, format: Format, is_dry: bool) -> Vec<String> {
     list("Dropped, since only a quantized model uses them", report.dropped_tensors.clone());
     let files = report.skipped_files.iter().map(|path| path.display().to_string());
     list("Files not carried over", files.collect());
+    let existing = &report.existing_files;
+    list(if is_dry { "Would replace" } else { "Replaced" }, names(&existing.replaced));
+    list(if is_dry { "Would remove" } else { "Removed" }, names(&existing.removed));
+    list(if is_dry { "Would keep" } else { "Kept" }, names(&existing.kept));
     let errors = report.converted.iter().filter_map(|x| Some((x.relative_error?, &x.name)));
     let mut errors: Vec<_> = errors.collect();
     errors.sort_by(|x, y| y.0.total_cmp(&x.0));

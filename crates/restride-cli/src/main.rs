@@ -9,6 +9,7 @@ mod files;
 mod help;
 mod parts;
 mod reorder;
+mod signals;
 mod terminal;
 
 use std::process::ExitCode;
@@ -67,6 +68,7 @@ fn main() -> ExitCode {
             Command::Explain(args) => explain::run(&args).map(|()| true),
             Command::Completions { shell } => completions(shell).map(|()| true),
         };
+    signals::end_if_received();
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,

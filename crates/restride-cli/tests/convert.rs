@@ -299,7 +299,7 @@ fn only_a_model_is_overwritten_and_only_when_asked() {
     let folder = Folder::new();
     fs::create_dir(folder.path("out")).unwrap();
     folder.run("model out --to=int8");
-    folder.write("out/stale.safetensors", "");
+    folder.write("out/model-00001-of-00009.safetensors", "");
     folder.refuses("model out --to=fp8", &["out: exists", "--force"]);
     folder.run("model out --to=fp8 --force");
     assert_eq!(folder.get("out", UP).0, F8E4m3);
@@ -317,7 +317,7 @@ fn only_a_model_is_overwritten_and_only_when_asked() {
 }
 
 #[test]
-fn a_full_disk_or_a_kill_leaves_no_model_behind() {
+fn a_full_disk_or_its_signal_leaves_nothing_behind() {
     const LIMIT: &str = "ulimit -c 0; ulimit -f 40;";
     let folder = Folder::new();
     let before = folder.contents();
@@ -328,11 +328,7 @@ fn a_full_disk_or_a_kill_leaves_no_model_behind() {
 
     // The signal for a file that is too large ends the process in the middle of a write.
     assert_eq!(folder.output(LIMIT, "model out --to=int8").status.code(), None);
-    let left = Vec::from_iter(folder.contents().into_keys().filter(|x| !before.contains_key(x)));
-    assert!(!left.is_empty() && !left.iter().any(|path| path.ends_with("config.json")));
-    assert!(!folder.path("out").exists());
-    folder.run("model out --to=int8");
-    assert!(!left.iter().any(|path| path.exists()));
+    assert!(folder.contents() == before);
 }
 
 #[test]

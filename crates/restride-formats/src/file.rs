@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use memmap2::{Mmap, MmapMut};
 use restride::{Error, ErrorKind, Result};
+pub(crate) use restride_output::{failed, resolved};
 use tempfile::TempPath;
 
 pub(crate) fn invalid(
@@ -14,22 +15,6 @@ pub(crate) fn invalid(
     fix: impl std::fmt::Display,
 ) -> Error {
     Error::new(ErrorKind::InvalidFile, path.display(), problem, fix)
-}
-
-pub(crate) fn failed(path: &Path, action: &str, error: &io::Error) -> Error {
-    use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound};
-    let problem = format!("cannot be {action}: {error}");
-    match error.kind() {
-        NotFound | IsADirectory | NotADirectory | InvalidFilename | InvalidInput => {
-            invalid(path, problem, "name a file in a folder that exists")
-        }
-        _ => Error::new(
-            ErrorKind::Io,
-            path.display(),
-            problem,
-            "check the permissions and the free space",
-        ),
-    }
 }
 
 /// Maps a file, or a temporary copy of what a pipe gives.
@@ -82,17 +67,6 @@ fn reserve(file: &File, folder: &Path, len: usize) -> io::Result<()> {
         allocated => allocated,
     }?;
     file.set_len(len as u64)
-}
-
-/// The file that a path names, whichever way it is spelled and whether or not it exists.
-pub(crate) fn resolved(path: &Path) -> io::Result<PathBuf> {
-    path.canonicalize().or_else(|error| {
-        let whole = std::path::absolute(path)?;
-        match whole.parent().zip(whole.file_name()) {
-            Some((parent, name)) if !whole.is_symlink() => Ok(resolved(parent)?.join(name)),
-            _ => Err(error),
-        }
-    })
 }
 
 /// A file of zeros that is being filled. It replaces the one of its name only when it is finished.

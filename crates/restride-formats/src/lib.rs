@@ -29,4 +29,5 @@ pub use draft::Draft;
 #[doc(hidden)]
 pub use file::write_whole;
 pub use location::Location;
+pub use restride_output::Cancellation;
 pub use tensor::{Tensor, physical_shape};

@@ -32,9 +32,11 @@ use std::path::{Path, PathBuf};
 
 use restride::Result;
 
+pub use self::draft::ExistingFiles;
 pub use self::format::Format;
 pub use self::report::{Converted, LeftAlone, Progress, Reason, Report};
 use self::{draft::Draft, model::Model, plan::Plan};
+use crate::Cancellation;
 
 /// The choices for converting one model. Its files must not change while it runs.
 #[derive(Clone, Debug)]
@@ -46,13 +48,21 @@ pub struct Conversion {
     included: Vec<String>,
     excluded: Vec<String>,
     overwrite: bool,
+    cancellation: Cancellation,
 }
 
 impl Conversion {
     /// `model` is a folder with `config.json` and safetensors files.
     pub fn new(model: impl Into<PathBuf>, format: Format) -> Self {
-        let (model, included, excluded) = (model.into(), Vec::new(), Vec::new());
-        Self { model, format, group_size: None, included, excluded, overwrite: false }
+        Self {
+            model: model.into(),
+            format,
+            group_size: None,
+            included: Vec::new(),
+            excluded: Vec::new(),
+            overwrite: false,
+            cancellation: Cancellation::new(),
+        }
     }
 
     /// How many weights of a row share a scale. In `fp8-block` it is the side of a block.
@@ -76,17 +86,22 @@ impl Conversion {
         self
     }
 
-    /// Whether a model in the output folder may be replaced, with all else in that folder.
+    /// Whether a model in the output folder may be replaced. The folder's other files stay.
     pub fn overwrite(self, overwrite: bool) -> Self {
         Self { overwrite, ..self }
+    }
+
+    /// Lets another thread stop the conversion, which then fails and leaves the output as it was.
+    pub fn cancellation(self, cancellation: &Cancellation) -> Self {
+        Self { cancellation: cancellation.clone(), ..self }
     }
 
     /// Says what [`Self::write`] would do, from the headers alone. The report has no errors' sizes.
     pub fn dry_run(&self, out: impl AsRef<Path>) -> Result<Report> {
         let model = Model::open(&self.model)?;
         let plan = Plan::new(self, &model)?;
-        draft::check_target(out.as_ref(), &model, self.overwrite)?;
-        Ok(plan.report)
+        let existing_files = writer::output(self, &model, &plan, out.as_ref()).preview()?;
+        Ok(Report { existing_files, ..plan.report })
     }
 
     /// Writes the converted model to the folder `out`, where it appears whole or not at all.
@@ -102,7 +117,8 @@ impl Conversion {
     ) -> Result<Report> {
         let model = Model::open(&self.model)?;
         let plan = Plan::new(self, &model)?;
-        let draft = Draft::new(out.as_ref(), &model, self.overwrite)?;
+        let draft =
+            Draft::new(writer::output(self, &model, &plan, out.as_ref()), &self.cancellation)?;
         writer::write(&model, plan, draft, &mut progress)
     }
 }

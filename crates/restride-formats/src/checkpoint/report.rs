@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::ExistingFiles;
+
 /// The outcome of a conversion, or of a dry run.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -21,6 +23,8 @@ pub struct Report {
     pub dropped_tensors: Vec<String>,
     /// What was not carried over from the model's folder, such as weights in other formats.
     pub skipped_files: Vec<PathBuf>,
+    /// What became of the files that the output had before.
+    pub existing_files: ExistingFiles,
 }
 
 /// A tensor that was converted.

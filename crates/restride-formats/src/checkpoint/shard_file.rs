@@ -1,5 +1,6 @@
 //! A safetensors file whose header is written first, and whose tensors come in any order.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -8,8 +9,6 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use restride::{Error, Result};
 use safetensors::tensor::Metadata;
 
-use super::draft::Draft;
-use super::model::Shard;
 use crate::file::failed;
 use crate::safetensors::{Entry, header};
 
@@ -23,15 +22,16 @@ pub(super) struct ShardFile {
 }
 
 impl ShardFile {
-    pub(super) fn new(draft: &Draft, shard: &Shard, entries: Vec<&Entry>) -> Result<Self> {
-        let (name, mut notes) = (draft.name(&shard.name), shard.notes.clone());
+    /// Writes the header to `file`, which is empty. `name` is for messages.
+    pub(super) fn new(
+        mut file: File,
+        name: PathBuf,
+        mut notes: HashMap<String, String>,
+        entries: Vec<&Entry>,
+    ) -> Result<Self> {
         notes.entry("format".into()).or_insert("pt".into());
         let (header, contents) = header(&name, Some(notes), entries)?;
-        let file = draft.create(&shard.name).and_then(|mut file| {
-            file.write_all(&header)?;
-            Ok(file)
-        });
-        let file = file.map_err(|error| failed(&name, "written", &error))?;
+        file.write_all(&header).map_err(|error| failed(&name, "written", &error))?;
         Ok(Self { name, file, cursor: Mutex::new(()), contents, start: header.len() })
     }
 

@@ -1,25 +1,59 @@
 //! Carries out a plan, tensor by tensor.
 
-use std::io::Write;
 use std::path::Path;
 
 use rayon::prelude::*;
 use restride::Result;
 use serde_json::{Value, json};
 
-use super::draft::Draft;
+use super::draft::{Draft, Output, OutputFile, Role, Shape};
 use super::json::{self, Object};
 use super::matrix::Matrix;
-use super::model::{INDEX, Model};
+use super::model::{CONFIG, INDEX, Model};
 use super::plan::{Action, Plan, Step};
 use super::shard_file::ShardFile;
 use super::values::{self, Flaw};
-use super::{Progress, Report};
-use crate::file::{self, failed};
+use super::{Conversion, Progress, Report};
+use crate::file;
 use crate::safetensors::Entry;
 
 /// Small tensors are converted side by side, up to this many bytes of output.
 const BATCH_BYTES: usize = 16 << 20;
+
+/// Describes the files that [`write`] makes.
+pub(super) fn output(
+    conversion: &Conversion,
+    model: &Model,
+    plan: &Plan<'_>,
+    out: &Path,
+) -> Output {
+    let file = |path: &Path, role| OutputFile {
+        path: path.to_owned(),
+        source: model.folder.join(path),
+        role,
+    };
+    let mut files = vec![file(Path::new(CONFIG), Role::Configuration)];
+    for (at, shard) in model.shards.iter().enumerate() {
+        if model.index.is_none() || plan.steps.iter().any(|step| step.source.shard == at) {
+            files.push(file(Path::new(&shard.name), Role::Weights));
+        }
+    }
+    files.extend(model.index.as_ref().map(|_| file(Path::new(INDEX), Role::Weights)));
+    for path in &model.other_files {
+        let is_documentation =
+            ["README.md", "LICENSE", ".gitattributes"].map(Path::new).contains(&&**path);
+        files
+            .push(file(path, if is_documentation { Role::Documentation } else { Role::Companion }));
+    }
+    Output {
+        path: out.to_owned(),
+        shape: Shape::Folder,
+        source: model.folder.clone(),
+        source_files: model.files().collect(),
+        overwrite: conversion.overwrite,
+        files,
+    }
+}
 
 pub(super) fn write(
     model: &Model,
@@ -33,11 +67,18 @@ pub(super) fn write(
         if steps.is_empty() && model.index.is_some() {
             continue;
         }
-        let file = ShardFile::new(&draft, shard, steps.iter().flat_map(|x| &x.outputs).collect())?;
+        let entries = steps.iter().flat_map(|step| &step.outputs).collect();
+        let file = ShardFile::new(
+            draft.create(&shard.name)?,
+            draft.name(&shard.name),
+            shard.notes.clone(),
+            entries,
+        )?;
         file.fill(|flush| {
             for batch in batches(&steps) {
                 let (tensor, total) = (&batch[0].source.entry.name, report.bytes_after);
                 progress(Progress { tensor, done, total });
+                draft.check_cancelled()?;
                 let errors: Vec<_> = batch.par_iter().map(|step| run(model, step, &file)).collect();
                 for (step, relative_error) in batch.iter().zip(errors) {
                     let relative_error = Some(relative_error?);
@@ -54,16 +95,17 @@ pub(super) fn write(
         weight_map.extend(names.map(|name| (name, shard.name.as_str().into())));
     }
     for name in &model.other_files {
-        put(&draft, name, &file::open(&model.folder.join(name))?)?;
+        draft.write(name, &file::open(&model.folder.join(name))?)?;
     }
     if let Some(index) = &model.index {
         let metadata = index.get("metadata").and_then(Value::as_object);
         let mut metadata = metadata.cloned().unwrap_or_default();
         metadata.insert("total_size".into(), report.bytes_after.into());
         let index = json!({"metadata": metadata, "weight_map": weight_map});
-        put(&draft, Path::new(INDEX), json::print(&index).as_bytes())?;
+        draft.write(INDEX, json::print(&index).as_bytes())?;
     }
-    draft.finish(&json::print(&config.into()))?;
+    draft.write(CONFIG, json::print(&config.into()).as_bytes())?;
+    report.existing_files = draft.finish()?;
     Ok(report)
 }
 
@@ -80,15 +122,6 @@ fn batches<'a, 'b>(mut steps: &'a [&'a Step<'b>]) -> impl Iterator<Item = &'a [&
         });
         steps.split_off(..fitting.count().max(1))
     })
-}
-
-fn put(draft: &Draft, name: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = draft.create(name)?;
-        file.write_all(bytes)?;
-        file.sync_all()
-    };
-    write().map_err(|error| failed(&draft.name(name), "written", &error))
 }
 
 /// Writes a step's tensors, and gives its relative error.

@@ -1,0 +1,122 @@
+//! Who may use an output: nobody who could not use its sources, or the file that it replaces.
+
+use std::collections::BTreeSet;
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::Path;
+
+const OWNER: u32 = 0o700;
+const GROUP: u32 = 0o070;
+const OTHERS: u32 = 0o007;
+
+/// Limits on what an output's group and other users may do with it. Its owner is never limited.
+///
+/// Within these limits, a new file has what the umask allows, and a file that replaces another has
+/// that one's permissions. On Windows, an output has what its folder hands down.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    limits: BTreeSet<Limit>,
+}
+
+/// The permission bits of a source, and the group that they are about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Limit {
+    mode: u32,
+    group: u32,
+}
+
+impl Limit {
+    #[cfg(unix)]
+    fn of(metadata: &Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self { mode: metadata.mode(), group: metadata.gid() }
+    }
+
+    #[cfg(not(unix))]
+    fn of(_: &Metadata) -> Self {
+        Self { mode: OWNER | GROUP | OTHERS, group: 0 }
+    }
+
+    /// The bits that an output of the group `group` may have.
+    #[cfg(unix)]
+    fn allowed(self, group: u32) -> u32 {
+        if group == self.group {
+            return OWNER | (self.mode & (GROUP | OTHERS));
+        }
+        // Its group is other people, so they get only what the source gives to everyone.
+        let everyone = (self.mode >> 3) & self.mode & OTHERS;
+        OWNER | (everyone << 3) | everyone
+    }
+}
+
+impl Access {
+    /// For the owner alone.
+    pub fn private() -> Self {
+        Self { limits: [Limit { mode: OWNER, group: 0 }].into() }
+    }
+
+    /// Allows no more than this file or folder does. A pipe or a missing file sets no limit.
+    pub fn limit_to(&mut self, source: &Path) {
+        let metadata = source.metadata().ok();
+        let metadata = metadata.filter(|metadata| metadata.is_file() || metadata.is_dir());
+        self.limits.extend(metadata.as_ref().map(Limit::of));
+    }
+
+    /// Allows nothing to those who cannot enter this folder, and so cannot reach a source in it.
+    pub fn limit_to_visitors_of(&mut self, folder: &Path) {
+        const ENTER: u32 = 0o111;
+        if let Ok(metadata) = folder.metadata() {
+            let limit = Limit::of(&metadata);
+            let classes = [GROUP, OTHERS].into_iter();
+            let mode = classes.filter(|class| limit.mode & class & ENTER != 0).sum();
+            self.limits.insert(Limit { mode, ..limit });
+        }
+    }
+
+    /// Gives a staged file its permissions, and waits until it is on the disk.
+    pub(crate) fn seal_file(&self, staged: &Path, replaced: &Path) -> io::Result<()> {
+        let file = File::options().write(true).open(staged)?;
+        let replaced = replaced.metadata().ok().filter(Metadata::is_file);
+        self.apply(staged, replaced.as_ref())?;
+        file.sync_all()
+    }
+
+    /// Sets the permissions of a staged file or folder.
+    #[cfg(unix)]
+    pub(crate) fn apply(&self, staged: &Path, replaced: Option<&Metadata>) -> io::Result<()> {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+        const EVERY_CLASS: u32 = OWNER | GROUP | OTHERS;
+
+        if let Some(replaced) = replaced {
+            // Only root may give a file away, and only a member may give it to a group. If the
+            // group cannot be kept, the limit below keeps the new group out.
+            let _ = chown(staged, Some(replaced.uid()), Some(replaced.gid()))
+                .or_else(|_| chown(staged, None, Some(replaced.gid())));
+        }
+        let own = staged.metadata()?;
+        let limits = self.limits.iter().copied().chain(replaced.map(Limit::of));
+        let start = replaced.unwrap_or(&own).mode() & EVERY_CLASS;
+        let wanted = limits.fold(start, |mode, limit| mode & limit.allowed(own.gid()));
+        if wanted == own.mode() & EVERY_CLASS {
+            return Ok(());
+        }
+        // A folder keeps the bit that hands its group down.
+        let mode = (own.mode() & !EVERY_CLASS) | wanted;
+        set_permissions(staged, PermissionsExt::from_mode(mode))
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn apply(&self, _: &Path, _: Option<&Metadata>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Sets the permissions of something that this process made, where the file system has any.
+pub(crate) fn set_permissions(path: &Path, permissions: std::fs::Permissions) -> io::Result<()> {
+    use io::ErrorKind::{PermissionDenied, Unsupported};
+    match std::fs::set_permissions(path, permissions) {
+        // FAT and some network drives refuse, since the mount fixes each file's permissions.
+        Err(error) if matches!(error.kind(), PermissionDenied | Unsupported) => Ok(()),
+        set => set,
+    }
+}
