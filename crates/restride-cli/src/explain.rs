@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use restride::{Emit, Engine, Result};
+use restride_output::{Access, write_whole};
 
 use crate::cases::Cases;
-use crate::invalid;
 use crate::terminal::{note, print};
+use crate::{invalid, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -49,7 +50,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         output.extend(explanation.emit(stage)?);
     }
     match &args.output {
-        Some(path) => restride_formats::write_whole(path, &output),
+        Some(path) => write_whole(path, &output, &Access::default(), &signals::cancellation()?),
         None => print(output),
     }
 }

@@ -1,12 +1,13 @@
-//! What the commands on files share: reading their inputs, running, and writing the results.
+//! What the commands on files share: running a problem on its inputs, and writing the results.
 
 use std::path::{Path, PathBuf};
 
 use restride::{Engine, Error, ErrorKind, Input, MemoryDesc, Output, Result};
-use restride_bench::{Problem, Slot, parse_dims};
+use restride_bench::{Problem, Slot};
 use restride_formats::{Draft, Location, Tensor, physical_shape};
 
-use crate::{invalid, terminal};
+use crate::inputs::Inputs;
+use crate::{invalid, signals, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct EngineArgs {
@@ -16,33 +17,6 @@ pub(crate) struct EngineArgs {
     /// Uses only this implementation
     #[arg(long = "impl", value_name = "NAME")]
     implementation: Option<String>,
-}
-
-/// What the command line says about one input.
-pub(crate) struct Source<'a> {
-    pub(crate) path: &'a Path,
-    pub(crate) data_type: Option<&'a str>,
-    pub(crate) tag: Option<&'a str>,
-    pub(crate) dims: Option<&'a str>,
-}
-
-impl Source<'_> {
-    pub(crate) fn read(&self) -> Result<(Tensor, MemoryDesc)> {
-        let location = Location::new(self.path);
-        if location.is_raw()
-            && self.path.is_file()
-            && (self.dims.is_none() || self.data_type.is_none())
-        {
-            let problem = "is neither .npy nor .safetensors, so it is read as raw bytes";
-            let fix = "give --dims and --sdt, or save it in one of those formats";
-            return Err(Error::new(ErrorKind::MissingArgument, location, problem, fix));
-        }
-        let tensor = location.read(self.data_type.map(str::parse).transpose()?)?;
-        let dims = self.dims.map(parse_dims).transpose()?;
-        let desc =
-            tensor.describe(self.tag, dims.as_deref()).map_err(|error| error.within(&location))?;
-        Ok((tensor, desc))
-    }
 }
 
 /// The files that hold a problem's other inputs. Each list is in the order of the attributes.
@@ -62,78 +36,103 @@ struct Supply<'a> {
     files: std::slice::Iter<'a, PathBuf>,
 }
 
-impl Supply<'_> {
-    fn take(&mut self, desc: &MemoryDesc) -> Result<Tensor> {
+impl<'a> Supply<'a> {
+    /// The next file, which is to hold `desc`.
+    fn take(&mut self, desc: &MemoryDesc) -> Result<&'a Path> {
         let option = self.option;
-        let path = self.files.next().ok_or_else(|| {
+        self.files.next().map(PathBuf::as_path).ok_or_else(|| {
             let problem = format!("is missing, but the attributes read {desc}");
             Error::new(ErrorKind::MissingArgument, option, problem, format!("add {option}=FILE"))
-        })?;
-        let location = Location::new(path);
-        let tensor = location.read(Some(desc.data_type())).map_err(|error| error.within(option))?;
-        tensor.check_holds(desc).map_err(|error| error.within(location).within(option))?;
-        Ok(tensor)
+        })
     }
 }
 
-/// Runs a problem on its sources, and writes its destinations if all went well.
+/// What was read from the [`Extras`].
+struct ExtraTensors {
+    parameters: Vec<(Slot, Tensor)>,
+    /// What each destination starts as, if a sum adds to it.
+    accumulated: Vec<Tensor>,
+}
+
+impl Extras<'_> {
+    /// Reads each file that the problem needs, and refuses any other.
+    fn read(&self, problem: &Problem, inputs: &mut Inputs) -> Result<ExtraTensors> {
+        let mut supplies = [
+            ("--src-scales", self.src_scales),
+            ("--dst-scales", self.dst_scales),
+            ("--src-zero-points", self.src_zero_points),
+            ("--dst-zero-points", self.dst_zero_points),
+            ("--operand", self.operands),
+            ("--accumulate", self.accumulate),
+        ]
+        .map(|(option, files)| Supply { option, files: files.iter() });
+        let [src_scales, dst_scales, src_zero_points, dst_zero_points, operands, accumulate] =
+            &mut supplies;
+        let mut parameters = Vec::new();
+        for parameter in problem.parameters()? {
+            let (supply, src) = match parameter.slot {
+                Slot::SrcScales(part) => (&mut *src_scales, &problem.srcs[part]),
+                Slot::DstScales(_) => (&mut *dst_scales, &problem.srcs[0]),
+                Slot::SrcZeroPoints => (&mut *src_zero_points, &problem.srcs[0]),
+                Slot::DstZeroPoints => (&mut *dst_zero_points, &problem.srcs[0]),
+                _ => (&mut *operands, &problem.srcs[0]),
+            };
+            let tensor = inputs.parameter(supply.take(&parameter.desc)?, &parameter.desc, src);
+            parameters.push((parameter.slot, tensor.map_err(|error| error.within(supply.option))?));
+        }
+        let mut accumulated = Vec::new();
+        for dst in problem.dsts.iter().filter(|_| problem.accumulates()) {
+            let tensor = inputs.described(accumulate.take(dst)?, dst);
+            accumulated.push(tensor.map_err(|error| error.within(accumulate.option))?);
+        }
+        for Supply { option, mut files } in supplies {
+            if let Some(spare) = files.next() {
+                let problem = format!("names {}, but no attribute reads it", spare.display());
+                let fix = "leave it out, or add the --attr-* option that does";
+                return Err(invalid(option, problem, fix));
+            }
+        }
+        Ok(ExtraTensors { parameters, accumulated })
+    }
+}
+
+/// Runs a problem on its sources, which `inputs` has read, and writes its destinations if all went well.
 pub(crate) fn run(
     problem: &Problem,
-    srcs: &[Tensor],
+    mut inputs: Inputs,
+    srcs: Vec<Tensor>,
     extras: &Extras<'_>,
     outputs: &[PathBuf],
     engine: &EngineArgs,
 ) -> Result<()> {
     let primitive =
         problem.create(&Engine::open(&engine.engine)?, engine.implementation.as_deref())?;
-    let mut supplies = [
-        ("--src-scales", extras.src_scales),
-        ("--dst-scales", extras.dst_scales),
-        ("--src-zero-points", extras.src_zero_points),
-        ("--dst-zero-points", extras.dst_zero_points),
-        ("--operand", extras.operands),
-        ("--accumulate", extras.accumulate),
-    ]
-    .map(|(option, files)| Supply { option, files: files.iter() });
-    let [src_scales, dst_scales, src_zero_points, dst_zero_points, operands, accumulate] =
-        &mut supplies;
-    let mut parameters = Vec::new();
-    for parameter in problem.parameters()? {
-        let supply = match parameter.slot {
-            Slot::SrcScales(_) => &mut *src_scales,
-            Slot::DstScales(_) => dst_scales,
-            Slot::SrcZeroPoints => src_zero_points,
-            Slot::DstZeroPoints => dst_zero_points,
-            _ => operands,
-        };
-        parameters.push((parameter.slot, supply.take(&parameter.desc)?));
-    }
-    let old = problem.dsts.iter().filter(|_| problem.accumulates()).map(|dst| accumulate.take(dst));
-    let old = old.collect::<Result<Vec<_>>>()?;
-    if let Some((option, spare)) =
-        supplies.iter_mut().find_map(|supply| Some((supply.option, supply.files.next()?)))
-    {
-        let problem = format!("names {}, but no attribute reads it", spare.display());
-        return Err(invalid(option, problem, "leave it out, or add the --attr-* option that does"));
-    }
+    let extras = extras.read(problem, &mut inputs)?;
+
     let spinner = terminal::spinner().with_message("writing");
-    let (locations, shapes): (Vec<_>, Vec<_>) = outputs
-        .iter()
-        .zip(&problem.dsts)
-        .map(|x| (Location::new(x.0), physical_shape(x.1)))
-        .unzip();
+    let locations = Vec::from_iter(outputs.iter().map(Location::new));
+    let shapes = Vec::from_iter(problem.dsts.iter().map(physical_shape));
     let arrays = locations.iter().zip(&problem.dsts).zip(&shapes);
-    let mut draft = Draft::new(arrays.map(|((at, dst), shape)| (at, dst.data_type(), &shape[..])))?;
+    let arrays = arrays.map(|((location, dst), shape)| (location, dst.data_type(), &shape[..]));
+    let options = inputs.into_draft_options().cancellation(&signals::cancellation()?);
+    let mut draft = Draft::with_options(arrays, options)?;
+
     let mut dsts = draft.arrays();
-    dsts.iter_mut().zip(&old).for_each(|(dst, old)| dst.copy_from_slice(old.bytes()));
-    let binding = primitive.bind(
+    for (dst, old) in dsts.iter_mut().zip(&extras.accumulated) {
+        dst.copy_from_slice(old.bytes());
+    }
+    let mut binding = primitive.bind(
         srcs.iter().map(|src| Input::from(src.bytes())).collect(),
         dsts.into_iter().map(Output::from).collect(),
     );
-    parameters
-        .iter()
-        .fold(binding, |binding, (slot, values)| slot.bind(binding, values.bytes()))
-        .run_and_wait()?;
+    for (slot, values) in &extras.parameters {
+        binding = slot.bind(binding, values.bytes());
+    }
+    binding.run_and_wait()?;
+
+    // An output may also be an input, and Windows replaces no file that is mapped.
+    drop(srcs);
+    drop(extras);
     spinner.set_message("waiting for the disk");
     draft.finish()
 }

@@ -7,6 +7,7 @@ mod devices;
 mod explain;
 mod files;
 mod help;
+mod inputs;
 mod parts;
 mod reorder;
 mod signals;
@@ -57,17 +58,8 @@ enum Command {
 
 fn main() -> ExitCode {
     terminal::start_logging();
-    let outcome =
-        match Cli::parse_from(cases::set_cases_apart(std::env::args_os().collect())).command {
-            Command::Devices(args) => devices::run(&args).map(|()| true),
-            Command::Reorder(args) => reorder::run(&args).map(|()| true),
-            Command::Concat(args) => parts::concat(&args).map(|()| true),
-            Command::Split(args) => parts::split(&args).map(|()| true),
-            Command::Convert(args) => convert::run(&args).map(|()| true),
-            Command::Bench(args) => bench::run(&args),
-            Command::Explain(args) => explain::run(&args).map(|()| true),
-            Command::Completions { shell } => completions(shell).map(|()| true),
-        };
+    let words = cases::set_cases_apart(std::env::args_os().collect());
+    let outcome = run(Cli::parse_from(words).command);
     signals::end_if_received();
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
@@ -77,6 +69,23 @@ fn main() -> ExitCode {
             ExitCode::from(exit_status(&error))
         }
     }
+}
+
+/// Gives whether all went well: `bench` reports its failed cases itself.
+fn run(command: Command) -> Result<bool> {
+    // Any command that compiles a kernel writes to the cache, so all of them watch for signals.
+    signals::cancellation()?;
+    match command {
+        Command::Devices(args) => devices::run(&args)?,
+        Command::Reorder(args) => reorder::run(&args)?,
+        Command::Concat(args) => parts::concat(&args)?,
+        Command::Split(args) => parts::split(&args)?,
+        Command::Convert(args) => convert::run(&args)?,
+        Command::Bench(args) => return bench::run(&args),
+        Command::Explain(args) => explain::run(&args)?,
+        Command::Completions { shell } => completions(shell)?,
+    }
+    Ok(true)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {

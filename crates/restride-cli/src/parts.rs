@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use restride::{Concat, DisplayDims, MemoryDesc, Result};
 use restride_bench::{Operation, Problem, parse_part_scales};
 
-use crate::files::{self, EngineArgs, Extras, Source};
+use crate::files::{self, EngineArgs, Extras};
+use crate::inputs::{Inputs, Source};
 use crate::invalid;
 
 #[derive(clap::Args)]
@@ -104,9 +105,10 @@ pub(crate) fn concat(args: &ConcatArgs) -> Result<()> {
         each("--stag", &args.stag, count)?,
         each("--dims", &args.dims, count)?,
     );
+    let mut inputs = Inputs::default();
     let read = |at: usize| {
-        Source { path: &args.inputs[at], data_type: types[at], tag: tags[at], dims: dims[at] }
-            .read()
+        let path = &args.inputs[at];
+        inputs.source(&Source { path, data_type: types[at], tag: tags[at], dims: dims[at] })
     };
     let (tensors, srcs): (Vec<_>, Vec<MemoryDesc>) = (0..count).map(read).collect::<Result<_>>()?;
     let picked = Concat::builder(&srcs, args.axis).dst_desc()?;
@@ -119,7 +121,8 @@ pub(crate) fn concat(args: &ConcatArgs) -> Result<()> {
     let scales = parse_part_scales("msrc", &srcs, args.attr_scales.as_deref())?;
     let problem = Problem::new(Operation::Concat { axis: args.axis, scales }, srcs, vec![dst]);
     let extras = Extras { src_scales: &args.src_scales, ..Extras::default() };
-    files::run(&problem, &tensors, &extras, std::slice::from_ref(&args.output), &args.engine)
+    let outputs = std::slice::from_ref(&args.output);
+    files::run(&problem, inputs, tensors, &extras, outputs, &args.engine)
 }
 
 pub(crate) fn split(args: &SplitArgs) -> Result<()> {
@@ -129,7 +132,9 @@ pub(crate) fn split(args: &SplitArgs) -> Result<()> {
         tag: args.stag.as_deref(),
         dims: args.dims.as_deref(),
     };
-    let ((tensor, src), count) = (source.read()?, args.output.len());
+    let mut inputs = Inputs::default();
+    let (tensor, src) = inputs.source(&source)?;
+    let count = args.output.len();
     let rank = src.rank() as isize;
     if !(-rank..rank).contains(&args.axis) {
         let problem = format!("is {}, but the source is {}", args.axis, DisplayDims(src.dims()));
@@ -171,5 +176,5 @@ pub(crate) fn split(args: &SplitArgs) -> Result<()> {
     let scales = parse_part_scales("mdst", &dsts, args.attr_scales.as_deref())?;
     let problem = Problem::new(Operation::Split { axis: args.axis, scales }, vec![src], dsts);
     let extras = Extras { dst_scales: &args.dst_scales, ..Extras::default() };
-    files::run(&problem, &[tensor], &extras, &args.output, &args.engine)
+    files::run(&problem, inputs, vec![tensor], &extras, &args.output, &args.engine)
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use restride::{Fp8Overflow, Result};
+use restride::{Fp8Overflow, MemoryDesc, PostOp, Result};
 use restride_bench::{Problem, parse_attributes};
 
-use crate::files::{self, EngineArgs, Extras, Source};
+use crate::files::{self, EngineArgs, Extras};
+use crate::inputs::{Inputs, Source};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -74,11 +75,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         tag: args.stag.as_deref(),
         dims: args.dims.as_deref(),
     };
-    let (tensor, src) = source.read()?;
+    let mut inputs = Inputs::default();
+    let (tensor, src) = inputs.source(&source)?;
     let dst = files::like(&src, src.dims(), args.ddt.as_deref(), args.dtag.as_deref())?;
     let options =
         [&args.attr_scales, &args.attr_zero_points, &args.attr_post_ops, &args.attr_rounding_mode];
     let mut attributes = parse_attributes(src.dims(), options.map(Option::as_deref))?;
+    for post_op in &mut attributes.post_ops {
+        // benchdnn lays a prelu's weights out channels-last. In a file they are row-major, as the
+        // operand of any other post-op is.
+        if let PostOp::Prelu(weights) = post_op {
+            *weights = MemoryDesc::row_major(weights.dims(), weights.data_type())?;
+        }
+    }
     if args.no_fp8_saturation {
         attributes.fp8_overflow = Fp8Overflow::NonFinite;
     }
@@ -92,7 +101,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     files::run(
         &Problem::reorder(src, dst, attributes),
-        &[tensor],
+        inputs,
+        vec![tensor],
         &extras,
         std::slice::from_ref(&args.output),
         &args.engine,

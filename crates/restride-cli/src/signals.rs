@@ -10,13 +10,11 @@ use restride_formats::Cancellation;
 
 pub(crate) use self::system::end_if_received;
 
-static CANCELLATION: LazyLock<Cancellation> = LazyLock::new(Cancellation::new);
-
-/// The cancellation that signals set off from now on. Commands that write no file never ask for it.
+/// The cancellation that signals set off from now on.
 pub(crate) fn cancellation() -> Result<Cancellation> {
     static WATCHING: LazyLock<std::io::Result<()>> = LazyLock::new(system::watch);
     match &*WATCHING {
-        Ok(()) => Ok(CANCELLATION.clone()),
+        Ok(()) => Ok(Cancellation::of_process().clone()),
         Err(error) => Err(Error::new(
             ErrorKind::Io,
             "signals",
@@ -76,7 +74,7 @@ mod system {
     }
 
     fn end(signal: c_int) {
-        super::CANCELLATION.cancel();
+        super::Cancellation::of_process().cancel();
         // This returns only for a signal that it does not know.
         let _ = signal_hook::low_level::emulate_default_handler(signal);
         std::process::exit(128 + signal);
@@ -85,14 +83,14 @@ mod system {
 
 #[cfg(windows)]
 mod system {
-    use super::CANCELLATION;
+    use super::Cancellation;
 
     /// The status with which Windows ends a process on Ctrl-C.
     const STATUS_CONTROL_C_EXIT: i32 = 0xC000_013A_u32 as i32;
 
     pub(super) fn watch() -> std::io::Result<()> {
         let handled = ctrlc::set_handler(|| {
-            CANCELLATION.cancel();
+            Cancellation::of_process().cancel();
             end_if_received();
         });
         handled.map_err(std::io::Error::other)
@@ -100,7 +98,7 @@ mod system {
 
     /// Ends the process if Ctrl-C has been pressed.
     pub(crate) fn end_if_received() {
-        if CANCELLATION.check().is_err() {
+        if Cancellation::of_process().check().is_err() {
             std::process::exit(STATUS_CONTROL_C_EXIT);
         }
     }

@@ -43,6 +43,8 @@ pub enum ErrorKind {
     InvalidFile,
     /// The system failed to read or write a file.
     Io,
+    /// The program cancelled the writing of an output.
+    Cancelled,
     /// A fault in restride itself.
     Internal,
 }

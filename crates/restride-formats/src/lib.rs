@@ -16,18 +16,21 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bytes;
 pub mod checkpoint;
 mod draft;
 mod file;
 mod location;
+mod names;
+mod new_file;
 mod npy;
+mod reader;
 mod safetensors;
 mod tensor;
+mod update;
 
-pub use draft::Draft;
-// For the command line's outputs that are no tensors.
-#[doc(hidden)]
-pub use file::write_whole;
+pub use draft::{Draft, DraftOptions};
 pub use location::Location;
+pub use reader::Reader;
 pub use restride_output::Cancellation;
 pub use tensor::{Tensor, physical_shape};

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use restride::{DataType, DisplayDims, Error, ErrorKind, Result};
 
-use crate::file::{self, invalid};
+use crate::file::invalid;
+use crate::names::{self, Suggestion};
 use crate::tensor::{Tensor, byte_count};
-use crate::{Draft, npy, safetensors};
+use crate::{Draft, Reader};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
@@ -18,6 +19,7 @@ pub(crate) enum Format {
 }
 
 /// One tensor in a file: `FILE.npy`, `FILE.safetensors:NAME`, or else raw little-endian bytes.
+/// `-` is raw bytes on standard input or output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub(crate) path: PathBuf,
@@ -53,37 +55,43 @@ impl Location {
         self.format == Format::Raw
     }
 
-    /// Reads the tensor, in row-major order and little-endian. The file is mapped, so no other
-    /// program may change it while the tensor lives.
-    ///
-    /// `data_type` is needed for a raw file. Otherwise it is the file's own type, or says what the
-    /// file's unsigned integers stand for: a type of their width, or pairs of a 4-bit one.
-    pub fn read(&self, data_type: Option<DataType>) -> Result<Tensor> {
-        let (path, bytes) = (&self.path, file::open(&self.path)?);
-        tracing::info!("{self} has {} bytes", bytes.len());
-        let tensor = match &self.format {
-            Format::Npy => npy::read(path, bytes, data_type)?,
-            Format::Safetensors(name) => safetensors::read(path, bytes, name.as_deref())?,
-            Format::Raw => {
-                let fix = "state its type, or use a .npy or .safetensors file";
-                let data_type = data_type
-                    .ok_or_else(|| invalid(path, "is raw bytes of no stated type", fix))?;
-                return Ok(Tensor { range: 0..bytes.len(), bytes, data_type, shape: None });
-            }
+    /// Refuses raw bytes under the name of another format, such as `.npz`, or under a near miss of
+    /// `.npy` or `.safetensors`. Writing checks this by itself.
+    pub fn check_name(&self) -> Result<()> {
+        let (problem, fix) = match names::suggestion(&self.path).filter(|_| self.is_raw()) {
+            None => return Ok(()),
+            Some(Suggestion::Text(extension) | Suggestion::Binary(extension)) => (
+                format!("is named as a .{extension} file, which restride neither reads nor writes"),
+                "use FILE.npy or FILE.safetensors:NAME, or FILE.bin for raw bytes",
+            ),
+            Some(Suggestion::Npy) => (
+                "is named almost as a .npy file".to_owned(),
+                "end the name with .npy, or with .bin for raw bytes",
+            ),
+            Some(Suggestion::Safetensors) => (
+                "is named almost as a safetensors file".to_owned(),
+                "write FILE.safetensors:NAME, or FILE.bin for raw bytes",
+            ),
         };
-        match data_type {
-            Some(wanted) => tensor.reinterpreted(wanted).map_err(|held| {
-                let fix =
-                    format!("state {held}, or store the bits of {wanted} as unsigned integers");
-                Error::new(
-                    ErrorKind::TypeMismatch,
-                    self,
-                    format!("holds {held}, not {wanted}"),
-                    fix,
-                )
-            }),
-            None => Ok(tensor),
+        Err(invalid(&self.path, problem, fix))
+    }
+
+    /// Refuses raw bytes under the name of a text format. Digits and commas can have just the
+    /// length of a few numbers, and would pass for them.
+    pub(crate) fn check_is_no_text(&self) -> Result<()> {
+        match names::suggestion(&self.path) {
+            Some(Suggestion::Text(_)) => self.check_name(),
+            _ => Ok(()),
         }
+    }
+
+    /// Reads the tensor, in row-major order and little-endian. The file is mapped, so no other
+    /// program may change it while the tensor lives. A [`Reader`] is faster for many of one file.
+    ///
+    /// `data_type` is needed for a raw file. Otherwise it is the file's own type, or one that the
+    /// format lacks, for which the file has unsigned integers: of its width, or with 4-bit pairs.
+    pub fn read(&self, data_type: Option<DataType>) -> Result<Tensor> {
+        Reader::new().read(self, data_type)
     }
 
     /// Writes a row-major array, as a [`Draft`] does.

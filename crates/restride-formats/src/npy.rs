@@ -1,13 +1,14 @@
 //! NumPy's `.npy` files.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use memmap2::Mmap;
 use npyz::{DType, Endianness, NpyHeader, Order};
 use restride::DataType::{self, *};
 use restride::{DisplayDims, Engine, MemoryDesc, Reorder, Result};
 
-use crate::file::{failed, invalid, scratch};
+use crate::bytes::{Bytes, BytesMut};
+use crate::file::{failed, invalid};
 use crate::tensor::{Tensor, byte_count, carrier};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -33,6 +34,14 @@ const TYPES: [(&str, DataType); 12] = [
 /// How NumPy saves the types of `ml_dtypes`, by their bits. It gives a 4-bit element a byte.
 const NAMELESS: [(&str, u32); 2] = [("V2", 16), ("V1", 8)];
 
+/// What ml_dtypes calls float8_e5m2. NumPy itself cannot read it.
+const E5M2_CODE: &[u8] = b"'<f1'";
+
+/// Whether NumPy has no such type, so that a file has it as unsigned integers or as nameless bytes.
+pub(crate) fn lacks(data_type: DataType) -> bool {
+    !TYPES.iter().any(|known| known.1 == data_type)
+}
+
 /// The header's text and where the data starts, unless the parser would allocate, recurse or multiply
 /// too much.
 fn modest_header(bytes: &[u8]) -> Option<(&[u8], usize)> {
@@ -52,8 +61,7 @@ fn modest_header(bytes: &[u8]) -> Option<(&[u8], usize)> {
 
 /// Rewrites in place what files have and the parser cannot read.
 fn mend(text: &mut [u8]) {
-    // ml_dtypes gives float8_e5m2 a code that NumPy itself cannot read.
-    if let Some(at) = text.windows(5).position(|code| code == b"'<f1'") {
+    if let Some(at) = text.windows(E5M2_CODE.len()).position(|code| code == E5M2_CODE) {
         text[at + 2] = b'V';
     }
     // Python 2 wrote a size as `3L`.
@@ -65,7 +73,7 @@ fn mend(text: &mut [u8]) {
 }
 
 /// `stated` is the type of elements that the file does not name.
-pub(crate) fn read(path: &Path, bytes: Mmap, stated: Option<DataType>) -> Result<Tensor> {
+pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> Result<Tensor> {
     let resave = "save a plain array with numpy.save";
     let Some((text, start)) = modest_header(&bytes) else {
         return Err(invalid(path, "does not start with the header of a plain .npy array", resave));
@@ -77,6 +85,10 @@ pub(crate) fn read(path: &Path, bytes: Mmap, stated: Option<DataType>) -> Result
         invalid(path, format!("has a bad header: {reason}"), resave)
     })?;
     let (data_type, endianness) = element(path, &header.dtype(), stated)?;
+    if data_type != F8E5m2 && text.windows(E5M2_CODE.len()).any(|code| code == E5M2_CODE) {
+        let problem = format!("holds {F8E5m2}, not {data_type}");
+        return Err(invalid(path, problem, format!("state {F8E5m2}")));
+    }
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let range = start..bytes.len();
     if byte_count(data_type, &shape) != Some(range.len()) {
@@ -85,21 +97,22 @@ pub(crate) fn read(path: &Path, bytes: Mmap, stated: Option<DataType>) -> Result
         let fix = "the file is cut or has more than one array; save it again";
         return Err(invalid(path, problem, fix));
     }
-    let mut tensor = Tensor { bytes, range, data_type, shape: Some(shape.clone()) };
-    let (is_big, is_fortran) = (endianness == Endianness::Big, header.order() == Order::Fortran);
-    if is_big || is_fortran {
-        let failed = |error| failed(path, "rearranged in a temporary file", &error);
-        let mut copy = scratch(tensor.range.len()).map_err(failed)?;
-        match is_fortran {
-            true => to_row_major(tensor.bytes(), (data_type, &shape), &mut copy)?,
-            false => copy.copy_from_slice(tensor.bytes()),
-        }
-        if is_big {
-            copy.chunks_mut(data_type.bits() as usize / 8).for_each(<[u8]>::reverse);
-        }
-        (tensor.range, tensor.bytes) = (0..copy.len(), copy.make_read_only().map_err(failed)?);
+    let is_big_endian = endianness == Endianness::Big;
+    let is_fortran = header.order() == Order::Fortran;
+    if !is_big_endian && !is_fortran {
+        return Ok(Tensor::new(bytes, range, data_type, shape));
     }
-    Ok(tensor)
+    let mut copy = BytesMut::scratch(range.len())
+        .map_err(|error| failed(path, "rearranged in a temporary file", &error))?;
+    if is_fortran {
+        to_row_major(&bytes[range.clone()], (data_type, &shape), &mut copy)?;
+    } else {
+        copy.copy_from_slice(&bytes[range.clone()]);
+    }
+    if is_big_endian {
+        copy.chunks_mut(data_type.bits() as usize / 8).for_each(<[u8]>::reverse);
+    }
+    Ok(Tensor::new(Arc::new(Bytes::Copied(copy)), 0..range.len(), data_type, shape))
 }
 
 fn element(path: &Path, dtype: &DType, stated: Option<DataType>) -> Result<(DataType, Endianness)> {
@@ -112,10 +125,12 @@ fn element(path: &Path, dtype: &DType, stated: Option<DataType>) -> Result<(Data
         return Ok((known.1, ty.endianness()));
     }
     match (NAMELESS.iter().find(|known| known.0 == code), stated) {
-        (Some(known), Some(stated)) if stated.bits() == known.1 => Ok((stated, ty.endianness())),
+        (Some(known), Some(stated)) if stated.bits() == known.1 && lacks(stated) => {
+            Ok((stated, ty.endianness()))
+        }
         (Some((_, bits)), _) => refuse(
             &format!("elements of {bits} bits whose type it does not name"),
-            "state a type of that width (--sdt), and cast 4-bit arrays to int8 before saving",
+            "state which type of ml_dtypes it is (--sdt), and cast 4-bit arrays to int8 before saving",
         ),
         _ if code.starts_with('c') => {
             refuse("complex numbers", "save them as pairs of floats, with a.view(a.real.dtype)")

@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use memmap2::Mmap;
 use restride::{DataType, Error, ErrorKind, Result};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 
-use crate::draft::Array;
-use crate::file::{self, NewFile, invalid};
+use crate::bytes::Bytes;
+use crate::file::invalid;
 use crate::tensor::{Tensor, carrier};
 
 const LENGTH_BYTES: usize = 8;
@@ -48,6 +48,12 @@ pub(crate) fn dtype(data_type: DataType) -> Option<Dtype> {
     TYPES.iter().find(|known| known.1 == data_type).map(|known| known.0)
 }
 
+/// Whether files have this type as unsigned integers. Those are the types that the format lacks,
+/// and the two that it gained late: MXFP4 and NVFP4 checkpoints store their codes and scales as `U8`.
+pub(crate) fn is_carried(data_type: DataType) -> bool {
+    dtype(data_type).is_none() || matches!(data_type, DataType::F4E2m1 | DataType::E8m0)
+}
+
 /// A tensor as a header lists it.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
@@ -57,13 +63,20 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    fn of(path: &Path, name: &str, data_type: DataType, shape: &[usize]) -> Result<Self> {
+    /// How an array is stored.
+    pub(crate) fn of(
+        path: &Path,
+        name: &str,
+        data_type: DataType,
+        shape: &[usize],
+    ) -> Result<Self> {
         if name.is_empty() || name == "__metadata__" {
             let problem = format!("cannot have a tensor named {name:?}");
             return Err(invalid(path, problem, "choose another name"));
         }
-        let has_whole_bytes = data_type.bits() > 4 || shape.iter().any(|size| size % 2 == 0);
-        match dtype(data_type).filter(|_| has_whole_bytes) {
+        // PyTorch loads 4-bit elements only as pairs along the last axis.
+        let has_whole_rows = data_type.bits() > 4 || shape.last().is_some_and(|size| size % 2 == 0);
+        match dtype(data_type).filter(|_| has_whole_rows) {
             Some(dtype) => Ok(Self { name: name.to_owned(), dtype, shape: shape.to_vec() }),
             None => {
                 let (data_type, shape) = carrier(data_type, shape);
@@ -147,63 +160,59 @@ pub(crate) fn entries(
     })
 }
 
-pub(crate) fn read(path: &Path, bytes: Mmap, name: Option<&str>) -> Result<Tensor> {
-    let (metadata, start) = contents(path, &bytes)?;
-    let mut names = metadata.offset_keys();
-    let only = names.first().filter(|_| names.len() == 1).map(String::as_str);
-    let Some(info) = name.or(only).and_then(|name| metadata.info(name)) else {
-        let problem = name.map_or(format!("has {} tensors", names.len()), |name| {
-            format!("has no tensor {name:?}")
-        });
-        // A slip leaves the name's start and its end.
-        let shared = |known: &str| {
-            let (x, y, same) =
-                (known.bytes(), name.unwrap_or_default().bytes(), |x: &(u8, u8)| x.0 == x.1);
-            x.clone().zip(y.clone()).take_while(same).count()
-                + x.rev().zip(y.rev()).take_while(same).count()
-        };
-        names.sort_by_cached_key(|known| Reverse(shared(known)));
-        names.truncate(MOST_LISTED_NAMES);
-        return Err(invalid(path, problem, format!("add :NAME, for a name such as {names:?}")));
-    };
-    let data_type = data_type(info.dtype).ok_or_else(|| {
-        invalid(path, format!("holds {}", info.dtype), "convert it to a type that restride has")
-    })?;
-    let range = start + info.data_offsets.0..start + info.data_offsets.1;
-    Ok(Tensor { range, data_type, shape: Some(info.shape.clone()), bytes })
+/// A file's table of contents, from which its tensors are read.
+pub(crate) struct Contents {
+    metadata: Metadata,
+    /// Where the data starts.
+    start: usize,
 }
 
-/// A file with the existing one's other tensors, and where each of these arrays goes. They come with
-/// their positions in the result.
-pub(crate) fn create(
-    path: &Path,
-    arrays: &BTreeMap<&str, (usize, Array<'_>)>,
-) -> Result<(NewFile, Vec<Range<usize>>)> {
-    let is_filled = path.metadata().is_ok_and(|existing| existing.is_file() && existing.len() > 0);
-    let existing = is_filled.then(|| file::open(path)).transpose()?;
-    let (mut kept, mut notes) = (Vec::new(), None);
-    if let Some(existing) = &existing {
-        let (metadata, start) = contents(path, existing)?;
-        notes.clone_from(metadata.metadata());
-        let others = entries(&metadata, start).filter(|x| !arrays.contains_key(&*x.0.name));
-        kept.extend(others.map(|(entry, range)| (entry, &existing[range])));
+impl Contents {
+    pub(crate) fn read(path: &Path, file: &[u8]) -> Result<Self> {
+        contents(path, file).map(|(metadata, start)| Self { metadata, start })
     }
-    let new = arrays
-        .iter()
-        .map(|(name, (at, array))| Ok((Entry::of(path, name, array.data_type, array.shape)?, *at)));
-    let new = new.collect::<Result<Vec<_>>>()?;
-    let all = kept.iter().map(|x| &x.0).chain(new.iter().map(|x| &x.0));
-    let (header, metadata) = header(path, notes, all.collect())?;
-    let range = |entry: &Entry| {
-        let (start, end) = metadata.info(&entry.name).map_or((0, 0), |info| info.data_offsets);
-        header.len() + start..header.len() + end
-    };
-    let mut file = NewFile::new(path, header.len() + metadata.data_len())?;
-    file.bytes[..header.len()].copy_from_slice(&header);
-    kept.iter().for_each(|(entry, bytes)| file.bytes[range(entry)].copy_from_slice(bytes));
-    let mut ranges = vec![0..0; new.len()];
-    new.iter().for_each(|(entry, at)| ranges[*at] = range(entry));
-    Ok((file, ranges))
+
+    /// The tensor of this name, or else the only one.
+    pub(crate) fn tensor(
+        &self,
+        path: &Path,
+        file: Arc<Bytes>,
+        name: Option<&str>,
+    ) -> Result<Tensor> {
+        let info = match name {
+            Some(name) => self.metadata.info(name),
+            None => match &self.metadata.offset_keys()[..] {
+                [only] => self.metadata.info(only),
+                _ => None,
+            },
+        };
+        let info = info.ok_or_else(|| self.not_found(path, name))?;
+        let data_type = data_type(info.dtype).ok_or_else(|| {
+            invalid(path, format!("holds {}", info.dtype), "convert it to a type that restride has")
+        })?;
+        let (start, end) = info.data_offsets;
+        Ok(Tensor::new(file, self.start + start..self.start + end, data_type, info.shape.clone()))
+    }
+
+    /// The error for a name that is missing or wrong. It lists the names that are most like it.
+    fn not_found(&self, path: &Path, name: Option<&str>) -> Error {
+        let mut names = self.metadata.offset_keys();
+        let problem = match name {
+            Some(name) => format!("has no tensor {name:?}"),
+            None => format!("has {} tensors", names.len()),
+        };
+        // A slip leaves the name's start and its end.
+        let wanted = name.unwrap_or_default();
+        let shared_bytes = |known: &str| {
+            let from_start = known.bytes().zip(wanted.bytes());
+            let from_end = known.bytes().rev().zip(wanted.bytes().rev());
+            from_start.take_while(|(x, y)| x == y).count()
+                + from_end.take_while(|(x, y)| x == y).count()
+        };
+        names.sort_by_cached_key(|known| Reverse(shared_bytes(known)));
+        names.truncate(MOST_LISTED_NAMES);
+        invalid(path, problem, format!("add :NAME, for a name such as {names:?}"))
+    }
 }
 
 #[test]

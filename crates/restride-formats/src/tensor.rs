@@ -1,16 +1,29 @@
 //! An array from a file, and the tensor that a tag makes of it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use memmap2::Mmap;
 use restride::{DataType, DisplayDims, Error, ErrorKind, MemoryDesc, Result, Tag};
+
+use crate::bytes::Bytes;
 
 /// A row-major array that was read from a file.
 pub struct Tensor {
-    pub(crate) bytes: Mmap,
-    pub(crate) range: Range<usize>,
-    pub(crate) data_type: DataType,
-    pub(crate) shape: Option<Vec<usize>>,
+    file: Arc<Bytes>,
+    range: Range<usize>,
+    data_type: DataType,
+    shape: Shape,
+}
+
+/// What a file tells about its array's shape.
+#[derive(Debug)]
+enum Shape {
+    /// Nothing, as with raw bytes.
+    Unknown,
+    Known(Vec<usize>),
+    /// A flat array of bytes with this many 4-bit elements, or one fewer. Any tensor with an odd
+    /// last axis is stored so, and therefore its dims cannot be told from it.
+    FlatPairs([usize; 1]),
 }
 
 pub(crate) fn byte_count(data_type: DataType, shape: &[usize]) -> Option<usize> {
@@ -46,9 +59,24 @@ fn block_of(tag: &Tag, dim: usize) -> usize {
 }
 
 impl Tensor {
+    /// The array in a part of a file.
+    pub(crate) fn new(
+        file: Arc<Bytes>,
+        range: Range<usize>,
+        data_type: DataType,
+        shape: Vec<usize>,
+    ) -> Self {
+        Self { file, range, data_type, shape: Shape::Known(shape) }
+    }
+
+    /// A whole file of raw bytes.
+    pub(crate) fn raw(file: Arc<Bytes>, data_type: DataType) -> Self {
+        Self { range: 0..file.len(), file, data_type, shape: Shape::Unknown }
+    }
+
     /// The elements, little-endian.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes[self.range.clone()]
+        &self.file[self.range.clone()]
     }
 
     /// Their type.
@@ -58,35 +86,53 @@ impl Tensor {
 
     /// The array's shape. A raw file has none.
     pub fn shape(&self) -> Option<&[usize]> {
-        self.shape.as_deref()
+        match &self.shape {
+            Shape::Unknown => None,
+            Shape::Known(shape) => Some(shape),
+            Shape::FlatPairs(shape) => Some(shape),
+        }
     }
 
-    /// The same bytes as another type, or else the type that they are.
-    pub(crate) fn reinterpreted(mut self, wanted: DataType) -> Result<Self, DataType> {
-        if wanted != self.data_type && carrier(wanted, &[]).0 != self.data_type {
-            return Err(self.data_type);
+    /// The same bytes as the type that they carry, if they are its unsigned integers.
+    pub(crate) fn carrying(self, wanted: DataType) -> Option<Self> {
+        if carrier(wanted, &[]).0 != self.data_type {
+            return None;
         }
-        if wanted.bits() < self.data_type.bits() {
-            let last = self.shape.as_mut().and_then(|shape| shape.last_mut());
-            last.into_iter().for_each(|last| *last = last.saturating_mul(2));
-        }
-        Ok(Self { data_type: wanted, ..self })
+        let shape = match self.shape {
+            Shape::Known(mut shape) if wanted.bits() == 4 => match &mut shape[..] {
+                [] | [_] => Shape::FlatPairs([2 * self.range.len()]),
+                [.., last] => {
+                    *last = last.saturating_mul(2);
+                    Shape::Known(shape)
+                }
+            },
+            shape => shape,
+        };
+        Some(Self { data_type: wanted, shape, ..self })
     }
 
     /// The tensor whose layout is `tag`, or row-major. `dims` are its logical dims, which a raw
-    /// file or a padded tensor needs. Otherwise the array's shape gives them.
+    /// file, a padded tensor or a flat array of 4-bit pairs needs. Otherwise its shape gives them.
     pub fn describe(&self, tag: Option<&str>, dims: Option<&[usize]>) -> Result<MemoryDesc> {
         let tag = tag.unwrap_or("abx");
-        let dims = match (dims, self.shape()) {
+        let missing = |problem: &str| {
+            Error::new(
+                ErrorKind::MissingArgument,
+                "dims",
+                problem,
+                "give its logical dims (--dims)",
+            )
+        };
+        let dims = match (dims, &self.shape) {
             (Some(dims), _) => dims.to_vec(),
-            (None, Some(shape)) => dims_of(shape, tag)?,
-            (None, None) => {
-                return Err(Error::new(
-                    ErrorKind::MissingArgument,
-                    "dims",
-                    "a raw file has no shape",
-                    "give its logical dims",
-                ));
+            (None, Shape::Known(shape)) => dims_of(shape, tag)?,
+            (None, Shape::Unknown) => return Err(missing("a raw file has no shape")),
+            (None, Shape::FlatPairs([count])) => {
+                return Err(missing(&format!(
+                    "a flat array of {} bytes does not tell the shape of its 4-bit elements, nor \
+                     whether the last byte has one or two",
+                    count / 2
+                )));
             }
         };
         let desc = MemoryDesc::new(&dims, self.data_type, tag)?;

@@ -1,7 +1,7 @@
 //! Who may use an output: nobody who could not use its sources, or the file that it replaces.
 
 use std::collections::BTreeSet;
-use std::fs::{File, Metadata};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io;
 use std::path::Path;
 
@@ -109,6 +109,37 @@ impl Access {
     pub(crate) fn apply(&self, _: &Path, _: Option<&Metadata>) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Says which other users can change a file or folder, if any can. Root does not count.
+#[cfg(unix)]
+pub fn other_writers(metadata: &Metadata) -> Option<&'static str> {
+    use std::os::unix::fs::MetadataExt;
+    const WRITE: u32 = 0o222;
+    if ![0, rustix::process::geteuid().as_raw()].contains(&metadata.uid()) {
+        Some("the user who owns it")
+    } else if metadata.mode() & WRITE & OTHERS != 0 {
+        Some("all users")
+    } else if metadata.mode() & WRITE & GROUP != 0 {
+        Some("the users of its group")
+    } else {
+        None
+    }
+}
+
+/// Windows has lists of users in place of permission bits, and those are not read.
+#[cfg(not(unix))]
+pub fn other_writers(_: &Metadata) -> Option<&'static str> {
+    None
+}
+
+/// Makes folders that only their owner may enter.
+pub fn private_folder() -> DirBuilder {
+    #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix has a mode to set"))]
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, OWNER);
+    builder
 }
 
 /// Sets the permissions of something that this process made, where the file system has any.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
 use restride_common::{Error, ErrorKind, Result};
@@ -25,6 +25,13 @@ impl Cancellation {
     /// One that has not been cancelled.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The one for outputs that no caller asks for, which are the kernel cache's entries. A program
+    /// that is about to exit may cancel it, and may use it for its own outputs too.
+    pub fn of_process() -> &'static Self {
+        static OF_PROCESS: LazyLock<Cancellation> = LazyLock::new(Cancellation::new);
+        &OF_PROCESS
     }
 
     /// Removes all unfinished outputs, and makes their writers fail at their next step.
@@ -61,7 +68,7 @@ impl Cancellation {
 }
 
 fn cancelled() -> Error {
-    Error::new(ErrorKind::Io, "the output", "was cancelled", "start again to write it")
+    Error::new(ErrorKind::Cancelled, "the output", "was cancelled", "start again to write it")
 }
 
 impl State {

@@ -60,9 +60,10 @@ impl StagedFiles {
         }
         let mut files = Vec::from_iter(files.iter().map(|(file, _)| file));
         // New files come first. A kill in between then loses nothing if an output replaces the input.
-        files.sort_by_cached_key(|file| is_taken(&file.target));
+        files.sort_by_cached_key(|file| file.replaces_a_file());
+        let Some(first) = files.first() else { return Ok(()) };
         let renamed = self.cancellation.uninterrupted(|_| rename_all(&files));
-        renamed.map_err(|error| failed(&files[0].name, "written", &error))
+        renamed.map_err(|error| failed(&first.name, "written", &error))
     }
 }
 
@@ -70,6 +71,11 @@ impl StagedFile {
     /// Where the file is until it is placed.
     pub fn hidden_path(&self) -> &Path {
         &self.hidden
+    }
+
+    /// Whether there is a file in its place now.
+    pub fn replaces_a_file(&self) -> bool {
+        is_taken(&self.target)
     }
 }
 

@@ -27,7 +27,7 @@ use std::path::Path;
 
 use restride_common::{Error, ErrorKind};
 
-pub use access::Access;
+pub use access::{Access, other_writers, private_folder};
 pub use cancellation::Cancellation;
 pub use files::{StagedFile, StagedFiles, write_whole};
 pub use folder::{NewFile, StagedFolder};

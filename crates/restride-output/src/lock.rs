@@ -1,5 +1,6 @@
 //! Locks between processes, as hidden files that exist only while they are held.
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
@@ -20,19 +21,40 @@ const RETRY_PERIOD: Duration = Duration::from_millis(2);
 pub struct Lock {
     // The file is removed before it is closed, since closing it lets the next writer in.
     _name: Temporary,
-    _file: Handle,
+    file: Handle,
 }
 
 impl Lock {
-    /// Waits for the turn to update `file`. A writer that keeps parts of the old file holds this
-    /// from reading them until it has replaced the file, so that it drops nobody else's update.
-    pub fn for_updating(file: &Path, cancellation: &Cancellation) -> Result<Self> {
-        let path = file.with_file_name(hidden_name(file.file_name().unwrap_or_default(), "lock"));
+    /// Waits for the turn to update these files. A writer that keeps parts of an old file holds its
+    /// lock from reading them until it has replaced the file, so that it drops nobody else's update.
+    pub fn for_updating<'a>(
+        files: impl IntoIterator<Item = &'a Path>,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<Self>> {
+        let lock_path = |file: &Path| {
+            file.with_file_name(hidden_name(file.file_name().unwrap_or_default(), "lock"))
+        };
+        // All writers take their locks in the same order, so no two wait for each other.
+        let by_path = BTreeMap::from_iter(files.into_iter().map(|file| (lock_path(file), file)));
+        let mut held: Vec<Self> = Vec::new();
+        for (path, file) in by_path {
+            // Where case is ignored, two names can mean one lock.
+            let is_held = |named: Handle| held.iter().any(|lock| lock.file == named);
+            if path.is_file() && Handle::from_path(&path).is_ok_and(is_held) {
+                continue;
+            }
+            held.push(
+                Self::take(&path, cancellation).map_err(|error| failed(file, "locked", &error))?,
+            );
+        }
+        Ok(held)
+    }
+
+    fn take(path: &Path, cancellation: &Cancellation) -> io::Result<Self> {
         loop {
-            match Self::try_take(&path, cancellation) {
-                Ok(Some(lock)) => return Ok(lock),
-                Ok(None) => std::thread::sleep(RETRY_PERIOD),
-                Err(error) => return Err(failed(file, "locked", &error)),
+            match Self::try_take(path, cancellation)? {
+                Some(lock) => return Ok(lock),
+                None => std::thread::sleep(RETRY_PERIOD),
             }
         }
     }
@@ -41,7 +63,7 @@ impl Lock {
     pub(crate) fn try_take(path: &Path, cancellation: &Cancellation) -> io::Result<Option<Self>> {
         cancellation.uninterrupted(|state| {
             let file = lock_file(path)?;
-            Ok(file.map(|file| Self { _name: state.track(path, cancellation), _file: file }))
+            Ok(file.map(|file| Self { _name: state.track(path, cancellation), file }))
         })
     }
 }

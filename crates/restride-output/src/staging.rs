@@ -1,12 +1,11 @@
 //! The hidden folder in which an output grows.
 
 use std::ffi::OsStr;
-use std::fs::DirBuilder;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::cancellation::{Temporary, remove};
-use crate::{Cancellation, HIDDEN_PREFIX, Lock, is_taken};
+use crate::{Cancellation, HIDDEN_PREFIX, Lock, is_taken, private_folder};
 
 /// The name of something hidden that belongs to the output `name`. It is the same in each run,
 /// which is how the next run finds what a killed one left.
@@ -61,16 +60,4 @@ impl Staging {
             let _ = Self::try_new(path, cancellation);
         }
     }
-}
-
-#[cfg(unix)]
-fn private_folder() -> DirBuilder {
-    let mut builder = DirBuilder::new();
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder
-}
-
-#[cfg(not(unix))]
-fn private_folder() -> DirBuilder {
-    DirBuilder::new()
 }

@@ -163,7 +163,7 @@ impl Engine {
         lock(&self.0.folder).clone()
     }
 
-    /// Moves the cache on disk, or turns it off. Whoever can write there can run code on the device.
+    /// Moves the cache on disk, or turns it off. A folder that other users can write is not used.
     pub fn set_cache_folder(&self, folder: Option<&Path>) {
         *lock(&self.0.folder) = folder.map(Path::to_owned);
     }

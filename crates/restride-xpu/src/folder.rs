@@ -1,13 +1,19 @@
 //! The kernel cache on disk: a folder with a cache blob for each kernel.
 //!
-//! An entry is written under another name and then renamed, so processes can share the folder. One
-//! that cannot be read or written only costs a compilation.
+//! An entry appears whole or not at all, so processes can share the folder. One that cannot be read
+//! or written only costs a compilation.
+//!
+//! Entries are machine code, and their checksums stop no forger. So a folder or an entry that
+//! another user can write is not used.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use etcetera::BaseStrategy;
+use restride_output::{Access, Cancellation, other_writers, private_folder, write_whole};
 use sha2::{Digest, Sha256};
 
 use crate::DeviceInfo;
@@ -27,6 +33,20 @@ pub(crate) fn default_folder() -> Option<PathBuf> {
         Some(value) => (value != "off").then(|| value.into()),
         None => Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("restride")),
     }
+}
+
+/// Whether no other user can write to the folder. If one can, this warns once for each folder.
+fn is_trusted(folder: &Path) -> bool {
+    static WARNED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let Ok(metadata) = folder.metadata() else { return false };
+    let Some(writers) = other_writers(&metadata) else { return true };
+    if WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_owned()) {
+        tracing::warn!(
+            "the kernel cache in {folder:?} is not used: {writers} can write to that folder, and so \
+             could have their code run; let only yourself write to it, or name another in {VARIABLE}"
+        );
+    }
+    false
 }
 
 /// The place of one kernel for one device.
@@ -50,9 +70,19 @@ impl<'a> Entry<'a> {
         self.folder.join(name).with_extension(EXTENSION)
     }
 
-    /// The kernel's binary, if the entry is there and whole.
+    /// The kernel's binary, if the entry is there, whole and trusted.
     pub(crate) fn read(&self) -> Option<Vec<u8>> {
-        let blob = fs::read(self.path()).ok()?;
+        if !is_trusted(self.folder) {
+            return None;
+        }
+        // The open file is checked too, since it may be from a time when the folder was open to
+        // others, or the folder may have been exchanged just now.
+        let mut file = File::open(self.path()).ok()?;
+        if other_writers(&file.metadata().ok()?).is_some() {
+            return None;
+        }
+        let mut blob = Vec::new();
+        file.read_to_end(&mut blob).ok()?;
         match open(&blob, KIND, self.info).ok()?[..] {
             [key, binary] if key == self.key => Some(binary.to_vec()),
             _ => None,
@@ -60,14 +90,19 @@ impl<'a> Entry<'a> {
     }
 
     pub(crate) fn write(&self, binary: Vec<u8>) -> io::Result<()> {
-        let mut builder = DirBuilder::new();
-        // Entries are machine code, so nobody else may put one there.
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(self.folder)?;
-        file.write_all(&seal(KIND, self.info, vec![self.key.to_vec(), binary]))?;
-        file.persist(self.path())?;
+        private_folder().recursive(true).create(self.folder)?;
+        if !is_trusted(self.folder) {
+            return Ok(());
+        }
+        // The new entry must not follow a link or take over an owner that somebody else left here.
+        let path = self.path();
+        if path.symlink_metadata().is_ok_and(|old| !old.is_file() || other_writers(&old).is_some())
+        {
+            fs::remove_file(&path)?;
+        }
+        let blob = seal(KIND, self.info, vec![self.key.to_vec(), binary]);
+        write_whole(&path, &blob, &Access::private(), Cancellation::of_process())
+            .map_err(io::Error::other)?;
         if self.key[0].is_multiple_of(PRUNING_PERIOD) {
             prune(self.folder, MOST_BYTES)
         } else {
@@ -106,7 +141,7 @@ fn pruning_keeps_the_newest_entries_and_all_other_files() -> io::Result<()> {
     let names = ["notes.kernel".to_owned(), entry("b"), entry("a"), entry("c")];
     for (seconds, name) in (0..).zip(&names) {
         let mut file = fs::File::create(folder.path().join(name))?;
-        file.write_all(&[0; 100])?;
+        io::Write::write_all(&mut file, &[0; 100])?;
         file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds))?;
     }
     prune(folder.path(), 250)?;

@@ -1,0 +1,74 @@
+//! Reads many tensors, and each of their files only once.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use restride::{DataType, Error, ErrorKind, Result};
+
+use crate::bytes::Bytes;
+use crate::file::invalid;
+use crate::location::{Format, Location};
+use crate::tensor::Tensor;
+use crate::{npy, safetensors};
+
+/// Reads tensors as [`Location::read`] does. It maps each file and parses its header once, however
+/// many tensors come from it, and keeps the files mapped until it is dropped.
+#[derive(Default)]
+pub struct Reader {
+    files: HashMap<PathBuf, Arc<Bytes>>,
+    contents: HashMap<PathBuf, safetensors::Contents>,
+}
+
+impl Reader {
+    /// One that has read nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// See [`Location::read`].
+    pub fn read(&mut self, location: &Location, data_type: Option<DataType>) -> Result<Tensor> {
+        let path = &location.path;
+        location.check_is_no_text()?;
+        let bytes = match self.files.entry(path.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Arc::new(Bytes::read(path)?)).clone(),
+        };
+        tracing::info!("{location} has {} bytes", bytes.len());
+        let (tensor, is_carried): (Tensor, fn(DataType) -> bool) = match &location.format {
+            Format::Npy => (npy::read(path, bytes, data_type)?, npy::lacks),
+            Format::Safetensors(name) => {
+                let contents = match self.contents.entry(path.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(safetensors::Contents::read(path, &bytes)?),
+                };
+                (contents.tensor(path, bytes, name.as_deref())?, safetensors::is_carried)
+            }
+            Format::Raw => {
+                let fix = "state its type, or use a .npy or .safetensors file";
+                let data_type = data_type
+                    .ok_or_else(|| invalid(path, "is raw bytes of no stated type", fix))?;
+                return Ok(Tensor::raw(bytes, data_type));
+            }
+        };
+        let held = tensor.data_type();
+        let Some(wanted) = data_type.filter(|&wanted| wanted != held) else { return Ok(tensor) };
+        let mismatch = |fix: String| {
+            let problem = format!("holds {held}, not {wanted}");
+            Error::new(ErrorKind::TypeMismatch, location, problem, fix)
+        };
+        if !is_carried(wanted) {
+            return Err(mismatch(format!("state {held}, or convert the file to {wanted} first")));
+        }
+        tensor.carrying(wanted).ok_or_else(|| {
+            mismatch(format!("state {held}, or store the bits of {wanted} as unsigned integers"))
+        })
+    }
+}
+
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reader").field("files", &self.files.len()).finish()
+    }
+}
