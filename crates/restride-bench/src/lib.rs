@@ -36,7 +36,7 @@ pub use {
     problem::{Crossing, Operation, Parameter, Primitive, Problem, Slot},
     random::{random_problem, random_quantize},
     realistic::realistic_case,
-    reference::{decode, encode},
+    reference::{decode, encode, round_integer},
     syntax::{parse_attributes, parse_dims, parse_part_scales},
     trial::{Mismatch, Trial, Values},
 };

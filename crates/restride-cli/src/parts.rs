@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use restride::{Concat, DisplayDims, MemoryDesc, Result};
+use restride::{Concat, DisplayDims, ErrorKind, MemoryDesc, Result};
 use restride_bench::{Operation, Problem, parse_part_scales};
 
 use crate::files::{self, EngineArgs, Extras};
@@ -23,7 +23,7 @@ pub(crate) struct ConcatArgs {
     /// The inputs' types: one, or a:b:c [default: the files']
     #[arg(long, value_name = "TYPES")]
     sdt: Option<String>,
-    /// The destination's type [default: the first input's]
+    /// The destination's type [default: the narrowest that holds every value of the inputs' types]
     #[arg(long, value_name = "TYPE")]
     ddt: Option<String>,
     /// What the inputs' axes mean: one tag, or a:b:c [default: row-major]
@@ -111,18 +111,30 @@ pub(crate) fn concat(args: &ConcatArgs) -> Result<()> {
         inputs.source(&Source { path, data_type: types[at], tag: tags[at], dims: dims[at] })
     };
     let (tensors, srcs): (Vec<_>, Vec<MemoryDesc>) = (0..count).map(read).collect::<Result<_>>()?;
-    let picked = Concat::builder(&srcs, args.axis).dst_desc()?;
+    let picked = picked_destination(&srcs, args)?;
     let (model, tag) = match args.dtag.as_deref() {
         None if srcs.iter().all(|src| src.tag() == srcs[0].tag()) => (&srcs[0], None),
         None | Some("any" | "undef") => (&picked, None),
         tag => (&picked, tag),
     };
-    let dst = files::like(model, picked.dims(), args.ddt.as_deref(), tag)?;
+    let dst = files::like(model, picked.dims(), Some(picked.data_type().name()), tag)?;
     let scales = parse_part_scales("msrc", &srcs, args.attr_scales.as_deref())?;
     let problem = Problem::new(Operation::Concat { axis: args.axis, scales }, srcs, vec![dst]);
     let extras = Extras { src_scales: &args.src_scales, ..Extras::default() };
     let outputs = std::slice::from_ref(&args.output);
     files::run(&problem, inputs, tensors, &extras, outputs, &args.engine)
+}
+
+/// The destination that the library picks, in the type of `--ddt` if that is given.
+fn picked_destination(srcs: &[MemoryDesc], args: &ConcatArgs) -> Result<MemoryDesc> {
+    let builder = Concat::builder(srcs, args.axis);
+    match &args.ddt {
+        Some(name) => builder.dst_type(name.parse()?).dst_desc(),
+        None => builder.dst_desc().map_err(|error| match error.kind() {
+            ErrorKind::TypeMismatch => invalid("--ddt", error.problem(), "add --ddt=TYPE"),
+            _ => error,
+        }),
+    }
 }
 
 pub(crate) fn split(args: &SplitArgs) -> Result<()> {

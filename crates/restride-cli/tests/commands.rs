@@ -123,10 +123,30 @@ fn attributes_read_their_files() {
 }
 
 #[test]
+fn a_concat_of_mixed_types_keeps_every_value_or_asks_for_a_type() {
+    let folder = Folder::new();
+    let as_s32 = |values: &[i32]| Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes()));
+    folder.put("small.npy", S8, &[3], &[1, -2i8 as u8, 3]);
+    folder.put("large.npy", DataType::S32, &[3], &as_s32(&[300, -70_000, 5]));
+    folder.run("concat small.npy large.npy -o both.npy --axis=0");
+    let both = as_s32(&[1, -2, 3, 300, -70_000, 5]);
+    assert_eq!(folder.get("both.npy"), (DataType::S32, vec![6], both));
+
+    folder.put("unsigned.npy", DataType::U64, &[1], &9u64.to_le_bytes());
+    let line = "concat small.npy unsigned.npy -o both.npy --axis=0";
+    let refusal = folder.output(line);
+    let message = String::from_utf8_lossy(&refusal.stderr);
+    assert_eq!(refusal.status.code(), Some(2));
+    assert!(message.contains("s8 and u64") && message.contains("--ddt"), "{message}");
+    folder.run(&format!("{line} --ddt=s32"));
+    assert_eq!(folder.get("both.npy").2, as_s32(&[1, -2, 3, 9]));
+}
+
+#[test]
 fn split_undoes_concat() {
     let folder = Folder::new();
     folder.put_floats("alpha.npy", &[1, 1, 2, 2], &[50.0, 51.0, 52.0, 53.0]);
-    folder.run("concat image.npy alpha.npy -o rgba.npy --axis -3 --stag=nhwc:nchw --attr-scales=msrc1:common:2");
+    folder.run("concat image.npy alpha.npy -o rgba.npy --axis -3 --ddt=u8 --stag=nhwc:nchw --attr-scales=msrc1:common:2");
     assert_eq!(
         folder.get("rgba.npy"),
         (U8, vec![1, 2, 2, 4], vec![0, 1, 2, 100, 3, 4, 5, 102, 6, 7, 8, 104, 9, 10, 11, 106])

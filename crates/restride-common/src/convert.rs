@@ -110,6 +110,21 @@ fn integer(ty: DataType, bits: u64) -> i64 {
     }
 }
 
+/// Rounds an s32, s64 or u64 to an integer of the same type that a float of its width holds
+/// exactly. If any low bit has to go, the lowest bit that stays is set. The result then lies on the
+/// same side of every tie of a narrower float, so a later rounding to that float is the only one.
+#[inline(always)]
+pub fn round_integer_to_odd(ty: DataType, bits: u64) -> u64 {
+    let precision = if ty.bits() == 32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+    let is_exact = match ty {
+        U64 => bits >> precision == 0,
+        _ => matches!(integer(ty, bits) >> precision, 0 | -1),
+    };
+    let dropped = (1 << (ty.bits() - precision)) - 1;
+    // The sum carries into the lowest bit that stays, unless the dropped bits are all zero.
+    if is_exact { bits } else { (bits | ((bits & dropped) + dropped)) & !dropped }
+}
+
 /// The `f32` nearest to an element.
 #[inline(always)]
 pub fn decode_f32(ty: DataType, bits: u64) -> f32 {

@@ -1,5 +1,7 @@
 //! The types that a tensor's elements can have.
 
+mod promotion;
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -1,6 +1,6 @@
 //! The one error type: a kind to match on, and a message with the argument, its value and the fix.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -51,11 +51,18 @@ pub enum ErrorKind {
 
 /// An error that names the argument, its value and the fix. The words are for people, and may
 /// change; programs match on its [`kind`](Self::kind).
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}: {}; {}", .0.argument, .0.problem, .0.fix)]
 pub struct Error(Box<Parts>);
 
-#[derive(Clone, Debug)]
+/// Prints the message, since this is what `unwrap` and a `main` that fails show to people.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone)]
 struct Parts {
     kind: ErrorKind,
     argument: String,

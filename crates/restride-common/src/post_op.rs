@@ -40,6 +40,9 @@ impl PostOp {
 }
 
 /// A function of one value `x`. Those marked inexact may differ between engines in the last bits.
+///
+/// The usual `alpha` is 0 for `Relu`, and 1 for `Elu`, `SoftRelu` and `Swish`. The usual
+/// `HardSigmoid` and `HardSwish` have an `alpha` of 1/6 and a `beta` of 1/2.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's formula says what alpha and beta are")]

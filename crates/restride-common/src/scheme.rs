@@ -3,6 +3,7 @@
 use crate::{Rounding, Scale, ZeroPoint};
 
 /// The choices of a quantize. A parameter with a value is given, and one with a buffer is found.
+/// A global scale in a buffer can be either: it is given if its buffer is bound as an input.
 ///
 /// ```text
 /// global_scale = the tensor's largest magnitude / (limit * the scale type's largest number)

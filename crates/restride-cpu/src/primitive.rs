@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use restride_common::{Error, ErrorKind, Result};
 use restride_plan::{BufferFacts, Plan, REFERENCE, Refusal, candidates};
 
-use crate::layout::Few;
+use crate::layout::{Few, Translation};
 use crate::memory::{Memory, Shared};
 use crate::reference;
-use crate::region::{Choices, Region, regions};
+use crate::region::{Choices, Placed, Regions};
 use crate::simd::Simd;
 use crate::threads::share;
 use crate::transfer::Place;
@@ -42,9 +42,9 @@ pub struct Primitive {
     implementation: &'static str,
     refusals: Vec<Refusal>,
     /// The reference has none.
-    regions: Option<Vec<Region>>,
+    regions: Option<Regions>,
     needs: Needs,
-    /// The number of the task after the last of each region, or else of each piece.
+    /// The number of the task after the last of each placed region, or else of each piece.
     ends: Vec<usize>,
     size: Size,
     /// The same with loads that keep to the elements, once a gapped memory has needed it.
@@ -62,7 +62,7 @@ impl Primitive {
     fn dispatch(plan: Arc<Plan>, choices: Choices, implementation: Option<&str>) -> Result<Self> {
         let (names, mut refusals) = (implementations(), Vec::new());
         let regions =
-            (implementation != Some(REFERENCE)).then(|| regions(&plan, choices)).flatten();
+            (implementation != Some(REFERENCE)).then(|| Regions::new(&plan, choices)).flatten();
         for &name in candidates(&names, |name| name, implementation)? {
             let refusal = match (name, &regions) {
                 (_, None) if plan.pieces().iter().any(|x| x.search.is_some() && !x.merges()) => {
@@ -71,7 +71,9 @@ impl Primitive {
                 (STREAM | TILE, None) => {
                     Refusal::new(name, "blocks and groups that line up", "they seldom do")
                 }
-                (STREAM, Some(all)) if all.iter().any(|region| !region.staged.steps.is_empty()) => {
+                (STREAM, Some(all))
+                    if all.distinct.iter().any(|region| !region.staged.steps.is_empty()) =>
+                {
                     Refusal::new(
                         name,
                         "a plain copy of long runs",
@@ -90,10 +92,12 @@ impl Primitive {
         plan: Arc<Plan>,
         Choices { simd, size, .. }: Choices,
         implementation: &'static str,
-        regions: Option<Vec<Region>>,
+        regions: Option<Regions>,
     ) -> Self {
         let mut ends: Vec<usize> = match &regions {
-            Some(regions) => regions.iter().map(|region| region.tiling.boxes()).collect(),
+            Some(regions) => {
+                regions.each_placed().map(|placed| placed.region.tiling.boxes()).collect()
+            }
             None => plan
                 .pieces()
                 .iter()
@@ -101,7 +105,7 @@ impl Primitive {
                 .collect(),
         };
         (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-        let needs = Needs::of(regions.as_deref().unwrap_or_default());
+        let needs = regions.as_ref().map(|all| Needs::of(&all.distinct)).unwrap_or_default();
         // So a run on this thread need not allocate.
         Worker::with(needs, |_| {});
         Self {
@@ -129,8 +133,8 @@ impl Primitive {
 
     /// A line for each region of equal boxes, on how it does their work.
     pub fn schedules(&self) -> Vec<String> {
-        let regions = self.regions.iter().flatten();
-        regions.map(|region| format!("{}: {region}", self.simd.name())).collect()
+        let regions = self.regions.iter().flat_map(Regions::each_placed);
+        regions.map(|placed| format!("{}: {}", self.simd.name(), placed.region)).collect()
     }
 
     /// Checks and runs the plan. `buffers` says which memory each of its buffers is, and `scalars`
@@ -191,6 +195,7 @@ impl Primitive {
             scalars,
             position,
             size: self.size,
+            translation: &Translation::default(),
         });
         Ok(())
     }
@@ -203,8 +208,14 @@ impl Primitive {
 
     /// Whether a load takes in the gaps of one of these buffers.
     fn reads_gaps(&self, counts: impl Fn(usize) -> bool) -> bool {
-        let mut loads = self.regions.iter().flatten().flat_map(|region| &region.staged.loads);
-        loads.any(|x| x.has_gaps && matches!(x.ends[0].place, Place::Buffer(at) if counts(at)))
+        self.regions.iter().flat_map(Regions::each_placed).any(|Placed { region, translation }| {
+            region.staged.loads.iter().any(|load| match load.ends[0].place {
+                Place::Buffer(planned) if load.has_gaps => {
+                    counts(translation.replacement(planned).buffer)
+                }
+                _ => false,
+            })
+        })
     }
 
     fn run_checked(&self, args: &Arguments<'_>) {
@@ -215,7 +226,11 @@ impl Primitive {
             unsafe {
                 match &self.regions {
                     Some(regions) => Worker::with(self.needs, |worker| {
-                        worker.run(args, self.needs, tasks.map(|(at, index)| (&regions[at], index)))
+                        worker.run(
+                            args,
+                            self.needs,
+                            tasks.map(|(at, index)| (regions.placed(at), index)),
+                        )
                     }),
                     None => tasks.for_each(|(at, index)| {
                         let (piece, first) = (&self.plan.pieces()[at], index * REFERENCE_POINTS);

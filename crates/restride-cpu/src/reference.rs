@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use restride_common::convert::convert_integer;
+use restride_common::convert::{convert_integer, round_integer_to_odd};
 use restride_plan::{FloatProgram, Piece, Program};
 use smallvec::SmallVec;
 
@@ -78,8 +78,11 @@ fn compute<F: Float>(
 ) -> u64 {
     let (mut values, ty) = (SmallVec::<[F; 32]>::new(), piece.dst.data_type);
     let scalar = |at: usize| args.scalars[piece.scalars[at]];
+    let input = |at: usize| {
+        let (ty, code) = (piece.inputs[at].data_type, read(at));
+        F::decode(ty, if program.source_to_odd { round_integer_to_odd(ty, code) } else { code })
+    };
     for &node in &program.nodes {
-        let input = |at: usize| F::decode(piece.inputs[at].data_type, read(at));
         values.push(evaluate(node, |at| values[at], input, scalar));
     }
     let mut value = values[values.len() - 1];

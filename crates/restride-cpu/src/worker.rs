@@ -4,12 +4,12 @@ use std::cell::RefCell;
 
 use restride_plan::{Piece, Plan};
 
-use crate::layout::Ranges;
+use crate::layout::{Ranges, Translation};
 use crate::memory::Shared;
 use crate::moves::Ahead;
 use crate::recipe::Step;
 use crate::reference;
-use crate::region::{Procedure, Region};
+use crate::region::{Placed, Procedure, Region};
 use crate::simd::{LINE, Simd};
 use crate::span::Route;
 use crate::traffic::{Fence, Traffic, at_once};
@@ -37,6 +37,7 @@ impl Size {
 }
 
 /// What all threads of a run share.
+#[derive(Clone, Copy)]
 pub(crate) struct Arguments<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) simd: Simd,
@@ -46,9 +47,24 @@ pub(crate) struct Arguments<'a> {
     /// Where the sliding destinations are.
     pub(crate) position: i64,
     pub(crate) size: Size,
+    /// That of the region at hand.
+    pub(crate) translation: &'a Translation,
 }
 
-impl Arguments<'_> {
+/// The memory that a region uses for one of the buffers that it was planned for.
+pub(crate) struct Tensor<'a> {
+    pub(crate) memory: Shared<'a>,
+    /// How many elements further on than planned everything lies in it.
+    pub(crate) shift: i64,
+}
+
+impl<'a> Arguments<'a> {
+    #[inline(always)]
+    pub(crate) fn tensor(&self, planned: usize) -> Tensor<'a> {
+        let own = self.translation.replacement(planned);
+        Tensor { memory: self.memories[own.buffer], shift: own.distance + self.shift(own.buffer) }
+    }
+
     /// How many elements the position moves a buffer's operands.
     pub(crate) fn shift(&self, buffer: usize) -> i64 {
         self.position * self.plan.buffers()[buffer].step
@@ -61,24 +77,32 @@ struct Task<'a> {
     region: &'a Region,
     index: usize,
     procedure: &'a Procedure,
+    translation: &'a Translation,
 }
 
 impl<'a> Task<'a> {
     /// A box is staged unless a shortcut suits it. It leaves the box's ranges in `ranges`.
     fn new(
         args: &Arguments<'a>,
-        (region, index): (&'a Region, usize),
+        (Placed { region, translation }, index): (Placed<'a>, usize),
         ranges: &mut Ranges,
     ) -> Self {
         region.tiling.find_ranges(index, ranges);
+        let args = &Arguments { translation, ..*args };
         let shortcut = region.shortcuts.iter().find(|own| own.suits(args, ranges));
-        Self { region, index, procedure: shortcut.unwrap_or(&region.staged) }
+        Self { region, index, procedure: shortcut.unwrap_or(&region.staged), translation }
+    }
+
+    /// The run's arguments as this box sees them.
+    fn arguments(self, args: &Arguments<'a>) -> Arguments<'a> {
+        Arguments { translation: self.translation, ..*args }
     }
 
     /// The lines of its source, unless the traffic fetches those. It overwrites `ranges`.
     fn ahead(self, args: &Arguments<'a>, ranges: &mut Ranges) -> Ahead<'a> {
         self.region.tiling.find_ranges(self.index, ranges);
-        self.procedure.through.as_ref().map(|own| own.ahead(args, ranges)).unwrap_or_default()
+        let through = self.procedure.through.as_ref();
+        through.map(|own| own.ahead(&self.arguments(args), ranges)).unwrap_or_default()
     }
 }
 
@@ -142,7 +166,7 @@ impl Worker {
         &mut self,
         args: &Arguments<'a>,
         needs: Needs,
-        boxes: impl Iterator<Item = (&'a Region, usize)>,
+        boxes: impl Iterator<Item = (Placed<'a>, usize)>,
     ) {
         let (Self { scratch, traffic }, ranges) = (self, &mut Ranges::new());
         let aligned = scratch.as_ptr().addr().wrapping_neg() % LINE;
@@ -152,6 +176,7 @@ impl Worker {
         if args.size == Size::Small {
             for own in boxes {
                 let task @ Task { procedure, .. } = Task::new(args, own, ranges);
+                let args = &task.arguments(args);
                 let transfer = |transfers: &[Transfer], scratch: &mut [u8]| {
                     let route = Route { ranges, args, scratch: Shared::writable(scratch) };
                     // SAFETY: the caller vouches for the boxes, and the scratch memory is this thread's.
@@ -184,9 +209,9 @@ impl Worker {
                 [(&mut traffic.loads, next, false), (&mut traffic.stores, finished, true)]
             {
                 queue.clear();
-                let Some(Task { region, index, procedure }) = own else { continue };
+                let Some(task @ Task { region, index, procedure, .. }) = own else { continue };
                 region.tiling.find_ranges(index, ranges);
-                let route = Route { ranges, args, scratch };
+                let route = Route { ranges, args: &task.arguments(args), scratch };
                 let fetched = procedure
                     .sources
                     .iter()
@@ -202,11 +227,12 @@ impl Worker {
             // SAFETY: the caller vouches for the boxes, and `moving` is left alone meanwhile.
             let mut turn = |work| args.simd.run(unsafe { traffic.turn(work) });
             turn(1);
-            if let Some(task @ Task { region, index, procedure }) = loaded {
+            if let Some(task @ Task { region, index, procedure, .. }) = loaded {
                 let ahead = next
                     .filter(|_| procedure.through.is_some())
                     .map(|next| next.ahead(args, ranges));
                 region.tiling.find_ranges(index, ranges);
+                let args = &task.arguments(args);
                 // SAFETY: the caller vouches for the box.
                 unsafe {
                     match &procedure.through {
@@ -261,7 +287,7 @@ unsafe fn compute(
             }),
             Step::Convert(step, piece) => step.run(
                 args.simd,
-                (&args.plan.pieces()[*piece], args.scalars),
+                (&args.plan.pieces()[piece + args.translation.pieces], args.scalars),
                 (source, scratch),
                 done,
             ),

@@ -43,6 +43,7 @@ pub struct Options<'a> {
     /// Takes the kernels from here, so that creation compiles nothing. Binding a caller's memory
     /// that starts off a 64-byte boundary may still need other kernels.
     pub blob: Option<&'a KernelBlob<'a>>,
+    /// For tuning: the only tiling to try. An implementation declines one that is not safe for it.
     #[doc(hidden)]
     pub tiling: Option<&'a Tiling>,
 }

@@ -38,6 +38,9 @@ impl<'a> Search<'a> {
     /// The cheapest schedule on a path, and its cost.
     fn best(&self, path: Path) -> Result<(f64, Schedule), Declined> {
         let Self { ref form, overhang, info, .. } = *self;
+        if let Some(tiling) = self.options.tiling {
+            schedule::check_forced(form, path, tiling, info)?;
+        }
         let found = self.found[path as usize].get_or_init(|| {
             let ranked = match self.options.tiling {
                 Some(tiling) => vec![(0.0, tiling.clone())],

@@ -62,12 +62,19 @@ pub enum VerifyErrorKind {
 }
 
 /// Why [`verify`] rejected a kernel, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("in `{place}`: {problem}")]
 pub struct VerifyError {
     kind: VerifyErrorKind,
     place: String,
     problem: String,
+}
+
+/// Prints the message, since this is what `unwrap` shows to people.
+impl std::fmt::Debug for VerifyError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl VerifyError {

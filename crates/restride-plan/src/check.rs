@@ -55,6 +55,9 @@ pub(crate) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<
             {
                 (format!("clips to {alpha}..{beta}"), "give the lower bound first")
             }
+            PostOp::Eltwise(Eltwise::SoftRelu { alpha: 0.0 }) => {
+                ("is a soft relu that divides by its alpha of 0".into(), "give 1 for the usual one")
+            }
             _ => continue,
         };
         return Err(Error::new(

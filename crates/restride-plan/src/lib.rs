@@ -25,6 +25,7 @@ mod buffers;
 mod check;
 mod formula;
 mod mapping;
+mod overlap;
 mod piece;
 mod place;
 mod plan;

@@ -93,6 +93,9 @@ impl PieceBuilder<'_> {
             }
             Program::Float(FloatProgram {
                 double: [from, to].into_iter().any(FloatProgram::needs_double),
+                source_to_odd: only_converts
+                    && seed.is_none()
+                    && FloatProgram::could_round_twice(from, to),
                 nodes: self.formula.nodes,
                 toward_zero: attributes.rounding == Rounding::TowardZero,
                 saturate_fp8,

@@ -25,9 +25,11 @@ impl Plan {
             return Err(refusal("is for a plan that slides already".into(), "give all at once"));
         }
         let (mut count, dsts) = (i64::MAX, self.buffers.clone());
+        let src_count = dsts.iter().take_while(|arg| matches!(arg.role, Role::Src(_))).count();
         for (dst, slide) in slides {
             let name = Role::Dst(*dst).name(self.primitive);
-            let at = dsts.iter().position(|arg| arg.role == Role::Dst(*dst));
+            let at = Some(src_count.saturating_add(*dst))
+                .filter(|&at| dsts.get(at).is_some_and(|arg| arg.role == Role::Dst(*dst)));
             let at = at.ok_or_else(|| {
                 refusal(format!("is for {name}, which is not there"), "count from 0")
             })?;

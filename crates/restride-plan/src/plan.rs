@@ -55,6 +55,11 @@ impl Plan {
         &self.buffers
     }
 
+    /// Whether a run writes a buffer with this role.
+    pub fn writes(&self, role: Role) -> bool {
+        self.buffers.iter().any(|arg| arg.role == role && arg.is_written)
+    }
+
     /// The numbers that a run needs.
     pub fn scalars(&self) -> &[ScalarArg] {
         &self.scalars

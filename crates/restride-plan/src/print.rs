@@ -63,6 +63,9 @@ impl Plan {
             Program::Integer => writeln!(f, "  saturates integers"),
             Program::Float(program) => {
                 writeln!(f, "  computes in {}", if program.double { "f64" } else { "f32" })?;
+                if program.source_to_odd {
+                    writeln!(f, "    src is rounded to odd")?;
+                }
                 let mut steps = program.nodes.iter().enumerate();
                 steps.try_for_each(|(at, &node)| {
                     writeln!(f, "    v{at} = {}", self.step(piece, node))

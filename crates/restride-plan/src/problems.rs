@@ -171,11 +171,12 @@ fn joined_dims(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<(usize, 
     Ok((axis, dims))
 }
 
-/// The destination that a concat picks when it is given none, by oneDNN's rule. Its type defaults
-/// to the first input's.
+/// The destination that a concat picks when it is given none. Its type defaults to
+/// [the narrowest](DataType::narrowest_holding) that holds every value of each input's type.
 ///
-/// It takes the first blocked input's layout if every seam falls between that layout's blocks, or
-/// else the first plain input's that says something about the axis, or else row-major.
+/// The layout follows oneDNN's rule. It is the first blocked input's if every seam falls between
+/// that layout's blocks, or else the first plain input's that says something about the axis, or
+/// else row-major.
 pub fn concat_destination(
     srcs: &[MemoryDesc],
     axis: isize,
@@ -193,6 +194,23 @@ pub fn concat_destination(
         || srcs.iter().filter(is_plain).find(|src| !src.is_empty() && src.dims()[axis] != 1);
     let tag = blocked.or_else(|| plain().map(MemoryDesc::nearest_tag));
     let tag = tag.unwrap_or_else(|| Tag::row_major(dims.len()));
-    MemoryDesc::with_tag(&dims, data_type.unwrap_or(srcs[0].data_type()), &tag)
-        .map_err(|error| error.within("dst"))
+    let data_type = data_type.map_or_else(|| lossless_type(srcs), Ok)?;
+    MemoryDesc::with_tag(&dims, data_type, &tag).map_err(|error| error.within("dst"))
+}
+
+/// The narrowest type in which a concat of these inputs changes no value.
+fn lossless_type(srcs: &[MemoryDesc]) -> Result<DataType> {
+    let mut types = Vec::new();
+    for src in srcs {
+        if !types.contains(&src.data_type()) {
+            types.push(src.data_type());
+        }
+    }
+    DataType::narrowest_holding(&types).ok_or_else(|| {
+        let names: Vec<&str> = types.iter().map(|ty| ty.name()).collect();
+        let problem =
+            format!("is not given, and no type holds every value of {}", names.join(" and "));
+        let fix = "name one with `dst_type`, or give the destination with `dst`";
+        Error::new(ErrorKind::TypeMismatch, "dst type", problem, fix)
+    })
 }

@@ -20,6 +20,9 @@ pub enum Program {
 pub struct FloatProgram {
     /// Whether the steps are in f64 and not f32.
     pub double: bool,
+    /// Whether the source is an integer that is rounded to odd as it is read, so that its
+    /// conversion to the destination's type rounds only once. Such a program reads nothing else.
+    pub source_to_odd: bool,
     /// The steps. Each names earlier ones by their position, and the last one is the result.
     pub nodes: Vec<Node>,
     /// Whether an integer destination is rounded toward zero.
@@ -34,6 +37,14 @@ impl FloatProgram {
     /// Whether a conversion to or from this type computes in f64.
     pub fn needs_double(ty: DataType) -> bool {
         matches!(ty, DataType::F64 | DataType::U32 | DataType::S64 | DataType::U64)
+    }
+
+    /// Whether a plain conversion could round twice: to the f32 or f64 that it computes in, and
+    /// again to the destination. Other integers fit that float, and other floats are either that
+    /// float itself or overflow long before it loses a bit. An e8m0 is defined by the nearest f32.
+    pub(crate) fn could_round_twice(from: DataType, to: DataType) -> bool {
+        use DataType::{Bf16, E8m0, F32, S32, S64, U64};
+        matches!((from, to), (S32, Bf16) | (S64 | U64, F32 | Bf16 | E8m0))
     }
 }
 

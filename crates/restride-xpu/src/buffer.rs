@@ -1,6 +1,7 @@
 //! Bytes on a device.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use restride_common::{Error, ErrorKind, Result};
@@ -43,6 +44,7 @@ struct Allocation {
     history: History,
     engine: Engine,
     owners: Mutex<Vec<Box<dyn Send>>>,
+    is_read_only: AtomicBool,
 }
 
 impl Drop for Allocation {
@@ -70,8 +72,26 @@ impl Buffer {
     /// [wrapped memory](Buffer#wrapped-memory) hold.
     #[doc(hidden)] // For the runtimes.
     pub unsafe fn wrap(engine: &Engine, memory: Box<dyn Memory>, lead: u64, len: u64) -> Self {
-        let (history, engine) = (History::default(), engine.clone());
-        Self(Arc::new(Allocation { memory, lead, len, history, engine, owners: Mutex::default() }))
+        Self(Arc::new(Allocation {
+            memory,
+            lead,
+            len,
+            history: History::default(),
+            engine: engine.clone(),
+            owners: Mutex::default(),
+            is_read_only: AtomicBool::new(false),
+        }))
+    }
+
+    /// Marks wrapped memory that was lent only to be read. From now on it is an error to write to
+    /// this buffer or any clone of it, or to bind it where a kernel writes. That cannot be undone.
+    pub fn make_read_only(&self) {
+        self.0.is_read_only.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether it was [made read-only](Self::make_read_only).
+    pub fn is_read_only(&self) -> bool {
+        self.0.is_read_only.load(Ordering::Relaxed)
     }
 
     /// Keeps what owns wrapped memory. Dropping the buffer's last clone then waits for the work on it,
@@ -120,6 +140,14 @@ impl Buffer {
 
     pub(crate) fn history(&self) -> &History {
         &self.0.history
+    }
+
+    pub(crate) fn check_writable(&self, argument: impl fmt::Display) -> Result<()> {
+        if !self.is_read_only() {
+            return Ok(());
+        }
+        let (problem, fix) = ("is written, but its owner made it read-only", "write to a copy");
+        Err(Error::new(ErrorKind::InvalidArgument, argument, problem, fix))
     }
 
     pub(crate) fn check_range(&self, argument: &str, offset: u64, bytes: u64) -> Result<()> {

@@ -122,13 +122,16 @@ impl Kernel {
             (&Param::Scalar { ty, range }, &Arg::Scalar(bits)) => {
                 scalar_bits(ty, range, bits).map(Argument::Scalar).map_err(mismatch)
             }
-            (&Param::Buffers { count, .. }, Arg::Buffers(buffers)) => {
+            (&Param::Buffers { count, writable }, Arg::Buffers(buffers)) => {
                 if buffers.len() != count as usize {
                     return Err(mismatch(format!("has {} buffers, not {count}", buffers.len())));
                 }
                 for (position, buffer) in buffers.iter().enumerate() {
                     let name = format_args!("argument {index}, buffer {position}");
                     self.engine.check_owns(name, buffer.engine())?;
+                    if writable {
+                        buffer.check_writable(name)?;
+                    }
                 }
                 Ok(Argument::Buffers(memories))
             }

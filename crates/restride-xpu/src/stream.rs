@@ -48,6 +48,7 @@ impl Stream {
     /// Copies `data` into a buffer, and returns when that is done.
     pub fn write(&self, dst: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
         let offset = self.check("dst", dst, offset, data.len() as u64)?;
+        dst.check_writable("dst")?;
         // SAFETY: the range was checked, and `transfer` orders it and outwaits the use of `data`.
         let write = |queue: &dyn Queue| unsafe { queue.write(dst.memory(), offset, data) };
         self.transfer(data.len(), (dst.history(), Access::Write), write)
@@ -85,6 +86,7 @@ impl Stream {
     ) -> Result<()> {
         let from = self.check("src", src, src_offset, bytes)?;
         let to = self.check("dst", dst, dst_offset, bytes)?;
+        dst.check_writable("dst")?;
         if src.same_as(dst) && src_offset.abs_diff(dst_offset) < bytes {
             return Err(Error::new(
                 ErrorKind::Overlap,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
-use restride_plan::{BufferFacts, Role};
+use restride_plan::{BufferArg, BufferFacts, Plan, Role};
 
 use crate::argument::{Argument, Data};
 use crate::bound::Resolved;
@@ -49,7 +49,7 @@ impl<'a> Binding<'a> {
         dst_scales() => Role::DstScale(0);
         /// The second, single scale of a reorder's source.
         src_global_scale() => Role::SrcGlobalScale;
-        /// The second, single scale of a reorder's destination.
+        /// The second, single scale of a reorder's destination, or a quantize's if it is known.
         dst_global_scale() => Role::DstGlobalScale;
         /// The zero points of a reorder's source.
         src_zero_points() => Role::SrcZeroPoint;
@@ -64,6 +64,7 @@ impl<'a> Binding<'a> {
         /// The condition of the select post-op at this position in the chain.
         condition(post_op) => Role::Condition(post_op);
         /// The one integer that says where the destinations with a [`Slide`](crate::Slide) are.
+        /// Its buffer holds nothing else.
         position() => Role::Position;
     }
 
@@ -115,7 +116,10 @@ impl<'a> Binding<'a> {
     }
 
     pub(crate) fn resolve(self) -> Result<Resolved<'a>> {
-        let primitive = self.described_primitive()?;
+        let mut primitive = self.described_primitive()?;
+        if self.gives_global_scale() && primitive.plan.writes(Role::DstGlobalScale) {
+            primitive = Arc::new(primitive.with_given_global_scale());
+        }
         let plan = &primitive.plan;
         let name = |role: Role| role.name(plan.primitive());
         let mut given: HashMap<Role, Argument<'a>> = self.arguments.into_iter().collect();
@@ -127,9 +131,8 @@ impl<'a> Binding<'a> {
                 let fix = format!("bind a buffer or a slice that holds {}", arg.desc);
                 Error::new(ErrorKind::MissingArgument, name(arg.role), "has no buffer", fix)
             })?;
-            if arg.is_written && !argument.is_output {
-                let (problem, fix) = ("is written, but bound to be read", "bind it as a found one");
-                return Err(Error::new(ErrorKind::InvalidArgument, name(arg.role), problem, fix));
+            if arg.is_written != argument.is_output {
+                return Err(wrong_direction(plan, arg));
             }
             if let (true, Data::Buffer(buffer)) = (arg.is_written, &argument.data) {
                 buffer.check_writable(|| name(arg.role))?;
@@ -168,6 +171,12 @@ impl<'a> Binding<'a> {
         Ok(Resolved { primitive, data, scalars })
     }
 
+    /// Whether the destination's global scale is bound to be read. The last binding of a role holds.
+    fn gives_global_scale(&self) -> bool {
+        let global_scale = self.arguments.iter().rfind(|(role, _)| *role == Role::DstGlobalScale);
+        global_scale.is_some_and(|(_, argument)| !argument.is_output)
+    }
+
     /// The primitive for the descriptors that came with the arguments.
     fn described_primitive(&self) -> Result<Arc<Primitive>> {
         let mut problem = Cow::Borrowed(&self.primitive.problem);
@@ -202,4 +211,22 @@ impl<'a> Binding<'a> {
             Cow::Owned(problem) => problem.create(&self.primitive.engine, true),
         }
     }
+}
+
+/// The error for a parameter that is bound as known although it is found, or the other way round.
+fn wrong_direction(plan: &Plan, parameter: &BufferArg) -> Error {
+    let (problem, fix) = if parameter.is_written {
+        (
+            "is bound to be read, but a quantize finds it and would overwrite it",
+            "use a `Reorder` if the scales and zero points are known; to have them found, give \
+             `bind` and `found_zero_points` buffers to fill",
+        )
+    } else {
+        (
+            "is bound to be found, but a reorder only reads it",
+            "use a `Quantize` to find it, or bind a known one with `dst_zero_points` or \
+             `dst_global_scale`",
+        )
+    };
+    Error::new(ErrorKind::InvalidArgument, parameter.role.name(plan.primitive()), problem, fix)
 }

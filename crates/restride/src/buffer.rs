@@ -13,8 +13,6 @@ use crate::{Engine, Input, Output};
 pub struct Buffer {
     pub(crate) storage: Storage,
     pub(crate) data_type: Option<DataType>,
-    /// Whether its owner lent it only to be read.
-    pub(crate) is_read_only: bool,
     len: usize,
     engine: Engine,
 }
@@ -27,7 +25,7 @@ pub(crate) enum Storage {
 
 impl Buffer {
     pub(crate) fn new(engine: &Engine, storage: Storage, len: usize) -> Self {
-        Self { storage, data_type: None, is_read_only: false, len, engine: engine.clone() }
+        Self { storage, data_type: None, len, engine: engine.clone() }
     }
 
     pub(crate) fn zeroed(engine: &Engine, len: usize) -> Result<Self> {
@@ -61,8 +59,16 @@ impl Buffer {
         }
     }
 
+    /// Whether its owner lent it only to be read. The storage knows, so that every handle does.
+    pub(crate) fn is_read_only(&self) -> bool {
+        match &self.storage {
+            Storage::Host(buffer) => buffer.is_read_only(),
+            Storage::Device(buffer) => buffer.is_read_only(),
+        }
+    }
+
     pub(crate) fn check_writable(&self, argument: impl FnOnce() -> String) -> Result<()> {
-        if !self.is_read_only {
+        if !self.is_read_only() {
             return Ok(());
         }
         let (problem, fix) = ("is written, but its owner made it read-only", "write to a copy");
@@ -83,7 +89,8 @@ impl Buffer {
         ))
     }
 
-    /// A buffer that the runtime's crate made for this engine, such as one in shared memory.
+    /// A buffer that the runtime's crate made for this engine, such as one in shared memory. One
+    /// that is read-only stays so.
     pub fn from_runtime(engine: &Engine, buffer: restride_xpu::Buffer) -> Result<Self> {
         engine.check_runtime("buffer", buffer.engine())?;
         let len = buffer.len() as usize;

@@ -72,12 +72,14 @@ pub struct ConcatBuilder {
 
 impl ConcatBuilder {
     /// Sets the destination. Without one, the concat takes the first blocked input's layout if
-    /// every seam falls between its blocks, or else the first plain input's.
+    /// every seam falls between its blocks, or else the first plain input's. Its type is then
+    /// [the narrowest](DataType::narrowest_holding) that holds every value of each input's type,
+    /// and it is an error if there is none.
     pub fn dst(self, dst: &MemoryDesc) -> Self {
         Self { dst: Dst::Given(Box::new(dst.clone())), ..self }
     }
 
-    /// Lets the concat pick the destination's layout, for this type and not the first input's.
+    /// Sets the destination's type, and lets the concat pick its layout.
     pub fn dst_type(self, data_type: DataType) -> Self {
         Self { dst: Dst::Picked(Some(data_type)), ..self }
     }

@@ -35,7 +35,7 @@ pub struct Explanation(pub(crate) Arc<Primitive>);
 impl Explanation {
     /// The code that writes the destination. A quantize may have more, for its scales.
     fn main(&self) -> Option<&Code> {
-        self.0.stages.iter().find(|stage| stores_elements(&stage.plan)).map(|stage| &stage.code)
+        self.0.stages.iter().find(|stage| stores_elements(&stage.plan)).map(|stage| &*stage.code)
     }
 
     /// The implementation that runs it. If a GPU's launches use several, they are joined by `+`.
@@ -58,14 +58,15 @@ impl Explanation {
 
     /// A line for each kernel launch, or each of the CPU's regions, on how it shares its work.
     pub fn launches(&self) -> Vec<String> {
-        let each = self.0.stages.iter().flat_map(|stage| match &stage.code {
+        let each = self.0.stages.iter().flat_map(|stage| match &*stage.code {
             Code::Cpu(code) => code.schedules(),
             Code::Gpu(code) => code.schedules(),
         });
         each.collect()
     }
 
-    /// How often a run reads the source: once, unless a quantize measures it first.
+    /// How often a run reads the source: once, unless a quantize measures it first. A global
+    /// scale in a buffer counts as one that is found; a run that is given it makes one pass less.
     pub fn passes(&self) -> usize {
         let pieces = self.0.stages.iter().filter_map(|stage| stage.plan.pieces().first());
         1 + pieces.filter(|piece| piece.merges()).count()

@@ -73,7 +73,10 @@ impl DerefMut for Bytes {
 
 /// A panic cannot leave plain bytes invalid, so its locks ignore poison.
 #[derive(Clone)]
-pub(crate) struct HostBuffer(Arc<RwLock<Bytes>>);
+pub(crate) struct HostBuffer {
+    bytes: Arc<RwLock<Bytes>>,
+    is_read_only: bool,
+}
 
 pub(crate) enum Guard<'a> {
     Read(RwLockReadGuard<'a, Bytes>),
@@ -82,19 +85,29 @@ pub(crate) enum Guard<'a> {
 
 impl HostBuffer {
     pub(crate) fn new(bytes: Bytes) -> Self {
-        Self(Arc::new(RwLock::new(bytes)))
+        Self { bytes: Arc::new(RwLock::new(bytes)), is_read_only: false }
+    }
+
+    /// A buffer of bytes that were lent only to be read.
+    #[cfg(feature = "dlpack")]
+    pub(crate) fn read_only(bytes: Bytes) -> Self {
+        Self { is_read_only: true, ..Self::new(bytes) }
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.is_read_only
     }
 
     pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(&self.bytes).addr()
     }
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Bytes> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.bytes.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Bytes> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+        self.bytes.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -54,7 +54,7 @@ impl OnHost {
         guards.iter_mut().for_each(|guard| memories.push(guard.memory()));
         slices.for_each(|slice| memories.push(slice));
         primitive.stages.iter().zip(&self.stages).try_for_each(|(stage, (buffers, scalars))| {
-            let Code::Cpu(code) = &stage.code else { unreachable!("it runs on host memory") };
+            let Code::Cpu(code) = &*stage.code else { unreachable!("it runs on host memory") };
             code.run(&mut memories, buffers, scalars)
         })
     }

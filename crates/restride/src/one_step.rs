@@ -105,7 +105,7 @@ impl Stream {
         let (Data::Buffer(own), Some(desc)) = (&argument.data, argument.desc) else { return None };
         let buffer = own.runtime()?;
         let has_type = argument.data_type.is_none_or(|held| held == desc.data_type());
-        let is_usable = has_type && !(argument.is_output && own.is_read_only);
+        let is_usable = has_type && !(argument.is_output && own.is_read_only());
         (is_usable && own.engine().same_as(self.engine())).then_some(View { buffer, desc })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use restride_common::{Attributes, MemoryDesc, Result, Scale, Scheme, Slide};
 use restride_gpu::Options;
-use restride_plan::{Plan, Ways};
+use restride_plan::{Plan, Role, Ways};
 use restride_xpu::KernelBlob;
 
 use crate::engine::check_no_blob;
@@ -103,6 +103,21 @@ impl Problem {
 }
 
 impl Primitive {
+    /// This quantize without the stages that find its global scale, which it then only reads.
+    pub(crate) fn with_given_global_scale(&self) -> Self {
+        let plan = self.plan.with_given_global_scale();
+        let finding = self.stages.iter().position(|stage| stage.plan.writes(Role::DstGlobalScale));
+        let later = self.stages[finding.map_or(0, |at| at + 1)..].to_vec();
+        let (stages, scratch) = Stage::connected(later, &plan);
+        Self {
+            problem: self.problem.clone(),
+            plan: Arc::new(plan),
+            engine: self.engine.clone(),
+            stages,
+            scratch,
+        }
+    }
+
     pub(crate) fn cache_blob(&self) -> Result<Vec<u8>> {
         let Some(engine) = self.engine.runtime() else { return Ok(Vec::new()) };
         let codes = self.stages.iter().filter_map(Stage::on_gpu);

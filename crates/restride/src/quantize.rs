@@ -76,7 +76,8 @@ impl QuantizeBuilder {
         /// With the scale's groups, zero points are found and go to
         /// [`Binding::found_zero_points`]. With a value, it shifts symmetric codes.
         zero_point: ZeroPoint;
-        /// A second scale for the whole tensor. As [`Scale::single`], it is found and goes to
+        /// A second scale for the whole tensor. As [`Scale::single`], it is in a buffer: a known one
+        /// is read from [`Binding::dst_global_scale`], or else it is found and goes to
         /// [`Binding::found_global_scale`].
         global_scale: Scale;
         /// What a group's largest magnitude becomes.

@@ -13,9 +13,10 @@ pub(crate) enum Code {
     Gpu(restride_gpu::Primitive),
 }
 
+#[derive(Clone)]
 pub(crate) struct Stage {
     pub(crate) plan: Arc<Plan>,
-    pub(crate) code: Code,
+    pub(crate) code: Arc<Code>,
     /// Its arguments, as positions among the primitive's. Scratch buffers come after the others.
     pub(crate) buffers: Vec<usize>,
     pub(crate) scalars: Vec<usize>,
@@ -35,7 +36,7 @@ impl Stage {
         let (buffers, scalars) = (0..plan.buffers().len(), 0..plan.scalars().len());
         Ok(Self {
             plan: Arc::clone(plan),
-            code,
+            code: Arc::new(code),
             buffers: buffers.collect(),
             scalars: scalars.collect(),
         })
@@ -50,21 +51,29 @@ impl Stage {
     ) -> Result<(Vec<Self>, Vec<usize>)> {
         let mut result = Ok(Default::default());
         for way in ways {
-            let mut scratch = Vec::new();
             let stages = way.into_iter().map(|plan| {
                 // Only the reference is sure to accept the small stages too.
                 let applies = |name: &&str| *name == REFERENCE || stores_elements(&plan);
                 let mut own = options;
                 own.implementation = options.implementation.filter(applies);
-                Ok(Self::whole(&plan.into(), engine, own)?.within(signature, &mut scratch))
+                Self::whole(&plan.into(), engine, own)
             });
             let stages: Result<Vec<Self>> = stages.collect();
-            result = stages.map(|stages| (stages, scratch.iter().map(|x| x.1).collect()));
+            result = stages.map(|stages| Self::connected(stages, signature));
             if result.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Unsupported) {
                 break;
             }
         }
         result
+    }
+
+    /// Points each stage at its arguments among the signature's, and gives the size of each scratch
+    /// buffer that they need besides.
+    pub(crate) fn connected(stages: Vec<Self>, signature: &Plan) -> (Vec<Self>, Vec<usize>) {
+        let mut scratch = Vec::new();
+        let stages =
+            stages.into_iter().map(|stage| stage.within(signature, &mut scratch)).collect();
+        (stages, scratch.into_iter().map(|(_, size)| size).collect())
     }
 
     /// Finds its arguments by their roles, and adds the scratch buffers that are new.
@@ -83,7 +92,7 @@ impl Stage {
     }
 
     pub(crate) fn on_gpu(&self) -> Option<&restride_gpu::Primitive> {
-        match &self.code {
+        match &*self.code {
             Code::Gpu(code) => Some(code),
             Code::Cpu(_) => None,
         }

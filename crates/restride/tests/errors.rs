@@ -248,3 +248,30 @@ fn a_missing_engine_or_memory_is_an_error() {
         refused(engine.alloc_bytes(1 << 60), ErrorKind::OutOfMemory, &["1152921504606846976"]);
     }
 }
+
+#[test]
+fn a_reorder_takes_one_global_scale_and_finds_none() -> Result<()> {
+    let (row, mut dst) = (desc(&[2], F32, "a"), [9f32; 2]);
+    let builder = Reorder::builder(&row, &row);
+    let on_src = builder.clone().src_global_scale(Scale::single()).build(&Engine::cpu())?;
+    let on_dst = builder.dst_global_scale(Scale::single()).build(&Engine::cpu())?;
+    refused(
+        on_src.bind(&[1f32; 2], &mut dst).src_global_scale(&[2f32, 3.0]).run_and_wait(),
+        ErrorKind::BufferSize,
+        &["src global scale", "8 bytes", "a single value"],
+    );
+    refused(
+        on_dst.bind(&[1f32; 2], &mut dst).found_global_scale(&mut [0f32]).run_and_wait(),
+        ErrorKind::InvalidArgument,
+        &["dst global scale", "only reads it", "`Quantize`"],
+    );
+    assert_eq!(dst, [9.0; 2]);
+    Ok(())
+}
+
+#[test]
+fn unwrapping_an_error_prints_its_message() {
+    let error = MemoryDesc::new(&[2, 3], F32, "aB").unwrap_err();
+    let message = error.to_string();
+    assert_eq!([format!("{error:?}"), format!("{error:#?}")], [message.clone(), message]);
+}

@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use restride::DataType::{self, *};
-use restride::{Attributes, Engine, Fp8Overflow, Rounding};
-use restride_bench::{Problem, decode, encode};
+use restride::{Attributes, Buffer, Engine, ErrorKind, Fp8Overflow, Reorder, Result, Rounding};
+use restride_bench::{Problem, decode, encode, round_integer};
 use restride_tests::{compiles_slowly, engines, has_f64, pack, run, runtime, takes, unpack};
 
 use crate::desc;
@@ -47,8 +47,47 @@ fn codes(ty: DataType) -> Vec<u64> {
             })
             .flat_map(around)
             .flat_map(signs)
+            .chain(integers_near_ties(ty))
             .collect(),
     }
+}
+
+/// The code of the float that is nearest to an integer, found by comparing exact distances.
+fn nearest_float(to: DataType, value: i128, saturate_fp8: bool) -> u64 {
+    match to {
+        // Rust's casts from integers round once, to nearest even.
+        F64 => (value as f64).to_bits(),
+        F32 | E8m0 => encode(to, (value as f32).into(), false, saturate_fp8),
+        // Rounding twice is off by one code at most.
+        Bf16 if value.abs() > 256 => {
+            let guess = encode(to, value as f64, false, false);
+            let distance = |code: u64| (decode(to, code) as i128).abs_diff(value);
+            (guess - 1..=guess + 1).min_by_key(|&code| (distance(code), code % 2)).unwrap()
+        }
+        // An f64 holds each integer that does not overflow.
+        _ => encode(to, value as f64, false, saturate_fp8),
+    }
+}
+
+/// Integers on both sides of the ties of bf16, f32 and f64, some so near that a wider float rounds
+/// them onto the tie.
+fn integers_near_ties(ty: DataType) -> Vec<u64> {
+    let (least, greatest) = ty.integer_range().unwrap();
+    let mut values = vec![least, greatest];
+    for precision in [8, 24, 53] {
+        for power in precision..ty.bits() {
+            let (binade, half_step) = (1i128 << power, 1i128 << (power - precision));
+            // These round down to even, up to even, and up to the next power of two.
+            for tie in [binade + half_step, binade + 3 * half_step, 2 * binade - half_step] {
+                let distances = [0, 1, 127, 128, 255, 256, 1023, 1024, 2047, 2048];
+                let around =
+                    distances.into_iter().flat_map(|distance| [tie - distance, tie + distance]);
+                values.extend(around.flat_map(|value| [value, -value]));
+            }
+        }
+    }
+    values.retain(|value| (least..=greatest).contains(value));
+    values.into_iter().map(|value| value.rem_euclid(1 << ty.bits()) as u64).collect()
 }
 
 fn expected(from: DataType, to: DataType, code: u64, other_mode: bool) -> u64 {
@@ -65,10 +104,7 @@ fn expected(from: DataType, to: DataType, code: u64, other_mode: bool) -> u64 {
                 Some((least, greatest)) => {
                     value.clamp(least, greatest).rem_euclid(1 << to.bits()) as u64
                 }
-                None if [from, to].iter().any(|ty| [F64, U32, S64, U64].contains(ty)) => {
-                    encode(to, value as f64, false, !other_mode)
-                }
-                None => encode(to, (value as f32).into(), false, !other_mode),
+                None => nearest_float(to, value, !other_mode),
             }
         }
         _ => encode(to, decode(from, code), other_mode, !other_mode),
@@ -126,6 +162,62 @@ fn every_pair_of_types_converts_as_defined() {
                     assert_same(&format!("{engine:?}: {from}"), to, &inputs, &actual, &expected);
                 }
             }
+        }
+    }
+}
+
+/// The pairs of types that a conversion through f32 or f64 would round twice.
+const WIDE_PAIRS: [(DataType, DataType); 7] =
+    [(S32, Bf16), (S64, F32), (S64, Bf16), (S64, E8m0), (U64, F32), (U64, Bf16), (U64, E8m0)];
+
+#[test]
+fn integers_are_rounded_once_by_every_implementation_and_call() -> Result<()> {
+    assert_eq!(decode(Bf16, expected(S32, Bf16, 16_973_823, false)), 16_908_288.0);
+    let just_above_a_tie = (1 << 60) + (1 << 36) + 1;
+    assert_eq!(
+        decode(F32, expected(S64, F32, just_above_a_tie, false)) as u64,
+        (1 << 60) + (1 << 37)
+    );
+
+    for engine in engines() {
+        let stream = engine.stream()?;
+        for (from, to) in WIDE_PAIRS.into_iter().filter(|pair| pair.0 == S32 || has_f64(&engine)) {
+            let inputs = integers_near_ties(from);
+            let right = Vec::from_iter(inputs.iter().map(|&code| expected(from, to, code, false)));
+            let [src, dst] = [from, to].map(|ty| desc(&[inputs.len()], ty, "a"));
+            let values = stream.upload(&src, &pack(from, inputs.iter().copied()))?;
+            let check = |how: &str, convert: &dyn Fn(&Buffer) -> Result<()>| -> Result<()> {
+                let results = engine.alloc(&dst)?;
+                convert(&results)?;
+                let actual = unpack(to, &stream.read(&results)?);
+                assert_same(&format!("{engine:?}, {how}: {from}"), to, &inputs, &actual, &right);
+                Ok(())
+            };
+            check("one step", &|results| {
+                stream.reorder(values.view(&src), results.view_mut(&dst))
+            })?;
+            for name in engine.implementations() {
+                let reorder = match Reorder::builder(&src, &dst).implementation(name).build(&engine)
+                {
+                    Err(error) if error.kind() == ErrorKind::Unsupported && name != "ref:any" => {
+                        continue;
+                    }
+                    built => built?,
+                };
+                check(name, &|results| reorder.bind(&values, results.view_mut(&dst)).run(&stream))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_reference_rounds_integers_once() {
+    for (from, to) in WIDE_PAIRS {
+        for code in integers_near_ties(from) {
+            let right = expected(from, to, code, false);
+            let actual = encode(to, round_integer(from, to, code), false, true);
+            assert_eq!(actual, right, "{code:#x}: {from} to {to}");
         }
     }
 }

@@ -47,6 +47,19 @@ fn allocated_by(work: impl FnOnce()) -> usize {
 }
 
 #[test]
+fn the_tokens_of_a_cache_are_planned_once() -> restride::Result<()> {
+    let (tokens, cache) =
+        (desc(&[1024, 8, 128], F16, "abc"), desc(&[1024, 8, 128], F16, "AbC16a8c"));
+    let slots = (0..1024).map(|slot| cache.narrow(0, slot..slot + 1));
+    let builder =
+        restride::Split::builder(&tokens, 0, &slots.collect::<restride::Result<Vec<_>>>()?);
+    // A region of its own takes over 10 KiB.
+    let bytes = allocated_by(|| drop(builder.build(&Engine::cpu()).unwrap()));
+    assert!(bytes / 1024 < 8 << 10, "{} bytes for each view", bytes / 1024);
+    Ok(())
+}
+
+#[test]
 fn a_small_prepared_reorder_allocates_nothing() {
     for engine in cpus() {
         let (src, stream) = (desc(&[4, 16, 4, 4], F32, "abcd"), engine.stream().unwrap());

@@ -144,6 +144,61 @@ fn a_read_only_tensor_is_never_written() {
     with_imported(|x| x.flags = 1, check);
 }
 
+/// Tries to write and to copy to a device's buffer of three bytes, through each of its handles.
+fn assert_no_handle_writes(read_only: &Buffer) -> Result<()> {
+    let (engine, view) = (read_only.engine(), desc(&[3], U8, "a"));
+    let (stream, other) = (engine.stream()?, engine.alloc(&view)?);
+    let (queue, handle) = (stream.runtime().unwrap(), read_only.runtime().unwrap());
+    let mut rewrapped = Buffer::from_runtime(engine, handle.clone())?;
+    let attempts = [
+        stream.write(&mut rewrapped, 0, &[0u8]),
+        stream.copy((&other, 0), (&mut rewrapped, 0), 1),
+        queue.write(handle, 0, &[0]),
+        queue.copy(other.runtime().unwrap(), 0, handle, 0, 1),
+    ];
+    for error in attempts.map(Result::unwrap_err) {
+        assert!(error.problem().contains("read-only"), "{engine:?}: {error}");
+    }
+    Ok(())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_read_only_tensor_on_cuda_stays_so_through_its_runtimes_buffer() {
+    crate::interop::with_strict_cuda(|| {
+        let engine = Engine::from_runtime(restride::cuda::open(0)?);
+        let view = desc(&[3], U8, "a");
+        let tensor = dlpack::export(&engine.alloc(&view)?, &view)?;
+        // SAFETY: it was just exported, so it has those fields, and nothing else uses it.
+        let (read_only, _) = unsafe {
+            (*tensor.cast::<Foreign>().as_ptr()).flags = 1;
+            dlpack::import(&engine, tensor)?
+        };
+        assert_no_handle_writes(&read_only)
+    });
+}
+
+#[test]
+fn a_runtimes_read_only_buffer_can_be_read_but_no_kernel_writes_it() -> Result<()> {
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
+        let (stream, view) = (engine.stream()?, desc(&[3], U8, "a"));
+        let buffer = stream.upload(&view, &[1u8, 2, 3])?;
+        let (runtime, handle) = (engine.runtime().unwrap(), buffer.runtime().unwrap());
+        handle.make_read_only();
+        assert_no_handle_writes(&buffer)?;
+        let error = stream.reorder(engine.alloc(&view)?.view(&view), buffer.view_mut(&view));
+        assert!(error.unwrap_err().problem().contains("read-only"), "{engine:?}");
+
+        let plan = restride_plan::Plan::reorder(&view, &view, &Default::default())?;
+        let copy =
+            restride_gpu::Gpu::new(runtime.clone()).create(plan.into(), Default::default())?;
+        let error = copy.bind(&[runtime.alloc(3)?, handle.clone()], &[]).unwrap_err();
+        assert!(error.problem().contains("read-only"), "{error}");
+        assert_eq!(values(&buffer, &view)?, [1.0, 2.0, 3.0]);
+    }
+    Ok(())
+}
+
 #[test]
 fn every_type_goes_out_and_comes_back() -> Result<()> {
     for engine in engines() {

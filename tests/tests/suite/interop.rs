@@ -205,12 +205,9 @@ fn a_cuda_stream_waits_for_and_signals_the_callers_event() -> Result<()> {
     Ok(())
 }
 
-#[test]
+/// Runs `body` in a second process, whose CUDA driver is that of `strict_cuda.c`.
 #[cfg(target_os = "linux")]
-fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
-    use cudarc::driver::sys;
-    use restride::xpu::Signature;
-
+pub(crate) fn with_strict_cuda(body: impl FnOnce() -> restride::Result<()>) {
     let folder = tempfile::tempdir().unwrap();
     let [source, library] = ["strict.c", "libcuda.so.1"].map(|name| folder.path().join(name));
     std::fs::write(&source, include_str!("strict_cuda.c")).unwrap();
@@ -220,6 +217,15 @@ fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
     };
     assert!(built.success());
     std::fs::hard_link(library, folder.path().join("libcuda.so")).unwrap();
+    in_child(&[("LD_LIBRARY_PATH", folder.path().to_str().unwrap())], || body().unwrap());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
+    use cudarc::driver::sys;
+    use restride::xpu::Signature;
+
     // SAFETY: this driver runs nothing, `waits` is its own function, and the caller's stream is
     // destroyed after the one that adopts it.
     let body = || unsafe {
@@ -251,7 +257,7 @@ fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
         assert_eq!(waits_in_dropping(Box::new(src)), 0);
         Ok::<_, restride::Error>(())
     };
-    in_child(&[("LD_LIBRARY_PATH", folder.path().to_str().unwrap())], || body().unwrap());
+    with_strict_cuda(body);
 }
 
 #[test]

@@ -13,8 +13,10 @@ mod interop;
 mod kernels;
 mod level_zero;
 mod messages;
+mod mixed_types;
 mod oclgrind;
 mod onednn;
+mod post_ops;
 mod quantize;
 mod slides;
 mod stochastic;
@@ -22,6 +24,7 @@ mod stored;
 mod threads;
 mod tilings;
 mod transfers;
+mod views;
 mod xe;
 
 use std::process::Command;

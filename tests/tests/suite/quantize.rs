@@ -1,7 +1,9 @@
 //! Quantizes that find their own scales: random ones against the reference, and known values.
 
 use restride::DataType::{self, *};
-use restride::{Engine, ExponentRule, MemoryDesc, Quantize, Result, Scale, Scheme, ZeroPoint};
+use restride::{
+    Engine, ErrorKind, ExponentRule, MemoryDesc, Quantize, Result, Scale, Scheme, ZeroPoint,
+};
 use restride_bench::{Driver, Trial, Values, decode, random_quantize};
 use restride_tests::{
     compiles_slowly, conformance_of, engines, has_driver, numbers, share, unpack,
@@ -161,6 +163,63 @@ fn a_global_scale_gives_the_largest_group_the_largest_fp8_scale() -> Result<()> 
 }
 
 #[test]
+fn a_calibrated_global_scale_is_read_from_its_buffer_and_stays_there() -> Result<()> {
+    // The groups of 16 are found as the source is read. Whole rows take a pass of their own on a GPU.
+    for (dims, group) in [([4, 64], 16), ([2, 70_000], 70_000)] {
+        let (src, dst) = (desc(&dims, F32, "ab"), desc(&dims, F4E2m1, "ab"));
+        let values = Vec::from_iter((0..src.element_count()).map(|at| (at % 97) as f32 - 40.0));
+        let scale = Scale::per_group(&[(0, 1), (1, group)]).data_type(F8E4m3);
+        let builder = Quantize::builder(&src, &dst, scale);
+        for engine in engines().iter().filter(|engine| group == 16 || !compiles_slowly(engine)) {
+            let (stream, nvfp4) =
+                (engine.stream()?, builder.clone().global_scale(Scale::single()).build(engine)?);
+            let (mut codes, mut scales) = (engine.alloc(&dst)?, engine.alloc(nvfp4.scales())?);
+            let mut global = stream.upload_slice(&[0f32])?;
+            let binding = nvfp4.bind(&stream.upload(&src, &values)?, &mut codes, &mut scales);
+            let bound = binding.dst_global_scale(&global).prepare()?;
+            for calibrated in [0.5f32, 0.03] {
+                stream.write(&mut global, 0, &[calibrated])?;
+                bound.run(&stream)?;
+
+                let mut expected = [&codes, &scales].map(|own| vec![0u8; own.size_in_bytes()]);
+                let [expected_codes, expected_scales] = &mut expected;
+                let by_value = builder.clone().global_scale(Scale::value(calibrated));
+                let by_value = by_value.build(&Engine::cpu())?;
+                by_value.bind(&values, expected_codes, expected_scales).run_and_wait()?;
+                assert!(
+                    [stream.read::<u8>(&codes)?, stream.read(&scales)?] == expected,
+                    "{engine:?}"
+                );
+                assert_eq!(stream.read::<f32>(&global)?, [calibrated]);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn one_quantize_reads_its_global_scale_from_a_slice_or_finds_it() -> Result<()> {
+    let (src, scale) = (desc(&[1, 2], F32, "ab"), Scale::per_dim(0).data_type(F8E4m3));
+    let builder = Quantize::builder(&src, &src.with_data_type(F4E2m1)?, scale);
+    for engine in engines() {
+        let nvfp4 = builder.clone().global_scale(Scale::single()).build(&engine)?;
+        let (values, mut codes, mut scales, mut found) = ([672f32, 0.0], [0u8], [0u8], [0f32]);
+        nvfp4.bind(&values, &mut codes, &mut scales).dst_global_scale(&[7f32]).run_and_wait()?;
+        assert_eq!((codes, decode(F8E4m3, scales[0].into())), ([7], 16.0));
+        nvfp4
+            .bind(&values, &mut codes, &mut scales)
+            .found_global_scale(&mut found)
+            .run_and_wait()?;
+        assert_eq!((found, decode(F8E4m3, scales[0].into())), ([0.25], 448.0));
+
+        // One for each expert, say. All but the first would be ignored.
+        let several = nvfp4.bind(&values, &mut codes, &mut scales).dst_global_scale(&[7f32, 8.0]);
+        assert_eq!(several.run_and_wait().unwrap_err().kind(), ErrorKind::BufferSize);
+    }
+    Ok(())
+}
+
+#[test]
 fn swizzled_scales_lie_where_tensor_cores_read_them() -> Result<()> {
     let (rows, columns) = (150, 5);
     let exponent = |row: usize, column: usize| (row * 7 + column * 3) % 41;
@@ -253,7 +312,7 @@ fn a_wrong_scheme_or_binding_is_an_error_that_names_it() -> Result<()> {
     let mut scales = [0f32; 4];
     let binding = quantize.bind(&values, &mut codes, &mut scales).dst_zero_points(&[0i32; 4]);
     let error = binding.run(&stream).unwrap_err();
-    assert!(error.to_string().contains("bind it as a found one"), "{error}");
+    assert!(error.to_string().contains("would overwrite it; use a `Reorder`"), "{error}");
     let (mut short, mut zero_points) = ([0f32; 3], [0i32; 4]);
     let binding = quantize.bind(&values, &mut codes, &mut short);
     let error = binding.found_zero_points(&mut zero_points).run(&stream).unwrap_err();

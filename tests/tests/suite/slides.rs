@@ -167,3 +167,28 @@ fn a_slide_that_does_not_fit_is_refused() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_position_with_values_to_spare_is_refused_and_nothing_is_written() -> Result<()> {
+    let (cache, tokens) = (desc(&[64, 2], U8, "ab"), desc(&[4, 2], U8, "ab"));
+    let (slot, slide) = (window(&cache, 0, 4, 0)?, Slide::along(&cache, 0));
+    for engine in engines() {
+        let (stream, mut keys) = (engine.stream()?, [0u8; 128]);
+        let append = Reorder::builder(&tokens, &slot).slide(slide.clone()).build(&engine)?;
+        let join = Concat::builder(std::slice::from_ref(&tokens), 0).dst(&slot);
+        let join = join.slide(slide.clone().position_type(S64)).build(&engine)?;
+        let on_engine = stream.upload_slice(&[5i32, 40, -1, 17])?;
+        let attempts = [
+            append.bind(&[1u8; 8], &mut keys).position(&[5i32, 40, -1, 17]).run(&stream),
+            append.bind(&[1u8; 8], &mut keys).position(&on_engine).run(&stream),
+            // The bytes of an s64, where an s32 is read.
+            append.bind(&[1u8; 8], &mut keys).position(&5i64.to_le_bytes()).run(&stream),
+            join.bind([&[1u8; 8]], &mut keys).position(&[5i64, 40]).run(&stream),
+        ];
+        for error in attempts.map(Result::unwrap_err) {
+            assert_eq!((error.kind(), error.argument()), (ErrorKind::BufferSize, "position"));
+        }
+        assert_eq!(keys, [0; 128]);
+    }
+    Ok(())
+}

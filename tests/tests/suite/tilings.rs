@@ -162,3 +162,88 @@ fn random_problems_in_many_tilings() -> Result<()> {
     assert!(each.sum::<Result<usize>>()? > 120);
     Ok(())
 }
+
+fn forced(gpu: &Gpu, plan: &Arc<Plan>, tiling: &Tiling) -> Result<restride_gpu::Primitive> {
+    let mut options = Options::only(if tiling.path == Path::Local { "stage" } else { "stream" });
+    options.tiling = Some(tiling);
+    gpu.create(Arc::clone(plan), options)
+}
+
+#[test]
+fn a_forced_tiling_whose_box_cuts_a_group_is_refused() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let scales = "--attr-scales=dst:per_tensor:f32:1x128 --quantize=scales";
+    for (path, tag) in [(Path::Vectors, "ab"), (Path::Local, "ba")] {
+        let line = format!("--ddt=s8 --dtag={tag} {scales} 64x512");
+        let plan = Arc::new(plan(&case(Reorder, &line).problem()?)?);
+        let mut tiling =
+            Tuning::new(&plan, gpu.engine().info()).unwrap().cheapest(path, 1).remove(0).1;
+        forced(&gpu, &plan, &tiling)?;
+        for extent in [64, 192] {
+            *tiling.extents.last_mut().unwrap() = extent;
+            let error = forced(&gpu, &plan, &tiling).unwrap_err();
+            assert!(error.to_string().contains("whole groups"), "{error}");
+        }
+    }
+    Ok(())
+}
+
+/// Changes one of a tiling's choices to anything at all.
+fn disturb(tiling: &mut Tiling, rng: &mut Rng) {
+    let number = rng.pick(&[-32, 0, 1, 2, 3, 4, 8, 24, 32, 33, 64, 96, 256, 1 << 40]);
+    let axis = rng.below(tiling.extents.len());
+    match rng.below(12) {
+        0..3 => tiling.extents[axis] = number,
+        3 => tiling.extents.push(number),
+        4 | 5 => tiling.threads = number,
+        6 | 7 => tiling.vector = number,
+        8 => tiling.early ^= true,
+        9 => tiling.realigns ^= true,
+        10 => tiling.by_part ^= true,
+        _ => tiling.path = rng.pick(&[Path::Vectors, Path::Words, Path::Local]),
+    }
+}
+
+#[test]
+fn any_forced_tiling_is_refused_or_gives_the_right_bytes_without_a_race() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let (mut refused, mut ran) = (0, 0);
+    for seed in 0..60 {
+        let generate = if seed % 2 == 0 { random_problem } else { restride_bench::random_quantize };
+        let (problem, mut rng) = (generate(seed, 3000), Rng::new(seed));
+        if problem.srcs[0].is_empty() {
+            continue;
+        }
+        let plan = Arc::new(plan(&problem)?);
+        let Some(tuning) = Tuning::new(&plan, gpu.engine().info()) else { continue };
+        // The interpreter stops at a race or a stray access.
+        let outcome = |primitive: restride_gpu::Primitive| -> Result<Vec<Vec<u8>>> {
+            let (mut contents, stream) = (varied(&plan), gpu.engine().stream()?);
+            let upload = |bytes: &Vec<u8>| gpu.engine().upload(bytes);
+            let buffers = contents.iter().map(upload).collect::<Result<Vec<_>>>()?;
+            let scalars = Vec::from_iter(plan.scalars().iter().map(|scalar| scalar.bits));
+            primitive.bind(&buffers, &scalars)?.run(&stream)?;
+            buffers
+                .iter()
+                .zip(&mut contents)
+                .try_for_each(|(all, bytes)| stream.read(all, 0, bytes))?;
+            Ok(contents)
+        };
+        let tilings = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 4));
+        let mut expected = None;
+        for (_, mut tiling) in tilings.into_iter().flatten() {
+            disturb(&mut tiling, &mut rng);
+            match forced(&gpu, &plan, &tiling) {
+                Err(error) if error.kind() == restride::ErrorKind::Unsupported => refused += 1,
+                primitive => {
+                    let usual = || outcome(gpu.create(Arc::clone(&plan), Options::default())?);
+                    let expected = expected.get_or_insert_with(|| usual().unwrap());
+                    assert!(outcome(primitive?)? == *expected, "seed {seed}: {tiling:?}");
+                    ran += 1;
+                }
+            }
+        }
+    }
+    assert!(refused > 100 && ran > 20, "{refused} were refused and {ran} ran");
+    Ok(())
+}

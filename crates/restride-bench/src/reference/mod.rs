@@ -10,7 +10,7 @@ use restride::DataType::{self, F64, S64, U32, U64};
 use restride::{Fp8Overflow, MemoryDesc, PostOp, Rounding};
 
 use self::arithmetic::{Arithmetic, is_exact};
-pub use self::number::{decode, encode};
+pub use self::number::{decode, encode, round_integer};
 use crate::data::Contents;
 use crate::problem::{Operation, Parameter, Part, Problem, Slot};
 
@@ -204,7 +204,15 @@ impl Way<'_> {
         let operand = |slot: Slot| value(slot).expect("every post-op's tensor is a parameter");
         let attributes = &self.part.attributes;
 
-        let mut v = number(self.src.data_type, code);
+        let from = self.src.data_type;
+        let only_converts = self.values.is_empty()
+            && attributes.post_ops.is_empty()
+            && attributes.rounding == Rounding::NearestEven;
+        let mut v = if only_converts && !from.is_float() && to.is_float() {
+            round_integer(from, to, code)
+        } else {
+            number(from, code)
+        };
         v = value(Slot::SrcZeroPoints).map_or(v, |zero_point| r(v - zero_point));
         v = scale([Slot::SrcScales(self.part.index), Slot::SrcGlobalScale])
             .map_or(v, |scale| r(v * scale));

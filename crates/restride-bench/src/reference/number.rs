@@ -53,6 +53,18 @@ pub(super) fn saturate(ty: DataType, value: i128) -> u64 {
     }
 }
 
+/// An integer rounded to the precision of a float type, by exact arithmetic and with ties to even.
+/// The result may be too large for that type. An e8m0 follows from the nearest f32.
+pub fn round_integer(from: DataType, to: DataType, code: u64) -> f64 {
+    let value = integer(from, code);
+    let mantissa = float(if to == E8m0 { F32 } else { to }).map_or(52, |format| format.mantissa);
+    let magnitude = value.unsigned_abs();
+    let step = 1 << magnitude.max(1).ilog2().saturating_sub(mantissa as u32);
+    let (steps, rest) = (magnitude / step, magnitude % step);
+    let goes_up = 2 * rest > step || (2 * rest == step && steps % 2 == 1);
+    (((steps + u128::from(goes_up)) * step) as i128 * value.signum()) as f64
+}
+
 /// The f64 nearest to the element with these bits.
 pub fn decode(ty: DataType, code: u64) -> f64 {
     let Some(format) = float(ty) else {

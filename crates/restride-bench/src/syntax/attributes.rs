@@ -1,11 +1,10 @@
 //! The values of the `--attr-*` options.
 
 use restride::{
-    Attributes, Binary, DataType, Eltwise, Error, MemoryDesc, PostOp, Result, Rounding, Scale,
-    ZeroPoint,
+    Attributes, Binary, DataType, Error, MemoryDesc, PostOp, Result, Rounding, Scale, ZeroPoint,
 };
 
-use super::{invalid, number};
+use super::{eltwise, invalid, number};
 use crate::reference::{decode, encode};
 
 /// The `+`-joined items of an option, each as its `:`-joined fields.
@@ -217,15 +216,12 @@ fn post_op(fields: &[&str], dims: &[usize]) -> Result<PostOp> {
             )
         }
         _ => {
-            let all = eltwise(number(OPTION, field(1, "0"))?, number(OPTION, field(2, "0"))?);
-            let bare = name.trim_start_matches("eltwise_").trim_end_matches("_use_dst_for_bwd");
-            let known = all.iter().find(|known| known.0 == bare.trim_end_matches("_dst"));
-            let known = known.ok_or_else(|| {
-                let names = all.iter().map(|x| x.0).chain(BINARIES.map(|x| x.0));
+            let Some(syntax) = eltwise::find(&name) else {
+                let names = eltwise::names().chain(BINARIES.map(|known| known.0));
                 let names = Vec::from_iter(names.chain(["sum", "prelu", "select"]));
-                Error::unknown(OPTION, &name, &names)
-            })?;
-            (PostOp::Eltwise(known.1), 3)
+                return Err(Error::unknown(OPTION, &name, &names));
+            };
+            return syntax.parse(&fields[1..]).map(PostOp::Eltwise);
         }
     };
     if fields.len() > most_fields {
@@ -255,30 +251,3 @@ const BINARIES: [(&str, Binary); 12] = {
         ("ne", Ne),
     ]
 };
-
-fn eltwise(alpha: f32, beta: f32) -> [(&'static str, Eltwise); 21] {
-    use Eltwise::*;
-    [
-        ("relu", Relu { alpha }),
-        ("linear", Linear { alpha, beta }),
-        ("clip", Clip { alpha, beta }),
-        ("clip_v2", Clip { alpha, beta }),
-        ("abs", Abs),
-        ("square", Square),
-        ("sqrt", Sqrt),
-        ("round", Round),
-        ("hardsigmoid", HardSigmoid { alpha, beta }),
-        ("hardswish", HardSwish { alpha, beta }),
-        ("elu", Elu { alpha }),
-        ("tanh", Tanh),
-        ("exp", Exp),
-        ("log", Log),
-        ("logistic", Logistic),
-        ("soft_relu", SoftRelu { alpha }),
-        ("swish", Swish { alpha }),
-        ("mish", Mish),
-        ("gelu_tanh", GeluTanh),
-        ("gelu_erf", GeluErf),
-        ("pow", Pow { alpha, beta }),
-    ]
-}

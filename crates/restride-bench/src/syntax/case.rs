@@ -219,9 +219,14 @@ impl Case {
         );
         let builder = Concat::builder(&srcs, axis);
         let dst = match self.get("dtag").unwrap_or("undef") {
-            "undef" => builder.dst_desc()?,
+            "undef" => builder.dst_desc().map_err(|error| match error.kind() {
+                ErrorKind::TypeMismatch => {
+                    invalid("--dtag", error.problem(), "add --dtag=any and --ddt=TYPE")
+                }
+                _ => error,
+            })?,
             "any" => builder.dst_type(ty).dst_desc()?,
-            tag => MemoryDesc::new(builder.dst_desc()?.dims(), ty, tag)
+            tag => MemoryDesc::new(builder.dst_type(ty).dst_desc()?.dims(), ty, tag)
                 .map_err(|error| error.within("dst"))?,
         };
         let scales = parse_part_scales("msrc", &srcs, self.get("attr-scales"))?;

@@ -4,6 +4,7 @@ mod attributes;
 mod batch;
 mod case;
 mod dims;
+mod eltwise;
 mod quantize;
 
 use std::collections::BTreeMap;

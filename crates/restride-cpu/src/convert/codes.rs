@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType::{self, F4E2m1, F8E4m3, F8E5m2, F16, F32};
-use restride_common::convert::Mode;
+use restride_common::convert::{Mode, round_integer_to_odd};
 
 use super::fixed::{Fixed, Word, with_fixed};
 use super::number::Number;
@@ -59,6 +59,26 @@ pub(super) fn decode<I: Isa, T: Fixed, N: Number>(isa: I, codes: &[u8], values: 
         for (value, word) in values.iter_mut().zip(cast_slice::<u8, T::Word>(codes)) {
             *value = N::decode(T::TYPE, word.code());
         }
+    }
+}
+
+/// Decodes wide integers, and rounds those to odd that `N` cannot hold.
+pub(super) struct DecodeToOdd<'a, N>(pub(super) Decode<'a, N>);
+
+impl<N: Number> Kernel for DecodeToOdd<'_, N> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        let Decode { ty, codes, values } = self.0;
+        with_type!(T = ty; [S32, S64, U64], decode_to_odd::<T, N>(codes, values))
+    }
+}
+
+#[inline(always)]
+fn decode_to_odd<T: Fixed, N: Number>(codes: &[u8], values: &mut [N]) {
+    for (value, word) in values.iter_mut().zip(cast_slice::<u8, T::Word>(codes)) {
+        *value = N::decode(T::TYPE, round_integer_to_odd(T::TYPE, word.code()));
     }
 }
 

@@ -18,7 +18,7 @@ use restride_plan::{BinaryFn, Node, Piece, Program, Test, UnaryFn};
 
 use self::arithmetic::{Arithmetic, Operation, Parameter};
 pub(crate) use self::build::convert;
-use self::codes::{Decode, Encode};
+use self::codes::{Decode, DecodeToOdd, Encode};
 use self::fuse::Scaled;
 use self::number::{Float, Number, evaluate, round_randomly};
 use self::scaled::Scaling;
@@ -183,7 +183,13 @@ impl Chunk<'_> {
             Op::Decode(ty, codes) => {
                 let (values, others) = self.split(scratch, result, self.len * size_of::<N>());
                 let codes = self.bytes(&others, codes, element_bytes(ty));
-                self.simd.run(Decode::<N> { ty, codes, values: cast_slice_mut(values) });
+                let decode = Decode::<N> { ty, codes, values: cast_slice_mut(values) };
+                match self.program {
+                    Program::Float(program) if program.source_to_odd => {
+                        self.simd.run(DecodeToOdd(decode))
+                    }
+                    _ => self.simd.run(decode),
+                }
             }
             Op::Encode(ty, mode, values) => {
                 let (codes, others) = self.split(scratch, result, self.len * element_bytes(ty));

@@ -1,5 +1,6 @@
 //! Cuts a plan into regions, in which every operand's offset is linear in a few loops.
 
+mod alike;
 mod cache;
 mod groups;
 mod image;
@@ -11,9 +12,10 @@ use restride_common::DataType;
 use restride_plan::{Mapping, Plan, Program};
 use smallvec::SmallVec;
 
+pub(crate) use self::alike::Translation;
 pub(crate) use self::groups::{group_loops, has_whole_groups};
 pub(crate) use self::image::{Array, Style};
-pub(crate) use self::segments::{Outline, outlines};
+pub(crate) use self::segments::{Outline, Outlines, Placement, outlines};
 pub(crate) use self::tiling::{Ranges, Tiling};
 
 pub(crate) type Few<T> = SmallVec<[T; 8]>;

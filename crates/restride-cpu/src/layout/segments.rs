@@ -1,10 +1,12 @@
 //! Finds the regions. Parts and padding that share cache lines go into one, whose boxes each hold
 //! all of them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use restride_plan::{AxisMap, Piece, Plan, Primitive};
 
+use super::alike::{self, Location, Translation};
 use super::stripes::{Period, Stripe, stripes};
 use super::{Dim, Few, Nest, Target, element_bytes};
 
@@ -24,6 +26,27 @@ pub(crate) struct Outline {
     pub(crate) targets: Vec<Target>,
 }
 
+/// A plan's regions before their boxes are chosen.
+#[derive(Default)]
+pub(crate) struct Outlines {
+    pub(crate) distinct: Vec<Outline>,
+    pub(crate) placements: Vec<Placement>,
+}
+
+/// One use of a region. The parts of a concat or a split that are alike all use the same.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    /// Its position among the distinct regions.
+    pub(crate) region: usize,
+    pub(crate) translation: Translation,
+}
+
+/// A segment that has been planned, and whose regions a later one of the same shape can use.
+struct Planned {
+    location: Location,
+    regions: Range<usize>,
+}
+
 /// The data or the padding of a piece, on one axis.
 #[derive(Clone)]
 struct Part {
@@ -36,10 +59,10 @@ struct Part {
 type Cell = (Stripe, usize);
 
 /// A region's share of one axis: the repeats of a few targets with their cells.
-struct Segment {
-    repeats: Stripe,
-    targets: Vec<(Cell, Vec<Cell>)>,
-    pieces: Range<usize>,
+pub(super) struct Segment {
+    pub(super) repeats: Stripe,
+    pub(super) targets: Vec<(Cell, Vec<Cell>)>,
+    pub(super) pieces: Range<usize>,
 }
 
 /// An axis of some pieces.
@@ -51,33 +74,33 @@ struct Axis<'a> {
 }
 
 /// The regions of a plan, or None if they are too many. Unless it `joins`, each has one cell at most.
-pub(crate) fn outlines(plan: &Plan, joins: bool) -> Option<Vec<Outline>> {
-    let Some(first) = plan.pieces().first() else { return Some(Vec::new()) };
-    let (main, mut all) = (plan.join_axis().unwrap_or(0), Vec::new());
+pub(crate) fn outlines(plan: &Plan, joins: bool) -> Option<Outlines> {
+    let mut all = Outlines::default();
+    if plan.pieces().is_empty() {
+        return Some(all);
+    }
+    let main =
+        Axis { plan, axis: plan.join_axis().unwrap_or(0), pieces: 0..plan.pieces().len(), joins };
     let mut room = MOST_CELLS + 32 * plan.pieces().len();
-    for segment in (Axis { plan, axis: main, pieces: 0..plan.pieces().len(), joins }).segments()? {
-        let whole = Nest {
-            piece: segment.pieces.start,
-            origin: first.spans.iter().map(|_| 0).collect(),
-            dims: Few::new(),
+    let mut planned: HashMap<_, Planned> = HashMap::new();
+    for segment in main.segments()? {
+        let description = plan.join_axis().map(|axis| alike::describe(plan, axis, &segment));
+        let (regions, translation) = if let Some((shape, location)) = &description
+            && let Some(earlier) = planned.get(shape)
+        {
+            (earlier.regions.clone(), Translation::between(&earlier.location, location))
+        } else {
+            let first = all.distinct.len();
+            all.distinct.append(&mut segment.outlines(&main, room)?);
+            let regions = first..all.distinct.len();
+            if let Some((shape, location)) = description {
+                planned.insert(shape, Planned { location, regions: regions.clone() });
+            }
+            (regions, Translation::default())
         };
-        let point = Outline {
-            shared: Few::new(),
-            targets: vec![Target { cells: vec![whole.clone()], whole }],
-        };
-        let mut own = vec![segment.extend(&point, main, true)];
-        for axis in (0..first.spans.len()).filter(|&axis| axis != main) {
-            let others = Axis { plan, axis, pieces: segment.pieces.clone(), joins }.segments()?;
-            let cells: usize =
-                others.iter().flat_map(|x| &x.targets).map(|x| x.1.len().max(1)).sum();
-            room.checked_sub(cells * own.iter().map(Outline::cells).sum::<usize>())?;
-            own = own
-                .iter()
-                .flat_map(|x| others.iter().map(move |y| y.extend(x, axis, false)))
-                .collect();
-        }
-        room = room.checked_sub(own.iter().map(Outline::cells).sum())?;
-        all.append(&mut own);
+        room = room.checked_sub(all.distinct[regions.clone()].iter().map(Outline::cells).sum())?;
+        let place = |region| Placement { region, translation: translation.clone() };
+        all.placements.extend(regions.map(place));
     }
     Some(all)
 }
@@ -89,6 +112,32 @@ impl Outline {
 }
 
 impl Segment {
+    /// The regions of a segment of the `main` axis, or None if they have more cells than `room`.
+    fn outlines(&self, main: &Axis<'_>, room: usize) -> Option<Vec<Outline>> {
+        let rank = main.piece(0).spans.len();
+        let whole = Nest {
+            piece: self.pieces.start,
+            origin: smallvec::smallvec![0; rank],
+            dims: Few::new(),
+        };
+        let point = Outline {
+            shared: Few::new(),
+            targets: vec![Target { cells: vec![whole.clone()], whole }],
+        };
+        let mut own = vec![self.extend(&point, main.axis, true)];
+        for axis in (0..rank).filter(|&axis| axis != main.axis) {
+            let others = Axis { axis, pieces: self.pieces.clone(), ..*main }.segments()?;
+            let cells: usize =
+                others.iter().flat_map(|x| &x.targets).map(|x| x.1.len().max(1)).sum();
+            room.checked_sub(cells * own.iter().map(Outline::cells).sum::<usize>())?;
+            own = own
+                .iter()
+                .flat_map(|x| others.iter().map(move |y| y.extend(x, axis, false)))
+                .collect();
+        }
+        Some(own)
+    }
+
     /// The region with this on one more axis, which may be the one that `names_pieces`.
     fn extend(&self, outline: &Outline, axis: usize, names_pieces: bool) -> Outline {
         let dims = |stripe: &Stripe| -> Few<Dim> {

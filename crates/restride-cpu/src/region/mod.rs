@@ -13,7 +13,10 @@ use restride_plan::{Piece, Plan, Program};
 use self::builder::{Builder, Shortcut};
 pub(crate) use self::procedure::Procedure;
 use self::through::Through;
-use crate::layout::{Few, Nest, Outline, Target, Tiling, has_whole_groups, outlines};
+use crate::layout::{
+    Few, Nest, Outline, Outlines, Placement, Target, Tiling, Translation, has_whole_groups,
+    outlines,
+};
 use crate::moves::UNIT_BYTES;
 use crate::recipe::Step;
 use crate::simd::Simd;
@@ -42,14 +45,37 @@ pub(crate) struct Choices {
     pub(crate) size: Size,
 }
 
-/// None if a plan has too many, or one whose smallest box is too large.
-pub(crate) fn regions(plan: &Plan, choices: Choices) -> Option<Vec<Region>> {
-    [true, false].into_iter().find_map(|joins| {
-        outlines(plan, joins)?
-            .iter()
-            .map(|outline| Region::fitting(plan, choices, outline))
-            .collect()
-    })
+/// A plan's regions, and each place in its tensors where one is used.
+pub(crate) struct Regions {
+    pub(crate) distinct: Vec<Region>,
+    pub(crate) placements: Vec<Placement>,
+}
+
+impl Regions {
+    /// None if a plan has too many, or one whose smallest box is too large.
+    pub(crate) fn new(plan: &Plan, choices: Choices) -> Option<Self> {
+        [true, false].into_iter().find_map(|joins| {
+            let Outlines { distinct, placements } = outlines(plan, joins)?;
+            let distinct = distinct.iter().map(|outline| Region::fitting(plan, choices, outline));
+            Some(Self { distinct: distinct.collect::<Option<_>>()?, placements })
+        })
+    }
+
+    /// The region of one of the placements.
+    pub(crate) fn placed(&self, placement: usize) -> Placed<'_> {
+        let Placement { region, translation } = &self.placements[placement];
+        Placed { region: &self.distinct[*region], translation }
+    }
+
+    pub(crate) fn each_placed(&self) -> impl Iterator<Item = Placed<'_>> {
+        (0..self.placements.len()).map(|placement| self.placed(placement))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Placed<'a> {
+    pub(crate) region: &'a Region,
+    pub(crate) translation: &'a Translation,
 }
 
 impl Region {

@@ -4,7 +4,7 @@ use super::source::Source;
 use super::through::Through;
 use crate::recipe::Step;
 use crate::transfer::{Place, Transfer};
-use crate::worker::{Arguments, Size};
+use crate::worker::{Arguments, Size, Tensor};
 
 #[derive(Debug, Default)]
 pub(crate) struct Procedure {
@@ -25,8 +25,9 @@ impl Procedure {
     pub(crate) fn suits(&self, args: &Arguments<'_>, ranges: &[(i64, i64)]) -> bool {
         let stores_lines = |store: &Transfer| {
             let Place::Buffer(buffer) = store.ends[1].place else { return false };
-            let first = (store.first(1, ranges) + args.shift(buffer)) * i64::from(store.bits / 8);
-            store.stores_lines_from(args.memories[buffer].at(first, 0))
+            let Tensor { memory, shift } = args.tensor(buffer);
+            let first = (store.first(1, ranges) + shift) * i64::from(store.bits / 8);
+            store.stores_lines_from(memory.at(first, 0))
         };
         match &self.through {
             Some(through) => through.ends(args, ranges).is_some(),

@@ -1,7 +1,7 @@
 //! A cell's source that its steps read where it is.
 
 use crate::transfer::{Place, Transfer};
-use crate::worker::Arguments;
+use crate::worker::{Arguments, Tensor};
 
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -23,9 +23,9 @@ impl Source {
         ranges: &[(i64, i64)],
     ) -> Option<&'a [u8]> {
         let Place::Buffer(buffer) = self.load.ends[0].place else { return None };
-        let (first, size) =
-            (self.load.first(0, ranges) + args.shift(buffer), self.load.bits as usize / 8);
-        let bytes = args.memories[buffer].read_only()?.get(first as usize * size..)?;
+        let Tensor { memory, shift } = args.tensor(buffer);
+        let (first, size) = (self.load.first(0, ranges) + shift, self.load.bits as usize / 8);
+        let bytes = memory.read_only()?.get(first as usize * size..)?;
         bytes.get(..self.reach).filter(|bytes| bytes.as_ptr().addr() & (size - 1) == 0)
     }
 }

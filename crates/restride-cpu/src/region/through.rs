@@ -9,7 +9,7 @@ use crate::layout::{Array, Few, Nest, Style, Target, Tiling, element_bytes};
 use crate::moves::{Ahead, Loop, Loops, Transpose, in_bytes};
 use crate::simd::{Isa, Kernel, LINE};
 use crate::transfer::{End, Place, Transfer};
-use crate::worker::{Arguments, Size};
+use crate::worker::{Arguments, Size, Tensor};
 
 /// Each loop whose last box is shorter doubles the sizes that boxes have.
 const MOST_SIZES: usize = 16;
@@ -89,8 +89,8 @@ impl Through {
         }
         let [from, to] = self.sides.each_ref().map(|(end, reach)| {
             let Place::Buffer(buffer) = end.place else { unreachable!("it has no image") };
-            let first = (end.first(self.own, ranges) + args.shift(buffer)) * self.bytes as i64;
-            args.memories[buffer].at(first, *reach)
+            let Tensor { memory, shift } = args.tensor(buffer);
+            memory.at((end.first(self.own, ranges) + shift) * self.bytes as i64, *reach)
         });
         (args.size != Size::Streamed || to.addr().is_multiple_of(LINE)).then_some([from, to])
     }

@@ -3,7 +3,7 @@
 use super::{Kind, Span};
 use crate::memory::Shared;
 use crate::transfer::{Place, Runs, SPAN_BYTES, Transfer, runs_in_span};
-use crate::worker::Arguments;
+use crate::worker::{Arguments, Tensor};
 
 /// A box, and the memories that its transfers go between.
 #[derive(Clone, Copy)]
@@ -56,11 +56,14 @@ impl Route<'_> {
         );
     }
 
-    /// A place's memory, and how many elements the position moves it.
+    /// A place's memory, and how many elements further on than planned everything lies in it.
     #[inline(always)]
     fn memory(&self, place: Place) -> (Shared<'_>, i64) {
         match place {
-            Place::Buffer(buffer) => (self.args.memories[buffer], self.args.shift(buffer)),
+            Place::Buffer(buffer) => {
+                let Tensor { memory, shift } = self.args.tensor(buffer);
+                (memory, shift)
+            }
             Place::Scratch(offset) => (self.scratch.skipping(offset), 0),
             Place::Indices => (self.scratch, 0),
         }

@@ -1,8 +1,8 @@
 //! Between an element's bits and numbers, as `restride_common::convert` defines it.
 
 use restride_common::DataType::{self, Bool, E8m0, S64, U32, U64};
-use restride_ir::BinaryOp::{Add, And, Max, Min, Sar, Shl, Shr, Sub, Xor};
-use restride_ir::CompareOp::{Eq, Lt, Ne};
+use restride_ir::BinaryOp::{Add, And, Max, Min, Or, Sar, Shl, Shr, Sub, Xor};
+use restride_ir::CompareOp::{Below, Eq, Lt, Ne};
 use restride_ir::Conversion::*;
 use restride_ir::Type::{F32, F64, I32, I64};
 use restride_ir::symbolic::Bits;
@@ -51,6 +51,41 @@ fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> V
     let (sum, zero) = (b.binary_imm(Xor, field, zero), b.constant(F32, zero as u64));
     let sum = b.convert(Bitcast, F32, sum);
     b.binary(Sub, sum, zero)
+}
+
+/// The steps of `restride_common::convert::round_integer_to_odd`.
+fn round_integer_to_odd(b: &mut Builder, x: Value, ty: DataType) -> Value {
+    let precision = if ty.bits() == 32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+    // The float holds the integer if its high bits are only a sign, which is 0 or -1.
+    let high = b.binary_imm(if ty == U64 { Shr } else { Sar }, x, precision.into());
+    let above_minus_one = b.binary_imm(Add, high, 1);
+    let is_exact = b.compare_imm(Below, above_minus_one, 2);
+
+    let dropped = (1 << (ty.bits() - precision)) - 1;
+    let low = b.binary_imm(And, x, dropped);
+    let carry = b.binary_imm(Add, low, dropped);
+    let marked = b.binary(Or, x, carry);
+    let odd = b.binary_imm(And, marked, !dropped);
+    b.select(is_exact, x, odd)
+}
+
+/// The float type in which a program computes.
+pub(super) fn number_type(program: &FloatProgram) -> Type {
+    if program.double { F64 } else { F32 }
+}
+
+/// One of a program's inputs, as a number of the type in which the program computes.
+pub(super) fn decode_input(
+    b: &mut Builder,
+    (mut bits, ty): (Bits, DataType),
+    program: &FloatProgram,
+) -> Value {
+    if program.source_to_odd {
+        let integer = number(b, bits, ty);
+        let odd = round_integer_to_odd(b, integer, ty);
+        bits = Bits::of(b, odd);
+    }
+    decode(b, (bits, ty), number_type(program))
 }
 
 pub(super) fn decode(b: &mut Builder, (bits, ty): (Bits, DataType), to: Type) -> Value {

@@ -129,7 +129,7 @@ impl<'a> Loaded<'a> {
         (program, to): (&FloatProgram, DataType),
         at: usize,
     ) -> Value {
-        let ty = if program.double { Type::F64 } else { Type::F32 };
+        let ty = convert::number_type(program);
         let input = |index: usize| {
             let operand = self.class.inputs.get(index).unwrap_or(self.class.src());
             (self.inputs[index][at], operand.data_type)
@@ -138,7 +138,7 @@ impl<'a> Loaded<'a> {
         for &node in &program.nodes {
             let b = &mut cx.builder;
             steps.push(match node {
-                Node::Input(index) => convert::decode(b, input(index), ty),
+                Node::Input(index) => convert::decode_input(b, input(index), program),
                 Node::Scalar(index) => {
                     let mut bits = self.scalar(frame, cx, index, at);
                     if !program.double {

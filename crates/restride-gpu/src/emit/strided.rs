@@ -7,7 +7,7 @@ use restride_common::DataType;
 use restride_ir::symbolic::{
     Bits, BridgeError, Context, Element, Expr, Place, Requirement, SendPlan,
 };
-use restride_ir::{BinaryOp, Builder, Kernel, Param, Type};
+use restride_ir::{BinaryOp, Builder, Kernel, Param};
 use restride_plan::Program;
 use restride_xpu::DeviceInfo;
 
@@ -111,8 +111,7 @@ fn converted(
     let source = Bits::of(b, code);
     let result = match program {
         Program::Float(program) => {
-            let ty = if program.double { Type::F64 } else { Type::F32 };
-            let value = convert::decode(b, (source, from), ty);
+            let value = convert::decode_input(b, (source, from), program);
             convert::encode(b, value, to, program)
         }
         _ => convert::integer(b, source, from, to),

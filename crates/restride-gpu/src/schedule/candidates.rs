@@ -7,6 +7,7 @@ use super::cost::Estimate;
 use super::digits::{Side, all_digits};
 use super::groups::grain;
 use super::{Path, Tiling};
+use crate::extend::{Declined, require};
 use crate::form::{AxisForm, Class, Form, Parts};
 
 /// The most points in a box. Its code is unrolled, so this bounds a kernel's size.
@@ -50,6 +51,42 @@ pub(crate) fn terms(
 ) -> Option<Vec<(&'static str, f64)>> {
     let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
     Some(estimate.with_threads(form, tiling, info)?.terms())
+}
+
+/// Declines a caller's tiling unless the search could have made it.
+///
+/// The emitter trusts a tiling. With a box that cuts a group, for one, two work-groups would race
+/// to store that group's scale. So only what bears on nothing but speed may differ from the search's
+/// own tilings: the size and order of work-groups, and a narrower vector.
+pub(crate) fn check_forced(
+    form: &Form,
+    path: Path,
+    tiling: &Tiling,
+    info: &DeviceInfo,
+) -> Result<(), Declined> {
+    let found = format!("the forced tiling is {tiling:?}");
+    require(tiling.path == path, format_args!("a tiling on the path {path:?}"), &found)?;
+
+    let is_known_box = ranked_boxes(form, path).iter().any(|(.., known)| *known == tiling.extents);
+    let needs = match grain(form) {
+        Some(_) => "a box that holds whole groups and that the search would try",
+        None => "a box that the search would try",
+    };
+    require(is_known_box, needs, &found)?;
+
+    let is_whole_sub_groups = (1..=i64::from(info.max_group_size)).contains(&tiling.threads)
+        && tiling.threads % i64::from(info.lanes) == 0;
+    let variants = Tiling::new(form, path, tiling.extents.clone(), info).variants(form, info);
+    let is_variant = variants.iter().any(|own| {
+        (own.early, own.realigns, own.by_part) == (tiling.early, tiling.realigns, tiling.by_part)
+            && (tiling.threads == own.threads || is_whole_sub_groups)
+            && tiling.vector > 0
+            && own.vector % tiling.vector == 0
+    });
+    require(is_variant, "choices that suit its box and the device", &found)?;
+
+    let fits = terms(form, tiling, info).is_some();
+    require(fits, "a box that fits its threads and the local memory", &found)
 }
 
 /// Every box worth trying, by the least that it can cost.

@@ -21,7 +21,7 @@ use restride_common::DisplayDims;
 use restride_ir::symbolic::gcd;
 use restride_xpu::DeviceInfo;
 
-pub(crate) use self::candidates::{terms, tilings};
+pub(crate) use self::candidates::{check_forced, terms, tilings};
 use self::digits::Side;
 pub(crate) use self::groups::Groups;
 pub(crate) use self::image::Image;

@@ -46,11 +46,18 @@ pub enum FaultKind {
 }
 
 /// Why the interpreter stopped, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{kind:?}: {message}")]
 pub struct Fault {
     kind: FaultKind,
     message: String,
+}
+
+/// Prints the message, since this is what `unwrap` shows to people.
+impl std::fmt::Debug for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl Fault {

@@ -27,7 +27,7 @@ pub enum Place {
 }
 
 /// Why a plan has no concrete form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BridgeError {
     /// Another thread may own the byte's other half.
@@ -42,6 +42,13 @@ pub enum BridgeError {
     /// It cannot be shown that a surface keeps this rule.
     #[error("a surface may not have {0}")]
     Surface(&'static str),
+}
+
+/// Prints the message, since this is what `unwrap` shows to people.
+impl std::fmt::Debug for BridgeError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl SendPlan {

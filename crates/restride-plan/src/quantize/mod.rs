@@ -58,9 +58,14 @@ struct Stages<'a> {
 }
 
 fn program(formula: Formula) -> Arc<Program> {
-    let (nodes, seed) = (formula.nodes, None);
-    let (double, toward_zero, saturate_fp8) = (false, false, true);
-    Arc::new(Program::Float(FloatProgram { double, nodes, toward_zero, saturate_fp8, seed }))
+    Arc::new(Program::Float(FloatProgram {
+        double: false,
+        source_to_odd: false,
+        nodes: formula.nodes,
+        toward_zero: false,
+        saturate_fp8: true,
+        seed: None,
+    }))
 }
 
 fn one_step(node: Node) -> Formula {
@@ -203,6 +208,17 @@ fn whole(dst: &MemoryDesc, buffer: usize, program: Arc<Program>) -> Piece {
 }
 
 impl Plan {
+    /// A quantize's signature for a run that reads its global scale from a buffer. Such a run leaves
+    /// out the stages up to the one that [writes](Self::writes) the global scale.
+    #[doc(hidden)]
+    pub fn with_given_global_scale(&self) -> Self {
+        let mut plan = self.clone();
+        for arg in plan.buffers.iter_mut().filter(|arg| arg.role == Role::DstGlobalScale) {
+            arg.is_written = false;
+        }
+        plan
+    }
+
     /// A formula of inputs whose dims are the output's, or 1.
     fn computed(
         inputs: &[BufferArg],

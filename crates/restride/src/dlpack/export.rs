@@ -29,7 +29,7 @@ struct Lent<Managed> {
 /// If the last dim of an fp4 tensor is the two elements of a byte, it goes as two lanes. That is
 /// PyTorch's `float4_e2m1fn_x2`, the only fp4 that it takes, and the way in which it is imported.
 pub fn export(buffer: &Buffer, desc: &MemoryDesc) -> Result<NonNull<c_void>> {
-    let flags = if buffer.is_read_only { abi::READ_ONLY } else { 0 };
+    let flags = if buffer.is_read_only() { abi::READ_ONLY } else { 0 };
     lend(buffer, desc, |tensor, deleter| Versioned {
         version: abi::VERSION,
         context: null_mut(),
@@ -75,7 +75,7 @@ fn lend<Managed>(
     }
     let start = match &buffer.storage {
         _ if desc.is_empty() => null_mut(),
-        Storage::Host(own) if buffer.is_read_only => own.read().as_ptr().cast_mut(),
+        Storage::Host(own) if buffer.is_read_only() => own.read().as_ptr().cast_mut(),
         Storage::Host(own) => own.write().as_mut_ptr(),
         #[cfg(feature = "cuda")]
         Storage::Device(own) => restride_cuda::address(own)? as *mut u8,

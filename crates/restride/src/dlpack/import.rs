@@ -124,27 +124,27 @@ unsafe fn adopt(
         _ if len == 0 => NonNull::dangling(),
         _ => return Err(invalid(format!("is {desc}, but has no data"), "check its producer")),
     };
-    let mut buffer = match engine.runtime() {
-        _ if len == 0 => engine.alloc_bytes(0)?,
+    let is_read_only = flags & abi::READ_ONLY != 0;
+    let storage = match engine.runtime() {
+        Some(runtime) if len == 0 => Storage::Device(runtime.alloc(0)?),
         #[cfg(feature = "cuda")]
         Some(runtime) => {
             // SAFETY: the bytes are the device's, and their owner is kept until the work is done.
             let wrapped =
                 unsafe { restride_cuda::wrap(runtime, start.addr().get() as u64, len as u64) }?;
             wrapped.keep(owner);
-            Buffer::from_runtime(engine, wrapped)?
+            Storage::Device(wrapped)
         }
         _ => {
             let bytes = OnHost { bytes: NonNull::slice_from_raw_parts(start, len), _owner: owner };
-            Buffer::new(
-                engine,
-                Storage::Host(HostBuffer::new(Bytes::Foreign(Box::new(bytes)))),
-                len,
-            )
+            let adopt = if is_read_only { HostBuffer::read_only } else { HostBuffer::new };
+            Storage::Host(adopt(Bytes::Foreign(Box::new(bytes))))
         }
     };
-    buffer.is_read_only = flags & abi::READ_ONLY != 0;
-    Ok((buffer.typed(Some(desc.data_type())), desc))
+    if is_read_only && let Storage::Device(buffer) = &storage {
+        buffer.make_read_only();
+    }
+    Ok((Buffer::new(engine, storage, len).typed(Some(desc.data_type())), desc))
 }
 
 /// The view in the bytes from a tensor's lowest element on. Lanes are one more dim.

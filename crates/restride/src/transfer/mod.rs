@@ -3,6 +3,7 @@
 mod pipeline;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use restride_common::{MemoryDesc, Result};
@@ -14,39 +15,73 @@ use crate::bound::Resolved;
 use crate::buffer::Storage;
 use crate::{Buffer, Stream, host};
 
+/// A slice or a buffer that the engine cannot reach, and its copy on the engine.
+struct Mirror<'a> {
+    original: Data<'a>,
+    copy: Buffer,
+    /// The bytes that the views of it need before the run, and those that they may write.
+    needed: Vec<Range<usize>>,
+    written: Vec<Range<usize>>,
+}
+
 /// Copies such arguments to the engine, runs, and copies the destinations back. A large reorder's
 /// source and destination travel in slices instead.
 pub(crate) fn run(mut resolved: Resolved<'_>, stream: &Stream) -> Result<()> {
     let plan = resolved.primitive.plan.clone();
     let pipeline = Pipeline::new(&resolved)?;
-    let mut copies: HashMap<usize, Buffer> = HashMap::new();
-    let mut results = Vec::new();
+    let mut mirrors: HashMap<usize, Mirror<'_>> = HashMap::new();
     for (at, arg) in plan.buffers().iter().enumerate() {
-        let data = &resolved.data[at];
-        if resolved.is_local(data) || pipeline.as_ref().is_some_and(|pipeline| pipeline.carries(at))
-        {
+        let is_carried = pipeline.as_ref().is_some_and(|pipeline| pipeline.carries(at));
+        if is_carried || resolved.is_local(&resolved.data[at]) {
             continue;
         }
+        let data = &mut resolved.data[at];
         let (identity, len) = data.identity_and_len();
-        let mut copy = match copies.get(&identity) {
-            Some(copy) => copy.clone(),
-            None => copies.entry(identity).or_insert(stream.engine().alloc_bytes(len)?).clone(),
+        let mirror = match mirrors.entry(identity) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let copy = stream.engine().alloc_bytes(len)?;
+                let original = std::mem::replace(data, Data::Buffer(copy.clone()));
+                new.insert(Mirror { original, copy, needed: Vec::new(), written: Vec::new() })
+            }
         };
-        let (range, is_written) = (arg.desc.byte_range(), arg.is_written);
-        if !is_written || keeps_old_bytes(&plan, &arg.desc) {
-            send(data, range.clone(), stream, (&mut copy, range.start))?;
+        *data = Data::Buffer(mirror.copy.clone());
+        if !arg.is_written || keeps_old_bytes(&plan, &arg.desc) {
+            mirror.needed.push(arg.desc.byte_range());
         }
-        let original = std::mem::replace(&mut resolved.data[at], Data::Buffer(copy.clone()));
-        results.extend(is_written.then_some((copy, range, original)));
+        if arg.is_written {
+            mirror.written.push(arg.desc.byte_range());
+        }
+    }
+    for Mirror { original, copy, needed, .. } in mirrors.values_mut() {
+        for range in union(needed) {
+            send(original, range.clone(), stream, (copy, range.start))?;
+        }
     }
     match pipeline {
         Some(pipeline) => pipeline.run(resolved),
         None => resolved.run(stream),
     }?;
-    for (copy, range, mut original) in results {
-        receive(&mut original, range.clone(), stream, (&copy, range.start))?;
+    for Mirror { original, copy, written, .. } in mirrors.values_mut() {
+        for range in union(written) {
+            receive(original, range.clone(), stream, (copy, range.start))?;
+        }
     }
     stream.wait()
+}
+
+/// The same bytes in as few ranges as possible. Each of many interleaved views spans most of its
+/// buffer, which must still travel only once.
+fn union(ranges: &mut [Range<usize>]) -> Vec<Range<usize>> {
+    ranges.sort_by_key(|range| range.start);
+    let mut joined: Vec<Range<usize>> = Vec::new();
+    for range in ranges {
+        match joined.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => joined.push(range.clone()),
+        }
+    }
+    joined
 }
 
 /// Whether a destination's old bytes matter, because a sum reads them or some are not written.

@@ -1,0 +1,94 @@
+//! The parameters of eltwise post-ops: usual values, missing ones and spare ones.
+
+use restride::DataType::F32;
+use restride::{Eltwise, Engine, ErrorKind, PostOp, Reorder, Result};
+use restride_bench::{Driver, Operation};
+
+use crate::{case, desc};
+
+const INPUTS: [f32; 3] = [-2.0, 1.0, 4.0];
+
+fn apply(post_op: &str) -> Result<[f32; 3]> {
+    let written = case(Driver::Reorder, &format!("--attr-post-ops={post_op} 3"));
+    // A failure is printed as its case, which must mean the same when it is read again.
+    let problem = case(Driver::Reorder, &written.to_string()).problem()?;
+    assert_eq!(format!("{problem:?}"), format!("{:?}", written.problem()?));
+    let Operation::Reorder(attributes) = problem.operation else { unreachable!("it is a reorder") };
+    let builder = Reorder::builder(&problem.srcs[0], &problem.dsts[0]).attributes(*attributes);
+    let mut results = [0.0; 3];
+    builder.build(&Engine::cpu())?.bind(&INPUTS, &mut results).run_and_wait()?;
+    Ok(results)
+}
+
+#[test]
+fn a_missing_parameter_has_its_usual_value() -> Result<()> {
+    // What the functions of `torch.nn.functional` give for the inputs.
+    let usual = [
+        ("relu", [0.0, 1.0, 4.0]),
+        ("hardswish", [-1.0 / 3.0, 2.0 / 3.0, 4.0]),
+        ("hardsigmoid", [1.0 / 6.0, 2.0 / 3.0, 1.0]),
+        ("swish", [-0.238_405_84, 0.731_058_6, 3.928_055]),
+        ("elu", [-0.864_664_7, 1.0, 4.0]),
+        ("eltwise_elu_use_dst_for_bwd", [-0.864_664_7, 1.0, 4.0]),
+        ("soft_relu", [0.126_928, 1.313_261_6, 4.018_15]),
+    ];
+    let given = [
+        ("relu:0.5", [-1.0, 1.0, 4.0]),
+        ("hardsigmoid:0.2", [0.1, 0.7, 1.0]),
+        ("hardswish:0.25:0.25", [0.0, 0.5, 4.0]),
+        ("swish:0", [-1.0, 0.5, 2.0]),
+        ("elu:2", [-1.729_329_4, 1.0, 4.0]),
+        ("soft_relu:-1", [-2.126_928, -0.313_261_7, -0.018_15]),
+        ("linear:2", [-4.0, 2.0, 8.0]),
+        ("linear:2:1", [-3.0, 3.0, 9.0]),
+        ("clip:0:inf", [0.0, 1.0, 4.0]),
+        ("clip_v2:-1:2", [-1.0, 1.0, 2.0]),
+        ("pow:3:2", [12.0, 3.0, 48.0]),
+    ];
+    for (post_op, expected) in usual.into_iter().chain(given) {
+        let actual = apply(post_op)?;
+        let is_close = actual.iter().zip(expected).all(|(x, y)| (x - y).abs() < 1e-5);
+        assert!(is_close, "{post_op} gives {actual:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_parameter_with_no_usual_value_is_required() {
+    let incomplete = [
+        ("clip", "lacks ALPHA", "clip:ALPHA:BETA"),
+        ("clip:0", "lacks BETA", "clip:ALPHA:BETA"),
+        ("clip_v2:-1", "lacks BETA", "clip_v2:ALPHA:BETA"),
+        ("pow", "lacks ALPHA", "ALPHA * x^BETA"),
+        ("pow:2", "lacks BETA", "ALPHA * x^BETA"),
+        ("linear", "lacks ALPHA", "linear:ALPHA[:BETA]"),
+    ];
+    for (post_op, problem, fix) in incomplete {
+        let error = apply(post_op).unwrap_err();
+        assert!(error.problem().contains(problem) && error.fix().contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn a_spare_parameter_is_refused() -> Result<()> {
+    let by_count = [
+        ("", "abs square sqrt round tanh exp log logistic mish gelu_tanh gelu_erf"),
+        (":1", "relu elu soft_relu swish"),
+        (":1:2", "linear clip clip_v2 hardsigmoid hardswish pow"),
+    ];
+    for (parameters, names) in by_count {
+        for name in names.split(' ') {
+            apply(&format!("{name}{parameters}"))?;
+            let error = apply(&format!("{name}{parameters}:3")).unwrap_err();
+            assert!(error.problem().contains("spare parameter \"3\""), "{error}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_soft_relu_that_could_only_give_infinities_is_refused() {
+    let (row, post_op) = (desc(&[3], F32, "a"), PostOp::Eltwise(Eltwise::SoftRelu { alpha: 0.0 }));
+    let error = Reorder::builder(&row, &row).post_op(post_op).build(&Engine::cpu()).unwrap_err();
+    assert_eq!((error.kind(), error.argument()), (ErrorKind::InvalidArgument, "post-op 0"));
+}
