@@ -17,10 +17,15 @@ pub mod stress;
 )]
 struct Manual;
 
+/// The examples in the released manual still run.
+#[cfg(doctest)]
+#[doc = include_str!("../released/examples.md")]
+struct ReleasedManual;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use restride::{DataType, Engine};
+use restride::{DataType, Engine, ErrorKind};
 use restride_bench::{
     Case, Driver, Mode, Operation, Problem, Runner, Status, encode, parse, random_problem,
 };
@@ -40,7 +45,22 @@ pub fn engines() -> Vec<Engine> {
 
 /// The CPU with each instruction set that it has.
 pub fn cpus() -> Vec<Engine> {
-    ["cpu:avx512", "cpu:avx2", "cpu:portable"].into_iter().flat_map(Engine::open).collect()
+    let open = |name| match Engine::open(name) {
+        Err(error) if error.kind() == ErrorKind::EngineUnavailable && name != "cpu:portable" => {
+            None
+        }
+        opened => Some(opened.unwrap()),
+    };
+    ["cpu:avx512", "cpu:avx2", "cpu:portable"].into_iter().filter_map(open).collect()
+}
+
+/// What was created, or None if the engine or the implementation declined the problem. Any other
+/// error, such as a kernel that does not compile, stays one.
+pub fn unless_declined<T>(created: restride::Result<T>) -> restride::Result<Option<T>> {
+    match created {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        created => created.map(Some),
+    }
 }
 
 /// As [`Engine::open`]. `vulkan:bare` is a Vulkan device with no optional feature but f64.

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail};
 use restride::{Bound, Engine, Stream};
 use restride_bench::{Primitive, Rng, Trial, Values, random_problem, random_quantize};
 
+use crate::unless_declined;
+
 const THREADS: usize = 8;
 const POINTS: usize = 400;
 
@@ -38,14 +40,19 @@ impl Stress {
             [random_problem, random_quantize][usize::from(seed % 5 == 2)](seed, POINTS)
         });
         let repeatable = all.filter(|x| !x.accumulates() && x.crossing.is_none());
-        let guarded = repeatable.filter_map(|x| x.guarded().ok());
-        let accepted = guarded.filter_map(|x| Some((x.create(engine, None).ok()?, x)));
-        let problems = accepted.take(count).map(|(primitive, problem)| {
+        let mut problems = Vec::new();
+        // An engine declines only the few problems whose types it lacks.
+        for problem in repeatable.take(2 * count) {
+            let problem = problem.guarded()?;
+            let Some(primitive) = unless_declined(problem.create(engine, None))? else { continue };
             let trial = Trial::new(problem, &stream, 0, Values::Odd)?;
             let bound = trial.bind(&primitive).prepare()?;
-            Ok(Shared { primitive, trial, bound })
-        });
-        Ok(Self { problems: problems.collect::<Result<_>>()?, stream })
+            problems.push(Shared { primitive, trial, bound });
+            if problems.len() == count {
+                return Ok(Self { problems, stream });
+            }
+        }
+        bail!("{engine:?} accepts only {} of {} problems", problems.len(), 2 * count)
     }
 
     /// Does the operations with these seeds on eight threads.

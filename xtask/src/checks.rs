@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
 use crate::shell::{AS_TESTED, build, built, cargo, command, restride, root, run, run_validated};
+use crate::time_limit::{cargo_test, limited};
 use crate::{assemble, cases, lists, tidy, xe};
 
 /// Where oneDNN's lists are looked for. They are not part of this project.
@@ -33,7 +34,7 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     ]
     .concat();
     run_validated(
-        cargo("test --locked --workspace")
+        cargo_test("--workspace")?
             .envs(&runtimes.variables)
             .env("RESTRIDE_ENGINES", engines.join(","))
             .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
@@ -42,9 +43,9 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     )?;
     if let Some(python) = runtimes.python_path() {
         for script in ["convert", "files", "progress"] {
-            run(command(python, &format!("tests/python/{script}.py")).arg(restride(AS_TESTED)?))?;
+            run(limited(python, &format!("tests/python/{script}.py"))?.arg(restride(AS_TESTED)?))?;
         }
-        run(command(python, "tests/python/dlpack.py").arg(built("dlpack", AS_TESTED)?))?;
+        run(limited(python, "tests/python/dlpack.py")?.arg(built("dlpack", AS_TESTED)?))?;
     }
     if runtimes.engines().contains(&"vulkan") {
         vulkan(runtimes)?;
@@ -56,10 +57,13 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
         xe::compile(&restride(AS_TESTED)?, runtimes, false)?;
     }
+    let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
     if root().join(INPUTS).is_dir() {
         lists::smoke(&root().join(INPUTS), runtimes)?;
+    } else {
+        left_out.push(format!("oneDNN's lists, which are not in {INPUTS}"));
     }
-    match &runtimes.left_out[..] {
+    match &left_out[..] {
         [] => eprintln!("all checks passed"),
         left_out => eprintln!("the checks passed, but without {}", left_out.join(", ")),
     }
@@ -68,8 +72,7 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
 
 /// The suite again, on narrower sub-groups and without the optional features.
 fn vulkan(runtimes: &Runtimes) -> Result<()> {
-    let mut suite =
-        cargo(&format!("test --locked --workspace --test suite -- {OWN_ENGINES_SKIPPED}"));
+    let mut suite = cargo_test(&format!("--workspace --test suite -- {OWN_ENGINES_SKIPPED}"))?;
     suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
     run_validated(suite.env("RESTRIDE_ENGINES", "vulkan:bare"))
 }
@@ -87,7 +90,7 @@ pub(crate) fn examples(runtimes: &Runtimes, with_wgpu: bool) -> Result<()> {
     let run_example = |name: &str, words: &str| {
         let found =
             built.iter().find(|x| x.0 == name).with_context(|| format!("no example {name}"));
-        run_validated(command(&found?.1, words).envs(&runtimes.variables))
+        run_validated(limited(&found?.1, words)?.envs(&runtimes.variables))
     };
     for name in ["preprocess", "kv_cache", "pack_weights"] {
         ["cpu"].into_iter().chain(runtimes.engines()).try_for_each(|x| run_example(name, x))?;
@@ -128,9 +131,8 @@ pub(crate) fn checkpoints(checks: &[String], runtimes: &Runtimes) -> Result<()> 
 /// Installs nothing, since the software runtimes would hide the machine's own drivers.
 pub(crate) fn gpu(engine: &str) -> Result<()> {
     for words in ["", "-- --ignored"] {
-        let mut suite = cargo(&format!(
-            "test --locked --release --package restride-tests --test suite {words}"
-        ));
+        let mut suite =
+            cargo_test(&format!("--release --package restride-tests --test suite {words}"))?;
         run(suite.env("RESTRIDE_ENGINES", engine).env_remove("CI"))?;
     }
     let binary = restride("--release")?;

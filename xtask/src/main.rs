@@ -11,8 +11,10 @@ mod runtimes;
 mod shell;
 mod sid;
 mod tidy;
+mod time_limit;
 mod xe;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -76,15 +78,16 @@ enum Task {
     LargeFiles,
     /// Checks that each crate and feature builds alone, and that the packaged command runs
     Packages,
-    /// Checks with cargo-semver-checks that the API of a commit still works
-    Semver {
-        /// The commit of the last release
-        baseline: String,
-    },
     /// Packs the tests, the command and the cases into a folder that runs without cargo
     Pack {
         /// The folder to fill
         folder: PathBuf,
+    },
+    /// Runs a test program, and stops it if it hangs
+    #[command(hide = true, disable_help_flag = true)]
+    WithinTimeLimit {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
     },
 }
 
@@ -109,7 +112,7 @@ fn main() -> Result<()> {
         Task::Stress => checks::stress(&Runtimes::install()?),
         Task::LargeFiles => checks::large_files(&Runtimes::install()?),
         Task::Packages => release::packages(),
-        Task::Semver { baseline } => release::semver(&baseline),
         Task::Pack { folder } => bench::pack(&folder),
+        Task::WithinTimeLimit { words } => time_limit::supervise(&words),
     }
 }

@@ -1,10 +1,10 @@
-//! The checks before a release: that the packages work by themselves, and that nothing broke.
+//! The checks before a release: that the packages work by themselves.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{cargo, command, exists, root, run};
+use crate::shell::{cargo, command, root, run};
 
 const DRIVERS: [&str; 8] = [
     "ash",
@@ -76,14 +76,4 @@ fn main_job(installed: &Path) -> Result<()> {
     let header = String::from_utf8_lossy(&result);
     ensure!(header.contains("'<f2'") && header.contains("(1, 3, 4, 4)"), "it wrote {header:?}");
     Ok(())
-}
-
-/// Compares each library's API with that of a commit, as a release that may break nothing.
-pub(crate) fn semver(baseline: &str) -> Result<()> {
-    ensure!(
-        exists("cargo-semver-checks"),
-        "run `cargo install --locked cargo-semver-checks` first"
-    );
-    let mut check = cargo("semver-checks --workspace --all-features --release-type=minor");
-    run(check.arg(format!("--baseline-rev={baseline}")))
 }

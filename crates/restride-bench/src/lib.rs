@@ -15,12 +15,15 @@
 
 mod checked;
 mod data;
+mod limit;
 mod problem;
 mod random;
 mod realistic;
 mod reference;
 mod report;
 mod runner;
+#[cfg(target_arch = "x86_64")]
+mod streaming;
 mod syntax;
 mod timing;
 mod trial;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use restride::{ErrorKind, Result};
 
+use crate::limit::{MOST_PLAUSIBLE_FRACTION, is_above_limit};
+
 /// How a case ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -84,6 +86,13 @@ impl Outcome {
         Some(self.copy_us? / self.time_us?)
     }
 
+    /// Whether it is large and was over 1.1 times as fast as the copy, which was then timed twice.
+    /// Its result is still right, but the copy was no limit for it.
+    pub fn is_above_limit(&self) -> bool {
+        let measured = self.bytes.zip(self.fraction());
+        measured.is_some_and(|(bytes, fraction)| is_above_limit(bytes, fraction))
+    }
+
     /// One line of JSON.
     pub fn to_json(&self, case: &crate::Case, engine: &restride::Engine) -> String {
         use serde_json::json;
@@ -100,6 +109,7 @@ impl Outcome {
             ("copy_us", rounded(self.copy_us)),
             ("fraction", rounded(self.fraction())),
             ("create_ms", rounded(self.create_ms)),
+            ("above_limit", json!(self.is_above_limit())),
         ];
         format!("{{{}}}", fields.map(|(key, value)| format!("\"{key}\": {value}")).join(", "))
     }
@@ -110,6 +120,7 @@ impl Outcome {
 pub struct Summary {
     counts: [usize; 4],
     fractions: Vec<f64>,
+    above_limit: usize,
 }
 
 impl Summary {
@@ -117,6 +128,7 @@ impl Summary {
     pub fn add(&mut self, outcome: &Outcome) {
         self.counts[outcome.status as usize] += 1;
         self.fractions.extend(outcome.fraction());
+        self.above_limit += usize::from(outcome.is_above_limit());
     }
 
     /// How many ended this way.
@@ -139,6 +151,30 @@ impl fmt::Display for Summary {
         let Some(worst) = self.fractions.iter().copied().reduce(f64::min) else { return Ok(()) };
         let mean = self.fractions.iter().map(|fraction| fraction.ln()).sum::<f64>()
             / self.fractions.len() as f64;
-        write!(f, "; of copy speed: geometric mean {:.3}, worst {worst:.3}", mean.exp())
+        write!(f, "; of copy speed: geometric mean {:.3}, worst {worst:.3}", mean.exp())?;
+        if self.above_limit > 0 {
+            write!(
+                f,
+                "; {} above the limit (large, and over {MOST_PLAUSIBLE_FRACTION} of a copy that \
+                 was timed twice)",
+                self.above_limit
+            )?;
+        }
+        Ok(())
     }
+}
+
+#[test]
+fn a_large_case_above_its_limit_passes_and_is_flagged() {
+    let summary_of = |bytes, copy_us| {
+        let (bytes, copy_us) = (Some(bytes), Some(copy_us));
+        let mut summary = Summary::default();
+        summary.add(&Outcome { bytes, copy_us, time_us: Some(100.0), ..Outcome::passed() });
+        assert!(summary.is_success());
+        summary.to_string()
+    };
+    let flagged = summary_of(1 << 30, 120.0);
+    assert!(flagged.starts_with("1 passed") && flagged.contains("1 above the limit"), "{flagged}");
+    assert!(!summary_of(1 << 30, 105.0).contains("above"));
+    assert!(!summary_of(1 << 10, 120.0).contains("above"));
 }

@@ -1,12 +1,12 @@
 //! Runs cases on an engine.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use restride::{Engine, MemoryDesc, Result, Stream};
 
+use crate::limit::limit_us;
 use crate::report::{Outcome, Status};
-use crate::timing::{copy_time, time};
+use crate::timing::time;
 use crate::{Case, Problem, Trial, Values};
 
 /// How many elements of a timed output are checked.
@@ -28,13 +28,12 @@ pub enum Mode {
 pub struct Runner {
     stream: Stream,
     scratch: Vec<u8>,
-    copy_times: HashMap<usize, f64>,
 }
 
 impl Runner {
     /// A runner with a stream of its own.
     pub fn new(engine: &Engine) -> Result<Self> {
-        Ok(Self { stream: engine.stream()?, scratch: Vec::new(), copy_times: HashMap::new() })
+        Ok(Self { stream: engine.stream()?, scratch: Vec::new() })
     }
 
     /// Runs a case in benchdnn's syntax.
@@ -109,10 +108,9 @@ impl Runner {
             outcome.end(Status::Failed, mismatch);
         }
         drop((bound, trial));
-        if mode != Mode::Correctness && bytes > 1 {
-            let known = self.copy_times.get(&bytes).copied();
-            let copy_us = known.map_or_else(|| copy_time(stream, bytes / 2), Ok)?;
-            outcome.copy_us = Some(*self.copy_times.entry(bytes).or_insert(copy_us));
+        // The copy is timed anew for each case, because a shared machine's speed drifts.
+        if let Some(time_us) = outcome.time_us.filter(|_| bytes > 1) {
+            outcome.copy_us = Some(limit_us(stream, bytes, time_us)?);
         }
         Ok(())
     }

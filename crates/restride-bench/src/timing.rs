@@ -1,10 +1,8 @@
-//! Wall-clock time of back-to-back runs, and of the plain copy that they are measured against.
+//! Wall-clock time of back-to-back runs.
 
 use std::time::Instant;
 
-use restride::{DataType, MemoryDesc, Reorder, Result, Stream};
-
-use crate::data::{Contents, Purpose, Rng};
+use restride::{Result, Stream};
 
 const BATCHES: usize = 5;
 const RUNS_ON_A_GPU: usize = 20;
@@ -26,20 +24,4 @@ pub(crate) fn time(stream: &Stream, mut run: impl FnMut() -> Result<()>) -> Resu
     let mut seconds = (0..BATCHES).map(|_| batch(runs)).collect::<Result<Vec<_>>>()?;
     seconds.sort_by(f64::total_cmp);
     Ok(seconds[BATCHES / 2] * 1e6)
-}
-
-/// The microseconds of the faster of the engine's own copy and a kernel with 16-byte accesses.
-pub(crate) fn copy_time(stream: &Stream, bytes: usize) -> Result<f64> {
-    let engine = stream.engine();
-    let src =
-        Contents::random(&mut Rng::new(0), DataType::U8, Purpose::Tensor { odd: false }, bytes)
-            .upload(stream)?;
-    let mut dst = engine.alloc_bytes(bytes)?;
-    let plain = time(stream, || stream.copy((&src, 0), (&mut dst, 0), bytes))?;
-    if engine.runtime().is_none() {
-        return Ok(plain);
-    }
-    let flat = MemoryDesc::row_major(&[bytes], DataType::U8)?;
-    let kernel = Reorder::builder(&flat, &flat).build(engine)?.bind(&src, &mut dst).prepare()?;
-    Ok(plain.min(time(stream, || kernel.run(stream))?))
 }

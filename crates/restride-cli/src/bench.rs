@@ -82,8 +82,9 @@ fn row(case: &Case, outcome: &Outcome, mode: Mode) -> String {
     };
     let name = case.name().map_or_else(|| case.to_string(), str::to_owned);
     let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    let flag = if outcome.is_above_limit() { " (above the limit)" } else { "" };
     format!(
-        "{:13} {:12} {timed}{name}{reason}\n",
+        "{:13} {:12} {timed}{name}{flag}{reason}\n",
         outcome.status.name(),
         outcome.implementation.as_deref().unwrap_or("-")
     )

@@ -16,6 +16,9 @@ use crate::{DeviceInfo, Engine, Kernel};
 const MAGIC: &[u8] = b"restride";
 const FORMAT: u32 = 1;
 const CHECKSUM_BYTES: usize = 32;
+/// The library's version, with the digest of its sources that `build.rs` makes.
+pub(crate) const LIBRARY: &str =
+    concat!("restride ", env!("CARGO_PKG_VERSION"), "+", env!("RESTRIDE_SOURCE_DIGEST"));
 
 fn refused(problem: impl std::fmt::Display) -> Error {
     Error::new(
@@ -27,11 +30,7 @@ fn refused(problem: impl std::fmt::Display) -> Error {
 }
 
 fn header(kind: &str, info: &DeviceInfo) -> [String; 3] {
-    [
-        kind.to_owned(),
-        concat!("restride ", env!("CARGO_PKG_VERSION")).to_owned(),
-        format!("{} with {}", info.name, info.driver),
-    ]
+    [kind.to_owned(), LIBRARY.to_owned(), format!("{} with {}", info.name, info.driver)]
 }
 
 pub(crate) fn seal(kind: &str, info: &DeviceInfo, sections: Vec<Vec<u8>>) -> Vec<u8> {

@@ -60,7 +60,7 @@ impl<'a> Entry<'a> {
     pub(crate) fn new(folder: &'a Path, info: &'a DeviceInfo, ir: &str) -> Self {
         // Two cards of one kind share their kernels.
         let device = serde_json::to_vec(&DeviceInfo { uuid: None, ..info.clone() });
-        let digest = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"));
+        let digest = Sha256::new_with_prefix(crate::blob::LIBRARY);
         let digest = digest.chain_update(device.expect("it is plain data")).chain_update(ir);
         Self { folder, info, key: digest.finalize().into() }
     }

@@ -1,5 +1,6 @@
-//! Changes a tensor's layout and type, quantizes it, and joins or splits tensors, in one pass and
-//! with the same bits on every engine.
+//! Changes a tensor's layout and type, quantizes it, and joins or splits tensors, usually in one
+//! pass over the data. Every engine gives the same bits, except in a NaN's sign and payload, in
+//! transcendental post-ops, and where a device flushes subnormals in arithmetic.
 //!
 //! Host slices need no engine:
 //!

@@ -6,7 +6,7 @@ import os
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from .charts import Rows, chart
@@ -15,6 +15,12 @@ from .crew import Crew
 
 def lines(*words: str) -> list[Any]:
     return [*map(json.loads, subprocess.check_output(words, text=True).splitlines())]
+
+
+def note_if_above_limit(line: dict[str, Any], engine: str) -> None:
+    if line["above_limit"]:
+        fraction = line["copy_us"] / line["time_us"]
+        print(f"{line['name']} is above the limit on {engine}, at {fraction:.2f} of copy speed")
 
 
 def measure_cpu(args: argparse.Namespace, file: Path) -> Rows:
@@ -27,6 +33,7 @@ def measure_cpu(args: argparse.Namespace, file: Path) -> Rows:
             from .numpy_peer import microseconds
 
             times["NumPy"] = microseconds(line["case"])
+        note_if_above_limit(line, args.engines)
         rows[line["name"]] = {name: line["copy_us"] / us for name, us in times.items() if us}
     return rows
 
@@ -40,6 +47,7 @@ def measure_gpus(args: argparse.Namespace, file: Path, crew: Crew | None) -> Row
         for line in lines(str(args.programs / "restride"), *words, f"--engine={engine}"):
             rows.setdefault(line["name"], {})[engine] = line["copy_us"] / line["time_us"]
             firsts.setdefault(line["name"], line)
+            note_if_above_limit(line, engine)
     if crew:
         each = crew.times([line["case"] for line in firsts.values()])
         for (name, line), times in zip(firsts.items(), each, strict=True):
@@ -47,11 +55,24 @@ def measure_gpus(args: argparse.Namespace, file: Path, crew: Crew | None) -> Row
     return rows
 
 
-def summarize(title: str, rows: Rows, engines: list[str], peers: list[str]) -> None:
+def peers_in(rows: Rows, engines: list[str]) -> list[str]:
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    return [name for name in names if name not in engines]
+
+
+def summarize(title: str, rows: Rows, engines: list[str]) -> None:
+    peers = peers_in(rows, engines)
     print(f"{title}: geometric mean (worst)")
     for name in engines + peers:
         own = [row[name] for row in rows.values() if name in row]
         print(f"  {name}: {geometric_mean(own):.3f} ({min(own):.3f}) on {len(own)} cases")
+    for peer in peers:
+        # A few cases on which a peer is very slow raise the mean, but not the median.
+        leads = [row[engines[0]] / row[peer] for row in rows.values() if peer in row]
+        print(
+            f"  {engines[0]}'s lead over {peer}: geometric mean {geometric_mean(leads):.2f},"
+            f" median {median(leads):.2f}, least {min(leads):.2f}"
+        )
     for case, row in rows.items():
         best = max((row.get(peer, 0) for peer in peers), default=0)
         if best > row[engines[0]] + 0.03 or 0.95 * best > row[engines[0]]:
@@ -69,14 +90,18 @@ def main() -> None:
     engines = args.engines.split(",")
     on_cpu = engines[0].startswith("cpu")
     crew = Crew() if not on_cpu and find_spec("torch") else None
+    of_models: Rows = {}
     for file in args.files:
         rows = measure_cpu(args, file) if on_cpu else measure_gpus(args, file, crew)
-        names = dict.fromkeys(name for row in rows.values() for name in row)
-        peers = [name for name in names if name not in engines]
-        summarize(file.name, rows, engines, peers)
+        summarize(file.name, rows, engines)
+        if file.stem == "models":
+            of_models.update(rows)
         stem = f"{engines[0]}-{file.name}".replace(".", "-").replace(":", "-")
         (args.out / f"{stem}.json").write_text(json.dumps(rows, indent=1))
-        (args.out / f"{stem}.svg").write_text(chart(file.name, rows, engines, peers))
+        drawing = chart(file.name, rows, engines, peers_in(rows, engines))
+        (args.out / f"{stem}.svg").write_text(drawing)
+    if of_models:
+        summarize("all cases from models", of_models, engines)
     if crew:
         print(crew.tiny_calls())
 

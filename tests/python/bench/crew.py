@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from multiprocessing.synchronize import Barrier, Lock
 
+from .problem import WrongOutput
+
 MOST_WORKERS = 6
 """Each holds a case's tensors and temporaries on the GPU, up to 11 GiB."""
 PATIENCE_SECONDS = 60
@@ -35,10 +37,14 @@ def work(case: str | None) -> dict[str, float]:
         signal.alarm(PATIENCE_SECONDS)
         for name, timer in prepare(case) if case else []:
             timers[name] = timer
+    except WrongOutput:
+        raise
     except Exception as error:
         print(f"after {[*timers]}, a peer failed on {case:.120}: {error!r:.300}", file=sys.stderr)
-    signal.alarm(0)
-    barrier.wait()
+    finally:
+        # The other workers wait here, even if this one has failed.
+        signal.alarm(0)
+        barrier.wait()
     with turn:
         return {name: timer() for name, timer in timers.items()}
 

@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from . import formula
 from .formula import TYPES, Array
-from .problem import Problem
+from .problem import Problem, WrongOutput
 from .quantize import quantized
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -143,7 +143,7 @@ def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
         stored = torch.from_dlpack(call()).flatten().view(torch.uint8)
         samples.append(stored[:: len(stored) // SAMPLE | 1].clone())
         if (samples[0] != samples[-1]).float().mean() > 0.01:
-            raise ValueError(f"{name} and PyTorch disagree")
+            raise WrongOutput(f"{name} and PyTorch disagree on {case}")
         yield name, partial(microseconds, call, wait)
 
 

@@ -9,22 +9,44 @@ import ml_dtypes
 import numpy as np
 
 from .formula import TYPES, Array
-from .problem import Problem, Tensor
+from .problem import Problem, Tensor, WrongOutput
 
 THREADS = os.cpu_count() or 1
 LEAST_SHARED = 1 << 18
 POOL = ThreadPoolExecutor(THREADS)
+PERIOD = 101
+"""A prime, so that no stride is likely to match it."""
+SAMPLE = 100_000
 
 
-def logical(tensor: Tensor) -> Array:
-    """A view with the dims in their logical order, of values that are not all alike."""
+def varied(tensor: Tensor, least: int) -> Array:
+    """The tensor's array, filled with the whole numbers from `least` on, again and again."""
     name = TYPES[tensor.type]
     array = np.empty(tensor.shape, getattr(ml_dtypes, name, None) or name)
-    pattern = np.arange(100).astype(array.dtype).view(np.uint8)
+    pattern = np.arange(least, least + PERIOD).astype(array.dtype).view(np.uint8)
     flat = array.reshape(-1).view(np.uint8)
-    rows = flat[: len(flat) // len(pattern) * len(pattern)].reshape(-1, len(pattern))
+    whole, rest = divmod(len(flat), len(pattern))
+    rows = flat[: len(flat) - rest].reshape(whole, len(pattern))
     [*POOL.map(lambda part: np.copyto(part, pattern), np.array_split(rows, THREADS))]
+    flat[len(flat) - rest :] = pattern[:rest]
+    return array
+
+
+def logical(array: Array, tensor: Tensor) -> Array:
+    """A view with the dims in their logical order."""
     return array.transpose(np.argsort(tensor.order))
+
+
+def check(problem: Problem, srcs: list[Array], dst: Array) -> None:
+    """Compares a sample of each source with the destination, without the views that were timed."""
+    rng, axis, start = np.random.default_rng(0), problem.axis or 0, 0
+    for array, src in zip(srcs, problem.srcs, strict=True):
+        index = [rng.integers(0, size, SAMPLE // len(srcs) + 1) for size in src.dims]
+        expected = array[tuple(index[dim] for dim in src.order)].astype(dst.dtype)
+        index[axis] += start
+        start += src.dims[axis]
+        if not np.array_equal(dst[tuple(index[dim] for dim in problem.dst.order)], expected):
+            raise WrongOutput(f"NumPy's output is wrong for {problem}")
 
 
 def microseconds(case: str) -> float | None:
@@ -33,7 +55,8 @@ def microseconds(case: str) -> float | None:
     tensors = [*problem.srcs, problem.dst]
     if problem.parameters or problem.sum or any(x.blocks or x.type[1:] == "4" for x in tensors):
         return None
-    *srcs, dst = map(logical, tensors)
+    src_arrays, dst_array = [varied(src, 0) for src in problem.srcs], varied(problem.dst, 20)
+    *srcs, dst = map(logical, [*src_arrays, dst_array], tensors)
     axis = problem.axis or 0
     copies: list[tuple[Array, ...]] = []
     windows = np.split(dst, np.cumsum([src.shape[axis] for src in srcs])[:-1], axis)
@@ -52,4 +75,6 @@ def microseconds(case: str) -> float | None:
     first = batch(1)
     runs = min(max(int(2e4 / first), 1), 1000)
     warm = batch(runs)
-    return min(first, warm) if warm > 1e5 else statistics.median(batch(runs) for _ in range(5))
+    result = min(first, warm) if warm > 1e5 else statistics.median(batch(runs) for _ in range(5))
+    check(problem, src_arrays, dst_array)
+    return result

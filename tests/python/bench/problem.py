@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from math import prod
 
 
+class WrongOutput(Exception):
+    """A peer did not compute its case, so its time means nothing."""
+
+
 @dataclass(frozen=True)
 class Tensor:
     dims: tuple[int, ...]

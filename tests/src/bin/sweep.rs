@@ -14,7 +14,7 @@ use clap::{Parser, ValueEnum};
 use restride_bench::{Case, Rng};
 use restride_gpu::{Gpu, Options, Path, Primitive, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_tests::{cases, plan};
+use restride_tests::{cases, plan, unless_declined};
 use restride_xpu::{Buffer, DeviceInfo, DeviceKind, Engine, Stream};
 use serde::{Deserialize, Serialize};
 
@@ -85,11 +85,12 @@ fn main() -> Result<()> {
             let mut options =
                 Options::only(if tiling.path == Path::Local { "stage" } else { "stream" });
             options.tiling = Some(&tiling);
-            gpu.create(Arc::clone(&plan), options).ok().map(|primitive| (tiling, primitive))
+            let primitive = unless_declined(gpu.create(Arc::clone(&plan), options)).transpose()?;
+            Some(primitive.map(|primitive| (tiling, primitive)))
         };
         let (all, begun) = (variants(&tuning, args.tilings), Instant::now());
         let in_time = all.into_iter().take_while(|_| begun.elapsed() < MOST_COMPILING);
-        let compiled: Vec<_> = in_time.filter_map(compile).collect();
+        let compiled = in_time.filter_map(compile).collect::<restride::Result<Vec<_>>>()?;
         ready.push((case, plan, compiled));
     }
     lock.unlock()?;

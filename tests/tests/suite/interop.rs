@@ -41,8 +41,10 @@ fn wrapped_memory_works_at_any_element_and_its_neighbours_stay() -> Result<()> {
         let (stream, mut rng) = (engine.stream()?, Rng::new(5));
         let problems = (500..).map(|seed| random_problem(seed, 20_000));
         let plain = problems.filter(|problem| problem.parameters().unwrap().is_empty());
-        let runnable =
-            plain.filter(|problem| has_f64(&engine) || problem.create(&engine, None).is_ok());
+        let runnable = plain.filter(|problem| {
+            has_f64(&engine)
+                || restride_tests::unless_declined(problem.create(&engine, None)).unwrap().is_some()
+        });
         for (at, problem) in share(&engine, runnable.take(12).enumerate()) {
             let mut place = |desc: &restride::MemoryDesc, fill: Option<u8>| {
                 let size = desc.data_type().bits().div_ceil(8) as usize;
@@ -212,10 +214,8 @@ pub(crate) fn with_strict_cuda(body: impl FnOnce() -> restride::Result<()>) {
     let [source, library] = ["strict.c", "libcuda.so.1"].map(|name| folder.path().join(name));
     std::fs::write(&source, include_str!("strict_cuda.c")).unwrap();
     let mut cc = std::process::Command::new("cc");
-    let Ok(built) = cc.args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status() else {
-        return eprintln!("left out, since there is no C compiler");
-    };
-    assert!(built.success());
+    let built = cc.args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
+    assert!(built.expect("Rust links with `cc` on Linux, so there is one").success());
     std::fs::hard_link(library, folder.path().join("libcuda.so")).unwrap();
     in_child(&[("LD_LIBRARY_PATH", folder.path().to_str().unwrap())], || body().unwrap());
 }

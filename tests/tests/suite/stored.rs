@@ -1,7 +1,9 @@
-//! Descriptors through `serde`.
+//! Descriptors through `serde`, and the descriptors, blobs and cache entries of release 0.1.0.
+
+use std::fs;
 
 use restride::DataType::*;
-use restride::MemoryDesc;
+use restride::{Engine, ErrorKind, MemoryDesc, Reorder, ReorderBuilder, Result};
 use restride_bench::random_problem;
 
 use crate::desc;
@@ -43,4 +45,89 @@ fn one_that_was_tampered_with_is_refused() {
         let error = serde_json::from_str::<MemoryDesc>(&WINDOW.replace(old, new)).unwrap_err();
         assert!(error.to_string().contains(message), "{error}");
     }
+}
+
+/// A descriptor that the release stored, and what it meant there.
+#[derive(serde::Deserialize)]
+struct Recorded {
+    stored: MemoryDesc,
+    data_type: String,
+    dims: Vec<usize>,
+    padded_dims: Vec<usize>,
+    size_in_bytes: usize,
+    /// The offset of each element, in the row-major order of their indices.
+    offsets: Vec<usize>,
+}
+
+fn offsets(desc: &MemoryDesc) -> Vec<usize> {
+    let offset_of = |mut number: usize| {
+        let mut index = vec![0; desc.rank()];
+        for (at, size) in index.iter_mut().zip(desc.dims()).rev() {
+            *at = number % size;
+            number /= size;
+        }
+        desc.offset_of(&index).unwrap()
+    };
+    (0..desc.element_count()).map(offset_of).collect()
+}
+
+#[test]
+fn the_releases_descriptors_place_each_element_as_they_did() {
+    for line in include_str!("../../released/descriptors.jsonl").lines() {
+        let recorded: Recorded = serde_json::from_str(line).unwrap();
+        let desc = &recorded.stored;
+        assert_eq!(desc.data_type().to_string(), recorded.data_type, "{line}");
+        assert_eq!(desc.dims(), recorded.dims, "{line}");
+        assert_eq!(desc.padded_dims(), recorded.padded_dims, "{line}");
+        assert_eq!(desc.size_in_bytes(), recorded.size_in_bytes, "{line}");
+        assert_eq!(offsets(desc), recorded.offsets, "{line}");
+    }
+}
+
+/// The engine of the release's blobs and cache entry.
+const RELEASED_ENGINE: &str = "interp:h100";
+
+/// The problem of the release's blob and cache entry.
+fn released_reorder() -> ReorderBuilder {
+    Reorder::builder(&desc(&[2, 40], F32, "ab"), &desc(&[2, 40], F16, "ba"))
+}
+
+#[test]
+fn the_releases_blobs_are_refused() -> Result<()> {
+    let engine = Engine::open(RELEASED_ENGINE)?;
+    let opened =
+        Engine::open_from_blob(RELEASED_ENGINE, include_bytes!("../../released/engine.blob"));
+    let kernels = include_bytes!("../../released/reorder.blob");
+    // SAFETY: restride wrote this blob, so it is not forged.
+    let built = unsafe { released_reorder().build_from_blob(&engine, kernels) };
+    for error in [opened.unwrap_err(), built.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::InvalidBlob);
+        assert!(error.problem().starts_with("is for restride 0.1.0, not"), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_releases_cached_kernel_is_compiled_again() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = folder.path().join("cache");
+    let compilations = || -> Result<u64> {
+        let engine = Engine::open(RELEASED_ENGINE)?;
+        engine.set_cache_folder(Some(&cache));
+        released_reorder().build(&engine)?;
+        Ok(engine.compilations())
+    };
+    assert_eq!([compilations()?, compilations()?], [1, 0], "this folder must be in use");
+
+    // The old entry takes the place of today's, and also lies under its own name.
+    let only_entry = |folder: &std::path::Path| {
+        let mut paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        paths.find(|path| path.extension().is_some_and(|extension| extension == "kernel")).unwrap()
+    };
+    let old = only_entry(concat!(env!("CARGO_MANIFEST_DIR"), "/released/cache").as_ref());
+    for place in [only_entry(&cache), cache.join(old.file_name().unwrap())] {
+        fs::write(place, fs::read(&old).unwrap()).unwrap();
+    }
+    assert_eq!([compilations()?, compilations()?], [1, 0]);
+    Ok(())
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use restride::Result;
+use restride::{ErrorKind, Result};
 use restride_bench::Driver::{Concat, Reorder};
 use restride_bench::{Mode, Problem, Rng, Runner, Status, random_problem};
 use restride_gpu::{Gpu, Options, Path, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_tests::{engines, has_driver, plan};
+use restride_tests::{engines, has_driver, plan, unless_declined};
 
 use crate::case;
 
@@ -25,7 +25,9 @@ fn result(
     mut contents: Vec<Vec<u8>>,
     options: Options<'_>,
 ) -> Result<Option<Vec<Vec<u8>>>> {
-    let Ok(primitive) = gpu.create(Arc::clone(plan), options) else { return Ok(None) };
+    let Some(primitive) = unless_declined(gpu.create(Arc::clone(plan), options))? else {
+        return Ok(None);
+    };
     let stream = gpu.engine().stream()?;
     let buffers =
         contents.iter().map(|bytes| gpu.engine().upload(bytes)).collect::<Result<Vec<_>>>()?;
@@ -43,12 +45,9 @@ fn result(
 fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool) -> Result<usize> {
     let plan = Arc::new(plan(problem)?);
     let contents = varied(&plan);
-    let (Some(tuning), Some(expected)) = (
-        Tuning::new(&plan, gpu.engine().info()),
-        result(gpu, &plan, contents.clone(), Options::only("ref:any"))?,
-    ) else {
-        return Ok(0);
-    };
+    let Some(tuning) = Tuning::new(&plan, gpu.engine().info()) else { return Ok(0) };
+    let expected = result(gpu, &plan, contents.clone(), Options::only("ref:any"))?
+        .expect("the reference takes every problem");
     let mut ran = 0;
     for (path, name) in [(Path::Vectors, "stream"), (Path::Local, "stage")] {
         let mut tilings = tuning.cheapest(path, 200);
@@ -65,6 +64,15 @@ fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool
         }
     }
     Ok(ran)
+}
+
+#[test]
+fn a_kernel_that_cannot_be_built_does_not_count_as_declined() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    gpu.engine().allow_compiling(false);
+    let checked = check(&gpu, &case(Reorder, "--dtag=ba 64x64").problem()?, 1, |_| true);
+    assert_eq!(checked.unwrap_err().kind(), ErrorKind::NotCached);
+    Ok(())
 }
 
 #[test]
