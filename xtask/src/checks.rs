@@ -124,7 +124,9 @@ pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
 }
 
 pub(crate) fn checkpoints(checks: &[String], runtimes: &Runtimes) -> Result<()> {
-    let mut script = command(runtimes.torch()?, "-u -m checkpoints");
+    let python = runtimes.torch()?;
+    let mut script = command(&python, "-u -m checkpoints");
+    script.env("PYTHONPATH", runtimes.vllm(&python)?);
     run(script.arg(restride("--release")?).args(checks).current_dir(root().join("tests/python")))
 }
 

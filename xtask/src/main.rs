@@ -46,10 +46,13 @@ enum Task {
     },
     /// Downloads two models, and compares their reordered weights with NumPy's
     Weights,
-    /// Installs PyTorch, and checks converted models in transformers, beside compressed-tensors
+    /// Installs PyTorch, and has transformers, vLLM and other loaders judge converted models
     Checkpoints {
         /// The checks [default: all]
-        #[arg(value_parser = ["compressed-tensors", "fp8-block", "architectures", "memory", "speed"])]
+        #[arg(value_parser = [
+            "compressed-tensors", "fp8-block", "libraries", "loaders", "sweep", "vllm-sweep",
+            "memory", "speed",
+        ])]
         checks: Vec<String>,
     },
     /// Compiles every model case for dg2, pvc and bmg, and checks for spills and block messages

@@ -11,6 +11,7 @@ use crate::sid;
 
 const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools \
     mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers";
+const VLLM: &str = "vllm==0.36.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11";
 const PTXAS: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
 
 /// The environment that finds what is installed.
@@ -247,15 +248,27 @@ impl Runtimes {
         Ok(())
     }
 
-    /// A Python with PyTorch and transformers. conda-forge's build leaves out gigabytes of CUDA.
+    /// A Python with PyTorch and the libraries that load models. conda-forge's build leaves out
+    /// gigabytes of CUDA.
     pub(crate) fn torch(&self) -> Result<PathBuf> {
         let create = match exists("micromamba") {
-            true => {
-                command("micromamba", "create -y -q -c conda-forge python=3.12 pytorch-cpu pip -p")
-            }
+            true => command(
+                "micromamba",
+                "create -y -q -c conda-forge python=3.12 pytorch-cpu torchvision pip -p",
+            ),
             false => command("python3", "-m venv --clear"),
         };
         self.environment("torch", "tests/python/checkpoints/requirements.txt", create)
+    }
+
+    /// A folder for `PYTHONPATH` with vLLM's code. Its requirements would bring CUDA, so the few
+    /// that its models import are among those of [`Self::torch`].
+    pub(crate) fn vllm(&self, python: &Path) -> Result<PathBuf> {
+        self.once("vllm", VLLM, |folder| {
+            run(command(python, "-m pip install --quiet --no-deps --no-compile --upgrade --target")
+                .arg(folder)
+                .args(VLLM.split_whitespace()))
+        })
     }
 }
 

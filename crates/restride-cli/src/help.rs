@@ -31,8 +31,10 @@ pub(crate) const SPLIT: &str = "Examples:
   restride split image.npy -o parts.safetensors:rg parts.safetensors:b --axis=-1 --sizes=2:1";
 
 pub(crate) const CONVERT: &str = "Examples:
-  restride convert model model-int4 --to=int4 --group-size=64 --dry-run
-  restride convert model model-fp8 --to=fp8 --exclude=k_proj
+  # Says what would be quantized, and which loaders would take the result
+  restride convert model model-int4 --to=int4 --dry-run
+  restride convert model model-fp8 --to=fp8 --exclude=o_proj
+  # And back
   restride convert model-fp8 model-bf16 --to=bf16";
 
 pub(crate) const BENCH: &str = "Examples:

@@ -25,7 +25,7 @@ fn furnish(folder: &Path) {
     for model in ["model", "SmolLM2-135M-Instruct"] {
         fs::create_dir(folder.join(model)).unwrap();
         fs::write(folder.join(model).join("config.json"), "{}").unwrap();
-        for layer in ["k_proj", "q_proj"] {
+        for layer in ["o_proj", "q_proj"] {
             let name = format!("model.layers.0.self_attn.{layer}.weight");
             put(&format!("{model}/model.safetensors:{name}"), &[128, 128]);
         }

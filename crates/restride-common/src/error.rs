@@ -111,8 +111,10 @@ impl Error {
         let small: String = name.chars().take(100).flat_map(char::to_lowercase).collect();
         let distances = known.iter().map(|known| (strsim::osa_distance(&small, known), known));
         let closest = distances.min_by_key(|x| x.0).filter(|x| x.0 <= small.len().div_ceil(4));
-        let fix = match closest {
-            Some((_, closest)) => format!("did you mean {closest}? Use one of"),
+        // `gelu` is one slip from `relu`, but more likely means `gelu_erf`.
+        let longer = known.iter().find(|known| known.starts_with(&format!("{small}_")));
+        let fix = match longer.or(closest.map(|(_, closest)| closest)) {
+            Some(closest) => format!("did you mean {closest}? Use one of"),
             None => "use one of".to_owned(),
         };
         let (problem, fix) =

@@ -6,17 +6,19 @@
 
 use std::path::Path;
 
-const TEXT: &[&str] =
-    &["csv", "html", "json", "jsonl", "md", "py", "toml", "tsv", "txt", "xml", "yaml", "yml"];
+const TEXT: &[&str] = &[
+    "csv", "html", "ipynb", "json", "jsonl", "log", "md", "py", "sh", "toml", "tsv", "txt", "xml",
+    "yaml", "yml",
+];
 const ARRAYS_AND_MODELS: &[&str] = &[
     "arrow", "ckpt", "feather", "fits", "ggml", "gguf", "h5", "hdf", "hdf5", "joblib", "keras",
-    "mat", "msgpack", "nc", "nii", "npz", "onnx", "parquet", "pb", "pickle", "pkl", "pt", "pth",
-    "tflite", "xlsx", "zarr",
+    "mat", "msgpack", "nc", "nii", "npz", "onnx", "parquet", "pb", "pickle", "pkl", "pt", "pt2",
+    "pth", "tflite", "xls", "xlsx", "zarr",
 ];
 const ARCHIVES: &[&str] = &["7z", "bz2", "gz", "lz4", "tar", "tgz", "xz", "zip", "zst"];
 const MEDIA: &[&str] = &[
-    "bmp", "exr", "flac", "gif", "jpeg", "jpg", "mp3", "mp4", "pdf", "pgm", "png", "ppm", "tif",
-    "tiff", "wav", "webp",
+    "bmp", "dcm", "exr", "flac", "gif", "jpeg", "jpg", "mp3", "mp4", "pdf", "pgm", "png", "ppm",
+    "tif", "tiff", "wav", "webp",
 ];
 /// Extensions that say "raw bytes", whatever comes before them.
 const RAW: &[&str] = &["bin", "dat", "raw"];
@@ -42,6 +44,11 @@ pub(crate) fn suggestion(path: &Path) -> Option<Suggestion> {
     before_colon.or_else(|| suggestion_of(&name))
 }
 
+/// Whether a lower-case extension is that of a format which restride lacks.
+pub(crate) fn is_format(extension: &str) -> bool {
+    [TEXT, ARRAYS_AND_MODELS, ARCHIVES, MEDIA].iter().any(|known| known.contains(&extension))
+}
+
 fn suggestion_of(name: &str) -> Option<Suggestion> {
     // Each extension ends at the first mark, such as a stray space or quote.
     let extensions = name.split('.').skip(1);
@@ -54,7 +61,7 @@ fn suggestion_of(name: &str) -> Option<Suggestion> {
         None
     } else if TEXT.contains(&last) {
         Some(Suggestion::Text(last.to_owned()))
-    } else if [ARRAYS_AND_MODELS, ARCHIVES, MEDIA].iter().any(|known| known.contains(&last)) {
+    } else if is_format(last) {
         Some(Suggestion::Binary(last.to_owned()))
     } else if extensions.contains(&"npy") || is_near("npy", 1) || last == "numpy" {
         Some(Suggestion::Npy)

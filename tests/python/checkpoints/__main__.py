@@ -4,18 +4,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import architectures, costs, models
-from .common import Tool
+from . import costs, libraries, models, serving, sweep
+from .common import Tool, quietly
 
 CHECKS = {
     "compressed-tensors": models.compressed_tensors,
     "fp8-block": models.block_fp8,
-    "architectures": architectures.check,
+    "libraries": libraries.check,
+    "loaders": serving.both_loaders,
+    "sweep": sweep.check,
+    "vllm-sweep": serving.sweep,
     "memory": costs.memory,
     "speed": costs.speed,
 }
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, quietly():
         for name in sys.argv[2:] or CHECKS:
             CHECKS[name](Tool(Path(sys.argv[1]), Path(folder)))

@@ -1,10 +1,13 @@
 """What the checks share: the command, the peer, and loading."""
 
+import io
 import json
 import shutil
 import subprocess
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +70,13 @@ ONLY_DECODED = {
 }
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """compressed-tensors draws several progress bars for each model, and has no switch for that."""
+    with redirect_stderr(io.StringIO()):
+        yield
+
+
 class Failed(Exception):
     """A check did not hold."""
 
@@ -105,6 +115,14 @@ def tensors(folder: Path) -> Tensors:
     return {name: tensor for file in files for name, tensor in file.items()}
 
 
+def relative_error(values: torch.Tensor, meant: torch.Tensor) -> float:
+    """The Euclidean norm of the difference over that of what was meant. A NaN gives infinity."""
+    values, meant = values.detach().double(), meant.detach().double()
+    if torch.equal(values, meant):
+        return 0.0
+    return float(((values - meant).norm() / meant.norm()).nan_to_num(float("inf")))
+
+
 def architecture(folder: Path) -> str:
     return str(json.loads((folder / "config.json").read_text())["architectures"][0])
 
@@ -125,6 +143,13 @@ def _ranges(weight: torch.Tensor, args: Any) -> tuple[torch.Tensor, torch.Tensor
     return blocks.amin((1, 3)), blocks.amax((1, 3))
 
 
+def _fused_with(module: str) -> list[str]:
+    """The layers of a Llama that llm-compressor gives the same global scale as this one."""
+    parent, _, layer = module.rpartition(".")
+    groups = [["q_proj", "k_proj", "v_proj"], ["gate_proj", "up_proj"], [layer]]
+    return [f"{parent}.{member}" for member in next(x for x in groups if layer in x)]
+
+
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def compress(source: Path, out: Path, scheme: Scheme) -> float:
     """Has compressed-tensors round every linear layer but the head, and gives the seconds."""
@@ -134,11 +159,13 @@ def compress(source: Path, out: Path, scheme: Scheme) -> float:
     group = QuantizationScheme(targets=["Linear"], weights=args, format=scheme.format)
     config = QuantizationConfig(config_groups={"group_0": group}, ignore=["lm_head"])
     apply_quantization_config(model, config)
-    for module in filter(lambda module: hasattr(module, "weight_scale"), model.modules()):
+    quantized = {name: x for name, x in model.named_modules() if hasattr(x, "weight_scale")}
+    for name, module in quantized.items():
         least, greatest = _ranges(module.weight, args)
         whole = None
         if hasattr(module, "weight_global_scale"):
-            whole = generate_gparam(least.min().reshape(1), greatest.max().reshape(1))
+            fused = torch.cat([quantized[x].weight.flatten() for x in _fused_with(name)])
+            whole = generate_gparam(fused.min().reshape(1), fused.max().reshape(1))
             module.weight_global_scale.copy_(whole)
         scale, zero_point = calculate_qparams(least, greatest, args, global_scale=whole)
         module.weight_scale.copy_(scale)

@@ -18,11 +18,11 @@ TOKENS = 2048
 
 def download(name: str) -> Path:
     """What a loader reads, file by file, since not every mirror lists a model's tree."""
-    starts = ("config", "generation", "merges", "model", "special", "spiece", "tokenizer", "vocab")
     files = [file.rfilename for file in model_info(name).siblings or []]
-    wanted = [file for file in files if file.startswith(starts)]
-    (folder,) = {Path(hf_hub_download(name, file)).parent for file in wanted}
-    return folder
+    for file in files:
+        if file.endswith((".json", ".txt", ".model")):
+            hf_hub_download(name, file)
+    return Path(hf_hub_download(name, "model.safetensors")).parent
 
 
 def tokens(folder: Path) -> torch.Tensor:
@@ -38,6 +38,9 @@ def loss(model: Any, rows: torch.Tensor) -> float:
         # The first pass decompresses. After it, f32 keeps bf16's noise out of the comparison.
         model(rows[:1, :4], labels=rows[:1, :4])
         torch.nn.Module.float(model)
+        for module in model.modules():
+            # Only the weights are compared, so activations are not rounded.
+            module.quantization_enabled = False
         if model.config.is_encoder_decoder:
             return float(model(rows[:, :256], labels=rows[:, 256:].contiguous()).loss)
         return float(np.mean([float(model(row[None], labels=row[None]).loss) for row in rows]))

@@ -87,6 +87,8 @@ fn integers_near_ties(ty: DataType) -> Vec<u64> {
         }
     }
     values.retain(|value| (least..=greatest).contains(value));
+    // An even count fills whole bytes of a 4-bit destination.
+    values.resize(values.len().next_multiple_of(2), 0);
     values.into_iter().map(|value| value.rem_euclid(1 << ty.bits()) as u64).collect()
 }
 

@@ -1,6 +1,7 @@
-//! Descriptors through `serde`, and the descriptors, blobs and cache entries of release 0.1.0.
+//! What is stored: descriptors through `serde`, blobs and the kernel cache, also those of release 0.1.0.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use restride::DataType::*;
 use restride::{Engine, ErrorKind, MemoryDesc, Reorder, ReorderBuilder, Result};
@@ -107,27 +108,52 @@ fn the_releases_blobs_are_refused() -> Result<()> {
     Ok(())
 }
 
+/// How many kernels a new engine compiles for that problem, with this cache folder.
+fn compilations(cache: &Path) -> Result<u64> {
+    let engine = Engine::open(RELEASED_ENGINE)?;
+    engine.set_cache_folder(Some(cache));
+    released_reorder().build(&engine)?;
+    Ok(engine.compilations())
+}
+
+fn only_entry(cache: &Path) -> PathBuf {
+    let mut paths = fs::read_dir(cache).unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.extension().is_some_and(|extension| extension == "kernel")).unwrap()
+}
+
 #[test]
 fn the_releases_cached_kernel_is_compiled_again() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let cache = folder.path().join("cache");
-    let compilations = || -> Result<u64> {
-        let engine = Engine::open(RELEASED_ENGINE)?;
-        engine.set_cache_folder(Some(&cache));
-        released_reorder().build(&engine)?;
-        Ok(engine.compilations())
-    };
-    assert_eq!([compilations()?, compilations()?], [1, 0], "this folder must be in use");
+    assert_eq!(
+        [compilations(&cache)?, compilations(&cache)?],
+        [1, 0],
+        "this folder must be in use"
+    );
 
     // The old entry takes the place of today's, and also lies under its own name.
-    let only_entry = |folder: &std::path::Path| {
-        let mut paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        paths.find(|path| path.extension().is_some_and(|extension| extension == "kernel")).unwrap()
-    };
     let old = only_entry(concat!(env!("CARGO_MANIFEST_DIR"), "/released/cache").as_ref());
     for place in [only_entry(&cache), cache.join(old.file_name().unwrap())] {
         fs::write(place, fs::read(&old).unwrap()).unwrap();
     }
-    assert_eq!([compilations()?, compilations()?], [1, 0]);
+    assert_eq!([compilations(&cache)?, compilations(&cache)?], [1, 0]);
+    Ok(())
+}
+
+#[test]
+#[cfg(unix)]
+fn a_kernel_cache_that_others_can_write_is_not_used() -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let cache = folder.path().join("cache");
+    assert_eq!([compilations(&cache)?, compilations(&cache)?], [1, 0], "it must be in use");
+    for (mode, expected) in [(0o777, 1), (0o770, 1), (0o755, 0)] {
+        fs::set_permissions(&cache, PermissionsExt::from_mode(mode)).unwrap();
+        assert_eq!(compilations(&cache)?, expected, "{mode:o}");
+    }
+    // An entry may date from when the folder was open to others.
+    fs::set_permissions(only_entry(&cache), PermissionsExt::from_mode(0o666)).unwrap();
+    assert_eq!([compilations(&cache)?, compilations(&cache)?], [1, 0]);
     Ok(())
 }

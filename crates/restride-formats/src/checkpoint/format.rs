@@ -15,7 +15,7 @@ pub enum Format {
     Int8,
     /// e4m3 with a scale for each output channel.
     Fp8,
-    /// Symmetric 4-bit integers with a scale for each group of 128.
+    /// Symmetric 4-bit integers with a scale for each group of 128, or of less if that fits more.
     Int4,
     /// e2m1 with a power of two for each group of 32.
     Mxfp4,
@@ -45,6 +45,15 @@ const NAMES: [(Format, &str); 10] = [
 ];
 
 impl Format {
+    /// The plain format of f32, f16 or bf16.
+    pub(super) fn plain(data_type: DataType) -> Self {
+        match data_type {
+            DataType::F32 => Self::F32,
+            DataType::F16 => Self::F16,
+            _ => Self::Bf16,
+        }
+    }
+
     pub(super) fn is_quantized(self) -> bool {
         !matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }

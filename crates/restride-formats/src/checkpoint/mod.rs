@@ -11,32 +11,34 @@
 //! # Ok::<(), restride::Error>(())
 //! ```
 
-mod chooser;
 mod config;
 mod draft;
 mod format;
 mod json;
-mod layers;
+mod loaders;
 mod matrix;
-mod model;
 mod packing;
-mod patterns;
 mod plan;
+mod recipe;
 mod report;
 mod shard_file;
-mod stored;
+mod source;
 mod values;
 mod writer;
 
 use std::path::{Path, PathBuf};
 
-use restride::Result;
+use restride::{Error, ErrorKind, Result};
 
 pub use self::draft::ExistingFiles;
+use self::draft::{Draft, Output, Shape};
 pub use self::format::Format;
-pub use self::report::{Converted, LeftAlone, Progress, Reason, Report};
-use self::{draft::Draft, model::Model, plan::Plan};
-use crate::Cancellation;
+use self::plan::Plan;
+pub use self::report::{
+    Amount, Converted, LeftAlone, LinearWeights, Loader, Progress, Reason, Report, Support, Verdict,
+};
+use self::source::Source;
+use crate::{Cancellation, names};
 
 /// The choices for converting one model. Its files must not change while it runs.
 #[derive(Clone, Debug)]
@@ -52,7 +54,8 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// `model` is a folder with `config.json` and safetensors files.
+    /// `model` is a folder with `config.json` and safetensors files. The plain formats also take a
+    /// diffusers pipeline, a PEFT adapter and a lone safetensors file.
     pub fn new(model: impl Into<PathBuf>, format: Format) -> Self {
         Self {
             model: model.into(),
@@ -66,6 +69,7 @@ impl Conversion {
     }
 
     /// How many weights of a row share a scale. In `fp8-block` it is the side of a block.
+    /// Without it, `int4` takes a size that fits the model.
     pub fn group_size(self, size: usize) -> Self {
         Self { group_size: Some(size), ..self }
     }
@@ -74,7 +78,8 @@ impl Conversion {
     /// weights where their names do not tell.
     ///
     /// A pattern matches whole parts of a dotted name, as `mlp` and `layers.0` do. `*` stands for
-    /// any text, and `?` for one character.
+    /// any text, and `?` for one character. `re:` starts a regular expression for a module's name,
+    /// as in llm-compressor. Layers that a loader fuses are included and excluded together.
     pub fn include(mut self, pattern: impl Into<String>) -> Self {
         self.included.push(pattern.into());
         self
@@ -98,9 +103,9 @@ impl Conversion {
 
     /// Says what [`Self::write`] would do, from the headers alone. The report has no errors' sizes.
     pub fn dry_run(&self, out: impl AsRef<Path>) -> Result<Report> {
-        let model = Model::open(&self.model)?;
-        let plan = Plan::new(self, &model)?;
-        let existing_files = writer::output(self, &model, &plan, out.as_ref()).preview()?;
+        let source = Source::open(&self.model)?;
+        let plan = Plan::new(self, &source)?;
+        let existing_files = self.output(&source, &plan, out.as_ref())?.preview()?;
         Ok(Report { existing_files, ..plan.report })
     }
 
@@ -115,10 +120,37 @@ impl Conversion {
         out: impl AsRef<Path>,
         mut progress: impl FnMut(Progress<'_>),
     ) -> Result<Report> {
-        let model = Model::open(&self.model)?;
-        let plan = Plan::new(self, &model)?;
-        let draft =
-            Draft::new(writer::output(self, &model, &plan, out.as_ref()), &self.cancellation)?;
-        writer::write(&model, plan, draft, &mut progress)
+        let source = Source::open(&self.model)?;
+        let plan = Plan::new(self, &source)?;
+        let draft = Draft::new(self.output(&source, &plan, out.as_ref())?, &self.cancellation)?;
+        writer::write(&source, plan, draft, &mut progress)
     }
+
+    fn output(&self, source: &Source, plan: &Plan<'_>, out: &Path) -> Result<Output> {
+        Ok(Output {
+            path: out.to_owned(),
+            shape: shape_of_output(source, out)?,
+            source: source.path.clone(),
+            source_files: source.files(),
+            overwrite: self.overwrite,
+            files: writer::files(source, plan),
+        })
+    }
+}
+
+/// Refuses a name that promises a format which the output would not have.
+fn shape_of_output(source: &Source, out: &Path) -> Result<Shape> {
+    let extension = out.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let problem = match extension.as_str() {
+        // A folder that is there already has this name by the user's own choice.
+        _ if out.is_dir() => return Ok(Shape::Folder),
+        "safetensors" if source.path.is_file() => return Ok(Shape::File),
+        "safetensors" => "names one file, but the model is a folder of several".to_owned(),
+        other if names::is_format(other) || ["bin", "npy"].contains(&other) => {
+            format!("names a {} file, but only safetensors are written", other.to_uppercase())
+        }
+        _ => return Ok(Shape::Folder),
+    };
+    let fix = format!("name a folder that does not end in .{extension}");
+    Err(Error::new(ErrorKind::InvalidArgument, out.display(), problem, fix))
 }

@@ -91,7 +91,9 @@ impl Packing {
         [codes, scales].into_iter().chain(extra).collect()
     }
 
-    pub(super) fn pack(&self, source: &[u8]) -> Result<Packed> {
+    /// `largest` is the magnitude that a global scale has to reach, if the format has one.
+    pub(super) fn pack(&self, source: &[u8], largest: f32) -> Result<Packed> {
+        let global = global_scale(largest);
         let (engine, dst) = (Engine::cpu(), self.codes(&[]).desc(self.dims)?);
         let layout = MemoryDesc::row_major(&self.counts(), self.scale_type())?;
         let scale = Scale::per_group(&[(0, self.group[0]), (1, self.group[1])]).layout(&layout);
@@ -109,20 +111,15 @@ impl Packing {
             Format::Mxfp4 | Format::Mxfp8 => {
                 builder.exponent_rule(ExponentRule::Even { mantissa_bits: 1 })
             }
-            Format::Nvfp4 => with_epsilon.global_scale(Scale::single()),
+            Format::Nvfp4 => with_epsilon.global_scale(Scale::value(global)),
             Format::Int4 => with_epsilon.zero_point(ZeroPoint::value(INT4_OFFSET)),
             _ => with_epsilon,
         };
         let [mut codes, mut scales] = [dst, layout].map(|desc| vec![0; desc.size_in_bytes()]);
-        let mut global = [0f32];
-        let mut binding = builder.build(&engine)?.bind(source, &mut codes, &mut scales);
-        if self.format == Format::Nvfp4 {
-            binding = binding.found_global_scale(&mut global);
-        }
-        binding.run(&engine.stream()?)?;
+        builder.build(&engine)?.bind(source, &mut codes, &mut scales).run(&engine.stream()?)?;
         let extra = match self.format {
             Format::Int4 => self.dims.iter().flat_map(|&dim| (dim as u64).to_le_bytes()).collect(),
-            Format::Nvfp4 => global[0].recip().to_le_bytes().into(),
+            Format::Nvfp4 => global.recip().to_le_bytes().into(),
             _ => Vec::new(),
         };
         Ok(Packed { codes, scales, extra })
@@ -138,6 +135,14 @@ impl Packing {
         let scaling = Some(Scaling { group: self.group, scales, zero_points: None, offset });
         Ok(Matrix { dims: self.dims, codes: self.codes(&packed.codes), scaling })
     }
+}
+
+/// The global scale with which this magnitude is the largest e2m1 code times the largest e4m3 scale.
+fn global_scale(largest: f32) -> f32 {
+    /// `Quantize` takes no smaller one. Weights below it are as good as zeros.
+    const LEAST: f32 = 1.0 / (1u128 << 100) as f32;
+    let scale = largest / (6.0 * 448.0);
+    if scale < LEAST { 1.0 } else { scale }
 }
 
 /// Scales over the f32 in `global`. A product with its reciprocal would round in another way.

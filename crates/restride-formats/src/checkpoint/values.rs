@@ -11,7 +11,7 @@ use super::matrix::Matrix;
 pub(super) struct Flaw {
     /// Its place in row-major order.
     pub(super) position: usize,
-    pub(super) value: f32,
+    pub(super) value: f64,
 }
 
 /// Makes the error for a flaw.
@@ -41,18 +41,18 @@ impl Squares {
         Self { values, changes: sum(before, after, |old, new| (new - old) * (new - old)) }
     }
 
-    /// For values that are not finite, or whose squares leave f32's range.
-    fn carefully(before: &[f32], after: &[f32]) -> std::result::Result<Self, Flaw> {
+    /// For f64, for values that are not finite, and for those whose squares leave f32's range.
+    fn carefully(before: &[f64], after: &[f32]) -> std::result::Result<Self, Flaw> {
         let flaw = |position| Flaw { position, value: before[position] };
         // One such value spoils its whole group, so it comes before those that were spoilt.
-        let is_lost = |at: &usize| before[*at] != after[*at] && !after[*at].is_finite();
+        let is_lost = |at: &usize| before[*at] != f64::from(after[*at]) && !after[*at].is_finite();
         let lost = (0..before.len()).filter(is_lost);
         if let Some(position) = lost.min_by_key(|&at| before[at].is_finite()) {
             return Err(flaw(position));
         }
         let pairs = before.iter().zip(after).filter(|pair| pair.0.is_finite());
         Ok(pairs.fold(Self::default(), |sums, (&old, &new)| {
-            let (old, new) = (f64::from(old), f64::from(new));
+            let new = f64::from(new);
             sums.add(Self { values: old * old, changes: (new - old) * (new - old) })
         }))
     }
@@ -89,11 +89,18 @@ fn relative_error(
             None => &*before,
         };
         let squares = Squares::of(before, after);
-        if (1e-20..f64::INFINITY).contains(&(squares.values + squares.changes)) {
+        let is_f64 = matrix.codes.data_type == DataType::F64;
+        if !is_f64 && (1e-20..f64::INFINITY).contains(&(squares.values + squares.changes)) {
             return Ok(Ok(squares));
         }
+        let exact: Vec<f64> = if is_f64 {
+            let elements = &matrix.codes.bytes.as_chunks().0[band.start * columns..];
+            elements[..before.len()].iter().copied().map(f64::from_le_bytes).collect()
+        } else {
+            before.iter().copied().map(f64::from).collect()
+        };
         let shifted = |flaw: Flaw| Flaw { position: band.start * columns + flaw.position, ..flaw };
-        Ok(Squares::carefully(before, after).map_err(shifted))
+        Ok(Squares::carefully(&exact, after).map_err(shifted))
     };
     let each: Vec<_> =
         bands.par_iter().map_init(Scratch::default, measure).collect::<Result<_>>()?;
@@ -103,6 +110,22 @@ fn relative_error(
     }
     let sums = each.into_iter().flatten().fold(Squares::default(), Squares::add);
     Ok(if sums.changes == 0.0 { 0.0 } else { (sums.changes / sums.values).sqrt() })
+}
+
+/// The largest magnitude among a matrix's finite values. The others are reported where they stand.
+pub(super) fn largest_magnitude(matrix: &Matrix<'_>) -> Result<f32> {
+    let bands = matrix.bands();
+    let reader = matrix.reader(&bands, DataType::F32)?;
+    let measure = |values: &mut Vec<f32>, band: &Range<usize>| {
+        values.resize(band.len() * matrix.dims[1], 0.0);
+        reader.read(band, &mut values[..])?;
+        // Magnitudes have the order of their bits, and a maximum of integers becomes vector code.
+        let bits = values.iter().map(|value| value.abs().to_bits());
+        let finite = bits.map(|bits| if bits < f32::INFINITY.to_bits() { bits } else { 0 });
+        Ok(finite.fold(0, u32::max))
+    };
+    let each = bands.par_iter().map_init(Vec::new, measure);
+    each.try_reduce(|| 0, |first, second| Ok(first.max(second))).map(f32::from_bits)
 }
 
 /// The relative error of a quantized matrix.

@@ -9,6 +9,7 @@ use restride_output::{HIDDEN_PREFIX, StagedFolder, check_replaceable};
 use serde::Deserialize;
 
 use super::{Output, Role, Shape, names};
+use crate::checkpoint::loaders::table;
 use crate::file::failed;
 
 /// What becomes of the files that an output already has. Paths are within its folder, and sorted.
@@ -47,14 +48,19 @@ struct Folder<'a> {
     target: &'a Path,
     /// The role of each new file, by its path.
     new: BTreeMap<&'a Path, Role>,
-    /// What is in the folder itself and in those subfolders that get new files.
+    /// What is in the folder itself and in those subfolders that get new files or hold templates.
     entries: BTreeSet<PathBuf>,
 }
 
 impl<'a> Folder<'a> {
     fn read(output: &'a Output, target: &'a Path) -> Result<Self> {
         let new = BTreeMap::from_iter(output.files.iter().map(|file| (&*file.path, file.role)));
-        let subfolders = BTreeSet::from_iter(new.keys().flat_map(|path| path.ancestors().skip(1)));
+        let mut subfolders =
+            BTreeSet::from_iter(new.keys().flat_map(|path| path.ancestors().skip(1)));
+        let templates = Path::new(table::TEMPLATE_FOLDER);
+        if target.join(templates).symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+            subfolders.insert(templates);
+        }
         // After a killed swap, a dry run tells what the real run will find once it has recovered.
         let waiting = StagedFolder::files_to_recover(target);
         let waiting = waiting.map_err(|error| failed(&output.path, "read", &error))?;
@@ -122,17 +128,14 @@ impl<'a> Folder<'a> {
         }
         // An adapter is somebody's training, which no conversion makes again. So it is not removed,
         // and neither is the model that it was saved beside.
-        let adapter = Path::new(names::ADAPTER_CONFIGURATION);
+        let adapter = Path::new(table::ADAPTER_CONFIGURATION);
         if self.entries.contains(adapter) && !self.new.contains_key(adapter) {
             let problem = "holds an adapter, which loaders would apply to the new model";
             return self.output.refuse(problem, "move the adapter's files, or name a new folder");
         }
-        let main = Path::new(names::MAIN_CONFIGURATIONS[0]);
-        if self.new.contains_key(adapter)
-            && self.entries.contains(main)
-            && !self.new.contains_key(main)
-        {
-            let problem = "holds a whole model, which an adapter does not replace";
+        let is_main = |path: &Path| table::MAIN_CONFIGURATION_FILES.iter().any(|x| path == x);
+        if self.entries.iter().any(|path| is_main(path)) && !self.new.keys().any(|x| is_main(x)) {
+            let problem = "holds a whole model, which an adapter or bare weights do not replace";
             return self.output.refuse(problem, "name a new folder");
         }
         Ok(())
@@ -162,6 +165,11 @@ impl<'a> Folder<'a> {
     /// new model brings none, since it is then the only one.
     fn is_stale(&self, path: &Path, shards: &BTreeSet<PathBuf>) -> bool {
         let beside = || self.new.iter().filter(|(new, _)| new.parent() == path.parent());
+        if path.starts_with(table::TEMPLATE_FOLDER)
+            && path.extension().is_some_and(|x| x == "jinja")
+        {
+            return self.new.keys().any(|new| names::is_preprocessing(new));
+        }
         if names::is_preprocessing(path) {
             return beside().any(|(new, _)| names::is_preprocessing(new));
         }

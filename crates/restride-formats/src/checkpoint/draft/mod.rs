@@ -19,6 +19,7 @@ use restride_output::{
 };
 
 pub use self::existing::ExistingFiles;
+use super::loaders::table;
 use crate::file::{failed, resolved};
 
 /// What a file is to a model.
@@ -51,7 +52,6 @@ pub(super) enum Shape {
     /// A folder with all of the files.
     Folder,
     /// The only file.
-    #[allow(dead_code, reason = "no conversion writes a lone file yet")]
     File,
 }
 
@@ -118,7 +118,7 @@ impl Output {
     fn rank(&self, path: &Path) -> u8 {
         let is_configuration = names::is_configuration(path)
             || self.files.iter().any(|file| file.path == path && file.role == Role::Configuration);
-        if names::MAIN_CONFIGURATIONS.map(Path::new).contains(&path) {
+        if table::MAIN_CONFIGURATION_FILES.iter().any(|name| path == Path::new(name)) {
             3
         } else if is_configuration {
             2

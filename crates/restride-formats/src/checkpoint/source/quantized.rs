@@ -5,18 +5,20 @@ use restride::DataType::{
 };
 use restride::Result;
 
-use super::config::Quantization;
-use super::matrix::{Matrix, Rows, Scaling};
-use super::model::{Model, Source};
-use super::packing::{self, BLOCK_SCALE, GLOBAL_SCALE, INT4_TAG, PACKED, SCALE, SHAPE};
+use super::quantization::{Quantization, Scheme};
+use super::{Model, Tensor};
+use crate::checkpoint::matrix::{Matrix, Rows, Scaling};
+use crate::checkpoint::packing::{self, BLOCK_SCALE, GLOBAL_SCALE, INT4_TAG, PACKED, SCALE, SHAPE};
 
 const ZERO_POINT: &str = "weight_zero_point";
-/// The tensors of a quantized weight, beside its codes.
-pub(super) const PARAMETERS: [&str; 5] = [SCALE, BLOCK_SCALE, GLOBAL_SCALE, SHAPE, ZERO_POINT];
+/// The names of a weight's scales. The last two are DeepSeek's and Mistral's own.
+const SCALES: [&str; 4] = [SCALE, BLOCK_SCALE, "scale", "qscale_weight"];
 const FIX: &str = "save the model again with the library that made it";
 
-pub(super) struct Stored<'a> {
-    pub(super) dims: [usize; 2],
+pub(crate) struct QuantizedWeight<'a> {
+    pub(crate) dims: [usize; 2],
+    /// The tensors that it is stored in, with the codes first.
+    pub(crate) tensors: Vec<&'a Tensor>,
     rows: Rows<'a>,
     group: [usize; 2],
     scales: Rows<'a>,
@@ -27,28 +29,32 @@ pub(super) struct Stored<'a> {
 struct Parts<'a, 'b> {
     model: &'a Model,
     module: &'b str,
-    quantization: &'b Quantization,
+    has_integers: bool,
+    /// The schemes that the configuration may mean for this module.
+    schemes: Vec<&'b Scheme>,
 }
 
-impl<'a> Stored<'a> {
-    /// Gives nothing if the module's weight is not quantized.
-    pub(super) fn find(
+impl<'a> QuantizedWeight<'a> {
+    /// Gives nothing unless `codes` is the main tensor of a quantized weight.
+    pub(crate) fn find(
         model: &'a Model,
-        module: &str,
+        codes: &'a Tensor,
         quantization: &Quantization,
     ) -> Result<Option<Self>> {
-        let parts = Parts { model, module, quantization };
-        let Some(codes) = parts.get(PACKED).or(parts.get("weight")) else { return Ok(None) };
-        let is_packed = parts.get(PACKED).is_some();
-        if !is_packed && !matches!(codes.data_type(), Some(S8 | F8E4m3 | F8E5m2)) {
+        let is_packed = codes.leaf() == PACKED;
+        let has_codes = matches!(codes.data_type(), Some(S8 | F8E4m3 | F8E5m2));
+        if !(is_packed || codes.leaf() == "weight" && has_codes) {
             return Ok(None);
         }
+        let module = codes.module();
+        let schemes = quantization.schemes_for(module);
+        let parts = Parts { model, module, has_integers: quantization.has_integers, schemes };
         if let Some(order) = parts.get("weight_g_idx").or(parts.get("weight").filter(|_| is_packed))
         {
             let problem = format!("stands beside {}, which cannot be decoded so", codes.entry.name);
             return Err(model.fault(order, problem, "decode it with the library that made it"));
         }
-        let Some(scales) = parts.get(SCALE).or(parts.get(BLOCK_SCALE)) else {
+        let Some(scales) = SCALES.iter().find_map(|name| parts.get(name)) else {
             return Err(model.fault(codes, "has no scales".into(), FIX));
         };
         let (dims, rows) = parts.codes(codes, is_packed)?;
@@ -67,7 +73,9 @@ impl<'a> Stored<'a> {
             }
             scale => scale.map(|scale| model.bytes(scale)),
         };
+        let others = [GLOBAL_SCALE, SHAPE, ZERO_POINT].into_iter().filter_map(|x| parts.get(x));
         Ok(Some(Self {
+            tensors: [codes, scales].into_iter().chain(others).collect(),
             zero_points: parts.zero_points(&rows, group, counts)?,
             scales: Rows::plain(scale_type, model.bytes(scales)),
             dims,
@@ -77,7 +85,7 @@ impl<'a> Stored<'a> {
         }))
     }
 
-    pub(super) fn matrix(&self) -> Result<Matrix<'a>> {
+    pub(crate) fn matrix(&self) -> Result<Matrix<'a>> {
         let (dims, group, codes) = (self.dims, self.group, self.rows.clone());
         let counts = [0, 1].map(|dim| dims[dim].div_ceil(group[dim]));
         let scales = match self.global_scale {
@@ -92,41 +100,40 @@ impl<'a> Stored<'a> {
 }
 
 impl<'a> Parts<'a, '_> {
-    fn get(&self, name: &str) -> Option<&'a Source> {
-        self.model.tensors.get(&format!("{}.{name}", self.module))
+    fn get(&self, name: &str) -> Option<&'a Tensor> {
+        self.model.get(self.module, name)
     }
 
-    fn unexpected<T>(&self, source: &Source, expected: &str) -> Result<T> {
-        let problem = format!("is {} {:?}, not {expected}", source.entry.dtype, source.entry.shape);
-        Err(self.model.fault(source, problem, FIX))
+    fn unexpected<T>(&self, tensor: &Tensor, expected: &str) -> Result<T> {
+        let problem = format!("is {} {:?}, not {expected}", tensor.entry.dtype, tensor.entry.shape);
+        Err(self.model.fault(tensor, problem, FIX))
     }
 
-    fn codes(&self, source: &'a Source, is_packed: bool) -> Result<([usize; 2], Rows<'a>)> {
+    fn codes(&self, tensor: &'a Tensor, is_packed: bool) -> Result<([usize; 2], Rows<'a>)> {
         let (&[rows @ (1..), columns @ (1..)], Some(own)) =
-            (&source.entry.shape[..], source.data_type())
+            (&tensor.entry.shape[..], tensor.data_type())
         else {
-            return self.unexpected(source, "a matrix of codes");
+            return self.unexpected(tensor, "a matrix of codes");
         };
-        let codes = |ty: DataType, tag| Rows { tag, ..Rows::plain(ty, self.model.bytes(source)) };
+        let codes = |ty: DataType, tag| Rows { tag, ..Rows::plain(ty, self.model.bytes(tensor)) };
         match (is_packed, own) {
-            (false, S8) if !self.quantization.has_integers => self.unexpected(source, "fp8"),
+            (false, S8) if !self.has_integers => self.unexpected(tensor, "fp8"),
             (false, _) => Ok(([rows, columns], codes(own, "ab"))),
             (true, U8) => Ok(([rows, 2 * columns], codes(F4E2m1, "ab"))),
             (true, S32) => {
-                let dims = self.shape(source)?;
-                let fits =
-                    |&&bits: &&usize| dims[0] == rows && dims[1].div_ceil(32 / bits) == columns;
-                match self.quantization.bits.iter().find(fits) {
+                let dims = self.shape(tensor)?;
+                let fits = |bits: &usize| dims[0] == rows && dims[1].div_ceil(32 / bits) == columns;
+                match self.schemes.iter().filter_map(|scheme| scheme.bits).find(fits) {
                     Some(4) => Ok((dims, codes(U4, INT4_TAG))),
                     Some(_) => Ok((dims, codes(U8, "aB4b"))),
-                    None => self.unexpected(source, &format!("the packed codes of {dims:?}")),
+                    None => self.unexpected(tensor, &format!("the packed codes of {dims:?}")),
                 }
             }
-            _ => self.unexpected(source, "I32 or U8"),
+            _ => self.unexpected(tensor, "I32 or U8"),
         }
     }
 
-    fn shape(&self, codes: &Source) -> Result<[usize; 2]> {
+    fn shape(&self, codes: &Tensor) -> Result<[usize; 2]> {
         let shape = self.get(SHAPE);
         let shape = shape.ok_or_else(|| self.model.fault(codes, format!("has no {SHAPE}"), FIX))?;
         if !matches!(shape.data_type(), Some(S64 | S32)) || shape.entry.shape != [2] {
@@ -138,7 +145,7 @@ impl<'a> Parts<'a, '_> {
     }
 
     /// The size of a group, and how many there are.
-    fn groups(&self, scales: &Source, dims: [usize; 2]) -> Result<([usize; 2], [usize; 2])> {
+    fn groups(&self, scales: &Tensor, dims: [usize; 2]) -> Result<([usize; 2], [usize; 2])> {
         let counts = match scales.entry.shape[..] {
             [] => [1, 1],
             [rows] => [rows, 1],
@@ -147,10 +154,17 @@ impl<'a> Parts<'a, '_> {
         };
         let fits = |group: &[usize; 2]| [0, 1].map(|dim| dims[dim].div_ceil(group[dim])) == counts;
         // The shapes alone do not give the size of a group if the last is partial.
-        let known = self.quantization.groups.iter().copied();
-        match known.chain([[1, dims[1]], dims]).find(fits) {
-            Some(group) => Ok((group, counts)),
-            None => self.unexpected(scales, &format!("the config's scales for {dims:?}")),
+        let mut declared = self.schemes.iter().filter_map(|scheme| scheme.group).filter(fits);
+        let Some(group) = declared.next().or([[1, dims[1]], dims].into_iter().find(fits)) else {
+            return self.unexpected(scales, &format!("the config's scales for {dims:?}"));
+        };
+        let covered = |group: [usize; 2]| [0, 1].map(|dim| group[dim].min(dims[dim]));
+        match declared.find(|&other| covered(other) != covered(group)) {
+            Some(other) => {
+                let problem = format!("fits the config's groups of both {group:?} and {other:?}");
+                Err(self.model.fault(scales, problem, "name its module in one group's targets"))
+            }
+            None => Ok((group, counts)),
         }
     }
 
@@ -160,9 +174,9 @@ impl<'a> Parts<'a, '_> {
         group: [usize; 2],
         counts: [usize; 2],
     ) -> Result<Option<Rows<'a>>> {
-        let Some(source) = self.get(ZERO_POINT) else { return Ok(None) };
-        let bytes = self.model.bytes(source);
-        let rows = match (source.data_type(), codes.data_type) {
+        let Some(tensor) = self.get(ZERO_POINT) else { return Ok(None) };
+        let bytes = self.model.bytes(tensor);
+        let rows = match (tensor.data_type(), codes.data_type) {
             (Some(S32), U4) if group[0] == 1 => Rows { tag: "Ab8a", ..Rows::plain(U4, bytes) },
             (Some(S32), U8) if group[0] == 1 => Rows { tag: "Ab4a", ..Rows::plain(U8, bytes) },
             (Some(S8), S8) => Rows::plain(S8, bytes),
@@ -173,11 +187,24 @@ impl<'a> Parts<'a, '_> {
             _ if bytes.iter().all(|&byte| byte == 0) && codes.data_type.is_float() => {
                 return Ok(None);
             }
-            _ => return self.unexpected(source, "zero points for these codes"),
+            _ => return self.unexpected(tensor, "zero points for these codes"),
         };
         if rows.desc(counts)?.size_in_bytes() != bytes.len() {
-            return self.unexpected(source, &format!("the zero points of {counts:?} groups"));
+            return self.unexpected(tensor, &format!("the zero points of {counts:?} groups"));
         }
         Ok(Some(rows))
     }
+}
+
+/// Whether a tensor looks like codes that mean nothing without scales beside them.
+pub(crate) fn looks_like_codes(model: &Model, tensor: &Tensor) -> bool {
+    let is_narrow_float = tensor.data_type().is_some_and(|own| own.is_float() && own.bits() <= 8);
+    let is_named_so = tensor.leaf().contains("weight") || tensor.leaf().ends_with("_blocks");
+    if tensor.float_type().is_some() || !(is_narrow_float || is_named_so) {
+        return false;
+    }
+    let prefix = format!("{}.", tensor.module());
+    let after_prefix = model.tensors.range(prefix.clone()..).map(|(name, _)| name);
+    let mut neighbours = after_prefix.map_while(|name| name.strip_prefix(&prefix));
+    neighbours.any(|name| ["scale", "absmax", "SCB"].iter().any(|word| name.contains(word)))
 }

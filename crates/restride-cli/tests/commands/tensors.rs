@@ -1,94 +1,47 @@
-//! The commands, as a script would drive them.
+//! `reorder`, `concat`, `split`, `bench` and `explain`.
 
-use std::process::{Command, Output};
+use restride::DataType::{self, S8, U8};
 
-use restride::DataType::{self, F32, S8, U8};
-use restride_formats::Location;
-use tempfile::TempDir;
+use crate::folder::{Array, Folder};
 
-struct Folder(TempDir);
-
-impl Folder {
-    /// Has `image.npy`: the bytes 0 to 11 as 1x2x2x3.
-    fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
-        folder.put("image.npy", U8, &[1, 2, 2, 3], &Vec::from_iter(0..12));
-        folder
-    }
-
-    fn put(&self, name: &str, ty: DataType, shape: &[usize], bytes: &[u8]) {
-        Location::new(self.0.path().join(name)).write(ty, shape, bytes).unwrap();
-    }
-
-    fn put_floats(&self, name: &str, shape: &[usize], values: &[f32]) {
-        self.put(
-            name,
-            F32,
-            shape,
-            &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>(),
-        );
-    }
-
-    fn get(&self, name: &str) -> (DataType, Vec<usize>, Vec<u8>) {
-        let tensor = Location::new(self.0.path().join(name)).read(None).unwrap();
-        (tensor.data_type(), tensor.shape().unwrap().to_vec(), tensor.bytes().to_vec())
-    }
-
-    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        std::fs::write(self.0.path().join(name), bytes).unwrap();
-    }
-
-    /// Runs where no GPU driver is to be found.
-    fn output(&self, line: &str) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_restride"));
-        command.args(line.split(' ')).current_dir(self.0.path());
-        command.env("VK_DRIVER_FILES", self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
-        command
-            .env("OCL_ICD_VENDORS", self.0.path())
-            .env_remove("OCL_ICD_FILENAMES")
-            .output()
-            .unwrap()
-    }
-
-    #[track_caller]
-    fn run(&self, line: &str) -> String {
-        let output = self.output(line);
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
+/// Has `image.npy`: the bytes 0 to 11 as 1x2x2x3.
+fn with_image() -> Folder {
+    let folder = Folder::new();
+    folder.put("image.npy", U8, &[1, 2, 2, 3], &Vec::from_iter(0..12));
+    folder
 }
 
 const PLANAR: [u8; 12] = [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11];
 
 #[test]
 fn a_file_has_its_physical_shape() {
-    let folder = Folder::new();
+    let folder = with_image();
     for engine in ["cpu", "interp:pvc"] {
         folder.run(&format!(
             "reorder image.npy planar.npy --stag nhwc --dtag=nchw --engine {engine}"
         ));
-        assert_eq!(folder.get("planar.npy"), (U8, vec![1, 3, 2, 2], PLANAR.to_vec()));
+        assert_eq!(folder.get("planar.npy"), Array::new(U8, &[1, 3, 2, 2], &PLANAR));
     }
     folder.run("reorder planar.npy blocked.safetensors:x --dtag=nChw4c");
     assert_eq!(
         folder.get("blocked.safetensors:x"),
-        (U8, vec![1, 1, 2, 2, 4], vec![0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0])
+        Array::new(U8, &[1, 1, 2, 2, 4], &[0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0])
     );
     folder.run("reorder blocked.safetensors raw.bin --stag=nChw4c --dims=1x3x2x2 --dtag=nchw");
     folder.run("reorder raw.bin blocked.safetensors:y --dims=1x3x2x2 --sdt=u8 --dtag=nhwc");
     assert_eq!(folder.get("blocked.safetensors:y"), folder.get("image.npy"));
-    assert_eq!(folder.get("blocked.safetensors:x").1, [1, 1, 2, 2, 4]);
+    assert_eq!(folder.get("blocked.safetensors:x").shape, [1, 1, 2, 2, 4]);
 }
 
 #[test]
 fn types_that_numpy_lacks_travel_as_unsigned_integers() {
-    let folder = Folder::new();
+    let folder = with_image();
     folder.run("reorder image.npy half.npy --ddt=bf16");
-    assert_eq!(folder.get("half.npy").0, DataType::U16);
+    assert_eq!(folder.get("half.npy").data_type, DataType::U16);
     folder.run("reorder half.npy packed.npy --sdt=bf16 --ddt=u4 --stag=nhwc --dtag=nchw");
     assert_eq!(
         folder.get("packed.npy"),
-        (U8, vec![1, 3, 2, 1], vec![0x30, 0x96, 0x41, 0xa7, 0x52, 0xb8])
+        Array::new(U8, &[1, 3, 2, 1], &[0x30, 0x96, 0x41, 0xa7, 0x52, 0xb8])
     );
     folder.run("reorder packed.npy odd.npy --sdt=u4 --dtag=nhwc");
     folder.run("reorder odd.npy back.npy --sdt=u4 --stag=nhwc --dims=1x3x2x2 --ddt=u8");
@@ -97,7 +50,7 @@ fn types_that_numpy_lacks_travel_as_unsigned_integers() {
 
 #[test]
 fn fortran_order_and_big_endian_arrays_keep_their_values() {
-    let folder = Folder::new();
+    let folder = with_image();
     let header = format!("{:117}\n", "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }");
     folder.write(
         "odd.npy",
@@ -105,12 +58,12 @@ fn fortran_order_and_big_endian_arrays_keep_their_values() {
             .concat(),
     );
     folder.run("reorder odd.npy plain.npy --ddt=u8");
-    assert_eq!(folder.get("plain.npy"), (U8, vec![2, 3], vec![1, 2, 3, 4, 5, 6]));
+    assert_eq!(folder.get("plain.npy"), Array::new(U8, &[2, 3], &[1, 2, 3, 4, 5, 6]));
 }
 
 #[test]
 fn attributes_read_their_files() {
-    let folder = Folder::new();
+    let folder = with_image();
     folder.put_floats("x.npy", &[2, 2], &[1.0, -2.0, 3.0, 400.0]);
     folder.put_floats("scales.npy", &[2], &[0.5, 2.0]);
     folder.put_floats("bias.npy", &[2], &[10.0, 20.0]);
@@ -119,18 +72,18 @@ fn attributes_read_their_files() {
         "reorder x.npy q.npy --ddt=s8 --attr-scales=src:common:2+dst:per_dim_1 --dst-scales=scales.npy --attr-zero-points=dst:common:-1 \
          --attr-post-ops=relu+add:f32:per_dim_0+sum --operand=bias.npy --accumulate=old.npy",
     );
-    assert_eq!(folder.get("q.npy"), (S8, vec![2, 2], vec![25, 5, 57, 127]));
+    assert_eq!(folder.get("q.npy"), Array::new(S8, &[2, 2], &[25, 5, 57, 127]));
 }
 
 #[test]
 fn a_concat_of_mixed_types_keeps_every_value_or_asks_for_a_type() {
-    let folder = Folder::new();
+    let folder = with_image();
     let as_s32 = |values: &[i32]| Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes()));
     folder.put("small.npy", S8, &[3], &[1, -2i8 as u8, 3]);
     folder.put("large.npy", DataType::S32, &[3], &as_s32(&[300, -70_000, 5]));
     folder.run("concat small.npy large.npy -o both.npy --axis=0");
     let both = as_s32(&[1, -2, 3, 300, -70_000, 5]);
-    assert_eq!(folder.get("both.npy"), (DataType::S32, vec![6], both));
+    assert_eq!(folder.get("both.npy"), Array::new(DataType::S32, &[6], &both));
 
     folder.put("unsigned.npy", DataType::U64, &[1], &9u64.to_le_bytes());
     let line = "concat small.npy unsigned.npy -o both.npy --axis=0";
@@ -139,17 +92,17 @@ fn a_concat_of_mixed_types_keeps_every_value_or_asks_for_a_type() {
     assert_eq!(refusal.status.code(), Some(2));
     assert!(message.contains("s8 and u64") && message.contains("--ddt"), "{message}");
     folder.run(&format!("{line} --ddt=s32"));
-    assert_eq!(folder.get("both.npy").2, as_s32(&[1, -2, 3, 9]));
+    assert_eq!(folder.get("both.npy").bytes, as_s32(&[1, -2, 3, 9]));
 }
 
 #[test]
 fn split_undoes_concat() {
-    let folder = Folder::new();
+    let folder = with_image();
     folder.put_floats("alpha.npy", &[1, 1, 2, 2], &[50.0, 51.0, 52.0, 53.0]);
     folder.run("concat image.npy alpha.npy -o rgba.npy --axis -3 --ddt=u8 --stag=nhwc:nchw --attr-scales=msrc1:common:2");
     assert_eq!(
         folder.get("rgba.npy"),
-        (U8, vec![1, 2, 2, 4], vec![0, 1, 2, 100, 3, 4, 5, 102, 6, 7, 8, 104, 9, 10, 11, 106])
+        Array::new(U8, &[1, 2, 2, 4], &[0, 1, 2, 100, 3, 4, 5, 102, 6, 7, 8, 104, 9, 10, 11, 106])
     );
     folder.run("split rgba.npy -o rgb.npy a.npy --axis=1 --sizes=3:1 --stag=nhwc --dtag=:nchw --ddt=:f32 --attr-scales=mdst1:common:2");
     assert_eq!(
@@ -160,10 +113,10 @@ fn split_undoes_concat() {
 
 #[test]
 fn bad_calls_say_why_and_leave_the_output_alone() {
-    let folder = Folder::new();
+    let folder = with_image();
     folder.put_floats("two.npy", &[2], &[1.0, 2.0]);
     folder.put_floats("set.safetensors:weight", &[1], &[1.0]);
-    let image = std::fs::read(folder.0.path().join("image.npy")).unwrap();
+    let image = folder.read("image.npy");
     let files: [(&str, &[u8]); 6] = [
         ("out.npy", b"kept"),
         ("raw.bin", b"12345"),
@@ -212,6 +165,7 @@ fn bad_calls_say_why_and_leave_the_output_alone() {
         ("bench --reorder --axis=1 2x3", 2, "\"--axis\" is unknown"),
         ("bench --reorder --dtga=ba 2x3", 2, "did you mean --dtag?"),
         ("reorder image.npy out.npy --engine=vulcan", 2, "did you mean vulkan?"),
+        ("reorder image.npy out.npy --attr-post-ops=gelu", 2, "did you mean gelu_"),
         ("reorder image.npy out.npy --attr-post-ops=rleu", 2, "did you mean relu?"),
         ("reorder image.npy out.npy --attr-scales=dst:per_dim1", 2, "did you mean per_dim_1?"),
         ("reorder image.npy out.npy --impl=tiel", 2, "did you mean tile?"),
@@ -229,13 +183,13 @@ fn bad_calls_say_why_and_leave_the_output_alone() {
             output.status
         );
     }
-    assert_eq!(std::fs::read(folder.0.path().join("out.npy")).unwrap(), b"kept");
-    assert_eq!(std::fs::read_dir(folder.0.path()).unwrap().count(), files.len() + 3);
+    assert_eq!(folder.read("out.npy"), b"kept");
+    assert_eq!(folder.contents("").len(), files.len() + 3);
 }
 
 #[test]
 fn bench_expands_batch_files_and_reports_json() {
-    let folder = Folder::new();
+    let folder = with_image();
     folder.write(
         "inner",
         "--ddt=s8, \\\r\n  u8 # a comment\r\n4x8_n\"x:1*3\"\r\n--reset --oflag=zp_comp:1 2x2",
@@ -265,7 +219,7 @@ fn bench_expands_batch_files_and_reports_json() {
 
 #[test]
 fn explain_gives_reasons_and_kernels() {
-    let folder = Folder::new();
+    let folder = with_image();
     let report = folder.run("explain --reorder --engine=interp --dtag=acdb 8x64x32x32");
     assert!(
         report.contains(
@@ -279,9 +233,43 @@ fn explain_gives_reasons_and_kernels() {
     );
     assert_eq!(folder.run("explain --concat --emit=opencl -o k.cl 4x64:4x64"), "");
     assert!(
-        std::fs::read_to_string(folder.0.path().join("k.cl"))
-            .unwrap()
-            .contains("void restride_stream(")
+        std::fs::read_to_string(folder.path("k.cl")).unwrap().contains("void restride_stream(")
     );
     assert_eq!(folder.run("devices --json").parse::<serde_json::Value>().unwrap()["engine"], "cpu");
+}
+
+/// The most seconds for work that takes well under one, unless its time grows quadratically.
+const MOST_SECONDS: u64 = 20;
+
+#[test]
+fn a_concat_reads_the_header_of_one_file_once() {
+    const COUNT: usize = 12_000;
+    let folder = Folder::new();
+    let values = Vec::from_iter((0..COUNT).map(|at| at as f32));
+    folder.put_floats("all.npy", &[COUNT], &values);
+    let parts = String::from_iter((0..COUNT).map(|at| format!("p.safetensors:{at} ")));
+    let start = std::time::Instant::now();
+    folder.run(&format!("split all.npy -o {parts} --axis=0"));
+    folder.run(&format!("concat {parts} -o back.npy --axis=0"));
+    assert!(start.elapsed().as_secs() < MOST_SECONDS, "{:?}", start.elapsed());
+    assert_eq!(folder.floats("back.npy"), values);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_concat_takes_more_files_than_a_process_may_map() {
+    // Each file has a whole page, and its links count as other files.
+    const BYTES: usize = 4096;
+    let folder = Folder::new();
+    let names = Vec::from_iter((0..restride::MAX_PARTS).map(|at| at.to_string()));
+    for (at, name) in names.iter().enumerate() {
+        match at {
+            0..251 => folder.write(name, [at as u8; BYTES]),
+            _ => std::fs::hard_link(folder.path(&names[at % 251]), folder.path(name)).unwrap(),
+        }
+    }
+    folder.run(&format!("concat {} -o all.bin --axis=0 --sdt=u8 --dims={BYTES}", names.join(" ")));
+    let all = folder.read("all.bin");
+    assert_eq!(all.len(), names.len() * BYTES);
+    assert!(all.chunks(BYTES).enumerate().all(|(at, part)| part == [(at % 251) as u8; BYTES]));
 }

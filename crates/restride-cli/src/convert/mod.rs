@@ -1,0 +1,109 @@
+//! `restride convert`.
+
+mod summary;
+
+use std::path::PathBuf;
+
+use restride::Result;
+use restride_formats::checkpoint::{Conversion, Format, LinearWeights, Report, Support};
+use serde_json::{Value, json};
+
+use self::summary::Run;
+use crate::signals;
+use crate::terminal::{self, print};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A model's folder; for the plain types also a pipeline, an adapter or a .safetensors file
+    model: PathBuf,
+    /// The folder to write
+    out: PathBuf,
+    /// fp8-block, int8, fp8, int4, mxfp4, mxfp8 or nvfp4; or f32, f16 or bf16, which undo those
+    #[arg(long, value_name = "SCHEME")]
+    to: String,
+    /// How many weights of a row share a scale [default: 128 for fp8-block; for int4, one that fits]
+    #[arg(long, value_name = "N")]
+    group_size: Option<usize>,
+    /// Converts only the tensors that match, such as 'mlp', 'layers.*.o_proj' or 're:.*o_proj$'
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
+    /// Copies the tensors that match as they are, and leaves the layers fused with them alone
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    /// Says what would be done, and writes nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Replaces the files of a model in OUT, and keeps all others
+    #[arg(long)]
+    force: bool,
+    /// The report as one JSON object, with every tensor and file
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let format: Format = args.to.parse()?;
+    let conversion = Conversion::new(&args.model, format).overwrite(args.force);
+    let conversion = args.group_size.into_iter().fold(conversion, Conversion::group_size);
+    let conversion = args.include.iter().fold(conversion, Conversion::include);
+    let conversion = args.exclude.iter().fold(conversion, Conversion::exclude);
+    let (report, run) = match args.dry_run {
+        true => (conversion.dry_run(&args.out)?, Run::Dry),
+        false => (write(&conversion, args)?, Run::Real),
+    };
+    print(match args.json {
+        true => format!("{}\n", as_json(&report)),
+        false => summary::lines(&report, format, run).join("\n") + "\n",
+    })
+}
+
+fn write(conversion: &Conversion, args: &Args) -> Result<Report> {
+    let bar = terminal::bar();
+    let conversion = conversion.clone().cancellation(&signals::cancellation()?);
+    conversion.write_with_progress(&args.out, |progress| {
+        bar.set_length(progress.total);
+        bar.set_position(progress.done);
+        bar.set_message(progress.tensor.escape_debug().to_string());
+    })
+}
+
+fn as_json(report: &Report) -> Value {
+    let names = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(|x| x.display().to_string()));
+    let converted = report.converted.iter().map(|tensor| {
+        json!({
+            "name": tensor.name,
+            "to": tensor.format.to_string(),
+            "not_quantized": tensor.not_quantized.map(|reason| reason.to_string()),
+            "relative_error": tensor.relative_error,
+        })
+    });
+    let left_alone = report.left_alone.iter();
+    let left_alone =
+        left_alone.map(|left| json!({"name": left.name, "reason": left.reason.to_string()}));
+    let share = |linear: LinearWeights| linear.quantized.weights as f64 / linear.all.weights as f64;
+    let loaders = report.loaders.iter().map(|verdict| {
+        json!({
+            "name": verdict.loader.to_string(),
+            "takes_it": !matches!(verdict.support, Support::Refuses { .. }),
+            "decodes_on_load": verdict.support == Support::Decodes,
+            "tried_with_architecture": verdict.knows_architecture,
+            "note": verdict.to_string(),
+        })
+    });
+    json!({
+        "bytes_before": report.bytes_before,
+        "bytes_after": report.bytes_after,
+        "quantized_share": report.linear_weights.map(share),
+        "group_size": report.group_size,
+        "suggested_group_size": report.suggested_group_size,
+        "loaders": Vec::from_iter(loaders),
+        "converted": Vec::from_iter(converted),
+        "left_alone": Vec::from_iter(left_alone),
+        "dropped_tensors": report.dropped_tensors,
+        "carried_files": names(&report.carried_files),
+        "skipped_files": names(&report.skipped_files),
+        "replaced_files": names(&report.existing_files.replaced),
+        "removed_files": names(&report.existing_files.removed),
+        "kept_files": names(&report.existing_files.kept),
+    })
+}

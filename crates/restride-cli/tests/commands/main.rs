@@ -1,0 +1,17 @@
+//! The commands, as a script would drive them. The values of converted models, and what their
+//! loaders make of them, are checked in `tests/python`.
+
+mod folder;
+mod misreads;
+mod tensors;
+
+#[cfg(unix)]
+mod convert;
+#[cfg(target_os = "linux")]
+mod faults;
+#[cfg(unix)]
+mod loaders;
+#[cfg(unix)]
+mod outputs;
+#[cfg(unix)]
+mod sources;

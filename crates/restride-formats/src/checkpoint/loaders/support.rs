@@ -1,0 +1,98 @@
+//! Tells which loaders take a quantized model, and how.
+
+use super::table::{self, Case, Condition};
+use super::{class_name, has_architecture, model_type};
+use crate::checkpoint::json::Object;
+use crate::checkpoint::{Format, Loader, Support, Verdict};
+
+/// What decides whether a loader takes a quantized model.
+pub(crate) struct Traits<'a> {
+    pub(crate) config: &'a Object,
+    pub(crate) format: Format,
+    pub(crate) group_size: Option<usize>,
+    pub(crate) has_quantized_experts: bool,
+    pub(crate) has_skipped_experts: bool,
+    pub(crate) has_skipped_layers: bool,
+    /// Whether a pattern included a tower, or a weight whose name tells nothing.
+    pub(crate) has_untried_layers: bool,
+    pub(crate) is_for_sentence_transformers: bool,
+    /// PEFT reads the weights of the layers that it adapts, and needs floats there.
+    pub(crate) has_adapter: bool,
+}
+
+impl Traits<'_> {
+    pub(crate) fn verdicts(&self) -> Vec<Verdict> {
+        let model_type = model_type(self.config);
+        let swept = [table::RUN_FROM_CODES, table::RUN_FROM_BLOCK_CODES, table::RUN_DECODED];
+        let transformers = Verdict {
+            loader: Loader::Transformers,
+            support: self.refusal(Loader::Transformers).unwrap_or(match self.runs_from_codes() {
+                true => Support::Takes,
+                false => Support::Decodes,
+            }),
+            knows_architecture: swept.iter().any(|list| list.has(model_type)),
+        };
+        let vllm = Verdict {
+            loader: Loader::Vllm,
+            support: self.refusal(Loader::Vllm).unwrap_or(Support::Takes),
+            knows_architecture: table::SERVED_BY_VLLM.has(model_type),
+        };
+        vec![transformers, vllm]
+    }
+
+    fn is(&self, case: &Case) -> bool {
+        let holds = |condition: &Condition| match condition {
+            Condition::Experts => self.has_quantized_experts,
+            Condition::SkippedExperts => self.has_skipped_experts,
+            Condition::SkippedLayers => self.has_skipped_layers,
+            Condition::GroupsBut(sizes) => self.group_size.is_some_and(|x| !sizes.contains(&x)),
+            Condition::Architecture(types) => has_architecture(self.config, *types),
+        };
+        case.formats.contains(&self.format) && case.conditions.iter().all(holds)
+    }
+
+    fn refusal(&self, loader: Loader) -> Option<Support> {
+        let limit = table::LIMITS.iter().find(|x| x.loader == loader && self.is(&x.case));
+        limit.map(|limit| Support::Refuses { cause: limit.cause })
+    }
+
+    /// Whether transformers has to be told that the model's experts are fp8, although they are not.
+    ///
+    /// It decodes experts either as fp8 or as packed integers. Its way for fp8 is code times scale,
+    /// which is right for int8 too, and which passes on a tensor that has no scale.
+    pub(crate) fn needs_experts_as_fp8(&self) -> bool {
+        match self.format {
+            Format::Fp8 | Format::Fp8Block => false,
+            Format::Int8 if self.has_quantized_experts => true,
+            _ => {
+                self.has_skipped_experts || has_architecture(self.config, table::DECODED_AS_EXPERTS)
+            }
+        }
+    }
+
+    /// Whether transformers is known to run the model without decoding it as it loads.
+    ///
+    /// Decoding goes by the tensors' own names and is right for nearly any model. Running from codes goes
+    /// by the loader's names for its modules, and where those differ it computes with bare codes.
+    fn runs_from_codes(&self) -> bool {
+        if table::NEVER_DECODED.iter().any(|case| self.is(case)) {
+            return true;
+        }
+        let is_block = self.format == Format::Fp8Block;
+        let can = |model_type: &str| {
+            table::RUN_FROM_CODES.has(model_type)
+                || is_block && table::RUN_FROM_BLOCK_CODES.has(model_type)
+        };
+        // A model with towers can be built around any language model.
+        let language_model = self.config.get("text_config").and_then(|inner| inner.as_object());
+        let cannot = |inner: &Object| table::RUN_DECODED.has(model_type(inner));
+        let class = class_name(self.config);
+        let passes_hook_by = self.is_for_sentence_transformers
+            || table::ENCODER_CLASSES.matches(class) && !table::GENERATIVE_CLASSES.matches(class);
+        can(model_type(self.config))
+            && !language_model.is_some_and(cannot)
+            && !self.has_untried_layers
+            && !self.has_adapter
+            && (is_block || !passes_hook_by)
+    }
+}

@@ -1,0 +1,225 @@
+//! One model's tensors and its configuration, as they are read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use memmap2::Mmap;
+use restride::DataType::{self, Bf16, F16, F32, F64};
+use restride::{Error, ErrorKind, Result};
+
+use super::weight_files::{Index, WeightFiles};
+use super::{open, read_json};
+use crate::checkpoint::json::{Document, Object};
+use crate::file::invalid;
+use crate::safetensors::{self, Entry};
+
+pub(crate) const CONFIG: &str = "config.json";
+
+/// The library whose loader the files are laid out for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Library {
+    Transformers,
+    Diffusers,
+    Timm,
+    Peft,
+    /// Weights without a configuration.
+    None,
+}
+
+pub(crate) struct Shard {
+    pub(crate) name: String,
+    pub(crate) notes: HashMap<String, String>,
+    bytes: Mmap,
+}
+
+pub(crate) struct Tensor {
+    pub(crate) entry: Entry,
+    /// Its place in [`Model::shards`].
+    pub(crate) shard: usize,
+    range: Range<usize>,
+}
+
+impl Tensor {
+    pub(crate) fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    /// The name without its last part.
+    pub(crate) fn module(&self) -> &str {
+        self.name().rsplit_once('.').map_or("", |(module, _)| module)
+    }
+
+    /// The last part of the name, such as `weight`.
+    pub(crate) fn leaf(&self) -> &str {
+        self.name().rsplit_once('.').map_or(self.name(), |(_, leaf)| leaf)
+    }
+
+    pub(crate) fn element_count(&self) -> u64 {
+        self.entry.shape.iter().map(|&size| size as u64).product()
+    }
+
+    pub(crate) fn data_type(&self) -> Option<DataType> {
+        safetensors::data_type(self.entry.dtype)
+    }
+
+    /// Its type, if it holds values that need no scale.
+    pub(crate) fn float_type(&self) -> Option<DataType> {
+        self.data_type().filter(|own| matches!(own, F64 | F32 | F16 | Bf16))
+    }
+
+    /// The rows and columns of a module's `weight`, if that is a matrix with elements.
+    pub(crate) fn weight_dims(&self) -> Option<[usize; 2]> {
+        match self.entry.shape[..] {
+            [rows @ (1..), columns @ (1..)] if self.name().ends_with(".weight") => {
+                Some([rows, columns])
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Model {
+    /// The folder that holds its files.
+    pub(crate) folder: PathBuf,
+    /// That folder, from the source's. It is empty unless the model is a part of a larger one.
+    pub(crate) subfolder: PathBuf,
+    pub(crate) library: Library,
+    pub(crate) config_file: Option<Document>,
+    pub(crate) index: Option<Index>,
+    pub(crate) shards: Vec<Shard>,
+    pub(crate) tensors: BTreeMap<String, Tensor>,
+    variant: Option<&'static str>,
+}
+
+impl Model {
+    /// The model that a loader would open in a subfolder. If there is none, each set of weights.
+    pub(super) fn open_all(root: &Path, subfolder: &Path) -> Result<Vec<Self>> {
+        let folder = root.join(subfolder);
+        let Some(files) = WeightFiles::of_a_loader(&folder)? else {
+            let all = WeightFiles::all(&folder)?.into_iter();
+            return all.map(|files| Self::open(root, subfolder, files)).collect();
+        };
+        let mut model = Self::open(root, subfolder, files)?;
+        if model.shards.iter().all(|shard| shard.name.starts_with("adapter_model")) {
+            model.library = Library::Peft;
+        } else if folder.join(CONFIG).symlink_metadata().is_ok() {
+            let config = read_json(&folder.join(CONFIG))?;
+            let has = |key| config.object.contains_key(key);
+            model.library = match () {
+                () if has("model_type") && !has("_diffusers_version") => Library::Transformers,
+                () if has("_class_name") => Library::Diffusers,
+                () if has("architecture") => Library::Timm,
+                () => Library::Transformers,
+            };
+            model.config_file = Some(config);
+        }
+        Ok(vec![model])
+    }
+
+    /// Opens the weights alone.
+    pub(super) fn open(root: &Path, subfolder: &Path, files: WeightFiles) -> Result<Self> {
+        let mut model = Self {
+            folder: root.components().chain(subfolder.components()).collect(),
+            subfolder: subfolder.to_owned(),
+            library: Library::None,
+            config_file: None,
+            index: files.index,
+            shards: Vec::new(),
+            tensors: BTreeMap::new(),
+            variant: files.variant,
+        };
+        for name in files.shards {
+            model.add_shard(name)?;
+        }
+        let mut listed = model.index.iter().flat_map(|index| &index.weight_map);
+        if let Some((name, shard)) = listed.find(|(name, _)| !model.tensors.contains_key(*name)) {
+            let problem = format!("lacks {name}, which the index puts there");
+            return Err(invalid(&model.folder.join(shard), problem, "download the model again"));
+        }
+        Ok(model)
+    }
+
+    fn add_shard(&mut self, name: String) -> Result<()> {
+        let path = self.folder.join(&name);
+        let bytes = open(&path)?;
+        let (metadata, start) = safetensors::contents(&path, &bytes)?;
+        for (entry, range) in safetensors::entries(&metadata, start) {
+            if let Some(earlier) = self.tensors.get(&entry.name) {
+                // Of two tensors with one name, the index decides which is the model's.
+                match self.index.as_ref().and_then(|index| index.weight_map.get(&entry.name)) {
+                    Some(listed) if *listed == name => {}
+                    Some(_) => continue,
+                    None => {
+                        let other = &self.shards[earlier.shard].name;
+                        let problem = format!("has {}, as {other} does", entry.name);
+                        let fix = "save the model again, into an empty folder";
+                        return Err(invalid(&path, problem, fix));
+                    }
+                }
+            }
+            let tensor = Tensor { entry, shard: self.shards.len(), range };
+            self.tensors.insert(tensor.entry.name.clone(), tensor);
+        }
+        let notes = metadata.metadata().clone().unwrap_or_default();
+        self.shards.push(Shard { name, notes, bytes });
+        Ok(())
+    }
+
+    /// Its folder, for messages.
+    pub(crate) fn name(&self) -> impl std::fmt::Display {
+        self.folder.display()
+    }
+
+    /// Whether it is a part of a diffusers pipeline or of a sentence transformer.
+    pub(crate) fn is_in_subfolder(&self) -> bool {
+        !self.subfolder.as_os_str().is_empty()
+    }
+
+    /// The configuration, which is empty if there is none.
+    pub(crate) fn config(&self) -> &Object {
+        static EMPTY: std::sync::LazyLock<Object> = std::sync::LazyLock::new(Object::new);
+        self.config_file.as_ref().map_or(&EMPTY, |file| &file.object)
+    }
+
+    /// Where one of its files goes in the output. The name loses its variant, since `fp16` would
+    /// no longer be true, and a loader opens the plain name without being told.
+    pub(crate) fn output_name(&self, file: &str) -> String {
+        match self.variant {
+            Some(variant) => file.replace(&format!(".{variant}"), ""),
+            None => file.to_owned(),
+        }
+    }
+
+    /// A tensor's name in the report and for the patterns, after its part's if it is in a subfolder.
+    pub(crate) fn full_name(&self, tensor: &str) -> String {
+        match self.is_in_subfolder() {
+            true => format!("{}.{tensor}", self.subfolder.display()),
+            false => tensor.to_owned(),
+        }
+    }
+
+    /// The tensor of a module that has this last part.
+    pub(crate) fn get(&self, module: &str, leaf: &str) -> Option<&Tensor> {
+        self.tensors.get(&format!("{module}.{leaf}"))
+    }
+
+    pub(crate) fn bytes(&self, tensor: &Tensor) -> &[u8] {
+        &self.shards[tensor.shard].bytes[tensor.range.clone()]
+    }
+
+    /// Every file that is read, from the source's folder.
+    pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let shards = self.shards.iter().map(|shard| shard.name.as_str());
+        let index = self.index.as_ref().map(|index| index.name.as_str());
+        let config = self.config_file.as_ref().map(|_| CONFIG);
+        shards.chain(index).chain(config).map(|name| self.subfolder.join(name))
+    }
+
+    /// An error that names a tensor and its file.
+    pub(crate) fn fault(&self, tensor: &Tensor, problem: String, fix: &str) -> Error {
+        let path = self.folder.join(&self.shards[tensor.shard].name);
+        let name = format!("{}:{}", path.display(), tensor.name());
+        Error::new(ErrorKind::InvalidFile, name, problem, fix)
+    }
+}

@@ -1,0 +1,186 @@
+//! Reads how a source is quantized from its configuration.
+
+use fancy_regex::Regex;
+use restride::Result;
+use serde_json::Value;
+
+use super::{CONFIG, Model, Tensor};
+use crate::checkpoint::json::Object;
+use crate::checkpoint::loaders::python_pattern;
+use crate::checkpoint::loaders::table::{QUANTIZATION_FILES, QUANTIZATION_KEYS};
+use crate::file::invalid;
+
+/// What decoding needs to know beside the tensors' types and shapes.
+#[derive(Default)]
+pub(crate) struct Quantization {
+    schemes: Vec<Scheme>,
+    pub(crate) has_integers: bool,
+    /// Whether modules store scales for their inputs or outputs.
+    has_activation_scales: bool,
+    /// Whether attention stores scales for its cache.
+    has_cache_scales: bool,
+    /// Whether the weights are still floats, beside the scales that were found for them.
+    is_uncompressed: bool,
+}
+
+/// How some of a model's weights are quantized.
+pub(super) struct Scheme {
+    targets: Vec<Target>,
+    /// The width of packed integers.
+    pub(super) bits: Option<usize>,
+    /// The rows and columns that share a scale, unless a whole row or the whole tensor does.
+    pub(super) group: Option<[usize; 2]>,
+}
+
+struct Target {
+    text: String,
+    pattern: Option<Regex>,
+}
+
+/// How a target matches a module. compressed-tensors prefers the earlier ways.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Match<'a> {
+    Name,
+    /// Of several patterns, it takes the first in the alphabet.
+    Pattern(&'a str),
+    Class,
+}
+
+impl Target {
+    fn matches(&self, module: &str) -> Option<Match<'_>> {
+        // A part's own configuration names its modules without the part's name before them.
+        let mut names =
+            [module].into_iter().chain(module.match_indices('.').map(|x| &module[x.0 + 1..]));
+        match &self.pattern {
+            Some(pattern) => {
+                let is_match = names.any(|name| pattern.is_match(name).unwrap_or(false));
+                is_match.then_some(Match::Pattern(&self.text))
+            }
+            None if names.any(|name| name == self.text) => Some(Match::Name),
+            None => (self.text == "Linear").then_some(Match::Class),
+        }
+    }
+}
+
+fn size(value: &Value) -> Option<usize> {
+    value.as_u64().filter(|size| (1..1 << 31).contains(size)).map(|size| size as usize)
+}
+
+fn block(value: &Value) -> Option<[usize; 2]> {
+    Some([size(&value[0])?, size(&value[1])?])
+}
+
+/// The descriptions of a quantization in a configuration, under whatever keys they lie.
+fn descriptions(config: &Object) -> Vec<&Value> {
+    let mut found = Vec::new();
+    for (key, value) in config {
+        match value {
+            Value::Null => {}
+            _ if QUANTIZATION_KEYS.has(key) => found.push(value),
+            Value::Object(inner) => found.extend(descriptions(inner)),
+            _ => {}
+        }
+    }
+    found
+}
+
+impl Quantization {
+    /// Gives nothing if the model is not quantized, and refuses a quantization that cannot be decoded.
+    pub(crate) fn of(model: &Model) -> Result<Option<Self>> {
+        const FIX: &str = "start from the unquantized model";
+        let descriptions = descriptions(model.config());
+        if descriptions.is_empty() {
+            let mut files = QUANTIZATION_FILES.iter().map(|name| model.folder.join(name));
+            return match files.find(|path| model.config_file.is_some() && path.exists()) {
+                Some(path) => {
+                    Err(invalid(&path, "describes a quantization that cannot be decoded", FIX))
+                }
+                None => Ok(None),
+            };
+        }
+        let mut quantization = Self::default();
+        for description in descriptions {
+            quantization.add(description).map_err(|what| {
+                let problem = format!("has {what}, which cannot be decoded");
+                invalid(&model.folder.join(CONFIG), problem, FIX)
+            })?;
+        }
+        Ok(Some(quantization))
+    }
+
+    /// The error names what cannot be decoded.
+    fn add(&mut self, description: &Value) -> std::result::Result<(), String> {
+        self.has_cache_scales |= !description["kv_cache_scheme"].is_null();
+        match description["quant_method"].as_str() {
+            Some("fp8") => {
+                self.has_activation_scales |= description["activation_scheme"] == "static";
+                let group = block(&description["weight_block_size"]);
+                self.schemes.push(Scheme { targets: Vec::new(), bits: None, group });
+                Ok(())
+            }
+            Some("compressed-tensors") => self.add_compressed_tensors(description),
+            _ => Err(format!("the quant_method {}", description["quant_method"])),
+        }
+    }
+
+    fn add_compressed_tensors(&mut self, description: &Value) -> std::result::Result<(), String> {
+        if description["transform_config"].as_object().is_some_and(|config| !config.is_empty()) {
+            return Err("a transform_config".into());
+        }
+        let sparse_format = description["sparsity_config"]["format"].as_str();
+        if let Some(format) = sparse_format.filter(|&format| format != "dense") {
+            return Err(format!("the sparse format {format:?}"));
+        }
+        self.has_integers = true;
+        let status = description["quantization_status"].as_str();
+        self.is_uncompressed |= status.is_some_and(|status| status != "compressed");
+        for group in description["config_groups"].as_object().into_iter().flat_map(Object::values) {
+            let is_stored = |side: &str| group[side].is_object() && group[side]["dynamic"] != true;
+            let has_scales = is_stored("input_activations") || is_stored("output_activations");
+            let weights = &group["weights"];
+            self.has_activation_scales |= has_scales;
+            if !weights.is_object() {
+                // Only attention is quantized without weights.
+                self.has_cache_scales |= has_scales;
+                continue;
+            }
+            let bits = size(&weights["num_bits"]).filter(|bits| matches!(bits, 4 | 8));
+            if bits.is_none() {
+                return Err(format!("weights of {} bits", weights["num_bits"]));
+            }
+            let mut targets = Vec::new();
+            for text in group["targets"].as_array().into_iter().flatten().filter_map(Value::as_str)
+            {
+                let pattern = python_pattern(text).transpose();
+                let pattern = pattern.map_err(|error| format!("the target {text:?} ({error})"))?;
+                targets.push(Target { text: text.to_owned(), pattern });
+            }
+            let along_rows = size(&weights["group_size"]).map(|size| [1, size]);
+            let group = block(&weights["block_structure"]).or(along_rows);
+            self.schemes.push(Scheme { targets, bits, group });
+        }
+        Ok(())
+    }
+
+    /// The schemes whose targets match a module best. If none does, it may have any of them.
+    pub(super) fn schemes_for(&self, module: &str) -> Vec<&Scheme> {
+        let matches: Vec<Option<Match<'_>>> = (self.schemes.iter())
+            .map(|scheme| scheme.targets.iter().filter_map(|x| x.matches(module)).min())
+            .collect();
+        let best = matches.iter().flatten().min();
+        let chosen = self.schemes.iter().zip(&matches).filter(|(_, own)| own.as_ref() == best);
+        chosen.map(|(scheme, _)| scheme).collect()
+    }
+
+    /// Whether the configuration declares this tensor, which a model of floats has no use for. A
+    /// model's own parameter may have the same name.
+    pub(crate) fn declares(&self, tensor: &Tensor) -> bool {
+        match tensor.leaf() {
+            "activation_scale" | "input_scale" | "input_global_scale" | "input_zero_point"
+            | "output_scale" | "output_zero_point" => self.has_activation_scales,
+            "q_scale" | "k_scale" | "v_scale" | "kv_scale" => self.has_cache_scales,
+            "weight_scale" | "weight_global_scale" | "weight_zero_point" => self.is_uncompressed,
+            _ => false,
+        }
+    }
+}
