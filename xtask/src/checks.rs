@@ -11,7 +11,7 @@ use crate::{assemble, cases, lists, tidy, xe};
 const INPUTS: &str = "../shared/onednn/inputs";
 
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
-const OWN_ENGINES_SKIPPED: &str = "--skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
+pub(crate) const OWN_ENGINES_SKIPPED: &str = "--skip awkward:: --skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
 /// The engines that take a third of the long tests' cases, since others run most of their code.
 const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze";

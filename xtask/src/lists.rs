@@ -24,6 +24,31 @@ pub(crate) struct Args {
     sample: Option<usize>,
 }
 
+/// One of benchdnn's batch files.
+pub(crate) struct List {
+    /// `reorder` or `concat`.
+    pub(crate) driver: &'static str,
+    pub(crate) path: PathBuf,
+}
+
+impl List {
+    /// The tensors of such a list are thousands of times larger than the others'.
+    pub(crate) fn is_from_models(&self) -> bool {
+        self.path.to_string_lossy().contains("fwks")
+    }
+}
+
+pub(crate) fn all(inputs: &Path) -> Result<Vec<List>> {
+    let mut lists = Vec::new();
+    for driver in DRIVERS {
+        let entries = std::fs::read_dir(std::path::absolute(inputs)?.join(driver))?;
+        let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        lists.extend(paths.into_iter().map(|path| List { driver, path }));
+    }
+    Ok(lists)
+}
+
 type Counts = BTreeMap<String, usize>;
 
 /// Runs one list, and reports each case that did not pass for a reason other than `--oflag`.
@@ -77,17 +102,11 @@ fn run_lists(
     stride: impl Fn(bool) -> Option<usize>,
 ) -> Result<()> {
     let mut counts = Counts::new();
-    for driver in DRIVERS {
-        let lists = std::fs::read_dir(std::path::absolute(inputs)?.join(driver))?;
-        let mut lists = lists.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        lists.sort();
-        for list in lists {
-            // These lists come from real models, so their tensors are thousands of times larger.
-            let Some(stride) = stride(list.to_string_lossy().contains("fwks")) else { continue };
-            let mut command = command(binary, &format!("bench --sample={stride}"));
-            command.envs(&runtimes.variables);
-            bench(command, driver, &list, engine, &mut counts)?;
-        }
+    for list in all(inputs)? {
+        let Some(stride) = stride(list.is_from_models()) else { continue };
+        let mut command = command(binary, &format!("bench --sample={stride}"));
+        command.envs(&runtimes.variables);
+        bench(command, list.driver, &list.path, engine, &mut counts)?;
     }
     conclude(engine, &counts)
 }

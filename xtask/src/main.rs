@@ -4,12 +4,15 @@ mod assemble;
 mod bench;
 mod cases;
 mod checks;
+mod debian;
+mod drivers;
 mod fuzz;
+mod large_drivers;
 mod lists;
+mod platforms;
 mod release;
 mod runtimes;
 mod shell;
-mod sid;
 mod tidy;
 mod time_limit;
 mod xe;
@@ -20,6 +23,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::large_drivers::LargeDriver;
 use crate::runtimes::Runtimes;
 
 /// Development commands.
@@ -33,11 +37,19 @@ enum Task {
         thorough: bool,
     },
     /// Installs the software runtimes outside the source tree, and prints their `export` lines
-    Runtimes,
+    Runtimes {
+        /// Installs the large drivers of `cargo xtask drivers` too
+        #[arg(long)]
+        all: bool,
+    },
     /// Checks that each crate depends only on lower layers
     Tidy,
     /// Runs benchdnn's lists on every engine present
     Conformance(lists::Args),
+    /// Runs the suite on Rusticl, and has Intel's and AMD's GPU drivers build and launch the lists
+    Drivers(drivers::Args),
+    /// Tests for Arm under qemu, and compiles for macOS and Windows, with the oldest Rust
+    Platforms,
     /// Runs the cases past 2^32 bytes or elements, which need up to 33 GiB
     Large {
         /// The engines [default: cpu, and each GPU]
@@ -97,12 +109,18 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { thorough } => checks::test(&Runtimes::install()?, thorough),
-        Task::Runtimes => {
-            Runtimes::install()?.print_exports();
+        Task::Runtimes { all } => {
+            let mut runtimes = Runtimes::install()?;
+            for driver in LargeDriver::ALL.into_iter().filter(|_| all) {
+                driver.install(&mut runtimes)?;
+            }
+            runtimes.print_exports();
             Ok(())
         }
         Task::Tidy => tidy::layers(),
         Task::Conformance(args) => lists::conformance(&args, &Runtimes::install()?),
+        Task::Drivers(args) => drivers::check(&args, &mut Runtimes::install()?),
+        Task::Platforms => platforms::check(&Runtimes::install()?),
         Task::Large { engine } => lists::large(engine),
         Task::Weights => checks::weights(&Runtimes::install()?),
         Task::Checkpoints { checks } => checks::checkpoints(&checks, &Runtimes::install()?),

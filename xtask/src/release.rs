@@ -6,16 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{cargo, command, root, run};
 
-const DRIVERS: [&str; 8] = [
-    "ash",
-    "cudarc",
-    "opencl3",
-    "libloading",
-    "restride-cuda",
-    "restride-ocl",
-    "restride-vk",
-    "restride-ze",
-];
+const DRIVERS: [&str; 7] =
+    ["ash", "opencl3", "libloading", "restride-cuda", "restride-ocl", "restride-vk", "restride-ze"];
 const MAIN_JOB: &str = "reorder image.npy planar.npy --stag=nhwc --dtag=nchw --ddt=f16";
 
 /// The name of each package that is published, and the facade's features.
@@ -36,8 +28,6 @@ pub(crate) fn packages() -> Result<()> {
         |words: String| run(&mut cargo(&format!("clippy --locked {words} -- -D warnings")));
     names.iter().try_for_each(|name| strictly(format!("--package {name}")))?;
     for feature in features {
-        // cudarc needs a version of CUDA, which the program picks or else this feature.
-        let feature = if feature == "cuda" { "cuda,cuda-12000" } else { &feature };
         strictly(format!("--package restride --no-default-features --features {feature}"))?;
     }
     let interop = "--no-default-features --features dlpack,half,ndarray,serde";

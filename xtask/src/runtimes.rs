@@ -4,14 +4,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::shell::{built, command, exists, root, run};
-use crate::sid;
+use crate::debian;
+use crate::shell::{built, command, exists, root, run, write_script};
 
 const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools \
     mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers";
 const VLLM: &str = "vllm==0.36.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11";
+/// Intel's newest compiler and Level Zero's headers, from Debian sid.
+const INTEL_TOOLS: &str = "intel-ocloc intel-opencl-icd libze-dev";
+const OCLOC: &str = r#"root=$(dirname "$0")/../root/usr
+lib=$root/lib/x86_64-linux-gnu
+exec "$lib/ld-linux-x86-64.so.2" --library-path "$lib" "$root"/bin/ocloc-[0-9]* "$@"
+"#;
 const PTXAS: &str = "nvidia-cuda-nvcc-cu12==12.9.86";
 
 /// The environment that finds what is installed.
@@ -84,7 +90,7 @@ impl Runtimes {
     }
 
     /// Fills a folder of the cache, unless it was filled by this very recipe.
-    fn once(
+    pub(crate) fn once(
         &self,
         name: &str,
         recipe: &str,
@@ -124,7 +130,7 @@ impl Runtimes {
             Ok(prefix) => prefix.join("etc/OpenCL/vendors"),
             Err(error) => {
                 eprintln!("using Debian's PoCL, not Intel's runtime: {error:#}");
-                debian(&["pocl-opencl-icd", "ocl-icd-libopencl1"])?;
+                debian::install(&["pocl-opencl-icd", "ocl-icd-libopencl1"])?;
                 "/etc/OpenCL/vendors".into()
             }
         };
@@ -156,12 +162,15 @@ impl Runtimes {
     }
 
     fn intel_tools(&mut self) -> Result<()> {
-        let folder = self.once("sid", sid::PACKAGES, sid::unpack)?;
+        let folder = self.once("sid", INTEL_TOOLS, |folder| {
+            debian::unpack(folder, "sid", INTEL_TOOLS)?;
+            write_script(&folder.join("bin/ocloc"), OCLOC)
+        })?;
         self.set("RESTRIDE_ZE_HEADERS", &folder.join("root/usr/include/level_zero"));
         self.put_on_path(folder.join("bin"))
     }
 
-    fn put_on_path(&mut self, folder: PathBuf) -> Result<()> {
+    pub(crate) fn put_on_path(&mut self, folder: PathBuf) -> Result<()> {
         let others =
             self.variables.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
         let others = others.unwrap_or_default();
@@ -185,7 +194,7 @@ impl Runtimes {
             }
             Err(error) => {
                 eprintln!("using Debian's lavapipe: {error:#}");
-                debian(&[
+                debian::install(&[
                     "mesa-vulkan-drivers",
                     "libvulkan1",
                     "vulkan-validationlayers",
@@ -217,7 +226,7 @@ impl Runtimes {
     }
 
     fn oclgrind(&mut self) -> Result<()> {
-        let files = debian(&["oclgrind"])?;
+        let files = debian::install(&["oclgrind"])?;
         let driver = files
             .iter()
             .find(|file| file.contains("rt-icd"))
@@ -270,27 +279,4 @@ impl Runtimes {
                 .args(VLLM.split_whitespace()))
         })
     }
-}
-
-/// Installs Debian packages unless they are there, and lists their files.
-fn debian(packages: &[&str]) -> Result<Vec<String>> {
-    let files = || {
-        let listed = command("dpkg", "--listfiles")
-            .args(packages)
-            .output()
-            .ok()
-            .filter(|output| output.status.success())?;
-        Some(String::from_utf8_lossy(&listed.stdout).lines().map(str::to_owned).collect())
-    };
-    if let Some(files) = files() {
-        return Ok(files);
-    }
-    if !exists("apt-get") || command("id", "-u").output()?.stdout != b"0\n" {
-        bail!("run `sudo apt-get install {}` first", packages.join(" "));
-    }
-    run(&mut command("apt-get", "update --quiet"))?;
-    run(command("apt-get", "install --yes --quiet --no-install-recommends")
-        .args(packages)
-        .env("DEBIAN_FRONTEND", "noninteractive"))?;
-    files().context("dpkg does not list what was installed")
 }

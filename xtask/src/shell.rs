@@ -91,6 +91,13 @@ pub(crate) fn json_lines(command: &mut Command, may_fail: bool) -> Result<Vec<Va
     lines.iter().map(|line| Ok(line.parse()?)).collect()
 }
 
+/// Writes a shell's script that can be run, and the folder that holds it.
+pub(crate) fn write_script(path: &Path, text: &str) -> Result<()> {
+    std::fs::create_dir_all(path.parent().context("a script needs a folder")?)?;
+    std::fs::write(path, format!("#!/bin/sh\n{text}"))?;
+    run(command("chmod", "+x").arg(path))
+}
+
 pub(crate) fn exists(program: &str) -> bool {
     std::env::var_os("PATH").is_some_and(|path| {
         std::env::split_paths(&path).any(|folder| folder.join(program).is_file())

@@ -10,9 +10,9 @@ use crate::runtimes::Runtimes;
 use crate::shell::{command, output};
 
 const DEVICES: [&str; 3] = ["dg2", "pvc", "bmg"];
-/// The flags with which the Level Zero engine builds.
-const FLAGS: &str =
-    "-ze-opt-greater-than-4GB-buffer-required -cl-fp32-correctly-rounded-divide-sqrt";
+/// The flag with which the Level Zero engine always builds, and the one for devices with f64.
+const LARGE_BUFFERS: &str = "-ze-opt-greater-than-4GB-buffer-required";
+const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
 const NEED_BLOCKS: [&str; 2] = ["cast_f32_bf16", "fuse_qkv"];
 /// On the devices that have them.
 const NEED_2D: [&str; 2] = ["nchw_to_nhwc_f32", "transpose_bf16"];
@@ -66,7 +66,8 @@ fn check(
     let words = format!(
         "compile -spirv_input -file k.spv -device {device} -output k -output_no_suffix -out_dir . -options"
     );
-    log += &output(command("ocloc", &words).arg(FLAGS))?;
+    let division = if device == "dg2" { "" } else { EXACT_DIVISION };
+    log += &output(command("ocloc", &words).arg(format!("{LARGE_BUFFERS} {division}")))?;
     output(&mut command("ocloc", &format!("disasm -file k.bin -device {device} -dump code")))?;
     let mut code = String::new();
     for entry in std::fs::read_dir(folder.path().join("code"))? {

@@ -55,7 +55,10 @@ pub(crate) enum Purpose {
     Weights {
         odd: bool,
     },
-    Scale,
+    /// If it is `odd`, a few are so small or large that they take ordinary numbers to the subnormals.
+    Scale {
+        odd: bool,
+    },
     ZeroPoint,
 }
 
@@ -179,15 +182,22 @@ fn random_code(rng: &mut Rng, ty: DataType, purpose: Purpose) -> u64 {
         f64::INFINITY,
         f64::NAN,
     ];
+    const EXTREME_SCALES: [f64; 5] = [1e-41, 1e-38, 1e-20, 1e20, 1e38];
     let fraction = (rng.bits() >> 11) as f64 / (1u64 << 53) as f64;
     let value = match (purpose, rng.below(16)) {
-        (Purpose::Scale, 0..4) => rng.pick(&[0.125, 0.5, 1.0, 2.0]),
-        (Purpose::Scale, _) => 0.05 + 3.0 * fraction,
+        (Purpose::Scale { .. }, 0..4) => rng.pick(&[0.125, 0.5, 1.0, 2.0]),
+        (Purpose::Scale { odd: true }, 4) => rng.pick(&EXTREME_SCALES) * (1.0 + fraction),
+        (Purpose::Scale { .. }, _) => 0.05 + 3.0 * fraction,
         (Purpose::ZeroPoint, _) => (16.0 * fraction - 8.0) * if ty.is_float() { 1.0 } else { 2.0 },
         (_, 0..3) => return rng.bits(),
         (_, 3) => rng.pick(&EDGES) * rng.pick(&[1.0, -1.0]),
         (_, 4..7) => (rng.below(65) as f64 - 32.0) / 4.0,
         _ if !ty.is_float() && ty.bits() <= 8 && ty != DataType::Bool => return rng.bits(),
+        (Purpose::Tensor { odd: true }, 7) if ty.is_float() => {
+            let least_normal = [f64::from(f32::MIN_POSITIVE), f64::MIN_POSITIVE];
+            let kinds = if ty == DataType::F64 { 2 } else { 1 };
+            rng.pick(&least_normal[..kinds]) * rng.pick(&[1e-6, 1.0, 8.0]) * (2.0 * fraction - 1.0)
+        }
         (_, 7..11) => 8.0 * fraction - 4.0,
         _ => 600.0 * fraction - 300.0,
     };

@@ -54,7 +54,6 @@ pub struct Trial {
     parameters: Vec<Buffer>,
     stream: Stream,
     dst_stream: Stream,
-    keeps_subnormals: bool,
 }
 
 impl Trial {
@@ -73,7 +72,7 @@ impl Trial {
             let purpose = match parameter.slot {
                 Slot::SrcZeroPoints | Slot::DstZeroPoints => Purpose::ZeroPoint,
                 Slot::Operand(_) | Slot::Condition(_) => tensor,
-                _ => Purpose::Scale,
+                _ => Purpose::Scale { odd },
             };
             let contents = fill(&parameter.desc, purpose, 0);
             (parameter, contents)
@@ -100,7 +99,6 @@ impl Trial {
             inputs,
             stream: stream.clone(),
             dst_stream,
-            keeps_subnormals: stream.engine().device().keeps_subnormals(),
         })
     }
 
@@ -167,7 +165,7 @@ impl Trial {
                 found.push(bytes);
             }
         }
-        let reference = Reference::new(&self.problem, &inputs, self.keeps_subnormals);
+        let reference = Reference::new(&self.problem, &inputs);
         for (bytes, (parameter, before)) in found.iter().zip(&self.inputs.parameters) {
             let check = |index: &[usize], actual| reference.check_found(parameter, index, actual);
             // A large group takes as long as many small ones.

@@ -11,6 +11,10 @@ pub(crate) const DEVICES: &str = "Examples:
   # Each line starts with the name that --engine takes
   restride devices";
 
+pub(crate) const DOCTOR: &str = "Examples:
+  # Attach this to a report of a fault. It names no user, host or folder.
+  restride doctor --json";
+
 pub(crate) const REORDER: &str = "Examples:
   # Channels last to blocks of 16 channels, scaled to 0..1
   restride reorder image.npy blocked.npy --stag=nhwc --dtag=nChw16c --ddt=f32 --attr-scales=dst:common:255

@@ -4,6 +4,7 @@ mod bench;
 mod cases;
 mod convert;
 mod devices;
+mod doctor;
 mod explain;
 mod files;
 mod help;
@@ -33,6 +34,9 @@ enum Command {
     /// Lists the engines that this machine has
     #[command(after_help = help::DEVICES)]
     Devices(devices::Args),
+    /// Tries each driver and device, and says what works and what to install
+    #[command(after_help = help::DOCTOR)]
+    Doctor(doctor::Args),
     /// Changes a tensor's layout and type
     #[command(after_help = help::REORDER)]
     Reorder(reorder::Args),
@@ -71,12 +75,13 @@ fn main() -> ExitCode {
     }
 }
 
-/// Gives whether all went well: `bench` reports its failed cases itself.
+/// Gives whether all went well: `bench` and `doctor` report what failed themselves.
 fn run(command: Command) -> Result<bool> {
     // Any command that compiles a kernel writes to the cache, so all of them watch for signals.
     signals::cancellation()?;
     match command {
         Command::Devices(args) => devices::run(&args)?,
+        Command::Doctor(args) => return doctor::run(&args),
         Command::Reorder(args) => reorder::run(&args)?,
         Command::Concat(args) => parts::concat(&args)?,
         Command::Split(args) => parts::split(&args)?,

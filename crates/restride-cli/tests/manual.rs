@@ -1,6 +1,8 @@
 //! Runs each command that the README, the manual and the help show.
 #![cfg(unix)]
 
+mod program;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -8,7 +10,6 @@ use std::process::Command;
 use restride::DataType::F32;
 use restride_formats::Location;
 
-const RESTRIDE: &str = env!("CARGO_BIN_EXE_restride");
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// The files that the examples name.
@@ -40,15 +41,20 @@ fn run_all<'a>(lines: impl Iterator<Item = &'a str>) -> usize {
     let calls = lines.filter_map(|x| starts.iter().find_map(|start| x.trim().strip_prefix(start)));
     let run = |words: &&str| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("\"$0\" {words}"), RESTRIDE]).current_dir(folder.path());
+        shell
+            .args(["-c", &format!("\"$0\" {words}")])
+            .arg(program::restride())
+            .current_dir(folder.path());
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
     };
-    calls.inspect(run).count()
+    // The doctor would try all of this machine's drivers, and has tests of its own.
+    calls.filter(|words| !words.starts_with("doctor")).inspect(run).count()
 }
 
 fn printed(words: &[&str]) -> String {
-    String::from_utf8(Command::new(RESTRIDE).args(words).output().unwrap().stdout).unwrap()
+    String::from_utf8(Command::new(program::restride()).args(words).output().unwrap().stdout)
+        .unwrap()
 }
 
 #[test]
@@ -93,7 +99,7 @@ fn rust_log_turns_the_log_on() {
         ("", ""),
     ];
     for (value, message) in logs {
-        let mut command = Command::new(RESTRIDE);
+        let mut command = Command::new(program::restride());
         command.args(["reorder", "scales.npy", "out.npy", "--dtag=ba"]);
         command.current_dir(folder.path()).env("RUST_LOG", value);
         let output = command.output().unwrap();

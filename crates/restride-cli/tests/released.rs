@@ -2,6 +2,8 @@
 //! the files that it wrote still open. `tests/released` has both, with the values recorded then.
 #![cfg(unix)]
 
+mod program;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,7 +27,7 @@ fn read_released(name: &str) -> String {
 
 /// The command with some words, to run in a folder.
 fn restride(folder: &Path, words: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_restride"));
+    let mut command = Command::new(program::restride());
     command.args(words.split_whitespace()).current_dir(folder);
     command
 }

@@ -152,7 +152,7 @@ impl<'a> Shared<'a> {
         // SAFETY: it is in bounds and aligned, and the caller rules out other kinds of access.
         let word = unsafe { AtomicU32::from_ptr(self.at(offset * 4, 4).cast()) };
         let raised = |old| (u32::from_le(old) < code).then_some(code.to_le());
-        _ = word.try_update(Relaxed, Relaxed, raised);
+        _ = word.fetch_update(Relaxed, Relaxed, raised);
     }
 
     /// Writes the low bits of a code at an offset.
@@ -182,5 +182,6 @@ pub(crate) unsafe fn load_shared(byte: *const u8) -> u8 {
 pub(crate) unsafe fn store_nibble(byte: *mut u8, shift: u8, code: u8) {
     // SAFETY: the caller gives a writable byte.
     let byte = unsafe { AtomicU8::from_ptr(byte) };
-    byte.update(Relaxed, Relaxed, |old| old & (0xf0 >> shift) | (code & 0xf) << shift);
+    let stored = |old: u8| Some(old & (0xf0 >> shift) | (code & 0xf) << shift);
+    _ = byte.fetch_update(Relaxed, Relaxed, stored);
 }

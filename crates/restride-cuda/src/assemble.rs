@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUjit_option, CUjitInputType};
 use restride_common::{Error, Result};
 use restride_ir::VerifiedKernel;
 
 use crate::context::Context;
+use crate::sys;
 
 const LOG_BYTES: usize = 4096;
 /// Those of a multiprocessor, on every architecture. A warp takes them in steps of 8 for each lane.
@@ -52,11 +52,11 @@ fn assemble(context: &Arc<Context>, ptx: &str) -> Result<(Vec<u8>, String)> {
     let (mut errors, mut notes) = (vec![0u8; LOG_BYTES], vec![0u8; LOG_BYTES]);
     let number = std::ptr::without_provenance_mut::<c_void>;
     let (mut options, mut values): (Vec<_>, Vec<_>) = [
-        (CUjit_option::CU_JIT_ERROR_LOG_BUFFER, errors.as_mut_ptr().cast()),
-        (CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, number(LOG_BYTES)),
-        (CUjit_option::CU_JIT_INFO_LOG_BUFFER, notes.as_mut_ptr().cast()),
-        (CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, number(LOG_BYTES)),
-        (CUjit_option::CU_JIT_LOG_VERBOSE, number(1)),
+        (sys::CU_JIT_ERROR_LOG_BUFFER, errors.as_mut_ptr().cast()),
+        (sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, number(LOG_BYTES)),
+        (sys::CU_JIT_INFO_LOG_BUFFER, notes.as_mut_ptr().cast()),
+        (sys::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, number(LOG_BYTES)),
+        (sys::CU_JIT_LOG_VERBOSE, number(1)),
     ]
     .into_iter()
     .unzip();
@@ -67,7 +67,7 @@ fn assemble(context: &Arc<Context>, ptx: &str) -> Result<(Vec<u8>, String)> {
         let create =
             |raw| sys::cuLinkCreate_v2(count, options.as_mut_ptr(), values.as_mut_ptr(), raw);
         let link = context.own(action, null_mut(), create, sys::cuLinkDestroy)?;
-        let (kind, data) = (CUjitInputType::CU_JIT_INPUT_PTX, text.as_mut_ptr().cast());
+        let (kind, data) = (sys::CU_JIT_INPUT_PTX, text.as_mut_ptr().cast());
         let add = || {
             sys::cuLinkAddData_v2(
                 link.raw,

@@ -3,12 +3,10 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::result::primary_ctx;
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstreamCaptureMode};
 use restride_common::Result;
 
-use crate::error::Doing;
 use crate::stream::Streams;
+use crate::sys::{self, CUcontext, CUdevice, CUresult};
 
 /// It holds one reference to the context.
 pub(crate) struct Context {
@@ -25,21 +23,23 @@ unsafe impl Sync for Context {}
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference. Nothing can be done if that fails.
-        let _ = unsafe { primary_ctx::release(self.device) };
+        let _ = unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
 
 impl Context {
     pub(crate) fn retain(device: CUdevice) -> Result<Arc<Self>> {
-        // SAFETY: the driver gave this device.
-        let raw = unsafe { primary_ctx::retain(device) }.doing("opening the device")?;
+        let mut raw = null_mut();
+        // SAFETY: the driver gave this device, and the context has a place to go.
+        unsafe { sys::cuDevicePrimaryCtxRetain(&raw mut raw, device) }
+            .doing("opening the device")?;
         Ok(Arc::new(Self { raw, device, streams: Streams::default() }))
     }
 
     /// Makes a call in this context, and leaves the thread as it was. A graph that the caller is
     /// capturing meanwhile does not forbid it.
     pub(crate) fn call(&self, action: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the change to the thread is undone.
         self.enqueue(action, || unsafe {
             let _ = sys::cuThreadExchangeStreamCaptureMode(&raw mut mode);

@@ -3,7 +3,6 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUmemAttach_flags};
 use restride_common::Result;
 use restride_ir::VerifiedKernel;
 use restride_xpu::driver::{self, Code, Queue as _, concrete};
@@ -13,6 +12,7 @@ use crate::assemble::machine_code;
 use crate::context::{Context, Owned};
 use crate::program::Program;
 use crate::queue::Queue;
+use crate::sys::{self, CUdeviceptr};
 
 pub(crate) struct OpenDevice {
     /// Fills new buffers.
@@ -36,7 +36,7 @@ impl OpenDevice {
 
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Memory> {
         let (len, action) = (bytes.max(1) as usize, format!("allocating {bytes} bytes"));
-        let global = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        let global = sys::CU_MEM_ATTACH_GLOBAL;
         let context = &self.context;
         // SAFETY: each kind goes with its own way to free it. With unified addressing, a host
         // allocation's address is the device's too.

@@ -1,36 +1,50 @@
 //! The driver's results as typed errors.
 
-use cudarc::driver::DriverError;
-use cudarc::driver::sys::CUresult;
+use std::ffi::CStr;
+use std::fmt;
+
 use restride_common::{Error, Result};
 use restride_xpu::driver;
 
-pub(crate) trait Doing<T> {
+use crate::sys::{self, CUresult};
+
+pub(crate) const INSTALL: &str = "for an NVIDIA GPU, install its driver; no CUDA toolkit is needed";
+
+impl CUresult {
     /// Says what the failed call was for, as in "allocating a buffer".
-    fn doing(self, action: &str) -> Result<T>;
-}
-
-impl<T> Doing<T> for Result<T, DriverError> {
-    fn doing(self, action: &str) -> Result<T> {
-        self.map_err(|DriverError(code)| {
-            let lacks_memory = code == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
-            let error = driver::failure("CUDA", action, format_args!("{code:?}"), lacks_memory);
-            match code {
-                CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
-                    Error::new(error.kind(), "CUDA", error.problem(), "update NVIDIA's driver")
-                }
-                _ => error,
-            }
-        })
+    pub(crate) fn doing(self, action: &str) -> Result<()> {
+        if self == sys::CUDA_SUCCESS {
+            return Ok(());
+        }
+        let error = driver::failure("CUDA", action, self, self == sys::CUDA_ERROR_OUT_OF_MEMORY);
+        if self == sys::CUDA_ERROR_UNSUPPORTED_PTX_VERSION {
+            return Err(Error::new(
+                error.kind(),
+                "CUDA",
+                error.problem(),
+                "update NVIDIA's driver",
+            ));
+        }
+        Err(error)
     }
 }
 
-impl Doing<()> for CUresult {
-    fn doing(self, action: &str) -> Result<()> {
-        self.result().doing(action)
+/// The driver's own name for it, or else its number.
+impl fmt::Display for CUresult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut name = std::ptr::null();
+        // SAFETY: the name has a place to go, and the driver leaves it null or gives a static text.
+        let name = unsafe {
+            let _ = sys::cuGetErrorName(*self, &raw mut name);
+            (!name.is_null()).then(|| CStr::from_ptr(name))
+        };
+        match name {
+            Some(name) => f.write_str(&name.to_string_lossy()),
+            None => write!(f, "error {}", self.0),
+        }
     }
 }
 
-pub(crate) fn unavailable(problem: impl std::fmt::Display, fix: &str) -> Error {
+pub(crate) fn unavailable(problem: impl fmt::Display, fix: &str) -> Error {
     driver::unavailable("cuda", problem, fix)
 }

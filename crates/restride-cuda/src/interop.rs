@@ -4,13 +4,13 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::ALIGNMENT;
 use restride_xpu::{Buffer, Engine, Stream};
 
 use crate::device::{Memory, OpenDevice, allocation};
 use crate::queue::Queue;
+use crate::sys;
 
 /// A stream on the caller's `CUstream` or `cudaStream_t`, which is never destroyed here. Null is
 /// the default stream. A thread's own default stream, which candle uses, serves only this thread.
@@ -24,7 +24,7 @@ use crate::queue::Queue;
 /// work. The caller orders such runs with other work.
 pub unsafe fn adopt_stream(engine: &Engine, stream: *mut c_void) -> Result<Stream> {
     let context = &engine.runtime::<OpenDevice>()?.context;
-    let (queue, mut owner) = (Queue::on(context.borrow(stream.cast())), null_mut());
+    let (queue, mut owner) = (Queue::on(context.borrow(stream)), null_mut());
     // SAFETY: the caller vouches for the stream.
     queue.stream.call("examining a stream", |stream| unsafe {
         sys::cuStreamGetCtx(stream, &raw mut owner)
@@ -63,7 +63,7 @@ pub fn address(buffer: &Buffer) -> Result<u64> {
 /// The event is alive.
 pub unsafe fn wait_for(stream: &Stream, event: *mut c_void) -> Result<()> {
     // SAFETY: the caller vouches for the event.
-    let wait = |stream| unsafe { sys::cuStreamWaitEvent(stream, event.cast(), 0) };
+    let wait = |stream| unsafe { sys::cuStreamWaitEvent(stream, event, 0) };
     stream.runtime::<Queue>()?.stream.call("waiting for an event", wait)
 }
 
@@ -74,6 +74,6 @@ pub unsafe fn wait_for(stream: &Stream, event: *mut c_void) -> Result<()> {
 /// The event is alive.
 pub unsafe fn signal(stream: &Stream, event: *mut c_void) -> Result<()> {
     // SAFETY: the caller vouches for the event.
-    let record = |stream| unsafe { sys::cuEventRecord(event.cast(), stream) };
+    let record = |stream| unsafe { sys::cuEventRecord(event, stream) };
     stream.runtime::<Queue>()?.stream.call("recording an event", record)
 }

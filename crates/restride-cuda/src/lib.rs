@@ -18,7 +18,8 @@ mod interop;
 mod program;
 mod queue;
 mod stream;
+mod sys;
 
-pub use discover::{devices, open, open_with, ordinal};
+pub use discover::{devices, open, open_with, ordinal, survey};
 pub use interop::{address, adopt_stream, signal, wait_for, wrap};
 pub use restride_xpu as xpu;

@@ -4,13 +4,13 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdeviceptr, CUfunction, CUmodule};
 use restride_common::Result;
 use restride_xpu::Signature;
 use restride_xpu::driver::{self, Argument};
 
 use crate::context::{Context, Owned};
 use crate::device::allocation;
+use crate::sys::{self, CUdeviceptr, CUfunction, CUmodule};
 
 struct Module {
     loaded: Owned<CUmodule>,

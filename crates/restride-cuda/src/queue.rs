@@ -5,10 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{
-    self, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags, CUstreamCaptureStatus,
-};
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::{self, Held, Memory, concrete, lock};
 
@@ -16,6 +12,7 @@ use crate::context::{Context, Owned};
 use crate::device::allocation;
 use crate::program::Binding;
 use crate::stream::Stream;
+use crate::sys::{self, CUevent, CUstream};
 
 pub(crate) struct Queue {
     pub(crate) stream: Arc<Stream>,
@@ -27,7 +24,7 @@ struct Event(Owned<CUevent>);
 
 impl Queue {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let flags = sys::CU_STREAM_NON_BLOCKING;
         // SAFETY: a destroyed stream still ends its work.
         unsafe {
             context.own(
@@ -44,11 +41,11 @@ impl Queue {
         Self { stream: Stream::new(handle), captured: Mutex::default() }
     }
 
-    fn mark(&self, flags: CUevent_flags) -> Result<Event> {
+    fn mark(&self, flags: u32) -> Result<Event> {
         let (action, stream) = ("recording an event", &self.stream);
         // SAFETY: the stream is live, and a destroyed event still serves those who wait for it.
         unsafe {
-            let create = |raw| sys::cuEventCreate(raw, flags as u32);
+            let create = |raw| sys::cuEventCreate(raw, flags);
             let event =
                 stream.handle.context.own(action, null_mut(), create, sys::cuEventDestroy_v2)?;
             stream.call(action, |raw| sys::cuEventRecord(event.raw, raw)).map(|()| Event(event))
@@ -65,19 +62,11 @@ impl driver::Event for Event {
     }
 
     fn since(&self, earlier: &dyn driver::Event) -> Result<Duration> {
-        let mut milliseconds = 0.0;
+        let (start, end, mut milliseconds) = (concrete::<Self>(earlier).0.raw, self.0.raw, 0.0);
         // SAFETY: both events are live and have this context.
-        let time =
-            || match unsafe { result::event::elapsed(concrete::<Self>(earlier).0.raw, self.0.raw) }
-            {
-                Ok(elapsed) => {
-                    milliseconds = elapsed.max(0.0);
-                    CUresult::CUDA_SUCCESS
-                }
-                Err(error) => error.0,
-            };
+        let time = || unsafe { sys::cuEventElapsedTime(&raw mut milliseconds, start, end) };
         self.0.context.call("timing an event", time)?;
-        Ok(Duration::from_secs_f32(milliseconds / 1e3))
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
     }
 }
 
@@ -123,7 +112,7 @@ impl driver::Queue for Queue {
     unsafe fn launch(&self, binding: &dyn driver::Binding) -> Result<()> {
         self.stream.check_thread()?;
         let Binding(call) = concrete(binding);
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = sys::CU_STREAM_CAPTURE_STATUS_NONE;
         let (function, mut arguments) =
             (call.function.raw, [call.words.as_ptr().cast_mut().cast()]);
         // SAFETY: the caller vouches for the kernel and what it accesses. Its one parameter is these
@@ -145,7 +134,7 @@ impl driver::Queue for Queue {
                 null_mut(),
             )
         })?;
-        if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+        if status != sys::CU_STREAM_CAPTURE_STATUS_NONE {
             lock(&self.captured).keep(call.clone());
         } else {
             self.stream.may_be_running.store(true, Relaxed);
@@ -167,7 +156,7 @@ impl driver::Queue for Queue {
             // Captured work has not run, and an event would pull this stream into the graph.
             (false, true) => Ok(()),
             _ => {
-                let Event(event) = other.mark(CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+                let Event(event) = other.mark(sys::CU_EVENT_DISABLE_TIMING)?;
                 // SAFETY: the stream and the event are live.
                 self.stream.call("waiting for another stream", |stream| unsafe {
                     sys::cuStreamWaitEvent(stream, event.raw, 0)
@@ -178,7 +167,7 @@ impl driver::Queue for Queue {
 
     fn record(&self) -> Result<Box<dyn driver::Event>> {
         self.stream.check_not_capturing()?;
-        Ok(Box::new(self.mark(CUevent_flags::CU_EVENT_DEFAULT)?))
+        Ok(Box::new(self.mark(sys::CU_EVENT_DEFAULT)?))
     }
 
     /// The driver holds nothing back.

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, ThreadId};
 
-use cudarc::driver::sys::{self, CUresult, CUstream, CUstreamCaptureStatus};
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::lock;
 
 use crate::context::Owned;
+use crate::sys::{self, CUresult, CUstream};
 
 /// `CU_STREAM_PER_THREAD`.
 const PER_THREAD: usize = 2;
@@ -49,12 +49,12 @@ impl Stream {
     }
 
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = sys::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is live.
         self.call("examining a stream", |stream| unsafe {
             sys::cuStreamIsCapturing(stream, &raw mut status)
         })?;
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
     /// Refuses what would wait, before the driver spoils the caller's capture over it.

@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use npyz::{DType, Endianness, NpyHeader, Order};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::CstRootNode;
 use restride::DataType::{self, *};
 use restride::{DisplayDims, Engine, MemoryDesc, Reorder, Result};
+use serde_json::Value;
 
 use crate::bytes::{Bytes, BytesMut};
 use crate::file::{failed, invalid};
@@ -35,7 +37,7 @@ const TYPES: [(&str, DataType); 12] = [
 const NAMELESS: [(&str, u32); 2] = [("V2", 16), ("V1", 8)];
 
 /// What ml_dtypes calls float8_e5m2. NumPy itself cannot read it.
-const E5M2_CODE: &[u8] = b"'<f1'";
+const E5M2_CODE: &str = "f1";
 
 /// Whether NumPy has no such type, so that a file has it as unsigned integers or as nameless bytes.
 pub(crate) fn lacks(data_type: DataType) -> bool {
@@ -59,16 +61,35 @@ fn modest_header(bytes: &[u8]) -> Option<(&[u8], usize)> {
     is_modest.then_some((text, start + length))
 }
 
-/// Rewrites in place what files have and the parser cannot read.
-fn mend(text: &mut [u8]) {
-    if let Some(at) = text.windows(E5M2_CODE.len()).position(|code| code == E5M2_CODE) {
-        text[at + 2] = b'V';
-    }
-    // Python 2 wrote a size as `3L`.
-    for at in 1..text.len() {
-        if text[at] == b'L' && text[at - 1].is_ascii_digit() {
-            text[at] = b' ';
+/// What a header says.
+struct Header {
+    /// A type as in `<f4`, or a list of fields.
+    descr: Value,
+    is_fortran: bool,
+    shape: Vec<usize>,
+}
+
+impl Header {
+    /// The text is a dictionary in Python's spelling. With its tuples as lists and its booleans in
+    /// lower case, that is JSON with single quotes and trailing commas.
+    fn parse(text: &[u8]) -> Result<Self, String> {
+        let mut json = String::from_utf8_lossy(text).into_owned();
+        for (python, plain) in [("(", "["), (")", "]"), ("True", "true"), ("False", "false")] {
+            json = json.replace(python, plain);
         }
+        // Python 2 wrote a size as `3L`.
+        for digit in '0'..='9' {
+            json = json.replace(&format!("{digit}L"), &digit.to_string());
+        }
+        let root = CstRootNode::parse(&json, &ParseOptions::default());
+        let mut fields =
+            root.map_err(|error| error.to_string())?.to_serde_value().unwrap_or_default();
+        let shape = serde_json::from_value(fields["shape"].clone());
+        Ok(Self {
+            shape: shape.map_err(|_| "its shape is no tuple of sizes")?,
+            is_fortran: fields["fortran_order"].as_bool().ok_or("it has no fortran_order")?,
+            descr: fields.get_mut("descr").ok_or("it has no descr")?.take(),
+        })
     }
 }
 
@@ -78,18 +99,12 @@ pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> 
     let Some((text, start)) = modest_header(&bytes) else {
         return Err(invalid(path, "does not start with the header of a plain .npy array", resave));
     };
-    let mut own = bytes[..start].to_vec();
-    mend(&mut own[start - text.len()..]);
-    let header = NpyHeader::from_reader(&own[..]).map_err(|error| {
-        let reason = error.to_string().lines().next().unwrap_or_default().to_owned();
-        invalid(path, format!("has a bad header: {reason}"), resave)
-    })?;
-    let (data_type, endianness) = element(path, &header.dtype(), stated)?;
-    if data_type != F8E5m2 && text.windows(E5M2_CODE.len()).any(|code| code == E5M2_CODE) {
-        let problem = format!("holds {F8E5m2}, not {data_type}");
-        return Err(invalid(path, problem, format!("state {F8E5m2}")));
-    }
-    let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+    let Header { descr, is_fortran, shape } = Header::parse(text)
+        .map_err(|reason| invalid(path, format!("has a bad header: {reason}"), resave))?;
+    let Some(descr) = descr.as_str() else {
+        return Err(invalid(path, format!("holds records ({descr})"), "save one field at a time"));
+    };
+    let (data_type, is_big_endian) = (element(path, descr, stated)?, descr.starts_with('>'));
     let range = start..bytes.len();
     if byte_count(data_type, &shape) != Some(range.len()) {
         let (held, dims) = (range.len(), DisplayDims(&shape));
@@ -97,8 +112,6 @@ pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> 
         let fix = "the file is cut or has more than one array; save it again";
         return Err(invalid(path, problem, fix));
     }
-    let is_big_endian = endianness == Endianness::Big;
-    let is_fortran = header.order() == Order::Fortran;
     if !is_big_endian && !is_fortran {
         return Ok(Tensor::new(bytes, range, data_type, shape));
     }
@@ -115,19 +128,25 @@ pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> 
     Ok(Tensor::new(Arc::new(Bytes::Copied(copy)), 0..range.len(), data_type, shape))
 }
 
-fn element(path: &Path, dtype: &DType, stated: Option<DataType>) -> Result<(DataType, Endianness)> {
-    let refuse = |what: &str, fix: &str| {
-        Err(invalid(path, format!("holds {what} ({})", dtype.descr()), fix))
-    };
-    let DType::Plain(ty) = dtype else { return refuse("records", "save one field at a time") };
-    let code = &ty.to_string()[1..];
+fn element(path: &Path, descr: &str, stated: Option<DataType>) -> Result<DataType> {
+    let refuse =
+        |what: &str, fix: &str| Err(invalid(path, format!("holds {what} ({descr:?})"), fix));
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
     if let Some(known) = TYPES.iter().find(|known| known.0 == code) {
-        return Ok((known.1, ty.endianness()));
+        return Ok(known.1);
     }
-    match (NAMELESS.iter().find(|known| known.0 == code), stated) {
-        (Some(known), Some(stated)) if stated.bits() == known.1 && lacks(stated) => {
-            Ok((stated, ty.endianness()))
-        }
+    if code == E5M2_CODE
+        && let Some(other) = stated.filter(|&stated| stated != F8E5m2)
+    {
+        return Err(invalid(
+            path,
+            format!("holds {F8E5m2}, not {other}"),
+            format!("state {F8E5m2}"),
+        ));
+    }
+    let nameless = if code == E5M2_CODE { "V1" } else { code };
+    match (NAMELESS.iter().find(|known| known.0 == nameless), stated) {
+        (Some(known), Some(stated)) if stated.bits() == known.1 && lacks(stated) => Ok(stated),
         (Some((_, bits)), _) => refuse(
             &format!("elements of {bits} bits whose type it does not name"),
             "state which type of ml_dtypes it is (--sdt), and cast 4-bit arrays to int8 before saving",
@@ -150,7 +169,7 @@ fn to_row_major(columns: &[u8], (ty, shape): (DataType, &[usize]), rows: &mut [u
     reorder.bind(columns, rows).run_and_wait()
 }
 
-/// A header of version 1, padded to 64 bytes. `npyz` writes only typed elements, one by one.
+/// A header of version 1, padded to 64 bytes.
 pub(crate) fn header(data_type: DataType, shape: &[usize]) -> Vec<u8> {
     let Some((code, _)) = TYPES.iter().find(|known| known.1 == data_type) else {
         let (data_type, shape) = carrier(data_type, shape);

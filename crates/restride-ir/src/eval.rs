@@ -15,6 +15,17 @@ pub(crate) fn narrow(ty: Type, value: f64) -> u64 {
     if ty == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() }
 }
 
+/// A zero of its sign for a subnormal float, and any other value as it is.
+#[inline]
+pub(crate) fn flush(ty: Type, bits: u64) -> u64 {
+    let is_subnormal = match ty {
+        Type::F32 => f32::from_bits(bits as u32).is_subnormal(),
+        Type::F64 => f64::from_bits(bits).is_subnormal(),
+        _ => false,
+    };
+    if is_subnormal { bits & 1 << (ty.width() - 1) } else { bits }
+}
+
 #[inline]
 pub(crate) fn unary(op: UnaryOp, ty: Type, x: u64) -> u64 {
     let sign = 1 << (ty.width() - 1);

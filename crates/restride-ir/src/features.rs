@@ -20,7 +20,7 @@ pub struct Features {
     pub exact_division: bool,
     /// It has the exponentials, the logarithms, `Tanh`, `Erf` and `Pow`.
     pub functions: bool,
-    /// It keeps subnormals. The rewrite saves them in conversions, but not in arithmetic.
+    /// It keeps subnormals. The rewrite is slower only where the data or a scale is near them.
     pub subnormals: bool,
     /// It adds `F32` atomically, in global and local memory.
     pub float_atomics: bool,

@@ -41,7 +41,7 @@ id!(
 );
 
 /// Something that a launch hands to a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Param {
     /// A number.

@@ -39,7 +39,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use features::Features;
-pub use interp::{Fault, FaultKind, InterpArg, interpret};
+pub use interp::{Fault, FaultKind, InterpArg, interpret, interpret_as};
 pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
 pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Op, SmallFloat, Type, UnaryOp};
 pub use passes::compile;

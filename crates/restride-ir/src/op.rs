@@ -82,7 +82,8 @@ pub enum UnaryOp {
     Round,
     /// The square root, correctly rounded.
     Sqrt,
-    /// `e^x`. This and the functions below may be a few units in the last place off.
+    /// `e^x`. This and the functions below may be a few units in the last place off, and may be
+    /// zero in place of a tiny result on a target without subnormals.
     Exp,
     /// `e^x - 1`.
     Expm1,

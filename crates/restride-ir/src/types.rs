@@ -3,7 +3,7 @@
 use restride_common::DataType;
 
 /// The type of a [`Value`](crate::Value). Integers have no sign; each operation says how it reads them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Type {
     /// True or false.

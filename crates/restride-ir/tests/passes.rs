@@ -21,17 +21,42 @@ fn kernel(groups: u64, body: impl FnOnce(&mut Context, Value) -> Value) -> Kerne
     cx.builder.finish()
 }
 
-fn run(kernel: &VerifiedKernel, inputs: &[u64]) -> Vec<u64> {
+fn run(features: Features, kernel: &VerifiedKernel, inputs: &[u64]) -> Vec<u64> {
     let mut bytes: Vec<u8> = inputs.iter().flat_map(|input| input.to_le_bytes()).collect();
     let groups = inputs.len() as u64 / u64::from(THREADS);
-    interpret(kernel, groups, &[InterpArg::Buffers(vec![0])], &mut [&mut bytes]).unwrap();
+    interpret_as(features, kernel, groups, &[InterpArg::Buffers(vec![0])], &mut [&mut bytes])
+        .unwrap();
     bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
 }
 
-/// The results before and after compiling for a target that has nothing.
+/// The results before and after compiling for a target that has nothing, not even subnormals.
 fn before_and_after(kernel: Kernel, inputs: &[u64]) -> [Vec<u64>; 2] {
-    let versions = [verify(kernel.clone()), compile(kernel, Features::default())];
-    versions.map(|kernel| run(&kernel.unwrap(), inputs))
+    before_and_after_for(Features::default(), kernel, inputs)
+}
+
+fn before_and_after_for(bare: Features, kernel: Kernel, inputs: &[u64]) -> [Vec<u64>; 2] {
+    let mut exact = Features::default();
+    exact.subnormals = true;
+    let before = run(exact, &verify(kernel.clone()).unwrap(), inputs);
+    [before, run(bare, &compile(kernel, bare).unwrap(), inputs)]
+}
+
+/// A float's code in one of the ways that a kernel stores it, as an `I64`. All NaNs get one code.
+fn stored(b: &mut Builder, x: Value, way: usize) -> Value {
+    use SmallFloat::{Bf16, E2m1, E4m3, F16};
+    let code = match way {
+        0..4 => {
+            let format = [F16, Bf16, E4m3, E2m1][way];
+            b.convert(Conversion::Encode { format, saturate: true }, Type::I32, x)
+        }
+        4 => b.convert(Conversion::FloatToInt { signed: true, toward_zero: false }, Type::I32, x),
+        _ if b.type_of(x) == Type::F32 => b.convert(Conversion::Bitcast, Type::I32, x),
+        _ => b.convert(Conversion::Bitcast, Type::I64, x),
+    };
+    let is_narrow = b.type_of(code) == Type::I32;
+    let code = if is_narrow { b.convert(Conversion::ZeroExtend, Type::I64, code) } else { code };
+    let (is_nan, nan) = (b.compare(CompareOp::Ne, x, x), b.int(Type::I64, -1));
+    b.select(is_nan, nan, code)
 }
 
 fn constant() -> impl Strategy<Value = i64> {
@@ -122,10 +147,51 @@ proptest! {
         let units = match operation { 0..3 => 0.0, 8 => 24.0, _ => 4.0 };
         for ((x, right), found) in inputs.into_iter().zip(before).zip(after) {
             let [x, right, found] = [x, right, found].map(f64::from_bits);
-            let close = right.is_finite() && (found - right).abs() < units * epsilon * right.abs().max(least);
+            let close = right.is_finite() && (found - right).abs() < units * (epsilon * right.abs()).max(least);
             let same = right.to_bits() == found.to_bits() || right.is_nan() && found.is_nan();
             prop_assert!(same || close, "{ty:?} {operation} of {x:e}, {y:e}: {found:e}, not {right:e}");
         }
+    }
+
+    #[test]
+    fn arithmetic_is_exact_on_a_target_that_flushes_subnormals(
+        single in any::<bool>(),
+        steps in prop::collection::vec((0..11usize, 0..3usize, 0..8usize, float(), any::<bool>()), 1..5),
+        way in 0..7usize,
+        has_f64 in any::<bool>(),
+        pairs in prop::collection::vec((float(), float()), 64),
+    ) {
+        let ty = if single { Type::F32 } else { Type::F64 };
+        // A double's partner has the double's low bits as its high ones.
+        let pack = |(x, y): &([f64; 2], [f64; 2])| match single {
+            true => u64::from((x[1] as f32).to_bits()) | u64::from((y[1] as f32).to_bits()) << 32,
+            false => x[0].to_bits() & !0xffff | y[0].to_bits() >> 48,
+        };
+        let kernel = kernel(8, |cx, input| {
+            let b = &mut cx.builder;
+            let partner = if single { b.binary_imm(Shr, input, 32) } else { b.binary_imm(Shl, input, 48) };
+            let mut values = Vec::from([partner, input].map(|bits| {
+                let bits = if single { b.convert(Conversion::Truncate, Type::I32, bits) } else { bits };
+                b.convert(Conversion::Bitcast, ty, bits)
+            }));
+            for &(kind, x, y, constant, immediate) in &steps {
+                let (x, y) = (values[values.len() - 1 - x / 2], values[y % values.len()]);
+                let y = if immediate { b.float(ty, constant[usize::from(single)]) } else { y };
+                values.push(match kind {
+                    0..6 => b.binary([Add, Sub, Mul, Mul, Mul, Div][kind], x, y),
+                    6..9 => b.unary([UnaryOp::Neg, UnaryOp::Abs, UnaryOp::Round][kind - 6], x),
+                    _ => {
+                        let holds = b.compare([CompareOp::Lt, CompareOp::Eq][kind - 9], x, y);
+                        b.select(holds, x, values[0])
+                    }
+                });
+            }
+            stored(b, values[values.len() - 1], way)
+        });
+        let mut features = Features::default();
+        features.f64 = has_f64;
+        let [before, after] = before_and_after_for(features, kernel, &Vec::from_iter(pairs.iter().map(pack)));
+        prop_assert_eq!(before, after);
     }
 
     #[test]
@@ -176,6 +242,45 @@ fn proven_masks_vanish_and_indices_shrink() {
     for gone in ["div", "lt", "select", "load", "where", "i64 = mul", "i64 = add"] {
         assert!(!text.contains(gone), "{gone} in {text}");
     }
+}
+
+#[test]
+fn subnormals_cost_a_check_only_where_they_can_change_a_code() {
+    // Gives the branches and the checks of two elements that are multiplied by one scale.
+    let cost = |source: Conversion, constant_scale: Option<f64>, way: usize| {
+        let kernel = kernel(1, |cx, input| {
+            let b = &mut cx.builder;
+            let [first, second, scale] = [0, 16, 32].map(|shift| {
+                let shifted = b.binary_imm(Shr, input, shift);
+                b.convert(Conversion::Truncate, Type::I32, shifted)
+            });
+            let scale = match constant_scale {
+                Some(scale) => b.float(Type::F32, scale),
+                None => b.convert(Conversion::Bitcast, Type::F32, scale),
+            };
+            let [first, second] = [first, second].map(|bits| {
+                let x = b.convert(source, Type::F32, bits);
+                let product = b.binary(Mul, x, scale);
+                stored(b, product, way)
+            });
+            b.binary(Xor, first, second)
+        });
+        let kernel = compile(kernel, Features::default()).unwrap();
+        let count =
+            |wanted: fn(&Op) -> bool| kernel.body().insts.iter().filter(|x| wanted(&x.op)).count();
+        [
+            count(|op| matches!(op, Op::If(..))),
+            count(|op| matches!(op, Op::Compare(CompareOp::Below, ..))),
+        ]
+    };
+    let (integer, float, to_fp8, to_f32) =
+        (Conversion::IntToFloat { signed: true }, Conversion::Bitcast, 2, 5);
+    assert_eq!(cost(integer, Some(0.5), to_f32), [0, 0]);
+    assert_eq!(cost(float, Some(0.5), to_fp8), [0, 0]);
+    // Only the scale is checked, from below, or from both sides.
+    assert_eq!(cost(integer, None, to_f32), [1, 1]);
+    assert_eq!(cost(float, None, to_fp8), [1, 2]);
+    assert_eq!(cost(float, None, to_f32), [1, 3]);
 }
 
 #[test]

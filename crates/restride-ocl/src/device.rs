@@ -19,6 +19,9 @@ use crate::program::Program;
 use crate::queue::Queue;
 use crate::usm::Usm;
 
+/// `CL_MEM_ALLOW_UNRESTRICTED_SIZE_INTEL`, with which a buffer may pass the stated limit.
+const UNRESTRICTED_SIZE: u64 = 1 << 23;
+
 /// How an engine's buffers are allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -37,6 +40,8 @@ pub(crate) struct OpenDevice {
     pub(crate) device: Device,
     pub(crate) usm: Option<Usm>,
     build_options: String,
+    /// The driver's own limit on a buffer. The description has a higher one if it can be lifted.
+    stated_alloc_bytes: u64,
 }
 
 pub(crate) enum Allocation {
@@ -105,15 +110,18 @@ impl OpenDevice {
             device,
             usm,
             build_options,
+            stated_alloc_bytes: device.max_mem_alloc_size().doing("examining a device")?,
         })
     }
 
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Allocation> {
         let len = usize::try_from(bytes).unwrap_or(usize::MAX).max(1);
+        let lifted = if bytes > self.stated_alloc_bytes { UNRESTRICTED_SIZE } else { 0 };
         let flags = match (self.usm, kind) {
             (Some(usm), _) => {
                 // SAFETY: the context is this device's.
-                let start = unsafe { usm.alloc(self.context.get(), self.device.id(), kind, len) };
+                let start =
+                    unsafe { usm.alloc(self.context.get(), self.device.id(), kind, len, lifted) };
                 let address = start? as usize;
                 return Ok(Allocation::Usm { address, usm, context: Arc::clone(&self.context) });
             }
@@ -130,7 +138,7 @@ impl OpenDevice {
             (None, _) => return Err(driver::no_such_memory(kind)),
         };
         // SAFETY: no host pointer is given.
-        unsafe { Buffer::create(&self.context, flags, len, ptr::null_mut()) }
+        unsafe { Buffer::create(&self.context, flags | lifted, len, ptr::null_mut()) }
             .map(|buffer| Allocation::Buffer(Owned::new(buffer)))
             .doing(&format!("allocating {bytes} bytes"))
     }

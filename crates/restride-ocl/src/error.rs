@@ -4,8 +4,8 @@ use opencl3::error_codes::{
     CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, ClError,
     error_text,
 };
-use restride_common::Result;
-use restride_xpu::driver::failure;
+use restride_common::{Error, Result};
+use restride_xpu::driver::{self, failure};
 
 pub(crate) trait Doing<T> {
     /// Says what the failed call was for, as in "allocating a buffer".
@@ -22,4 +22,8 @@ impl<T, E: Into<ClError>> Doing<T> for Result<T, E> {
             failure("OpenCL", action, status, lacks.contains(&code))
         })
     }
+}
+
+pub(crate) fn unavailable(problem: &str, fix: &str) -> Error {
+    driver::unavailable("opencl", problem, fix)
 }

@@ -12,8 +12,8 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::ALIGNMENT;
 use restride_xpu::{Buffer, Engine, Stream};
 
+use crate::describe::describe;
 use crate::device::{Allocation, Allocator, Handle, OpenDevice, handle};
-use crate::discover::describe;
 use crate::error::Doing;
 use crate::owned::Owned;
 use crate::queue::Queue;

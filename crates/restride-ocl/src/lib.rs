@@ -8,6 +8,7 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod describe;
 mod device;
 mod discover;
 mod error;
@@ -19,7 +20,7 @@ mod queue;
 mod usm;
 
 pub use device::Allocator;
-pub use discover::{devices, open, open_with};
+pub use discover::{devices, open, open_with, survey};
 pub use interop::{
     Handles, adopt, adopt_queue, buffer_object, handles, signal, usm_address, wait_for, wrap,
     wrap_usm,

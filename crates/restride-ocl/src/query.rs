@@ -13,12 +13,31 @@ use restride_xpu::FloatAtomics;
 use crate::error::Doing;
 use crate::program::build;
 
-const IP_VERSION: u32 = 0x4250;
-const SUB_GROUP_SIZES: u32 = 0x4108;
-const FEATURES: u32 = 0x4256;
-const DPAS: u64 = 1 << 1;
+/// A question about a device that belongs to an extension. A driver without that extension may
+/// still answer, and mean something else.
+#[derive(Clone, Copy)]
+struct Question {
+    extension: &'static str,
+    code: u32,
+}
+
+const fn of(extension: &'static str, code: u32) -> Question {
+    Question { extension, code }
+}
+
+const IP_VERSION: Question = of("cl_intel_device_attribute_query", 0x4250);
+const FEATURES: Question = of("cl_intel_device_attribute_query", 0x4256);
+const SUB_GROUP_SIZES: Question = of("cl_intel_required_subgroup_size", 0x4108);
+const WARP_SIZE: Question = of("cl_nv_device_attribute_query", 0x4003);
+const WAVEFRONT_WIDTH: Question = of("cl_amd_device_attribute_query", 0x4043);
+const UUID: Question = of("cl_khr_device_uuid", 0x106a);
 /// For f16, f32 and f64.
-const FLOAT_ATOMICS: [u32; 3] = [0x4233, 0x4231, 0x4232];
+const FLOAT_ATOMICS: [Question; 3] = [
+    of("cl_ext_float_atomics", 0x4233),
+    of("cl_ext_float_atomics", 0x4231),
+    of("cl_ext_float_atomics", 0x4232),
+];
+const DPAS: u64 = 1 << 1;
 const KERNEL_BINARY: u32 = 0x407d;
 
 /// Whether the compiler takes this source, with no options. It keeps and logs nothing.
@@ -123,16 +142,42 @@ pub fn kernel_binary(kernel: &Kernel) -> Result<Vec<u8>> {
     get_kernel_data(kernel.get(), KERNEL_BINARY).doing("reading a kernel's binary")
 }
 
-/// A number of any width, or 0 if the driver does not know the query.
-fn number(device: Device, query: u32) -> u64 {
-    let mut bytes = device.get_data(query).unwrap_or_default();
+/// The answer's bytes. There are none if the device lacks the extension or the driver fails.
+fn ask(device: Device, Question { extension, code }: Question) -> Vec<u8> {
+    let declared = device.extensions().unwrap_or_default();
+    let has_it = declared.split_whitespace().any(|name| name == extension);
+    if has_it { device.get_data(code).unwrap_or_default() } else { Vec::new() }
+}
+
+/// A number of any width, or 0 if there is no answer.
+fn number(device: Device, question: Question) -> u64 {
+    let mut bytes = ask(device, question);
     bytes.resize(8, 0);
     bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// How many threads an NVIDIA or AMD GPU runs in step.
+pub(crate) fn lanes(device: Device) -> Option<u32> {
+    [WARP_SIZE, WAVEFRONT_WIDTH].map(|x| number(device, x) as u32).into_iter().find(|&x| x > 0)
+}
+
+pub(crate) fn uuid(device: Device) -> Option<[u8; 16]> {
+    ask(device, UUID).try_into().ok()
+}
+
 /// An Intel GPU's packed architecture, release and revision, or 0.
 pub fn ip_version(device: Device) -> u32 {
-    number(device, IP_VERSION) as u32
+    let version = number(device, IP_VERSION) as u32;
+    // Drivers before 2023 give a byte to each number, and count the releases of Xe otherwise.
+    let release = match version.to_be_bytes() {
+        [0, 12, 0, _] => 0,
+        [0, 12, 5, _] => 50,
+        [0, 12, 7, 0] => 70,
+        [0, 12, 7, _] => 55,
+        [0, 12, 8, _] => 60,
+        _ => return version,
+    };
+    12 << 22 | release << 14
 }
 
 /// How many execution units an Intel GPU has.
@@ -152,6 +197,6 @@ pub fn float_atomics(device: Device) -> FloatAtomics {
 
 /// The sub-group sizes that a kernel can ask for.
 pub fn sub_group_sizes(device: Device) -> Vec<u32> {
-    let bytes = device.get_data(SUB_GROUP_SIZES).unwrap_or_default();
+    let bytes = ask(device, SUB_GROUP_SIZES);
     bytes.as_chunks().0.iter().map(|&size| usize::from_ne_bytes(size) as u32).collect()
 }

@@ -16,6 +16,7 @@ use crate::error::Doing;
 const EXTENSION: &str = "cl_intel_unified_shared_memory";
 /// The most that may be asked for is the size of the largest type, which is `long16`.
 const ALIGNMENT: u32 = 128;
+const CL_MEM_FLAGS_INTEL: u64 = 0x1_0001;
 
 type Pointer = *mut c_void;
 type HostAlloc =
@@ -116,17 +117,21 @@ impl Usm {
         device: cl_device_id,
         kind: MemoryKind,
         bytes: usize,
+        flags: u64,
     ) -> Result<Pointer> {
-        let mut code = CL_SUCCESS;
-        // SAFETY: the caller vouches for the handles, and there are no properties.
+        let (mut code, with_flags) = (CL_SUCCESS, [CL_MEM_FLAGS_INTEL, flags, 0]);
+        let properties = if flags == 0 { null() } else { with_flags.as_ptr() };
+        // SAFETY: the caller vouches for the handles, and the properties end in a zero.
         let pointer = unsafe {
             match kind {
-                MemoryKind::Host => (self.host)(context, null(), bytes, ALIGNMENT, &raw mut code),
+                MemoryKind::Host => {
+                    (self.host)(context, properties, bytes, ALIGNMENT, &raw mut code)
+                }
                 MemoryKind::Device => {
-                    (self.device)(context, device, null(), bytes, ALIGNMENT, &raw mut code)
+                    (self.device)(context, device, properties, bytes, ALIGNMENT, &raw mut code)
                 }
                 MemoryKind::Shared => {
-                    (self.shared)(context, device, null(), bytes, ALIGNMENT, &raw mut code)
+                    (self.shared)(context, device, properties, bytes, ALIGNMENT, &raw mut code)
                 }
                 _ => return Err(driver::no_such_memory(kind)),
             }

@@ -76,15 +76,13 @@ impl Plan {
 
     fn step(&self, piece: &Piece, node: Node) -> String {
         match node {
-            Node::Input(input)
-                if let Some(search) =
-                    piece.search.as_ref().filter(|_| input >= piece.inputs.len()) =>
-            {
-                format!("{:?}", search.found[input - piece.inputs.len()].measure)
-            }
-            Node::Input(input) => {
-                self.buffers[piece.inputs[input].buffer].role.name(self.primitive)
-            }
+            Node::Input(input) => match (piece.inputs.get(input), &piece.search) {
+                (Some(operand), _) => self.buffers[operand.buffer].role.name(self.primitive),
+                (None, search) => {
+                    let found = &search.as_ref().expect("only a search has measures").found;
+                    format!("{:?}", found[input - piece.inputs.len()].measure)
+                }
+            },
             Node::Scalar(scalar) => self.scalars[piece.scalars[scalar]].role.name(self.primitive),
             Node::Const(bits) => f64::from_bits(bits).to_string(),
             Node::Unary(function, x) => format!("{function:?}(v{x})"),

@@ -8,6 +8,7 @@ use restride_xpu::{DeviceInfo, DeviceKind};
 use crate::Features;
 use crate::error::unavailable;
 use crate::features::has_extension;
+use crate::floats::Floats;
 
 /// Each buffer of a list is a branch at every access that goes through descriptors.
 const MOST_DESCRIPTORS: u32 = 16;
@@ -65,13 +66,11 @@ pub(crate) unsafe fn describe(
         let fix = "enable it on a device that has it (in wgpu, `Features::SHADER_INT64`)";
         return Err(unavailable(format_args!("{name} is without shaderInt64"), fix));
     }
-    let mut target = target(features, &limits, &twelve);
-    let is_exact =
-        [1, 2].map(|width| target.round_to_nearest[width] && target.keep_specials[width]);
-    if !is_exact[0] {
+    let Some(floats) = Floats::new(features, &twelve) else {
         let problem = format!("{name} cannot be told to round f32 to nearest and to keep its NaNs");
         return Err(unavailable(problem, "update its driver, or use another engine"));
-    }
+    };
+    let mut target = target(features, &limits, floats);
     let is_lavapipe = twelve.driver_id == vk::DriverId::MESA_LLVMPIPE;
     (target.loads_ahead, target.rounds_doubles) = (is_lavapipe, !is_lavapipe);
 
@@ -83,7 +82,7 @@ pub(crate) unsafe fn describe(
     info.max_group_size =
         limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
     info.max_groups = limits.max_compute_work_group_count[0].min(i32::MAX as u32).into();
-    info.lanes = eleven.subgroup_size.clamp(1, 64);
+    info.lanes = eleven.subgroup_size;
     if base.vendor_id == NVIDIA {
         // Its driver leaves far less of a processor's memory to work-groups here than in CUDA.
         info.local_bytes_per_thread = 16;
@@ -100,13 +99,13 @@ pub(crate) unsafe fn describe(
     let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
     info.memory_bytes = local.map(|heap| heap.size).max().unwrap_or(0);
     info.uuid = Some(eleven.device_uuid);
-    info.features.f64 = features.shader_float64 && is_exact[1];
-    info.features.subnormals =
-        target.keep_subnormals[1] && (target.keep_subnormals[2] || !info.features.f64);
-    info.features.f16_conversions = features.shader_float16
-        && [target.round_to_nearest, target.keep_specials, target.keep_subnormals]
-            .iter()
-            .all(|widths| widths[0]);
+    [info.features.f16_conversions, _, info.features.f64] = floats.used;
+    info.features.subnormals = floats.keep_subnormals == floats.used;
+    if features.shader_float64 && !info.features.f64 {
+        let reason = "f64 is not used, since it cannot be told to round to nearest and keep NaNs.";
+        info.declined.push(reason.to_owned());
+    }
+    let info = info.checked("vulkan")?;
     let destroys_safely = twelve.driver_id != vk::DriverId::NVIDIA_PROPRIETARY;
     Ok(Description { info, target, features, limits, destroys_safely })
 }
@@ -115,24 +114,10 @@ pub(crate) unsafe fn describe(
 pub(crate) fn most_bound_buffers(limits: &vk::PhysicalDeviceLimits) -> u32 {
     let of_stage =
         limits.max_per_stage_descriptor_storage_buffers.min(limits.max_per_stage_resources);
-    of_stage.min(limits.max_descriptor_set_storage_buffers) - 1
+    of_stage.min(limits.max_descriptor_set_storage_buffers).saturating_sub(1)
 }
 
-fn target(
-    features: Features,
-    limits: &vk::PhysicalDeviceLimits,
-    has: &vk::PhysicalDeviceVulkan12Properties<'_>,
-) -> VulkanTarget {
-    use vk::ShaderFloatControlsIndependence as Independence;
-    // Widths that are not independent must all have a mode, or none may.
-    let modes = |independence, widths: [vk::Bool32; 3]| {
-        let [half, single, double] = widths.map(|has| has != 0);
-        match independence {
-            Independence::ALL => [half, single, double],
-            Independence::TYPE_32_ONLY => [half && double, single, half && double],
-            _ => [half && single && double; 3],
-        }
-    };
+fn target(features: Features, limits: &vk::PhysicalDeviceLimits, floats: Floats) -> VulkanTarget {
     let mut target = VulkanTarget::default();
     target.addresses = features.buffer_device_address;
     target.narrow_buffers =
@@ -142,29 +127,7 @@ fn target(
         features.workgroup_memory_explicit_layout_16bit_access,
     ]);
     target.push_bytes = limits.max_push_constants_size;
-    target.round_to_nearest = modes(
-        has.rounding_mode_independence,
-        [
-            has.shader_rounding_mode_rte_float16,
-            has.shader_rounding_mode_rte_float32,
-            has.shader_rounding_mode_rte_float64,
-        ],
-    );
-    target.keep_subnormals = modes(
-        has.denorm_behavior_independence,
-        [
-            has.shader_denorm_preserve_float16,
-            has.shader_denorm_preserve_float32,
-            has.shader_denorm_preserve_float64,
-        ],
-    );
-    target.keep_specials = modes(
-        Independence::ALL,
-        [
-            has.shader_signed_zero_inf_nan_preserve_float16,
-            has.shader_signed_zero_inf_nan_preserve_float32,
-            has.shader_signed_zero_inf_nan_preserve_float64,
-        ],
-    );
+    (target.round_to_nearest, target.keep_specials) = (floats.used, floats.used);
+    target.keep_subnormals = floats.keep_subnormals;
     target
 }

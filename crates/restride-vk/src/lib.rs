@@ -18,6 +18,7 @@ mod discover;
 mod error;
 mod event;
 mod features;
+mod floats;
 mod interop;
 mod logical;
 mod memory;
@@ -27,7 +28,7 @@ mod queue;
 mod recorder;
 
 pub use context::Handles;
-pub use discover::{devices, open, open_with};
+pub use discover::{devices, open, open_with, survey};
 pub use features::Features;
 pub use interop::{adopt, buffer_object, handles, record_into, signal, target, wait_for, wrap};
 pub use {ash, restride_xpu as xpu};

@@ -4,8 +4,9 @@
 //! A section is a 64-bit length and its bytes, and numbers are little-endian. The first three
 //! sections are the blob's kind, the library's version and the device with its driver. For an
 //! engine, its description follows as JSON. For kernels, the SHA-256 of the problem follows, and
-//! then each kernel's name, the SHA-256 of its IR, and its binary. An entry of the kernel cache has
-//! the SHA-256 that names its file, and its binary.
+//! then each kernel's name, the SHA-256 of its IR, and its binary. For named kernels, each
+//! module follows as its signatures and source in JSON, and its binary. An entry of the kernel cache
+//! has the SHA-256 that names its file, and its binary.
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
@@ -20,7 +21,7 @@ const CHECKSUM_BYTES: usize = 32;
 pub(crate) const LIBRARY: &str =
     concat!("restride ", env!("CARGO_PKG_VERSION"), "+", env!("RESTRIDE_SOURCE_DIGEST"));
 
-fn refused(problem: impl std::fmt::Display) -> Error {
+pub(crate) fn refused(problem: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::InvalidBlob,
         "cache blob",

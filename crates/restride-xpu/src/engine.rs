@@ -55,7 +55,9 @@ impl Engine {
     ///
     /// Launches run at once, and a fault is an error of kind [`ErrorKind::Device`].
     pub fn interpreter(profile: Option<&str>) -> Result<Self> {
-        Ok(Self::new(profiles::find(profile)?, Box::new(Interpreter)))
+        let info = profiles::find(profile)?;
+        let device = Box::new(Interpreter(info.features));
+        Ok(Self::new(info, device))
     }
 
     /// What the device is and how much it can take.

@@ -1,8 +1,10 @@
 //! What a device is and how much it can take.
 
+use restride_common::Result;
 use restride_ir::Features;
 use serde::{Deserialize, Serialize};
 
+use crate::driver::unavailable;
 use crate::{FloatAtomics, IntelGpu};
 
 /// The sort of hardware behind an engine.
@@ -63,6 +65,8 @@ pub struct DeviceInfo {
     pub uuid: Option<[u8; 16]>,
     /// More, if it is an Intel Xe GPU.
     pub intel: Option<IntelGpu>,
+    /// What the hardware has but is not used, each as a sentence with the reason.
+    pub declined: Vec<String>,
 }
 
 impl DeviceInfo {
@@ -92,7 +96,48 @@ impl DeviceInfo {
             float_atomics: FloatAtomics::default(),
             uuid: None,
             intel: None,
+            declined: Vec::new(),
         }
+    }
+
+    /// The description that a driver of this runtime gave, with its hints made sensible. A limit that
+    /// leaves no room for a kernel is an error, since drivers do report zeros.
+    #[doc(hidden)] // For the runtimes.
+    pub fn checked(mut self, runtime: &str) -> Result<Self> {
+        let least = Self::minimal("", "", self.kind);
+        for (what, limit, needed) in [
+            ("threads in a work-group", self.max_group_size.into(), least.max_group_size.into()),
+            ("work-groups in a launch", self.max_groups, 1),
+            (
+                "bytes of local memory",
+                self.local_memory_bytes.into(),
+                least.local_memory_bytes.into(),
+            ),
+            ("buffers in a launch", self.max_buffer_args.into(), 2),
+            ("bytes in a buffer", self.max_alloc_bytes, 1),
+        ] {
+            if limit < needed {
+                let problem =
+                    format!("{} allows {limit} {what}, and restride needs {needed}", self.name);
+                return Err(unavailable(
+                    runtime,
+                    problem,
+                    "update its driver, or use another engine",
+                ));
+            }
+        }
+        self.compute_units = self.compute_units.max(1);
+        self.memory_bytes = self.memory_bytes.max(self.max_alloc_bytes);
+        self.lanes = self.lanes.clamp(1, 64).next_power_of_two();
+        self.sub_group_sizes.retain(|&size| size.is_power_of_two() && size <= self.max_group_size);
+        Ok(self)
+    }
+
+    /// Fills in the most work-groups of a driver that counts a launch's threads in 32 bits, as
+    /// OpenCL's and Level Zero's do. The largest work-group is already known.
+    #[doc(hidden)] // For the runtimes.
+    pub fn describe_grid(&mut self, stated_groups: u32) {
+        self.max_groups = stated_groups.min(u32::MAX / self.max_group_size.clamp(2, 1024)).into();
     }
 
     /// Fills in the most buffers of a kernel that has a parameter for each argument, in `bytes`.
@@ -123,6 +168,27 @@ impl DeviceInfo {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_limit_of_zero_is_refused_and_a_hint_of_zero_is_mended() {
+        let sound = || DeviceInfo::minimal("device", "driver", DeviceKind::Gpu);
+        let limits = [
+            DeviceInfo { max_group_size: 0, ..sound() },
+            DeviceInfo { max_groups: 0, ..sound() },
+            DeviceInfo { local_memory_bytes: 0, ..sound() },
+            DeviceInfo { max_buffer_args: 0, ..sound() },
+            DeviceInfo { max_alloc_bytes: 0, ..sound() },
+        ];
+        for info in limits {
+            assert!(info.checked("opencl").unwrap_err().problem().starts_with("device allows 0 "));
+        }
+        let sub_group_sizes = vec![0, 16, 24, 1024];
+        let hints =
+            DeviceInfo { compute_units: 0, lanes: 0, memory_bytes: 0, sub_group_sizes, ..sound() };
+        let mended =
+            DeviceInfo { lanes: 1, memory_bytes: 1 << 30, sub_group_sizes: vec![16], ..sound() };
+        assert_eq!(hints.checked("opencl").unwrap(), mended);
+    }
 
     #[test]
     fn a_kernel_has_at_most_255_parameters() {

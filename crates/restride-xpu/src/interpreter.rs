@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_ir::{InterpArg, VerifiedKernel, interpret};
+use restride_ir::{Features, InterpArg, VerifiedKernel, interpret_as};
 
 use crate::driver::{Argument, Binding, Device, Event, Memory, Program, Queue, concrete};
 use crate::{MemoryKind, lock};
 
-/// The device and its queues, which have no state.
-pub(crate) struct Interpreter;
+/// The device and its queues, which only know what the device that they pose as can do.
+#[derive(Clone, Copy)]
+pub(crate) struct Interpreter(pub(crate) Features);
 
 #[derive(Clone)]
 struct HostMemory(Arc<Mutex<Vec<u8>>>);
@@ -51,7 +52,7 @@ impl Device for Interpreter {
     }
 
     fn queue(&self, _: bool) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(Self))
+        Ok(Box::new(*self))
     }
 
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn Program>> {
@@ -134,7 +135,7 @@ impl Queue for Interpreter {
         let Call { kernel, groups, args, buffers } = concrete(binding);
         let mut guards: Vec<_> = buffers.iter().map(|memory| lock(&memory.0)).collect();
         let mut slices: Vec<_> = guards.iter_mut().map(|guard| guard.as_mut_slice()).collect();
-        interpret(kernel, *groups, args, &mut slices).map_err(|fault| {
+        interpret_as(self.0, kernel, *groups, args, &mut slices).map_err(|fault| {
             let fix =
                 "fix the kernel or its arguments, since a real device would go wrong silently";
             Error::new(ErrorKind::Device, format!("kernel {}", kernel.name()), fault, fix)

@@ -8,7 +8,7 @@ use restride_ir::{Param, Type};
 
 use crate::driver::{Argument, Binding, Memory, Program};
 use crate::order::{Access, History};
-use crate::{Buffer, Engine};
+use crate::{Buffer, Engine, Signature};
 
 /// The value of one of a kernel's parameters.
 #[derive(Clone, Debug)]
@@ -35,25 +35,40 @@ pub(crate) struct Compiled {
     pub(crate) name: String,
     pub(crate) params: Vec<Param>,
     pub(crate) max_groups: u64,
+    /// What it was made with, unless it came from the IR.
+    pub(crate) signature: Option<Signature>,
 }
 
 impl Compiled {
     pub(crate) fn new(kernel: &restride_ir::Kernel, program: Box<dyn Program>) -> Self {
         let (name, params) = (kernel.name().to_owned(), kernel.params().to_vec());
-        Self { program, name, params, max_groups: kernel.max_groups() }
+        Self { program, name, params, max_groups: kernel.max_groups(), signature: None }
     }
 }
 
 /// A kernel compiled for one engine.
 #[derive(Clone)]
 pub struct Kernel {
-    compiled: Arc<Compiled>,
-    engine: Engine,
+    pub(crate) compiled: Arc<Compiled>,
+    pub(crate) engine: Engine,
+    source: Option<Arc<str>>,
 }
 
 impl Kernel {
     pub(crate) fn new(engine: &Engine, compiled: Arc<Compiled>) -> Self {
-        Self { compiled, engine: engine.clone() }
+        Self { compiled, engine: engine.clone(), source: None }
+    }
+
+    /// The same kernel, which keeps this source of its program for a debugger or a profiler. One
+    /// that was built from source has that already.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Arc<str>>) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// The source of its program, if it has kept that.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
     }
 
     /// The native binary of its module.
@@ -70,7 +85,7 @@ impl Kernel {
     /// the buffers hold when it runs: it stays in bounds and is free of races. One that is
     /// not from the IR must also have the signature that it was given.
     pub unsafe fn bind(&self, groups: u64, args: Vec<Arg>) -> Result<Launch> {
-        let Compiled { program, name, params, max_groups } = &*self.compiled;
+        let Compiled { program, name, params, max_groups, .. } = &*self.compiled;
         let within = |error: Error| error.within(format_args!("kernel {name}"));
         let limit = self.engine.info().max_groups.min(*max_groups);
         if groups > limit {

@@ -31,6 +31,7 @@ mod info;
 mod intel;
 mod interpreter;
 mod kernel;
+mod named;
 mod order;
 mod profiles;
 mod source;

@@ -45,13 +45,15 @@ fn h100(info: &mut DeviceInfo) {
     info.describe_cuda((9, 0), 132, 79 * GIB);
 }
 
+/// What Level Zero reports for an Intel GPU.
 fn xe(
     info: &mut DeviceInfo,
     (architecture, release): (u32, u32),
     eu_count: u32,
     sub_group_sizes: &[u32],
 ) {
-    (info.max_group_size, info.max_groups) = (1024, i32::MAX as u64);
+    info.max_group_size = 1024;
+    info.describe_grid(u32::MAX);
     let features = &mut info.features;
     (features.f64, features.f16_conversions, features.subnormals) = (true, true, true);
     (features.exact_division, features.functions) = (true, true);
@@ -68,21 +70,22 @@ fn xe(
 /// One stack of an Intel Data Center GPU Max.
 fn pvc(info: &mut DeviceInfo) {
     xe(info, (12, 60), 512, &[16, 32]);
-    (info.max_alloc_bytes, info.memory_bytes) = (60 * GIB, 64 * GIB);
+    (info.max_alloc_bytes, info.memory_bytes) = (64 * GIB, 64 * GIB);
 }
 
 /// Intel Arc A770.
 fn dg2(info: &mut DeviceInfo) {
     xe(info, (12, 55), 512, &[8, 16, 32]);
     info.local_memory_bytes = 64 << 10;
-    (info.max_alloc_bytes, info.memory_bytes) = (4 * GIB - 8192, 16 * GIB);
-    info.features.f64 = false;
+    (info.max_alloc_bytes, info.memory_bytes) = (16 * GIB, 16 * GIB);
+    // Intel's drivers divide exactly only with the help of f64.
+    (info.features.f64, info.features.exact_division) = (false, false);
 }
 
 /// Intel Arc B580.
 fn bmg(info: &mut DeviceInfo) {
     xe(info, (20, 1), 160, &[16, 32]);
-    (info.max_alloc_bytes, info.memory_bytes) = (11 * GIB, 12 * GIB);
+    (info.max_alloc_bytes, info.memory_bytes) = (12 * GIB, 12 * GIB);
 }
 
 /// Small problems reach its limits. It keeps f64, for which there is no rewrite.

@@ -10,7 +10,7 @@ use crate::kernel::Compiled;
 use crate::{DeviceInfo, Engine, Kernel};
 
 /// What a launch must know about a kernel, and no driver tells reliably.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Signature {
     /// The function's name.
@@ -50,6 +50,7 @@ pub unsafe trait Generator {
 pub struct KernelContext {
     macros: Vec<(String, String)>,
     options: Vec<String>,
+    file_name: Option<String>,
 }
 
 impl KernelContext {
@@ -63,6 +64,29 @@ impl KernelContext {
     pub fn option(mut self, option: &str) -> Self {
         self.options.push(option.to_owned());
         self
+    }
+
+    /// Names the file that the source came from, for the compiler's log and for the debugging
+    /// information that an option such as `-g` adds.
+    pub fn file_name(mut self, name: &str) -> Self {
+        self.file_name = Some(name.to_owned());
+        self
+    }
+
+    /// The source as the compiler gets it.
+    fn text(&self, source: &str) -> Result<String> {
+        let Some(name) = &self.file_name else { return Ok(source.to_owned()) };
+        // These could end the name early, or start a trigraph.
+        if name.contains(|c: char| c.is_control() || "\"?".contains(c)) {
+            let fix = "give one without quotes, question marks and control characters";
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "file name",
+                format!("is {name:?}"),
+                fix,
+            ));
+        }
+        Ok(format!("#line 1 \"{}\"\n{source}", name.replace('\\', "/")))
     }
 
     fn command_line(&self) -> Result<String> {
@@ -103,10 +127,12 @@ impl Engine {
             // OpenCL takes a length of 0 to mean that a NUL ends the text.
             return refusal("is empty", "give the text of the kernels");
         }
+        let code =
+            Code::OpenClC { source: &context.text(source)?, options: &context.command_line()? };
         // SAFETY: only binaries can be invalid in a way that a driver does not check.
-        unsafe {
-            self.load(Code::OpenClC { source, options: &context.command_line()? }, signatures)
-        }
+        let kernels = unsafe { self.load(code, signatures) }?;
+        let source = Arc::<str>::from(source);
+        Ok(kernels.into_iter().map(|kernel| kernel.with_source(Arc::clone(&source))).collect())
     }
 
     /// Loads a native binary once, and makes a kernel for each signature.
@@ -156,6 +182,7 @@ impl Engine {
                     name: signature.name.clone(),
                     params: signature.params.clone(),
                     max_groups: u64::MAX,
+                    signature: Some(signature.clone()),
                 }),
             )
         };

@@ -18,11 +18,39 @@ pub(crate) fn unavailable(problem: impl std::fmt::Display, fix: &str) -> Error {
     driver::unavailable("ze", problem, fix)
 }
 
+pub(crate) fn no_device() -> Error {
+    let fix = "for an Intel GPU, install its driver (libze-intel-gpu1 on Debian), and on Linux join \
+               the group `render`";
+    unavailable("no Level Zero driver offers a device", fix)
+}
+
+/// All items of a query that first gives their count.
+pub(crate) fn listed<T: Clone>(
+    blank: T,
+    query: impl Fn(*mut u32, *mut T) -> Result<()>,
+) -> Result<Vec<T>> {
+    let mut count = 0;
+    query(&raw mut count, std::ptr::null_mut())?;
+    let mut items = vec![blank; count as usize];
+    // With a count of zero, the second call would only ask for the count again.
+    if count > 0 {
+        query(&raw mut count, items.as_mut_ptr())?;
+    }
+    items.truncate(count as usize);
+    Ok(items)
+}
+
+/// The text in a fixed array, up to its NUL.
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
 pub(crate) fn functions() -> Result<&'static Functions> {
     static LOADED: OnceLock<Result<Functions>> = OnceLock::new();
     let load = || {
         let name = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
-        let fix = "install it (libze1 on Debian) and Intel's GPU driver (libze-intel-gpu1)";
+        let fix =
+            "for an Intel GPU, install it (libze1 on Debian) and the driver (libze-intel-gpu1)";
         // SAFETY: the loader's initializers ask nothing of their process.
         let library = unsafe { libloading::Library::new(name) }
             .map_err(|_| unavailable(format_args!("{name} cannot be loaded"), fix))?;
@@ -53,12 +81,7 @@ pub(crate) fn check(function: &str, status: u32) -> Result<()> {
                 "open the engine again",
             ));
         }
-        ffi::ZE_RESULT_ERROR_UNINITIALIZED => {
-            return Err(unavailable(
-                "no Level Zero driver offers a device",
-                "install Intel's GPU driver (libze-intel-gpu1 on Debian)",
-            ));
-        }
+        ffi::ZE_RESULT_ERROR_UNINITIALIZED => return Err(no_device()),
         _ => false,
     };
     Err(driver::failure("Level Zero", function, format_args!("{status:#x}"), lacks_memory))

@@ -1,5 +1,6 @@
 //! An open device and its allocations.
 
+use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
 use restride_common::{Error, ErrorKind, Result};
@@ -8,7 +9,7 @@ use restride_xpu::driver::{self, Code, Queue as _};
 use restride_xpu::{DeviceInfo, Engine, KernelContext, MemoryKind, Signature};
 
 use crate::api::Owned;
-use crate::discover::{Found, listed};
+use crate::describe::Found;
 use crate::ffi::{self, Handle};
 use crate::module::Program;
 use crate::queue::Queue;
@@ -18,7 +19,7 @@ const ALIGNMENT: usize = 128;
 /// A device with its context.
 #[derive(Clone)]
 pub(crate) struct Place {
-    pub(crate) found: Found,
+    pub(crate) found: Arc<Found>,
     pub(crate) context: Arc<Owned>,
 }
 
@@ -26,8 +27,6 @@ pub(crate) struct OpenDevice {
     /// Fills new buffers.
     setup: Queue,
     pub(crate) place: Place,
-    /// The group of queues that can run kernels.
-    ordinal: u32,
     exact_division: bool,
     pair: OnceLock<Option<Engine>>,
 }
@@ -38,25 +37,21 @@ impl driver::Memory for Allocation {}
 
 impl OpenDevice {
     /// Opens a device in the caller's context, or in a new one.
-    pub(crate) fn open(found: Found, context: Option<Handle>, info: DeviceInfo) -> Result<Engine> {
-        let desc = ffi::ze_context_desc_t::default();
-        // SAFETY: the driver and the device are live, and `listed` makes room for the groups.
-        let (context, groups) = unsafe {
-            let created =
-                || owned!(None, zeContextCreate(found.driver, &raw const desc), zeContextDestroy);
-            let groups = listed(Default::default(), |count, groups| {
-                ze!(zeDeviceGetCommandQueueGroupProperties(found.device, count, groups))
-            })?;
-            (context.map(Owned::borrowed).map_or_else(created, Ok)?, groups)
-        };
-        let computes = groups
-            .iter()
-            .position(|group| group.flags & ffi::ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0);
-        let (place, ordinal) = (Place { found, context }, computes.unwrap_or(0) as u32);
-        let (setup, exact_division) = (Queue::new(&place, ordinal)?, info.features.exact_division);
+    pub(crate) fn open(
+        found: Arc<Found>,
+        context: Option<Handle>,
+        info: DeviceInfo,
+    ) -> Result<Engine> {
+        let (driver, desc) = (found.driver.handle, ffi::ze_context_desc_t::default());
+        // SAFETY: the driver is live, and the descriptor outlives the call.
+        let created =
+            || unsafe { owned!(None, zeContextCreate(driver, &raw const desc), zeContextDestroy) };
+        let place =
+            Place { found, context: context.map(Owned::borrowed).map_or_else(created, Ok)? };
+        let (setup, exact_division) = (Queue::new(&place)?, info.features.exact_division);
         Ok(Engine::new(
             info,
-            Box::new(Self { setup, place, ordinal, exact_division, pair: OnceLock::new() }),
+            Box::new(Self { setup, place, exact_division, pair: OnceLock::new() }),
         ))
     }
 
@@ -67,10 +62,15 @@ impl OpenDevice {
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<Allocation> {
         let (context, device, len) =
             (self.place.context.raw, self.place.found.device, bytes.max(1) as usize);
-        let (on_device, on_host) = (
-            &ffi::ze_device_mem_alloc_desc_t::default(),
-            &ffi::ze_host_mem_alloc_desc_t::default(),
-        );
+        // The description allows more than the stated limit only if the driver has this extension.
+        let mut relaxed = ffi::ze_relaxed_allocation_limits_exp_desc_t {
+            flags: ffi::ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
+            ..Default::default()
+        };
+        let is_past_limit = bytes > self.place.found.properties.maxMemAllocSize;
+        let next: Handle = if is_past_limit { (&raw mut relaxed).cast() } else { null_mut() };
+        let on_device = &ffi::ze_device_mem_alloc_desc_t { pNext: next, ..Default::default() };
+        let on_host = &ffi::ze_host_mem_alloc_desc_t { pNext: next, ..Default::default() };
         // SAFETY: the handles are live, and the descriptors outlive the calls.
         let memory = unsafe {
             let create = |raw| match kind {
@@ -79,6 +79,7 @@ impl OpenDevice {
                 }
                 MemoryKind::Host => ze!(zeMemAllocHost(context, on_host, len, ALIGNMENT, raw)),
                 MemoryKind::Shared => {
+                    let on_host = &Default::default();
                     ze!(zeMemAllocShared(context, on_device, on_host, len, ALIGNMENT, device, raw))
                 }
                 _ => Err(driver::no_such_memory(kind)),
@@ -106,7 +107,7 @@ impl driver::Device for OpenDevice {
     }
 
     fn queue(&self, _timed: bool) -> Result<Box<dyn driver::Queue>> {
-        Ok(Box::new(Queue::new(&self.place, self.ordinal)?))
+        Ok(Box::new(Queue::new(&self.place)?))
     }
 
     fn compile(&self, kernel: &VerifiedKernel) -> Result<Box<dyn driver::Program>> {

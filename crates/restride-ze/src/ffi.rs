@@ -42,8 +42,14 @@ macro_rules! structs {
 }
 
 macro_rules! functions {
-    ($($name:ident($($ty:ty),*);)*) => {
-        pub struct Functions { $(pub $name: unsafe extern "C" fn($($ty),*) -> u32),* }
+    (
+        required { $($name:ident($($ty:ty),*);)* }
+        optional { $($newer:ident($($newer_ty:ty),*);)* }
+    ) => {
+        pub struct Functions {
+            $(pub $name: unsafe extern "C" fn($($ty),*) -> u32,)*
+            $(pub $newer: Option<unsafe extern "C" fn($($newer_ty),*) -> u32>,)*
+        }
 
         impl Functions {
             /// # Safety
@@ -51,13 +57,31 @@ macro_rules! functions {
             /// The library is Level Zero's loader, and stays loaded.
             pub unsafe fn find(library: &libloading::Library) -> Result<Self, &'static str> {
                 // SAFETY: each function has the type that the header gives it.
-                Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| stringify!($name))?),* })
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name)).map_err(|_| stringify!($name))?,)*
+                        $($newer: library.get(stringify!($newer)).ok().map(|symbol| *symbol),)*
+                    })
+                }
             }
         }
 
         /// Each function with the sizes of its arguments.
-        pub const FUNCTIONS: &[(&str, &[usize])] = &[$((stringify!($name), &[$(size_of::<$ty>()),*])),*];
+        pub const FUNCTIONS: &[(&str, &[usize])] = &[
+            $((stringify!($name), &[$(size_of::<$ty>()),*]),)*
+            $((stringify!($newer), &[$(size_of::<$newer_ty>()),*]),)*
+        ];
     };
+}
+
+pub const ZE_DEVICE_IP_VERSION_EXT_NAME: &str = "ZE_extension_device_ip_version";
+pub const ZE_EU_COUNT_EXT_NAME: &str = "ZE_extension_eu_count";
+pub const ZE_FLOAT_ATOMICS_EXT_NAME: &str = "ZE_extension_float_atomics";
+pub const ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME: &str = "ZE_experimental_relaxed_allocation_limits";
+
+/// `ZE_MAKE_VERSION`, for the API and for SPIR-V.
+pub const fn version(major: u32, minor: u32) -> u32 {
+    major << 16 | minor
 }
 
 constants! {
@@ -68,6 +92,8 @@ constants! {
     ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY = 0x7000_0003,
     ZE_RESULT_ERROR_MODULE_BUILD_FAILURE = 0x7000_0004,
     ZE_RESULT_ERROR_UNINITIALIZED = 0x7800_0001,
+    ZE_RESULT_ERROR_UNSUPPORTED_VERSION = 0x7800_0002,
+    ZE_RESULT_ERROR_UNSUPPORTED_FEATURE = 0x7800_0003,
     ZE_RESULT_ERROR_INVALID_ARGUMENT = 0x7800_0004,
     ZE_RESULT_ERROR_UNSUPPORTED_SIZE = 0x7800_0009,
     ZE_RESULT_ERROR_INVALID_KERNEL_NAME = 0x7800_0011,
@@ -87,9 +113,15 @@ constants! {
     ZE_STRUCTURE_TYPE_FLOAT_ATOMIC_EXT_PROPERTIES = 0x1_0003,
     ZE_STRUCTURE_TYPE_EU_COUNT_EXT = 0x1_0005,
     ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT = 0x1_000f,
+    ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC = 0x2_0001,
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x2_0006,
+    ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x2_0021,
+    ZE_INIT_FLAG_GPU_ONLY = 1,
+    ZE_INIT_DRIVER_TYPE_FLAG_GPU = 1,
+    ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1,
     ZE_DEVICE_TYPE_GPU = 1,
     ZE_DEVICE_TYPE_CPU = 2,
+    ZE_DEVICE_TYPE_VPU = 5,
     ZE_DEVICE_MODULE_FLAG_FP16 = 1,
     ZE_DEVICE_MODULE_FLAG_FP64 = 2,
     ZE_DEVICE_FP_FLAG_DENORM = 1,
@@ -105,6 +137,11 @@ constants! {
 }
 
 structs! {
+    ze_init_driver_type_desc_t(ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC) { stype: u32, pNext: Handle, flags: u32 }
+    ze_driver_extension_properties_t { name: [u8; 256], version: u32 }
+    ze_relaxed_allocation_limits_exp_desc_t(ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC) {
+        stype: u32, pNext: Handle, flags: u32,
+    }
     ze_driver_properties_t(ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES) { stype: u32, pNext: Handle, uuid: [u8; 16], driverVersion: u32 }
     ze_device_properties_t(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2) {
         stype: u32, pNext: Handle, r#type: u32, vendorId: u32, deviceId: u32, flags: u32,
@@ -154,44 +191,51 @@ structs! {
 }
 
 functions! {
-    zeInit(u32);
-    zeDriverGet(*mut u32, *mut Handle);
-    zeDriverGetProperties(Handle, *mut ze_driver_properties_t);
-    zeDeviceGet(Handle, *mut u32, *mut Handle);
-    zeDeviceGetProperties(Handle, *mut ze_device_properties_t);
-    zeDeviceGetComputeProperties(Handle, *mut ze_device_compute_properties_t);
-    zeDeviceGetModuleProperties(Handle, *mut ze_device_module_properties_t);
-    zeDeviceGetMemoryProperties(Handle, *mut u32, *mut ze_device_memory_properties_t);
-    zeDeviceGetCommandQueueGroupProperties(Handle, *mut u32, *mut ze_command_queue_group_properties_t);
-    zeContextCreate(Handle, *const ze_context_desc_t, *mut Handle);
-    zeContextDestroy(Handle);
-    zeMemAllocDevice(Handle, *const ze_device_mem_alloc_desc_t, usize, usize, Handle, *mut Handle);
-    zeMemAllocHost(Handle, *const ze_host_mem_alloc_desc_t, usize, usize, *mut Handle);
-    zeMemAllocShared(
-        Handle, *const ze_device_mem_alloc_desc_t, *const ze_host_mem_alloc_desc_t, usize, usize,
-        Handle, *mut Handle
-    );
-    zeMemFree(Handle, Handle);
-    zeCommandListCreateImmediate(Handle, Handle, *const ze_command_queue_desc_t, *mut Handle);
-    zeCommandListDestroy(Handle);
-    zeCommandListHostSynchronize(Handle, u64);
-    zeCommandListAppendBarrier(Handle, Handle, u32, *mut Handle);
-    zeCommandListAppendMemoryCopy(Handle, Handle, *const c_void, usize, Handle, u32, *mut Handle);
-    zeCommandListAppendMemoryFill(Handle, Handle, *const c_void, usize, usize, Handle, u32, *mut Handle);
-    zeCommandListAppendLaunchKernel(Handle, Handle, *const ze_group_count_t, Handle, u32, *mut Handle);
-    zeEventPoolCreate(Handle, *const ze_event_pool_desc_t, u32, *mut Handle, *mut Handle);
-    zeEventPoolDestroy(Handle);
-    zeEventCreate(Handle, *const ze_event_desc_t, *mut Handle);
-    zeEventDestroy(Handle);
-    zeEventHostSynchronize(Handle, u64);
-    zeEventQueryKernelTimestamp(Handle, *mut ze_kernel_timestamp_result_t);
-    zeModuleCreate(Handle, Handle, *const ze_module_desc_t, *mut Handle, *mut Handle);
-    zeModuleDestroy(Handle);
-    zeModuleGetNativeBinary(Handle, *mut usize, *mut u8);
-    zeModuleBuildLogGetString(Handle, *mut usize, *mut c_char);
-    zeModuleBuildLogDestroy(Handle);
-    zeKernelCreate(Handle, *const ze_kernel_desc_t, *mut Handle);
-    zeKernelDestroy(Handle);
-    zeKernelSetGroupSize(Handle, u32, u32, u32);
-    zeKernelSetArgumentValue(Handle, u32, usize, *const c_void);
+    required {
+        zeInit(u32);
+        zeDriverGet(*mut u32, *mut Handle);
+        zeDriverGetApiVersion(Handle, *mut u32);
+        zeDriverGetExtensionProperties(Handle, *mut u32, *mut ze_driver_extension_properties_t);
+        zeDriverGetProperties(Handle, *mut ze_driver_properties_t);
+        zeDeviceGet(Handle, *mut u32, *mut Handle);
+        zeDeviceGetProperties(Handle, *mut ze_device_properties_t);
+        zeDeviceGetComputeProperties(Handle, *mut ze_device_compute_properties_t);
+        zeDeviceGetModuleProperties(Handle, *mut ze_device_module_properties_t);
+        zeDeviceGetMemoryProperties(Handle, *mut u32, *mut ze_device_memory_properties_t);
+        zeDeviceGetCommandQueueGroupProperties(Handle, *mut u32, *mut ze_command_queue_group_properties_t);
+        zeContextCreate(Handle, *const ze_context_desc_t, *mut Handle);
+        zeContextDestroy(Handle);
+        zeMemAllocDevice(Handle, *const ze_device_mem_alloc_desc_t, usize, usize, Handle, *mut Handle);
+        zeMemAllocHost(Handle, *const ze_host_mem_alloc_desc_t, usize, usize, *mut Handle);
+        zeMemAllocShared(
+            Handle, *const ze_device_mem_alloc_desc_t, *const ze_host_mem_alloc_desc_t, usize, usize,
+            Handle, *mut Handle
+        );
+        zeMemFree(Handle, Handle);
+        zeCommandListCreateImmediate(Handle, Handle, *const ze_command_queue_desc_t, *mut Handle);
+        zeCommandListDestroy(Handle);
+        zeCommandListHostSynchronize(Handle, u64);
+        zeCommandListAppendBarrier(Handle, Handle, u32, *mut Handle);
+        zeCommandListAppendMemoryCopy(Handle, Handle, *const c_void, usize, Handle, u32, *mut Handle);
+        zeCommandListAppendMemoryFill(Handle, Handle, *const c_void, usize, usize, Handle, u32, *mut Handle);
+        zeCommandListAppendLaunchKernel(Handle, Handle, *const ze_group_count_t, Handle, u32, *mut Handle);
+        zeEventPoolCreate(Handle, *const ze_event_pool_desc_t, u32, *mut Handle, *mut Handle);
+        zeEventPoolDestroy(Handle);
+        zeEventCreate(Handle, *const ze_event_desc_t, *mut Handle);
+        zeEventDestroy(Handle);
+        zeEventHostSynchronize(Handle, u64);
+        zeEventQueryKernelTimestamp(Handle, *mut ze_kernel_timestamp_result_t);
+        zeModuleCreate(Handle, Handle, *const ze_module_desc_t, *mut Handle, *mut Handle);
+        zeModuleDestroy(Handle);
+        zeModuleGetNativeBinary(Handle, *mut usize, *mut u8);
+        zeModuleBuildLogGetString(Handle, *mut usize, *mut c_char);
+        zeModuleBuildLogDestroy(Handle);
+        zeKernelCreate(Handle, *const ze_kernel_desc_t, *mut Handle);
+        zeKernelDestroy(Handle);
+        zeKernelSetGroupSize(Handle, u32, u32, u32);
+        zeKernelSetArgumentValue(Handle, u32, usize, *const c_void);
+    }
+    optional {
+        zeInitDrivers(*mut u32, *mut Handle, *mut ze_init_driver_type_desc_t);
+    }
 }

@@ -7,8 +7,9 @@ use restride_xpu::driver::{ALIGNMENT, concrete};
 use restride_xpu::{Buffer, Engine, Stream};
 
 use crate::api::Owned;
+use crate::describe::Found;
 use crate::device::{Allocation, OpenDevice};
-use crate::discover::Found;
+use crate::drivers::Driver;
 use crate::queue::Queue;
 
 /// The driver's handles behind an engine. They last as long as it does.
@@ -28,8 +29,13 @@ pub struct Handles {
 /// The handles of an engine that this crate opened.
 pub fn handles(engine: &Engine) -> Result<Handles> {
     let place = &engine.runtime::<OpenDevice>()?.place;
-    let Found { driver, device, properties, .. } = place.found;
-    Ok(Handles { driver, device, context: place.context.raw, uuid: properties.uuid })
+    let Found { driver, device, properties, .. } = &*place.found;
+    Ok(Handles {
+        driver: driver.handle,
+        device: *device,
+        context: place.context.raw,
+        uuid: properties.uuid,
+    })
 }
 
 /// Where a buffer of such an engine starts. The host can reach host and shared memory there, once
@@ -58,8 +64,9 @@ pub unsafe fn adopt(
     context: Option<*mut c_void>,
 ) -> Result<Engine> {
     // SAFETY: the caller vouches for the handles.
-    let found = unsafe { Found::new(driver, device) }?;
-    OpenDevice::open(found, context, found.describe()?)
+    let found = unsafe { Found::new(Driver::new(driver)?, device) }?;
+    let info = found.describe();
+    OpenDevice::open(found, context, info)
 }
 
 /// A stream on the caller's command list, which is never destroyed here.

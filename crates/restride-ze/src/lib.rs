@@ -10,15 +10,17 @@
 
 #[macro_use]
 mod api;
+mod describe;
 mod device;
 mod discover;
+mod drivers;
 #[doc(hidden)] // For the tests, their driver and the example.
 pub mod ffi;
 mod interop;
 mod module;
 mod queue;
 
-pub use discover::{devices, open, open_with};
+pub use discover::{devices, open, open_with, survey};
 pub use interop::{
     Handles, address, adopt, adopt_list, handles, paired_opencl, signal, wait_for, wrap,
 };

@@ -37,7 +37,8 @@ fn address(memory: &dyn Memory, offset: u64) -> (Handle, Arc<Owned>) {
 }
 
 impl Queue {
-    pub(crate) fn new(place: &Place, ordinal: u32) -> Result<Self> {
+    pub(crate) fn new(place: &Place) -> Result<Self> {
+        let ordinal = place.found.ordinal;
         let (flags, mode) =
             (ffi::ZE_COMMAND_QUEUE_FLAG_IN_ORDER, ffi::ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
         let desc = ffi::ze_command_queue_desc_t { ordinal, flags, mode, ..Default::default() };

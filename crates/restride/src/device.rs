@@ -1,6 +1,6 @@
 //! The devices that this build's runtimes offer.
 
-use restride_common::Result;
+use restride_common::{Error, Result};
 use restride_xpu::{DeviceInfo, DeviceKind};
 
 use crate::Engine;
@@ -33,7 +33,8 @@ impl Device {
         self.info.as_ref().is_some_and(|info| info.kind == DeviceKind::Gpu)
     }
 
-    /// Whether its arithmetic keeps subnormal floats. Otherwise it may take them for zero.
+    /// Whether its hardware keeps subnormal floats. The results are the same if not, but data near
+    /// the subnormals is slower.
     pub fn keeps_subnormals(&self) -> bool {
         self.info.as_ref().is_none_or(|info| info.features.subnormals)
     }
@@ -52,7 +53,8 @@ impl Device {
 /// A driver interface, by the name that opens it.
 pub(crate) struct Runtime {
     pub(crate) name: &'static str,
-    devices: fn() -> Result<Vec<DeviceInfo>>,
+    /// Each device by its index, or why it cannot be used.
+    survey: fn() -> Result<Vec<Result<DeviceInfo>>>,
     /// Opens a device by its index, with its cache blob if there is one.
     pub(crate) open: fn(usize, Option<&[u8]>) -> Result<restride_xpu::Engine>,
 }
@@ -60,35 +62,54 @@ pub(crate) struct Runtime {
 /// Those in this build. Where two offer one GPU, the earlier one is its maker's own.
 pub(crate) const RUNTIMES: &[Runtime] = &[
     #[cfg(feature = "cuda")]
-    Runtime { name: "cuda", devices: restride_cuda::devices, open: restride_cuda::open_with },
+    Runtime { name: "cuda", survey: restride_cuda::survey, open: restride_cuda::open_with },
     #[cfg(feature = "ze")]
-    Runtime { name: "ze", devices: restride_ze::devices, open: restride_ze::open_with },
+    Runtime { name: "ze", survey: restride_ze::survey, open: restride_ze::open_with },
     #[cfg(feature = "opencl")]
     Runtime {
         name: "opencl",
-        devices: restride_ocl::devices,
+        survey: restride_ocl::survey,
         open: |index, blob| restride_ocl::open_with(index, Default::default(), blob),
     },
     #[cfg(feature = "vulkan")]
     Runtime {
         name: "vulkan",
-        devices: restride_vk::devices,
+        survey: restride_vk::survey,
         open: |index, blob| restride_vk::open_with(index, None, blob),
     },
 ];
 
-/// The CPU, and every device that a driver offers.
+impl Runtime {
+    fn devices(&self) -> Result<Vec<Result<Device>>> {
+        let named = |(index, info): (usize, Result<DeviceInfo>)| {
+            Ok(Device { engine: format!("{}:{index}", self.name), info: Some(info?) })
+        };
+        Ok((self.survey)()?.into_iter().enumerate().map(named).collect())
+    }
+}
+
+/// The CPU, and every device that a driver offers and restride can use.
 pub fn devices() -> Vec<Device> {
     [Engine::cpu().device().clone()].into_iter().chain(offered()).collect()
 }
 
+/// The names of this build's runtimes, such as `cuda`.
+pub fn runtimes() -> Vec<&'static str> {
+    RUNTIMES.iter().map(|runtime| runtime.name).collect()
+}
+
+/// Each device that one of the [`runtimes`] lists, or why restride passes it over. It loads no
+/// other runtime's driver, but Level Zero asks OpenCL's about its devices.
+///
+/// # Errors
+///
+/// If the runtime has no driver or no device. The error says what to install.
+pub fn survey(runtime: &str) -> Result<Vec<Result<Device>>> {
+    let found = RUNTIMES.iter().find(|known| known.name == runtime);
+    found.ok_or_else(|| Error::unknown("runtime", runtime, &runtimes()))?.devices()
+}
+
 /// It loads each driver only when it gets there.
 pub(crate) fn offered() -> impl Iterator<Item = Device> {
-    RUNTIMES.iter().flat_map(|runtime| {
-        let infos = (runtime.devices)().unwrap_or_default().into_iter().enumerate();
-        infos.map(|(index, info)| Device {
-            engine: format!("{}:{index}", runtime.name),
-            info: Some(info),
-        })
-    })
+    RUNTIMES.iter().flat_map(|runtime| runtime.devices().unwrap_or_default().into_iter().flatten())
 }

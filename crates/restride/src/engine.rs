@@ -42,11 +42,10 @@ pub(crate) fn check_no_blob(blob: Option<&[u8]>) -> Result<()> {
     }
 }
 
-/// The first outcome but for those of unavailable engines, or else the first of those. A driver may
-/// list a device that is too old for it.
+/// The first outcome but for those of devices that cannot be opened, or else the first of those.
 fn first_available<T>(mut outcomes: impl Iterator<Item = Result<T>>) -> Option<Result<T>> {
-    let is_available =
-        |x: &Result<T>| x.as_ref().err().is_none_or(|x| x.kind() != ErrorKind::EngineUnavailable);
+    let faults = [ErrorKind::EngineUnavailable, ErrorKind::Device];
+    let is_available = |x: &Result<T>| x.as_ref().err().is_none_or(|x| !faults.contains(&x.kind()));
     let first = outcomes.next()?;
     Some(if is_available(&first) { first } else { outcomes.find(is_available).unwrap_or(first) })
 }

@@ -1,6 +1,6 @@
 //! Changes a tensor's layout and type, quantizes it, and joins or splits tensors, usually in one
-//! pass over the data. Every engine gives the same bits, except in a NaN's sign and payload, in
-//! transcendental post-ops, and where a device flushes subnormals in arithmetic.
+//! pass over the data. Every engine gives the same bits, except in a NaN's sign and payload and in
+//! transcendental post-ops.
 //!
 //! Host slices need no engine:
 //!
@@ -65,7 +65,7 @@ pub use binding::Binding;
 pub use bound::Bound;
 pub use buffer::Buffer;
 pub use concat::{Concat, ConcatBuilder};
-pub use device::{Device, devices};
+pub use device::{Device, devices, runtimes, survey};
 pub use element::Element;
 pub use engine::Engine;
 pub use explain::{Emit, Explanation};

@@ -67,11 +67,12 @@ fn a_second_process_compiles_nothing() {
             reorder.cache_blob().unwrap(),
         )
         .unwrap();
-        compiled.push((
-            name,
-            time,
-            has_driver(&engine) && !engine.device().is_gpu() && !name.starts_with("vulkan"),
-        ));
+        // A GPU's driver may have a cache of its own, which makes its compiling look as fast.
+        // Mesa's software device compiles at the first launch, with a blob or without.
+        let device = engine.device();
+        let compiles_anew =
+            has_driver(&engine) && !device.is_gpu() && !device.name().contains("llvmpipe");
+        compiled.push((name, time, compiles_anew));
     }
     let report = in_child(&[(FOLDER, folder.path().to_str().unwrap())], || {
         for name in names {
@@ -93,8 +94,6 @@ fn a_second_process_compiles_nothing() {
             eprintln!("{name} took {}", time.as_secs_f64());
         }
     });
-    // A GPU's driver may have a cache of its own, which makes its compiling look as fast.
-    // Lavapipe compiles at the first launch, with a blob or without.
     for (name, time, compiles_anew) in compiled {
         let line = report
             .iter()

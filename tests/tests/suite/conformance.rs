@@ -58,6 +58,12 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
         ),
         (Driver::Reorder, "stage", "--sdt=bf16 --ddt=bf16 --dtag=ba 1031x259".into()),
         (Driver::Reorder, "gather", "--strides=600x2:900x3 70x300".into()),
+        // NVIDIA's Vulkan driver read each byte's second element at the place of its first.
+        (
+            Driver::Reorder,
+            "ref:any",
+            "--sdt=s8 --ddt=s4 --stag=BA4b2b3a --strides=:209x1 4x201".into(),
+        ),
         (Driver::Concat, "stage", "--sdt=f16 --stag=acb 3x4x400:3x1x400:3x80x400".into()),
         (
             Driver::Concat,

@@ -216,14 +216,18 @@ pub(crate) fn with_strict_cuda(body: impl FnOnce() -> restride::Result<()>) {
     let mut cc = std::process::Command::new("cc");
     let built = cc.args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
     assert!(built.expect("Rust links with `cc` on Linux, so there is one").success());
-    std::fs::hard_link(library, folder.path().join("libcuda.so")).unwrap();
+    // A toolkit's stub has this name, and must not be taken for the driver.
+    let mut stub = std::process::Command::new("cc");
+    stub.args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(folder.path().join("libcuda.so"));
+    assert!(stub.status().unwrap().success());
     in_child(&[("LD_LIBRARY_PATH", folder.path().to_str().unwrap())], || body().unwrap());
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
-    use cudarc::driver::sys;
+    use std::ffi::c_void;
+
     use restride::xpu::Signature;
 
     // SAFETY: this driver runs nothing, `waits` is its own function, and the caller's stream is
@@ -245,15 +249,18 @@ fn cuda_waits_before_it_frees_or_unloads_but_spoils_no_capture() {
         stream.launch(&kernel.bind(1, Vec::new())?)?;
         assert_eq!(waits_in_dropping(Box::new(kernel)), 1);
 
-        let (mut own, src, unused) = (std::ptr::null_mut(), engine.alloc(8)?, engine.alloc(8)?);
-        sys::cuStreamCreate(&mut own, 0).result().unwrap();
-        let adopted = cuda::adopt_stream(&engine, own.cast())?;
+        let (mut own, src, unused) =
+            (std::ptr::null_mut::<c_void>(), engine.alloc(8)?, engine.alloc(8)?);
+        let call = |name: &str, argument: *mut c_void| {
+            assert_eq!(driver.get::<extern "C" fn(*mut c_void) -> i32>(name).unwrap()(argument), 0);
+        };
+        call("cuStreamCreate", (&raw mut own).cast());
+        let adopted = cuda::adopt_stream(&engine, own)?;
         adopted.copy(&src, 0, &dst, 0, 8)?;
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-        sys::cuStreamBeginCapture_v2(own, mode).result().unwrap();
+        call("cuStreamBeginCapture_v2", own);
         assert_eq!(waits_in_dropping(Box::new(unused)), 0);
         drop(adopted);
-        sys::cuStreamDestroy_v2(own).result().unwrap();
+        call("cuStreamDestroy_v2", own);
         assert_eq!(waits_in_dropping(Box::new(src)), 0);
         Ok::<_, restride::Error>(())
     };

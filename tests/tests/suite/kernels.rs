@@ -88,6 +88,39 @@ fn kernels_come_from_source_binaries_and_generators() -> Result<()> {
 }
 
 #[test]
+fn kernels_from_source_come_back_from_one_blob_by_name() -> Result<()> {
+    for engine in drivers() {
+        let built = from_source(&engine, Type::I32)?;
+        let blob = engine.save_kernels(&built)?;
+        assert!(blob.len() < 2 * built[0].binary()?.len(), "they share one binary");
+        // SAFETY: the blob is this engine's, or fails its checks.
+        let load =
+            |blob: &[u8], names: &[&str]| unsafe { engine.kernels_from_cache_blob(blob, names) };
+        let mut loaded = load(&blob, &["negate", "add"])?;
+        loaded.reverse();
+        let expected = numbers(S32, [-105, -106, -107, -108]);
+        assert_eq!(apply(&engine, MemoryKind::Device, &loaded)?, expected);
+        assert!(built.iter().chain(&loaded).all(|kernel| kernel.source() == Some(SOURCE)));
+
+        let unknown = load(&blob, &["add", "subtract"]).unwrap_err();
+        assert!(unknown.kind() == ErrorKind::InvalidBlob && unknown.problem().contains("subtract"));
+        for other in [&blob[1..], &engine.info().cache_blob()] {
+            assert_eq!(load(other, &["add"]).unwrap_err().kind(), ErrorKind::InvalidBlob);
+        }
+        let twice = engine.save_kernels(&[built[0].clone(), loaded[0].clone()]).unwrap_err();
+        assert_eq!(twice.kind(), ErrorKind::InvalidArgument);
+
+        // SAFETY: the engine just made this binary.
+        let bare =
+            unsafe { engine.kernels_from_binary(&built[0].binary()?, &signatures(Type::I32)) }?;
+        let blob = engine.save_kernels(&[bare[0].clone().with_source("kept"), bare[1].clone()])?;
+        let loaded = load(&blob, &["add", "negate"])?;
+        assert_eq!([loaded[0].source(), loaded[1].source()], [Some("kept"), None]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_failed_build_says_why() {
     for engine in drivers() {
         let build = |context: KernelContext, signatures: &[Signature]| {
@@ -98,6 +131,12 @@ fn a_failed_build_says_why() {
             undefined.kind() == ErrorKind::Device && undefined.problem().contains("BIAS"),
             "{undefined}"
         );
+        let named = |name| build(KernelContext::default().file_name(name), &signatures(Type::I32));
+        let log = named("my own.cl");
+        // NVIDIA's log and Rusticl's each have their own name for any source.
+        let places = ["my own.cl:2", "<kernel>:", "input.cl:"];
+        assert!(places.iter().any(|place| log.problem().contains(place)), "{log}");
+        assert_eq!(named("a\"\n#include \"b").kind(), ErrorKind::InvalidArgument);
         let injected =
             build(KernelContext::default().define("BIAS", "1 -I /"), &signatures(Type::I32));
         assert_eq!(injected.kind(), ErrorKind::InvalidArgument);

@@ -16,7 +16,7 @@ use restride_ze::ffi;
 use crate::{desc, in_child};
 
 /// Runs `body` alone in a process with the test driver, and gives the leak checker's table.
-fn on_test_driver(
+pub(crate) fn on_test_driver(
     variables: &[(&str, &str)],
     body: impl FnOnce(&Library) -> Result<()>,
 ) -> Option<String> {
@@ -29,7 +29,7 @@ fn on_test_driver(
     Some(table)
 }
 
-fn assert_no_leak(table: Option<String>) {
+pub(crate) fn assert_no_leak(table: Option<String>) {
     assert!(table.as_ref().is_none_or(|table| !table.contains("LEAK")), "{table:?}");
 }
 
@@ -47,6 +47,14 @@ fn every_constant_size_and_offset_is_the_headers() {
         header.lines().map(|line| line.split("//").next().unwrap()).collect::<Vec<_>>().join("\n");
     let mut facts: Vec<(String, usize)> =
         ffi::CONSTANTS.iter().map(|&(name, value)| (name.to_owned(), value as usize)).collect();
+    for (name, text) in [
+        ("ZE_DEVICE_IP_VERSION_EXT_NAME", ffi::ZE_DEVICE_IP_VERSION_EXT_NAME),
+        ("ZE_EU_COUNT_EXT_NAME", ffi::ZE_EU_COUNT_EXT_NAME),
+        ("ZE_FLOAT_ATOMICS_EXT_NAME", ffi::ZE_FLOAT_ATOMICS_EXT_NAME),
+        ("ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME", ffi::ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
+    ] {
+        assert!(header.contains(&format!("#define {name}  {text:?}")), "{name}");
+    }
     for &(name, size, fields) in ffi::STRUCTS {
         facts.push((format!("sizeof({name})"), size));
         for &(field, offset, size) in fields {
@@ -289,6 +297,33 @@ fn the_callers_context_and_list_are_used_and_left_alive() {
             }
             assert_eq!([(ze.zeCommandListDestroy)(list), (ze.zeContextDestroy)(context)], [0, 0]);
         }
+        Ok(())
+    }));
+}
+
+#[test]
+fn a_blob_of_kernels_from_source_needs_no_compiler() {
+    let Some(_) = runtime("ZE_ENABLE_ALT_DRIVERS") else { return };
+    const BLOB: &str = "RESTRIDE_SAVED_KERNELS";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    if std::env::var_os(BLOB).is_none() {
+        let engine = restride_ze::open(0).unwrap();
+        let source = "__kernel void k(__global uchar *x) { *x = 7; }";
+        let signature = Signature::new("k", &[Param::Buffers { count: 1, writable: true }], 1);
+        let kernels = engine.kernels_from_source(source, &KernelContext::default(), &[signature]);
+        std::fs::write(&file, engine.save_kernels(&kernels.unwrap()).unwrap()).unwrap();
+    }
+    let variables = [("RESTRIDE_ZE_UNPAIRED", "1"), (BLOB, file.path().to_str().unwrap())];
+    assert_no_leak(on_test_driver(&variables, |_| {
+        let (engine, blob) = (restride_ze::open(0)?, std::fs::read(std::env::var(BLOB).unwrap()));
+        let (stream, dst, mut byte) = (engine.stream()?, engine.alloc(1)?, [0]);
+        // SAFETY: the first process saved the blob, and the kernel's one thread writes the one byte.
+        unsafe {
+            let kernels = engine.kernels_from_cache_blob(&blob.unwrap(), &["k"])?;
+            stream.launch(&kernels[0].bind(1, vec![Arg::Buffers(vec![dst.clone()])])?)?;
+        }
+        stream.read(&dst, 0, &mut byte)?;
+        assert_eq!(byte, [7]);
         Ok(())
     }));
 }

@@ -1,6 +1,8 @@
 //! The suite. Each test runs on all of `restride_tests::engines`.
 
 mod arrays;
+#[cfg(target_os = "linux")]
+mod awkward;
 mod blobs;
 mod cache;
 mod conformance;

@@ -1,5 +1,6 @@
 // A CUDA driver that computes nothing and gives no more than the reference promises. Work runs until
-// its stream is waited for, and freeing memory or unloading a module meanwhile aborts.
+// its stream is waited for, and freeing memory or unloading a module meanwhile aborts. Of its four
+// devices, the second fails with a status that no header has, and the third is too old.
 
 #include <assert.h>
 #include <stdlib.h>
@@ -28,10 +29,24 @@ SUCCEEDS(cuEventRecord)
 SUCCEEDS(cuEventDestroy_v2)
 SUCCEEDS(cuStreamWaitEvent)
 
+#define UNUSED(name) int name() { abort(); }
+UNUSED(cuMemAllocManaged)
+UNUSED(cuMemHostAlloc)
+UNUSED(cuMemFreeHost)
+UNUSED(cuMemcpyHtoDAsync_v2)
+UNUSED(cuMemcpyDtoHAsync_v2)
+UNUSED(cuEventSynchronize)
+UNUSED(cuEventElapsedTime)
+UNUSED(cuLinkCreate_v2)
+UNUSED(cuLinkAddData_v2)
+UNUSED(cuLinkComplete)
+UNUSED(cuLinkDestroy)
+
 int cuDriverGetVersion(int *version) { *version = 12000; return 0; }
-int cuDeviceGetCount(int *count) { *count = 1; return 0; }
-int cuDeviceGet(int *device) { *device = 0; return 0; }
-int cuDeviceGetAttribute(int *value) { *value = 8; return 0; }
+int cuDeviceGetCount(int *count) { *count = 4; return 0; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal == 1 ? 9999 : 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = device == 2 ? 6 : 8; return 0; }
+int cuGetErrorName(int status, const char **name) { *name = NULL; return 1; }
 int cuDeviceTotalMem_v2(size_t *bytes) { *bytes = 1024; return 0; }
 int cuDeviceGetName(char *name) { strcpy(name, "strict"); return 0; }
 int cuDeviceGetUuid(char *uuid) { memset(uuid, 1, 16); return 0; }

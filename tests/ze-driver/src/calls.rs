@@ -9,6 +9,8 @@ use opencl3::memory::{CL_MEM_READ_WRITE, svm_alloc, svm_free};
 use opencl3::program::Program;
 use restride_ze::ffi::*;
 
+use crate::awkward::{Way, way_of};
+use crate::properties::SMALL_BUFFER_BYTES;
 use crate::state::{Argument, Command, Object, State, call, lock, opencl};
 
 fn create(parent: usize, object: Object, handle: &mut usize) -> u32 {
@@ -32,8 +34,8 @@ fn append(
     })
 }
 
-pub(crate) extern "C" fn create_context(_: usize, _: usize, handle: &mut usize) -> u32 {
-    create(0, Object::Container, handle)
+pub(crate) extern "C" fn create_context(driver: usize, _: usize, handle: &mut usize) -> u32 {
+    create(0, Object::Context(way_of(driver)), handle)
 }
 
 pub(crate) extern "C" fn create_pool(
@@ -43,7 +45,7 @@ pub(crate) extern "C" fn create_pool(
     _: usize,
     handle: &mut usize,
 ) -> u32 {
-    create(context, Object::Container, handle)
+    create(context, Object::EventPool, handle)
 }
 
 pub(crate) extern "C" fn create_event(pool: usize, _: usize, handle: &mut usize) -> u32 {
@@ -66,14 +68,23 @@ pub(crate) extern "C" fn destroy(handle: usize) -> u32 {
     call(|_| Ok(()))
 }
 
-pub(crate) extern "C" fn alloc_host(
+/// `next` is what the application has chained to its descriptor.
+unsafe fn alloc(
     context: usize,
-    _: usize,
+    next: Handle,
     bytes: usize,
     alignment: usize,
     address: &mut usize,
 ) -> u32 {
+    // SAFETY: this is the only structure that an application may chain there.
+    let relaxed = unsafe { next.cast::<ze_relaxed_allocation_limits_exp_desc_t>().as_ref() };
+    let is_lifted =
+        relaxed.is_some_and(|x| x.flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE);
     call(|state| {
+        let is_limited = state.way_of(context) == Some(Way::SmallBuffers) && !is_lifted;
+        if is_limited && bytes as u64 > SMALL_BUFFER_BYTES {
+            return Err(ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
+        }
         // SAFETY: the context lives as long as the process, and the new bytes are all writable.
         unsafe {
             let start =
@@ -86,27 +97,40 @@ pub(crate) extern "C" fn alloc_host(
     })
 }
 
-pub(crate) extern "C" fn alloc_device(
+pub(crate) unsafe extern "C" fn alloc_host(
     context: usize,
-    _: usize,
+    desc: &ze_host_mem_alloc_desc_t,
     bytes: usize,
     alignment: usize,
-    _: usize,
     address: &mut usize,
 ) -> u32 {
-    alloc_host(context, 0, bytes, alignment, address)
+    // SAFETY: the application vouches for its chain.
+    unsafe { alloc(context, desc.pNext, bytes, alignment, address) }
 }
 
-pub(crate) extern "C" fn alloc_shared(
+pub(crate) unsafe extern "C" fn alloc_device(
     context: usize,
+    desc: &ze_device_mem_alloc_desc_t,
+    bytes: usize,
+    alignment: usize,
     _: usize,
+    address: &mut usize,
+) -> u32 {
+    // SAFETY: the application vouches for its chain.
+    unsafe { alloc(context, desc.pNext, bytes, alignment, address) }
+}
+
+pub(crate) unsafe extern "C" fn alloc_shared(
+    context: usize,
+    desc: &ze_device_mem_alloc_desc_t,
     _: usize,
     bytes: usize,
     alignment: usize,
     _: usize,
     address: &mut usize,
 ) -> u32 {
-    alloc_host(context, 0, bytes, alignment, address)
+    // SAFETY: the application vouches for its chain.
+    unsafe { alloc(context, desc.pNext, bytes, alignment, address) }
 }
 
 pub(crate) extern "C" fn free(_: usize, address: usize) -> u32 {
@@ -175,6 +199,9 @@ pub(crate) extern "C" fn launch(
     waits: u32,
     _: usize,
 ) -> u32 {
+    if lock().way_of(list) == Some(Way::AbortsAtLaunch) {
+        std::process::abort();
+    }
     append(list, signal, waits, |state| {
         let Object::Kernel { ref args, group_size, .. } = *state.get(kernel) else {
             panic!("this is no kernel")
@@ -202,8 +229,13 @@ fn wait(timeout: u64, body: impl FnOnce(&mut State) -> Result<(), u32>) -> u32 {
 /// A kernel outlasts any timeout, so that both ends of such a wait are met.
 pub(crate) extern "C" fn wait_for_list(list: usize, timeout: u64) -> u32 {
     wait(timeout, |state| {
+        let way = state.way_of(list);
         let Object::List(commands) = state.get(list) else { panic!("this is no list") };
-        if timeout < u64::MAX && commands.iter().any(|x| matches!(x.0, Command::Launch { .. })) {
+        let has_kernel = commands.iter().any(|x| matches!(x.0, Command::Launch { .. }));
+        if has_kernel && way == Some(Way::LostDevice) {
+            commands.clear();
+            return Err(ZE_RESULT_ERROR_DEVICE_LOST);
+        } else if has_kernel && timeout < u64::MAX {
             return Err(ZE_RESULT_NOT_READY);
         }
         state.run(list, None);
@@ -239,9 +271,17 @@ pub(crate) unsafe extern "C" fn create_module(
     if status != ZE_RESULT_SUCCESS {
         return status;
     }
-    // SAFETY: the application vouches for its descriptor and its code.
+    // SAFETY: the application vouches for its descriptor.
+    let code = unsafe { std::slice::from_raw_parts(desc.pInputModule, desc.inputSize) };
+    let extension = b"SPV_INTEL_2d_block_io";
+    if code.windows(extension.len()).any(|text| text == extension) {
+        match lock().way_of(context) {
+            Some(Way::NewCompiler) => return ZE_RESULT_ERROR_MODULE_BUILD_FAILURE,
+            _ => std::process::exit(10),
+        }
+    }
+    // SAFETY: the application vouches for its code and its flags.
     let (program, flags) = unsafe {
-        let code = std::slice::from_raw_parts(desc.pInputModule, desc.inputSize);
         let program = match desc.format {
             ZE_MODULE_FORMAT_NATIVE => {
                 Program::create_from_binary(&opencl().context, &[opencl().device.id()], &[code])

@@ -2,7 +2,9 @@
 //!
 //! It does no work until something waits, so a missing synchronization gives wrong data. It aborts
 //! if a command meets a destroyed object, and on request it fails any call or stalls the device.
+//! It can also be [`awkward`] in the ways that real drivers are.
 
+mod awkward;
 mod calls;
 mod properties;
 mod state;
@@ -53,8 +55,8 @@ macro_rules! tables {
 }
 
 tables! {
-    zeGetGlobalProcAddrTable { 0: properties::init }
-    zeGetDriverProcAddrTable { 0: properties::drivers, 1: properties::version, 2: properties::driver, 4: properties::extensions }
+    zeGetGlobalProcAddrTable { 0: properties::init, 1: properties::init_drivers }
+    zeGetDriverProcAddrTable { 0: properties::drivers, 1: properties::api_version, 2: properties::driver, 4: properties::extensions }
     zeGetDeviceProcAddrTable {
         0: properties::devices, 2: properties::device, 3: properties::compute, 4: properties::module,
         5: properties::queue_groups, 6: properties::memories

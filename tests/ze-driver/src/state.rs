@@ -13,6 +13,8 @@ use opencl3::kernel::{Kernel, set_kernel_arg};
 use opencl3::program::Program;
 use restride_ze::ffi::{ZE_RESULT_ERROR_DEVICE_LOST, ZE_RESULT_SUCCESS};
 
+use crate::awkward::Way;
+
 pub(crate) struct OpenCl {
     pub(crate) device: Device,
     pub(crate) context: Context,
@@ -55,8 +57,9 @@ pub(crate) enum Command {
 }
 
 pub(crate) enum Object {
-    /// A context or a pool of events.
-    Container,
+    /// With how its driver is awkward.
+    Context(Option<Way>),
+    EventPool,
     Memory(usize),
     /// Each command comes with the objects that must outlive it.
     List(VecDeque<(Command, Vec<usize>)>),
@@ -128,6 +131,14 @@ impl State {
         &mut self.objects.get_mut(&handle).expect("an object is used after it was destroyed").1
     }
 
+    /// How the driver of an object's context is awkward.
+    pub(crate) fn way_of(&self, handle: usize) -> Option<Way> {
+        match self.objects.get(&handle)? {
+            (_, Object::Context(way)) => *way,
+            (parent, _) => self.way_of(*parent),
+        }
+    }
+
     pub(crate) fn remove(&mut self, handle: usize) -> Object {
         for (parent, object) in self.objects.values() {
             assert!(*parent != handle, "an object is destroyed before what was made from it");
@@ -156,8 +167,9 @@ impl State {
     }
 
     pub(crate) fn append(&mut self, list: usize, command: Command, uses: Vec<usize>) {
+        let is_backwards = self.way_of(list) == Some(Way::NoOrder);
         let Object::List(commands) = self.get(list) else { panic!("this is no list") };
-        commands.push_back((command, uses));
+        commands.insert(if is_backwards { 0 } else { commands.len() }, (command, uses));
     }
 
     /// Runs a list's commands, up to the one that signals `until`.

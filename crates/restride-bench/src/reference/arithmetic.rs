@@ -1,6 +1,5 @@
 //! The post-ops' formulas, one rounded operation at a time.
 
-use std::cell::Cell;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use restride::{Binary, Eltwise};
@@ -11,12 +10,10 @@ const TOLERANCE: f64 = 4e-6;
 
 /// Rounds each result to f32 unless it is `double`.
 #[derive(Clone, Copy)]
-pub(super) struct Arithmetic<'a> {
+pub(super) struct Arithmetic {
     pub(super) double: bool,
     /// How much of the tolerance is added to each transcendental post-op: -1, 0 or 1.
     pub(super) error: f64,
-    /// Is set if any step has a subnormal result.
-    pub(super) subnormal: &'a Cell<bool>,
 }
 
 pub(super) fn is_exact(function: Eltwise) -> bool {
@@ -35,12 +32,9 @@ pub(super) fn is_exact(function: Eltwise) -> bool {
     )
 }
 
-impl Arithmetic<'_> {
+impl Arithmetic {
     /// An f64 has over twice an f32's precision, so rounding twice does no harm here.
     pub(super) fn round(self, value: f64) -> f64 {
-        let is_subnormal =
-            if self.double { value.is_subnormal() } else { (value as f32).is_subnormal() };
-        self.subnormal.set(self.subnormal.get() || is_subnormal);
         if self.double { value } else { f64::from(value as f32) }
     }
 

@@ -1,7 +1,5 @@
 //! What a quantize must find for one group, straight from the definition.
 
-use std::cell::Cell;
-
 use rayon::prelude::*;
 use restride::DataType::{self, E8m0};
 use restride::{ExponentRule, Scheme};
@@ -30,17 +28,16 @@ impl Reference<'_> {
         index: &[usize],
         actual: u64,
     ) -> Result<(), u64> {
-        let (ty, subnormal) = (parameter.desc.data_type(), &Cell::new(false));
+        let ty = parameter.desc.data_type();
         let is_padding = index.iter().zip(parameter.desc.dims()).any(|(at, size)| at >= size);
         let Some(scheme) = self.problem.scheme().filter(|_| !is_padding) else {
             return if actual == 0 { Ok(()) } else { Err(0) };
         };
-        let arithmetic = Arithmetic { double: false, error: 0.0, subnormal };
+        let arithmetic = Arithmetic { double: false, error: 0.0 };
         let value = self.found(scheme, parameter, index, |value| arithmetic.round(value));
         let expected = encode(ty, value, false, true);
         let both_nan = value.is_nan() && decode(ty, actual).is_nan();
-        let is_excused = subnormal.get() && !self.keeps_subnormals;
-        if actual == expected || both_nan || is_excused { Ok(()) } else { Err(expected) }
+        if actual == expected || both_nan { Ok(()) } else { Err(expected) }
     }
 
     /// `r` rounds to an f32.

@@ -4,8 +4,6 @@ mod arithmetic;
 mod found;
 mod number;
 
-use std::cell::Cell;
-
 use restride::DataType::{self, F64, S64, U32, U64};
 use restride::{Fp8Overflow, MemoryDesc, PostOp, Rounding};
 
@@ -71,13 +69,12 @@ pub(crate) struct Reference<'a> {
     problem: &'a Problem,
     inputs: &'a Inputs,
     axis: usize,
-    keeps_subnormals: bool,
     ways: Vec<Way<'a>>,
     pub(crate) dsts: Vec<Locator>,
 }
 
 impl<'a> Reference<'a> {
-    pub(crate) fn new(problem: &'a Problem, inputs: &'a Inputs, keeps_subnormals: bool) -> Self {
+    pub(crate) fn new(problem: &'a Problem, inputs: &'a Inputs) -> Self {
         let axis = match problem.operation {
             Operation::Reorder(_) | Operation::Quantize(_) => 0,
             Operation::Concat { axis, .. } | Operation::Split { axis, .. } => {
@@ -103,14 +100,7 @@ impl<'a> Reference<'a> {
             Way { src: Locator::new(&problem.srcs[part.src]), part, start, values }
         };
         let ways = problem.parts().into_iter().map(way).collect();
-        Self {
-            problem,
-            inputs,
-            axis,
-            keeps_subnormals,
-            ways,
-            dsts: problem.dsts.iter().map(Locator::new).collect(),
-        }
+        Self { problem, inputs, axis, ways, dsts: problem.dsts.iter().map(Locator::new).collect() }
     }
 
     /// Checks the code at an index of a destination, padding included. The error is a right code.
@@ -148,17 +138,11 @@ impl<'a> Reference<'a> {
                 .code(to.bits(), self.dsts[dst].offset(index.iter().copied()))
         };
         let double = [from, to].iter().any(|ty| [F64, U32, S64, U64].contains(ty));
-        let subnormal = &Cell::new(false);
-        let result = |error| {
-            way.compute(Arithmetic { double, error, subnormal }, (code, &old), in_part.clone(), to)
-        };
+        let result =
+            |error| way.compute(Arithmetic { double, error }, (code, &old), in_part.clone(), to);
         let expected = result(0.0);
         let value = decode(to, actual);
         if actual == expected || (value.is_nan() && decode(to, expected).is_nan()) {
-            return Ok(());
-        }
-        let computes = !way.values.is_empty() || !attributes.post_ops.is_empty();
-        if computes && subnormal.get() && !self.keeps_subnormals {
             return Ok(());
         }
         if attributes
@@ -180,7 +164,7 @@ impl<'a> Reference<'a> {
 impl Way<'_> {
     fn compute(
         &self,
-        arithmetic: Arithmetic<'_>,
+        arithmetic: Arithmetic,
         (code, old): (u64, &dyn Fn() -> u64),
         index: impl Iterator<Item = usize> + Clone,
         to: DataType,

@@ -149,9 +149,10 @@ impl Parser {
             let mut longer = Vec::new();
             for case in cases {
                 let copies = std::iter::repeat_n(case, list.split(',').count());
-                copies
-                    .zip(list.split(','))
-                    .for_each(|(case, x)| longer.push_mut(case).set(name, x));
+                for (mut case, value) in copies.zip(list.split(',')) {
+                    case.set(name, value);
+                    longer.push(case);
+                }
             }
             cases = longer;
         }

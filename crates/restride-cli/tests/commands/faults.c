@@ -15,6 +15,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+// A shell's background jobs ignore Ctrl-C, and the command would inherit that.
+__attribute__((constructor)) static void take_interrupts(void) { signal(SIGINT, SIG_DFL); }
+
 static int fails(const char *call) {
     static atomic_int steps;
     if (atomic_fetch_add(&steps, 1) != atoi(getenv("FAULT_STEP"))) return 0;

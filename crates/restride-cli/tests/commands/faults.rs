@@ -30,13 +30,19 @@ fn is_hidden(path: &Path) -> bool {
     path.iter().any(|part| part.to_string_lossy().starts_with(".restride"))
 }
 
+/// A folder with `preload.so`, which is built from this source.
+fn compiled(source: &str) -> Folder {
+    let tools = Folder::new();
+    tools.write("preload.c", source);
+    let mut cc = Command::new("cc");
+    cc.args("-shared -fPIC -o preload.so preload.c -ldl".split(' ')).current_dir(tools.path(""));
+    assert!(cc.status().expect("Rust links with `cc` on Linux, so there is one").success());
+    tools
+}
+
 impl<'a> Trial<'a> {
     fn new(folder: Folder, line: &'a str) -> Self {
-        let tools = Folder::new();
-        tools.write("faults.c", include_str!("faults.c"));
-        let mut cc = Command::new("cc");
-        cc.args("-shared -fPIC -o faults.so faults.c -ldl".split(' ')).current_dir(tools.path(""));
-        assert!(cc.status().expect("Rust links with `cc` on Linux, so there is one").success());
+        let tools = compiled(include_str!("faults.c"));
         let old = folder.contents("");
         folder.run(line);
         Self { new: folder.contents(""), old, folder, line, tools }
@@ -61,7 +67,7 @@ impl<'a> Trial<'a> {
         for step in 0.. {
             self.restore_old_files();
             let mut command = self.folder.command(self.line);
-            command.env("LD_PRELOAD", self.tools.path("faults.so"));
+            command.env("LD_PRELOAD", self.tools.path("preload.so"));
             command.env("FAULT_STEP", step.to_string());
             let output = command.env("FAULT_SIGNAL", (fault as i32).to_string()).output().unwrap();
             let said = complaint(&output);
@@ -146,5 +152,25 @@ fn a_tensor_file_survives_a_fault_at_each_step_of_its_replacement() {
             let calls = trial.disturb_each_step(fault, |_| false);
             assert!(["msync", "fsync", "rename"].iter().all(|&x| calls.contains(x)), "{calls:?}");
         }
+    }
+}
+
+#[test]
+fn a_file_or_folder_is_closed_before_it_is_replaced_as_windows_demands() {
+    let (folder, tools) = (with_shards(), compiled(include_str!("as_windows.c")));
+    folder.put_floats("a.npy", &[64, 32], &varied(&[64, 32]));
+    for line in [
+        "reorder a.npy a.npy --dtag=ba",
+        "reorder a.npy set.safetensors:x",
+        "reorder set.safetensors:x set.safetensors:y",
+        "reorder set.safetensors:x a.npy --attr-post-ops=sum --accumulate=a.npy",
+        "concat a.npy a.npy -o a.npy --axis=0",
+        "split a.npy -o a.npy b.npy --axis=0",
+        "convert model out --to=fp8",
+        "convert model out --to=int8 --force",
+    ] {
+        let mut command = folder.command(line);
+        let output = command.env("LD_PRELOAD", tools.path("preload.so")).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", complaint(&output));
     }
 }

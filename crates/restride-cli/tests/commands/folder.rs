@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 
 use restride::DataType::{self, F32};
 use restride_formats::Location;
+#[cfg(unix)]
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -94,7 +95,7 @@ impl Folder {
 
     /// The command with these words. It finds no GPU driver.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_restride"));
+        let mut command = Command::new(crate::program::restride());
         command.args(line.split_whitespace()).current_dir(self.0.path());
         command.env("VK_DRIVER_FILES", self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
         command.env("OCL_ICD_VENDORS", self.0.path()).env_remove("OCL_ICD_FILENAMES");
@@ -130,7 +131,7 @@ impl Folder {
     /// Runs a shell's script, in which `restride` is the command.
     pub(crate) fn shell(&self, script: &str) -> Output {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &script.replace("restride", "\"$0\""), env!("CARGO_BIN_EXE_restride")]);
+        shell.args(["-c", &script.replace("restride", "\"$0\"")]).arg(crate::program::restride());
         shell.current_dir(self.0.path()).output().unwrap()
     }
 

@@ -1,8 +1,11 @@
 //! The commands, as a script would drive them. The values of converted models, and what their
 //! loaders make of them, are checked in `tests/python`.
 
+mod doctor;
 mod folder;
 mod misreads;
+#[path = "../program/mod.rs"]
+mod program;
 mod tensors;
 
 #[cfg(unix)]

@@ -75,9 +75,13 @@ static inline float decode_f16(uint code)
     return vload_half(0, (const __private half *)&bits);
 }
 ";
+// AMD's compiler would fuse a product with its conversion, and add a zero that loses the sign of -0.
 const ENCODE_F16: &str = "\
 static inline uint encode_f16(float value)
 {
+#ifdef __AMDGCN__
+    __asm__(\"\" : \"+v\"(value));
+#endif
     bytes2 bits;
     vstore_half_rte(value, 0, (__private half *)&bits);
     return bits;
@@ -132,13 +136,20 @@ fn choice(param: usize, buffers: BufferParam) -> String {
     let each = |item: &dyn Fn(u32) -> String| (0..buffers.count).map(item).collect::<String>();
     let formals = each(&|i| format!(",\n    {pointer}b{i}"));
     let actuals = each(&|i| format!(", \\\n    p{param}_{i}"));
-    let cases = each(&|i| match i {
-        0 => "    default: return b0;\n".to_owned(),
-        _ => format!("    case {i}: return b{i};\n"),
-    });
+    // Mesa turns a switch into nested conditions, of which its software device takes at most 80.
+    const MOST_CASES: u32 = 64;
+    let mut switches = String::new();
+    for first in (0..buffers.count).step_by(MOST_CASES as usize) {
+        let end = buffers.count.min(first + MOST_CASES);
+        let guard =
+            if end < buffers.count { format!("if (index < {end}) ") } else { String::new() };
+        switches += &format!("    {guard}switch (index) {{\n    default: return b{first};\n");
+        switches.extend((first + 1..end).map(|i| format!("    case {i}: return b{i};\n")));
+        switches += "    }\n";
+    }
     format!(
         "static inline __attribute__((always_inline)) {pointer}buffer_p{param}(uint index{formals})\n\
-         {{\n    switch (index) {{\n{cases}    }}\n}}\n\
+         {{\n{switches}}}\n\
          #define BUFFER_P{param}(index) buffer_p{param}(index{actuals})\n"
     )
 }

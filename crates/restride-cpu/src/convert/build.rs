@@ -108,7 +108,9 @@ impl<'a> Builder<'a> {
         let offset = recipe.reserve(len, element_bytes(self.source.number));
         let Conversion { once, each, .. } = &mut self.conversion;
         let ops = if matches!(op, Op::Fill(_)) { once } else { each };
-        ops.push_mut((op, Place { is_source: false, offset, step: 0 })).1
+        let place = Place { is_source: false, offset, step: 0 };
+        ops.push((op, place));
+        place
     }
 
     /// Whether an array of this type holds the numbers as they are.
@@ -133,12 +135,17 @@ impl<'a> Builder<'a> {
         if let Some(place) = self.places[node] {
             return place;
         }
+        if reads[node] == Reads::Nothing {
+            return self.define(recipe, node, Op::Fill(node));
+        } else if let Some(spread) = self.spread(recipe, node) {
+            return self.define(recipe, node, Op::Spread(spread));
+        } else if let Node::Binary(function, x, y) = nodes[node]
+            && let Some(spread) = self.spread(recipe, y)
+        {
+            let op = Op::By(function, self.value(recipe, x), spread);
+            return self.define(recipe, node, op);
+        }
         let op = match (reads[node], nodes[node]) {
-            (Reads::Nothing, _) => Op::Fill(node),
-            _ if let Some(spread) = self.spread(recipe, node) => Op::Spread(spread),
-            (_, Node::Binary(function, x, y)) if let Some(spread) = self.spread(recipe, y) => {
-                Op::By(function, self.value(recipe, x), spread)
-            }
             (_, Node::Binary(function, x, y)) if reads[y] == Reads::Nothing => {
                 let constant = Spread::uniform(self.value(recipe, y).offset, self.result.len);
                 Op::By(function, self.value(recipe, x), constant)
@@ -166,6 +173,11 @@ impl<'a> Builder<'a> {
             }
             (_, Node::Scalar(_) | Node::Const(_)) => unreachable!("they read nothing"),
         };
+        self.define(recipe, node, op)
+    }
+
+    /// Adds the operation that gives a node's values.
+    fn define(&mut self, recipe: &mut Recipe<'_>, node: usize, op: Op) -> Place {
         let place = self.push(recipe, op);
         *self.places[node].insert(place)
     }

@@ -69,10 +69,10 @@ impl Shuffle {
             own.sort_unstable();
             let mut picks: Vec<Pick> = Vec::new();
             for (from, to) in own.iter().map(|pair| (pair.0 as usize, place(pair) - start)) {
-                let pick = match picks.last_mut() {
-                    Some(pick) if from < pick.from + window => pick,
-                    _ => picks.push_mut(Pick { from, places: [0x80; 64], mask: 0 }),
-                };
+                if picks.last().is_none_or(|pick| from >= pick.from + window) {
+                    picks.push(Pick { from, places: [0x80; 64], mask: 0 });
+                }
+                let pick = picks.last_mut().expect("one was just added if there was none");
                 pick.places[to] = (from - pick.from) as u8;
                 pick.mask |= 1 << to;
             }

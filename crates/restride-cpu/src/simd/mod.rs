@@ -147,7 +147,7 @@ pub(crate) trait Lanes: Copy {
 
 /// One input of a byte shuffle.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has vector code"))]
 pub(crate) struct Pick {
     /// Where its vector starts.
     pub(crate) from: usize,

@@ -5,8 +5,9 @@ mod send;
 
 use self::memory::{Globals, Local};
 use crate::eval;
+use crate::features::Features;
 use crate::kernel::{Block, Inst, Kernel, Param, Value};
-use crate::op::{Builtin, Op};
+use crate::op::{Builtin, Conversion, Op};
 use crate::verify::VerifiedKernel;
 
 /// The value of one parameter.
@@ -78,10 +79,29 @@ pub fn interpret(
     args: &[InterpArg],
     buffers: &mut [&mut [u8]],
 ) -> Result<(), Fault> {
+    interpret_as(
+        Features { subnormals: true, ..Features::default() },
+        kernel,
+        groups,
+        args,
+        buffers,
+    )
+}
+
+/// As [`interpret`], but as badly as a target with these features may. One without subnormals takes
+/// them for zero in every operand and result of a float operation.
+pub fn interpret_as(
+    features: Features,
+    kernel: &VerifiedKernel,
+    groups: u64,
+    args: &[InterpArg],
+    buffers: &mut [&mut [u8]],
+) -> Result<(), Fault> {
     check_launch(kernel, groups, args, buffers.len())?;
     let threads: Vec<usize> = (0..kernel.group_size() as usize).collect();
     let mut group = Group {
         kernel,
+        features,
         args,
         index: 0,
         size: threads.len(),
@@ -125,6 +145,7 @@ fn check_launch(
 
 struct Group<'a, 'b> {
     kernel: &'a Kernel,
+    features: Features,
     args: &'a [InterpArg],
     index: u64,
     size: usize,
@@ -147,6 +168,15 @@ impl Group<'_, '_> {
         for &thread in threads {
             self.set(result, thread, bits(self, thread));
         }
+    }
+
+    /// A value as the target's float operations see it, or as they leave it.
+    fn flushed(&self, value: Value, bits: u64) -> u64 {
+        if self.features.subnormals { bits } else { eval::flush(self.kernel.type_of(value), bits) }
+    }
+
+    fn operand(&self, value: Value, thread: usize) -> u64 {
+        self.flushed(value, self.get(value, thread))
     }
 
     fn block(&mut self, block: &Block, threads: &[usize]) -> Result<(), Fault> {
@@ -191,32 +221,40 @@ impl Group<'_, '_> {
             Op::Builtin(Builtin::Thread) => self.fill(results[0], threads, |_, t| t as u64),
             Op::Unary(op, x) => {
                 let ty = kernel.type_of(x);
-                self.fill(results[0], threads, |g, t| eval::unary(op, ty, g.get(x, t)));
+                self.fill(results[0], threads, |g, t| {
+                    g.flushed(x, eval::unary(op, ty, g.operand(x, t)))
+                });
             }
             Op::Binary(op, x, y) => {
                 let ty = kernel.type_of(x);
                 for &thread in threads {
-                    let (x, y) = (self.get(x, thread), self.get(y, thread));
+                    let (x, y) = (self.operand(x, thread), self.operand(y, thread));
                     let bits = eval::binary(op, ty, x, y).ok_or_else(|| {
                         Fault::new(
                             FaultKind::Arithmetic,
                             format!("thread {thread} has {x} and {y}"),
                         )
                     })?;
-                    self.set(results[0], thread, bits);
+                    self.set(results[0], thread, self.flushed(results[0], bits));
                 }
             }
             Op::Compare(op, x, y) => {
                 let ty = kernel.type_of(x);
-                let holds = |g: &Self, t| eval::compare(op, ty, g.get(x, t), g.get(y, t)).into();
+                let holds =
+                    |g: &Self, t| eval::compare(op, ty, g.operand(x, t), g.operand(y, t)).into();
                 self.fill(results[0], threads, holds);
             }
             Op::Select(condition, x, y) => self.fill(results[0], threads, |g, t| {
-                g.get(if g.get(condition, t) != 0 { x } else { y }, t)
+                g.operand(if g.get(condition, t) != 0 { x } else { y }, t)
             }),
+            Op::Convert(Conversion::Bitcast, _, x) => {
+                self.fill(results[0], threads, |g, t| g.get(x, t));
+            }
             Op::Convert(conversion, to, x) => {
                 let from = kernel.type_of(x);
-                let bits = |g: &Self, t| eval::convert(conversion, from, to, g.get(x, t));
+                let bits = |g: &Self, t| {
+                    g.flushed(results[0], eval::convert(conversion, from, to, g.operand(x, t)))
+                };
                 self.fill(results[0], threads, bits);
             }
             Op::Send(ref send) => self.send(send, results, threads)?,

@@ -1,4 +1,4 @@
-//! Division by a constant as a multiplication and a shift.
+//! Division by a constant as a multiplication and a shift, and a remainder from its quotient.
 
 use super::optimizer::Emitter;
 use crate::kernel::Value;
@@ -8,6 +8,11 @@ use crate::op::{Op, Type};
 impl Emitter<'_> {
     pub(super) fn divide(&mut self, op: &Op, ty: Type) -> Option<Value> {
         let &Op::Binary(op @ (Div | Rem), x, y) = op else { return None };
+        if op == Rem && self.constant(y).is_none() {
+            // This shares the quotient's division. NVIDIA's Vulkan driver also takes a remainder of
+            // `x + 1` for that of `x` in some branches.
+            return Some(self.remainder(x, y));
+        }
         let divisor = self.constant(y).filter(|&bits| !ty.is_float() && ty.signed(bits) > 0)?;
         match op {
             Div if divisor.is_power_of_two() => {
@@ -16,12 +21,14 @@ impl Emitter<'_> {
             Rem if divisor.is_power_of_two() => Some(self.binary_imm(And, x, divisor as i64 - 1)),
             _ if self.range(x).0 < 0 => None,
             Div => Some(self.quotient(x, divisor.into(), ty)),
-            _ => {
-                let quotient = self.binary(Div, x, y);
-                let whole = self.binary(Mul, quotient, y);
-                Some(self.binary(Sub, x, whole))
-            }
+            _ => Some(self.remainder(x, y)),
         }
+    }
+
+    fn remainder(&mut self, x: Value, y: Value) -> Value {
+        let quotient = self.binary(Div, x, y);
+        let whole = self.binary(Mul, quotient, y);
+        self.binary(Sub, x, whole)
     }
 
     /// `x * ceil(2^shift / divisor) >> shift` is the quotient as long as `x` times the factor's

@@ -1,8 +1,9 @@
-//! Correctly rounded division and square root. The target's own operation gives an estimate, which
-//! an integer remainder corrects, and the result for zeros, infinities and NaNs.
+//! Correctly rounded division, square root and multiplication, subnormals included. The target's own
+//! operation gives the result for zeros, infinities and NaNs. For the first two it also gives an
+//! estimate, which an integer remainder corrects.
 
 use super::term::{Format, Parts, Term};
-use crate::op::BinaryOp::{Max, Min, Sar};
+use crate::op::BinaryOp::{Max, Min, MulHigh, Sar};
 use crate::op::CompareOp::{Eq, Lt};
 use crate::op::Conversion::{SignExtend, Truncate};
 use crate::op::Type::I64;
@@ -19,6 +20,21 @@ fn assemble<'a, 'b>([digits, exact, exponent]: [Term<'a, 'b>; 3], format: Format
     // The mantissa's hidden bit adds the last 1 to the exponent.
     let finite = ((field - 1) << format.stored) + rounded;
     finite.when(exponent.is(Lt, 2 * format.bias + 1), format.infinity())
+}
+
+pub(super) fn multiply<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    let (format, left, right) = (Format::of(x.ty()), Parts::of(x), Parts::of(y));
+    // With these shifts the high word has two more digits than a mantissa, or three after a carry.
+    let to_top = i64::from(x.ty().width()) - 1 - format.stored;
+    let (first, second) = (left.mantissa << to_top, right.mantissa << 3);
+    let (high, low) = (first.binary(MulHigh, second), first * second);
+    let carry = high >> (format.stored + 3);
+    let exact = (low | (high & carry)).is(Eq, 0);
+    let exponent = left.exponent + right.exponent - format.bias + carry;
+    let ours = assemble([high >> carry, exact, exponent], format);
+    let native = left.scaled.when(left.ordinary, x) * right.scaled.when(right.ordinary, y);
+    let magnitude = ours.when(left.ordinary & right.ordinary, native.cast() & !format.sign);
+    (magnitude | (left.sign ^ right.sign)).cast()
 }
 
 pub(super) fn divide<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {

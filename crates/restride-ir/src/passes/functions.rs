@@ -4,7 +4,7 @@
 use std::f64::consts::{LN_2, LOG2_E, PI, SQRT_2};
 
 use super::term::{Format, Parts, Term};
-use crate::op::CompareOp::{Eq, Lt, Ne};
+use crate::op::CompareOp::{Below, Eq, Lt, Ne};
 use crate::op::Type::F32;
 use crate::op::UnaryOp::{self, Abs, Neg, Round};
 
@@ -42,6 +42,13 @@ fn size_up_to<'a, 'b>(x: Term<'a, 'b>, limit: f64) -> Term<'a, 'b> {
 
 fn with_sign_of<'a, 'b>(size: Term<'a, 'b>, x: Term<'a, 'b>) -> Term<'a, 'b> {
     (size.unary(Abs).cast() | (x.cast() & Format::of(x.ty()).sign)).cast()
+}
+
+/// `x`, but the least normal float of its sign for a subnormal, which a target may take for zero.
+fn as_normal<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let Format { stored, sign, .. } = Format::of(x.ty());
+    let is_subnormal = ((x.cast() & !sign) - 1).is(Below, (1i64 << stored) - 1);
+    ((x.cast() & sign) | (1i64 << stored)).when(is_subnormal, x.cast()).cast()
 }
 
 /// The upper half of the mantissa. A product of two such floats is exact.
@@ -97,7 +104,8 @@ fn special_log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 fn log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     let parts = Parts::of(x);
     let (high, low) = extended_log(&parts);
-    x.like(f64::NAN).when(x.is(Lt, 0.0), (high + low).when(parts.ordinary, special_log(x)))
+    let is_negative = as_normal(x).is(Lt, 0.0);
+    x.like(f64::NAN).when(is_negative, (high + low).when(parts.ordinary, special_log(x)))
 }
 
 fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
@@ -133,6 +141,7 @@ fn erf<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 }
 
 pub(super) fn pow<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    let y = as_normal(y);
     let (parts, y_high) = (Parts::of(x), upper_half(y));
     let (high, low) = extended_log(&parts);
     let first = (y_high * high).when(parts.ordinary & y.is(Eq, y), y * special_log(x));
@@ -140,6 +149,6 @@ pub(super) fn pow<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
     let size = x.like(1.0).when(x.is(Eq, 1.0) | x.is(Eq, -1.0) & y.is(Eq, y) | y.is(Eq, 0.0), size);
     let is_whole = y.unary(Round).is(Eq, y);
     let is_odd = is_whole & (y * 0.5).unary(Round).is(Ne, y * 0.5);
-    let is_complex = parts.ordinary & x.is(Lt, 0.0) & is_whole.unary(UnaryOp::Not);
+    let is_complex = parts.ordinary & parts.sign.is(Ne, 0) & is_whole.unary(UnaryOp::Not);
     x.like(f64::NAN).when(is_complex, with_sign_of(size, x).when(is_odd, size))
 }

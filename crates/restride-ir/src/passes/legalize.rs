@@ -27,10 +27,19 @@ impl Pass for Legalize {
         }
         results
     }
+
+    fn join(&mut self, result: Value, alternatives: [Value; 2]) {
+        if alternatives.iter().any(|value| self.encoded.contains(value)) {
+            self.encoded.insert(result);
+        }
+    }
 }
 
 impl Legalize {
-    pub(super) fn new(features: Features) -> Self {
+    pub(super) fn new(mut features: Features) -> Self {
+        // The rewrites of these take subnormals apart as integers, which the target's own would not.
+        features.exact_division &= features.subnormals;
+        features.functions &= features.subnormals;
         Self { features, encoded: FxHashSet::default() }
     }
 

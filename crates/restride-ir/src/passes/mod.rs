@@ -25,9 +25,15 @@ use crate::verify::{VerifiedKernel, VerifyError, verify};
 /// folding, value numbering, range analysis, division by multiplication and dead code removal.
 pub fn compile(kernel: Kernel, features: Features) -> Result<VerifiedKernel, VerifyError> {
     let verified = verify(kernel)?;
-    let legal = rebuild(&verified, &mut legalize::Legalize::new(features));
-    let optimized = rebuild(&legal, &mut optimizer::Optimizer::default());
-    verify(dead_code::remove(optimized))
+    // Only an optimized kernel shows which elements share a scale, and so a check of it.
+    let protected = (!features.subnormals && subnormal::has_arithmetic(&verified))
+        .then(|| subnormal::protect(&optimize(&verified), features));
+    let kernel = protected.as_ref().unwrap_or(&verified);
+    verify(optimize(&rebuild(kernel, &mut legalize::Legalize::new(features))))
+}
+
+fn optimize(kernel: &Kernel) -> Kernel {
+    dead_code::remove(rebuild(kernel, &mut optimizer::Optimizer::default()))
 }
 
 type Results = SmallVec<[Value; 4]>;
@@ -47,6 +53,9 @@ trait Pass {
     fn enter_block(&mut self) {}
 
     fn leave_block(&mut self) {}
+
+    /// Learns that a branch's result is one of these values.
+    fn join(&mut self, _result: Value, _alternatives: [Value; 2]) {}
 }
 
 fn rebuild(kernel: &Kernel, pass: &mut impl Pass) -> Kernel {
@@ -94,6 +103,11 @@ impl<P: Pass> Rebuilder<'_, P> {
             self.pass.leave_block();
             self.b.close_block(outer, yields)
         });
-        self.b.branch(condition, then, otherwise)
+        let results = self.b.branch(condition, then, otherwise);
+        for (at, &result) in results.iter().enumerate() {
+            let alternatives = [then, otherwise].map(|id| self.b.kernel().block(id).yields[at]);
+            self.pass.join(result, alternatives);
+        }
+        results
     }
 }

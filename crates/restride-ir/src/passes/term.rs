@@ -139,6 +139,20 @@ impl Format {
         }
     }
 
+    pub(super) fn least_normal_exponent(self) -> i64 {
+        1 - self.bias
+    }
+
+    /// From this exponent on, adding a subnormal leaves a float as it is.
+    pub(super) fn absorbing_exponent(self) -> i64 {
+        self.least_normal_exponent() + self.stored + 3
+    }
+
+    /// The bits of a power of two that is a normal float.
+    pub(super) fn power_of_two(self, exponent: i64) -> i64 {
+        (exponent + self.bias) << self.stored
+    }
+
     pub(super) fn infinity(self) -> i64 {
         (2 * self.bias + 1) << self.stored
     }

@@ -20,12 +20,21 @@ pub fn failure(driver: &str, action: &str, status: impl Display, lacks_memory: b
     Error::new(kind, driver, format!("{action} failed with {status}"), fix)
 }
 
-/// The device at an index among all that the runtime of this name found.
-pub fn device_at<'a, T>(runtime: &str, all: &'a [T], index: usize) -> Result<&'a T> {
-    all.get(index).ok_or_else(|| {
+/// The device at an index among all that the runtime of this name found, or why it cannot be used.
+pub fn device_at<'a, T>(runtime: &str, all: &'a [Result<T>], index: usize) -> Result<&'a T> {
+    let found = all.get(index).ok_or_else(|| {
         let problem = format!("there is no device {index} among the {}", all.len());
         unavailable(runtime, problem, "count from 0; `restride devices` lists them")
-    })
+    })?;
+    found.as_ref().map_err(Clone::clone)
+}
+
+/// The devices that can be used, of a list that has them first. If there is none, the reason for the first.
+pub fn usable<T>(all: Vec<Result<T>>) -> Result<Vec<T>> {
+    match all.first() {
+        Some(Err(reason)) => Err(reason.clone()),
+        _ => Ok(all.into_iter().flatten().collect()),
+    }
 }
 
 /// The refusal of a kind of memory that a runtime does not know.

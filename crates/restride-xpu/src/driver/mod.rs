@@ -15,7 +15,7 @@ use std::time::Duration;
 use restride_common::Result;
 use restride_ir::VerifiedKernel;
 
-pub use self::errors::{device_at, failure, no_such_memory, only_the_ir, unavailable};
+pub use self::errors::{device_at, failure, no_such_memory, only_the_ir, unavailable, usable};
 pub use self::support::{Held, Slot, Timestamp, concrete, lock, slots, upload, wait_out};
 use crate::{MemoryKind, Signature};
 

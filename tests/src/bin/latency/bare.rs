@@ -63,7 +63,8 @@ fn on_opencl(engine: &Engine) -> Result<()> {
             // SAFETY: there is no host pointer, and the kernel takes this buffer and leaves it alone.
             unsafe {
                 let buffer = Buffer::<i32>::create(context, CL_MEM_READ_WRITE, 64, null_mut())?;
-                kernel.set_arg(index, &buffers.push_mut(buffer).get())?;
+                kernel.set_arg(index, &buffer.get())?;
+                buffers.push(buffer);
             }
         }
         let launch = || {

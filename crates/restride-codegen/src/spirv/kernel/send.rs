@@ -16,11 +16,18 @@ impl Emitter<'_, Function> {
         };
         let data: Vec<Word> =
             send.data.iter().map(|&value| resize(self, element, self.id(value))).collect();
-        let loaded = match send.op {
-            _ if let SendKind::Surface(surface) = &send.kind => {
-                self.surface(send, surface, element, &data)
-            }
-            SendOp::Load | SendOp::Store => self.vector(send, element, &data),
+        let loaded = if let SendKind::Surface(surface) = &send.kind {
+            self.surface(send, surface, element, &data)
+        } else {
+            self.linear(send, element, &data)
+        };
+        loaded.into_iter().map(|x| resize(self, word, x)).collect()
+    }
+
+    /// A message to an address, and not to a surface.
+    fn linear(&mut self, send: &SendMessage, element: Word, data: &[Word]) -> Vec<Word> {
+        match send.op {
+            SendOp::Load | SendOp::Store => self.vector(send, element, data),
             SendOp::Prefetch if matches!(send.memory, Memory::Local(_)) => Vec::new(),
             SendOp::Prefetch => {
                 let (byte, void, bytes) = (
@@ -40,8 +47,7 @@ impl Emitter<'_, Function> {
                 Vec::new()
             }
             _ => crate::unknown(send.op),
-        };
-        loaded.into_iter().map(|x| resize(self, word, x)).collect()
+        }
     }
 
     fn vector(&mut self, send: &SendMessage, element: Word, data: &[Word]) -> Vec<Word> {

@@ -1,15 +1,15 @@
 //! Conversions between `F32` and `F64` for a target that flushes subnormals.
 
-use super::term::Term;
 use crate::op::CompareOp::Lt;
 use crate::op::Conversion::{Resize, Truncate, ZeroExtend};
 use crate::op::Type::{F32, F64, I32, I64};
 use crate::op::UnaryOp::Abs;
+use crate::passes::term::Term;
 
 /// The least positive `F32`.
 const STEP: f64 = f32::from_bits(1) as f64;
 
-pub(super) fn resize<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> {
+pub(in crate::passes) fn resize<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> {
     if x.ty() == F32 {
         let (steps, sign) = (x.cast() & i64::from(i32::MAX), x.cast() & (1 << 31));
         let tiny = (steps.to_float(F64) * STEP).cast() | (sign.convert(ZeroExtend, I64) << 32);
