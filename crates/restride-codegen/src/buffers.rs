@@ -13,7 +13,6 @@ impl BufferParam {
         match kernel.params()[param] {
             Param::Buffers { count, writable } => Self { count, writable },
             Param::Scalar { .. } => unreachable!("the verifier checks a parameter's kind"),
-            ref other => crate::unknown(other),
         }
     }
 }

@@ -12,7 +12,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// The IR's enums are not exhaustive, so this is what tells of a match that misses a new variant.
+// A new variant of the IR must stop the build until each emitter has been taught it.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 mod buffers;
@@ -34,10 +34,4 @@ fn lacks(kernel: &restride_ir::Kernel, target: &str, what: impl std::fmt::Debug)
         format!("{target} has no {what:?}"),
         "pass it through `restride_ir::compile` with that target's features",
     )
-}
-
-/// The IR's enums may grow, but this crate depends on exactly one version of it.
-#[track_caller]
-fn unknown(what: impl std::fmt::Debug) -> ! {
-    unreachable!("no emitter was taught {what:?}")
 }

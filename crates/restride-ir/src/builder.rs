@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
-use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Op, Type, UnaryOp};
+use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Loop, Op, Type, UnaryOp};
 use crate::send::SendMessage;
 
 /// Appends instructions to a kernel. It leaves all checks to [`verify`](crate::verify), but may panic
@@ -14,6 +14,26 @@ pub struct Builder {
     current: BlockId,
     /// For each [`Builder::continue_if`], its condition and the block that it stands in.
     guards: Vec<(Value, BlockId)>,
+}
+
+/// A loop whose body is being built.
+pub(crate) struct OpenLoop {
+    count: Value,
+    initial: Vec<Value>,
+    /// The body's parameters.
+    pub(crate) params: Vec<Value>,
+    /// The block that the loop will stand in.
+    outer: BlockId,
+}
+
+impl OpenLoop {
+    pub(crate) fn iteration(&self) -> Value {
+        self.params[0]
+    }
+
+    pub(crate) fn carried(&self) -> &[Value] {
+        &self.params[1..]
+    }
 }
 
 impl Builder {
@@ -187,6 +207,42 @@ impl Builder {
         self.push(Op::If(condition, then, otherwise), types).into_vec()
     }
 
+    /// Emits an [`Op::Loop`]. `body` gets the iteration's number and the carried values, and returns
+    /// the values to carry on.
+    pub fn repeat(
+        &mut self,
+        count: Value,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let open = self.open_loop(count, initial);
+        let yields = body(self, open.iteration(), open.carried());
+        self.close_loop(open, yields)
+    }
+
+    /// Makes the body of a new loop the current block.
+    pub(crate) fn open_loop(&mut self, count: Value, initial: &[Value]) -> OpenLoop {
+        let types = [Type::I32].into_iter().chain(initial.iter().map(|&x| self.type_of(x)));
+        let params = self.new_values(types.collect::<Vec<_>>()).into_vec();
+        let outer = self.open_block();
+        self.kernel.blocks[self.current.index()].params.clone_from(&params);
+        OpenLoop { count, initial: initial.to_vec(), params, outer }
+    }
+
+    /// Ends a loop's body, and gives the loop's results.
+    pub(crate) fn close_loop(&mut self, open: OpenLoop, yields: Vec<Value>) -> Vec<Value> {
+        let OpenLoop { count, initial, outer, .. } = open;
+        let body = self.close_block(outer, yields);
+        let types: Vec<Type> = initial.iter().map(|&value| self.type_of(value)).collect();
+        self.push(Op::Loop(Loop { count, initial, body }), types).into_vec()
+    }
+
+    fn new_values(&mut self, types: impl IntoIterator<Item = Type>) -> SmallVec<[Value; 4]> {
+        let first = self.kernel.types.len();
+        self.kernel.types.extend(types);
+        (first..self.kernel.types.len()).map(Value::new).collect()
+    }
+
     fn value(&mut self, op: Op, ty: Type) -> Value {
         self.push(op, [ty])[0]
     }
@@ -196,9 +252,7 @@ impl Builder {
         op: Op,
         types: impl IntoIterator<Item = Type>,
     ) -> SmallVec<[Value; 4]> {
-        let first = self.kernel.types.len();
-        self.kernel.types.extend(types);
-        let results: SmallVec<_> = (first..self.kernel.types.len()).map(Value::new).collect();
+        let results = self.new_values(types);
         let inst = Inst { op, results: results.clone() };
         self.kernel.blocks[self.current.index()].insts.push(inst);
         results

@@ -24,7 +24,8 @@ macro_rules! id {
 }
 
 id!(
-    /// The result of an instruction. It is visible in the rest of its block and the blocks inside.
+    /// The result of an instruction, or a block's parameter. It is visible in the rest of its block
+    /// and in the blocks inside.
     Value
 );
 id!(
@@ -42,7 +43,6 @@ id!(
 
 /// Something that a launch hands to a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub enum Param {
     /// A number.
     Scalar {
@@ -75,9 +75,12 @@ pub struct Inst {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Block {
+    /// The values that it starts with. Only the body of an [`Op::Loop`] has any: the number of the
+    /// iteration, and then the carried values.
+    pub params: Vec<Value>,
     /// The instructions.
     pub insts: Vec<Inst>,
-    /// The values that become the results of the enclosing [`Op::If`].
+    /// The results of the enclosing [`Op::If`], or what an [`Op::Loop`] carries on.
     pub yields: Vec<Value>,
 }
 

@@ -41,7 +41,7 @@ pub use builder::Builder;
 pub use features::Features;
 pub use interp::{Fault, FaultKind, InterpArg, interpret, interpret_as};
 pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
-pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Op, SmallFloat, Type, UnaryOp};
+pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Loop, Op, SmallFloat, Type, UnaryOp};
 pub use passes::compile;
 pub use send::{Memory, SendKind, SendMessage, SendOp, Surface};
 pub use verify::{VerifiedKernel, VerifyError, VerifyErrorKind, verify};

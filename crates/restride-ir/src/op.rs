@@ -6,7 +6,6 @@ pub use crate::types::{SmallFloat, Type};
 
 /// One instruction, without its results.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Op {
     /// A constant of this type with these low bits; the other bits are zero.
     Const(Type, u64),
@@ -32,9 +31,32 @@ pub enum Op {
     Barrier,
     /// Runs the first block if the value is true, else the second, and gives what that yields.
     If(Value, BlockId, BlockId),
+    /// Runs a block a number of times, and gives what the last iteration yields.
+    Loop(Loop),
+}
+
+/// A counted loop. Each iteration starts with the *carried* values that the one before yielded.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Loop {
+    /// The number of iterations, as a signed `I32` that may differ between threads. If it is not
+    /// positive, the results are the initial values.
+    pub count: Value,
+    /// The carried values of the first iteration.
+    pub initial: Vec<Value>,
+    /// Its parameters are the iteration's number, an `I32` from 0 on, and then the carried values.
+    pub body: BlockId,
 }
 
 impl Op {
+    /// The blocks inside it.
+    pub(crate) fn blocks(&self) -> Vec<BlockId> {
+        match *self {
+            Self::If(_, then, otherwise) => vec![then, otherwise],
+            Self::Loop(Loop { body, .. }) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
     /// Visits the values that the operation itself reads, but not those of its blocks.
     pub(crate) fn for_each_operand(&mut self, mut visit: impl FnMut(&mut Value)) {
         match self {
@@ -44,6 +66,9 @@ impl Op {
             }
             Self::Binary(_, x, y) | Self::Compare(_, x, y) => [x, y].into_iter().for_each(visit),
             Self::Select(condition, x, y) => [condition, x, y].into_iter().for_each(visit),
+            Self::Loop(Loop { count, initial, .. }) => {
+                std::iter::once(count).chain(initial).for_each(visit)
+            }
             Self::Send(send) => {
                 if let Memory::Global(buffer) = &mut send.memory {
                     visit(buffer);
@@ -60,7 +85,6 @@ impl Op {
 
 /// A coordinate in the one-dimensional grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Builtin {
     /// The work-group's index, below [`Kernel::max_groups`](crate::Kernel::max_groups).
     Group,
@@ -70,7 +94,6 @@ pub enum Builtin {
 
 /// An operation on one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum UnaryOp {
     /// Inverts a `Bool` or an integer's bits.
     Not,
@@ -99,7 +122,6 @@ pub enum UnaryOp {
 
 /// An operation on two values. Integers wrap. Floats round to nearest even and are never fused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum BinaryOp {
     /// The sum of integers or floats.
     Add,
@@ -136,7 +158,6 @@ pub enum BinaryOp {
 
 /// A comparison. With a NaN, only `Ne` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum CompareOp {
     /// Equal.
     Eq,
@@ -152,7 +173,6 @@ pub enum CompareOp {
 
 /// How a value becomes one of another type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Conversion {
     /// The same bits, between an integer and a float of one width.
     Bitcast,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
-use crate::op::{Conversion, Op, Type};
+use crate::op::{Conversion, Loop, Op, Type};
 use crate::send::{Memory, SendKind, SendMessage};
 
 /// Shows a variant's name in lower case.
@@ -103,6 +103,9 @@ impl Display for Op {
             Self::Send(ref send) => send.fmt(f),
             Self::Barrier => f.write_str("barrier"),
             Self::If(condition, ..) => write!(f, "if {condition}"),
+            Self::Loop(Loop { count, ref initial, .. }) => {
+                write!(f, "loop {count} times from ({})", List(initial))
+            }
         }
     }
 }
@@ -128,6 +131,9 @@ impl Kernel {
             _ => return writeln!(f, "{indent}(block {} is unknown or repeated)", id.index()),
         }
         let block = self.block(id);
+        if let [iteration, carried @ ..] = &block.params[..] {
+            writeln!(f, "{indent}iteration {iteration} with ({})", List(carried))?;
+        }
         for inst in &block.insts {
             write!(f, "{indent}{}", self.line(inst))?;
             if let Op::If(_, then, otherwise) = inst.op {
@@ -137,6 +143,10 @@ impl Kernel {
                     writeln!(f, "{indent}}} else {{")?;
                     self.print_block(f, otherwise, depth + 1, printed)?;
                 }
+                write!(f, "{indent}}}")?;
+            } else if let Op::Loop(Loop { body, .. }) = inst.op {
+                f.write_str(" {\n")?;
+                self.print_block(f, body, depth + 1, printed)?;
                 write!(f, "{indent}}}")?;
             }
             writeln!(f)?;

@@ -52,7 +52,6 @@ impl SendMessage {
 
 /// What a message does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum SendOp {
     /// Reads.
     Load,
@@ -85,7 +84,6 @@ impl SendOp {
 /// How threads share a message. Those of a whole sub-group are for global memory, and need every
 /// thread of it to arrive with the same address, mask and operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum SendKind {
     /// Each thread has its own address, a multiple of the width.
     Scattered,
@@ -128,7 +126,6 @@ impl Surface {
 /// The memory that a message addresses. A buffer starts on a multiple of 64 bytes, and a local
 /// array on one of 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Memory {
     /// The buffer that this value names.
     Global(Value),

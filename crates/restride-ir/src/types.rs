@@ -4,7 +4,6 @@ use restride_common::DataType;
 
 /// The type of a [`Value`](crate::Value). Integers have no sign; each operation says how it reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub enum Type {
     /// True or false.
     Bool,
@@ -46,7 +45,6 @@ impl Type {
 
 /// A float format narrower than 32 bits, which exists in the IR only as a code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum SmallFloat {
     /// IEEE half.
     F16,
@@ -78,7 +76,6 @@ impl SmallFloat {
     }
 
     /// The number of mantissa bits, and the exponent's bias.
-    #[doc(hidden)] // For the stochastic rounding of restride-gpu.
     pub fn mantissa_and_bias(self) -> (i64, i64) {
         match self {
             Self::F16 => (10, 15),

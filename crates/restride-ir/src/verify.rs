@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
 use crate::op::Type::{Bool, Buffer, F32, F64, I32, I64};
-use crate::op::{BinaryOp, CompareOp, Conversion, Op, Type, UnaryOp};
+use crate::op::{BinaryOp, CompareOp, Conversion, Loop, Op, Type, UnaryOp};
 use crate::send::{Memory, SendKind, SendMessage, SendOp, Surface};
 
 /// More than any device allows, and small enough for the interpreter's tables.
@@ -57,7 +57,8 @@ pub enum VerifyErrorKind {
     Type,
     /// A send has a bad width or the wrong number of words.
     Send,
-    /// A block is used twice, or the two blocks of an `If` yield different types.
+    /// A block is used twice, the two blocks of an `If` yield different types, or a loop's body
+    /// yields other types than it carries.
     Block,
 }
 
@@ -191,12 +192,13 @@ impl Verifier<'_> {
             _ => return fail(VerifyErrorKind::Block, "a block is unknown or already in use"),
         }
         let block = self.kernel.block(id);
+        block.params.iter().for_each(|value| self.visible[value.index()] = true);
         for inst in &block.insts {
             within(self.inst(inst), || self.kernel.line(inst))?;
             inst.results.iter().for_each(|value| self.visible[value.index()] = true);
         }
         let yields = block.yields.iter().map(|&value| self.operand(value, SCALARS)).collect();
-        for value in block.insts.iter().flat_map(|inst| &inst.results) {
+        for value in block.insts.iter().flat_map(|inst| &inst.results).chain(&block.params) {
             self.visible[value.index()] = false;
         }
         yields
@@ -254,6 +256,7 @@ impl Verifier<'_> {
             },
             Op::Send(ref send) => return self.send(send),
             Op::Barrier => return Ok(()),
+            Op::Loop(ref repeated) => return self.repeated(repeated),
             Op::If(condition, then, otherwise) => {
                 self.operand(condition, &[Bool])?;
                 let (then, otherwise) = (self.block(then)?, self.block(otherwise)?);
@@ -268,6 +271,18 @@ impl Verifier<'_> {
             [value] if self.kernel.type_of(value) == result => Ok(()),
             _ => fail(VerifyErrorKind::Type, format!("the result has to be one {result}")),
         }
+    }
+
+    fn repeated(&mut self, Loop { count, initial, body }: &Loop) -> Checked {
+        self.operand(*count, &[I32])?;
+        let carried = initial.iter().map(|&value| self.operand(value, SCALARS));
+        let carried = carried.collect::<Checked<Vec<Type>>>()?;
+        let yielded = self.block(*body)?;
+        if yielded != carried {
+            let problem = format!("it carries {carried:?}, but its body yields {yielded:?}");
+            return fail(VerifyErrorKind::Block, problem);
+        }
+        Ok(())
     }
 
     fn send(&self, send: &SendMessage) -> Checked {

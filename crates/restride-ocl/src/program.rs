@@ -106,7 +106,6 @@ impl Program {
         let declared = self.signature.params.iter().flat_map(|param| match *param {
             Param::Scalar { ty, .. } => std::iter::repeat_n(ty, 1),
             Param::Buffers { count, .. } => std::iter::repeat_n(Type::Buffer, count as usize),
-            _ => unreachable!("restride-ir is released with this crate"),
         });
         let fits = |pair: &(Type, &Option<ArgType>)| {
             matches!(

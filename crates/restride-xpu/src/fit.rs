@@ -14,7 +14,6 @@ pub(crate) fn check(kernel: &Kernel, info: &DeviceInfo) -> Result<()> {
         match *param {
             Param::Scalar { .. } => scalars += 1,
             Param::Buffers { count, .. } => buffers += u64::from(count),
-            _ => unreachable!("restride-ir is released with this crate"),
         }
     }
     let local = kernel.locals().iter().map(|&bytes| u64::from(bytes).next_multiple_of(16)).sum();
@@ -68,7 +67,6 @@ fn missing_feature(
                 "float atomics",
                 REWRITE,
             ),
-            _ => lacks(false, "this kind of message", "use other messages"),
         },
         _ => None,
     }

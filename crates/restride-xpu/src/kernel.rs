@@ -152,7 +152,6 @@ impl Kernel {
             }
             (Param::Scalar { .. }, _) => Err(mismatch("is buffers, not a number".to_owned())),
             (Param::Buffers { .. }, _) => Err(mismatch("is a number, not buffers".to_owned())),
-            _ => unreachable!("restride-ir is released with this crate"),
         }
     }
 }

@@ -47,6 +47,25 @@ fn plan(cx: &Context, bits: u32, offsets: impl IntoIterator<Item = Expr>) -> Sen
 }
 
 #[test]
+fn a_loop_loads_and_carries_its_values_on_every_engine() -> Result<()> {
+    // Two values change places in each iteration, and one of them grows by a word of the input.
+    let alternate = |cx: &mut Context, [input, output]: [Place; 2]| {
+        let (own, zero) = (&cx.group() * 32 + &cx.thread(), cx.builder.int(Type::I32, 0));
+        let sums = cx.repeat(3, &[zero, zero], |cx, iteration, sums| {
+            let word = plan(cx, 32, [&iteration * 32 + &cx.thread()]).load(cx, input)[0];
+            let word = word.code(&mut cx.builder, 32);
+            vec![sums[1], cx.builder.binary(restride_ir::BinaryOp::Add, sums[0], word)]
+        });
+        plan(cx, 32, [own]).store(cx, output, &[vec![Bits::Field(sums[1], 0)]]).unwrap();
+    };
+    for engine in runtimes() {
+        let output = run(&engine, engine.info().features, None, &numbers(U32, 0..96), alternate)?;
+        assert_eq!(output, numbers(U32, (0..96).map(|at| at % 32 * 2 + 64)), "{engine:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn atomics_add_up_in_local_and_global_memory() -> Result<()> {
     let add = |cx: &mut Context, [input, output]: [Place; 2], float: bool| {
         let (local, own) = (Place::Local(cx.builder.local(128)), plan(cx, 32, [cx.thread()]));

@@ -3,7 +3,7 @@
 mod send;
 
 use restride_common::Result;
-use restride_ir::{Block, Inst, Kernel, Op, ParamId, Type, Value};
+use restride_ir::{Block, Inst, Kernel, Loop, Op, ParamId, Type, Value};
 
 use super::expression::{self, c_type};
 use super::{BufferParam, Need, Needs};
@@ -74,9 +74,7 @@ impl Emitter<'_> {
     fn block(&mut self, block: &Block, results: &[Value]) -> Result<()> {
         self.depth += 1;
         block.insts.iter().try_for_each(|inst| self.inst(inst))?;
-        for (&result, &value) in results.iter().zip(&block.yields) {
-            self.line(&format!("{} = {};", variable(result), self.text(value)));
-        }
+        self.assign(results, &block.yields);
         self.depth -= 1;
         Ok(())
     }
@@ -126,7 +124,7 @@ impl Emitter<'_> {
             Op::If(condition, then, otherwise) => {
                 self.branch(condition, kernel.block(then), kernel.block(otherwise), results)?;
             }
-            _ => crate::unknown(op),
+            Op::Loop(ref repeated) => self.repeat(repeated, results)?,
         }
         Ok(())
     }
@@ -146,6 +144,41 @@ impl Emitter<'_> {
         self.values[result.index()] = Operand { text, constant: None, space };
     }
 
+    /// Declares the variables that a branch or a loop assigns.
+    fn declare(&mut self, results: &[Value]) {
+        for &result in results {
+            self.line(&format!("{} {};", c_type(self.kernel.type_of(result)), variable(result)));
+            self.values[result.index()] = Operand::new(variable(result));
+        }
+    }
+
+    fn assign(&mut self, results: &[Value], values: &[Value]) {
+        for (&result, &value) in results.iter().zip(values) {
+            self.line(&format!("{} = {};", variable(result), self.text(value)));
+        }
+    }
+
+    /// The carried values live in the results. Each iteration reads copies of them, so that the
+    /// order of its assignments does not matter.
+    fn repeat(&mut self, repeated: &Loop, results: &[Value]) -> Result<()> {
+        let body = self.kernel.block(repeated.body);
+        self.declare(results);
+        self.assign(results, &repeated.initial);
+        let (counter, count) = (format!("i{}", repeated.body.index()), self.text(repeated.count));
+        let head = format!("for (int {counter} = 0; {counter} < (int){count}; {counter}++) {{");
+        self.line("#pragma unroll 1");
+        self.line(&head);
+        self.depth += 1;
+        self.define(body.params[0], &counter);
+        for (&param, &result) in body.params[1..].iter().zip(results) {
+            self.define(param, &variable(result));
+        }
+        self.depth -= 1;
+        self.block(body, results)?;
+        self.line("}");
+        Ok(())
+    }
+
     fn branch(
         &mut self,
         condition: Value,
@@ -153,10 +186,7 @@ impl Emitter<'_> {
         otherwise: &Block,
         results: &[Value],
     ) -> Result<()> {
-        for &result in results {
-            self.line(&format!("{} {};", c_type(self.kernel.type_of(result)), variable(result)));
-            self.values[result.index()] = Operand::new(variable(result));
-        }
+        self.declare(results);
         self.line(&format!("if ({}) {{", self.text(condition)));
         self.block(then, results)?;
         if *otherwise != Block::default() {

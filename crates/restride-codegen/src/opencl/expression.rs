@@ -12,7 +12,6 @@ pub(super) fn c_type(ty: Type) -> &'static str {
         Type::F32 => "float",
         Type::F64 => "double",
         Type::Buffer => unreachable!("a buffer's type comes from its parameter"),
-        _ => crate::unknown(ty),
     }
 }
 
@@ -22,7 +21,6 @@ pub(super) fn signed(ty: Type, x: &str) -> String {
         Type::I32 => format!("as_int({x})"),
         Type::I64 => format!("as_long({x})"),
         Type::Bool | Type::F32 | Type::F64 | Type::Buffer => x.to_owned(),
-        _ => crate::unknown(ty),
     }
 }
 
@@ -34,7 +32,6 @@ pub(super) fn constant(ty: Type, bits: u64) -> String {
         Type::F32 => format!("as_float({integer}u)"),
         Type::F64 => format!("as_double({integer}ul)"),
         Type::I64 | Type::Buffer => format!("{integer}ul"),
-        _ => crate::unknown(ty),
     }
 }
 
@@ -46,7 +43,6 @@ pub(super) fn builtin(builtin: Builtin, sub_group_size: Option<u32>) -> String {
             Some(size) => format!("get_sub_group_id() * {size} + get_sub_group_local_id()"),
             None => "get_local_id(0)".to_owned(),
         },
-        _ => crate::unknown(builtin),
     }
 }
 
@@ -64,7 +60,6 @@ pub(super) fn unary(op: UnaryOp, ty: Type, x: &str) -> String {
         UnaryOp::Log1p => "log1p",
         UnaryOp::Tanh => "tanh",
         UnaryOp::Erf => "erf",
-        _ => crate::unknown(op),
     };
     format!("{function}({x})")
 }
@@ -87,7 +82,6 @@ pub(super) fn binary(op: BinaryOp, ty: Type, x: &str, y: &str) -> String {
         BinaryOp::Xor => "^",
         BinaryOp::Shl => "<<",
         BinaryOp::Shr => ">>",
-        _ => crate::unknown(op),
     };
     format!("{x} {operator} {y}")
 }
@@ -99,7 +93,6 @@ pub(super) fn compare(op: CompareOp, ty: Type, x: &str, y: &str) -> String {
         CompareOp::Below => format!("{x} < {y}"),
         CompareOp::Lt => format!("{} < {}", signed(ty, x), signed(ty, y)),
         CompareOp::Le => format!("{} <= {}", signed(ty, x), signed(ty, y)),
-        _ => crate::unknown(op),
     }
 }
 
@@ -136,6 +129,5 @@ pub(super) fn convert(
             format!("encode_f16({x})")
         }
         Conversion::Decode(_) | Conversion::Encode { .. } => return None,
-        _ => crate::unknown(conversion),
     })
 }

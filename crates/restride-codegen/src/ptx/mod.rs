@@ -6,7 +6,7 @@ mod value;
 use std::fmt::Write;
 
 use restride_common::Result;
-use restride_ir::{Block, Inst, Kernel, Op, Param, Type, Value, VerifiedKernel};
+use restride_ir::{Block, Inst, Kernel, Loop, Op, Param, Type, Value, VerifiedKernel};
 
 /// Scratch registers of 16, 32 and 64 bits, and a predicate. None is live between instructions.
 const SCRATCH: &str =
@@ -107,7 +107,6 @@ impl std::fmt::Display for Register {
             Type::Bool => 'p',
             Type::I32 | Type::F32 => 'r',
             Type::I64 | Type::F64 | Type::Buffer => 'd',
-            _ => crate::unknown(self.0),
         };
         write!(f, "%{file}{}", self.1)
     }
@@ -124,7 +123,6 @@ impl Register {
             Type::Bool => "pred".to_owned(),
             Type::F32 | Type::F64 => format!("f{}", self.width()),
             Type::I32 | Type::I64 | Type::Buffer => format!("{integer}{}", self.width()),
-            _ => crate::unknown(self.0),
         }
     }
 }
@@ -153,13 +151,36 @@ impl Emitter<'_> {
                     self.block(self.kernel.block(otherwise), results)?;
                     self.text += &format!("END{label}:\n");
                 }
+                Op::Loop(ref repeated) => self.repeat(repeated, results)?,
                 _ => self.value(op, results[0])?,
             }
         }
-        for (&result, &value) in results.iter().zip(&block.yields) {
-            let (result, value) = (self.register(result), self.register(value));
-            emit!(self, "mov.{} {result}, {value}", result.typed('b'));
+        self.assign(results, &block.yields);
+        Ok(())
+    }
+
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+        for (&target, &source) in targets.iter().zip(sources) {
+            let (target, source) = (self.register(target), self.register(source));
+            emit!(self, "mov.{} {target}, {source}", target.typed('b'));
         }
+    }
+
+    /// The carried values live in the results. Each iteration reads copies of them, so that the
+    /// order of its moves does not matter.
+    fn repeat(&mut self, repeated: &Loop, results: &[Value]) -> Result<()> {
+        let (body, label) = (self.kernel.block(repeated.body), repeated.body.index());
+        let (iteration, count) = (self.register(body.params[0]), self.register(repeated.count));
+        self.assign(results, &repeated.initial);
+        emit!(self, "mov.b32 {iteration}, 0");
+        self.text += &format!("LOOP{label}:\n");
+        emit!(self, ".pragma \"nounroll\"");
+        emit!(self, "setp.ge.s32 %q, {iteration}, {count}");
+        emit!(self, "@%q bra END{label}");
+        self.assign(&body.params[1..], results);
+        self.block(body, results)?;
+        emit!(self, "add.s32 {iteration}, {iteration}, 1");
+        self.text += &format!("    bra LOOP{label};\nEND{label}:\n");
         Ok(())
     }
 }

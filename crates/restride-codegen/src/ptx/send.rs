@@ -50,7 +50,6 @@ impl Emitter<'_> {
                 );
             }
             SendOp::Prefetch | SendOp::AtomicFloatAdd => {}
-            _ => crate::unknown(send.op),
         }
         Ok(())
     }
@@ -78,7 +77,6 @@ impl Emitter<'_> {
                     }
                 }
             }
-            _ => crate::unknown(send.memory),
         }
     }
 }

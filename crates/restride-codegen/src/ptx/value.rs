@@ -28,7 +28,6 @@ impl Emitter<'_> {
                 let register = match builtin {
                     Builtin::Group => "ctaid",
                     Builtin::Thread => "tid",
-                    _ => crate::unknown(builtin),
                 };
                 emit!(self, "mov.u32 %t, %{register}.x");
                 emit!(self, "cvt.u64.u32 {d}, %t");
@@ -69,7 +68,6 @@ impl Emitter<'_> {
                     CompareOp::Lt => ("lt", 's'),
                     CompareOp::Le => ("le", 's'),
                     CompareOp::Below => ("lt", 'u'),
-                    _ => crate::unknown(op),
                 };
                 emit!(self, "setp.{name}.{} {d}, {x}, {y}", x.typed(kind));
             }
@@ -85,8 +83,9 @@ impl Emitter<'_> {
             Op::Convert(conversion, _, x) => {
                 self.convert(conversion, d, self.register(x)).ok_or_else(missing)?
             }
-            Op::Send(_) | Op::Barrier | Op::If(..) => unreachable!("a block emits these itself"),
-            _ => crate::unknown(op),
+            Op::Send(_) | Op::Barrier | Op::If(..) | Op::Loop(_) => {
+                unreachable!("a block emits these itself")
+            }
         }
         Ok(())
     }
@@ -156,14 +155,12 @@ impl Emitter<'_> {
                         let pair = self.fp8_pair(format).filter(|_| saturate)?;
                         emit!(self, "cvt.rn.satfinite.{pair}.f32 %h, 0f00000000, {x}");
                     }
-                    _ => crate::unknown(format),
                 }
                 emit!(self, "cvt.u32.u16 {d}, %h");
                 if matches!(format, SmallFloat::F16 | SmallFloat::Bf16) {
                     self.facts[d.1] = Fact::Half;
                 }
             }
-            _ => crate::unknown(conversion),
         }
         Some(())
     }
@@ -174,7 +171,6 @@ impl Emitter<'_> {
             SmallFloat::E4m3 => Some("e4m3x2"),
             SmallFloat::E5m2 => Some("e5m2x2"),
             SmallFloat::F16 | SmallFloat::Bf16 | SmallFloat::E2m1 => None,
-            _ => crate::unknown(format),
         }
     }
 }
@@ -188,7 +184,6 @@ fn unary(op: UnaryOp, d: Register) -> Option<&'static str> {
         UnaryOp::Sqrt => Some("sqrt.rn"),
         UnaryOp::Exp | UnaryOp::Expm1 | UnaryOp::Log | UnaryOp::Log1p => None,
         UnaryOp::Tanh | UnaryOp::Erf => None,
-        _ => crate::unknown(op),
     }
 }
 
@@ -211,6 +206,5 @@ fn binary(op: BinaryOp, d: Register) -> Option<(&'static str, char)> {
         BinaryOp::Shr => ("shr", 'u'),
         BinaryOp::Sar => ("shr", 's'),
         BinaryOp::Pow => return None,
-        _ => crate::unknown(op),
     })
 }

@@ -1,9 +1,9 @@
 //! A kernel's instructions as SPIR-V's.
 
 use restride_common::Result;
-use restride_ir::{BinaryOp, Block, CompareOp, Inst, Op, SendMessage, Type, UnaryOp, Value};
+use restride_ir::{BinaryOp, Block, CompareOp, Inst, Loop, Op, SendMessage, Type, UnaryOp, Value};
 use rspirv::spirv::{
-    GlslStd450Op as Glsl, MemorySemantics, Op as S, OpenclStd100Op as Cl, Scope, Word,
+    GlslStd450Op as Glsl, LoopControl, MemorySemantics, Op as S, OpenclStd100Op as Cl, Scope, Word,
 };
 
 use super::module::{Library, WELL_FORMED};
@@ -41,6 +41,7 @@ impl<F: Flavour> Emitter<'_, F> {
                             .map(|()| block.yields.iter().map(|&value| emitter.id(value)).collect())
                     })?
                 }
+                Op::Loop(ref repeated) => self.repeat(repeated)?,
                 Op::Barrier => {
                     let semantics =
                         MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::WORKGROUP_MEMORY;
@@ -74,6 +75,41 @@ impl<F: Flavour> Emitter<'_, F> {
         Ok(self.m.merge(end, types, &arms))
     }
 
+    /// The header's phis are the body's parameters. They name the next iteration's values before the
+    /// body is written, so the block that continues the loop copies those into ids made in advance.
+    fn repeat(&mut self, Loop { count, initial, body }: &Loop) -> Result<Vec<Word>> {
+        let body = self.kernel.block(*body);
+        let [header, start, next, end] = [(); 4].map(|()| self.m.b.id());
+        let types: Vec<Word> =
+            body.params.iter().map(|&param| self.m.scalar(self.kernel.type_of(param))).collect();
+        let mut first_ids = vec![self.m.constant(Type::I32, 0)];
+        first_ids.extend(initial.iter().map(|&value| self.id(value)));
+        let next_ids: Vec<Word> = types.iter().map(|_| self.m.b.id()).collect();
+
+        let before = self.m.jump(header);
+        let params = self.m.merge(header, &types, &[(first_ids, before), (next_ids.clone(), next)]);
+        body.params.iter().zip(&params).for_each(|(param, &id)| self.values[param.index()] = id);
+        let flag = self.m.scalar(Type::Bool);
+        let goes_on = self.m.op(S::SLessThan, flag, &[params[0], self.id(*count)]);
+        if self.m.library == Library::Glsl {
+            self.m.b.loop_merge(end, next, LoopControl::DONT_UNROLL, []).expect(WELL_FORMED);
+        }
+        self.m.b.branch_conditional(goes_on, start, end, []).expect(WELL_FORMED);
+
+        self.m.start(start);
+        self.block(body)?;
+        self.m.jump(next);
+        self.m.start(next);
+        let mut yields = vec![self.m.with_constant(S::IAdd, Type::I32, params[0], 1)];
+        yields.extend(body.yields.iter().map(|&value| self.id(value)));
+        for ((&ty, id), yielded) in types.iter().zip(next_ids).zip(yields) {
+            self.m.push(S::CopyObject, Some((ty, id)), &[yielded]);
+        }
+        self.m.jump(header);
+        self.m.start(end);
+        Ok(params[1..].to_vec())
+    }
+
     fn send(&mut self, send: &SendMessage) -> Result<Vec<Word>> {
         let Some(mask) = send.mask else { return F::send(self, send) };
         let count = send.loaded_words();
@@ -102,8 +138,9 @@ impl<F: Flavour> Emitter<'_, F> {
             Op::Binary(op, x, y) => (binary(op, ty), vec![x, y]),
             Op::Compare(op, x, y) => (Core(compare(op, self.kernel.type_of(x))), vec![x, y]),
             Op::Select(condition, x, y) => (Core(S::Select), vec![condition, x, y]),
-            Op::Send(_) | Op::Barrier | Op::If(..) => unreachable!("a block emits these itself"),
-            _ => crate::unknown(op),
+            Op::Send(_) | Op::Barrier | Op::If(..) | Op::Loop(_) => {
+                unreachable!("a block emits these itself")
+            }
         };
         let ids: Vec<Word> = operands.into_iter().map(|operand| self.id(operand)).collect();
         self.apply(spelling, ty, &ids).ok_or_else(|| lacks(self.kernel, "Vulkan", op))
@@ -142,7 +179,6 @@ pub(super) fn unary(op: UnaryOp, ty: Type) -> Spelling {
         UnaryOp::Log1p => Call(Cl::log1p, None),
         UnaryOp::Tanh => Call(Cl::tanh, None),
         UnaryOp::Erf => Call(Cl::erf, None),
-        _ => crate::unknown(op),
     }
 }
 
@@ -166,7 +202,6 @@ fn binary(op: BinaryOp, ty: Type) -> Spelling {
         BinaryOp::Min => Call(Cl::s_min, Some(Glsl::SMin)),
         BinaryOp::Max => Call(Cl::s_max, Some(Glsl::SMax)),
         BinaryOp::Pow => Call(Cl::pow, None),
-        _ => crate::unknown(op),
     }
 }
 
@@ -177,7 +212,6 @@ fn compare(op: CompareOp, ty: Type) -> S {
         CompareOp::Lt => (S::SLessThan, S::FOrdLessThan),
         CompareOp::Le => (S::SLessThanEqual, S::FOrdLessThanEqual),
         CompareOp::Below => return S::ULessThan,
-        _ => crate::unknown(op),
     };
     if matches!(ty, Type::I32 | Type::I64) { integer } else { float }
 }

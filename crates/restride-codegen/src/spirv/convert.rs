@@ -103,7 +103,6 @@ impl<F: Flavour> Emitter<'_, F> {
             Conversion::Decode(_) | Conversion::Encode { .. } => {
                 return Err(lacks(self.kernel, "SPIR-V", conversion));
             }
-            _ => crate::unknown(conversion),
         };
         Ok(m.op(op, ty, &[x]))
     }

@@ -90,7 +90,6 @@ impl Module {
                 let byte = self.int(8);
                 self.b.type_pointer(None, StorageClass::CrossWorkgroup, byte)
             }
-            _ => crate::unknown(ty),
         }
     }
 
@@ -114,7 +113,6 @@ impl Module {
             Type::Bool => self.b.constant_true(id),
             Type::I32 | Type::F32 => self.b.constant_bit32(id, bits as u32),
             Type::I64 | Type::F64 | Type::Buffer => self.b.constant_bit64(id, bits),
-            _ => crate::unknown(ty),
         })
     }
 

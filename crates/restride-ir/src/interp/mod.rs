@@ -6,13 +6,12 @@ mod send;
 use self::memory::{Globals, Local};
 use crate::eval;
 use crate::features::Features;
-use crate::kernel::{Block, Inst, Kernel, Param, Value};
-use crate::op::{Builtin, Conversion, Op};
+use crate::kernel::{Block, BlockId, Inst, Kernel, Param, Value};
+use crate::op::{Builtin, Conversion, Loop, Op, Type};
 use crate::verify::VerifiedKernel;
 
 /// The value of one parameter.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum InterpArg {
     /// A number's bits, zero-extended.
     Scalar(u64),
@@ -179,27 +178,66 @@ impl Group<'_, '_> {
         self.flushed(value, self.get(value, thread))
     }
 
+    /// Gives each of `targets` the bits of the value at the same position in `sources`.
+    fn assign(&mut self, targets: &[Value], sources: &[Value], threads: &[usize]) {
+        for (&target, &source) in targets.iter().zip(sources) {
+            self.fill(target, threads, |group, thread| group.get(source, thread));
+        }
+    }
+
     fn block(&mut self, block: &Block, threads: &[usize]) -> Result<(), Fault> {
         for inst in &block.insts {
-            if let Op::If(condition, then, otherwise) = inst.op {
-                let (taken, others): (Vec<usize>, Vec<usize>) =
-                    threads.iter().partition(|&&thread| self.get(condition, thread) != 0);
-                for (inner, threads) in [(then, taken), (otherwise, others)] {
-                    let inner = self.kernel.block(inner);
-                    if !threads.is_empty() {
-                        self.block(inner, &threads)?;
-                    }
-                    for (&result, &value) in inst.results.iter().zip(&inner.yields) {
-                        self.fill(result, &threads, |group, thread| group.get(value, thread));
-                    }
+            match inst.op {
+                Op::If(condition, then, otherwise) => {
+                    let (taken, others): (Vec<usize>, Vec<usize>) =
+                        threads.iter().partition(|&&thread| self.get(condition, thread) != 0);
+                    self.inner_block(then, &inst.results, &taken)?;
+                    self.inner_block(otherwise, &inst.results, &others)?;
                 }
-            } else if let Err(Fault { kind, message }) = self.inst(inst, threads) {
-                let place = self.kernel.line(inst);
-                return Err(Fault::new(
-                    kind,
-                    format!("{message}, in group {}: `{place}`", self.index),
-                ));
+                Op::Loop(ref repeated) => self.repeat(repeated, &inst.results, threads)?,
+                _ => self.inst(inst, threads).map_err(|Fault { kind, message }| {
+                    let place = self.kernel.line(inst);
+                    Fault::new(kind, format!("{message}, in group {}: `{place}`", self.index))
+                })?,
             }
+        }
+        Ok(())
+    }
+
+    /// Runs a block on these threads, and leaves what it yields in `results`.
+    fn inner_block(
+        &mut self,
+        id: BlockId,
+        results: &[Value],
+        threads: &[usize],
+    ) -> Result<(), Fault> {
+        let block = self.kernel.block(id);
+        if !threads.is_empty() {
+            self.block(block, threads)?;
+        }
+        self.assign(results, &block.yields, threads);
+        Ok(())
+    }
+
+    /// Between the iterations, the carried values wait in the loop's results.
+    fn repeat(
+        &mut self,
+        repeated: &Loop,
+        results: &[Value],
+        threads: &[usize],
+    ) -> Result<(), Fault> {
+        let params = &self.kernel.block(repeated.body).params;
+        self.assign(results, &repeated.initial, threads);
+        let mut running = threads.to_vec();
+        for iteration in 0.. {
+            running
+                .retain(|&thread| iteration < Type::I32.signed(self.get(repeated.count, thread)));
+            if running.is_empty() {
+                break;
+            }
+            self.fill(params[0], &running, |_, _| iteration as u64);
+            self.assign(&params[1..], results, &running);
+            self.inner_block(repeated.body, results, &running)?;
         }
         Ok(())
     }
@@ -265,7 +303,7 @@ impl Group<'_, '_> {
                 let message = format!("{} of {} threads arrive", threads.len(), self.size);
                 return Err(Fault::new(FaultKind::DivergentBarrier, message));
             }
-            Op::If(..) => unreachable!("a block runs its own branches"),
+            Op::If(..) | Op::Loop(_) => unreachable!("a block runs the blocks inside it"),
         }
         Ok(())
     }

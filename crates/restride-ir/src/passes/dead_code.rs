@@ -24,10 +24,10 @@ fn sweep(kernel: &mut Kernel, id: BlockId, live: &mut [bool]) {
             | match inst.op {
                 Op::Barrier => true,
                 Op::Send(ref send) => send.op != SendOp::Load,
-                Op::If(_, then, otherwise) => {
-                    sweep(kernel, then, live);
-                    sweep(kernel, otherwise, live);
-                    [then, otherwise].iter().any(|&inner| !kernel.block(inner).insts.is_empty())
+                Op::If(..) | Op::Loop(_) => {
+                    let inner = inst.op.blocks();
+                    inner.iter().for_each(|&inner| sweep(kernel, inner, live));
+                    inner.iter().any(|&inner| !kernel.block(inner).insts.is_empty())
                 }
                 _ => false,
             };

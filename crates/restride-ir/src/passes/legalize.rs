@@ -33,6 +33,11 @@ impl Pass for Legalize {
             self.encoded.insert(result);
         }
     }
+
+    /// What a loop's body yields is not known yet, so any of these may be an encoding.
+    fn carry(&mut self, values: &[Value]) {
+        self.encoded.extend(values);
+    }
 }
 
 impl Legalize {

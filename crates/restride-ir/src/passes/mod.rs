@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use crate::builder::Builder;
 use crate::features::Features;
 use crate::kernel::{Block, Kernel, Value};
-use crate::op::{Op, Type};
+use crate::op::{Loop, Op, Type};
 use crate::verify::{VerifiedKernel, VerifyError, verify};
 
 /// Verifies a kernel, rewrites what the target lacks, and runs the optimizing passes: constant
@@ -40,7 +40,7 @@ type Results = SmallVec<[Value; 4]>;
 
 /// A pass that sees each instruction in order, with its operands already in the new kernel.
 trait Pass {
-    /// Emits the replacement of an instruction other than a branch.
+    /// Emits the replacement of an instruction other than a branch or a loop.
     fn inst(&mut self, b: &mut Builder, op: Op, types: &[Type]) -> Results {
         b.push(op, types.iter().copied())
     }
@@ -56,6 +56,12 @@ trait Pass {
 
     /// Learns that a branch's result is one of these values.
     fn join(&mut self, _result: Value, _alternatives: [Value; 2]) {}
+
+    /// Learns that an iteration's number stays below this count.
+    fn count_up_to(&mut self, _iteration: Value, _count: Value) {}
+
+    /// Learns that these values may come from an earlier iteration of a loop.
+    fn carry(&mut self, _values: &[Value]) {}
 }
 
 fn rebuild(kernel: &Kernel, pass: &mut impl Pass) -> Kernel {
@@ -79,17 +85,37 @@ impl<P: Pass> Rebuilder<'_, P> {
         for inst in &block.insts {
             let mut op = inst.op.clone();
             op.for_each_operand(|value| *value = self.renamed[value.index()]);
-            let results = if let Op::If(condition, then, otherwise) = op {
-                self.branch(condition, [kernel.block(then), kernel.block(otherwise)]).into()
-            } else {
-                let types = inst.results.iter().map(|&value| kernel.type_of(value));
-                self.pass.inst(&mut self.b, op, &types.collect::<SmallVec<[Type; 4]>>())
+            let results = match op {
+                Op::If(condition, then, otherwise) => {
+                    self.branch(condition, [kernel.block(then), kernel.block(otherwise)]).into()
+                }
+                Op::Loop(repeated) => self.repeat(&repeated).into(),
+                _ => {
+                    let types = inst.results.iter().map(|&value| kernel.type_of(value));
+                    self.pass.inst(&mut self.b, op, &types.collect::<SmallVec<[Type; 4]>>())
+                }
             };
             for (old, new) in inst.results.iter().zip(results) {
                 self.renamed[old.index()] = new;
             }
         }
         block.yields.iter().map(|value| self.renamed[value.index()]).collect()
+    }
+
+    fn repeat(&mut self, Loop { count, initial, body }: &Loop) -> Vec<Value> {
+        let body = self.kernel.block(*body);
+        let open = self.b.open_loop(*count, initial);
+        for (old, &new) in body.params.iter().zip(&open.params) {
+            self.renamed[old.index()] = new;
+        }
+        self.pass.count_up_to(open.iteration(), *count);
+        self.pass.carry(open.carried());
+        self.pass.enter_block();
+        let yields = self.block(body);
+        self.pass.leave_block();
+        let results = self.b.close_loop(open, yields);
+        self.pass.carry(&results);
+        results
     }
 
     fn branch(&mut self, condition: Value, blocks: [&Block; 2]) -> Vec<Value> {

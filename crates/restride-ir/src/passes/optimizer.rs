@@ -42,6 +42,11 @@ impl Pass for Optimizer {
         self.ranges.get(&condition)?.single().map(|bit| bit != 0)
     }
 
+    fn count_up_to(&mut self, iteration: Value, count: Value) {
+        let Range(_, most) = self.ranges.get(&count).copied().unwrap_or(Range::full(Type::I32));
+        self.ranges.insert(iteration, Range(0, (most - 1).max(0)));
+    }
+
     fn enter_block(&mut self) {
         self.numbered.push(FxHashMap::default());
     }

@@ -5,7 +5,6 @@ use crate::{Builder, Conversion, Type, Value};
 
 /// Where an element's bits are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Bits {
     /// They are all zero.
     Zero,
@@ -28,7 +27,6 @@ impl Bits {
 
     /// A 4-bit element as the low half of a byte, whose other half may be anything.
     #[must_use]
-    #[doc(hidden)] // For the staging of restride-gpu.
     pub fn in_a_byte(self, b: &mut Builder) -> Self {
         match self {
             Self::Field(word, at) => Self::Field(b.binary_imm(Shr, word, at % 8), at - at % 8),

@@ -18,7 +18,6 @@ use crate::{
 
 /// The memory that a plan's elements are in.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Place {
     /// The buffers of a parameter.
     Global(ParamId),

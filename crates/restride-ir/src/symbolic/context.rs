@@ -63,7 +63,8 @@ pub(super) struct Facts {
 /// requirement's multiple that is not positive.
 #[derive(Debug)]
 pub struct Context {
-    /// The kernel. Branches go through [`Context::branch`], which knows what they hide.
+    /// The kernel. Branches and loops go through [`Context::branch`] and [`Context::repeat`], which
+    /// know what values they hide.
     pub builder: Builder,
     pub(super) facts: Vec<Facts>,
     interned: FxHashMap<Atom, AtomId>,
@@ -241,7 +242,6 @@ impl Context {
 
     /// The same number with each remainder written as `x - m * (x / m)`. Its bounds get worse,
     /// but the digits of a contiguous run cancel and an alignment shows in its factors.
-    #[doc(hidden)] // For the tests of the rewrites.
     pub fn expand(&self, x: &Expr) -> Expr {
         x.terms.iter().fold(x.constant.into(), |sum, &(atom, factor)| {
             sum + &(&self.facts[atom as usize].expanded * factor)

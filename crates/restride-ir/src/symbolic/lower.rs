@@ -4,7 +4,7 @@ use super::Context;
 use super::context::Atom;
 use super::expr::{AtomId, Expr};
 use crate::BinaryOp::{Add, And, Div, Mul, Rem, Sar};
-use crate::{Type, Value};
+use crate::{Conversion, Type, Value};
 
 impl Context {
     /// Emits an expression as an `I64`. What a whole group shares is summed first, so that the
@@ -87,6 +87,23 @@ impl Context {
                 self.builder.binary_imm(Add, quotient, -lift)
             }
         }
+    }
+
+    /// Emits a loop of `count` iterations, and gives what the last one yields. `body` gets the
+    /// iteration's number and the carried values, and returns the values to carry on.
+    pub fn repeat(
+        &mut self,
+        count: i32,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, Expr, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (visible, times) = (self.lowered.clone(), self.builder.int(Type::I32, count.into()));
+        let open = self.builder.open_loop(times, initial);
+        let iteration = self.builder.convert(Conversion::SignExtend, Type::I64, open.iteration());
+        let iteration = self.symbol(iteration, (0, i64::from(count.max(1)) - 1), true);
+        let yields = body(self, iteration, open.carried());
+        self.lowered = visible;
+        self.builder.close_loop(open, yields)
     }
 
     /// Emits `body` twice, for a true `condition` and for a false one, and gives what it yields.

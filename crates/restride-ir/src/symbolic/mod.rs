@@ -34,10 +34,7 @@ mod send;
 pub use bits::Bits;
 pub use bridge::{BridgeError, Place};
 pub use context::{Context, Requirement};
-pub use expr::Expr;
-// For the schedules of restride-gpu.
-#[doc(hidden)]
-pub use expr::gcd;
+pub use expr::{Expr, gcd};
 pub use layout::{Dim, Layout};
 pub use mask::Mask;
 pub use plane::{Plane, Rectangle};

@@ -38,7 +38,6 @@ impl Emitter<'_> {
                     store,
                 )
             }
-            _ => crate::unknown(&send.kind),
         };
         let word = format!("(volatile {space} uint *)({address})");
         let statement = match send.op {
@@ -57,7 +56,6 @@ impl Emitter<'_> {
                 self.body.needs.insert(Need::AddFloat);
                 format!("ADD_FLOAT({word}, {data})")
             }
-            _ => crate::unknown(send.op),
         };
         self.line(&format!("{guard}{statement};"));
     }
@@ -116,7 +114,6 @@ impl Emitter<'_> {
             | SendOp::AtomicMax
             | SendOp::AtomicFloatAdd
             | SendOp::ExchangedFloatAdd => unreachable!("the verifier keeps atomics off surfaces"),
-            _ => crate::unknown(send.op),
         }
     }
 
@@ -128,7 +125,6 @@ impl Emitter<'_> {
                 (self.values[buffer.index()].space, self.text(buffer).to_owned())
             }
             Memory::Local(id) => ("__local", format!("(__local uchar *)local{}", id.index())),
-            _ => crate::unknown(send.memory),
         };
         let offset = signed(self.kernel.type_of(send.offset), self.text(send.offset));
         let offset = match send.displacement {

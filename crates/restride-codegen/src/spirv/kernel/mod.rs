@@ -51,7 +51,6 @@ impl Function {
         let types = kernel.params().iter().map(|param| match *param {
             Param::Scalar { ty, .. } => vec![m.scalar(ty)],
             Param::Buffers { count, .. } => vec![buffer; count as usize],
-            _ => crate::unknown(param),
         });
         let types: Vec<Vec<Word>> = types.collect();
         let locals = kernel.locals().iter().map(|bytes| {
@@ -132,7 +131,6 @@ impl Flavour for Function {
                 let thread = e.m.op(S::IAdd, word, &[first, lane]);
                 return e.m.op(S::UConvert, long, &[thread]);
             }
-            _ => crate::unknown(builtin),
         };
         let triple = e.m.vector(long, 3);
         let coordinates = e.m.builtin(id, triple);

@@ -46,7 +46,6 @@ impl Emitter<'_, Function> {
                 self.atomic(send, data[0]);
                 Vec::new()
             }
-            _ => crate::unknown(send.op),
         }
     }
 
@@ -154,7 +153,6 @@ impl Emitter<'_, Function> {
         let (class, mut base) = match send.memory {
             Memory::Global(buffer) => (StorageClass::CrossWorkgroup, self.id(buffer)),
             Memory::Local(local) => (StorageClass::Workgroup, self.flavour.locals[local.index()]),
-            _ => crate::unknown(send.memory),
         };
         let m = &mut self.m;
         let [bytes, typed] = [byte, pointee].map(|ty| m.b.type_pointer(None, class, ty));

@@ -173,7 +173,6 @@ impl Flavour for Interface {
         let id = match builtin {
             Builtin::Group => BuiltIn::WorkgroupId,
             Builtin::Thread => BuiltIn::LocalInvocationId,
-            _ => crate::unknown(builtin),
         };
         let (word, long) = (e.m.int(32), e.m.int(64));
         let triple = e.m.vector(word, 3);

@@ -21,7 +21,6 @@ impl Emitter<'_, Interface> {
                 let offset = self.short_offset(send, self.local_start(local.index()));
                 return Ok(self.access(send, Place::Array { region: Region::Local, offset }));
             }
-            _ => crate::unknown(send.memory),
         };
         let (param, index) = self.flavour.buffers[&buffer];
         let BufferParam { count, writable } = BufferParam::of(self.kernel, param.index());
@@ -101,7 +100,6 @@ impl Emitter<'_, Interface> {
                 self.m.exchange_float_sum(pointer, scope, addend);
             }
             SendOp::Prefetch | SendOp::AtomicFloatAdd => {}
-            _ => crate::unknown(send.op),
         }
         Vec::new()
     }

@@ -71,7 +71,6 @@ impl VulkanTarget {
                 Param::Buffers { count: count @ 2.., .. } => Slot::Table(take(&mut table, count)),
                 _ if pushed < self.push_bytes / 8 => Slot::Pushed(take(&mut pushed, 1)),
                 Param::Scalar { .. } | Param::Buffers { .. } => Slot::Table(take(&mut table, 1)),
-                _ => crate::unknown(param),
             });
             (slots.collect(), [pushed, table])
         };

@@ -23,7 +23,7 @@ pub(super) use self::resize::resize;
 use crate::builder::Builder;
 use crate::features::Features;
 use crate::kernel::{Block, BlockId, Inst, Kernel, Value};
-use crate::op::{BinaryOp, Op, UnaryOp};
+use crate::op::{BinaryOp, Loop, Op, UnaryOp};
 
 /// Whether a kernel computes with floats, and does not only convert them.
 pub(super) fn has_arithmetic(kernel: &Kernel) -> bool {
@@ -94,7 +94,7 @@ impl<'a> Facts<'a> {
 
 /// A buffer has no effect either, but a branch cannot yield one.
 fn can_wait(inst: &Inst) -> bool {
-    !matches!(inst.op, Op::Send(_) | Op::Barrier | Op::If(..) | Op::Buffer(..))
+    !matches!(inst.op, Op::Send(_) | Op::Barrier | Op::If(..) | Op::Loop(_) | Op::Buffer(..))
 }
 
 fn operands(op: &Op) -> Vec<Value> {
@@ -119,16 +119,19 @@ impl Rewriter<'_> {
         let kernel = self.facts.kernel;
         for inst in block.insts.iter().filter(|inst| !can_wait(inst)) {
             self.provide(self.read_from_outside(inst));
-            let op = self.with_new_operands(&inst.op);
-            let results = if let Op::If(condition, then, otherwise) = op {
-                let [then, otherwise] = [then, otherwise].map(|id| {
-                    self.aside(&kernel.block(id).yields, |rewriter| {
-                        rewriter.block(kernel.block(id))
-                    })
-                });
-                self.b.branch(condition, then, otherwise)
-            } else {
-                self.b.push(op, inst.results.iter().map(|&value| kernel.type_of(value))).into_vec()
+            let results = match self.with_new_operands(&inst.op) {
+                Op::If(condition, then, otherwise) => {
+                    let [then, otherwise] = [then, otherwise].map(|id| {
+                        let inner = kernel.block(id);
+                        self.aside(&inner.yields, |rewriter| rewriter.block(inner))
+                    });
+                    self.b.branch(condition, then, otherwise)
+                }
+                Op::Loop(repeated) => self.repeat(&repeated),
+                op => {
+                    let types = inst.results.iter().map(|&value| kernel.type_of(value));
+                    self.b.push(op, types).into_vec()
+                }
             };
             for (old, new) in inst.results.iter().zip(results) {
                 self.renamed[old.index()] = Some(new);
@@ -137,15 +140,25 @@ impl Rewriter<'_> {
         self.provide(block.yields.clone());
     }
 
+    fn repeat(&mut self, Loop { count, initial, body }: &Loop) -> Vec<Value> {
+        let body = self.facts.kernel.block(*body);
+        let open = self.b.open_loop(*count, initial);
+        for (old, &new) in body.params.iter().zip(&open.params) {
+            self.renamed[old.index()] = Some(new);
+        }
+        self.block(body);
+        let yields = body.yields.iter().map(|&value| self.new_value(value)).collect();
+        self.b.close_loop(open, yields)
+    }
+
     /// The values that an instruction and its blocks read, and do not make themselves.
     fn read_from_outside(&self, inst: &Inst) -> Vec<Value> {
         let mut read = operands(&inst.op);
-        if let Op::If(_, then, otherwise) = inst.op {
-            for inner in [then, otherwise].map(|id| self.facts.kernel.block(id)) {
-                let own: FxHashSet<&Value> = inner.insts.iter().flat_map(|x| &x.results).collect();
-                let inside = inner.insts.iter().flat_map(|inst| self.read_from_outside(inst));
-                read.extend(inside.chain(inner.yields.clone()).filter(|x| !own.contains(x)));
-            }
+        for inner in inst.op.blocks().into_iter().map(|id| self.facts.kernel.block(id)) {
+            let results = inner.insts.iter().flat_map(|inst| &inst.results);
+            let own: FxHashSet<&Value> = results.chain(&inner.params).collect();
+            let inside = inner.insts.iter().flat_map(|inst| self.read_from_outside(inst));
+            read.extend(inside.chain(inner.yields.clone()).filter(|x| !own.contains(x)));
         }
         read
     }
