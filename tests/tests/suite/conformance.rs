@@ -64,6 +64,8 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
             "ref:any",
             "--sdt=s8 --ddt=s4 --stag=BA4b2b3a --strides=:209x1 4x201".into(),
         ),
+        // Mesa widened these integers to f64 without rounding them to f32 first.
+        (Driver::Reorder, "stream", "--sdt=s32 --attr-scales=src:per_tensor 64x64".into()),
         (Driver::Concat, "stage", "--sdt=f16 --stag=acb 3x4x400:3x1x400:3x80x400".into()),
         (
             Driver::Concat,

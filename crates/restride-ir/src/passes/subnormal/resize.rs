@@ -4,17 +4,29 @@ use crate::op::CompareOp::Lt;
 use crate::op::Conversion::{Resize, Truncate, ZeroExtend};
 use crate::op::Type::{F32, F64, I32, I64};
 use crate::op::UnaryOp::Abs;
-use crate::passes::term::Term;
+use crate::passes::term::{Format, Term};
 
 /// The least positive `F32`.
 const STEP: f64 = f32::from_bits(1) as f64;
 
 pub(in crate::passes) fn resize<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> {
-    if x.ty() == F32 {
-        let (steps, sign) = (x.cast() & i64::from(i32::MAX), x.cast() & (1 << 31));
-        let tiny = (steps.to_float(F64) * STEP).cast() | (sign.convert(ZeroExtend, I64) << 32);
-        return tiny.cast().when(steps.is(Lt, 1 << 23), x.convert(Resize, F64));
-    }
+    if x.ty() == F32 { widen(x) } else { narrow(x) }
+}
+
+/// Works on the bits. Mesa merges a conversion to `F64` with the conversion that made the `F32`,
+/// and so loses the rounding of that one.
+fn widen<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let (single, double) = (Format::of(F32), Format::of(F64));
+    let (size, sign) = (x.cast() & i64::from(i32::MAX), x.cast() & single.sign);
+    let aligned = size.convert(ZeroExtend, I64) << (double.stored - single.stored);
+    let normal = aligned + ((double.bias - single.bias) << double.stored);
+    let subnormal = (size.to_float(F64) * STEP).cast();
+    let finite = subnormal.when(size.is(Lt, 1 << single.stored), normal);
+    let any = finite.when(size.is(Lt, single.infinity()), aligned | double.infinity());
+    (any | (sign.convert(ZeroExtend, I64) << 32)).cast()
+}
+
+fn narrow<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     // The last bit of this sum has the weight of one step.
     let steps = (x.unary(Abs) + STEP / f64::EPSILON).cast().convert(Truncate, I32);
     let sign = (x.cast() >> 32).convert(Truncate, I32) & (1 << 31);
