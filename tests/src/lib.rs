@@ -26,10 +26,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use restride::{DataType, Engine, ErrorKind};
-use restride_bench::{
-    Case, Driver, Mode, Operation, Problem, Runner, Status, encode, parse, random_problem,
-};
-use restride_plan::{Plan, Ways};
+use restride_bench::{Case, Driver, Mode, Runner, Scenario, Status, encode, parse, random_problem};
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
 /// missing fails the test. `cpus` is the CPU with each instruction set that it has.
@@ -116,14 +113,10 @@ pub fn runtime(variable: &str) -> Option<String> {
 }
 
 /// Runs a problem with no parameters on these sources. Gives its destinations, which start as `ff`.
-pub fn run(engine: &Engine, problem: &Problem, srcs: &[&[u8]]) -> restride::Result<Vec<Vec<u8>>> {
+pub fn run(engine: &Engine, problem: &Scenario, srcs: &[&[u8]]) -> restride::Result<Vec<Vec<u8>>> {
     let mut dsts: Vec<Vec<u8>> =
         problem.dsts.iter().map(|dst| vec![0xff; dst.byte_range().end]).collect();
-    let (inputs, outputs) = (srcs.iter().map(|&src| src.into()), dsts.iter_mut().map(Into::into));
-    problem
-        .create(engine, None)?
-        .bind(inputs.collect(), outputs.collect())
-        .run(&engine.stream()?)?;
+    problem.create(engine, None)?.bind(srcs.iter().copied(), &mut dsts).run(&engine.stream()?)?;
     Ok(dsts)
 }
 
@@ -135,19 +128,6 @@ pub fn cases(files: &[PathBuf]) -> restride::Result<Vec<Case>> {
         parse(driver, &[format!("--batch={}", file.display())])
     });
     Ok(each.collect::<restride::Result<Vec<_>>>()?.into_iter().flatten().collect())
-}
-
-/// The plan of a problem, or of its first pass, for tests below the facade.
-pub fn plan(Problem { operation, srcs, dsts, .. }: &Problem) -> restride::Result<Plan> {
-    match operation {
-        Operation::Reorder(attributes) => Plan::reorder(&srcs[0], &dsts[0], attributes),
-        Operation::Concat { axis, scales } => Plan::concat(srcs, scales, *axis, &dsts[0]),
-        Operation::Split { axis, scales } => Plan::split(&srcs[0], *axis, dsts, scales),
-        Operation::Quantize(scheme) => {
-            Ok(Ways::quantize(&srcs[0], &dsts[0], scheme)?.ways.remove(0).remove(0))
-        }
-        _ => unreachable!("there are four operations"),
-    }
 }
 
 /// Elements' codes as the bytes of a dense tensor.
@@ -197,7 +177,7 @@ pub type Accepted = BTreeMap<&'static str, usize>;
 pub fn conformance_of(
     engine: &Engine,
     seeds: impl IntoIterator<Item = u64>,
-    generate: impl Fn(u64) -> Problem,
+    generate: impl Fn(u64) -> Scenario,
 ) -> Result<Accepted, String> {
     let mut runner = Runner::new(engine).map_err(|error| error.to_string())?;
     let (mut accepted, mut failures) = (BTreeMap::new(), Vec::new());

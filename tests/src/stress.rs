@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use restride::{Bound, Engine, Stream};
-use restride_bench::{Primitive, Rng, Trial, Values, random_problem, random_quantize};
+use restride::{Bound, Engine, Primitive, Stream};
+use restride_bench::{Rng, Trial, Values, random_problem, random_quantize};
 
 use crate::unless_declined;
 

@@ -51,7 +51,7 @@ pub(crate) fn all(inputs: &Path) -> Result<Vec<List>> {
 
 type Counts = BTreeMap<String, usize>;
 
-/// Runs one list, and reports each case that did not pass for a reason other than `--oflag`.
+/// Runs one list, and reports each case that did not pass.
 fn bench(
     mut bench: Command,
     driver: &str,
@@ -62,7 +62,7 @@ fn bench(
     bench.args(["--json", &format!("--{driver}"), "--engine", engine, "--batch"]).arg(list);
     for row in json_lines(&mut bench, true)? {
         let field = |name: &str| row[name].as_str().unwrap_or_default();
-        if field("status") != "passed" && !field("case").contains("--oflag") {
+        if field("status") != "passed" {
             println!(
                 "{} on {engine}: --{driver} {}: {}",
                 field("status"),

@@ -7,7 +7,7 @@ use crate::shell::packages;
 /// A crate may depend only on those in earlier rows.
 const LAYERS: [&[&str]; 9] = [
     &["restride-common"],
-    &["restride-plan", "restride-ir", "restride-output"],
+    &["restride-plan", "restride-ir", "restride-output", "restride-cpu-kernels"],
     &["restride-codegen", "restride-xpu"],
     &["restride-ocl", "restride-vk", "restride-cuda", "restride-gpu", "restride-cpu"],
     &["restride-ze", "restride-intel"],

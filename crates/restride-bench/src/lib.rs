@@ -16,30 +16,24 @@
 mod checked;
 mod data;
 mod limit;
-mod problem;
 mod random;
 mod realistic;
 mod reference;
 mod report;
 mod runner;
+mod scenario;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
 mod syntax;
 mod timing;
 mod trial;
 
+pub use data::Rng;
+pub use random::{random_problem, random_quantize};
+pub use realistic::realistic_case;
+pub use reference::{decode, encode, round_integer};
 pub use report::{Outcome, Status, Summary};
 pub use runner::{Mode, Runner};
-pub use syntax::{Case, Driver, parse};
-
-// For restride's command line and its tests only, which are released with this crate.
-#[doc(hidden)]
-pub use {
-    data::Rng,
-    problem::{Crossing, Operation, Parameter, Primitive, Problem, Slot},
-    random::{random_problem, random_quantize},
-    realistic::realistic_case,
-    reference::{decode, encode, round_integer},
-    syntax::{parse_attributes, parse_dims, parse_part_scales},
-    trial::{Mismatch, Trial, Values},
-};
+pub use scenario::{Crossing, Parameter, Scenario};
+pub use syntax::{Case, Driver, parse, parse_attributes, parse_dims, parse_part_scales};
+pub use trial::{Mismatch, Trial, Values};

@@ -7,7 +7,7 @@ use restride::{Engine, MemoryDesc, Result, Stream};
 use crate::limit::limit_us;
 use crate::report::{Outcome, Status};
 use crate::timing::time;
-use crate::{Case, Problem, Trial, Values};
+use crate::{Case, Scenario, Trial, Values};
 
 /// How many elements of a timed output are checked.
 const SAMPLE: usize = 1 << 17;
@@ -39,10 +39,6 @@ impl Runner {
     /// Runs a case in benchdnn's syntax.
     pub fn run(&mut self, case: &Case, mode: Mode) -> Outcome {
         let mut outcome = Outcome::passed();
-        if let Some(reason) = case.out_of_scope() {
-            outcome.end(Status::Skipped, reason);
-            return outcome;
-        }
         let engine = self.stream.engine().clone();
         let result = case.problem().and_then(|problem| {
             case.first_accepted(&engine, |name| self.attempt(&problem, name, mode, &mut outcome))
@@ -51,11 +47,9 @@ impl Runner {
     }
 
     /// Runs a problem, with only the implementation named if there is one.
-    // As its types, it is for restride's own crates.
-    #[doc(hidden)]
     pub fn run_problem(
         &mut self,
-        problem: &Problem,
+        problem: &Scenario,
         implementation: Option<&str>,
         mode: Mode,
     ) -> Outcome {
@@ -66,7 +60,7 @@ impl Runner {
 
     fn attempt(
         &mut self,
-        problem: &Problem,
+        problem: &Scenario,
         implementation: Option<&str>,
         mode: Mode,
         outcome: &mut Outcome,
@@ -118,7 +112,7 @@ impl Runner {
 
 /// Why a problem does not fit, if it does not. A host that overcommits would only say so by
 /// killing the process.
-fn too_large(problem: &Problem, engine: &Engine) -> Result<Option<String>> {
+fn too_large(problem: &Scenario, engine: &Engine) -> Result<Option<String>> {
     let size = |desc: &MemoryDesc| desc.byte_range().end as u64;
     let (device, parameters) = (engine.device(), problem.parameters()?);
     let tensors = problem.srcs.iter().chain(&problem.dsts);

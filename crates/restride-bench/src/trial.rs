@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use restride::{Binding, Buffer, Engine, Input, MemoryDesc, Output, Result, Stream};
+use restride::{Binding, Buffer, Engine, MemoryDesc, Operation, Primitive, Result, Role, Stream};
 
 use crate::checked::Checked;
 use crate::data::{Contents, Purpose, Rng};
-use crate::problem::{Crossing, Primitive, Problem, Slot};
-use crate::reference::{Inputs, Reference};
+use crate::reference::{Inputs, Reference, check_compensation};
+use crate::scenario::{Crossing, Scenario};
 
 /// The bytes on each side of a destination that must stay as they are.
 const GUARD_BYTES: usize = 256;
@@ -34,7 +34,7 @@ pub enum Values {
     Odd,
 }
 
-impl Problem {
+impl Scenario {
     /// The same problem, with each destination moved back to make room for guard bytes before it.
     pub fn guarded(mut self) -> Result<Self> {
         // A view has no spare nibble, so a tensor with one keeps its place.
@@ -47,7 +47,7 @@ impl Problem {
 
 /// A problem with its buffers. Padding, gaps and destinations start as garbage.
 pub struct Trial {
-    problem: Problem,
+    problem: Scenario,
     inputs: Inputs,
     srcs: Vec<Buffer>,
     dsts: Vec<Buffer>,
@@ -57,9 +57,9 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Fills the buffers. Guard bytes follow each destination, and in a [`Problem::guarded`] they
+    /// Fills the buffers. Guard bytes follow each destination, and in a [`Scenario::guarded`] they
     /// also come before it.
-    pub fn new(problem: Problem, stream: &Stream, seed: u64, values: Values) -> Result<Self> {
+    pub fn new(problem: Scenario, stream: &Stream, seed: u64, values: Values) -> Result<Self> {
         let (mut rng, odd) = (Rng::new(seed), values == Values::Odd);
         let mut fill = |desc: &MemoryDesc, purpose, guard: usize| {
             Contents::random(&mut rng, desc.data_type(), purpose, desc.byte_range().end + guard)
@@ -69,9 +69,9 @@ impl Trial {
         let srcs = problem.srcs.iter().map(|src| fill(src, purpose, 0)).collect();
         let dsts = problem.dsts.iter().map(|dst| fill(dst, tensor, GUARD_BYTES)).collect();
         let parameters = problem.parameters()?.into_iter().map(|parameter| {
-            let purpose = match parameter.slot {
-                Slot::SrcZeroPoints | Slot::DstZeroPoints => Purpose::ZeroPoint,
-                Slot::Operand(_) | Slot::Condition(_) => tensor,
+            let purpose = match parameter.role {
+                Role::SrcZeroPoint | Role::DstZeroPoint => Purpose::ZeroPoint,
+                Role::Operand(_) | Role::Condition(_) => tensor,
                 _ => Purpose::Scale { odd },
             };
             let contents = fill(&parameter.desc, purpose, 0);
@@ -103,11 +103,11 @@ impl Trial {
     }
 
     /// Its problem.
-    pub fn problem(&self) -> &Problem {
+    pub fn problem(&self) -> &Scenario {
         &self.problem
     }
 
-    /// The sources, the destinations, and the parameters in the order of [`Problem::parameters`].
+    /// The sources, the destinations, and the parameters in the order of [`Scenario::parameters`].
     pub fn buffers(&self) -> [&[Buffer]; 3] {
         [&self.srcs, &self.dsts, &self.parameters]
     }
@@ -123,23 +123,14 @@ impl Trial {
 
     /// Binds all buffers to the problem's primitive.
     pub fn bind<'a>(&'a self, primitive: &Primitive) -> Binding<'a> {
-        let srcs: Vec<Input<'a>> =
-            self.srcs.iter().zip(&self.problem.srcs).map(|(src, desc)| src.view(desc)).collect();
-        let mut dsts: Vec<Output<'a>> = self
-            .dsts
-            .iter()
-            .zip(&self.problem.dsts)
-            .map(|(dst, desc)| dst.view_mut(desc))
-            .collect();
+        let srcs = self.srcs.iter().zip(&self.problem.srcs).map(|(src, desc)| src.view(desc));
+        let dsts = self.dsts.iter().zip(&self.problem.dsts).map(|(dst, desc)| dst.view_mut(desc));
         let parameters = self.inputs.parameters.iter().zip(&self.parameters);
-        let finds = self.problem.scheme().is_some();
-        dsts.extend(finds.then(|| Output::from(&mut self.parameters[0].clone())));
         parameters.fold(primitive.bind(srcs, dsts), |binding, ((parameter, _), buffer)| {
-            match parameter.slot {
-                slot if !finds => slot.bind(binding, buffer),
-                Slot::DstZeroPoints => binding.found_zero_points(&mut buffer.clone()),
-                Slot::DstGlobalScale => binding.found_global_scale(&mut buffer.clone()),
-                _ => binding,
+            if self.problem.scheme().is_some() || matches!(parameter.role, Role::Compensation(_)) {
+                binding.output(parameter.role, &mut buffer.clone())
+            } else {
+                binding.input(parameter.role, buffer)
             }
         })
     }
@@ -174,7 +165,7 @@ impl Trial {
             let checked = Checked::new(&parameter.desc, bytes, &check);
             if let Some(problem) = checked.elements(sample).or_else(|| checked.surroundings(before))
             {
-                return Ok(Some(Mismatch(format!("{:?} {problem}", parameter.slot))));
+                return Ok(Some(Mismatch(format!("{:?} {problem}", parameter.role))));
             }
         }
         for (dst, buffer) in self.dsts.iter().enumerate() {
@@ -187,6 +178,25 @@ impl Trial {
                 checked.elements(sample).or_else(|| checked.surroundings(&self.inputs.dsts[dst]))
             {
                 return Ok(Some(Mismatch(format!("dst {dst} {problem}"))));
+            }
+        }
+        self.check_compensations(scratch, sample)
+    }
+
+    /// Compares a reorder's compensations with the sums of its destination's bytes, which are known to be right.
+    fn check_compensations(&self, dst: &[u8], sample: Option<usize>) -> Result<Option<Mismatch>> {
+        let Operation::Reorder(attributes) = &self.problem.operation else { return Ok(None) };
+        for (buffer, (parameter, before)) in self.parameters.iter().zip(&self.inputs.parameters) {
+            let Role::Compensation(number) = parameter.role else { continue };
+            let (bytes, compensation) =
+                (self.stream.read::<u8>(buffer)?, &attributes.compensations[number]);
+            let check = |index: &[usize], actual| {
+                check_compensation(compensation, &self.problem.dsts[0], dst, index, actual)
+            };
+            let checked = Checked::new(&parameter.desc, &bytes, &check);
+            if let Some(problem) = checked.elements(sample).or_else(|| checked.surroundings(before))
+            {
+                return Ok(Some(Mismatch(format!("compensation {number} {problem}"))));
             }
         }
         Ok(None)

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use restride::{Engine, Error, ErrorKind, Input, MemoryDesc, Output, Result};
-use restride_bench::{Problem, Slot};
+use restride::{
+    Engine, Error, ErrorKind, MemoryDesc, Operation, PostOp, Primitive, Problem, Result, Role,
+};
 use restride_formats::{Draft, Location, Tensor, physical_shape};
 
 use crate::inputs::Inputs;
@@ -49,14 +50,15 @@ impl<'a> Supply<'a> {
 
 /// What was read from the [`Extras`].
 struct ExtraTensors {
-    parameters: Vec<(Slot, Tensor)>,
+    parameters: Vec<(Role, Tensor)>,
     /// What each destination starts as, if a sum adds to it.
     accumulated: Vec<Tensor>,
 }
 
 impl Extras<'_> {
     /// Reads each file that the problem needs, and refuses any other.
-    fn read(&self, problem: &Problem, inputs: &mut Inputs) -> Result<ExtraTensors> {
+    fn read(&self, primitive: &Primitive, inputs: &mut Inputs) -> Result<ExtraTensors> {
+        let problem = primitive.problem();
         let mut supplies = [
             ("--src-scales", self.src_scales),
             ("--dst-scales", self.dst_scales),
@@ -69,19 +71,20 @@ impl Extras<'_> {
         let [src_scales, dst_scales, src_zero_points, dst_zero_points, operands, accumulate] =
             &mut supplies;
         let mut parameters = Vec::new();
-        for parameter in problem.parameters()? {
-            let (supply, src) = match parameter.slot {
-                Slot::SrcScales(part) => (&mut *src_scales, &problem.srcs[part]),
-                Slot::DstScales(_) => (&mut *dst_scales, &problem.srcs[0]),
-                Slot::SrcZeroPoints => (&mut *src_zero_points, &problem.srcs[0]),
-                Slot::DstZeroPoints => (&mut *dst_zero_points, &problem.srcs[0]),
+        for (role, desc) in primitive.arguments() {
+            let (supply, src) = match role {
+                Role::Src(_) | Role::Dst(_) => continue,
+                Role::SrcScale(part) => (&mut *src_scales, &problem.srcs[part]),
+                Role::DstScale(_) => (&mut *dst_scales, &problem.srcs[0]),
+                Role::SrcZeroPoint => (&mut *src_zero_points, &problem.srcs[0]),
+                Role::DstZeroPoint => (&mut *dst_zero_points, &problem.srcs[0]),
                 _ => (&mut *operands, &problem.srcs[0]),
             };
-            let tensor = inputs.parameter(supply.take(&parameter.desc)?, &parameter.desc, src);
-            parameters.push((parameter.slot, tensor.map_err(|error| error.within(supply.option))?));
+            let tensor = inputs.parameter(supply.take(desc)?, desc, src);
+            parameters.push((role, tensor.map_err(|error| error.within(supply.option))?));
         }
         let mut accumulated = Vec::new();
-        for dst in problem.dsts.iter().filter(|_| problem.accumulates()) {
+        for dst in problem.dsts.iter().filter(|_| accumulates(problem)) {
             let tensor = inputs.described(accumulate.take(dst)?, dst);
             accumulated.push(tensor.map_err(|error| error.within(accumulate.option))?);
         }
@@ -96,18 +99,24 @@ impl Extras<'_> {
     }
 }
 
+/// Whether a problem adds to what its destination holds.
+fn accumulates(problem: &Problem) -> bool {
+    let Operation::Reorder(attributes) = &problem.operation else { return false };
+    attributes.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. }))
+}
+
 /// Runs a problem on its sources, which `inputs` has read, and writes its destinations if all went well.
 pub(crate) fn run(
-    problem: &Problem,
+    mut problem: Problem,
     mut inputs: Inputs,
     srcs: Vec<Tensor>,
     extras: &Extras<'_>,
     outputs: &[PathBuf],
     engine: &EngineArgs,
 ) -> Result<()> {
-    let primitive =
-        problem.create(&Engine::open(&engine.engine)?, engine.implementation.as_deref())?;
-    let extras = extras.read(problem, &mut inputs)?;
+    problem.implementation.clone_from(&engine.implementation);
+    let primitive = Primitive::new(problem, &Engine::open(&engine.engine)?)?;
+    let (problem, extras) = (primitive.problem(), extras.read(&primitive, &mut inputs)?);
 
     let spinner = terminal::spinner().with_message("writing");
     let locations = Vec::from_iter(outputs.iter().map(Location::new));
@@ -121,12 +130,9 @@ pub(crate) fn run(
     for (dst, old) in dsts.iter_mut().zip(&extras.accumulated) {
         dst.copy_from_slice(old.bytes());
     }
-    let mut binding = primitive.bind(
-        srcs.iter().map(|src| Input::from(src.bytes())).collect(),
-        dsts.into_iter().map(Output::from).collect(),
-    );
-    for (slot, values) in &extras.parameters {
-        binding = slot.bind(binding, values.bytes());
+    let mut binding = primitive.bind(srcs.iter().map(Tensor::bytes), dsts);
+    for (role, values) in &extras.parameters {
+        binding = binding.input(*role, values.bytes());
     }
     binding.run_and_wait()?;
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use restride::{Fp8Overflow, MemoryDesc, PostOp, Result};
-use restride_bench::{Problem, parse_attributes};
+use restride::{Fp8Overflow, MemoryDesc, PostOp, Problem, Result};
+use restride_bench::parse_attributes;
 
 use crate::files::{self, EngineArgs, Extras};
 use crate::inputs::{Inputs, Source};
@@ -100,7 +100,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         accumulate: args.accumulate.as_slice(),
     };
     files::run(
-        &Problem::reorder(src, dst, attributes),
+        Problem::reorder(src, dst, attributes),
         inputs,
         vec![tensor],
         &extras,

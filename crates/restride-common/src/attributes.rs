@@ -1,6 +1,6 @@
 //! Everything that a reorder does to a value besides moving it.
 
-use crate::{PostOp, Scale, ZeroPoint};
+use crate::{Compensation, PostOp, Scale, ZeroPoint};
 
 /// The steps between a source element and a destination element. An absent one is not performed.
 ///
@@ -30,6 +30,8 @@ pub struct Attributes {
     pub rounding: Rounding,
     /// What a value too large for an fp8 destination becomes.
     pub fp8_overflow: Fp8Overflow,
+    /// The sums of the destination's codes that are written beside it.
+    pub compensations: Vec<Compensation>,
 }
 
 /// How a value is rounded to the destination's type.

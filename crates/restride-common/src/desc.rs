@@ -343,8 +343,6 @@ impl MemoryDesc {
 
     /// The offset of the unused half of the last byte, if this is a whole 4-bit tensor with an odd
     /// count. A reorder zeroes it. A view leaves its neighbour's nibble alone.
-    // For the engines and their reference only.
-    #[doc(hidden)]
     pub fn spare_nibble(&self) -> Option<usize> {
         let whole_nibbles = self.tag.is_some() && self.data_type.bits() == 4;
         whole_nibbles.then_some(self.reach.1).filter(|end| end % 2 == 1)

@@ -103,8 +103,7 @@ impl Error {
     }
 }
 
-// How restride's own crates word their errors.
-#[doc(hidden)]
+/// The errors that several crates word alike.
 impl Error {
     /// A name that is none of the known ones. The fix lists them, and first the one that is close.
     pub fn unknown(argument: impl Display, name: &str, known: &[&str]) -> Self {

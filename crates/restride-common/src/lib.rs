@@ -11,29 +11,29 @@
 //! ```
 
 mod attributes;
-// What the engines share, which they may need changed in any release.
-#[doc(hidden)]
+mod compensation;
 pub mod convert;
 mod data_type;
 mod desc;
 mod error;
+pub mod function;
 mod post_op;
+mod problem;
 mod quantization;
 mod scheme;
 mod slide;
 mod tag;
 
 pub use attributes::{Attributes, Fp8Overflow, Rounding};
+pub use compensation::Compensation;
 pub use data_type::DataType;
-// For the messages of restride's own crates.
-#[doc(hidden)]
-pub use desc::DisplayDims;
-pub use desc::{Block, MemoryDesc};
+pub use desc::{Block, DisplayDims, MemoryDesc};
 pub use error::{Error, ErrorKind, Result};
 pub use post_op::{Binary, Eltwise, PostOp};
+pub use problem::{Operation, OperationKind, Problem, Role};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
 pub use scheme::{ExponentRule, Scheme};
-pub use slide::Slide;
+pub use slide::{Slide, Track};
 pub use tag::Tag;
 
 /// The most dims that a tensor can have.

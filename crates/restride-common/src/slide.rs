@@ -15,6 +15,15 @@ pub struct Slide {
     position_type: DataType,
 }
 
+/// The places that a sliding window can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Track {
+    /// How many positions there are, from 0 on.
+    pub positions: usize,
+    /// How many elements lie between one position and the next.
+    pub stride: isize,
+}
+
 impl Slide {
     /// Slides along `dim` of `whole`. The destination is the window of `whole` at its origin.
     pub fn along(whole: &MemoryDesc, dim: usize) -> Self {
@@ -25,11 +34,7 @@ impl Slide {
     pub fn position_type(self, position_type: DataType) -> Self {
         Self { position_type, ..self }
     }
-}
 
-// For the planner only.
-#[doc(hidden)]
-impl Slide {
     /// The tensor that the window moves in.
     pub fn whole(&self) -> &MemoryDesc {
         &self.whole
@@ -40,8 +45,8 @@ impl Slide {
         self.position_type
     }
 
-    /// How many positions a window has, and how many elements lie between two.
-    pub fn positions(&self, window: &MemoryDesc) -> Result<(usize, isize)> {
+    /// Where a window can go, or why it cannot slide.
+    pub fn track(&self, window: &MemoryDesc) -> Result<Track> {
         let Self { whole, dim, position_type } = self;
         let refuse = |problem: String, fix: &str| {
             Err(Error::new(ErrorKind::InvalidArgument, "slide", problem, fix))
@@ -67,6 +72,6 @@ impl Slide {
                 "make the destination with `MemoryDesc::window`, at the origin",
             );
         }
-        Ok((whole.dims()[*dim] - dims[*dim] + 1, block.stride))
+        Ok(Track { positions: whole.dims()[*dim] - dims[*dim] + 1, stride: block.stride })
     }
 }

@@ -1,5 +1,11 @@
 //! Runs a restride plan on the host's threads, in the caller's `rayon` pool if there is one.
 //!
+//! | Part | Its job |
+//! |---|---|
+//! | `schedule` | cuts each stage into *boxes* of points, and lists each box's loads, steps and stores |
+//! | `run` | shares the boxes among threads, which do what the schedule lists |
+//! | [`restride_cpu_kernels`] | has the innermost loops, for each instruction set |
+//!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
 //! use restride_cpu::{Memory, Options, Primitive};
@@ -16,25 +22,13 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
-mod convert;
-mod layout;
 mod memory;
-mod moves;
 mod primitive;
-mod recipe;
-mod reference;
-mod region;
-mod search;
-mod simd;
-mod span;
+mod run;
+mod schedule;
 mod threads;
-mod traffic;
-mod transfer;
-mod worker;
 
-// For the buffers of `restride`.
-#[doc(hidden)]
-pub use memory::copy;
-pub use memory::{Gapped, Memory};
-pub use primitive::{Options, Primitive, implementations};
-pub use simd::Simd;
+pub use memory::{Gapped, Memory, copy};
+pub use primitive::{Options, Primitive};
+pub use restride_cpu_kernels::Simd;
+pub use schedule::implementations;

@@ -42,8 +42,11 @@ pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>)
     }
 }
 
+/// The caller's work, as its helpers see it.
 type Work = &'static (dyn Fn() + Sync);
 
+/// Work on offer. When this is dropped, it waits for the helpers that have started, and leaves nothing
+/// for those that start later.
 struct Withdraw(Arc<RwLock<Option<Work>>>);
 
 impl Drop for Withdraw {

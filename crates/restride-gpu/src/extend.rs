@@ -1,22 +1,15 @@
-//! How another of restride's crates adds an implementation for its own devices.
+//! How another crate adds an implementation for one family of devices.
 
 use std::ops::Range;
 
 use restride_ir::symbolic::{Bits, Context, Expr, Mask, Place};
-use restride_plan::Plan;
+use restride_plan::{Plan, Side, Stage};
 use restride_xpu::{Engine, KernelBlob};
 
-use crate::emit::{self, Frame, Grid, Loaded};
+pub use crate::declined::{Declined, require};
+use crate::emit::{self, Emitted, Frame, Grid, Loaded, Neighbours, Source};
 use crate::form::Form;
 use crate::schedule::Point;
-
-/// What an implementation needs, and what it found instead.
-pub type Declined = (String, String);
-
-/// Declines unless a condition holds.
-pub fn require(holds: bool, needs: impl ToString, found: impl ToString) -> Result<(), Declined> {
-    if holds { Ok(()) } else { Err((needs.to_string(), found.to_string())) }
-}
 
 /// An implementation beyond the general ones.
 ///
@@ -33,7 +26,7 @@ pub unsafe trait Extension: Send + Sync {
     /// Whether it decides by more of the plan than a launch's pieces, which rules out a cache.
     fn reads_descriptors(&self) -> bool;
 
-    /// The kernel of one launch.
+    /// The kernel of one launch. It is only asked for maps that find nothing.
     fn generate<'a>(&self, request: &Request<'a>) -> Result<Generator<'a>, Declined>;
 }
 
@@ -42,6 +35,8 @@ pub unsafe trait Extension: Send + Sync {
 pub struct Request<'a> {
     /// The whole plan.
     pub plan: &'a Plan,
+    /// The stage that the launch belongs to.
+    pub stage: &'a Stage,
     /// The engine that it is for.
     pub engine: &'a Engine,
     /// The kernels of an earlier process, if nothing is to be compiled.
@@ -49,35 +44,49 @@ pub struct Request<'a> {
     pub(crate) form: &'a Form,
 }
 
+/// How many threads a kernel has, and how they are grouped.
+#[derive(Clone, Copy, Debug)]
+pub struct Threads {
+    /// The number of work-groups.
+    pub work_groups: u64,
+    /// The number of threads in each.
+    pub per_work_group: i64,
+    /// The size of a sub-group, if the kernel depends on it.
+    pub sub_group_size: Option<u32>,
+}
+
+/// Where one element is.
+#[derive(Clone, Debug)]
+pub struct Location {
+    /// Its buffer.
+    pub place: Place,
+    /// Its offset there, in elements.
+    pub offset: Expr,
+}
+
 impl<'a> Request<'a> {
-    /// The indices that the launch writes on each of the plan's axes.
+    /// The coordinates that the launch writes on each of the stage's axes.
     pub fn window(&self) -> Result<Vec<Range<i64>>, Declined> {
-        self.form
-            .known_window()
-            .ok_or_else(|| ("sizes that are known at creation".into(), "they vary".into()))
+        let unknown = || Declined::new("sizes that are known at creation", "they vary");
+        self.form.known_window().ok_or_else(unknown)
     }
 
     /// Starts a kernel. `description` says how it shares its work.
-    pub fn start(
-        &self,
-        name: &str,
-        description: String,
-        (groups, threads): (u64, i64),
-        sub_group_size: Option<u32>,
-    ) -> Generator<'a> {
-        let grid = Grid::new(groups, self.engine.info());
-        let (cx, frame) = Frame::new(name, self.form, (threads, sub_group_size), grid);
+    pub fn start(&self, name: &str, description: String, threads: Threads) -> Generator<'a> {
+        let grid = Grid::new(threads.work_groups, self.engine.info());
+        let mut cx = grid.start_kernel(name, threads.per_work_group, threads.sub_group_size);
+        let frame = Frame::new(&mut cx, self.form, grid);
         Generator { cx, frame, grid, description }
     }
 }
 
-/// A kernel with the parameters of its launch. A point has a coordinate on each of the plan's axes.
+/// A kernel with the parameters of its launch. A point has a coordinate on each of the stage's axes.
 pub struct Generator<'a> {
     /// The kernel.
     pub cx: Context,
     frame: Frame<'a>,
-    pub(crate) grid: Grid,
-    pub(crate) description: String,
+    grid: Grid,
+    description: String,
 }
 
 impl std::fmt::Debug for Generator<'_> {
@@ -94,31 +103,33 @@ impl Generator<'_> {
     /// The work-group's index as digits of these sizes, lowest first.
     pub fn group(&mut self, sizes: &[i64]) -> Vec<Expr> {
         let sizes: Vec<Expr> = sizes.iter().map(|&size| size.into()).collect();
-        emit::unflatten(&mut self.cx, &self.frame.group, &sizes)
+        emit::unflatten(&mut self.cx, &self.frame.work_group, &sizes)
     }
 
     /// Loads, converts and stores those of these points that are in the window.
     pub fn move_points(&mut self, points: Vec<Vec<Expr>>) -> Result<(), Declined> {
-        emit::move_points(&mut self.frame, &mut self.cx, &always_active(points))
-            .map_err(emit::declined)
+        Ok(emit::move_points(&mut self.frame, &mut self.cx, &always_active(points), None)?)
     }
 
-    /// The places of a reorder's source and destination, each with the offset of a point.
-    pub fn locate(&mut self, point: &[Expr]) -> [(Place, Expr); 2] {
+    /// Where a point is in a reorder's source or destination.
+    pub fn locate(&mut self, side: Side, point: &[Expr]) -> Location {
         let class = &self.frame.form.classes[0];
-        [class.src(), &class.dst].map(|end| {
-            (
-                self.frame.place(end),
-                self.frame.shared_element(&mut self.cx, end, point, Mask::always()).offset,
-            )
-        })
+        let operand = if side == Side::Source { class.src() } else { &class.dst };
+        let element = self.frame.shared_element(&mut self.cx, operand, point, Mask::always());
+        Location { place: self.frame.place(operand), offset: element.offset }
     }
 
     /// What a reorder makes of its source's elements at these points.
     pub fn convert(&mut self, points: Vec<Vec<Expr>>, source: Vec<Bits>) -> Vec<Bits> {
-        let (class, points) = (&self.frame.form.classes[0], always_active(points));
-        let mut loaded = Loaded::new(&mut self.frame, &mut self.cx, class, &points, true);
+        let Self { cx, frame, .. } = self;
+        let (class, points) = (&frame.form.classes[0], always_active(points));
+        let mut loaded = Loaded::new(frame, cx, class, &points, Source::Supplied);
         loaded.supply(0..points.len(), &source);
-        loaded.compute(&mut self.frame, &mut self.cx, 0..points.len(), false)
+        loaded.compute(frame, cx, 0..points.len(), Neighbours::StoreTheirOwn)
+    }
+
+    /// The kernel and its description.
+    pub(crate) fn finish(self) -> (Emitted, String) {
+        (Emitted { kernel: self.cx.builder.finish(), grid: self.grid }, self.description)
     }
 }

@@ -1,8 +1,14 @@
 //! Reorder, concat, split and quantize for any GPU: dispatch, and the schedules that generate its kernels.
 //!
-//! A plan is cut into jobs, one per launch. A job's *form* is what its kernel may assume; a
-//! *schedule* gives each work-group a box of the form's points and says how its threads walk that
-//! box; the emitter turns the two into the IR. Nothing here knows which driver runs it.
+//! Each stage of a plan goes through these steps. Nothing here knows which driver runs the result.
+//!
+//! | Module | Step |
+//! |---|---|
+//! | `form` | cuts the stage into *jobs*, one for each launch, and notes in each one's *form* what its kernel may assume |
+//! | `schedule` | ranks the ways to share a form's points among work-groups and threads |
+//! | `choose` | tries the implementations in order, and gives the [`Choice`] of the first that takes the form |
+//! | `emit` | writes the kernel of a form and a choice in the IR |
+//! | `gpu` | compiles that kernel, and keeps it with its choice for the next job of the same form |
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
@@ -25,25 +31,18 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
-mod dispatch;
+mod choice;
+mod choose;
+mod declined;
 mod emit;
-// For the crates of device families, which are released with this one.
-#[doc(hidden)]
 pub mod extend;
 mod form;
 mod general;
 mod gpu;
-mod primitive;
 mod schedule;
-mod small;
 mod tuning;
 
-pub use dispatch::Options;
-pub use gpu::Gpu;
-pub use primitive::{Bound, Primitive};
-// For the one-step calls of `restride`.
-#[doc(hidden)]
-pub use small::View;
-// For the tool that fits the cost model. They change with it.
-#[doc(hidden)]
-pub use {schedule::Path, schedule::Tiling, tuning::Tuning};
+pub use choice::Choice;
+pub use gpu::{Bound, Gpu, Options, Primitive, SmallCall, View};
+pub use schedule::{Candidate, Path, TermAmount, Tiling};
+pub use tuning::Tuning;

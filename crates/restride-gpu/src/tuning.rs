@@ -1,12 +1,13 @@
-//! What the tuning tool needs to know of the cost model.
+//! The cost model's view of a plan, for programs that time tilings or fit the model.
 
 use restride_plan::Plan;
 use restride_xpu::DeviceInfo;
 
-use crate::form::{Form, Job, Varying, batches};
-use crate::schedule::{self, Overhang, Path, Tiling};
+use crate::form::{Form, Job, Openness, classes_by_launch};
+use crate::schedule::{self, Candidate, Overhung, Path, TermAmount, Tiling};
 
-/// The tilings of a plan's first launch, for tuning.
+/// The tilings of the first launch of a plan's main stage. [`Choice::tiled`](crate::Choice::tiled)
+/// turns one into a choice.
 #[derive(Debug)]
 pub struct Tuning<'a> {
     form: Form,
@@ -16,17 +17,19 @@ pub struct Tuning<'a> {
 impl<'a> Tuning<'a> {
     /// None if the plan has nothing to do.
     pub fn new(plan: &Plan, info: &'a DeviceInfo) -> Option<Self> {
-        let form = Job::new(plan, batches(plan, info).first()?, Varying::Nothing).form;
-        Some(Self { form: Overhang::applied(&form).0.into_owned(), info })
+        let stage = plan.stages().iter().find(|stage| plan.is_main(stage))?;
+        let job =
+            Job::new(plan, stage, &classes_by_launch(stage, info)[0], Openness::Nothing, info);
+        Some(Self { form: Overhung::new(&job.form).form.into_owned(), info })
     }
 
-    /// The `count` cheapest on a path, with their estimated costs.
-    pub fn cheapest(&self, path: Path, count: usize) -> Vec<(f64, Tiling)> {
-        schedule::tilings(&self.form, path, self.info, count)
+    /// The `count` cheapest tilings on a path, the cheapest first.
+    pub fn cheapest(&self, path: Path, count: usize) -> Vec<Candidate> {
+        schedule::cheapest(&self.form, path, self.info, count)
     }
 
     /// How much a tiling has of each term of the cost. None if it does not fit the device.
-    pub fn terms(&self, tiling: &Tiling) -> Option<Vec<(&'static str, f64)>> {
+    pub fn terms(&self, tiling: &Tiling) -> Option<Vec<TermAmount>> {
         schedule::terms(&self.form, tiling, self.info)
     }
 }

@@ -1,10 +1,10 @@
 //! `xe:any`: a concat whose sub-groups take neighbouring channels, one element a thread, along a
 //! chunk of another dim.
 
-use restride_common::MemoryDesc;
-use restride_gpu::extend::{Declined, Extension, Generator, Request, require};
+use restride_common::{MemoryDesc, OperationKind};
+use restride_gpu::extend::{Declined, Extension, Generator, Request, Threads, require};
 use restride_ir::symbolic::Expr;
-use restride_plan::{Plan, Primitive, Role};
+use restride_plan::{Plan, Role};
 use restride_xpu::DeviceInfo;
 
 const MOST_INPUTS: usize = 16;
@@ -13,7 +13,7 @@ const CHANNELS: usize = 1;
 const LONGEST_CHUNK: usize = 1024;
 /// Without sub-groups, more threads than this are slower than the general schedules.
 const MOST_SCALAR_THREADS: usize = 32_768;
-/// The IR has no loops, so a thread unrolls this much of a chunk and more threads take the rest.
+/// A thread takes this much of a chunk, with all its loads under way at once. More threads take the rest.
 const MOST_UNROLLED: usize = 8;
 /// The sub-groups of a work-group, each with a stretch of its own.
 const STRETCHES: i64 = 4;
@@ -50,9 +50,9 @@ fn sub_group_size(srcs: &[&MemoryDesc], dst: &MemoryDesc, device: &DeviceInfo) -
 
 fn choose(plan: &Plan, device: &DeviceInfo) -> Result<Choices, Declined> {
     require(
-        plan.primitive() == Primitive::Concat,
+        plan.operation() == OperationKind::Concat,
         "a concat",
-        format_args!("this is a {}", plan.primitive()),
+        format_args!("this is a {}", plan.operation()),
     )?;
     let srcs = plan.buffers().iter().filter(|arg| matches!(arg.role, Role::Src(_)));
     let srcs: Vec<&MemoryDesc> = srcs.map(|arg| &arg.desc).collect();
@@ -140,13 +140,12 @@ unsafe impl Extension for XeAny {
         let description = format!(
             "sub-groups of {sub_group_size}, in chunks of {chunk} along dim {iteration_dim}"
         );
-        let grid = (counts.iter().product::<i64>() as u64, lanes * STRETCHES);
-        let mut generator = request.start(
-            "xe_any",
-            description,
-            grid,
-            (sub_group_size > 1).then_some(lanes as u32),
-        );
+        let threads = Threads {
+            work_groups: counts.iter().product::<i64>() as u64,
+            per_work_group: lanes * STRETCHES,
+            sub_group_size: (sub_group_size > 1).then_some(lanes as u32),
+        };
+        let mut generator = request.start("xe_any", description, threads);
 
         let boxes = generator.group(&counts).into_iter().zip(window.iter().zip(&extents));
         let mut first: Vec<Expr> =
@@ -188,7 +187,7 @@ mod tests {
         let chosen = choose(&plan.unwrap(), Engine::interpreter(Some(profile)).unwrap().info());
         chosen
             .map(|chosen| (chosen.sub_group_size, chosen.iteration_dim, chosen.chunk))
-            .map_err(|(needs, _)| needs)
+            .map_err(|declined| declined.needs)
     }
 
     #[test]

@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use restride_gpu::extend::{Declined, Extension, Generator, Request, require};
+use restride_common::OperationKind;
+use restride_gpu::extend::{Declined, Extension, Generator, Request, Threads, require};
 use restride_ir::symbolic::{Bits, BridgeError, Expr, Plane, Rectangle};
 use restride_ir::{SendOp, Surface, Value};
-use restride_plan::{Operand, Primitive};
+use restride_plan::{Operand, Side};
 
 use crate::self_check;
 
@@ -46,9 +47,9 @@ unsafe impl Extension for Transpose {
     }
 
     fn generate<'a>(&self, request: &Request<'a>) -> Result<Generator<'a>, Declined> {
-        let (plan, piece) = (request.plan, &request.plan.pieces()[0]);
-        let kind = plan.primitive();
-        require(kind == Primitive::Reorder, "a reorder", format_args!("this is a {kind}"))?;
+        let (plan, piece) = (request.plan, &request.stage.pieces()[0]);
+        let kind = plan.operation();
+        require(kind == OperationKind::Reorder, "a reorder", format_args!("this is a {kind}"))?;
         let ends = [&piece.inputs[0], &piece.dst];
         let found = format_args!("{} becomes {}", ends[0].data_type, ends[1].data_type);
         require(
@@ -66,15 +67,11 @@ unsafe impl Extension for Transpose {
         let axes = unit_axis(ends[0])
             .zip(unit_axis(ends[1]))
             .filter(|&(x, y)| x != y && is_plain(x) && is_plain(y));
-        let (x, y) = axes.ok_or_else(|| {
-            (
-                "src and dst to be contiguous along two unblocked dims".to_owned(),
-                "they are not".to_owned(),
-            )
-        })?;
+        let needs = "src and dst to be contiguous along two unblocked dims";
+        let (x, y) = axes.ok_or_else(|| Declined::new(needs, "they are not"))?;
         let sizes: Vec<i64> = request.window()?.iter().map(|range| range.end).collect();
         let generator = emit(request, ends, &sizes, [x, y])
-            .map_err(|error| ("rows that 2D messages can take".to_owned(), error.to_string()))?;
+            .map_err(|error| Declined::new("rows that 2D messages can take", error))?;
 
         // A blob with this kernel comes from a process in which this device and driver passed.
         let trusted = request.blob.map_or_else(
@@ -101,9 +98,13 @@ fn emit<'a>(
     order.sort_by_key(|&axis| ends[1].mapping.axes[axis].lowest_stride());
     let counts: Vec<i64> =
         order.iter().map(|&axis| (sizes[axis] + extents[axis] - 1) / extents[axis]).collect();
-    let grid = (counts.iter().product::<i64>() as u64, LANES * SUB_GROUPS[0] * SUB_GROUPS[1]);
+    let threads = Threads {
+        work_groups: counts.iter().product::<i64>() as u64,
+        per_work_group: LANES * SUB_GROUPS[0] * SUB_GROUPS[1],
+        sub_group_size: Some(Surface::LANES),
+    };
     let description = format!("each sub-group transposes {ROWS}x{columns} elements in 2D messages");
-    let mut generator = request.start(KERNEL, description, grid, Some(Surface::LANES));
+    let mut generator = request.start(KERNEL, description, threads);
 
     let mut origin = vec![Expr::default(); sizes.len()];
     for (&axis, index) in order.iter().zip(generator.group(&counts)) {
@@ -115,7 +116,7 @@ fn emit<'a>(
         &across * columns + &std::mem::take(&mut origin[x]),
         &down * ROWS + &std::mem::take(&mut origin[y]),
     );
-    let [(src, src_start), (dst, dst_start)] = generator.locate(&origin);
+    let [src, dst] = [Side::Source, Side::Destination].map(|side| generator.locate(side, &origin));
     let plane = |start: &Expr, end: &Operand, bytes: i64, [along, down]: [usize; 2]| Plane {
         base: start * bytes,
         width: (sizes[along] * bytes).into(),
@@ -123,7 +124,7 @@ fn emit<'a>(
         pitch: (end.mapping.axes[down].stride * bytes).into(),
     };
     let (source, destination) =
-        (plane(&src_start, ends[0], from, [x, y]), plane(&dst_start, ends[1], to, [y, x]));
+        (plane(&src.offset, ends[0], from, [x, y]), plane(&dst.offset, ends[1], to, [y, x]));
     let rectangle = |corner, bytes: i64, count: i64, transposed| {
         let mut rectangle = Rectangle::new(corner, bytes as u8, count.into());
         rectangle.transposed = transposed;
@@ -136,7 +137,7 @@ fn emit<'a>(
     source.send(
         cx,
         SendOp::Prefetch,
-        src,
+        src.place,
         &rectangle([first_word.clone(), top.clone()], 4, ROWS, false),
         &[],
     )?;
@@ -147,7 +148,7 @@ fn emit<'a>(
             loaded.push((
                 row,
                 word * per_word,
-                source.send(cx, SendOp::Load, src, &rectangle(corner, 4, STEP, true), &[])?,
+                source.send(cx, SendOp::Load, src.place, &rectangle(corner, 4, STEP, true), &[])?,
             ));
         }
     }
@@ -173,7 +174,7 @@ fn emit<'a>(
             destination.send(
                 &mut generator.cx,
                 SendOp::Store,
-                dst,
+                dst.place,
                 &rectangle(corner, to, STEP, false),
                 &data,
             )?;

@@ -18,13 +18,22 @@ pub struct BufferFacts {
 impl Plan {
     /// Checks one buffer for each of [`Plan::buffers`]. Several may be the same buffer, as long as
     /// no byte of a destination belongs to another argument.
-    #[doc(hidden)]
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.buffers.len())?;
+        self.check_first_buffers(facts)
+    }
+
+    /// As [`Self::check_buffers`], for [`Plan::arguments`] alone.
+    pub fn check_arguments(&self, facts: &[BufferFacts]) -> Result<()> {
+        check_count("buffers", facts.len(), self.arguments().len())?;
+        self.check_first_buffers(facts)
+    }
+
+    fn check_first_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         for (arg, facts) in self.buffers.iter().zip(facts) {
             self.check_size(arg, facts.len)?;
         }
-        // Most runs have a few buffers, each of its own.
+        // Most runs have only a few buffers, and no two of them are the same.
         let is_repeated = |at: usize| facts[..at].iter().any(|x| x.identity == facts[at].identity);
         if facts.len() <= 8 && !(1..facts.len()).any(is_repeated) {
             return Ok(());
@@ -46,7 +55,6 @@ impl Plan {
     }
 
     /// Checks that there is a value for each of [`Plan::scalars`].
-    #[doc(hidden)]
     pub fn check_scalars(&self, scalars: &[u64]) -> Result<()> {
         check_count("scalars", scalars.len(), self.scalars.len())
     }
@@ -75,15 +83,15 @@ impl Plan {
             problem += &format!(" (dim {dim} is padded from {size} to {padded})");
         }
         let fix = fix_for_a_parameter.unwrap_or("size the buffer with `MemoryDesc::size_in_bytes`");
-        Err(Error::new(ErrorKind::BufferSize, role.name(self.primitive), problem, fix))
+        Err(Error::new(ErrorKind::BufferSize, role.name(self.operation), problem, fix))
     }
 
     fn overlap(&self, conflict: Conflict) -> Error {
         let (dst, other) = (&self.buffers[conflict.written], &self.buffers[conflict.other]);
-        let name = other.role.name(self.primitive);
+        let name = other.role.name(self.operation);
         let problem = format!("{} overlaps {name}, {}, in one buffer", dst.desc, other.desc);
         let fix = "write to another buffer, or to a view that shares no byte with it";
-        Error::new(ErrorKind::Overlap, dst.role.name(self.primitive), problem, fix)
+        Error::new(ErrorKind::Overlap, dst.role.name(self.operation), problem, fix)
     }
 }
 

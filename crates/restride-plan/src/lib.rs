@@ -1,8 +1,9 @@
-//! Validates a reorder, a concat, a split or a quantize and reduces it to a [`Plan`]: boxes of points,
-//! the offset of each point in each operand, and an element-wise program. It knows of no device.
+//! Checks a problem and reduces it to a [`Plan`], which says what to do and knows of no device.
 //!
-//! The boxes, the offsets and the arguments can be read here. The program can be printed, as part of
-//! the plan, and `restride-cpu` and `restride-gpu` run it.
+//! A plan is a list of [`Stage`]s that run in order. A stage is one pass over some *points*, each
+//! of which has a coordinate on each of the stage's *axes*. The points come in boxes called
+//! [`Piece`]s. For each [`Operand`] of a piece, a [`Mapping`] gives every point an offset, and the
+//! piece's [`Work`] says what happens to the elements there.
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
@@ -20,35 +21,33 @@
 //! assert_eq!(piece.dst.mapping.offset(&[0, 1, 5]), 5 * 3 + 1);
 //! # Ok::<(), restride_common::Error>(())
 //! ```
+//!
+//! The enums here are exhaustive, so that a new kind of step stops the build of each engine until
+//! that engine handles it.
 
 mod buffers;
-mod check;
-mod formula;
+mod draft;
+mod ids;
 mod mapping;
 mod overlap;
 mod piece;
-mod place;
 mod plan;
 mod print;
-mod problems;
 mod program;
-mod quantize;
 mod refusal;
-mod search;
 mod simplify;
+mod stage;
+mod work;
 
-pub use mapping::{AxisMap, Digit, Mapping};
-pub use plan::{BufferArg, Operand, Piece, Plan, Primitive, Role, ScalarArg, Span};
-pub use problems::concat_destination;
-pub use quantize::Ways;
-pub use refusal::Refusal;
-// Hidden items are for restride's engines, which must know every step and are released with this.
-#[doc(hidden)]
-pub use {
-    buffers::BufferFacts,
-    check::destination as check_destination,
-    place::Position,
-    program::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn},
-    refusal::{REFERENCE, candidates},
-    search::{Found, Measure, Search},
-};
+pub use buffers::BufferFacts;
+pub use draft::{Variation, check_destination, concat_destination};
+pub use ids::{AxisId, BufferId, InputId, LookupId, NodeId, PieceScalarId, ReductionId, ScalarId};
+pub use mapping::{AxisMap, Digit, LookedUp, Mapping};
+pub use piece::{Known, Operand, Piece, Span, Storage};
+pub use plan::{BufferArg, Plan, ScalarArg};
+pub use program::{Comparison, FloatProgram, Node, Program};
+pub use refusal::{REFERENCE, Refusal, candidates};
+pub use restride_common::Role;
+pub use restride_common::function::{BinaryFn, Reduction, Test, UnaryFn};
+pub use stage::{Arrangement, Join, Lookup, Side, Stage};
+pub use work::{Accumulator, Found, Grouping, Work};

@@ -1,9 +1,15 @@
-//! A function from a point of the plan's axes to an offset in one operand.
+//! A function from a point to an offset in one operand.
+//!
+//! A layout with blocks cuts a coordinate into *digits*, as a number is cut into decimal ones, and
+//! gives each digit a stride. Each operand keeps its own digits, so the blocks of two operands need
+//! not divide each other.
 
 use restride_common::MemoryDesc;
 use smallvec::SmallVec;
 
-/// A digit of an index: it counts to `size`, and each step moves `stride` elements.
+use crate::LookupId;
+
+/// A digit of a coordinate: it counts to `size`, and each step moves `stride` elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digit {
     /// How many values the digit takes.
@@ -12,13 +18,14 @@ pub struct Digit {
     pub stride: i64,
 }
 
-/// What one axis adds to an offset: `index + shift` is cut into digits, each with its stride.
+/// What one axis adds to an offset: `coordinate + shift` is cut into digits, each with its stride.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct AxisMap {
-    /// Added to the index first. The sum is never negative within the piece.
+    /// Added to the coordinate first. The sum is never negative within the piece.
     pub shift: i64,
-    /// The lower digits, lowest first. A group of a scale is one with stride 0.
+    /// The lower digits, lowest first. Where a group of coordinates shares one element, as
+    /// it does a scale, the lowest digit has that size and the stride 0.
     pub digits: SmallVec<[Digit; 2]>,
     /// The stride of the highest digit, which has no bound.
     pub stride: i64,
@@ -35,9 +42,14 @@ impl AxisMap {
         self.digits.first().map_or(self.stride, |digit| digit.stride)
     }
 
-    /// What this index adds to the offset.
-    pub fn offset(&self, index: i64) -> i64 {
-        let mut rest = index + self.shift;
+    /// Whether every coordinate adds nothing to the offset.
+    pub fn is_constant(&self) -> bool {
+        self.stride == 0 && self.digits.iter().all(|digit| digit.stride == 0)
+    }
+
+    /// What this coordinate adds to the offset.
+    pub fn offset(&self, coordinate: i64) -> i64 {
+        let mut rest = coordinate + self.shift;
         let mut offset = 0;
         for digit in &self.digits {
             offset += rest % digit.size * digit.stride;
@@ -63,7 +75,7 @@ impl AxisMap {
         self.digits = kept;
     }
 
-    /// Drops the digits that no index below `extent` reaches.
+    /// Drops the digits that no coordinate below `extent` reaches.
     fn trim(&mut self, extent: i64) {
         while let Some(&highest) =
             self.digits.last().filter(|_| self.shift + extent <= self.block())
@@ -74,21 +86,38 @@ impl AxisMap {
     }
 }
 
-/// The offset, in elements, of every point of the plan's axes in one operand.
+/// The offset, in elements, of every point of a piece in one operand.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Mapping {
-    /// The offset before any axis adds to it.
+    /// The offset before any coordinate adds to it.
     pub base: i64,
-    /// What each axis adds.
+    /// What the point's coordinate on each axis adds.
     pub axes: Vec<AxisMap>,
+    /// What the integers add that the point looks up.
+    pub looked_up: Vec<LookedUp>,
+}
+
+/// A coordinate that comes from a lookup, and not from the point's place on an axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LookedUp {
+    /// Where the coordinate comes from.
+    pub lookup: LookupId,
+    /// What it adds to the offset.
+    pub map: AxisMap,
 }
 
 impl Mapping {
-    /// The offset of a point.
+    /// The offset of a point, without what its lookups add.
     pub fn offset(&self, point: &[i64]) -> i64 {
-        self.base
-            + self.axes.iter().zip(point).map(|(axis, &index)| axis.offset(index)).sum::<i64>()
+        let along = self.axes.iter().zip(point).map(|(axis, &coordinate)| axis.offset(coordinate));
+        self.base + along.sum::<i64>()
+    }
+
+    /// What the lookups add to an offset, given the integer of each of the stage's lookups.
+    #[inline]
+    pub fn looked_up_offset(&self, integers: &[i64]) -> i64 {
+        self.looked_up.iter().map(|own| own.map.offset(integers[own.lookup])).sum()
     }
 
     /// The layout of a tensor, with an axis for each dim.
@@ -99,7 +128,7 @@ impl Mapping {
             let blocks = desc.blocks_of(dim).iter();
             let mut digits: SmallVec<[Digit; 2]> =
                 blocks.map(|b| Digit { size: b.size as i64, stride: b.stride as i64 }).collect();
-            // A digit that only takes the value 0 may have any stride; keep it harmless.
+            // A digit that only takes the value 0 may have any stride, even one that would overflow.
             let stride =
                 digits.pop().map_or(0, |highest| highest.stride.clamp(-elements, elements));
             let mut axis = AxisMap { shift: desc.starts_in_block()[dim] as i64, digits, stride };
@@ -107,10 +136,11 @@ impl Mapping {
             axis.trim(desc.padded_dims()[dim] as i64);
             axis
         };
-        Self { base: desc.offset() as i64, axes: (0..desc.rank()).map(axis).collect() }
+        let axes = (0..desc.rank()).map(axis).collect();
+        Self { base: desc.offset() as i64, axes, looked_up: Vec::new() }
     }
 
-    /// The layout of a tensor with one element for each `groups[dim]` indices of `dims`.
+    /// The layout of a tensor with one element for each `groups[dim]` coordinates of `dims`.
     pub(crate) fn grouped(desc: &MemoryDesc, dims: &[usize], groups: &[usize]) -> Self {
         let mut mapping = Self::of(desc);
         for ((axis, &size), &group) in mapping.axes.iter_mut().zip(dims).zip(groups) {

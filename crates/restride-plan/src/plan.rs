@@ -1,197 +1,19 @@
-//! The plan: pieces over shared axes, and the arguments that they read and write.
+//! A plan: its stages, and the arguments that they read and write.
 
-use std::fmt;
-use std::sync::Arc;
+use restride_common::{Error, ErrorKind, MemoryDesc, OperationKind, Result, Role};
 
-use restride_common::{DataType, MemoryDesc};
+use crate::buffers::check_count;
+use crate::{BufferId, Known, Piece, REFERENCE, Stage, Storage, Work};
 
-use crate::{Mapping, Position, Program, Search};
-
-/// A validated problem, reduced to what an engine needs. An empty tensor has no pieces.
-///
-/// Its axes are the tensor's dims without those of size 1, and with neighbours merged wherever
-/// they are contiguous in every operand. There is at least one.
+/// A checked problem, reduced to what an engine needs. An empty tensor has no stages.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub(crate) primitive: Primitive,
-    pub(crate) pieces: Vec<Piece>,
-    pub(crate) join_axis: Option<usize>,
+    pub(crate) operation: OperationKind,
     pub(crate) join_dim: Option<usize>,
-    pub(crate) position: Option<Position>,
+    pub(crate) stages: Vec<Stage>,
     pub(crate) buffers: Vec<BufferArg>,
     pub(crate) scalars: Vec<ScalarArg>,
-}
-
-impl Plan {
-    /// The kind of problem that this came from.
-    pub fn primitive(&self) -> Primitive {
-        self.primitive
-    }
-
-    /// One piece for a reorder, and one for each part of a concat or a split that is not empty.
-    pub fn pieces(&self) -> &[Piece] {
-        &self.pieces
-    }
-
-    /// The axis along which the pieces lie end to end, padding included, if there are several.
-    /// On the other axes they all start at 0 and have the same end.
-    pub fn join_axis(&self) -> Option<usize> {
-        self.join_axis
-    }
-
-    /// The tensors' dim along which a concat joins or a split cuts.
-    pub fn join_dim(&self) -> Option<usize> {
-        self.join_dim
-    }
-
-    /// The position of its sliding destinations, if it has any.
-    #[doc(hidden)]
-    pub fn position(&self) -> Option<Position> {
-        self.position
-    }
-
-    /// The buffers that a run needs, sources first and then destinations.
-    pub fn buffers(&self) -> &[BufferArg] {
-        &self.buffers
-    }
-
-    /// Whether a run writes a buffer with this role.
-    pub fn writes(&self, role: Role) -> bool {
-        self.buffers.iter().any(|arg| arg.role == role && arg.is_written)
-    }
-
-    /// The numbers that a run needs.
-    pub fn scalars(&self) -> &[ScalarArg] {
-        &self.scalars
-    }
-}
-
-/// A kind of problem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Primitive {
-    /// One source and one destination.
-    Reorder,
-    /// Several sources, one destination.
-    Concat,
-    /// One source, several destinations.
-    Split,
-    /// A reorder that finds its destination's scales, or one stage of that.
-    Quantize,
-}
-
-/// A box of points, each of which becomes one element of a destination.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Piece {
-    /// The box, per axis.
-    pub spans: Vec<Span>,
-    /// Where the elements go. It maps the padding too.
-    pub dst: Operand,
-    /// What the program reads: the source first. The old destination of a sum is one of these.
-    pub inputs: Vec<Operand>,
-    /// The numbers that the program reads, as positions in [`Plan::scalars`].
-    #[doc(hidden)]
-    pub scalars: Vec<usize>,
-    /// Each point's row-major index in the tensor, if the program rounds stochastically.
-    #[doc(hidden)]
-    pub logical_index: Option<Mapping>,
-    /// An offset in the destination that belongs to no element but is zeroed all the same, by
-    /// whichever piece writes the low nibble of that byte.
-    #[doc(hidden)]
-    pub spare_nibble: Option<i64>,
-    /// What each element goes through.
-    #[doc(hidden)]
-    pub program: Arc<Program>,
-    /// The inputs that are not read but found in the source, and stored.
-    #[doc(hidden)]
-    pub search: Option<Search>,
-}
-
-impl Piece {
-    /// The destination's mapping, then the inputs', then the logical index if there is one.
-    #[doc(hidden)]
-    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
-        let operands = std::iter::once(&self.dst).chain(&self.inputs);
-        operands.map(|operand| &operand.mapping).chain(&self.logical_index)
-    }
-
-    pub(crate) fn mappings_mut(&mut self) -> impl Iterator<Item = &mut Mapping> {
-        let operands = std::iter::once(&mut self.dst).chain(&mut self.inputs);
-        operands.map(|operand| &mut operand.mapping).chain(&mut self.logical_index)
-    }
-}
-
-/// A piece's indices on one axis. A point at or past `end` on any axis is written as zero bits,
-/// and no input is read for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Span {
-    /// The first index.
-    pub start: i64,
-    /// One past the last index that holds data.
-    pub end: i64,
-    /// One past the last index that is written.
-    pub padded_end: i64,
-}
-
-/// A tensor that a piece reads or writes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Operand {
-    /// Its position in [`Plan::buffers`].
-    pub buffer: usize,
-    /// The type of its elements.
-    pub data_type: DataType,
-    /// Where they are.
-    pub mapping: Mapping,
-}
-
-/// What an argument is for. A number says which input, output or post-op it belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "they have the names of the attributes")]
-pub enum Role {
-    Src(usize),
-    Dst(usize),
-    SrcScale(usize),
-    DstScale(usize),
-    SrcGlobalScale,
-    DstGlobalScale,
-    SrcZeroPoint,
-    DstZeroPoint,
-    /// The tensor of a binary, select or prelu post-op.
-    Operand(usize),
-    /// The condition of a select post-op.
-    Condition(usize),
-    Seed,
-    /// Where the sliding destinations are.
-    Position,
-    /// What one stage of a quantize leaves for another.
-    Scratch(usize),
-}
-
-impl Role {
-    /// The argument's name in messages: `src` in a reorder, `src 2` in a concat.
-    pub fn name(self, primitive: Primitive) -> String {
-        let side = |name: &str, index: usize, numbered: Primitive| {
-            if primitive == numbered { format!("{name} {index}") } else { name.to_owned() }
-        };
-        match self {
-            Self::Src(index) => side("src", index, Primitive::Concat),
-            Self::Dst(index) => side("dst", index, Primitive::Split),
-            Self::SrcScale(index) => Self::Src(index).name(primitive) + " scale",
-            Self::DstScale(index) => Self::Dst(index).name(primitive) + " scale",
-            Self::SrcGlobalScale => "src global scale".into(),
-            Self::DstGlobalScale => "dst global scale".into(),
-            Self::SrcZeroPoint => "src zero point".into(),
-            Self::DstZeroPoint => "dst zero point".into(),
-            Self::Operand(index) => format!("post-op {index} operand"),
-            Self::Condition(index) => format!("post-op {index} condition"),
-            Self::Seed => "seed".into(),
-            Self::Position => "position".into(),
-            Self::Scratch(index) => format!("scratch {index}"),
-        }
-    }
+    pub(crate) layouts: Known,
 }
 
 /// A buffer that a run needs.
@@ -200,19 +22,10 @@ impl Role {
 pub struct BufferArg {
     /// What it is for.
     pub role: Role,
-    /// Whether it is written, as a destination is.
+    /// Whether any stage writes it.
     pub is_written: bool,
     /// What it holds. Nothing outside its `byte_range` is accessed.
     pub desc: MemoryDesc,
-    /// How many elements its operands move for each step of [`Plan::position`].
-    #[doc(hidden)]
-    pub step: i64,
-}
-
-impl BufferArg {
-    pub(crate) fn new(role: Role, desc: MemoryDesc) -> Self {
-        Self { role, is_written: matches!(role, Role::Dst(_)), desc, step: 0 }
-    }
 }
 
 /// A number that a run needs.
@@ -225,13 +38,115 @@ pub struct ScalarArg {
     pub bits: u64,
 }
 
-impl fmt::Display for Primitive {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Reorder => "reorder",
-            Self::Concat => "concat",
-            Self::Split => "split",
-            Self::Quantize => "quantize",
-        })
+impl Plan {
+    /// The kind of problem that this came from.
+    pub fn operation(&self) -> OperationKind {
+        self.operation
+    }
+
+    /// The tensors' dim along which a concat joins or a split cuts.
+    pub fn join_dim(&self) -> Option<usize> {
+        self.join_dim
+    }
+
+    /// The passes of a run, in order. Each starts when the one before is done.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// Whether this is the *main* stage, which writes the elements of the destinations. The others
+    /// prepare for it or complete it.
+    pub fn is_main(&self, stage: &Stage) -> bool {
+        let piece = &stage.pieces[0];
+        let role = self.buffers[piece.dst_buffer()].role;
+        matches!((&*piece.work, role), (Work::Map { .. }, Role::Dst(_)))
+    }
+
+    /// The pieces of the main stage: one for a reorder, and one for each part of a concat or a split
+    /// that is not empty.
+    pub fn pieces(&self) -> &[Piece] {
+        self.stages.iter().find(|stage| self.is_main(stage)).map_or(&[], Stage::pieces)
+    }
+
+    /// The implementation that a stage must use, if the caller has named one for the plan. Only the
+    /// reference is sure to take the stages beside the main one.
+    pub fn implementation_for<'a>(&self, stage: &Stage, named: Option<&'a str>) -> Option<&'a str> {
+        named.filter(|&name| name == REFERENCE || self.is_main(stage))
+    }
+
+    /// The buffers that a run needs: the sources, the destinations, the other arguments, and last
+    /// the scratch buffers.
+    pub fn buffers(&self) -> &[BufferArg] {
+        &self.buffers
+    }
+
+    /// The buffers that come from the caller, which are all but the scratch buffers.
+    pub fn arguments(&self) -> &[BufferArg] {
+        let count = self.buffers.partition_point(|arg| !matches!(arg.role, Role::Scratch(_)));
+        &self.buffers[..count]
+    }
+
+    /// The buffers in which one stage leaves its results for another. They may start with any bytes.
+    pub fn scratch(&self) -> &[BufferArg] {
+        &self.buffers[self.arguments().len()..]
+    }
+
+    /// The buffer with this role, if there is one.
+    pub fn buffer(&self, role: Role) -> Option<BufferId> {
+        self.buffers.iter().position(|arg| arg.role == role).map(BufferId::new)
+    }
+
+    /// Whether a run writes a buffer with this role.
+    pub fn writes(&self, role: Role) -> bool {
+        self.buffer(role).is_some_and(|buffer| self.buffers[buffer].is_written)
+    }
+
+    /// The numbers that a run needs.
+    pub fn scalars(&self) -> &[ScalarArg] {
+        &self.scalars
+    }
+
+    /// When the operands' strides and offsets become known. Each axis says so of its own extent.
+    pub fn layouts_known(&self) -> Known {
+        self.layouts
+    }
+
+    /// The plan for a run that is given a buffer which this plan's first stages would fill. It has
+    /// the stages after those, and only reads the buffer.
+    pub fn given(&self, buffer: BufferId) -> Self {
+        let filling = self.stages.iter().rposition(|stage| stage.writes(buffer));
+        let mut plan = self.clone();
+        plan.stages.drain(..filling.map_or(0, |last| last + 1));
+        plan.buffers[buffer].is_written = false;
+        plan
+    }
+
+    /// The plan for buffers whose contents each start a number of bytes in, their *lead*.
+    pub fn with_leads(&self, leads: &[u64]) -> Result<Self> {
+        check_count("leads", leads.len(), self.buffers.len())?;
+        let (mut plan, mut moves) = (self.clone(), Vec::new());
+        for (arg, &lead) in plan.buffers.iter_mut().zip(leads) {
+            let elements = self.lead_in_elements(arg, lead)?;
+            arg.desc = arg.desc.shifted(elements as isize)?;
+            moves.push(elements);
+        }
+        for operand in plan.stages.iter_mut().flat_map(Stage::operands_mut) {
+            if let Storage::Buffer(buffer) = operand.storage {
+                operand.mapping.base += moves[buffer];
+            }
+        }
+        Ok(plan)
+    }
+
+    fn lead_in_elements(&self, arg: &BufferArg, lead: u64) -> Result<i64> {
+        let ty = arg.desc.data_type();
+        let bits = u64::from(ty.bits());
+        if (lead * 8).is_multiple_of(bits) {
+            return Ok((lead * 8 / bits) as i64);
+        }
+        let size = bits / 8;
+        let problem = format!("starts {} bytes into an element of {ty}", lead % size);
+        let fix = format!("wrap it at a multiple of {size} bytes");
+        Err(Error::new(ErrorKind::InvalidArgument, arg.role.name(self.operation), problem, fix))
     }
 }

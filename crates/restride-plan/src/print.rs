@@ -1,60 +1,86 @@
 //! A plan as text, for `explain`.
 
-use std::fmt;
+use std::fmt::{self, Display, Formatter};
 
-use crate::{AxisMap, Node, Operand, Piece, Plan, Program, Span};
+use crate::{
+    Arrangement, AxisMap, Comparison, Known, LookupId, Node, NodeId, Operand, Piece, Plan, Program,
+    Span, Stage, Storage, Work,
+};
 
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.primitive)?;
-        match (self.pieces.len(), self.join_axis) {
-            (0, _) => writeln!(f, " of an empty tensor"),
-            (count, Some(axis)) => writeln!(f, " of {count} pieces along axis {axis}"),
-            (_, None) => writeln!(f),
-        }?;
-        if let Some(position) = self.position {
-            let steps = self.buffers.iter().filter(|arg| arg.step != 0);
-            let steps =
-                steps.map(|arg| format!("{} by {}", arg.role.name(self.primitive), arg.step));
-            let (ty, steps) =
-                (self.buffers[position.buffer].desc.data_type(), steps.collect::<Vec<_>>());
-            writeln!(f, "an {ty} position below {} moves {}", position.count, steps.join(", "))?;
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.stages.len() {
+            0 => writeln!(f, "{} of an empty tensor", self.operation)?,
+            1 => writeln!(f, "{}", self.operation)?,
+            count => writeln!(f, "{} in {count} stages", self.operation)?,
         }
-        for (index, piece) in self.pieces.iter().enumerate() {
-            let spans: Vec<String> = piece.spans.iter().map(Span::to_string).collect();
-            writeln!(f, "piece {index} over [{}]", spans.join(", "))?;
-            for operand in piece.inputs.iter().chain((!piece.merges()).then_some(&piece.dst)) {
-                let Operand { buffer, data_type, mapping } = operand;
-                let axes: Vec<String> = mapping.axes.iter().map(AxisMap::to_string).collect();
-                let name = self.buffers[*buffer].role.name(self.primitive);
-                writeln!(
-                    f,
-                    "  {name}: {data_type} at {}, strides [{}]",
-                    mapping.base,
-                    axes.join(", ")
-                )?;
+        for (number, stage) in self.stages.iter().enumerate() {
+            if self.stages.len() > 1 {
+                writeln!(f, "stage {number}")?;
             }
-            for found in piece.search.iter().flat_map(|search| &search.found) {
-                let name = self.step(piece, Node::Input(found.input));
-                if piece.merges() {
-                    writeln!(f, "  raises {name} to {:?}", found.measure)?;
-                } else {
-                    writeln!(f, "  finds {name}")?;
-                    self.write_program(f, piece, &found.program)?;
-                }
-            }
-            if !piece.merges() {
-                self.write_program(f, piece, &piece.program)?;
-            }
+            self.write_stage(f, stage)?;
         }
         Ok(())
     }
 }
 
 impl Plan {
+    fn write_stage(&self, f: &mut Formatter<'_>, stage: &Stage) -> fmt::Result {
+        let count = stage.pieces.len();
+        match stage.arrangement {
+            Arrangement::Single => {}
+            Arrangement::Joined(join) => writeln!(f, "{count} pieces along axis {}", join.axis)?,
+            Arrangement::Independent => writeln!(f, "{count} independent pieces")?,
+        }
+        for (id, lookup) in LookupId::each(&stage.lookups) {
+            writeln!(f, "lookup {id} below {} in {}", lookup.count, self.operand(&lookup.index))?;
+        }
+        for (number, piece) in stage.pieces.iter().enumerate() {
+            writeln!(f, "piece {number} over [{}]", list(&piece.spans))?;
+            for operand in piece.inputs.iter().chain([&piece.dst]) {
+                writeln!(f, "  {}", self.operand(operand))?;
+            }
+            self.write_work(f, piece)?;
+        }
+        Ok(())
+    }
+
+    fn name(&self, operand: &Operand) -> String {
+        match operand.storage {
+            Storage::Buffer(buffer) => self.buffers[buffer].role.name(self.operation),
+            Storage::Offsets => "offsets".to_owned(),
+        }
+    }
+
+    fn operand(&self, operand: &Operand) -> String {
+        let (name, Operand { data_type, mapping, .. }) = (self.name(operand), operand);
+        let mut text =
+            format!("{name}: {data_type} at {}, strides [{}]", mapping.base, list(&mapping.axes));
+        for looked_up in &mapping.looked_up {
+            text += &format!(", and {} on lookup {}", looked_up.map, looked_up.lookup);
+        }
+        text
+    }
+
+    fn write_work(&self, f: &mut Formatter<'_>, piece: &Piece) -> fmt::Result {
+        match &*piece.work {
+            Work::Fill => writeln!(f, "  fills with zeros"),
+            Work::Reduce(accumulators) => accumulators.iter().try_for_each(|accumulator| {
+                writeln!(f, "  accumulates {} at {:+}", accumulator.reduction, accumulator.distance)
+            }),
+            Work::Map { program, grouping } => {
+                for found in grouping.iter().flat_map(|grouping| &grouping.found) {
+                    writeln!(f, "  finds {}", self.name(&piece.inputs[found.input]))?;
+                    self.write_program(f, piece, &found.program)?;
+                }
+                self.write_program(f, piece, program)
+            }
+        }
+    }
+
     fn write_program(
         &self,
-        f: &mut fmt::Formatter<'_>,
+        f: &mut Formatter<'_>,
         piece: &Piece,
         program: &Program,
     ) -> fmt::Result {
@@ -62,55 +88,53 @@ impl Plan {
             Program::Copy => writeln!(f, "  copies bits"),
             Program::Integer => writeln!(f, "  saturates integers"),
             Program::Float(program) => {
-                writeln!(f, "  computes in {}", if program.double { "f64" } else { "f32" })?;
+                writeln!(f, "  computes in {}", program.number_type)?;
                 if program.source_to_odd {
                     writeln!(f, "    src is rounded to odd")?;
                 }
-                let mut steps = program.nodes.iter().enumerate();
-                steps.try_for_each(|(at, &node)| {
-                    writeln!(f, "    v{at} = {}", self.step(piece, node))
+                NodeId::each(&program.nodes).try_for_each(|(id, &node)| {
+                    writeln!(f, "    v{id} = {}", self.node(piece, node))
                 })
             }
         }
     }
 
-    fn step(&self, piece: &Piece, node: Node) -> String {
+    fn node(&self, piece: &Piece, node: Node) -> String {
         match node {
-            Node::Input(input) => match (piece.inputs.get(input), &piece.search) {
-                (Some(operand), _) => self.buffers[operand.buffer].role.name(self.primitive),
-                (None, search) => {
-                    let found = &search.as_ref().expect("only a search has measures").found;
-                    format!("{:?}", found[input - piece.inputs.len()].measure)
-                }
-            },
-            Node::Scalar(scalar) => self.scalars[piece.scalars[scalar]].role.name(self.primitive),
+            Node::Input(input) => self.name(&piece.inputs[input]),
+            Node::Reduced(reduction) => piece.work.reductions()[reduction].to_string(),
+            Node::Scalar(scalar) => self.scalars[piece.scalars[scalar]].role.name(self.operation),
             Node::Const(bits) => f64::from_bits(bits).to_string(),
             Node::Unary(function, x) => format!("{function:?}(v{x})"),
             Node::Binary(function, x, y) => format!("{function:?}(v{x}, v{y})"),
-            Node::Select { test, left, right, then, otherwise } => {
+            Node::Select { condition: Comparison { left, test, right }, then, otherwise } => {
                 format!("{test:?}(v{left}, v{right}) ? v{then} : v{otherwise}")
             }
+            Node::RoundRandomly { value, to, .. } => format!("v{value} rounded randomly to {to}"),
         }
     }
 }
 
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn list(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for Span {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}..{}", self.start, self.end)?;
-        if self.padded_end == self.end {
-            Ok(())
-        } else {
-            write!(f, " padded to {}", self.padded_end)
+        if self.padded_end != self.end {
+            write!(f, " padded to {}", self.padded_end)?;
         }
+        if self.known == Known::AtExecution { f.write_str(" at execution") } else { Ok(()) }
     }
 }
 
-impl fmt::Display for AxisMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Display for AxisMap {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for digit in &self.digits {
             write!(f, "{} for {} then ", digit.stride, digit.size)?;
         }
         write!(f, "{}", self.stride)?;
-        if self.shift == 0 { Ok(()) } else { write!(f, " (index {:+})", self.shift) }
+        if self.shift == 0 { Ok(()) } else { write!(f, " (shifted {:+})", self.shift) }
     }
 }

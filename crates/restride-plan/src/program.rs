@@ -3,37 +3,42 @@
 //! Every engine runs these same elementary steps, which is what makes their bits agree.
 
 use restride_common::DataType;
+use restride_common::convert::Mode;
+use restride_common::function::{BinaryFn, Test, UnaryFn};
 
-/// How a piece computes a destination element.
+use crate::{InputId, NodeId, PieceScalarId, ReductionId};
+
+/// How an element is computed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Program {
-    /// The source's bits.
+    /// It has the source's bits.
     Copy,
-    /// The source's integer, saturated to the destination's range.
+    /// It is the source's integer, saturated to the destination's range.
     Integer,
-    /// Floating-point arithmetic.
+    /// It comes from floating-point arithmetic.
     Float(FloatProgram),
 }
 
-/// Floating-point steps, then a conversion to the destination's type.
+/// Floating-point steps, and then a conversion to the result's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FloatProgram {
-    /// Whether the steps are in f64 and not f32.
-    pub double: bool,
+    /// The type of every step: f32 or f64.
+    pub number_type: DataType,
     /// Whether the source is an integer that is rounded to odd as it is read, so that its
     /// conversion to the destination's type rounds only once. Such a program reads nothing else.
     pub source_to_odd: bool,
-    /// The steps. Each names earlier ones by their position, and the last one is the result.
+    /// The steps. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
-    /// Whether an integer destination is rounded toward zero.
-    pub toward_zero: bool,
-    /// Whether an fp8 destination saturates.
-    pub saturate_fp8: bool,
-    /// For stochastic rounding, which of [`Piece::scalars`](crate::Piece::scalars) is the seed.
-    pub seed: Option<usize>,
+    /// How the result is converted to its type.
+    pub mode: Mode,
 }
 
 impl FloatProgram {
+    /// The step that gives the result.
+    pub fn result(&self) -> NodeId {
+        NodeId::new(self.nodes.len() - 1)
+    }
+
     /// Whether a conversion to or from this type computes in f64.
     pub fn needs_double(ty: DataType) -> bool {
         matches!(ty, DataType::F64 | DataType::U32 | DataType::S64 | DataType::U64)
@@ -48,63 +53,76 @@ impl FloatProgram {
     }
 }
 
-/// One step, rounded to nearest even.
+/// One step of a float program. Arithmetic rounds to nearest even.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
-    /// The element of one of [`Piece::inputs`](crate::Piece::inputs). The numbers past those are
-    /// the measures of a [`Search`](crate::Search).
-    Input(usize),
-    /// One of [`Piece::scalars`](crate::Piece::scalars), which holds the bits of an f64.
-    Scalar(usize),
+    /// The point's element of an input.
+    Input(InputId),
+    /// The result of a reduction over the point's group.
+    Reduced(ReductionId),
+    /// A scalar, which holds the bits of an f64.
+    Scalar(PieceScalarId),
     /// The f64 with these bits.
     Const(u64),
     /// A function of one step.
-    Unary(UnaryFn, usize),
+    Unary(UnaryFn, NodeId),
     /// A function of two steps.
-    Binary(BinaryFn, usize, usize),
-    /// `then` if `left test right` holds, else `otherwise`.
-    #[allow(missing_docs, reason = "the line above names each field")]
-    Select { test: Test, left: usize, right: usize, then: usize, otherwise: usize },
+    Binary(BinaryFn, NodeId, NodeId),
+    /// One of two steps.
+    Select {
+        /// What decides between them.
+        condition: Comparison,
+        /// The result if the condition holds.
+        then: NodeId,
+        /// The result if it does not.
+        otherwise: NodeId,
+    },
+    /// Moves a value to one of its two neighbours among a type's numbers, without bias.
+    RoundRandomly {
+        /// The value.
+        value: NodeId,
+        /// The type.
+        to: DataType,
+        /// The key of the random generator.
+        seed: PieceScalarId,
+        /// The input, of [offsets](crate::Storage::Offsets), that picks the generator's number.
+        counter: InputId,
+    },
 }
 
-/// A function of one float. Those from `Exp` on are as exact as the engine's own.
+/// Whether `left test right` holds, as in `left < right`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "they have their usual names")]
-pub enum UnaryFn {
-    Neg,
-    Abs,
-    /// To a whole number, ties to even.
-    Round,
-    /// The float with the same exponent field, and no sign or mantissa.
-    Binade,
-    Reciprocal,
-    Sqrt,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Tanh,
-    Erf,
+#[allow(missing_docs, reason = "the line above names each field")]
+pub struct Comparison {
+    pub left: NodeId,
+    pub test: Test,
+    pub right: NodeId,
 }
 
-/// A function of two floats. `Pow` is as exact as the engine's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "they have their usual names")]
-pub enum BinaryFn {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Pow,
-}
+impl Node {
+    /// The earlier steps that it reads.
+    pub fn operands(self) -> Vec<NodeId> {
+        match self {
+            Self::Input(_) | Self::Reduced(_) | Self::Scalar(_) | Self::Const(_) => Vec::new(),
+            Self::Unary(_, x) | Self::RoundRandomly { value: x, .. } => vec![x],
+            Self::Binary(_, x, y) => vec![x, y],
+            Self::Select { condition, then, otherwise } => {
+                vec![condition.left, condition.right, then, otherwise]
+            }
+        }
+    }
 
-/// A comparison, which a NaN fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Test {
-    /// Equal.
-    Eq,
-    /// Less.
-    Lt,
-    /// Less or equal.
-    Le,
+    /// The same step, with each of its operands replaced.
+    pub fn with_operands(mut self, mut replace: impl FnMut(NodeId) -> NodeId) -> Self {
+        let operands = match &mut self {
+            Self::Input(_) | Self::Reduced(_) | Self::Scalar(_) | Self::Const(_) => Vec::new(),
+            Self::Unary(_, x) | Self::RoundRandomly { value: x, .. } => vec![x],
+            Self::Binary(_, x, y) => vec![x, y],
+            Self::Select { condition, then, otherwise } => {
+                vec![&mut condition.left, &mut condition.right, then, otherwise]
+            }
+        };
+        operands.into_iter().for_each(|operand| *operand = replace(*operand));
+        self
+    }
 }

@@ -17,7 +17,6 @@ pub struct Refusal {
 
 impl Refusal {
     /// A refusal that reads `implementation declined: needs ..., but ...`.
-    #[doc(hidden)]
     pub fn new(implementation: &'static str, needs: impl ToString, found: impl ToString) -> Self {
         Self { implementation, needs: needs.to_string(), found: found.to_string() }
     }

@@ -1,117 +1,160 @@
-//! Removes axes that say nothing and merges those that are contiguous in every operand.
+//! Rewrites a stage so that it has few axes and few digits, and every point keeps its offsets.
 
-use crate::{AxisMap, Digit, Operand, Piece, Plan, Span};
+use crate::{Arrangement, AxisId, AxisMap, Digit, Known, Operand, Piece, Side, Span, Stage};
 
-const UNIT: Span = Span { start: 0, end: 1, padded_end: 1 };
-/// Up to this many parts are better off with code of their own.
-const FEW_PARTS: usize = 4;
+/// Up to this many joined pieces each get code of their own, so they need not be made alike.
+const FEW_PIECES: usize = 4;
 
-impl Plan {
+/// Two axes that can become one, because in every operand the first step on `outer` leads just
+/// past the end of `inner`.
+#[derive(Clone, Copy)]
+struct Neighbours {
+    outer: AxisId,
+    inner: AxisId,
+}
+
+impl Stage {
     pub(crate) fn simplify(&mut self) {
-        let Some(first) = self.pieces.first() else { return };
-        for axis in (0..first.spans.len()).rev() {
-            if self.pieces.iter().all(|piece| piece.spans[axis] == UNIT) {
-                for mapping in self.pieces.iter_mut().flat_map(Piece::mappings_mut) {
+        self.remove_unit_axes();
+        while let Some(neighbours) = self.find_neighbours() {
+            self.merge(neighbours);
+        }
+        self.liken_pieces();
+        if self.rank() == 0 {
+            self.add_unit_axis();
+        }
+    }
+
+    /// An axis with a single coordinate only adds a constant to each offset.
+    fn remove_unit_axes(&mut self) {
+        let is_unit = |span: Span| span.start == 0 && span.end == 1 && span.padded_end == 1;
+        for axis in AxisId::all(self.rank()).rev() {
+            if self.pieces.iter().all(|piece| is_unit(piece.spans[axis])) {
+                for Operand { mapping, .. } in self.operands_mut() {
                     mapping.base += mapping.axes[axis].offset(0);
                 }
                 self.remove_axis(axis);
             }
         }
-        while let Some((outer, inner)) = self.mergeable_axes() {
-            self.merge(outer, inner);
-        }
-        self.liken_parts();
-        for piece in self.pieces.iter_mut().filter(|piece| piece.spans.is_empty()) {
-            piece.spans.push(UNIT);
-            let axis = AxisMap { stride: 1, ..AxisMap::default() };
-            piece.mappings_mut().for_each(|mapping| mapping.axes.push(axis.clone()));
-        }
     }
 
-    /// Gives a part that is no wider than a block the digits of the wider ones, so that one piece
-    /// of code can serve them all.
-    fn liken_parts(&mut self) {
-        if self.join_axis.is_none() || self.pieces.len() <= FEW_PARTS {
-            return;
-        }
-        self.liken_operands(|piece| &mut piece.inputs[0]);
-        // A kernel pairs the halves of a byte by the digits, so these must be the layout's own.
-        if self.pieces.iter().all(|piece| piece.dst.data_type.bits() >= 8) {
-            self.liken_operands(|piece| &mut piece.dst);
-        }
-    }
-
-    fn liken_operands(&mut self, operand: fn(&mut Piece) -> &mut Operand) {
-        for axis in 0..self.pieces[0].spans.len() {
-            let maps = self.pieces.iter_mut().map(|piece| &operand(piece).mapping.axes[axis]);
-            let widest = maps.max_by_key(|map| map.digits.len()).cloned().unwrap_or_default();
-            for piece in &mut self.pieces {
-                let past = piece.spans[axis].padded_end;
-                liken(&mut operand(piece).mapping.axes[axis], &widest, past);
+    /// Engines need an axis even for a single point. The stride 1 makes that point a plain run.
+    fn add_unit_axis(&mut self) {
+        for piece in &mut self.pieces {
+            piece.spans.push(Span { start: 0, end: 1, padded_end: 1, known: Known::AtCreation });
+            for operand in piece.operands_mut() {
+                operand.mapping.axes.push(AxisMap { stride: 1, ..AxisMap::default() });
             }
         }
+        for lookup in &mut self.lookups {
+            lookup.index.mapping.axes.push(AxisMap::default());
+        }
     }
 
-    fn mergeable_axes(&self) -> Option<(usize, usize)> {
-        let axes = self.pieces[0].spans.len();
-        let mut pairs = (0..axes).flat_map(|outer| (0..axes).map(move |inner| (outer, inner)));
-        pairs.find(|&(outer, inner)| {
-            outer != inner
-                && self.join_axis != Some(inner)
-                && self.pieces.iter().all(|piece| continues(piece, outer, inner))
+    fn remove_axis(&mut self, axis: AxisId) {
+        self.pieces.iter_mut().for_each(|piece| _ = piece.spans.remove(axis.index()));
+        self.operands_mut().for_each(|operand| _ = operand.mapping.axes.remove(axis.index()));
+        if let Arrangement::Joined(join) = &mut self.arrangement
+            && join.axis > axis
+        {
+            join.axis = AxisId::new(join.axis.index() - 1);
+        }
+    }
+
+    fn find_neighbours(&self) -> Option<Neighbours> {
+        let axes = || AxisId::all(self.rank());
+        let mut pairs =
+            axes().flat_map(|outer| axes().map(move |inner| Neighbours { outer, inner }));
+        pairs.find(|&pair| {
+            let extent = self.pieces[0].spans[pair.inner].end;
+            let suits = |piece: &Piece| {
+                let span = piece.spans[pair.inner];
+                let is_plain = span.start == 0 && span.end == extent && span.padded_end == extent;
+                is_plain && piece.operands().all(|operand| pair.meet_in(operand, extent))
+            };
+            pair.outer != pair.inner
+                && self.pieces.iter().all(suits)
+                && self.lookups.iter().all(|lookup| pair.meet_in(&lookup.index, extent))
         })
     }
 
-    fn merge(&mut self, outer: usize, inner: usize) {
-        for piece in &mut self.pieces {
-            let extent = piece.spans[inner].end;
-            let Span { start, end, padded_end } = piece.spans[outer];
-            piece.spans[outer] =
-                Span { start: start * extent, end: end * extent, padded_end: padded_end * extent };
-            for mapping in piece.mappings_mut() {
-                let low = mapping.axes[inner].clone();
-                let highest = Digit { size: extent / low.block(), stride: low.stride };
-                let merged = &mut mapping.axes[outer];
-                merged.digits.insert_many(0, low.digits.into_iter().chain([highest]));
-                merged.shift *= extent;
-                merged.coalesce();
-            }
+    /// Makes the inner axis the lowest digits of the outer one.
+    fn merge(&mut self, Neighbours { outer, inner }: Neighbours) {
+        let extent = self.pieces[0].spans[inner].end;
+        for Piece { spans, .. } in &mut self.pieces {
+            spans[outer] = Span {
+                start: spans[outer].start * extent,
+                end: spans[outer].end * extent,
+                padded_end: spans[outer].padded_end * extent,
+                known: spans[outer].known.max(spans[inner].known),
+            };
+        }
+        for Operand { mapping, .. } in self.operands_mut() {
+            let low = mapping.axes[inner].clone();
+            let highest = Digit { size: extent / low.block(), stride: low.stride };
+            let merged = &mut mapping.axes[outer];
+            merged.digits.insert_many(0, low.digits.into_iter().chain([highest]));
+            merged.shift *= extent;
+            merged.coalesce();
         }
         self.remove_axis(inner);
     }
 
-    fn remove_axis(&mut self, axis: usize) {
-        for piece in &mut self.pieces {
-            piece.spans.remove(axis);
-            piece.mappings_mut().for_each(|mapping| drop(mapping.axes.remove(axis)));
+    /// A piece that is no wider than a block has lost that block's digit. This gives it the digits of
+    /// the wider pieces again, so that one code can serve them all.
+    fn liken_pieces(&mut self) {
+        if self.arrangement.join().is_none() || self.pieces.len() <= FEW_PIECES {
+            return;
         }
-        self.join_axis = self.join_axis.map(|join| join - usize::from(join > axis));
+        self.liken_side(Side::Source);
+        // A kernel pairs the halves of a byte by the digits, so a 4-bit tensor must keep its own.
+        if self.pieces.iter().all(|piece| piece.dst.data_type.bits() >= 8) {
+            self.liken_side(Side::Destination);
+        }
+    }
+
+    fn liken_side(&mut self, side: Side) {
+        fn map_of(piece: &mut Piece, side: Side, axis: AxisId) -> &mut AxisMap {
+            match side {
+                Side::Source => &mut piece.inputs[0].mapping.axes[axis],
+                Side::Destination => &mut piece.dst.mapping.axes[axis],
+            }
+        }
+        for axis in AxisId::all(self.rank()) {
+            let maps = self.pieces.iter_mut().map(|piece| &*map_of(piece, side, axis));
+            let model = maps.max_by_key(|map| map.digits.len()).cloned().unwrap_or_default();
+            for piece in &mut self.pieces {
+                let padded_end = piece.spans[axis].padded_end;
+                liken(map_of(piece, side, axis), &model, padded_end);
+            }
+        }
     }
 }
 
-/// Splits the highest digit of `map` as `widest` does, which keeps the offset of each index before `past`.
-fn liken(map: &mut AxisMap, widest: &AxisMap, past: i64) {
-    let Some([next, ..]) = widest.digits.strip_prefix(&map.digits[..]) else { return };
+impl Neighbours {
+    /// Whether they are neighbours in one operand, if the inner axis has this extent.
+    fn meet_in(self, operand: &Operand, extent: i64) -> bool {
+        let (outer, inner) = (&operand.mapping.axes[self.outer], &operand.mapping.axes[self.inner]);
+        let past_the_end = (extent / inner.block()).checked_mul(inner.stride);
+        inner.shift == 0
+            && extent % inner.block() == 0
+            && past_the_end == Some(outer.lowest_stride())
+    }
+}
+
+/// Splits the highest digit of `map` as `model` does. Each coordinate below `end` keeps its offset.
+fn liken(map: &mut AxisMap, model: &AxisMap, end: i64) {
+    let Some([next, ..]) = model.digits.strip_prefix(&map.digits[..]) else { return };
     if next.stride != map.stride {
         return;
     }
-    if past + map.shift <= map.block() * next.size {
-        *map = AxisMap { shift: map.shift, ..widest.clone() };
+    if end + map.shift <= map.block() * next.size {
+        *map = AxisMap { shift: map.shift, ..model.clone() };
     } else if let Some(stride) = next.stride.checked_mul(next.size) {
         map.digits.push(*next);
         map.stride = stride;
     }
 }
 
-/// Whether, in every operand, `outer` takes its first step just where `inner` ends.
-fn continues(piece: &Piece, outer: usize, inner: usize) -> bool {
-    let Span { end, padded_end, .. } = piece.spans[inner];
-    end == padded_end
-        && piece.mappings().all(|mapping| {
-            let low = &mapping.axes[inner];
-            let next_stride = (end / low.block()).checked_mul(low.stride);
-            low.shift == 0
-                && end % low.block() == 0
-                && next_stride == Some(mapping.axes[outer].lowest_stride())
-        })
-}
+#[cfg(test)]
+mod tests;

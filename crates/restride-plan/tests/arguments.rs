@@ -1,20 +1,33 @@
-//! What a plan asks of its slides and its buffers.
+//! What a plan asks of its tensors and its buffers.
 
 use restride_common::DataType::U8;
-use restride_common::{ErrorKind, MAX_PARTS, MemoryDesc, Result, Slide};
+use restride_common::{
+    Attributes, ErrorKind, MAX_PARTS, MemoryDesc, Operation, Problem, Result, Slide,
+};
 use restride_plan::{BufferFacts, Plan};
 
 #[test]
-fn all_slides_come_at_once() -> Result<()> {
+fn slides_share_one_lookup_with_the_positions_that_all_of_them_have() -> Result<()> {
     let (short, long) = (MemoryDesc::row_major(&[2], U8)?, MemoryDesc::row_major(&[100], U8)?);
-    let dsts = [short.window(&[1], &[0])?, long.window(&[1], &[0])?];
-    let slides = [(0, Slide::along(&short, 0)), (1, Slide::along(&long, 0))];
-    let plan = Plan::split(&short, 0, &dsts, &[])?;
+    let dsts = vec![short.window(&[1], &[0])?, long.window(&[1], &[0])?];
+    let split = Operation::Split { axis: 0, scales: Vec::new() };
+    let mut problem = Problem::new(split, vec![short.clone()], dsts);
+    problem.slides = vec![Some(Slide::along(&short, 0)), Some(Slide::along(&long, 0))];
 
-    let together = plan.clone().sliding(&slides)?;
-    assert_eq!(together.position().map(|position| position.count), Some(2));
-    let error = plan.sliding(&slides[..1])?.sliding(&slides[1..]).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+    let plan = Plan::of(&problem)?;
+    let [lookup] = plan.stages()[0].lookups() else { panic!("{plan}") };
+    assert!(lookup.is_uniform() && lookup.count == 2, "{plan}");
+    Ok(())
+}
+
+#[test]
+fn a_problem_with_the_wrong_number_of_tensors_is_an_error() -> Result<()> {
+    let desc = MemoryDesc::row_major(&[2], U8)?;
+    let mut problem = Problem::reorder(desc.clone(), desc.clone(), Attributes::default());
+    problem.dsts.push(desc);
+    assert_eq!(Plan::of(&problem).unwrap_err().argument(), "dsts");
+    problem.srcs.clear();
+    assert_eq!(Plan::of(&problem).unwrap_err().argument(), "srcs");
     Ok(())
 }
 

@@ -53,7 +53,6 @@ pub fn buffer_object(buffer: &Buffer) -> Result<(vk::Buffer, u64)> {
 }
 
 /// What such an engine's shaders may use.
-#[doc(hidden)] // For the facade, which shows the SPIR-V that a kernel becomes.
 pub fn target(engine: &Engine) -> Result<VulkanTarget> {
     context(engine).map(|context| context.description.target)
 }

@@ -4,7 +4,7 @@
 //! A section is a 64-bit length and its bytes, and numbers are little-endian. The first three
 //! sections are the blob's kind, the library's version and the device with its driver. For an
 //! engine, its description follows as JSON. For kernels, the SHA-256 of the problem follows, and
-//! then each kernel's name, the SHA-256 of its IR, and its binary. For named kernels, each
+//! then each kernel's name, the SHA-256 of its IR and its binary, and last the note. For named kernels, each
 //! module follows as its signatures and source in JSON, and its binary. An entry of the kernel cache
 //! has the SHA-256 that names its file, and its binary.
 
@@ -83,7 +83,6 @@ impl DeviceInfo {
     }
 
     /// The description in a blob, if that is for the device with this name and driver.
-    #[doc(hidden)] // For the fuzzer.
     pub fn from_cache_blob(blob: &[u8], name: &str, driver: &str) -> Result<Self> {
         let sections =
             open(blob, "an engine", &Self::minimal(name, driver, crate::DeviceKind::Gpu))?;
@@ -91,7 +90,6 @@ impl DeviceInfo {
     }
 
     /// The description in a blob, if that is for this device or its twin. The UUID stays this one's.
-    #[doc(hidden)] // For the runtimes.
     pub fn replaced_by(&self, blob: &[u8]) -> Result<Self> {
         Ok(Self { uuid: self.uuid, ..Self::from_cache_blob(blob, &self.name, &self.driver)? })
     }
@@ -99,7 +97,17 @@ impl DeviceInfo {
 
 /// The compiled kernels of one problem, from a blob that passed its checks.
 #[derive(Clone, Debug)]
-pub struct KernelBlob<'a>(Vec<[&'a [u8]; 3]>);
+pub struct KernelBlob<'a> {
+    kernels: Vec<SavedKernel<'a>>,
+    note: &'a [u8],
+}
+
+#[derive(Clone, Debug)]
+struct SavedKernel<'a> {
+    name: &'a [u8],
+    ir_digest: &'a [u8],
+    binary: &'a [u8],
+}
 
 impl<'a> KernelBlob<'a> {
     /// The blob of an engine's kernels, each with the IR that it came from. `problem` is any text
@@ -109,6 +117,16 @@ impl<'a> KernelBlob<'a> {
         problem: &str,
         kernels: &[(VerifiedKernel, Kernel)],
     ) -> Result<Vec<u8>> {
+        Self::save_with_note(engine, problem, kernels, Vec::new())
+    }
+
+    /// As [`Self::save`], with any bytes that [`Self::note`] is to give back.
+    pub fn save_with_note(
+        engine: &Engine,
+        problem: &str,
+        kernels: &[(VerifiedKernel, Kernel)],
+        note: Vec<u8>,
+    ) -> Result<Vec<u8>> {
         let mut sections = vec![Sha256::digest(problem).to_vec()];
         for (ir, kernel) in kernels {
             sections.extend([
@@ -117,6 +135,7 @@ impl<'a> KernelBlob<'a> {
                 kernel.binary()?,
             ]);
         }
+        sections.push(note);
         Ok(seal("kernels", engine.info(), sections))
     }
 
@@ -127,23 +146,33 @@ impl<'a> KernelBlob<'a> {
     /// A blob that passes must come from [`KernelBlob::save`]. The checksum finds accidents, but
     /// whoever forges one runs their own code on the device.
     pub unsafe fn open(blob: &'a [u8], engine: &Engine, problem: &str) -> Result<Self> {
-        match open(blob, "kernels", engine.info())?.split_first() {
-            Some((digest, kernels)) if **digest == Sha256::digest(problem)[..] => {
-                Ok(Self(kernels.as_chunks().0.to_vec()))
+        match &open(blob, "kernels", engine.info())?[..] {
+            [digest, kernels @ .., note] if **digest == Sha256::digest(problem)[..] => {
+                let kernel = |&[name, ir_digest, binary]: &[&'a [u8]; 3]| SavedKernel {
+                    name,
+                    ir_digest,
+                    binary,
+                };
+                Ok(Self { kernels: kernels.as_chunks().0.iter().map(kernel).collect(), note })
             }
             _ => Err(refused("is for another problem")),
         }
     }
 
+    /// The bytes that it was saved with, beside the kernels.
+    pub fn note(&self) -> &'a [u8] {
+        self.note
+    }
+
     /// Whether it has a kernel of this name.
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|kernel| kernel[0] == name.as_bytes())
+        self.kernels.iter().any(|kernel| kernel.name == name.as_bytes())
     }
 
     pub(crate) fn binary(&self, ir: &VerifiedKernel) -> Result<&'a [u8]> {
         let digest = Sha256::digest(ir.to_string());
-        let found = self.0.iter().find(|kernel| *kernel[1] == digest[..]);
-        found.map(|kernel| kernel[2]).ok_or_else(|| {
+        let found = self.kernels.iter().find(|kernel| *kernel.ir_digest == digest[..]);
+        found.map(|kernel| kernel.binary).ok_or_else(|| {
             refused(format_args!("lacks the kernel {} that this build generates", ir.name()))
         })
     }

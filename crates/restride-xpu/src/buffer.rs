@@ -70,7 +70,6 @@ impl Buffer {
     /// It is the memory of this engine's runtime, starts on a multiple of 64 bytes, and has `len`
     /// bytes after the first `lead`, which are never accessed. The rules for
     /// [wrapped memory](Buffer#wrapped-memory) hold.
-    #[doc(hidden)] // For the runtimes.
     pub unsafe fn wrap(engine: &Engine, memory: Box<dyn Memory>, lead: u64, len: u64) -> Self {
         Self(Arc::new(Allocation {
             memory,
@@ -122,7 +121,6 @@ impl Buffer {
     }
 
     /// A number that its clones share, and no other buffer has while this one lives.
-    #[doc(hidden)] // For the primitives' checks of overlap.
     pub fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -133,7 +131,6 @@ impl Buffer {
     }
 
     /// The runtime's own allocation.
-    #[doc(hidden)] // For the runtimes.
     pub fn memory(&self) -> &dyn Memory {
         &*self.0.memory
     }

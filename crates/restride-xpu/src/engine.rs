@@ -35,7 +35,6 @@ struct Shared {
 
 impl Engine {
     /// Puts the checks in front of a runtime's device.
-    #[doc(hidden)] // For the runtimes.
     pub fn new(info: DeviceInfo, device: Box<dyn Device>) -> Self {
         let folder = default_folder().filter(|_| info.kind != DeviceKind::Interpreter).into();
         let (cache, clock, compilations) = Default::default();
@@ -99,13 +98,11 @@ impl Engine {
     }
 
     /// Puts the checks in front of a queue that the engine's runtime made.
-    #[doc(hidden)] // For the runtimes.
     pub fn stream_on(&self, queue: Box<dyn Queue>) -> Stream {
         Stream::new(self, queue, true)
     }
 
     /// The runtime's own device, if it is of this type.
-    #[doc(hidden)] // For the runtimes.
     pub fn runtime<T: Device>(&self) -> Result<&T> {
         (self.device() as &dyn std::any::Any).downcast_ref().ok_or_else(|| {
             let problem = format!("{} is another runtime's", self.info().name);

@@ -40,11 +40,13 @@ pub struct DeviceInfo {
     /// How many threads access memory together. A hint for tuning; no result may depend on it.
     pub lanes: u32,
     /// How many elements a thread can hold without running out of registers. A hint as well.
-    #[doc(hidden)] // It changes with the cost model.
     pub elements_per_thread: u32,
     /// How much local memory a thread can have before fewer threads run at once. Also a hint.
-    #[doc(hidden)] // It changes with the cost model.
     pub local_bytes_per_thread: u32,
+    /// The bytes that memory moves at the least. A store to a part of them costs more. Also a hint.
+    pub sector_bytes: u32,
+    /// The bytes that neighbouring threads should cover with one access. Also a hint.
+    pub line_bytes: u32,
     /// The most local memory of a work-group, where each array counts as a multiple of 16 bytes.
     pub local_memory_bytes: u32,
     /// The most buffers in one launch, which leaves room for [`Self::SCALAR_ARGS`] numbers.
@@ -86,6 +88,8 @@ impl DeviceInfo {
             lanes: 8,
             elements_per_thread: 256,
             local_bytes_per_thread: 64,
+            sector_bytes: 32,
+            line_bytes: 128,
             local_memory_bytes: 16 << 10,
             max_buffer_args: 16,
             max_alloc_bytes: 1 << 30,
@@ -102,7 +106,6 @@ impl DeviceInfo {
 
     /// The description that a driver of this runtime gave, with its hints made sensible. A limit that
     /// leaves no room for a kernel is an error, since drivers do report zeros.
-    #[doc(hidden)] // For the runtimes.
     pub fn checked(mut self, runtime: &str) -> Result<Self> {
         let least = Self::minimal("", "", self.kind);
         for (what, limit, needed) in [
@@ -135,13 +138,11 @@ impl DeviceInfo {
 
     /// Fills in the most work-groups of a driver that counts a launch's threads in 32 bits, as
     /// OpenCL's and Level Zero's do. The largest work-group is already known.
-    #[doc(hidden)] // For the runtimes.
     pub fn describe_grid(&mut self, stated_groups: u32) {
         self.max_groups = stated_groups.min(u32::MAX / self.max_group_size.clamp(2, 1024)).into();
     }
 
     /// Fills in the most buffers of a kernel that has a parameter for each argument, in `bytes`.
-    #[doc(hidden)] // For the runtimes.
     pub fn describe_parameters(&mut self, bytes: u64) {
         // The limit of both OpenCL and SPIR-V, however much room a device has.
         const MOST_PARAMETERS: u64 = 255;
@@ -150,7 +151,6 @@ impl DeviceInfo {
     }
 
     /// Fills in what an NVIDIA GPU of this compute capability can do through PTX.
-    #[doc(hidden)] // For the runtimes.
     pub fn describe_cuda(&mut self, capability: (u32, u32), compute_units: u32, memory_bytes: u64) {
         (self.compute_units, self.lanes) = (compute_units, 32);
         (self.max_group_size, self.max_groups) = (1024, i32::MAX as u64);

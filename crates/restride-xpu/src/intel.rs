@@ -52,7 +52,6 @@ fn product(ip_version: u32) -> (u32, u32) {
 impl FloatAtomics {
     /// From the flags of f16, f32 and f64, which OpenCL and Level Zero spell alike. Xe-LPG reports
     /// f64 atomics that it only emulates.
-    #[doc(hidden)] // For the runtimes.
     pub fn from_flags(flags: [u64; 3], ip_version: u32) -> Self {
         let [f16, f32, f64] = flags.map(|flags| {
             let [load_store, add, min_max] =
@@ -85,7 +84,6 @@ pub struct IntelGpu {
 impl IntelGpu {
     /// None if the IP version is not one of Xe. Old drivers fail to report the systolic arrays of
     /// Arc A and Max, so those have them whatever `systolic` says.
-    #[doc(hidden)] // For the runtimes.
     pub fn new(ip_version: u32, eu_count: u32, systolic: bool) -> Option<Self> {
         use Architecture::*;
         let (architecture, threads_per_eu) = match product(ip_version) {
@@ -113,7 +111,6 @@ impl IntelGpu {
 
 impl DeviceInfo {
     /// Sets the features that follow from the extensions, the architecture and the atomics.
-    #[doc(hidden)] // For the runtimes.
     pub fn derive_features(&mut self) {
         let has = |name: &str| {
             self.extensions.iter().any(|known| known.strip_prefix("cl_intel_") == Some(name))

@@ -21,7 +21,6 @@
 mod blob;
 mod buffer;
 mod cache;
-#[doc(hidden)] // It changes with the runtimes, which are released together with this crate.
 pub mod driver;
 mod engine;
 mod event;

@@ -28,7 +28,6 @@ impl Signature {
     }
 
     /// The function that the emitters make of a kernel.
-    #[doc(hidden)] // For the runtimes.
     pub fn of(kernel: &restride_ir::Kernel) -> Self {
         Self::new(&kernel.entry_point(), kernel.params(), kernel.group_size())
     }

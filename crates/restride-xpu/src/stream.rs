@@ -37,7 +37,6 @@ impl Stream {
     }
 
     /// The runtime's own queue, if it is of this type.
-    #[doc(hidden)] // For the runtimes.
     pub fn runtime<T: Queue>(&self) -> Result<&T> {
         (self.0.timeline.queue() as &dyn std::any::Any).downcast_ref().ok_or_else(|| {
             let problem = format!("on {} is of another kind", self.engine().info().name);

@@ -88,7 +88,7 @@ pub struct Input<'a>(pub(crate) Argument<'a>);
 pub struct Output<'a>(pub(crate) Argument<'a>);
 
 impl<'a> Input<'a> {
-    /// Gives a source its dims, strides and offset at execution.
+    /// Gives it its dims, strides and offset at execution.
     #[must_use]
     pub fn described(self, desc: &'a MemoryDesc) -> Self {
         Self(Argument { desc: Some(desc), ..self.0 })
@@ -100,7 +100,7 @@ impl<'a> Output<'a> {
         Self(Argument { is_output: true, ..argument })
     }
 
-    /// Gives a destination its dims, strides and offset at execution.
+    /// Gives it its dims, strides and offset at execution.
     #[must_use]
     pub fn described(self, desc: &'a MemoryDesc) -> Self {
         Self(Argument { desc: Some(desc), ..self.0 })

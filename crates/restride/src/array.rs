@@ -7,8 +7,7 @@ use restride_plan::Role;
 
 use crate::argument::{Argument, Data};
 use crate::element::declared;
-use crate::primitive::Primitive;
-use crate::{Binding, Element, Engine, Input, Output, Reorder, Stream};
+use crate::{Binding, Element, Engine, Input, Output, Primitive, Reorder, Stream};
 
 /// An array whose element at index 0 is at `first`.
 ///
@@ -17,7 +16,8 @@ use crate::{Binding, Element, Engine, Input, Output, Reorder, Stream};
 /// Its elements are borrowed for `'a`, and mutably if it is `writable`.
 unsafe fn argument<'a, T: Element>(
     first: *mut T,
-    (shape, strides): (&[usize], &[isize]),
+    shape: &[usize],
+    strides: &[isize],
     writable: bool,
 ) -> Argument<'a> {
     let desc = MemoryDesc::from_lowest(shape, T::DATA_TYPE, strides);
@@ -42,14 +42,14 @@ unsafe fn argument<'a, T: Element>(
 impl<'a, T: Element, D: Dimension> From<ArrayView<'a, T, D>> for Input<'a> {
     fn from(view: ArrayView<'a, T, D>) -> Self {
         // SAFETY: the view borrows them.
-        Self(unsafe { argument(view.as_ptr().cast_mut(), (view.shape(), view.strides()), false) })
+        Self(unsafe { argument(view.as_ptr().cast_mut(), view.shape(), view.strides(), false) })
     }
 }
 
 impl<'a, T: Element, D: Dimension> From<ArrayViewMut<'a, T, D>> for Output<'a> {
     fn from(mut view: ArrayViewMut<'a, T, D>) -> Self {
         // SAFETY: the view borrows them mutably, and is used up.
-        Self::new(unsafe { argument(view.as_mut_ptr(), (view.shape(), view.strides()), true) })
+        Self::new(unsafe { argument(view.as_mut_ptr(), view.shape(), view.strides(), true) })
     }
 }
 
@@ -99,7 +99,7 @@ fn is_row_major(desc: &MemoryDesc) -> bool {
 
 /// Checks that an array is what the primitive takes in this role, apart from its strides.
 fn check(primitive: &Primitive, role: Role, array: &MemoryDesc) -> Result<()> {
-    let plan = &primitive.plan;
+    let plan = primitive.plan();
     let Some(arg) = plan.buffers().iter().find(|arg| arg.role == role) else { return Ok(()) };
     let squeezed = |x: &MemoryDesc| Vec::from_iter(x.dims().iter().copied().filter(|&x| x != 1));
     let fits = match role {
@@ -113,7 +113,7 @@ fn check(primitive: &Primitive, role: Role, array: &MemoryDesc) -> Result<()> {
     }
     let (ty, dims) = (array.data_type(), DisplayDims(array.dims()));
     let problem = format!("is an array of {ty} {dims}, but was created as {}", arg.desc);
-    Err(refusal(role.name(plan.primitive()), problem))
+    Err(refusal(role.name(plan.operation()), problem))
 }
 
 /// Runs a binding that has arrays. One goes through a row-major copy if it is a parameter, if it is
@@ -126,7 +126,7 @@ pub(crate) fn run(mut binding: Binding<'_>, stream: &Stream) -> Result<()> {
         };
         check(&binding.primitive, *role, &desc)?;
         let is_tensor = matches!(role, Role::Src(_) | Role::Dst(_));
-        let cannot_travel = matches!(argument.data, Data::Gapped(_)) && stream.runtime().is_some();
+        let cannot_travel = matches!(argument.data, Data::Gapped(_)) && !stream.engine().is_cpu();
         if is_tensor && !is_backwards(argument, &desc) && !cannot_travel {
             continue;
         }

@@ -2,44 +2,43 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use restride_common::{Error, ErrorKind, MemoryDesc, Result};
+use restride_common::{Error, ErrorKind, Result};
 use restride_plan::{BufferArg, BufferFacts, Plan, Role};
 
 use crate::argument::{Argument, Data};
 use crate::bound::Resolved;
 use crate::element::check_type;
-use crate::primitive::Primitive;
-use crate::{Bound, Input, Output, Stream};
+use crate::{Bound, Input, Output, Primitive, Stream};
 
 /// A primitive with its arguments. Errors in them show when it is run or prepared.
 #[must_use = "nothing happens until it is run or prepared"]
 #[derive(Debug)]
 pub struct Binding<'a> {
-    pub(crate) primitive: Arc<Primitive>,
+    pub(crate) primitive: Primitive,
     pub(crate) arguments: Vec<(Role, Argument<'a>)>,
 }
 
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($($index:ident)?) => $role:expr;)*) => {$(
         $(#[$doc])*
-        pub fn $name(mut self, $($index: usize,)? values: impl Into<Input<'a>>) -> Self {
-            self.arguments.push(($role, values.into().0));
-            self
+        pub fn $name(self, $($index: usize,)? values: impl Into<Input<'a>>) -> Self {
+            self.input($role, values)
         }
     )*};
 }
 
 impl<'a> Binding<'a> {
-    pub(crate) fn new(
-        primitive: &Arc<Primitive>,
-        srcs: impl IntoIterator<Item = impl Into<Input<'a>>>,
-        dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
-    ) -> Self {
-        let srcs = srcs.into_iter().enumerate().map(|(at, src)| (Role::Src(at), src.into().0));
-        let dsts = dsts.into_iter().enumerate().map(|(at, dst)| (Role::Dst(at), dst.into().0));
-        Self { primitive: Arc::clone(primitive), arguments: srcs.chain(dsts).collect() }
+    /// Names any argument that is read. The last binding of a role holds.
+    pub fn input(mut self, role: Role, values: impl Into<Input<'a>>) -> Self {
+        self.arguments.push((role, values.into().0));
+        self
+    }
+
+    /// Names any argument that is written. The last binding of a role holds.
+    pub fn output(mut self, role: Role, values: impl Into<Output<'a>>) -> Self {
+        self.arguments.push((role, values.into().0));
+        self
     }
 
     setters! {
@@ -70,17 +69,17 @@ impl<'a> Binding<'a> {
 
     /// Where a quantize writes the zero points that it finds.
     pub fn found_zero_points(self, values: impl Into<Output<'a>>) -> Self {
-        self.output(Role::DstZeroPoint, values.into())
+        self.output(Role::DstZeroPoint, values)
     }
 
     /// Where a quantize writes the global scale that it finds.
     pub fn found_global_scale(self, value: impl Into<Output<'a>>) -> Self {
-        self.output(Role::DstGlobalScale, value.into())
+        self.output(Role::DstGlobalScale, value)
     }
 
-    pub(crate) fn output(mut self, role: Role, values: Output<'a>) -> Self {
-        self.arguments.push((role, values.0));
-        self
+    /// Where a reorder writes the sums of its [`Compensation`](crate::Compensation) with this number.
+    pub fn compensation(self, number: usize, sums: impl Into<Output<'a>>) -> Self {
+        self.output(Role::Compensation(number), sums)
     }
 
     /// Replaces the seed of stochastic rounding.
@@ -94,7 +93,7 @@ impl<'a> Binding<'a> {
     /// With buffers of the primitive's own engine, this only enqueues. Host slices and other
     /// engines' buffers are transferred as needed, and the call then returns when the work is done.
     pub fn run(self, stream: &Stream) -> Result<()> {
-        stream.check_engine("primitive", &self.primitive.engine)?;
+        stream.check_engine("primitive", self.primitive.engine())?;
         #[cfg(feature = "ndarray")]
         if self.arguments.iter().any(|(_, argument)| argument.array.is_some()) {
             return crate::array::run(self, stream);
@@ -105,7 +104,7 @@ impl<'a> Binding<'a> {
     /// As [`Self::run`] on a new stream, and returns when the work is done. It suits the CPU, and
     /// a device that is used now and then.
     pub fn run_and_wait(self) -> Result<()> {
-        let stream = self.primitive.engine.stream()?;
+        let stream = self.primitive.engine().stream()?;
         self.run(&stream).and_then(|()| stream.wait())
     }
 
@@ -117,14 +116,15 @@ impl<'a> Binding<'a> {
 
     pub(crate) fn resolve(self) -> Result<Resolved<'a>> {
         let mut primitive = self.described_primitive()?;
-        if self.gives_global_scale() && primitive.plan.writes(Role::DstGlobalScale) {
-            primitive = Arc::new(primitive.with_given_global_scale());
+        if self.gives_global_scale() && primitive.plan().writes(Role::DstGlobalScale) {
+            primitive = primitive
+                .given(primitive.plan().buffer(Role::DstGlobalScale).expect("it is written"));
         }
-        let plan = &primitive.plan;
-        let name = |role: Role| role.name(plan.primitive());
+        let plan = primitive.plan();
+        let name = |role: Role| role.name(plan.operation());
         let mut given: HashMap<Role, Argument<'a>> = self.arguments.into_iter().collect();
-        let mut data = Vec::with_capacity(plan.buffers().len());
-        for arg in plan.buffers() {
+        let mut data = Vec::with_capacity(plan.arguments().len());
+        for arg in plan.arguments() {
             let argument =
                 given.remove(&arg.role).filter(|given| !matches!(given.data, Data::Number(_)));
             let argument = argument.ok_or_else(|| {
@@ -155,7 +155,7 @@ impl<'a> Binding<'a> {
         });
         let scalars = scalars.collect::<Result<_>>()?;
         if let Some(spare) = given.into_keys().map(name).min() {
-            let problem = format!("is bound, but the {} was created without it", plan.primitive());
+            let problem = format!("is bound, but the {} was created without it", plan.operation());
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
                 spare,
@@ -167,66 +167,63 @@ impl<'a> Binding<'a> {
             let (identity, len) = data.identity_and_len();
             BufferFacts { identity, len: len as u64 }
         };
-        plan.check_buffers(&data.iter().map(facts).collect::<Vec<_>>())?;
+        plan.check_arguments(&data.iter().map(facts).collect::<Vec<_>>())?;
         Ok(Resolved { primitive, data, scalars })
     }
 
-    /// Whether the destination's global scale is bound to be read. The last binding of a role holds.
+    /// Whether the destination's global scale is bound to be read.
     fn gives_global_scale(&self) -> bool {
         let global_scale = self.arguments.iter().rfind(|(role, _)| *role == Role::DstGlobalScale);
         global_scale.is_some_and(|(_, argument)| !argument.is_output)
     }
 
     /// The primitive for the descriptors that came with the arguments.
-    fn described_primitive(&self) -> Result<Arc<Primitive>> {
-        let mut problem = Cow::Borrowed(&self.primitive.problem);
-        for (role, argument) in &self.arguments {
+    fn described_primitive(&self) -> Result<Primitive> {
+        let mut problem = Cow::Borrowed(self.primitive.problem());
+        for &(role, ref argument) in &self.arguments {
             let Some(desc) = argument.own_desc()? else { continue };
-            let differs =
-                |descs: &[MemoryDesc], at: usize| descs.get(at).is_some_and(|own| own != desc);
-            match *role {
-                Role::Src(at) if differs(&problem.srcs, at) => {
-                    problem.to_mut().srcs[at] = desc.clone()
-                }
-                Role::Dst(at) if differs(&problem.dsts, at) => {
-                    problem.to_mut().dsts[at] = desc.clone()
-                }
-                Role::Src(_) | Role::Dst(_) => {}
-                role => {
-                    let (name, fix) = (
-                        role.name(self.primitive.plan.primitive()),
-                        "give its layout to the builder, and bind the buffer alone",
-                    );
-                    return Err(Error::new(
-                        ErrorKind::InvalidArgument,
-                        name,
-                        format!("is a view, {desc}"),
-                        fix,
-                    ));
-                }
+            let desc = match role {
+                Role::Src(at) if problem.srcs.get(at).is_none_or(|own| own == desc) => continue,
+                Role::Dst(at) if problem.dsts.get(at).is_none_or(|own| own == desc) => continue,
+                Role::Src(_) | Role::Dst(_) => desc,
+                // As a view with no tag, a parameter may lie in a larger buffer.
+                _ => &desc.shifted(0)?,
+            };
+            if !problem.to_mut().describe(role, desc) {
+                let name = role.name(problem.operation.kind());
+                let fix = "bind the buffer alone, and only for what the builder was given";
+                return Err(Error::new(
+                    ErrorKind::InvalidArgument,
+                    name,
+                    format!("is a view, {desc}"),
+                    fix,
+                ));
             }
         }
         match problem {
-            Cow::Borrowed(_) => Ok(Arc::clone(&self.primitive)),
-            Cow::Owned(problem) => problem.create(&self.primitive.engine, true),
+            Cow::Borrowed(_) => Ok(self.primitive.clone()),
+            Cow::Owned(problem) => self.primitive.redescribed(problem),
         }
     }
 }
 
-/// The error for a parameter that is bound as known although it is found, or the other way round.
-fn wrong_direction(plan: &Plan, parameter: &BufferArg) -> Error {
-    let (problem, fix) = if parameter.is_written {
-        (
+/// The error for an argument that is bound to be read although it is written, or the other way round.
+fn wrong_direction(plan: &Plan, arg: &BufferArg) -> Error {
+    let can_be_found =
+        matches!(arg.role, Role::DstScale(_) | Role::DstGlobalScale | Role::DstZeroPoint);
+    let (problem, fix) = match (arg.is_written, can_be_found) {
+        (true, true) => (
             "is bound to be read, but a quantize finds it and would overwrite it",
             "use a `Reorder` if the scales and zero points are known; to have them found, give \
              `bind` and `found_zero_points` buffers to fill",
-        )
-    } else {
-        (
+        ),
+        (false, true) => (
             "is bound to be found, but a reorder only reads it",
             "use a `Quantize` to find it, or bind a known one with `dst_zero_points` or \
              `dst_global_scale`",
-        )
+        ),
+        (true, false) => ("is bound to be read, but is written", "bind it with `output`"),
+        (false, false) => ("is bound to be written, but is only read", "bind it with `input`"),
     };
-    Error::new(ErrorKind::InvalidArgument, parameter.role.name(plan.primitive()), problem, fix)
+    Error::new(ErrorKind::InvalidArgument, arg.role.name(plan.operation()), problem, fix)
 }

@@ -1,19 +1,17 @@
-//! Runs a primitive's stages on checked arguments.
+//! Runs a primitive on checked arguments.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, Result};
 
 use crate::argument::Data;
-use crate::buffer::Storage;
-use crate::host::Several;
 use crate::on_host::OnHost;
-use crate::primitive::Primitive;
-use crate::{Buffer, Stream, transfer};
+use crate::primitive::Code;
+use crate::{Buffer, Primitive, Stream};
 
 /// Checked arguments, in the order of the plan's.
 pub(crate) struct Resolved<'a> {
-    pub(crate) primitive: Arc<Primitive>,
+    pub(crate) primitive: Primitive,
     pub(crate) data: Vec<Data<'a>>,
     pub(crate) scalars: Vec<u64>,
 }
@@ -22,16 +20,17 @@ impl Resolved<'_> {
     /// Whether the engine can use this where it is.
     pub(crate) fn is_local(&self, data: &Data<'_>) -> bool {
         match data {
-            Data::Buffer(buffer) => buffer.engine().same_as(&self.primitive.engine),
-            _ => self.primitive.engine.gpu.is_none(),
+            Data::Buffer(buffer) => buffer.engine().same_as(self.primitive.engine()),
+            _ => self.primitive.engine().is_cpu(),
         }
     }
 
     pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
+        #[cfg(feature = "gpu")]
         if !self.data.iter().all(|data| self.is_local(data)) {
-            return transfer::run(self, stream);
+            return crate::gpu::transfer::run(self, stream);
         }
-        if self.primitive.engine.gpu.is_some() {
+        if !self.primitive.engine().is_cpu() {
             return self.prepare()?.run(stream);
         }
         let scratch = self.scratch()?;
@@ -39,49 +38,50 @@ impl Resolved<'_> {
             Data::Buffer(buffer) => Some(buffer),
             _ => None,
         });
-        let work =
-            OnHost::new(&self.primitive, buffers.chain(scratch.iter().map(Some)), &self.scalars);
+        let work = OnHost::new(
+            self.primitive.plan(),
+            buffers.chain(scratch.iter().map(Some)),
+            self.scalars,
+        );
         work.run(&self.primitive, self.data.iter_mut().filter_map(Data::borrowed))
     }
 
+    /// A new buffer for each of the plan's scratch buffers.
     fn scratch(&self) -> Result<Vec<Buffer>> {
-        self.primitive.scratch.iter().map(|&len| self.primitive.engine.alloc_bytes(len)).collect()
+        self.primitive
+            .plan()
+            .scratch()
+            .iter()
+            .map(|arg| self.primitive.engine().alloc(&arg.desc))
+            .collect()
     }
 
     pub(crate) fn prepare(self) -> Result<Bound> {
-        let plan = &self.primitive.plan;
-        let buffers = self.data.iter().zip(plan.buffers()).map(|(data, arg)| match data {
+        let (plan, engine) = (self.primitive.plan(), self.primitive.engine());
+        let buffers = self.data.iter().zip(plan.arguments()).map(|(data, arg)| match data {
             Data::Buffer(buffer) if self.is_local(data) => Ok(buffer.clone()),
             _ => {
-                let problem = format!(
-                    "is not a buffer of the engine {}",
-                    self.primitive.engine.device().engine_name()
-                );
+                let problem =
+                    format!("is not a buffer of the engine {}", engine.device().engine_name());
+                let fix = "upload it first, or call `run` without `prepare`";
                 Err(Error::new(
                     ErrorKind::InvalidArgument,
-                    arg.role.name(plan.primitive()),
+                    arg.role.name(plan.operation()),
                     problem,
-                    "upload it first, or call `run` without `prepare`",
+                    fix,
                 ))
             }
         });
         let mut buffers: Vec<Buffer> = buffers.collect::<Result<_>>()?;
         buffers.append(&mut self.scratch()?);
-        let work = if self.primitive.engine.gpu.is_none() {
-            Work::Host(OnHost::new(&self.primitive, buffers.iter().map(Some), &self.scalars).into())
-        } else {
-            let on_device = |&at: &usize| match &buffers[at].storage {
-                Storage::Device(buffer) => Some(buffer.clone()),
-                Storage::Host(_) => None,
-            };
-            let stages = self.primitive.stages.iter().filter_map(|stage| {
-                let buffers: Several<_> = stage.buffers.iter().filter_map(on_device).collect();
-                let scalars: Several<_> =
-                    stage.scalars.iter().map(|&at| self.scalars[at]).collect();
-                Some(stage.on_gpu()?.bind(&buffers, &scalars))
-            });
-            let turn = (self.primitive.stages.len() > 1).then(Arc::default);
-            Work::Device { stages: stages.collect::<Result<_>>()?, turn }
+        let work = match self.primitive.code() {
+            Code::Cpu(_) => {
+                Work::Host(OnHost::new(plan, buffers.iter().map(Some), self.scalars).into())
+            }
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => {
+                Work::Device(crate::gpu::OnDevice::new(code, &buffers, &self.scalars)?)
+            }
         };
         Ok(Bound { primitive: self.primitive, work })
     }
@@ -90,33 +90,30 @@ impl Resolved<'_> {
 /// A primitive whose arguments are checked and fixed. It keeps its buffers alive.
 #[derive(Clone, Debug)]
 pub struct Bound {
-    primitive: Arc<Primitive>,
+    primitive: Primitive,
     work: Work,
 }
 
 #[derive(Clone, Debug)]
 enum Work {
     Host(Arc<OnHost>),
-    /// Two threads take turns, so that neither enqueues its stages between the other's.
-    Device {
-        stages: Vec<restride_gpu::Bound>,
-        turn: Option<Arc<Mutex<()>>>,
-    },
+    #[cfg(feature = "gpu")]
+    Device(crate::gpu::OnDevice),
 }
 
 impl Bound {
+    /// How it runs, and why. With descriptors that came at execution, this may differ from its primitive's.
+    pub fn explain(&self) -> crate::Explanation {
+        self.primitive.explain()
+    }
+
     /// Enqueues the work on a device, without allocating or waiting. On the CPU, does the work.
     pub fn run(&self, stream: &Stream) -> Result<()> {
-        stream.check_engine("primitive", &self.primitive.engine)?;
+        stream.check_engine("primitive", self.primitive.engine())?;
         match &self.work {
-            Work::Device { stages, turn } => {
-                let _turn = turn.as_ref().map(|x| restride_xpu::driver::lock(x));
-                stream
-                    .queue
-                    .iter()
-                    .try_for_each(|queue| stages.iter().try_for_each(|x| x.run(queue)))
-            }
             Work::Host(work) => work.run(&self.primitive, std::iter::empty()),
+            #[cfg(feature = "gpu")]
+            Work::Device(work) => work.run(stream.device_queue()),
         }
     }
 }

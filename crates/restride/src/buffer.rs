@@ -4,6 +4,7 @@ use std::fmt;
 
 use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result};
 
+use crate::engine::Backend;
 use crate::host::{Bytes, HostBuffer};
 use crate::{Engine, Input, Output};
 
@@ -20,6 +21,7 @@ pub struct Buffer {
 #[derive(Clone)]
 pub(crate) enum Storage {
     Host(HostBuffer),
+    #[cfg(feature = "gpu")]
     Device(restride_xpu::Buffer),
 }
 
@@ -29,17 +31,19 @@ impl Buffer {
     }
 
     pub(crate) fn zeroed(engine: &Engine, len: usize) -> Result<Self> {
-        let storage = match &engine.gpu {
-            Some(gpu) => Storage::Device(gpu.engine().alloc(len as u64)?),
-            None => Storage::Host(HostBuffer::new(Bytes::zeroed(len)?)),
+        let storage = match &engine.backend {
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => Storage::Device(gpu.engine().alloc(len as u64)?),
+            Backend::Cpu(_) => Storage::Host(HostBuffer::new(Bytes::zeroed(len)?)),
         };
         Ok(Self::new(engine, storage, len))
     }
 
     pub(crate) fn holding(engine: &Engine, bytes: &[u8]) -> Result<Self> {
-        let storage = match &engine.gpu {
-            Some(gpu) => Storage::Device(gpu.engine().upload(bytes)?),
-            None => {
+        let storage = match &engine.backend {
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => Storage::Device(gpu.engine().upload(bytes)?),
+            Backend::Cpu(_) => {
                 let mut copy = Bytes::zeroed(bytes.len())?;
                 restride_cpu::copy(bytes, &mut copy);
                 Storage::Host(HostBuffer::new(copy))
@@ -55,6 +59,7 @@ impl Buffer {
     pub(crate) fn identity(&self) -> usize {
         match &self.storage {
             Storage::Host(buffer) => buffer.identity(),
+            #[cfg(feature = "gpu")]
             Storage::Device(buffer) => buffer.identity(),
         }
     }
@@ -63,6 +68,7 @@ impl Buffer {
     pub(crate) fn is_read_only(&self) -> bool {
         match &self.storage {
             Storage::Host(buffer) => buffer.is_read_only(),
+            #[cfg(feature = "gpu")]
             Storage::Device(buffer) => buffer.is_read_only(),
         }
     }
@@ -87,22 +93,6 @@ impl Buffer {
             problem,
             "keep the range inside the buffer",
         ))
-    }
-
-    /// A buffer that the runtime's crate made for this engine, such as one in shared memory. One
-    /// that is read-only stays so.
-    pub fn from_runtime(engine: &Engine, buffer: restride_xpu::Buffer) -> Result<Self> {
-        engine.check_runtime("buffer", buffer.engine())?;
-        let len = buffer.len() as usize;
-        Ok(Self::new(engine, Storage::Device(buffer), len))
-    }
-
-    /// The runtime's buffer, for its raw handle and for kernels of your own. The CPU has none.
-    pub fn runtime(&self) -> Option<&restride_xpu::Buffer> {
-        match &self.storage {
-            Storage::Device(buffer) => Some(buffer),
-            Storage::Host(_) => None,
-        }
     }
 
     /// The size in bytes.

@@ -1,20 +1,21 @@
 //! What the primitives' builders share.
 
-use restride_common::{Error, ErrorKind, Result, Scale};
+use restride_common::{Error, ErrorKind, Result};
 
-/// The scales of a concat's inputs or a split's outputs, by position.
-pub(crate) fn scales_by_part(
-    given: Vec<(usize, Scale)>,
+/// What was given for some of a concat's inputs or a split's outputs, by position. `argument` is its name.
+pub(crate) fn by_part<T: Clone>(
+    argument: &str,
+    given: Vec<(usize, T)>,
     parts: usize,
-) -> Result<Vec<Option<Scale>>> {
-    let mut scales = vec![None; if given.is_empty() { 0 } else { parts }];
-    for (index, scale) in given {
-        *scales.get_mut(index).ok_or_else(|| {
-            let problem = format!("is for part {index}, but there are {parts}");
-            Error::new(ErrorKind::InvalidArgument, "scale", problem, "count from 0")
-        })? = Some(scale);
+) -> Result<Vec<Option<T>>> {
+    let mut all = vec![None; if given.is_empty() { 0 } else { parts }];
+    for (part, value) in given {
+        *all.get_mut(part).ok_or_else(|| {
+            let problem = format!("is for part {part}, but there are {parts}");
+            Error::new(ErrorKind::InvalidArgument, argument, problem, "count from 0")
+        })? = Some(value);
     }
-    Ok(scales)
+    Ok(all)
 }
 
 /// A method for each of these fields of one of the builder's.
@@ -35,7 +36,7 @@ macro_rules! shared_methods {
         impl $primitive {
             /// How it runs, and why.
             pub fn explain(&self) -> crate::Explanation {
-                crate::Explanation(Arc::clone(&self.0))
+                self.0.explain()
             }
 
             /// Its compiled kernels, for another process to give to `build_from_blob`.
@@ -52,7 +53,7 @@ macro_rules! shared_methods {
 
             /// Checks, plans and compiles.
             pub fn build(self, engine: &Engine) -> Result<$primitive> {
-                self.problem()?.create(engine, false).map($primitive)
+                Primitive::new(self.problem()?, engine).map($primitive)
             }
 
             /// Checks and plans, and takes the kernels from a `cache_blob`. One that is damaged, or
@@ -67,7 +68,7 @@ macro_rules! shared_methods {
                 blob: &[u8],
             ) -> Result<$primitive> {
                 // SAFETY: the caller vouches for the blob.
-                unsafe { self.problem()?.create_with(engine, false, Some(blob)) }.map($primitive)
+                unsafe { Primitive::from_blob(self.problem()?, engine, blob) }.map($primitive)
             }
         }
     };

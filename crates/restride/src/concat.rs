@@ -1,13 +1,10 @@
 //! Joins tensors along an axis.
 
-use std::sync::Arc;
-
-use restride_common::{DataType, MemoryDesc, Result, Scale, Slide};
+use restride_common::{DataType, MemoryDesc, Operation, Problem, Result, Scale, Slide};
 use restride_plan::concat_destination;
 
-use crate::builder::{scales_by_part, shared_methods};
-use crate::primitive::{Operation, Primitive, Problem};
-use crate::{Binding, Engine, Input, Output};
+use crate::builder::{by_part, shared_methods};
+use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled concatenation of tensors in any mix of layouts and types.
 ///
@@ -22,7 +19,7 @@ use crate::{Binding, Engine, Input, Output};
 /// # Ok::<(), restride::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Concat(Arc<Primitive>);
+pub struct Concat(Primitive);
 
 impl Concat {
     /// Starts a concat along `axis`, which counts from the end if it is negative.
@@ -32,14 +29,14 @@ impl Concat {
             axis,
             dst: Dst::Picked(None),
             scales: Vec::new(),
-            slides: Vec::new(),
+            slide: None,
             implementation: None,
         }
     }
 
     /// The destination, as it was given or picked.
     pub fn dst(&self) -> &MemoryDesc {
-        &self.0.problem.dsts[0]
+        &self.0.problem().dsts[0]
     }
 
     /// Names the inputs and the destination.
@@ -48,7 +45,7 @@ impl Concat {
         srcs: impl IntoIterator<Item = impl Into<Input<'a>>>,
         dst: impl Into<Output<'a>>,
     ) -> Binding<'a> {
-        Binding::new(&self.0, srcs, [dst])
+        self.0.bind(srcs, [dst])
     }
 }
 
@@ -66,7 +63,7 @@ pub struct ConcatBuilder {
     axis: isize,
     dst: Dst,
     scales: Vec<(usize, Scale)>,
-    slides: Vec<(usize, Slide)>,
+    slide: Option<Slide>,
     implementation: Option<String>,
 }
 
@@ -100,14 +97,17 @@ impl ConcatBuilder {
 
     /// Makes the destination a window that moves with [`Binding::position`].
     pub fn slide(self, slide: Slide) -> Self {
-        Self { slides: vec![(0, slide)], ..self }
+        Self { slide: Some(slide), ..self }
     }
 
     fn problem(self) -> Result<Problem> {
         let dsts = vec![self.dst_desc()?];
-        let Self { srcs, axis, scales, slides, implementation, .. } = self;
-        let operation = Operation::Concat { axis, scales: scales_by_part(scales, srcs.len())? };
-        Ok(Problem { operation, srcs, dsts, slides, implementation })
+        let Self { srcs, axis, scales, slide, implementation, .. } = self;
+        let operation = Operation::Concat { axis, scales: by_part("scale", scales, srcs.len())? };
+        let mut problem = Problem::new(operation, srcs, dsts);
+        (problem.slides, problem.implementation) =
+            (Vec::from_iter(slide.map(Some)), implementation);
+        Ok(problem)
     }
 }
 

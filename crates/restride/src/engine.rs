@@ -6,9 +6,6 @@ use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
 use restride_cpu::Simd;
-use restride_gpu::Gpu;
-use restride_xpu::DeviceInfo;
-use restride_xpu::driver::unavailable;
 
 use crate::device::{RUNTIMES, offered};
 use crate::{Buffer, Device, Stream};
@@ -22,11 +19,30 @@ const NAMES: [&str; 14] = [
 /// A device that runs primitives. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
 pub struct Engine {
-    device: Arc<Device>,
-    /// None on the CPU.
-    pub(crate) gpu: Option<Arc<Gpu>>,
-    /// What the CPU runs with.
-    pub(crate) simd: Simd,
+    pub(crate) device: Arc<Device>,
+    pub(crate) backend: Backend,
+}
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Cpu(Simd),
+    #[cfg(feature = "gpu")]
+    Gpu(Arc<restride_gpu::Gpu>),
+}
+
+/// Gives `$on_gpu` if an engine has a GPU, and else `$on_cpu`. Without the feature, `$on_gpu` is left out.
+macro_rules! with_gpu {
+    ($engine:expr, $gpu:pat => $on_gpu:expr, else $on_cpu:expr) => {
+        match &$engine.backend {
+            #[cfg(feature = "gpu")]
+            Backend::Gpu($gpu) => $on_gpu,
+            Backend::Cpu(_) => $on_cpu,
+        }
+    };
+}
+
+fn unavailable(name: &str, problem: &str, fix: &str) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, format!("engine {name}"), problem, fix)
 }
 
 /// The CPU compiles nothing, so its blobs are empty.
@@ -57,7 +73,7 @@ impl Engine {
     }
 
     fn on_host(name: &str, simd: Simd) -> Self {
-        Self { device: Arc::new(Device { engine: name.into(), info: None }), gpu: None, simd }
+        Self { device: Arc::new(Device::host(name)), backend: Backend::Cpu(simd) }
     }
 
     /// Opens an engine by name. One that is missing is an error, never a fallback.
@@ -86,64 +102,44 @@ impl Engine {
         let unknown = || Error::unknown("engine", name, &NAMES);
         let (kind, detail) = name.split_once(':').map_or((name, None), |(x, y)| (x, Some(y)));
         let index = || detail.map_or(Ok(0), |index| index.parse::<usize>().map_err(|_| unknown()));
-        let (name, engine) = match (kind, RUNTIMES.iter().find(|runtime| runtime.name == kind)) {
-            (_, Some(runtime)) => (format!("{kind}:{}", index()?), (runtime.open)(index()?, blob)?),
+        match (kind, RUNTIMES.iter().find(|runtime| runtime.name == kind)) {
+            (_, Some(runtime)) => (runtime.open)(index()?, blob),
             ("cpu", _) if matches!(detail, None | Some("0")) => {
-                return check_no_blob(blob).map(|()| Self::cpu());
+                check_no_blob(blob).map(|()| Self::cpu())
             }
             ("cpu", _) if matches!(detail, Some("avx512" | "avx2" | "portable")) => {
+                check_no_blob(blob)?;
                 let simd = Simd::available().find(|simd| Some(simd.name()) == detail);
                 let lacks =
                     || unavailable(name, "needs instructions that this processor lacks", "use cpu");
-                return check_no_blob(blob)
-                    .and(simd.ok_or_else(lacks))
-                    .map(|simd| Self::on_host(name, simd));
+                Ok(Self::on_host(name, simd.ok_or_else(lacks)?))
             }
             ("gpu", _) if detail.is_none() => {
                 let fix =
                     "install your GPU's CUDA, Level Zero, OpenCL or Vulkan driver, or use cpu";
                 let gpus = offered().filter(Device::is_gpu);
-                let opened = first_available(gpus.map(|x| Self::open_with(x.engine_name(), blob)));
-                return opened.ok_or_else(|| unavailable(name, "no driver offers a GPU", fix))?;
+                let opened =
+                    first_available(gpus.map(|own| Self::open_with(own.engine_name(), blob)));
+                opened.ok_or_else(|| unavailable(name, "no driver offers a GPU", fix))?
             }
+            #[cfg(feature = "gpu")]
+            ("interp", _) => Self::interpreter(name, detail, blob),
+            #[cfg(not(feature = "gpu"))]
             ("interp", _) => {
-                let engine = restride_xpu::Engine::interpreter(detail)?;
-                blob.map(|blob| engine.info().replaced_by(blob)).transpose()?;
-                (name.to_owned(), engine)
+                Err(unavailable(name, "is not in this build", "turn on restride's feature `gpu`"))
             }
-            ("cuda" | "opencl" | "vulkan" | "ze", _) => {
-                return Err(unavailable(
-                    name,
-                    "is not in this build",
-                    "turn on restride's feature of that name",
-                ));
-            }
-            _ => return Err(unknown()),
-        };
-        Ok(Self::on_device(name, engine))
-    }
-
-    /// An engine that a runtime's crate opened, such as one on the caller's own context.
-    pub fn from_runtime(engine: restride_xpu::Engine) -> Self {
-        Self::on_device("adopted".to_owned(), engine)
-    }
-
-    fn on_device(name: String, engine: restride_xpu::Engine) -> Self {
-        tracing::info!("{name} is {} ({})", engine.info().name, engine.info().driver);
-        let extensions = restride_intel::extensions(engine.info());
-        let device = Arc::new(Device { engine: name, info: Some(engine.info().clone()) });
-        let gpu = Some(Arc::new(Gpu::with_extensions(engine, &extensions)));
-        Self { device, gpu, simd: Simd::default() }
-    }
-
-    /// The runtime's engine, for its raw handles and for kernels of your own. The CPU has none.
-    pub fn runtime(&self) -> Option<&restride_xpu::Engine> {
-        self.gpu.as_deref().map(Gpu::engine)
+            ("cuda" | "opencl" | "vulkan" | "ze", _) => Err(unavailable(
+                name,
+                "is not in this build",
+                "turn on restride's feature of that name",
+            )),
+            _ => Err(unknown()),
+        }
     }
 
     /// The device's description, for [`Engine::open_from_blob`]. The CPU's is empty.
     pub fn cache_blob(&self) -> Vec<u8> {
-        self.device.info.as_ref().map_or(Vec::new(), DeviceInfo::cache_blob)
+        with_gpu!(self, gpu => gpu.engine().info().cache_blob(), else Vec::new())
     }
 
     /// What it runs on.
@@ -154,12 +150,12 @@ impl Engine {
     /// The names of its implementations, in the order in which dispatch tries them. The last is
     /// `ref:any`, and a release may change the others.
     pub fn implementations(&self) -> Vec<&'static str> {
-        self.gpu.as_deref().map_or_else(restride_cpu::implementations, Gpu::implementations)
+        with_gpu!(self, gpu => gpu.implementations(), else restride_cpu::implementations())
     }
 
     /// How many kernels its driver has compiled so far.
     pub fn compilations(&self) -> u64 {
-        self.gpu.as_ref().map_or(0, |gpu| gpu.engine().compilations())
+        with_gpu!(self, gpu => gpu.engine().compilations(), else 0)
     }
 
     /// Where it keeps compiled kernels for later processes, if anywhere.
@@ -167,18 +163,18 @@ impl Engine {
     /// At first this is the folder that `RESTRIDE_CACHE_DIR` names, or nowhere if that says `off`,
     /// or else `restride` in the user's cache folder.
     pub fn cache_folder(&self) -> Option<PathBuf> {
-        self.runtime()?.cache_folder()
+        with_gpu!(self, gpu => gpu.engine().cache_folder(), else None)
     }
 
     /// Moves the cache on disk, or turns it off. Whoever can write there can run code on the device.
     pub fn set_cache_folder(&self, folder: Option<&Path>) {
-        self.runtime().inspect(|runtime| runtime.set_cache_folder(folder));
+        with_gpu!(self, gpu => gpu.engine().set_cache_folder(folder), else _ = folder)
     }
 
     /// While this is false, a problem whose kernels are in no cache is refused with
     /// [`ErrorKind::NotCached`]. A server can so warm up, and then meet no new kernel.
     pub fn allow_compiling(&self, allowed: bool) {
-        self.runtime().inspect(|runtime| runtime.allow_compiling(allowed));
+        with_gpu!(self, gpu => gpu.engine().allow_compiling(allowed), else _ = allowed)
     }
 
     /// A new stream.
@@ -196,26 +192,13 @@ impl Engine {
         Buffer::zeroed(self, bytes)
     }
 
-    /// Checks that a runtime's object was made for this engine.
-    pub(crate) fn check_runtime(&self, argument: &str, owner: &restride_xpu::Engine) -> Result<()> {
-        if self.runtime().is_some_and(|runtime| runtime.same_as(owner)) {
-            return Ok(());
-        }
-        let problem = format!("belongs to another engine than {}", self.device.engine);
-        Err(Error::new(
-            ErrorKind::InvalidArgument,
-            argument,
-            problem,
-            "make it from `Engine::runtime`",
-        ))
+    pub(crate) fn is_cpu(&self) -> bool {
+        matches!(self.backend, Backend::Cpu(_))
     }
 
     /// Whether they share their buffers. All CPU engines do.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
-        match (&self.gpu, &other.gpu) {
-            (Some(ours), Some(theirs)) => ours.engine().same_as(theirs.engine()),
-            (ours, theirs) => ours.is_none() && theirs.is_none(),
-        }
+        with_gpu!(self, gpu => other.runtime().is_some_and(|own| own.same_as(gpu.engine())), else other.is_cpu())
     }
 }
 
@@ -228,7 +211,7 @@ impl Default for Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Engine").field(&self.device.engine).finish()
+        f.debug_tuple("Engine").field(&self.device.engine_name).finish()
     }
 }
 

@@ -1,16 +1,14 @@
 //! How a primitive runs, and why.
 
 use std::fmt;
-use std::sync::Arc;
 
-use restride_codegen::Target;
-use restride_common::{Error, ErrorKind, Result};
-use restride_plan::Refusal;
+use restride_common::{Error, ErrorKind, Result, Role};
+use restride_plan::{Piece, Refusal, Work};
 
-use crate::primitive::Primitive;
-use crate::stage::{Code, Stage, stores_elements};
+use crate::Primitive;
+use crate::primitive::Code;
 
-/// A stage on the way from a problem to a kernel. Its text is for people, and may change.
+/// A form that a problem takes on its way to a kernel. Its text is for people, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Emit {
@@ -30,81 +28,66 @@ pub enum Emit {
 
 /// How a primitive runs, and why. It prints as a short report, whose words may change.
 #[derive(Clone, Debug)]
-pub struct Explanation(pub(crate) Arc<Primitive>);
+pub struct Explanation(pub(crate) Primitive);
 
 impl Explanation {
-    /// The code that writes the destination. A quantize may have more, for its scales.
-    fn main(&self) -> Option<&Code> {
-        self.0.stages.iter().find(|stage| stores_elements(&stage.plan)).map(|stage| &*stage.code)
-    }
-
     /// The implementation that runs it. If a GPU's launches use several, they are joined by `+`.
     pub fn implementation(&self) -> String {
-        match self.main().filter(|_| !self.0.plan.pieces().is_empty()) {
-            None => "empty".to_owned(),
-            Some(Code::Cpu(code)) => code.implementation().to_owned(),
-            Some(Code::Gpu(code)) => code.implementations().join("+"),
-        }
+        let names = match self.0.code() {
+            Code::Cpu(code) => Vec::from_iter(code.implementation()),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => code.implementations(),
+        };
+        if names.is_empty() { "empty".to_owned() } else { names.join("+") }
     }
 
     /// Why the implementations before it declined.
     pub fn refusals(&self) -> &[Refusal] {
-        match self.main() {
-            None => &[],
-            Some(Code::Cpu(code)) => code.refusals(),
-            Some(Code::Gpu(code)) => code.refusals(),
+        match self.0.code() {
+            Code::Cpu(code) => code.refusals(),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => code.refusals(),
         }
     }
 
     /// A line for each kernel launch, or each of the CPU's regions, on how it shares its work.
     pub fn launches(&self) -> Vec<String> {
-        let each = self.0.stages.iter().flat_map(|stage| match &*stage.code {
+        match self.0.code() {
             Code::Cpu(code) => code.schedules(),
+            #[cfg(feature = "gpu")]
             Code::Gpu(code) => code.schedules(),
-        });
-        each.collect()
+        }
     }
 
     /// How often a run reads the source: once, unless a quantize measures it first. A global
     /// scale in a buffer counts as one that is found; a run that is given it makes one pass less.
     pub fn passes(&self) -> usize {
-        let pieces = self.0.stages.iter().filter_map(|stage| stage.plan.pieces().first());
-        1 + pieces.filter(|piece| piece.merges()).count()
+        let plan = self.0.plan();
+        let reduces_source = |piece: &&Piece| {
+            matches!(*piece.work, Work::Reduce(_))
+                && piece.src().and_then(|src| src.buffer()) == plan.buffer(Role::Src(0))
+        };
+        1 + plan.stages().iter().map(|stage| &stage.pieces()[0]).filter(reduces_source).count()
     }
 
-    /// One stage, as UTF-8 unless it is a binary. The CPU has only a plan.
-    pub fn emit(&self, stage: Emit) -> Result<Vec<u8>> {
-        let stages = self.0.stages.iter();
-        if stage == Emit::Plan {
-            return Ok(stages.flat_map(|stage| stage.plan.to_string().into_bytes()).collect());
-        }
-        let Some(engine) = self.0.engine.runtime() else {
-            let problem = format!("is {stage:?}, but the cpu engine has no kernels");
-            return Err(Error::new(
-                ErrorKind::InvalidArgument,
-                "emit",
-                problem,
-                "use a GPU engine, or interp",
-            ));
-        };
-        let kernels = stages
-            .filter_map(Stage::on_gpu)
-            .flat_map(|code| code.kernels())
-            .map(|(kernel, _)| kernel);
-        let (target, most) = match stage {
-            Emit::OpenCl => (Target::OpenClC, usize::MAX),
-            Emit::Spirv => (Target::Spirv, 1),
-            #[cfg(feature = "vulkan")]
-            Emit::SpirvVulkan => {
-                (Target::Vulkan(restride_vk::target(engine).unwrap_or_default()), 1)
+    /// One of its forms, as UTF-8 unless that is a binary. The CPU has only a plan.
+    pub fn emit(&self, form: Emit) -> Result<Vec<u8>> {
+        match self.0.code() {
+            _ if form == Emit::Plan => Ok(self.0.plan().to_string().into_bytes()),
+            Code::Cpu(_) => {
+                let problem = format!("is {form:?}, but the cpu engine has no kernels");
+                Err(Error::new(
+                    ErrorKind::InvalidArgument,
+                    "emit",
+                    problem,
+                    "use a GPU engine, or interp",
+                ))
             }
-            #[cfg(not(feature = "vulkan"))]
-            Emit::SpirvVulkan => (Target::Vulkan(Default::default()), 1),
-            Emit::Ptx => (Target::Ptx, 1),
-            _ => return Ok(kernels.flat_map(|kernel| kernel.to_string().into_bytes()).collect()),
-        };
-        let each = kernels.take(most).map(|kernel| target.emit(&kernel, engine.info().features));
-        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => {
+                crate::gpu::emit(code, self.0.engine().runtime().expect("it has kernels"), form)
+            }
+        }
     }
 }
 
@@ -115,7 +98,7 @@ impl fmt::Display for Explanation {
             f,
             "{} runs it on {}",
             self.implementation(),
-            self.0.engine.device().engine_name()
+            self.0.engine().device().engine_name()
         )?;
         self.launches().iter().try_for_each(|launch| writeln!(f, "{launch}"))
     }

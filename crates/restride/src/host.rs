@@ -111,16 +111,22 @@ impl HostBuffer {
     }
 }
 
-/// Buffers to lock, each once and with whether it is written. All are locked in the order of their
-/// identities, so callers cannot deadlock.
-pub(crate) struct Locks(Vec<(HostBuffer, bool)>);
+/// A buffer to lock.
+pub(crate) struct Lock {
+    pub(crate) buffer: HostBuffer,
+    pub(crate) is_written: bool,
+}
+
+/// Buffers to lock, each once. All are locked in the order of their identities, so that callers
+/// cannot deadlock.
+pub(crate) struct Locks(Vec<Lock>);
 
 impl Locks {
-    pub(crate) fn new<'a>(uses: impl Iterator<Item = (&'a HostBuffer, bool)>) -> Self {
-        let mut uses: Vec<_> = uses.map(|(buffer, writes)| (buffer.clone(), writes)).collect();
-        uses.sort_by_key(|(buffer, writes)| (buffer.identity(), !writes));
-        uses.dedup_by_key(|(buffer, _)| buffer.identity());
-        Self(uses)
+    pub(crate) fn new(uses: impl IntoIterator<Item = Lock>) -> Self {
+        let mut locks = Vec::from_iter(uses);
+        locks.sort_by_key(|lock| (lock.buffer.identity(), !lock.is_written));
+        locks.dedup_by_key(|lock| lock.buffer.identity());
+        Self(locks)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -128,11 +134,11 @@ impl Locks {
     }
 
     pub(crate) fn position(&self, buffer: &HostBuffer) -> usize {
-        self.0.partition_point(|own| own.0.identity() < buffer.identity())
+        self.0.partition_point(|lock| lock.buffer.identity() < buffer.identity())
     }
 
     pub(crate) fn each(&self) -> impl Iterator<Item = Guard<'_>> {
-        self.0.iter().map(|(buffer, writes)| match writes {
+        self.0.iter().map(|Lock { buffer, is_written }| match is_written {
             true => Guard::Write(buffer.write()),
             false => Guard::Read(buffer.read()),
         })

@@ -33,7 +33,8 @@
 //! ```
 //!
 //! Callers whose shapes change on every call get all three steps in one from [`Stream::reorder`],
-//! [`Stream::concat`] and [`Stream::split`].
+//! [`Stream::concat`] and [`Stream::split`]. Callers that pick the operation as they run fill in a
+//! [`Problem`], and create a [`Primitive`] from it.
 
 mod argument;
 #[cfg(feature = "ndarray")]
@@ -49,6 +50,8 @@ pub mod dlpack;
 mod element;
 mod engine;
 mod explain;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod host;
 mod on_host;
 mod one_step;
@@ -56,9 +59,7 @@ mod primitive;
 mod quantize;
 mod reorder;
 mod split;
-mod stage;
 mod stream;
-mod transfer;
 
 pub use argument::{Input, Output};
 pub use binding::Binding;
@@ -71,15 +72,14 @@ pub use engine::Engine;
 pub use explain::{Emit, Explanation};
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
+pub use primitive::Primitive;
 pub use quantize::{Quantize, QuantizeBuilder};
 pub use reorder::{Reorder, ReorderBuilder, reorder};
-// For the messages of the crates above this one.
-#[doc(hidden)]
-pub use restride_common::DisplayDims;
 pub use restride_common::{
-    Attributes, Binary, Block, DataType, Eltwise, Error, ErrorKind, ExponentRule, Fp8Overflow,
-    MAX_DIMS, MAX_INNER_BLOCKS, MAX_PARTS, MAX_POST_OPS, MemoryDesc, PostOp, QuantParam, Result,
-    Rounding, Scale, Scheme, Slide, Tag, ZeroPoint,
+    Attributes, Binary, Block, Compensation, DataType, DisplayDims, Eltwise, Error, ErrorKind,
+    ExponentRule, Fp8Overflow, MAX_DIMS, MAX_INNER_BLOCKS, MAX_PARTS, MAX_POST_OPS, MemoryDesc,
+    Operation, OperationKind, PostOp, Problem, QuantParam, Result, Role, Rounding, Scale, Scheme,
+    Slide, Tag, ZeroPoint,
 };
 #[cfg(feature = "cuda")]
 pub use restride_cuda as cuda;
@@ -88,6 +88,7 @@ pub use restride_ocl as opencl;
 pub use restride_plan::Refusal;
 #[cfg(feature = "vulkan")]
 pub use restride_vk as vulkan;
+#[cfg(feature = "gpu")]
 pub use restride_xpu as xpu;
 #[cfg(feature = "ze")]
 pub use restride_ze as ze;

@@ -1,47 +1,45 @@
-//! Runs a primitive's stages on the CPU, with its buffers locked.
+//! Runs a primitive on the CPU, with its buffers locked.
 
 use restride_common::Result;
 use restride_cpu::Memory;
+use restride_plan::Plan;
 
-use crate::Buffer;
 use crate::buffer::Storage;
-use crate::host::{Locks, Several};
-use crate::primitive::Primitive;
-use crate::stage::Code;
+use crate::host::{Lock, Locks, Several};
+use crate::primitive::Code;
+use crate::{Buffer, Primitive};
 
 /// All that can be worked out before a run.
 #[derive(Debug)]
 pub(crate) struct OnHost {
-    /// Its memories are these buffers, and then the slices.
+    /// The run's memories are these buffers, and then its slices.
     locks: Locks,
-    /// Each stage's memories and scalars.
-    stages: Vec<(Vec<usize>, Vec<u64>)>,
+    /// For each of the plan's buffers, the position of its memory.
+    memories: Several<usize>,
+    scalars: Vec<u64>,
 }
 
 impl OnHost {
-    /// An argument that is no buffer is a slice.
+    /// `buffers` has an entry for each of the plan's, which is None for a slice.
     pub(crate) fn new<'a>(
-        primitive: &Primitive,
-        arguments: impl Iterator<Item = Option<&'a Buffer>>,
-        scalars: &[u64],
+        plan: &Plan,
+        buffers: impl Iterator<Item = Option<&'a Buffer>>,
+        scalars: Vec<u64>,
     ) -> Self {
         let on_host = |buffer: &'a Buffer| match &buffer.storage {
             Storage::Host(buffer) => buffer,
+            #[cfg(feature = "gpu")]
             Storage::Device(_) => unreachable!("other engines' buffers were transferred"),
         };
-        let arguments: Several<_> = arguments.map(|buffer| buffer.map(on_host)).collect();
-        let writes = |at: usize| primitive.plan.buffers().get(at).is_none_or(|arg| arg.is_written);
-        let uses = arguments.iter().enumerate();
-        let locks = Locks::new(uses.filter_map(|(at, &buffer)| Some((buffer?, writes(at)))));
+        let buffers: Several<_> = buffers.map(|buffer| buffer.map(on_host)).collect();
+        let uses = buffers.iter().zip(plan.buffers());
+        let locks = Locks::new(uses.filter_map(|(&buffer, arg)| {
+            Some(Lock { buffer: buffer?.clone(), is_written: arg.is_written })
+        }));
         let mut slices = locks.len()..;
         let memory =
-            |buffer: &Option<_>| buffer.map(|x| locks.position(x)).or_else(|| slices.next());
-        let memories: Several<usize> = arguments.iter().filter_map(memory).collect();
-        let stages = primitive.stages.iter().map(|stage| {
-            let own = stage.buffers.iter().map(|&at| memories[at]);
-            (own.collect(), stage.scalars.iter().map(|&at| scalars[at]).collect())
-        });
-        Self { stages: stages.collect(), locks }
+            |buffer: &Option<_>| buffer.map(|own| locks.position(own)).or_else(|| slices.next());
+        Self { memories: buffers.iter().filter_map(memory).collect(), locks, scalars }
     }
 
     pub(crate) fn run<'a>(
@@ -53,9 +51,10 @@ impl OnHost {
         self.locks.each().for_each(|guard| guards.push(guard));
         guards.iter_mut().for_each(|guard| memories.push(guard.memory()));
         slices.for_each(|slice| memories.push(slice));
-        primitive.stages.iter().zip(&self.stages).try_for_each(|(stage, (buffers, scalars))| {
-            let Code::Cpu(code) = &*stage.code else { unreachable!("it runs on host memory") };
-            code.run(&mut memories, buffers, scalars)
-        })
+        match primitive.code() {
+            Code::Cpu(code) => code.run(&mut memories, &self.memories, &self.scalars),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(_) => unreachable!("it runs on host memory"),
+        }
     }
 }

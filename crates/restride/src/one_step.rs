@@ -1,13 +1,20 @@
 //! The calls that create, bind and run in one step.
 
-use restride_common::{Error, ErrorKind, Result};
-use restride_gpu::View;
+use restride_common::{Error, ErrorKind, MemoryDesc, Operation, Problem, Result, Role};
+use restride_plan::Variation;
 
-use crate::argument::{Argument, Data};
-use crate::primitive::{Operation, Problem};
-use crate::{Binding, Input, Output, Stream};
+use crate::argument::Argument;
+use crate::{Input, Output, Primitive, Stream};
 
 type Few<T> = smallvec::SmallVec<[T; 4]>;
+
+/// An operation without attributes. A concat and a split have their axis.
+#[derive(Clone, Copy)]
+pub(crate) enum Plain {
+    Reorder,
+    Concat(isize),
+    Split(isize),
+}
 
 impl Stream {
     /// Reorders one view into another. Sizes and offsets are arguments of the kernel, so calls with
@@ -25,7 +32,7 @@ impl Stream {
     /// # Ok::<(), restride::Error>(())
     /// ```
     pub fn reorder<'a>(&self, src: impl Into<Input<'a>>, dst: impl Into<Output<'a>>) -> Result<()> {
-        self.at_once([src.into()], None, [dst.into()], true)
+        self.at_once(Plain::Reorder, [src.into()], [dst.into()])
     }
 
     /// Joins views along an axis, as [`Stream::reorder`] reorders them.
@@ -35,7 +42,7 @@ impl Stream {
         axis: isize,
         dst: impl Into<Output<'a>>,
     ) -> Result<()> {
-        self.at_once(srcs.into_iter().map(Into::into), Some(axis), [dst.into()], true)
+        self.at_once(Plain::Concat(axis), srcs.into_iter().map(Into::into), [dst.into()])
     }
 
     /// Cuts a view along an axis, as [`Stream::reorder`] reorders it.
@@ -45,67 +52,47 @@ impl Stream {
         axis: isize,
         dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
     ) -> Result<()> {
-        self.at_once([src.into()], Some(axis), dsts.into_iter().map(Into::into), false)
+        self.at_once(Plain::Split(axis), [src.into()], dsts.into_iter().map(Into::into))
     }
 
-    /// Only a reorder has no `axis`.
     fn at_once<'a>(
         &self,
+        operation: Plain,
         srcs: impl IntoIterator<Item = Input<'a>>,
-        axis: Option<isize>,
         dsts: impl IntoIterator<Item = Output<'a>>,
-        joins: bool,
     ) -> Result<()> {
-        let (srcs, dsts): (Few<_>, Few<_>) =
-            (srcs.into_iter().collect(), dsts.into_iter().collect());
-        if let Some((gpu, queue)) = self.engine().gpu.as_ref().zip(self.queue.as_ref())
-            && let Some(from) =
-                srcs.iter().map(|src| self.own_view(&src.0)).collect::<Option<Few<_>>>()
-            && let Some(to) =
-                dsts.iter().map(|dst| self.own_view(&dst.0)).collect::<Option<Few<_>>>()
-            && gpu.run_if_small(queue, (&from, &to), axis)?
-        {
+        let (srcs, dsts) = (Few::from_iter(srcs), Few::from_iter(dsts));
+        #[cfg(feature = "gpu")]
+        if self.run_if_small(operation, &srcs, &dsts)? {
             return Ok(());
         }
-        let operation = match axis {
-            None => Operation::Reorder(Box::default()),
-            Some(axis) if joins => Operation::Concat { axis, scales: Vec::new() },
-            Some(axis) => Operation::Split { axis, scales: Vec::new() },
+        let operation = match operation {
+            Plain::Reorder => Operation::Reorder(Box::default()),
+            Plain::Concat(axis) => Operation::Concat { axis, scales: Vec::new() },
+            Plain::Split(axis) => Operation::Split { axis, scales: Vec::new() },
         };
-        let desc = |(side, at, count): (&str, usize, usize), argument: &Argument<'_>| {
-            let fix = "make it with `Buffer::view`, `Buffer::view_mut` or `described`";
-            let desc = argument.own_desc()?.ok_or_else(|| {
-                let name = if count > 1 { format!("{side} {at}") } else { side.to_owned() };
-                Error::new(ErrorKind::MissingArgument, name, "has no descriptor", fix)
-            })?;
-            #[cfg(feature = "ndarray")]
-            if argument.array.is_some() && crate::array::is_backwards(argument, desc) {
-                return restride_common::MemoryDesc::row_major(desc.dims(), desc.data_type());
-            }
-            Ok(desc.clone())
-        };
-        let problem = Problem {
-            operation,
-            srcs: (0..)
-                .zip(&srcs)
-                .map(|(at, x)| desc(("src", at, srcs.len()), &x.0))
-                .collect::<Result<_>>()?,
-            dsts: (0..)
-                .zip(&dsts)
-                .map(|(at, x)| desc(("dst", at, dsts.len()), &x.0))
-                .collect::<Result<_>>()?,
-            slides: Vec::new(),
-            implementation: None,
-        };
-        Binding::new(&problem.create(self.engine(), true)?, srcs, dsts).run(self)
+        let name = |role: Role| role.name(operation.kind());
+        let src_descs =
+            srcs.iter().enumerate().map(|(at, src)| desc_of(&src.0, || name(Role::Src(at))));
+        let dst_descs =
+            dsts.iter().enumerate().map(|(at, dst)| desc_of(&dst.0, || name(Role::Dst(at))));
+        let (src_descs, dst_descs) =
+            (src_descs.collect::<Result<_>>()?, dst_descs.collect::<Result<_>>()?);
+        let problem = Problem::new(operation, src_descs, dst_descs);
+        Primitive::varying(problem, self.engine(), &Variation::AllBut(Vec::new()))?
+            .bind(srcs, dsts)
+            .run(self)
     }
+}
 
-    /// An argument that is a view of the right type in a buffer of this stream's device.
-    fn own_view<'a>(&self, argument: &'a Argument<'_>) -> Option<View<'a>> {
-        let (Data::Buffer(own), Some(desc)) = (&argument.data, argument.desc) else { return None };
-        let buffer = own.runtime()?;
-        let has_type = argument.data_type.is_none_or(|held| held == desc.data_type());
-        let is_usable = has_type && !(argument.is_output && own.is_read_only());
-        (is_usable && own.engine().same_as(self.engine())).then_some(View { buffer, desc })
+/// The descriptor to create a primitive with, for an argument that must have one.
+fn desc_of(argument: &Argument<'_>, name: impl Fn() -> String) -> Result<MemoryDesc> {
+    let fix = "make it with `Buffer::view`, `Buffer::view_mut` or `described`";
+    let missing = || Error::new(ErrorKind::MissingArgument, name(), "has no descriptor", fix);
+    let desc = argument.own_desc()?.ok_or_else(missing)?;
+    #[cfg(feature = "ndarray")]
+    if argument.array.is_some() && crate::array::is_backwards(argument, desc) {
+        return MemoryDesc::row_major(desc.dims(), desc.data_type());
     }
+    Ok(desc.clone())
 }

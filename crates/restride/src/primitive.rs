@@ -1,133 +1,210 @@
-//! What all primitives share: a problem, its plan, and the engine's code for it.
+//! What all primitives share: a problem, and the engine's code for it.
 
 use std::sync::Arc;
 
-use restride_common::{Attributes, MemoryDesc, Result, Scale, Scheme, Slide};
-use restride_gpu::Options;
-use restride_plan::{Plan, Role, Ways};
-use restride_xpu::KernelBlob;
+use restride_common::{ErrorKind, MemoryDesc, Operation, Problem, Result, Role};
+use restride_plan::{BufferId, Plan, Variation};
 
-use crate::engine::check_no_blob;
-use crate::stage::Stage;
-use crate::{Engine, Explanation};
+use crate::engine::{Backend, check_no_blob};
+use crate::{Binding, Engine, Explanation, Input, Output};
 
-#[derive(Clone, Debug)]
-pub(crate) enum Operation {
-    Reorder(Box<Attributes>),
-    Concat { axis: isize, scales: Vec<Option<Scale>> },
-    Split { axis: isize, scales: Vec<Option<Scale>> },
-    Quantize(Box<Scheme>),
+/// A checked and compiled [`Problem`] of any operation. [`Reorder`](crate::Reorder) and the others are
+/// this, with methods for their own arguments.
+///
+/// ```
+/// use restride::{Attributes, DataType, Engine, MemoryDesc, Primitive, Problem, Role, Scale};
+///
+/// let mut attributes = Attributes::default();
+/// attributes.src_scale = Some(Scale::per_dim(0));
+/// let desc = MemoryDesc::row_major(&[2], DataType::F32)?;
+/// let primitive = Primitive::new(Problem::reorder(desc.clone(), desc, attributes), &Engine::cpu())?;
+///
+/// let mut scaled = [0f32; 2];
+/// primitive.bind([&[1f32, 2.0]], [&mut scaled]).input(Role::SrcScale(0), &[3f32, 4.0]).run_and_wait()?;
+/// assert_eq!(scaled, [3.0, 8.0]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Primitive(Arc<Parts>);
+
+struct Parts {
+    problem: Problem,
+    engine: Engine,
+    code: Code,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Problem {
-    pub(crate) operation: Operation,
-    pub(crate) srcs: Vec<MemoryDesc>,
-    pub(crate) dsts: Vec<MemoryDesc>,
-    pub(crate) slides: Vec<(usize, Slide)>,
-    pub(crate) implementation: Option<String>,
-}
-
-pub(crate) struct Primitive {
-    pub(crate) problem: Problem,
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) engine: Engine,
-    pub(crate) stages: Vec<Stage>,
-    /// The sizes of the buffers that only its stages see.
-    pub(crate) scratch: Vec<usize>,
-}
-
-impl Problem {
-    /// With `varying_shapes`, a GPU's kernels also serve other sizes and offsets.
-    pub(crate) fn create(self, engine: &Engine, varying_shapes: bool) -> Result<Arc<Primitive>> {
-        // SAFETY: there is no blob.
-        unsafe { self.create_with(engine, varying_shapes, None) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`KernelBlob::open`].
-    pub(crate) unsafe fn create_with(
-        self,
-        engine: &Engine,
-        varying_shapes: bool,
-        blob: Option<&[u8]>,
-    ) -> Result<Arc<Primitive>> {
-        let (plan, ways) = self.plan()?;
-        let blob = match (engine.runtime(), blob) {
-            (Some(runtime), Some(blob)) => {
-                // SAFETY: the caller vouches for the blob.
-                Some(unsafe { KernelBlob::open(blob, runtime, &self.identity(&plan)) }?)
-            }
-            _ => check_no_blob(blob).map(|()| None)?,
-        };
-        let mut options = Options::default();
-        options.implementation = self.implementation.as_deref();
-        (options.varying_shapes, options.blob) = (varying_shapes, blob.as_ref());
-        let plan = Arc::new(plan);
-        let (stages, scratch) = match ways {
-            Some(ways) => Stage::first_of(ways, &plan, engine, options)?,
-            None => (vec![Stage::whole(&plan, engine, options)?], Vec::new()),
-        };
-        let primitive =
-            Arc::new(Primitive { problem: self, plan, engine: engine.clone(), stages, scratch });
-        tracing::debug!("{}", Explanation(Arc::clone(&primitive)).to_string().trim_end());
-        Ok(primitive)
-    }
-
-    /// The whole problem's plan, and the ways to do it in stages if it cannot run as it is.
-    fn plan(&self) -> Result<(Plan, Option<Vec<Vec<Plan>>>)> {
-        let Self { srcs, dsts, .. } = self;
-        let plan = match &self.operation {
-            Operation::Reorder(attributes) => Plan::reorder(&srcs[0], &dsts[0], attributes),
-            Operation::Concat { axis, scales } => Plan::concat(srcs, scales, *axis, &dsts[0]),
-            Operation::Split { axis, scales } => Plan::split(&srcs[0], *axis, dsts, scales),
-            Operation::Quantize(scheme) => {
-                let Ways { signature, ways, .. } = Ways::quantize(&srcs[0], &dsts[0], scheme)?;
-                return Ok((signature, Some(ways)));
-            }
-        };
-        Ok((plan?.sliding(&self.slides)?, None))
-    }
-
-    /// What a cache blob must agree on. The values of host scalars are arguments, and do not count.
-    fn identity(&self, plan: &Plan) -> String {
-        let rules = match &self.operation {
-            Operation::Quantize(x) => {
-                format!("{:?}", (x.limit, x.exponent_rule, x.zero_group_scale))
-            }
-            _ => String::new(),
-        };
-        format!("{plan}{rules}{:?}", self.implementation)
-    }
+/// A plan, with what its engine has made of it.
+pub(crate) enum Code {
+    Cpu(restride_cpu::Primitive),
+    #[cfg(feature = "gpu")]
+    Gpu(restride_gpu::Primitive),
 }
 
 impl Primitive {
-    /// This quantize without the stages that find its global scale, which it then only reads.
-    pub(crate) fn with_given_global_scale(&self) -> Self {
-        let plan = self.plan.with_given_global_scale();
-        let finding = self.stages.iter().position(|stage| stage.plan.writes(Role::DstGlobalScale));
-        let later = self.stages[finding.map_or(0, |at| at + 1)..].to_vec();
-        let (stages, scratch) = Stage::connected(later, &plan);
-        Self {
-            problem: self.problem.clone(),
-            plan: Arc::new(plan),
-            engine: self.engine.clone(),
-            stages,
-            scratch,
+    /// Checks, plans and compiles.
+    pub fn new(problem: Problem, engine: &Engine) -> Result<Self> {
+        Self::varying(problem, engine, &Variation::Nothing)
+    }
+
+    /// Checks and plans, and takes the kernels from a [`Self::cache_blob`]. One that is damaged, or is for
+    /// another problem, device, driver or version of restride, is refused.
+    ///
+    /// # Safety
+    ///
+    /// The blob is not forged. Its checksum finds accidents, but it holds machine code.
+    pub unsafe fn from_blob(problem: Problem, engine: &Engine, blob: &[u8]) -> Result<Self> {
+        match &engine.backend {
+            Backend::Cpu(_) => {
+                Self::new(problem, engine).and_then(|own| check_no_blob(Some(blob)).map(|()| own))
+            }
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => {
+                // SAFETY: the caller vouches for the blob.
+                let blob = unsafe {
+                    restride_xpu::KernelBlob::open(blob, gpu.engine(), &blob_identity(&problem)?)
+                }?;
+                Self::with_first_accepted(
+                    problem,
+                    engine,
+                    &Variation::Nothing,
+                    |plan, implementation| {
+                        crate::gpu::create(gpu, plan, implementation, Some(&blob))
+                    },
+                )
+            }
         }
     }
 
-    pub(crate) fn cache_blob(&self) -> Result<Vec<u8>> {
-        let Some(engine) = self.engine.runtime() else { return Ok(Vec::new()) };
-        let codes = self.stages.iter().filter_map(Stage::on_gpu);
-        let kernels: Vec<_> = codes.flat_map(restride_gpu::Primitive::kernels).collect();
-        KernelBlob::save(engine, &self.problem.identity(&self.plan), &kernels)
+    /// As [`Self::new`], with kernels that also serve the problems that differ by this variation.
+    pub(crate) fn varying(
+        problem: Problem,
+        engine: &Engine,
+        variation: &Variation,
+    ) -> Result<Self> {
+        Self::with_first_accepted(problem, engine, variation, |plan, implementation| match &engine
+            .backend
+        {
+            &Backend::Cpu(simd) => {
+                let mut options = restride_cpu::Options::default();
+                (options.simd, options.implementation) = (simd, implementation);
+                restride_cpu::Primitive::new(plan, options).map(Code::Cpu)
+            }
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => crate::gpu::create(gpu, plan, implementation, None),
+        })
     }
+
+    /// The primitive of the first of a problem's plans that `create` does not decline.
+    fn with_first_accepted(
+        problem: Problem,
+        engine: &Engine,
+        variation: &Variation,
+        create: impl Fn(Arc<Plan>, Option<&str>) -> Result<Code>,
+    ) -> Result<Self> {
+        let mut plans = Plan::alternatives(&problem, variation)?.into_iter().peekable();
+        let code = loop {
+            let plan = plans.next().expect("a problem has a plan");
+            match create(Arc::new(plan), problem.implementation.as_deref()) {
+                Err(error) if error.kind() == ErrorKind::Unsupported && plans.peek().is_some() => {}
+                created => break created?,
+            }
+        };
+        let primitive = Self(Arc::new(Parts { problem, engine: engine.clone(), code }));
+        tracing::debug!("{}", primitive.explain().to_string().trim_end());
+        Ok(primitive)
+    }
+
+    /// The primitive for this problem with other descriptors, which came with a run's arguments.
+    pub(crate) fn redescribed(&self, problem: Problem) -> Result<Self> {
+        let mut fixed_dims = Vec::new();
+        // One launch can find a group's scale only if its kernel knows the group's size. So a dim that
+        // lies within the groups is taken to be fixed, as long as it keeps its size from creation.
+        if let Operation::Quantize(scheme) = &problem.operation {
+            let (dims, first_dims) = (problem.srcs[0].dims(), self.problem().srcs[0].dims());
+            let is_within_groups =
+                |dim: usize| scheme.scale.as_ref().groups().iter().all(|group| group.0 != dim);
+            let is_fixed =
+                |&dim: &usize| is_within_groups(dim) && first_dims.get(dim) == Some(&dims[dim]);
+            fixed_dims.extend((0..dims.len()).filter(is_fixed));
+        }
+        Self::varying(problem, self.engine(), &Variation::AllBut(fixed_dims))
+    }
+
+    /// The primitive for a run that is given a buffer which this one would fill.
+    pub(crate) fn given(&self, buffer: BufferId) -> Self {
+        let code = match self.code() {
+            Code::Cpu(code) => Code::Cpu(code.given(buffer)),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => Code::Gpu(code.given(buffer)),
+        };
+        Self(Arc::new(Parts {
+            problem: self.problem().clone(),
+            engine: self.engine().clone(),
+            code,
+        }))
+    }
+
+    /// The problem that it was created from.
+    pub fn problem(&self) -> &Problem {
+        &self.0.problem
+    }
+
+    /// The engine that it runs on.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    pub(crate) fn code(&self) -> &Code {
+        &self.0.code
+    }
+
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        match self.code() {
+            Code::Cpu(code) => code.plan(),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => code.plan(),
+        }
+    }
+
+    /// Each argument that a run needs a buffer for, and what that holds.
+    pub fn arguments(&self) -> impl Iterator<Item = (Role, &MemoryDesc)> {
+        self.plan().arguments().iter().map(|arg| (arg.role, &arg.desc))
+    }
+
+    /// Names the sources and the destinations. [`Binding::input`] and [`Binding::output`] name the others.
+    pub fn bind<'a>(
+        &self,
+        srcs: impl IntoIterator<Item = impl Into<Input<'a>>>,
+        dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
+    ) -> Binding<'a> {
+        let srcs = srcs.into_iter().enumerate().map(|(at, src)| (Role::Src(at), src.into().0));
+        let dsts = dsts.into_iter().enumerate().map(|(at, dst)| (Role::Dst(at), dst.into().0));
+        Binding { primitive: self.clone(), arguments: srcs.chain(dsts).collect() }
+    }
+
+    /// How it runs, and why.
+    pub fn explain(&self) -> Explanation {
+        Explanation(self.clone())
+    }
+
+    /// Its compiled kernels, for another process to give to [`Self::from_blob`].
+    pub fn cache_blob(&self) -> Result<Vec<u8>> {
+        match self.code() {
+            Code::Cpu(_) => Ok(Vec::new()),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(code) => code.cache_blob(&blob_identity(self.problem())?),
+        }
+    }
+}
+
+/// What a cache blob must agree on. The values of scalars are arguments, and are not in a plan's text.
+#[cfg(feature = "gpu")]
+fn blob_identity(problem: &Problem) -> Result<String> {
+    Ok(format!("{}{:?}", Plan::of(problem)?, problem.implementation))
 }
 
 impl std::fmt::Debug for Primitive {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Primitive").field(&self.problem).field(&self.engine).finish()
+        f.debug_tuple("Primitive").field(self.problem()).field(self.engine()).finish()
     }
 }

@@ -1,13 +1,12 @@
 //! A reorder that finds its own scales and zero points.
 
-use std::sync::Arc;
-
-use restride_common::{ExponentRule, MemoryDesc, Result, Rounding, Scale, Scheme, ZeroPoint};
+use restride_common::{
+    ExponentRule, MemoryDesc, Operation, Problem, Result, Rounding, Scale, Scheme, ZeroPoint,
+};
 use restride_plan::Role;
 
 use crate::builder::{setters, shared_methods};
-use crate::primitive::{Operation, Primitive, Problem};
-use crate::{Binding, Engine, Input, Output};
+use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled quantization. See [`Scheme`] for its arithmetic.
 ///
@@ -25,7 +24,7 @@ use crate::{Binding, Engine, Input, Output};
 /// # Ok::<(), restride::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Quantize(Arc<Primitive>);
+pub struct Quantize(Primitive);
 
 impl Quantize {
     /// Starts a quantization of f32, f16 or bf16 to s8, u8, s4, u4, fp8 or fp4. `scale` gives the
@@ -46,7 +45,7 @@ impl Quantize {
     }
 
     fn parameter(&self, role: Role) -> Option<&MemoryDesc> {
-        self.0.plan.buffers().iter().find(|arg| arg.role == role).map(|arg| &arg.desc)
+        self.0.arguments().find(|&(own, _)| own == role).map(|(_, desc)| desc)
     }
 
     /// Names the source, and where the codes and the scales go.
@@ -56,7 +55,7 @@ impl Quantize {
         dst: impl Into<Output<'a>>,
         scales: impl Into<Output<'a>>,
     ) -> Binding<'a> {
-        Binding::new(&self.0, [src], [dst]).output(Role::DstScale(0), scales.into())
+        self.0.bind([src], [dst]).output(Role::DstScale(0), scales)
     }
 }
 
@@ -97,8 +96,9 @@ impl QuantizeBuilder {
 
     fn problem(self) -> Result<Problem> {
         let Self { src, dst, scheme, implementation } = self;
-        let (operation, slides) = (Operation::Quantize(Box::new(scheme)), Vec::new());
-        Ok(Problem { operation, srcs: vec![src], dsts: vec![dst], slides, implementation })
+        let mut problem = Problem::new(Operation::Quantize(Box::new(scheme)), vec![src], vec![dst]);
+        problem.implementation = implementation;
+        Ok(problem)
     }
 }
 

@@ -1,14 +1,12 @@
 //! A change of layout and type.
 
-use std::sync::Arc;
-
 use restride_common::{
-    Attributes, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale, Slide, ZeroPoint,
+    Attributes, Compensation, Fp8Overflow, MemoryDesc, PostOp, Problem, Result, Rounding, Scale,
+    Slide, ZeroPoint,
 };
 
 use crate::builder::{setters, shared_methods};
-use crate::primitive::{Operation, Primitive, Problem};
-use crate::{Binding, Element, Engine, Input, Output};
+use crate::{Binding, Element, Engine, Input, Output, Primitive};
 
 /// Reorders one host slice into another on the CPU. Each comes with the tag of its layout, and
 /// their element types may differ.
@@ -24,7 +22,7 @@ pub fn reorder<S: Element, D: Element>(
 
 /// A checked and compiled change of layout and type. See [`Attributes`] for its arithmetic.
 #[derive(Clone, Debug)]
-pub struct Reorder(Arc<Primitive>);
+pub struct Reorder(Primitive);
 
 impl Reorder {
     /// Starts a reorder between two tensors with the same dims.
@@ -33,14 +31,14 @@ impl Reorder {
             src: src.clone(),
             dst: dst.clone(),
             attributes: Attributes::default(),
-            slides: Vec::new(),
+            slide: None,
             implementation: None,
         }
     }
 
     /// Names the source and the destination.
     pub fn bind<'a>(&self, src: impl Into<Input<'a>>, dst: impl Into<Output<'a>>) -> Binding<'a> {
-        Binding::new(&self.0, [src], [dst])
+        self.0.bind([src], [dst])
     }
 }
 
@@ -51,7 +49,7 @@ pub struct ReorderBuilder {
     src: MemoryDesc,
     dst: MemoryDesc,
     attributes: Attributes,
-    slides: Vec<(usize, Slide)>,
+    slide: Option<Slide>,
     implementation: Option<String>,
 }
 
@@ -82,6 +80,12 @@ impl ReorderBuilder {
         self
     }
 
+    /// Appends sums of the destination's codes to write, which go to [`Binding::compensation`].
+    pub fn compensation(mut self, compensation: Compensation) -> Self {
+        self.attributes.compensations.push(compensation);
+        self
+    }
+
     /// Replaces all attributes.
     pub fn attributes(self, attributes: Attributes) -> Self {
         Self { attributes, ..self }
@@ -89,13 +93,15 @@ impl ReorderBuilder {
 
     /// Makes the destination a window that moves with [`Binding::position`].
     pub fn slide(self, slide: Slide) -> Self {
-        Self { slides: vec![(0, slide)], ..self }
+        Self { slide: Some(slide), ..self }
     }
 
     fn problem(self) -> Result<Problem> {
-        let Self { src, dst, attributes, slides, implementation } = self;
-        let operation = Operation::Reorder(Box::new(attributes));
-        Ok(Problem { operation, srcs: vec![src], dsts: vec![dst], slides, implementation })
+        let Self { src, dst, attributes, slide, implementation } = self;
+        let mut problem = Problem::reorder(src, dst, attributes);
+        (problem.slides, problem.implementation) =
+            (Vec::from_iter(slide.map(Some)), implementation);
+        Ok(problem)
     }
 }
 

@@ -1,16 +1,13 @@
 //! Cuts a tensor along an axis.
 
-use std::sync::Arc;
+use restride_common::{MemoryDesc, Operation, Problem, Result, Scale, Slide};
 
-use restride_common::{MemoryDesc, Result, Scale, Slide};
-
-use crate::builder::{scales_by_part, shared_methods};
-use crate::primitive::{Operation, Primitive, Problem};
-use crate::{Binding, Engine, Input, Output};
+use crate::builder::{by_part, shared_methods};
+use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled split: the inverse of a concat, with a layout and type per output.
 #[derive(Clone, Debug)]
-pub struct Split(Arc<Primitive>);
+pub struct Split(Primitive);
 
 impl Split {
     /// Starts a split along `axis`, which counts from the end if it is negative. The outputs' dims
@@ -32,7 +29,7 @@ impl Split {
         src: impl Into<Input<'a>>,
         dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
     ) -> Binding<'a> {
-        Binding::new(&self.0, [src], dsts)
+        self.0.bind([src], dsts)
     }
 }
 
@@ -63,8 +60,11 @@ impl SplitBuilder {
 
     fn problem(self) -> Result<Problem> {
         let Self { src, axis, dsts, scales, slides, implementation } = self;
-        let operation = Operation::Split { axis, scales: scales_by_part(scales, dsts.len())? };
-        Ok(Problem { operation, srcs: vec![src], dsts, slides, implementation })
+        let (scales, slides) =
+            (by_part("scale", scales, dsts.len())?, by_part("slide", slides, dsts.len())?);
+        let mut problem = Problem::new(Operation::Split { axis, scales }, vec![src], dsts);
+        (problem.slides, problem.implementation) = (slides, implementation);
+        Ok(problem)
     }
 }
 

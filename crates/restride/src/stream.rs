@@ -5,33 +5,26 @@ use restride_cpu::Memory;
 
 use crate::buffer::Storage;
 use crate::element::{check_type, declared};
-use crate::host::{self, Guard, Locks, Several};
+use crate::host::{self, Guard, Lock, Locks, Several};
 use crate::{Buffer, Element, Engine};
 
 /// Runs work in the order of its submission. A clone is the same stream. On the CPU, work is done
 /// when the call that submits it returns.
 #[derive(Clone, Debug)]
 pub struct Stream {
-    engine: Engine,
+    pub(crate) engine: Engine,
     /// None on the CPU.
+    #[cfg(feature = "gpu")]
     pub(crate) queue: Option<restride_xpu::Stream>,
 }
 
 impl Stream {
     pub(crate) fn new(engine: &Engine) -> Result<Self> {
-        let queue = engine.gpu.as_ref().map(|gpu| gpu.engine().stream()).transpose()?;
-        Ok(Self { engine: engine.clone(), queue })
-    }
-
-    /// A stream that the runtime's crate made for this engine, such as one on the caller's queue.
-    pub fn from_runtime(engine: &Engine, stream: restride_xpu::Stream) -> Result<Self> {
-        engine.check_runtime("stream", stream.engine())?;
-        Ok(Self { engine: engine.clone(), queue: Some(stream) })
-    }
-
-    /// The runtime's stream, for events and for kernels of your own. The CPU has none.
-    pub fn runtime(&self) -> Option<&restride_xpu::Stream> {
-        self.queue.as_ref()
+        Ok(Self {
+            engine: engine.clone(),
+            #[cfg(feature = "gpu")]
+            queue: engine.runtime().map(restride_xpu::Engine::stream).transpose()?,
+        })
     }
 
     /// The engine that made it.
@@ -41,12 +34,16 @@ impl Stream {
 
     /// Returns when the work so far is done.
     pub fn wait(&self) -> Result<()> {
-        self.queue.iter().try_for_each(restride_xpu::Stream::wait)
+        #[cfg(feature = "gpu")]
+        self.queue.iter().try_for_each(restride_xpu::Stream::wait)?;
+        Ok(())
     }
 
     /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
     pub fn flush(&self) -> Result<()> {
-        self.queue.iter().try_for_each(restride_xpu::Stream::flush)
+        #[cfg(feature = "gpu")]
+        self.queue.iter().try_for_each(restride_xpu::Stream::flush)?;
+        Ok(())
     }
 
     pub(crate) fn check_engine(&self, argument: &str, owner: &Engine) -> Result<()> {
@@ -61,11 +58,6 @@ impl Stream {
             problem,
             "make both from one engine, or from clones of it",
         ))
-    }
-
-    /// The queue, for a buffer on a device that was checked to be this stream's.
-    fn device_queue(&self) -> &restride_xpu::Stream {
-        self.queue.as_ref().expect("a device's stream has a queue")
     }
 
     /// A buffer that holds a copy of a tensor.
@@ -107,6 +99,7 @@ impl Stream {
         check_type(|| "src".into(), src.data_type, declared::<T>())?;
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
         match &src.storage {
+            #[cfg(feature = "gpu")]
             Storage::Device(src) => return self.device_queue().read(src, offset as u64, bytes),
             Storage::Host(src) => restride_cpu::copy(&src.read()[offset..][..bytes.len()], bytes),
         }
@@ -120,6 +113,7 @@ impl Stream {
         check_type(|| "dst".into(), dst.data_type, declared::<T>())?;
         let bytes: &[u8] = bytemuck::cast_slice(values);
         match &dst.storage {
+            #[cfg(feature = "gpu")]
             Storage::Device(dst) => return self.device_queue().write(dst, offset as u64, bytes),
             Storage::Host(dst) => {
                 restride_cpu::copy(bytes, &mut dst.write()[offset..][..bytes.len()])
@@ -150,7 +144,10 @@ impl Stream {
         }
         match (&src.storage, &dst.storage) {
             (Storage::Host(src), Storage::Host(dst)) => {
-                let locks = Locks::new([(src, false), (dst, true)].into_iter());
+                let locks = Locks::new([
+                    Lock { buffer: src.clone(), is_written: false },
+                    Lock { buffer: dst.clone(), is_written: true },
+                ]);
                 let mut guards: Several<_> = locks.each().collect();
                 match &mut guards.iter_mut().map(Guard::memory).collect::<Several<_>>()[..] {
                     [Memory::Read(src), Memory::Write(dst)]
@@ -162,9 +159,11 @@ impl Stream {
                 }
                 Ok(())
             }
+            #[cfg(feature = "gpu")]
             (Storage::Device(src), Storage::Device(dst)) => {
                 self.device_queue().copy(src, from as u64, dst, to as u64, bytes as u64)
             }
+            #[cfg(feature = "gpu")]
             _ => unreachable!("both buffers are this stream's"),
         }
     }

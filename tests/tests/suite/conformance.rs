@@ -1,8 +1,8 @@
 //! Random problems against the reference, and planted faults that the comparison must catch.
 
 use restride::DataType::{F32, U4, U8};
-use restride::{Attributes, Engine, MemoryDesc, Result};
-use restride_bench::{Driver, Mode, Operation, Problem, Rng, Runner, Status, Trial, Values};
+use restride::{Attributes, Engine, MemoryDesc, Operation, Result};
+use restride_bench::{Driver, Mode, Rng, Runner, Scenario, Status, Trial, Values};
 use restride_tests::{compiles_slowly, conformance, conformance_of, engines, has_driver, share};
 
 use crate::{case, desc};
@@ -104,8 +104,8 @@ fn many_parts_in_plain_and_blocked_layouts() {
         let whole = vec![tensor(widths.iter().sum())];
         let parts = widths.into_iter().map(tensor).collect();
         match seed % 3 {
-            0 => Problem::new(Operation::Concat { axis: 1, scales: Vec::new() }, parts, whole),
-            _ => Problem::new(Operation::Split { axis: 1, scales: Vec::new() }, whole, parts),
+            0 => Scenario::new(Operation::Concat { axis: 1, scales: Vec::new() }, parts, whole),
+            _ => Scenario::new(Operation::Split { axis: 1, scales: Vec::new() }, whole, parts),
         }
     };
     for engine in engines() {
@@ -146,7 +146,7 @@ fn the_comparison_catches_one_wrong_bit_anywhere() -> Result<()> {
         engines().iter().flat_map(|engine| dsts.iter().map(move |dst| (engine, dst)))
     {
         let (stream, mut scratch) = (engine.stream()?, Vec::new());
-        let problem = Problem::reorder(
+        let problem = Scenario::reorder(
             desc(&[3, 5], dst.data_type(), "ab"),
             dst.clone(),
             Attributes::default(),

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use restride::DataType::{self, *};
 use restride::{Attributes, Buffer, Engine, ErrorKind, Fp8Overflow, Reorder, Result, Rounding};
-use restride_bench::{Problem, decode, encode, round_integer};
+use restride_bench::{Scenario, decode, encode, round_integer};
 use restride_tests::{compiles_slowly, engines, has_f64, pack, run, runtime, takes, unpack};
 
 use crate::desc;
@@ -138,7 +138,7 @@ fn every_pair_of_types_converts_as_defined() {
                     attributes.rounding =
                         if to.is_float() { Rounding::NearestEven } else { Rounding::TowardZero };
                 }
-                let problem = Problem::reorder(
+                let problem = Scenario::reorder(
                     desc(&[inputs.len()], from, "a"),
                     desc(&[inputs.len()], to, "a"),
                     attributes,

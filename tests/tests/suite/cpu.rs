@@ -50,9 +50,9 @@ fn allocated_by(work: impl FnOnce()) -> usize {
 fn the_tokens_of_a_cache_are_planned_once() -> restride::Result<()> {
     let (tokens, cache) =
         (desc(&[1024, 8, 128], F16, "abc"), desc(&[1024, 8, 128], F16, "AbC16a8c"));
-    let slots = (0..1024).map(|slot| cache.narrow(0, slot..slot + 1));
+    let roles = (0..1024).map(|role| cache.narrow(0, role..role + 1));
     let builder =
-        restride::Split::builder(&tokens, 0, &slots.collect::<restride::Result<Vec<_>>>()?);
+        restride::Split::builder(&tokens, 0, &roles.collect::<restride::Result<Vec<_>>>()?);
     // A region of its own takes over 10 KiB.
     let bytes = allocated_by(|| drop(builder.build(&Engine::cpu()).unwrap()));
     assert!(bytes / 1024 < 8 << 10, "{} bytes for each view", bytes / 1024);
@@ -90,13 +90,12 @@ fn scratch_memory_is_at_most_a_mebibyte() {
         let (srcs, mut dsts): (Vec<_>, Vec<_>) =
             (problem.srcs.iter().map(zeros).collect(), problem.dsts.iter().map(zeros).collect());
         let parameters: Vec<_> =
-            problem.parameters().unwrap().iter().map(|x| (x.slot, zeros(&x.desc))).collect();
+            problem.parameters().unwrap().iter().map(|x| (x.role, zeros(&x.desc))).collect();
         let primitive = problem.create(&engine, None).unwrap();
-        let binding = primitive
-            .bind(srcs.iter().map(Into::into).collect(), dsts.iter_mut().map(Into::into).collect());
+        let binding = primitive.bind(&srcs, &mut dsts);
         let bound = parameters
             .iter()
-            .fold(binding, |all, (slot, values)| slot.bind(all, values))
+            .fold(binding, |all, (role, values)| all.input(*role, values))
             .prepare()
             .unwrap();
         let stream = engine.stream().unwrap();
@@ -294,11 +293,11 @@ mod protected {
                     [&problem.srcs, &problem.dsts].map(|x| Vec::from_iter(x.iter().map(fenced)));
                 let mut values: Vec<_> = parameters.iter().map(|x| fenced(&x.desc)).collect();
                 let mut binding = problem.create(&engine, None).unwrap().bind(
-                    srcs.iter_mut().map(|src| (&*src.bytes()).into()).collect(),
-                    dsts.iter_mut().map(|dst| dst.bytes().into()).collect(),
+                    srcs.iter_mut().map(|src| &*src.bytes()),
+                    dsts.iter_mut().map(|dst| dst.bytes()),
                 );
                 for (parameter, values) in parameters.iter().zip(&mut values) {
-                    binding = parameter.slot.bind(binding, &*values.bytes());
+                    binding = binding.input(parameter.role, &*values.bytes());
                 }
                 binding.run(&engine.stream().unwrap()).unwrap();
                 dsts.iter_mut().flat_map(|dst| dst.bytes().to_vec()).collect::<Vec<u8>>()

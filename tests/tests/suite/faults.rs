@@ -1,8 +1,8 @@
 //! Inputs on which other tensor libraries have given wrong results in public.
 
 use restride::DataType::{self, *};
-use restride::{Attributes, Concat, Engine, ErrorKind, MemoryDesc, ZeroPoint};
-use restride_bench::{Operation, Problem, decode};
+use restride::{Attributes, Concat, Engine, ErrorKind, MemoryDesc, Operation, ZeroPoint};
+use restride_bench::{Scenario, decode};
 use restride_tests::{engines, numbers, pack, run, unpack};
 
 use crate::desc;
@@ -11,12 +11,12 @@ const GUARD: usize = 64;
 
 /// Expects these bytes from every implementation of every engine, between guard bands of `ff`.
 #[track_caller]
-fn expect(problem: &Problem, srcs: &[&[u8]], expected: &[u8]) {
+fn expect(problem: &Scenario, srcs: &[&[u8]], expected: &[u8]) {
     expect_on(&engines(), problem, srcs, expected);
 }
 
 #[track_caller]
-fn expect_on(engines: &[Engine], problem: &Problem, srcs: &[&[u8]], expected: &[u8]) {
+fn expect_on(engines: &[Engine], problem: &Scenario, srcs: &[&[u8]], expected: &[u8]) {
     let mut guarded = problem.clone();
     let dst = &mut guarded.dsts[0];
     let front = if dst.spare_nibble().is_some() { 0 } else { GUARD };
@@ -35,31 +35,28 @@ fn expect_on(engines: &[Engine], problem: &Problem, srcs: &[&[u8]], expected: &[
                 created => created.unwrap(),
             };
             let mut dst = stream.upload_slice(&vec![0xffu8; expected.len()]).unwrap();
-            primitive
-                .bind(srcs.iter().map(Into::into).collect(), vec![(&mut dst).into()])
-                .run(&stream)
-                .unwrap();
+            primitive.bind(&srcs, [&mut dst]).run(&stream).unwrap();
             assert!(stream.read::<u8>(&dst).unwrap() == expected, "{engine:?} {name}");
         }
     }
 }
 
-fn reorder(src: MemoryDesc, dst: MemoryDesc) -> Problem {
-    Problem::reorder(src, dst, Attributes::default())
+fn reorder(src: MemoryDesc, dst: MemoryDesc) -> Scenario {
+    Scenario::reorder(src, dst, Attributes::default())
 }
 
 /// A concat into the layout that it picks, or else into that of `tag`.
-fn concat(axis: isize, srcs: Vec<MemoryDesc>, tag: Option<&str>) -> Problem {
+fn concat(axis: isize, srcs: Vec<MemoryDesc>, tag: Option<&str>) -> Scenario {
     let picked = Concat::builder(&srcs, axis).dst_desc().unwrap();
     let dst = tag.map_or(picked.clone(), |tag| desc(picked.dims(), picked.data_type(), tag));
-    Problem::new(Operation::Concat { axis, scales: Vec::new() }, srcs, vec![dst])
+    Scenario::new(Operation::Concat { axis, scales: Vec::new() }, srcs, vec![dst])
 }
 
 fn view(dims: &[usize], ty: DataType, strides: &[isize], offset: usize) -> MemoryDesc {
     MemoryDesc::with_strides(dims, ty, strides, offset).unwrap()
 }
 
-fn convert(from: DataType, to: DataType, count: usize) -> Problem {
+fn convert(from: DataType, to: DataType, count: usize) -> Scenario {
     reorder(desc(&[count], from, "a"), desc(&[count], to, "a"))
 }
 
@@ -106,7 +103,7 @@ fn an_odd_count_of_nibbles() {
 fn a_zero_point_on_an_odd_shape() {
     let (dims, mut attributes) = ([1, 32, 128, 33], Attributes::default());
     attributes.src_zero_point = Some(ZeroPoint::value(1));
-    let problem = Problem::reorder(desc(&dims, U8, "adbc"), desc(&dims, F32, "abcd"), attributes);
+    let problem = Scenario::reorder(desc(&dims, U8, "adbc"), desc(&dims, F32, "abcd"), attributes);
     let expected = numbers(F32, (0..4096 * 33).map(|at| (at % 33 * 4096 + at / 33) % 251 - 1));
     expect(&problem, &[&numbers(U8, (0..4096 * 33).map(|at| at % 251))], &expected);
 }

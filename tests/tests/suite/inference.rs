@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 use restride::DataType::{Bf16, F8E4m3, F16, F32, U8};
-use restride::{Attributes, Engine, MemoryDesc, Result, Split};
-use restride_bench::{Operation, Problem, Rng, random_problem};
+use restride::{Attributes, Engine, MemoryDesc, Operation, Result, Split};
+use restride_bench::{Rng, Scenario, random_problem};
 use restride_tests::{engines, has_driver, has_f64, run, share};
 
 use crate::desc;
@@ -15,7 +15,7 @@ fn random_bytes(rng: &mut Rng, desc: &MemoryDesc) -> Vec<u8> {
 /// A tensor's elements in row-major order, without its padding and gaps.
 fn elements(desc: &MemoryDesc, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
     let dense = MemoryDesc::row_major(desc.dims(), desc.data_type())?;
-    run(&Engine::cpu(), &Problem::reorder(desc.clone(), dense, Attributes::default()), &[bytes])
+    run(&Engine::cpu(), &Scenario::reorder(desc.clone(), dense, Attributes::default()), &[bytes])
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn split_undoes_concat() -> Result<()> {
             let before: Vec<Vec<u8>> =
                 parts.iter().map(|part| random_bytes(&mut rng, part)).collect();
 
-            let concat = Problem::new(
+            let concat = Scenario::new(
                 Operation::Concat { axis, scales: Vec::new() },
                 parts.clone(),
                 whole.clone(),
@@ -53,7 +53,7 @@ fn split_undoes_concat() -> Result<()> {
                 run(&engine, &concat, &before.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
             let after = run(
                 &engine,
-                &Problem::new(Operation::Split { axis, scales: Vec::new() }, whole, parts.clone()),
+                &Scenario::new(Operation::Split { axis, scales: Vec::new() }, whole, parts.clone()),
                 &[&joined[0]],
             )?;
             for ((part, before), after) in parts.iter().zip(&before).zip(&after) {
@@ -157,7 +157,7 @@ fn threads_of_a_pool_can_fill_one_buffer() -> Result<()> {
 }
 
 /// Runs a problem's descriptors through a one-step call, with every buffer on the engine.
-fn in_one_step(engine: &Engine, problem: &Problem) -> Result<Vec<Vec<u8>>> {
+fn in_one_step(engine: &Engine, problem: &Scenario) -> Result<Vec<Vec<u8>>> {
     let (stream, mut rng) = (engine.stream()?, Rng::new(3));
     // These bytes are ordinary numbers in every type.
     let mut upload = |desc: &MemoryDesc| {
@@ -181,7 +181,7 @@ fn small_one_step_calls_need_no_plan_and_agree_with_the_cpu() -> Result<()> {
     // An engine that may not compile names the kernel that it would need.
     let probe = Engine::open("interp")?;
     probe.allow_compiling(false);
-    let is_direct = |problem: &Problem| {
+    let is_direct = |problem: &Scenario| {
         in_one_step(&probe, problem)
             .is_err_and(|error| error.to_string().contains("kernel strided"))
     };

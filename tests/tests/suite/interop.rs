@@ -56,8 +56,8 @@ fn wrapped_memory_works_at_any_element_and_its_neighbours_stay() -> Result<()> {
             };
             let srcs: Vec<_> = problem.srcs.iter().map(|src| place(src, None)).collect();
             let mut dsts: Vec<_> = problem.dsts.iter().map(|dst| place(dst, Some(0xff))).collect();
-            let inputs = srcs.iter().map(|src| (&src.0).into()).collect();
-            let outputs = dsts.iter_mut().map(|dst| (&mut dst.0).into()).collect();
+            let inputs = srcs.iter().map(|src| &src.0);
+            let outputs = dsts.iter_mut().map(|dst| &mut dst.0);
             problem.create(&engine, None)?.bind(inputs, outputs).run(&stream)?;
 
             let contents: Vec<&[u8]> = srcs.iter().map(|src| &src.3[src.2.clone()]).collect();

@@ -1,8 +1,10 @@
 //! Random problems against the real oneDNN, and each documented difference from it.
 
 use restride::DataType::{self, *};
-use restride::{Attributes, Concat, Engine, MemoryDesc, PostOp, Reorder, Scale, ZeroPoint};
-use restride_bench::{Operation, Problem, Rng, decode, random_problem};
+use restride::{
+    Attributes, Concat, Engine, MemoryDesc, Operation, PostOp, Reorder, Scale, ZeroPoint,
+};
+use restride_bench::{Rng, Scenario, decode, random_problem};
 use restride_tests::{numbers, run, runtime, unpack};
 
 use crate::desc;
@@ -16,7 +18,7 @@ fn open() -> Option<Dnnl> {
 }
 
 /// The conformance suite's problems, as whole tensors of oneDNN's ranks.
-fn problems() -> impl Iterator<Item = (Rng, Problem)> {
+fn problems() -> impl Iterator<Item = (Rng, Scenario)> {
     let all = (0..).map(|seed| (Rng::new(seed), random_problem(seed, 1500)));
     all.filter(|(_, problem)| problem.dsts[0].rank() > 0 && !problem.dsts[0].is_empty())
 }
@@ -31,7 +33,7 @@ fn exact_values(rng: &mut Rng, desc: &MemoryDesc) -> Vec<u8> {
     let values =
         numbers(F32, (0..desc.element_count()).map(|_| (rng.below(49) as f64 - 24.0) / 4.0));
     let plain = MemoryDesc::row_major(desc.dims(), F32).unwrap();
-    run(&Engine::cpu(), &Problem::reorder(plain, desc.clone(), Attributes::default()), &[&values])
+    run(&Engine::cpu(), &Scenario::reorder(plain, desc.clone(), Attributes::default()), &[&values])
         .unwrap()
         .remove(0)
 }

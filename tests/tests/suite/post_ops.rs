@@ -1,8 +1,8 @@
 //! The parameters of eltwise post-ops: usual values, missing ones and spare ones.
 
 use restride::DataType::F32;
-use restride::{Eltwise, Engine, ErrorKind, PostOp, Reorder, Result};
-use restride_bench::{Driver, Operation};
+use restride::{Eltwise, Engine, ErrorKind, Operation, PostOp, Reorder, Result};
+use restride_bench::Driver;
 
 use crate::{case, desc};
 
@@ -13,7 +13,9 @@ fn apply(post_op: &str) -> Result<[f32; 3]> {
     // A failure is printed as its case, which must mean the same when it is read again.
     let problem = case(Driver::Reorder, &written.to_string()).problem()?;
     assert_eq!(format!("{problem:?}"), format!("{:?}", written.problem()?));
-    let Operation::Reorder(attributes) = problem.operation else { unreachable!("it is a reorder") };
+    let Operation::Reorder(attributes) = problem.operation.clone() else {
+        unreachable!("it is a reorder")
+    };
     let builder = Reorder::builder(&problem.srcs[0], &problem.dsts[0]).attributes(*attributes);
     let mut results = [0.0; 3];
     builder.build(&Engine::cpu())?.bind(&INPUTS, &mut results).run_and_wait()?;
@@ -91,4 +93,25 @@ fn a_soft_relu_that_could_only_give_infinities_is_refused() {
     let (row, post_op) = (desc(&[3], F32, "a"), PostOp::Eltwise(Eltwise::SoftRelu { alpha: 0.0 }));
     let error = Reorder::builder(&row, &row).post_op(post_op).build(&Engine::cpu()).unwrap_err();
     assert_eq!((error.kind(), error.argument()), (ErrorKind::InvalidArgument, "post-op 0"));
+}
+
+#[test]
+fn a_long_chain_is_emitted_once_in_a_loop() -> restride::Result<()> {
+    let line = format!("--dtag=acdb --attr-post-ops={} 2x67x9x9", ["mish"; 20].join("+"));
+    let primitive = case(Driver::Reorder, &line).create(&restride::Engine::open("interp:h100")?)?;
+    let lines = primitive.explain().emit(restride::Emit::Ptx)?.split(|&byte| byte == b'\n').count();
+    assert!(lines < 10_000, "{lines} lines");
+    let line =
+        "--dtag=acdb --attr-post-ops=add:f32:per_dim_1+sum+tanh+tanh+tanh+tanh+tanh+tanh 2x67x9x9";
+    for engine in restride_tests::engines() {
+        let outcome = restride_bench::Runner::new(&engine)?
+            .run(&case(Driver::Reorder, line), restride_bench::Mode::Correctness);
+        assert_eq!(
+            outcome.status,
+            restride_bench::Status::Passed,
+            "{engine:?}: {:?}",
+            outcome.reason
+        );
+    }
+    Ok(())
 }

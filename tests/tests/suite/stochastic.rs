@@ -2,7 +2,7 @@
 
 use restride::DataType::{self, *};
 use restride::{Attributes, Engine, Rounding};
-use restride_bench::{Problem, decode};
+use restride_bench::{Scenario, decode};
 use restride_tests::{engines, numbers, run, unpack};
 
 use crate::desc;
@@ -24,7 +24,7 @@ fn round(
                 attributes,
                 bytes: &[u8]| {
         let problem =
-            Problem::reorder(desc(&DIMS, src.0, src.1), desc(&DIMS, dst.0, dst.1), attributes);
+            Scenario::reorder(desc(&DIMS, src.0, src.1), desc(&DIMS, dst.0, dst.1), attributes);
         run(engine, &problem, &[bytes]).unwrap().remove(0)
     };
     let mut attributes = Attributes::default();

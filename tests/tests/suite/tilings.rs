@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use restride::{ErrorKind, Result};
 use restride_bench::Driver::{Concat, Reorder};
-use restride_bench::{Mode, Problem, Rng, Runner, Status, random_problem};
-use restride_gpu::{Gpu, Options, Path, Tiling, Tuning};
+use restride_bench::{Mode, Rng, Runner, Scenario, Status, random_problem};
+use restride_gpu::{Candidate, Choice, Gpu, Options, Path, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_tests::{engines, has_driver, plan, unless_declined};
+use restride_tests::{engines, has_driver, unless_declined};
 
 use crate::case;
 
@@ -42,19 +42,25 @@ fn result(
 }
 
 /// Checks `count` tilings of each path among those that are `wanted`, and gives how many ran.
-fn check(gpu: &Gpu, problem: &Problem, count: usize, wanted: fn(&Tiling) -> bool) -> Result<usize> {
-    let plan = Arc::new(plan(problem)?);
+fn check(
+    gpu: &Gpu,
+    problem: &Scenario,
+    count: usize,
+    wanted: fn(&Tiling) -> bool,
+) -> Result<usize> {
+    let plan = Arc::new(Plan::of(problem)?);
     let contents = varied(&plan);
     let Some(tuning) = Tuning::new(&plan, gpu.engine().info()) else { return Ok(0) };
     let expected = result(gpu, &plan, contents.clone(), Options::only("ref:any"))?
         .expect("the reference takes every problem");
     let mut ran = 0;
-    for (path, name) in [(Path::Vectors, "stream"), (Path::Local, "stage")] {
+    for path in [Path::Vectors, Path::Local] {
         let mut tilings = tuning.cheapest(path, 200);
-        tilings.retain(|ranked| wanted(&ranked.1));
-        for (_, tiling) in tilings.iter().step_by(tilings.len().div_ceil(count).max(1)) {
-            let mut options = Options::only(name);
-            options.tiling = Some(tiling);
+        tilings.retain(|ranked| wanted(&ranked.tiling));
+        for Candidate { tiling, .. } in tilings.iter().step_by(tilings.len().div_ceil(count).max(1))
+        {
+            let (mut options, choice) = (Options::default(), Choice::tiled(tiling.clone()));
+            options.choice = Some(&choice);
             if let Some(actual) = result(gpu, &plan, contents.clone(), options)? {
                 let mut bytes = actual.iter().flatten().zip(expected.iter().flatten());
                 let wrong = (actual != expected).then(|| bytes.position(|pair| pair.0 != pair.1));
@@ -78,7 +84,7 @@ fn a_kernel_that_cannot_be_built_does_not_count_as_declined() -> Result<()> {
 #[test]
 fn misaligned_runs_and_ragged_parts() -> Result<()> {
     let realigns: fn(&Tiling) -> bool = |tiling| tiling.realigns;
-    let by_part: fn(&Tiling) -> bool = |tiling| tiling.by_part;
+    let by_piece: fn(&Tiling) -> bool = |tiling| tiling.by_piece;
     let in_rows: fn(&Tiling) -> bool = |tiling| tiling.path == Path::Local && tiling.extents[0] > 1;
     let cases = [
         (Concat, "--sdt=u8 --ddt=u8 --axis=1 37x101:37x2:37x31:37x1:37x257:37x64", in_rows),
@@ -90,16 +96,16 @@ fn misaligned_runs_and_ragged_parts() -> Result<()> {
         (Reorder, "--sdt=u8 --ddt=u8 --dtag=ba 67x203", realigns),
         (Reorder, "--sdt=bf16 --ddt=f32 --dtag=ba --offsets=1:3 35x131", realigns),
         (Reorder, "--sdt=u4 --ddt=f16 --dtag=ba --offsets=2:0 40x198", realigns),
-        (Concat, "--sdt=u8 --ddt=u8 --axis=0 3001:67:33:1290:4097:35:801", by_part),
+        (Concat, "--sdt=u8 --ddt=u8 --axis=0 3001:67:33:1290:4097:35:801", by_piece),
         (
             Concat,
             "--sdt=f16 --ddt=f32 --axis=1 --offsets=0:1 5x301:5x2:5x97:5x1:5x1000:5x64",
-            by_part,
+            by_piece,
         ),
         (
             Concat,
             "--sdt=f32 --ddt=s8 --axis=1 --dtag=aB64b 3x300:3x70:3x5:3x901:3x33:3x129",
-            by_part,
+            by_piece,
         ),
     ];
     for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
@@ -156,9 +162,9 @@ fn the_search_finds_the_cheapest_tiling_behind_many_boxes_that_look_better() -> 
     let engine = restride::Engine::open("interp:h100")?;
     let dims = [3, 3, 31, 16].map(|width| format!("21120x8x2x{width}x3")).join(":");
     let line = format!("--sdt=u8 --ddt=f32 --stag=ebacd --dtag=deacb --axis=3 {dims}");
-    let plan = plan(&case(Concat, &line).problem()?)?;
+    let plan = Plan::of(&*case(Concat, &line).problem()?)?;
     let tuning = Tuning::new(&plan, engine.runtime().unwrap().info()).unwrap();
-    let [few, many] = [2, 1000].map(|count| tuning.cheapest(Path::Local, count).remove(0).1);
+    let [few, many] = [2, 1000].map(|count| tuning.cheapest(Path::Local, count).remove(0).tiling);
     assert_eq!(few, many);
     Ok(())
 }
@@ -172,9 +178,25 @@ fn random_problems_in_many_tilings() -> Result<()> {
 }
 
 fn forced(gpu: &Gpu, plan: &Arc<Plan>, tiling: &Tiling) -> Result<restride_gpu::Primitive> {
-    let mut options = Options::only(if tiling.path == Path::Local { "stage" } else { "stream" });
-    options.tiling = Some(tiling);
+    let (mut options, choice) = (Options::default(), Choice::tiled(tiling.clone()));
+    options.choice = Some(&choice);
     gpu.create(Arc::clone(plan), options)
+}
+
+#[test]
+fn a_stored_choice_gives_the_same_kernel() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    for line in ["--dtag=ba 300x200", "--ddt=s8 4000", "--dtag=aB16b 7x33"] {
+        let plan = Arc::new(Plan::of(&*case(Reorder, line).problem()?)?);
+        let chosen = gpu.create(Arc::clone(&plan), Options::default())?;
+        let stored = serde_json::to_string(&chosen.choices()[0]).unwrap();
+        let (mut options, choice) = (Options::default(), serde_json::from_str(&stored).unwrap());
+        options.choice = Some(&choice);
+        let again = gpu.create(plan, options)?;
+        assert_eq!(again.choices(), chosen.choices());
+        assert!(again.kernels()[0].0 == chosen.kernels()[0].0, "{line}");
+    }
+    Ok(())
 }
 
 #[test]
@@ -183,9 +205,9 @@ fn a_forced_tiling_whose_box_cuts_a_group_is_refused() -> Result<()> {
     let scales = "--attr-scales=dst:per_tensor:f32:1x128 --quantize=scales";
     for (path, tag) in [(Path::Vectors, "ab"), (Path::Local, "ba")] {
         let line = format!("--ddt=s8 --dtag={tag} {scales} 64x512");
-        let plan = Arc::new(plan(&case(Reorder, &line).problem()?)?);
+        let plan = Arc::new(Plan::of(&*case(Reorder, &line).problem()?)?);
         let mut tiling =
-            Tuning::new(&plan, gpu.engine().info()).unwrap().cheapest(path, 1).remove(0).1;
+            Tuning::new(&plan, gpu.engine().info()).unwrap().cheapest(path, 1).remove(0).tiling;
         forced(&gpu, &plan, &tiling)?;
         for extent in [64, 192] {
             *tiling.extents.last_mut().unwrap() = extent;
@@ -205,9 +227,9 @@ fn disturb(tiling: &mut Tiling, rng: &mut Rng) {
         3 => tiling.extents.push(number),
         4 | 5 => tiling.threads = number,
         6 | 7 => tiling.vector = number,
-        8 => tiling.early ^= true,
+        8 => tiling.converts_first ^= true,
         9 => tiling.realigns ^= true,
-        10 => tiling.by_part ^= true,
+        10 => tiling.by_piece ^= true,
         _ => tiling.path = rng.pick(&[Path::Vectors, Path::Words, Path::Local]),
     }
 }
@@ -222,7 +244,7 @@ fn any_forced_tiling_is_refused_or_gives_the_right_bytes_without_a_race() -> Res
         if problem.srcs[0].is_empty() {
             continue;
         }
-        let plan = Arc::new(plan(&problem)?);
+        let plan = Arc::new(Plan::of(&problem)?);
         let Some(tuning) = Tuning::new(&plan, gpu.engine().info()) else { continue };
         // The interpreter stops at a race or a stray access.
         let outcome = |primitive: restride_gpu::Primitive| -> Result<Vec<Vec<u8>>> {
@@ -239,7 +261,7 @@ fn any_forced_tiling_is_refused_or_gives_the_right_bytes_without_a_race() -> Res
         };
         let tilings = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 4));
         let mut expected = None;
-        for (_, mut tiling) in tilings.into_iter().flatten() {
+        for Candidate { mut tiling, .. } in tilings.into_iter().flatten() {
             disturb(&mut tiling, &mut rng);
             match forced(&gpu, &plan, &tiling) {
                 Err(error) if error.kind() == restride::ErrorKind::Unsupported => refused += 1,

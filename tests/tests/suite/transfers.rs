@@ -2,12 +2,12 @@
 
 use restride::DataType::{Bf16, F32, F64, S8};
 use restride::{Attributes, Binary, Engine, MemoryDesc, PostOp, Reorder, Result, Scale};
-use restride_bench::{Crossing, Mode, Problem, Runner, Status, random_problem};
+use restride_bench::{Crossing, Mode, Runner, Scenario, Status, random_problem};
 use restride_tests::{engines, has_driver, has_f64, numbers, share};
 
 use crate::desc;
 
-fn check_both_ways(runner: &mut Runner, mut problem: Problem) {
+fn check_both_ways(runner: &mut Runner, mut problem: Scenario) {
     for crossing in [Crossing::ToDevice, Crossing::ToHost] {
         problem.crossing = Some(crossing);
         let outcome = runner.run_problem(&problem, None, Mode::Correctness);
@@ -34,8 +34,12 @@ fn large_tensors_travel_in_slices_with_their_parameters() -> Result<()> {
         vec![PostOp::sum(0.5), PostOp::Binary(Binary::Add, desc(&[1003, 1, 1], F32, "abc"))];
     let with_gaps = MemoryDesc::with_strides(&dims, F64, &[70 * 65 + 3, 65, 1], 5)?;
     let problems = [
-        Problem::reorder(desc(&dims, F64, "Abc16a"), with_gaps, attributes),
-        Problem::reorder(desc(&dims, F64, "abc"), desc(&dims, F64, "Bac8b"), Attributes::default()),
+        Scenario::reorder(desc(&dims, F64, "Abc16a"), with_gaps, attributes),
+        Scenario::reorder(
+            desc(&dims, F64, "abc"),
+            desc(&dims, F64, "Bac8b"),
+            Attributes::default(),
+        ),
     ];
     let mut drivers = engines();
     drivers.retain(|engine| has_driver(engine) && has_f64(engine));

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use restride::DataType::{self, *};
-use restride::{Engine, ErrorKind, MAX_PARTS, MemoryDesc, Result, Scale};
-use restride_bench::{Mode, Operation, Problem, Rng, Runner, Status, random_problem};
+use restride::{Engine, ErrorKind, MAX_PARTS, MemoryDesc, Operation, Problem, Result, Scale};
+use restride_bench::{Mode, Rng, Runner, Scenario, Status, random_problem};
 use restride_plan::{BufferFacts, Plan};
-use restride_tests::plan;
 
 use crate::desc;
 
@@ -47,7 +46,7 @@ fn overlaps_byte_by_byte(Problem { srcs, dsts, .. }: &Problem) -> bool {
 }
 
 /// A concat or a split whose parts are small windows of one blocked tensor.
-fn windows(rng: &mut Rng) -> Result<Problem> {
+fn windows(rng: &mut Rng) -> Result<Scenario> {
     let tag = rng.pick(&["abc", "cba", "Abc4a", "aBC3b2c", "ABc2a4b2a", "CaB5c2b"]);
     let (ty, dims) = (rng.pick(&[U4, U8, F32]), [9, 11, 14]);
     let whole = MemoryDesc::new(&dims, ty, tag)?;
@@ -64,7 +63,7 @@ fn windows(rng: &mut Rng) -> Result<Problem> {
 }
 
 /// A concat or a split of views with any strides. Those that are read may overlap themselves.
-fn strided(rng: &mut Rng) -> Result<Problem> {
+fn strided(rng: &mut Rng) -> Result<Scenario> {
     let (joins, rows, common_factor) = (rng.one_in(2), 1 + rng.below(9), rng.pick(&[1, 2, 6, 16]));
     let widths = Vec::from_iter((0..1 + rng.below(4)).map(|_| 1 + rng.below(7)));
     let mut view = |width: usize, is_read: bool| {
@@ -82,18 +81,23 @@ fn strided(rng: &mut Rng) -> Result<Problem> {
     Ok(joining_or_cutting(joins, parts, view(widths.iter().sum(), !joins)?))
 }
 
-fn joining_or_cutting(joins: bool, parts: Vec<MemoryDesc>, whole: MemoryDesc) -> Problem {
+fn joining_or_cutting(joins: bool, parts: Vec<MemoryDesc>, whole: MemoryDesc) -> Scenario {
     match joins {
-        true => Problem::new(Operation::Concat { axis: 1, scales: Vec::new() }, parts, vec![whole]),
-        false => Problem::new(Operation::Split { axis: 1, scales: Vec::new() }, vec![whole], parts),
+        true => {
+            Scenario::new(Operation::Concat { axis: 1, scales: Vec::new() }, parts, vec![whole])
+        }
+        false => {
+            Scenario::new(Operation::Split { axis: 1, scales: Vec::new() }, vec![whole], parts)
+        }
     }
 }
 
 /// One of the suite's random problems, with each tensor moved to a random place.
-fn moved(rng: &mut Rng) -> Result<Problem> {
+fn moved(rng: &mut Rng) -> Result<Scenario> {
     let mut problem = random_problem(rng.bits(), 60);
     let room = 1 << rng.below(14);
-    for view in problem.srcs.iter_mut().chain(&mut problem.dsts) {
+    let Problem { srcs, dsts, .. } = &mut problem.problem;
+    for view in srcs.iter_mut().chain(dsts) {
         *view = view.shifted(rng.below(room) as isize)?;
     }
     Ok(problem)
@@ -105,9 +109,9 @@ fn views_are_refused_exactly_if_a_written_byte_is_in_two() -> Result<()> {
     {
         let mut refusals = 0;
         for seed in 0..count {
-            let problem: Problem = generate(&mut Rng::new(seed))?;
+            let problem: Scenario = generate(&mut Rng::new(seed))?;
             let checked =
-                check_in_one_buffer(&plan(&problem)?, problem.srcs.len() + problem.dsts.len());
+                check_in_one_buffer(&Plan::of(&problem)?, problem.srcs.len() + problem.dsts.len());
             let expected = overlaps_byte_by_byte(&problem).then_some(ErrorKind::Overlap);
             assert_eq!(checked.err().map(|error| error.kind()), expected, "{problem:?}");
             refusals += u64::from(expected.is_some());
@@ -148,10 +152,10 @@ struct Scattering {
 
 /// Ways in which `count` views, which is a power of 4, can lie in one tensor.
 fn scatterings(count: usize, ty: DataType) -> Result<Vec<Scattering>> {
-    // An odd factor puts the tokens in another order, as a server's slots are.
-    let slots = || (0..count).map(|token| token * 7919 % count);
+    // An odd factor puts the tokens in another order, as a server's roles are.
+    let roles = || (0..count).map(|token| token * 7919 % count);
     let tokens = |name, whole: MemoryDesc| -> Result<Scattering> {
-        let views = slots().map(|slot| whole.narrow(0, slot..slot + 1)).collect::<Result<_>>()?;
+        let views = roles().map(|role| whole.narrow(0, role..role + 1)).collect::<Result<_>>()?;
         Ok(Scattering { name, whole, views })
     };
     let (dims, side, wide) = ([count, 2, 16], count.isqrt(), count as isize);
@@ -167,14 +171,14 @@ fn scatterings(count: usize, ty: DataType) -> Result<Vec<Scattering>> {
 
     // Upright bricks, of which each column starts at another height.
     let wall = desc(&[4 * side, side], ty, "ab");
-    let brick = |slot: usize| wall.window(&[3, 1], &[slot / side * 3 + slot % side, slot % side]);
-    let views = slots().map(brick).collect::<Result<_>>()?;
+    let brick = |role: usize| wall.window(&[3, 1], &[role / side * 3 + role % side, role % side]);
+    let views = roles().map(brick).collect::<Result<_>>()?;
     all.push(Scattering { name: "bricks", whole: wall, views });
 
-    let own_stride = |slot: usize| {
-        MemoryDesc::with_strides(&[1, 3], ty, &[1, wide * (1 + slot as isize % 7)], slot)
+    let own_stride = |role: usize| {
+        MemoryDesc::with_strides(&[1, 3], ty, &[1, wide * (1 + role as isize % 7)], role)
     };
-    let views = slots().map(own_stride).collect::<Result<_>>()?;
+    let views = roles().map(own_stride).collect::<Result<_>>()?;
     all.push(Scattering { name: "several strides", whole: desc(&[15, count], ty, "ab"), views });
     Ok(all)
 }
@@ -231,7 +235,7 @@ fn interleaved_views_of_another_engines_buffer_travel_together() -> Result<()> {
 }
 
 /// A concat or a split that has many parts of a few kinds, each part at an offset of its own.
-fn recurring_parts(seed: u64) -> Result<Problem> {
+fn recurring_parts(seed: u64) -> Result<Scenario> {
     let rng = &mut Rng::new(seed);
     // Short rows make narrow parts, of which the CPU puts up to 256 into one region.
     let (count, rows, columns) = rng.pick(&[(900, 1, 3), (600, 2, 8), (40, 5, 130), (24, 64, 72)]);
@@ -254,8 +258,8 @@ fn recurring_parts(seed: u64) -> Result<Problem> {
     let length = parts.iter().map(|part| part.dims()[0]).sum();
     let whole = vec![desc(&[length, rows, columns], ty, rng.pick(&tags))];
     Ok(match joins {
-        true => Problem::new(Operation::Concat { axis: 0, scales }, parts, whole),
-        false => Problem::new(Operation::Split { axis: 0, scales }, whole, parts),
+        true => Scenario::new(Operation::Concat { axis: 0, scales }, parts, whole),
+        false => Scenario::new(Operation::Split { axis: 0, scales }, whole, parts),
     })
 }
 

@@ -4,19 +4,19 @@ mod quantize;
 
 use restride::DataType::{self, *};
 use restride::{
-    Attributes, Binary, Eltwise, Fp8Overflow, MemoryDesc, PostOp, Result, Rounding, Scale,
-    ZeroPoint,
+    Attributes, Binary, Eltwise, Fp8Overflow, MemoryDesc, Operation, PostOp, Result, Rounding,
+    Scale, ZeroPoint,
 };
 
 pub use self::quantize::random_quantize;
+use crate::Scenario;
 use crate::data::Rng;
-use crate::problem::{Operation, Problem};
 
 const SIZES: [usize; 24] =
     [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 8, 13, 16, 16, 17, 24, 32, 33, 48, 64, 67, 128, 200, 259];
 
 /// A valid problem with about `points` elements at most. A seed always gives the same one.
-pub fn random_problem(seed: u64, points: usize) -> Problem {
+pub fn random_problem(seed: u64, points: usize) -> Scenario {
     let mut generator = Generator { rng: Rng::new(seed), points };
     generator.problem().expect("the generator makes only valid descriptors")
 }
@@ -30,7 +30,7 @@ struct Generator {
 }
 
 impl Generator {
-    fn problem(&mut self) -> Result<Problem> {
+    fn problem(&mut self) -> Result<Scenario> {
         let mut problem = if self.rng.below(5) < 3 { self.reorder()? } else { self.parts()? };
         problem.described_late = self.rng.one_in(6);
         Ok(problem)
@@ -115,16 +115,16 @@ impl Generator {
         self.desc(dims, ty, &tag, is_read)
     }
 
-    fn reorder(&mut self) -> Result<Problem> {
+    fn reorder(&mut self) -> Result<Scenario> {
         let (dims, from) = (self.dims(0, self.points), self.data_type());
         let to = if self.rng.one_in(3) { from } else { self.data_type() };
         let (src, dst) = (self.any_desc(&dims, from, true)?, self.any_desc(&dims, to, false)?);
         let attributes =
             if self.rng.one_in(2) { self.attributes(&dims, to)? } else { Attributes::default() };
-        Ok(Problem::reorder(src, dst, attributes))
+        Ok(Scenario::reorder(src, dst, attributes))
     }
 
-    fn parts(&mut self) -> Result<Problem> {
+    fn parts(&mut self) -> Result<Scenario> {
         let count = self.rng.pick(&[1, 2, 2, 2, 3, 3, 4, 5, 7, 12, 21]);
         let mut dims = self.dims(1, self.points / count);
         let (rank, joins) = (dims.len(), !self.rng.one_in(3));
@@ -167,8 +167,8 @@ impl Generator {
         let whole = vec![self.desc(&dims, whole_type, &whole_tag, !joins)?];
         let axis = axis as isize - self.rng.pick(&[0, 0, rank as isize]);
         Ok(match joins {
-            true => Problem::new(Operation::Concat { axis, scales }, parts, whole),
-            false => Problem::new(Operation::Split { axis, scales }, whole, parts),
+            true => Scenario::new(Operation::Concat { axis, scales }, parts, whole),
+            false => Scenario::new(Operation::Split { axis, scales }, whole, parts),
         })
     }
 

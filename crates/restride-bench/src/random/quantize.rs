@@ -1,20 +1,20 @@
 //! Seeded random quantizes.
 
 use restride::DataType::{self, *};
-use restride::{ExponentRule, MemoryDesc, Result, Rounding, Scale, Scheme, ZeroPoint};
+use restride::{ExponentRule, MemoryDesc, Operation, Result, Rounding, Scale, Scheme, ZeroPoint};
 
 use super::Generator;
+use crate::Scenario;
 use crate::data::Rng;
-use crate::problem::{Operation, Problem};
 
 /// A valid quantize with about `points` elements at most. A seed always gives the same one.
-pub fn random_quantize(seed: u64, points: usize) -> Problem {
+pub fn random_quantize(seed: u64, points: usize) -> Scenario {
     let mut generator = Generator { rng: Rng::new(seed), points };
     generator.quantize().expect("the generator makes only valid descriptors")
 }
 
 impl Generator {
-    fn quantize(&mut self) -> Result<Problem> {
+    fn quantize(&mut self) -> Result<Scenario> {
         let dims = self.dims(0, self.points);
         let from = self.rng.pick(&[F32, F16, Bf16]);
         let to = self.rng.pick(&[S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1]);
@@ -23,7 +23,7 @@ impl Generator {
             false => (self.any_desc(&dims, from, true)?, self.any_desc(&dims, to, false)?),
         };
         let scheme = self.scheme(&dims, to)?;
-        let mut problem = Problem::new(Operation::Quantize(scheme.into()), vec![src], vec![dst]);
+        let mut problem = Scenario::new(Operation::Quantize(scheme.into()), vec![src], vec![dst]);
         problem.described_late = self.rng.one_in(8);
         Ok(problem)
     }

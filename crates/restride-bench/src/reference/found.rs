@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 use restride::DataType::{self, E8m0};
-use restride::{ExponentRule, Scheme};
+use restride::{ExponentRule, Role, Scheme};
 
 use super::arithmetic::Arithmetic;
 use super::{Reference, Values, decode, encode};
-use crate::problem::{Parameter, Slot};
+use crate::scenario::Parameter;
 
 /// The greatest of 0 and a group's elements, and the greatest of 0 and their negatives. Both are
 /// infinite if an element is not finite.
@@ -52,8 +52,8 @@ impl Reference<'_> {
         let codes = to.integer_range().map(|(least, greatest)| (least as f64, greatest as f64));
         let half_range = codes.map(|(least, greatest)| (greatest - least) / 2.0);
         let limit = scheme.limit.map(f64::from).or(half_range).unwrap_or_else(|| largest(to));
-        let known = |slot: Slot| {
-            let values = &self.ways[0].values.iter().find(|known| known.0 == slot)?.1;
+        let known = |role: Role| {
+            let values = &self.ways[0].values.iter().find(|known| known.0 == role)?.1;
             Some(match values {
                 Values::One(value) => *value,
                 Values::Many(locator, groups, contents) => {
@@ -70,14 +70,14 @@ impl Reference<'_> {
         };
         let (above, below) = self.reach(&parameter.groups, index);
         let magnitude = above.max(below);
-        match (parameter.slot, codes) {
+        match (parameter.role, codes) {
             _ if magnitude.is_infinite() => f64::NAN,
-            (Slot::DstGlobalScale, _) => {
+            (Role::DstGlobalScale, _) => {
                 let scale = r(magnitude / r(limit * largest(stored)));
                 if scale < 2f64.powi(-100) { 1.0 } else { scale }
             }
-            (Slot::DstZeroPoints, Some((least, greatest))) => {
-                let scale = known(Slot::DstScales(0)).unwrap_or_default();
+            (Role::DstZeroPoint, Some((least, greatest))) => {
+                let scale = known(Role::DstScale(0)).unwrap_or_default();
                 r(r(below / scale) + least).min(greatest).round_ties_even()
             }
             _ => {
@@ -88,7 +88,7 @@ impl Reference<'_> {
                     (_, true) => r(r(r(above / 2.0) + r(below / 2.0)) / limit),
                     (_, false) => r(magnitude / limit),
                 };
-                scale = known(Slot::DstGlobalScale).map_or(scale, |global| r(scale / global));
+                scale = known(Role::DstGlobalScale).map_or(scale, |global| r(scale / global));
                 if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
                     scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
                 } else if scale > largest(stored) {

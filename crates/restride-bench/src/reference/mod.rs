@@ -3,14 +3,16 @@
 mod arithmetic;
 mod found;
 mod number;
+mod sums;
 
 use restride::DataType::{self, F64, S64, U32, U64};
-use restride::{Fp8Overflow, MemoryDesc, PostOp, Rounding};
+use restride::{Fp8Overflow, MemoryDesc, Operation, PostOp, Role, Rounding};
 
 use self::arithmetic::{Arithmetic, is_exact};
 pub use self::number::{decode, encode, round_integer};
+pub(crate) use self::sums::check_compensation;
 use crate::data::Contents;
-use crate::problem::{Operation, Parameter, Part, Problem, Slot};
+use crate::scenario::{Parameter, Part, Scenario};
 
 /// The offset of an element, in a form that is quick to apply many times.
 pub(crate) struct Locator {
@@ -62,11 +64,11 @@ struct Way<'a> {
     src: Locator,
     /// Where the part starts on the axis of a concat or a split.
     start: usize,
-    values: Vec<(Slot, Values<'a>)>,
+    values: Vec<(Role, Values<'a>)>,
 }
 
 pub(crate) struct Reference<'a> {
-    problem: &'a Problem,
+    problem: &'a Scenario,
     inputs: &'a Inputs,
     axis: usize,
     ways: Vec<Way<'a>>,
@@ -74,26 +76,26 @@ pub(crate) struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    pub(crate) fn new(problem: &'a Problem, inputs: &'a Inputs) -> Self {
+    pub(crate) fn new(problem: &'a Scenario, inputs: &'a Inputs) -> Self {
         let axis = match problem.operation {
-            Operation::Reorder(_) | Operation::Quantize(_) => 0,
             Operation::Concat { axis, .. } | Operation::Split { axis, .. } => {
                 axis.rem_euclid(problem.srcs[0].rank() as isize) as usize
             }
+            _ => 0,
         };
         let mut buffers = inputs.parameters.iter().peekable();
         let mut end = 0;
         let way = |part: Part<'a>| {
             let mut values: Vec<_> = part
                 .quantization()
-                .filter_map(|(slot, param)| Some((slot, Values::One(param.value()?))))
+                .filter_map(|(role, param)| Some((role, Values::One(param.value()?))))
                 .collect();
-            let is_own = |next: &&(Parameter, Contents)| match next.0.slot {
-                Slot::SrcScales(index) | Slot::DstScales(index) => index == part.index,
+            let is_own = |next: &&(Parameter, Contents)| match next.0.role {
+                Role::SrcScale(index) | Role::DstScale(index) => index == part.index,
                 _ => true,
             };
-            while let Some((Parameter { slot, desc, groups }, contents)) = buffers.next_if(is_own) {
-                values.push((*slot, Values::Many(Locator::new(desc), groups, contents)));
+            while let Some((Parameter { role, desc, groups }, contents)) = buffers.next_if(is_own) {
+                values.push((*role, Values::Many(Locator::new(desc), groups, contents)));
             }
             let start = end;
             end += part.dims.get(axis).unwrap_or(&0);
@@ -174,8 +176,8 @@ impl Way<'_> {
             true => r(decode(ty, code)),
             false => f64::from(number::integer(ty, code) as f32),
         };
-        let value = |slot: Slot| {
-            self.values.iter().find(|known| known.0 == slot).map(|known| match &known.1 {
+        let value = |role: Role| {
+            self.values.iter().find(|known| known.0 == role).map(|known| match &known.1 {
                 Values::One(value) => r(*value),
                 Values::Many(locator, groups, contents) => {
                     let offset =
@@ -184,8 +186,8 @@ impl Way<'_> {
                 }
             })
         };
-        let scale = |slots: [Slot; 2]| slots.into_iter().filter_map(value).reduce(|x, y| r(x * y));
-        let operand = |slot: Slot| value(slot).expect("every post-op's tensor is a parameter");
+        let scale = |roles: [Role; 2]| roles.into_iter().filter_map(value).reduce(|x, y| r(x * y));
+        let operand = |role: Role| value(role).expect("every post-op's tensor is a parameter");
         let attributes = &self.part.attributes;
 
         let from = self.src.data_type;
@@ -197,8 +199,8 @@ impl Way<'_> {
         } else {
             number(from, code)
         };
-        v = value(Slot::SrcZeroPoints).map_or(v, |zero_point| r(v - zero_point));
-        v = scale([Slot::SrcScales(self.part.index), Slot::SrcGlobalScale])
+        v = value(Role::SrcZeroPoint).map_or(v, |zero_point| r(v - zero_point));
+        v = scale([Role::SrcScale(self.part.index), Role::SrcGlobalScale])
             .map_or(v, |scale| r(v * scale));
         for (at, post_op) in attributes.post_ops.iter().enumerate() {
             v = match *post_op {
@@ -207,17 +209,17 @@ impl Way<'_> {
                     r(v + r(f64::from(scale) * old))
                 }
                 PostOp::Eltwise(function) => arithmetic.eltwise(function, v),
-                PostOp::Binary(op, _) => arithmetic.binary(op, v, operand(Slot::Operand(at))),
-                PostOp::Select { .. } if operand(Slot::Condition(at)) != 0.0 => v,
-                PostOp::Select { .. } => operand(Slot::Operand(at)),
+                PostOp::Binary(op, _) => arithmetic.binary(op, v, operand(Role::Operand(at))),
+                PostOp::Select { .. } if operand(Role::Condition(at)) != 0.0 => v,
+                PostOp::Select { .. } => operand(Role::Operand(at)),
                 PostOp::Prelu(_) if v > 0.0 => v,
-                PostOp::Prelu(_) => r(v * operand(Slot::Operand(at))),
+                PostOp::Prelu(_) => r(v * operand(Role::Operand(at))),
                 _ => unreachable!("restride is released with this crate"),
             };
         }
-        v = scale([Slot::DstScales(self.part.index), Slot::DstGlobalScale])
+        v = scale([Role::DstScale(self.part.index), Role::DstGlobalScale])
             .map_or(v, |scale| r(v * r(1.0 / scale)));
-        v = value(Slot::DstZeroPoints).map_or(v, |zero_point| r(v + zero_point));
+        v = value(Role::DstZeroPoint).map_or(v, |zero_point| r(v + zero_point));
         if let Rounding::Stochastic { seed } = attributes.rounding {
             let logical =
                 index.clone().zip(self.part.dims).fold(0, |above, (at, size)| above * size + at);

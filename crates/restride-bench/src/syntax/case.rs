@@ -2,11 +2,14 @@
 
 use std::fmt;
 
-use restride::{Concat, DataType, DisplayDims, Engine, Error, ErrorKind, MemoryDesc, Result};
+use restride::{
+    Compensation, Concat, DataType, DisplayDims, Engine, Error, ErrorKind, MemoryDesc, Operation,
+    Primitive, Result,
+};
 
 use super::quantize::parse_scheme;
 use super::{Driver, invalid, number, parse_attributes, parse_dims, parse_part_scales};
-use crate::problem::{Crossing, Operation, Primitive, Problem};
+use crate::scenario::{Crossing, Scenario};
 
 /// One case. It prints as the options and the problem that rerun it.
 #[derive(Clone, Debug)]
@@ -55,13 +58,6 @@ impl Case {
         self.name.as_deref()
     }
 
-    /// Why restride leaves it out, if it does.
-    pub(crate) fn out_of_scope(&self) -> Option<&'static str> {
-        let compensated = self.get("oflag").is_some_and(|flag| flag != "none");
-        compensated
-            .then_some("--oflag asks for the compensation buffers of oneDNN's CPU convolutions")
-    }
-
     /// What to try in turn: the implementations that `--impl` and `--skip-impl` leave, or `None`
     /// for all. A name that matches nothing is passed on, so that it is refused.
     fn implementations(&self, engine: &Engine) -> Vec<Option<String>> {
@@ -94,8 +90,6 @@ impl Case {
     }
 
     /// Creates its primitive.
-    // As its types, it is for restride's own crates.
-    #[doc(hidden)]
     pub fn create(&self, engine: &Engine) -> Result<Primitive> {
         let problem = self.problem()?;
         self.first_accepted(engine, |implementation| problem.create(engine, implementation))
@@ -117,9 +111,7 @@ impl Case {
     }
 
     /// The problem that it spells.
-    // As its types, it is for restride's own crates.
-    #[doc(hidden)]
-    pub fn problem(&self) -> Result<Problem> {
+    pub fn problem(&self) -> Result<Scenario> {
         let mut problem = match self.driver {
             Driver::Reorder => self.reorder(),
             Driver::Concat => self.concat(),
@@ -128,7 +120,8 @@ impl Case {
         let (src, dst) = offsets.split_once(':').ok_or_else(|| {
             invalid("--offsets", format!("{offsets:?} has no colon"), "write SRC:DST")
         })?;
-        for (descs, offset) in [(&mut problem.srcs, src), (&mut problem.dsts, dst)] {
+        let tensors = &mut problem.problem;
+        for (descs, offset) in [(&mut tensors.srcs, src), (&mut tensors.dsts, dst)] {
             let offset = number("--offsets", offset)?;
             for desc in descs.iter_mut().filter(|_| offset != 0) {
                 *desc = desc.shifted(offset)?;
@@ -137,7 +130,7 @@ impl Case {
         Ok(problem)
     }
 
-    fn reorder(&self) -> Result<Problem> {
+    fn reorder(&self) -> Result<Scenario> {
         let dims = parse_dims(&self.shapes)?;
         let strides = self.get("strides").unwrap_or(":");
         let (src_strides, dst_strides) = strides.split_once(':').ok_or_else(|| {
@@ -165,12 +158,23 @@ impl Case {
             side("dst", ("ddt", "dtag"), dst_strides)?,
         );
         let attributes = ["attr-scales", "attr-zero-points", "attr-post-ops", "attr-rounding-mode"];
-        let attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
+        let mut attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
+        if let Some(flags) = self.get("oflag").filter(|&flags| flags != "none") {
+            if self.get("quantize").is_some() {
+                return Err(invalid(
+                    "--oflag",
+                    format!("is {flags}, but the case is a quantize"),
+                    "use it on a reorder",
+                ));
+            }
+            attributes.compensations =
+                flags.split('+').map(|flag| compensation(flag, &dst)).collect::<Result<_>>()?;
+        }
         let operation = match self.get("quantize") {
             Some(choices) => Operation::Quantize(parse_scheme(choices, &dims, attributes)?.into()),
             None => Operation::Reorder(attributes.into()),
         };
-        let mut problem = Problem::new(operation, vec![src], vec![dst]);
+        let mut problem = Scenario::new(operation, vec![src], vec![dst]);
         let late: u64 = number("--runtime-dim-mask", self.get("runtime-dim-mask").unwrap_or("0"))?;
         problem.described_late = late & ((1 << dims.len()) - 1) != 0;
         problem.crossing = match self.get("cross-engine") {
@@ -188,7 +192,7 @@ impl Case {
         Ok(problem)
     }
 
-    fn concat(&self) -> Result<Problem> {
+    fn concat(&self) -> Result<Scenario> {
         let shapes = self.shapes.split(':').map(parse_dims).collect::<Result<Vec<_>>>()?;
         let each = |option: &str, default| match self
             .get(option)
@@ -230,7 +234,31 @@ impl Case {
                 .map_err(|error| error.within("dst"))?,
         };
         let scales = parse_part_scales("msrc", &srcs, self.get("attr-scales"))?;
-        Ok(Problem::new(Operation::Concat { axis, scales }, srcs, vec![dst]))
+        Ok(Scenario::new(Operation::Concat { axis, scales }, srcs, vec![dst]))
+    }
+}
+
+/// One flag of `--oflag`, as in `s8s8_comp:1`. Its sums keep the dims of the mask, with their padding.
+fn compensation(flag: &str, dst: &MemoryDesc) -> Result<Compensation> {
+    let (name, mask) = flag.split_once(':').ok_or_else(|| {
+        invalid("--oflag", format!("{flag:?} has no mask"), "write s8s8_comp:MASK or zp_comp:MASK")
+    })?;
+    let mask: u32 = number("--oflag", mask)?;
+    if mask >> dst.rank() != 0 {
+        let problem = format!("has the mask {mask}, but dst has {} dims", dst.rank());
+        return Err(invalid(
+            "--oflag",
+            problem,
+            "set one bit for each dim that is not summed over",
+        ));
+    }
+    let kept = |(dim, &size): (usize, &usize)| if mask >> dim & 1 == 1 { size } else { 1 };
+    let dims: Vec<usize> = dst.padded_dims().iter().enumerate().map(kept).collect();
+    let sums = MemoryDesc::row_major(&dims, DataType::S32)?;
+    match name {
+        "s8s8_comp" => Ok(Compensation::s8s8(&sums)),
+        "zp_comp" => Ok(Compensation::zero_point(&sums)),
+        _ => Err(Error::unknown("--oflag", name, &["s8s8_comp", "zp_comp"])),
     }
 }
 

@@ -3,7 +3,7 @@
 use restride::{Attributes, ExponentRule, MemoryDesc, Result, Scale, Scheme};
 
 use super::invalid;
-use crate::problem::group_counts;
+use crate::scenario::group_counts;
 
 const OPTION: &str = "--quantize";
 

@@ -192,13 +192,13 @@ fn bench_expands_batch_files_and_reports_json() {
     let folder = with_image();
     folder.write(
         "inner",
-        "--ddt=s8, \\\r\n  u8 # a comment\r\n4x8_n\"x:1*3\"\r\n--reset --oflag=zp_comp:1 2x2",
+        "--ddt=s8, \\\r\n  u8 # a comment\r\n4x8_n\"x:1*3\"\r\n--reset --ddt=s8 --oflag=zp_comp:1 2x2",
     );
     folder.write("outer", "--sdt=f32,bf16 --attr-post-ops=,sum:0.5 --batch=inner\n--reset --strides=-9x1:16x2 --cross-engine=gpu2cpu 3x5");
     let lines = folder.run("bench --reorder --batch outer --json --engine=interp --impl=gather");
     let rows: Vec<serde_json::Value> = lines.lines().map(|line| line.parse().unwrap()).collect();
     let statuses: Vec<_> = rows.iter().map(|row| row["status"].as_str().unwrap()).collect();
-    assert_eq!(statuses, [&["passed"; 8][..], &["skipped", "passed"]].concat());
+    assert_eq!(statuses, ["passed"; 10]);
     assert_eq!(rows[3]["case"], "--impl=gather --sdt=f32 --ddt=u8 --attr-post-ops=sum:0.5 4x8");
     assert_eq!(
         (&rows[3]["name"], &rows[3]["bytes"], &rows[9]["impl"]),

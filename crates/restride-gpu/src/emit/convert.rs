@@ -1,6 +1,7 @@
 //! Between an element's bits and numbers, as `restride_common::convert` defines it.
 
 use restride_common::DataType::{self, Bool, E8m0, S64, U32, U64};
+use restride_common::convert::Mode;
 use restride_ir::BinaryOp::{Add, And, Max, Min, Or, Sar, Shl, Shr, Sub, Xor};
 use restride_ir::CompareOp::{Below, Eq, Lt, Ne};
 use restride_ir::Conversion::*;
@@ -9,11 +10,18 @@ use restride_ir::symbolic::Bits;
 use restride_ir::{Builder, SmallFloat, Type, Value};
 use restride_plan::FloatProgram;
 
+/// An element in registers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Typed {
+    pub(super) bits: Bits,
+    pub(super) ty: DataType,
+}
+
 /// The bits of `1.5 * 2^23`. The floats around it are the integers, and their bits count along.
 const INTEGERS: i64 = 0x4b40_0000;
 
 /// An integer element in an `I32` or `I64`, which is unsigned only for u32 and u64.
-fn number(b: &mut Builder, bits: Bits, ty: DataType) -> Value {
+pub(super) fn number(b: &mut Builder, Typed { bits, ty }: Typed) -> Value {
     let (code, unused) = (bits.code(b, ty.bits()), 32 - i64::from(ty.bits()));
     match ty.integer_range() {
         _ if ty == Bool => b.binary_imm(Min, code, 1),
@@ -71,30 +79,26 @@ fn round_integer_to_odd(b: &mut Builder, x: Value, ty: DataType) -> Value {
 
 /// The float type in which a program computes.
 pub(super) fn number_type(program: &FloatProgram) -> Type {
-    if program.double { F64 } else { F32 }
+    if program.number_type == DataType::F64 { F64 } else { F32 }
 }
 
 /// One of a program's inputs, as a number of the type in which the program computes.
-pub(super) fn decode_input(
-    b: &mut Builder,
-    (mut bits, ty): (Bits, DataType),
-    program: &FloatProgram,
-) -> Value {
+pub(super) fn decode_input(b: &mut Builder, mut element: Typed, program: &FloatProgram) -> Value {
     if program.source_to_odd {
-        let integer = number(b, bits, ty);
-        let odd = round_integer_to_odd(b, integer, ty);
-        bits = Bits::of(b, odd);
+        let integer = number(b, element);
+        let odd = round_integer_to_odd(b, integer, element.ty);
+        element.bits = Bits::of(b, odd);
     }
-    decode(b, (bits, ty), number_type(program))
+    decode(b, element, number_type(program))
 }
 
-pub(super) fn decode(b: &mut Builder, (bits, ty): (Bits, DataType), to: Type) -> Value {
+pub(super) fn decode(b: &mut Builder, element @ Typed { bits, ty }: Typed, to: Type) -> Value {
     if !ty.is_float() {
         if let (Bits::Field(word, position), F32, ..=16, false) = (bits, to, ty.bits(), ty == Bool)
         {
             return small_integer(b, word, position, ty);
         }
-        let number = number(b, bits, ty);
+        let number = number(b, element);
         return b.convert(IntToFloat { signed: ![U32, U64].contains(&ty) }, to, number);
     }
     let code = bits.code(b, ty.bits());
@@ -118,10 +122,10 @@ pub(super) fn reciprocal_of_e8m0(b: &mut Builder, bits: Bits, to: Type) -> Value
 }
 
 /// The code of an element, in the low bits of an `I32` or as an `I64`.
-pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatProgram) -> Value {
+pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, mode: Mode) -> Value {
     let word = if ty.bits() == 64 { I64 } else { I32 };
     if let Some(format) = SmallFloat::of(ty) {
-        return b.convert(Encode { format, saturate: program.saturate_fp8 }, I32, x);
+        return b.convert(Encode { format, saturate: mode.saturate_fp8 }, I32, x);
     }
     let Some((least, greatest)) = ty.integer_range() else {
         let x = resize(b, x, if word == I64 { F64 } else { F32 });
@@ -135,7 +139,7 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatPro
         let nonzero = b.compare_imm(Ne, unsigned, 0);
         return flag(b, nonzero);
     }
-    if ty.bits() <= 16 && b.type_of(x) == F32 && !program.toward_zero {
+    if ty.bits() <= 16 && b.type_of(x) == F32 && !mode.toward_zero {
         // An addition rounds as well, and needs no saturation of its own before the clamp.
         let (integers, is_nan) = (b.constant(F32, INTEGERS as u64), b.compare(Ne, x, x));
         let sum = b.binary(Add, x, integers);
@@ -144,7 +148,7 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, program: &FloatPro
         return clamp(b, bits, INTEGERS + least as i64, INTEGERS + greatest as i64);
     }
     let signed = ![U32, U64].contains(&ty);
-    let whole = b.convert(FloatToInt { signed, toward_zero: program.toward_zero }, word, x);
+    let whole = b.convert(FloatToInt { signed, toward_zero: mode.toward_zero }, word, x);
     if signed { clamp(b, whole, least as i64, greatest as i64) } else { whole }
 }
 
@@ -154,8 +158,8 @@ fn clamp(b: &mut Builder, x: Value, least: i64, greatest: i64) -> Value {
 }
 
 /// The code of one integer type saturated to another.
-pub(super) fn integer(b: &mut Builder, bits: Bits, from: DataType, to: DataType) -> Value {
-    let mut x = number(b, bits, from);
+pub(super) fn integer(b: &mut Builder, element: Typed, to: DataType) -> Value {
+    let (mut x, from) = (number(b, element), element.ty);
     if to == Bool {
         let nonzero = b.compare_imm(Ne, x, 0);
         return flag(b, nonzero);

@@ -2,24 +2,35 @@
 
 mod boxes;
 mod convert;
+mod direct;
 mod frame;
+mod groups;
+mod loaded;
+mod own_box;
 mod program;
 mod reference;
-mod search;
+mod staged;
 mod stochastic;
 pub(crate) mod strided;
 
 use restride_ir::BinaryOp::{Div, Max, Rem};
+use restride_ir::Kernel;
 use restride_ir::symbolic::{BridgeError, Context, Expr};
 
-pub(crate) use self::boxes::{box_count, boxes, move_points};
+pub(crate) use self::boxes::{box_count, boxes};
+pub(crate) use self::direct::move_points;
 pub(crate) use self::frame::{Frame, Grid};
-pub(crate) use self::program::Loaded;
-pub(crate) use self::reference::{reference, reference_groups};
+pub(crate) use self::loaded::{Loaded, Neighbours, Source};
+pub(crate) use self::reference::{reference, reference_work_groups};
 
-pub(crate) fn declined(error: BridgeError) -> crate::extend::Declined {
-    ("to store whole bytes".to_owned(), error.to_string())
+/// A kernel before the passes, and the grid that it is for.
+pub(crate) struct Emitted {
+    pub(crate) kernel: Kernel,
+    pub(crate) grid: Grid,
 }
+
+/// The outcome of emitting stores, which fails if a thread would store half a byte.
+type Stored = Result<(), BridgeError>;
 
 /// Cuts an index into digits of these sizes, lowest first. The sizes are positive and the same in
 /// all threads, and the last digit has no bound.

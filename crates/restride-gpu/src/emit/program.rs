@@ -1,181 +1,164 @@
-//! Loads what a class's program reads, and runs it on each point.
+//! Emits a plan's element-wise program: once for each point, or once for all of them in a loop.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 
 use restride_common::DataType;
-use restride_ir::symbolic::{Bits, Context, Element, Mask};
+use restride_ir::symbolic::{Bits, Context, Expr};
 use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
-use restride_plan::{BinaryFn, FloatProgram, Node, Program, Test, UnaryFn};
+use restride_plan::{BinaryFn, FloatProgram, InputId, Node, Program, Test, UnaryFn};
 
-use super::frame::{Frame, Part};
-use super::{convert, stochastic};
-use crate::form::Class;
-use crate::schedule::Point;
+use super::convert::{self, Typed};
+use super::stochastic;
 
-/// The inputs of one class at a thread's points, whose coordinates count from the tensor's origin.
-pub(crate) struct Loaded<'a> {
-    pub(super) class: &'a Class,
-    pub(super) points: &'a [Point],
-    pub(crate) parts: Vec<Part>,
-    pub(super) has_data: Vec<Mask>,
-    /// The class's, and then any measures, in the source's type.
-    pub(super) inputs: Vec<Vec<Bits>>,
+/// A shorter program than this is always written out for each point, so that their steps overlap.
+const LEAST_LOOPED_INSTRUCTIONS: usize = 200;
+/// About how many instructions a transcendental function takes.
+const FUNCTION_INSTRUCTIONS: usize = 40;
+
+/// What a program can read at one point.
+#[derive(Clone)]
+pub(super) struct Reads {
+    pub(super) inputs: Vec<Input>,
+    /// The bits of each scalar, in an `I64`.
+    pub(super) scalars: Vec<Value>,
+    pub(super) reduced: Vec<Typed>,
 }
 
-impl<'a> Loaded<'a> {
-    /// Emits the loads, but not those of a source that is `staged`, or of inputs that are found.
-    pub(crate) fn new(
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        class: &'a Class,
-        points: &'a [Point],
-        staged: bool,
-    ) -> Self {
-        let parts: Vec<Part> =
-            points.iter().map(|point| frame.part(cx, class, &point.at)).collect();
-        let each = || points.iter().zip(&parts).map(|(point, part)| (point, (&point.at[..], part)));
-        let has_data: Vec<Mask> = each()
-            .map(|(point, at)| frame.holds_data(cx, class, at, |_| true).and(&point.active))
-            .collect();
-        let mut inputs = if staged { vec![vec![Bits::Zero; points.len()]] } else { Vec::new() };
-        for (index, input) in class.inputs.iter().enumerate().skip(inputs.len()) {
-            if class.finds(index) {
-                inputs.push(vec![Bits::Zero; points.len()]);
-                continue;
+/// One input's value at one point.
+#[derive(Clone, PartialEq)]
+pub(super) enum Input {
+    Element(Typed),
+    /// The value of an input whose elements are its own offsets.
+    Offset(Expr),
+}
+
+impl Reads {
+    fn element(&self, input: InputId) -> Typed {
+        match self.inputs[input] {
+            Input::Element(element) => element,
+            Input::Offset(_) => unreachable!("a program reads offsets only as a counter"),
+        }
+    }
+
+    fn offset(&self, input: InputId) -> &Expr {
+        match &self.inputs[input] {
+            Input::Offset(offset) => offset,
+            Input::Element(_) => unreachable!("a counter is an input of offsets"),
+        }
+    }
+}
+
+/// What a program makes of one point, as the code of an element of type `to`.
+pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataType) -> Value {
+    match program {
+        Program::Copy => reads.element(InputId::SOURCE).bits.code(&mut cx.builder, to.bits()),
+        Program::Integer => convert::integer(&mut cx.builder, reads.element(InputId::SOURCE), to),
+        Program::Float(program) => {
+            let mut steps: Vec<Value> = Vec::new();
+            for &node in &program.nodes {
+                steps.push(step(cx, program, node, &steps, reads));
             }
-            let is_written = frame.form.buffers[input.buffers].writable;
-            // A parameter needs no mask on axes that it does not vary on, so points share its load.
-            let varies = |axis: usize| {
-                let axis = &input.mapping.axes[axis];
-                axis.rank != 0 || !axis.digits.is_empty()
+            convert::encode(&mut cx.builder, steps[program.result()], to, program.mode)
+        }
+    }
+}
+
+fn step(
+    cx: &mut Context,
+    program: &FloatProgram,
+    node: Node,
+    steps: &[Value],
+    reads: &Reads,
+) -> Value {
+    let (b, ty) = (&mut cx.builder, convert::number_type(program));
+    match node {
+        Node::Input(input) => convert::decode_input(b, reads.element(input), program),
+        Node::Reduced(reduction) => convert::decode(b, reads.reduced[reduction], ty),
+        Node::Scalar(scalar) => {
+            let mut bits = reads.scalars[scalar];
+            if ty == Type::F32 {
+                bits = b.convert(Conversion::Truncate, Type::I32, bits);
+            }
+            b.convert(Conversion::Bitcast, ty, bits)
+        }
+        Node::Const(bits) => b.float(ty, f64::from_bits(bits)),
+        Node::Unary(function, x) => match (function, program.nodes[x]) {
+            (UnaryFn::Reciprocal, Node::Input(input))
+                if reads.element(input).ty == DataType::E8m0 =>
+            {
+                convert::reciprocal_of_e8m0(b, reads.element(input).bits, ty)
+            }
+            _ => unary(b, function, steps[x]),
+        },
+        Node::Binary(function, x, y) => b.binary(binary(function), steps[x], steps[y]),
+        Node::Select { condition, then, otherwise } => {
+            let op = match condition.test {
+                Test::Eq => CompareOp::Eq,
+                Test::Lt => CompareOp::Lt,
+                Test::Le => CompareOp::Le,
             };
-            let tile = each().zip(&has_data).map(|((_, at), has_data)| {
-                let mask = match index == 0 || is_written || has_data.is_never() {
-                    true => has_data.clone(),
-                    false => frame.holds_data(cx, class, at, varies),
-                };
-                frame.element(cx, input, at, mask)
-            });
-            let tile: Vec<Element> = tile.collect();
-            inputs.push(cx.load(input.data_type.bits(), &tile, frame.place(input)));
+            let holds = b.compare(op, steps[condition.left], steps[condition.right]);
+            b.select(holds, steps[then], steps[otherwise])
         }
-        Self { class, points, parts, has_data, inputs }
+        Node::RoundRandomly { value, to, seed, counter } => {
+            let random = stochastic::philox(cx, reads.scalars[seed], reads.offset(counter));
+            stochastic::round(&mut cx.builder, steps[value], to, random)
+        }
     }
+}
 
-    /// Gives some points their staged source, which is zero where there is no data.
-    pub(crate) fn supply(&mut self, points: Range<usize>, source: &[Bits]) {
-        self.inputs[0][points].copy_from_slice(source);
+/// Whether a program is long, and longer than the moves that a loop over this many points adds.
+pub(super) fn is_worth_a_loop(program: &FloatProgram, points: usize, inputs: usize) -> bool {
+    use UnaryFn::{Erf, Exp, Expm1, Log, Log1p, Tanh};
+    let instructions = |node: &Node| match node {
+        Node::Unary(Exp | Expm1 | Log | Log1p | Tanh | Erf, _)
+        | Node::Binary(BinaryFn::Pow, ..) => FUNCTION_INSTRUCTIONS,
+        Node::Const(_) => 0,
+        _ => 1,
+    };
+    let instructions: usize = program.nodes.iter().map(instructions).sum();
+    points > 1 && instructions >= LEAST_LOOPED_INSTRUCTIONS.max(points * (inputs + 1))
+}
+
+/// As [`run`] for each of some points of one piece, but the program is emitted only once.
+///
+/// Registers cannot be indexed. So each input that differs between the points is a queue of carried
+/// values, and so are the results. An iteration reads the front of each queue and moves the rest up.
+pub(super) fn run_in_a_loop(
+    cx: &mut Context,
+    program: &Program,
+    points: &[Reads],
+    to: DataType,
+) -> Vec<Value> {
+    let (first, count) = (&points[0], points.len());
+    let differs =
+        |&input: &InputId| points.iter().any(|own| own.inputs[input] != first.inputs[input]);
+    let queued: Vec<InputId> = InputId::all(first.inputs.len()).filter(differs).collect();
+    let mut initial = Vec::new();
+    for &input in &queued {
+        initial.extend(points.iter().map(|own| match &own.inputs[input] {
+            Input::Element(element) => element.bits.code(&mut cx.builder, element.ty.bits()),
+            Input::Offset(offset) => cx.lower(offset),
+        }));
     }
+    let no_result = cx.builder.int(if to.bits() == 64 { Type::I64 } else { Type::I32 }, 0);
+    initial.resize(initial.len() + count, no_result);
 
-    /// The destination's bits at some points. Where the class has no data, those that get stored
-    /// are zero; if it `shares_stores` with other classes, that includes their points.
-    pub(crate) fn compute(
-        &self,
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        points: Range<usize>,
-        shares_stores: bool,
-    ) -> Vec<Bits> {
-        // Without padding or other classes to share a store with, such points are never stored.
-        let unpadded = self.class.part_len.is_none()
-            && self.class.spans.iter().all(|span| span.end == span.padded_end);
-        let only_data_is_stored = unpadded && (!shares_stores || frame.form.classes.len() == 1);
-        let point = |at: usize| {
-            if self.has_data[at].is_never() {
-                return Bits::Zero;
+    let mut last = cx.repeat(count as i32, &initial, |cx, _, carried| {
+        let mut queues: Vec<VecDeque<Value>> =
+            carried.chunks(count).map(|queue| queue.iter().copied().collect()).collect();
+        let mut reads = first.clone();
+        for (&input, queue) in queued.iter().zip(&queues) {
+            match &mut reads.inputs[input] {
+                Input::Element(element) => element.bits = Bits::of(&mut cx.builder, queue[0]),
+                Input::Offset(offset) => *offset = cx.symbol(queue[0], (0, i64::MAX), false),
             }
-            let Some(code) =
-                self.code(frame, cx, (&self.class.program, self.class.dst.data_type), at)
-            else {
-                return self.inputs[0][at];
-            };
-            if only_data_is_stored {
-                return Bits::of(&mut cx.builder, code);
-            }
-            let has_data = cx.lower_mask(&self.has_data[at]);
-            let b = &mut cx.builder;
-            let zero = b.int(b.type_of(code), 0);
-            let code = b.select(has_data, code, zero);
-            Bits::of(b, code)
-        };
-        points.map(point).collect()
-    }
-
-    /// What a program makes of a point, as a code of some type. None if it only copies.
-    pub(super) fn code(
-        &self,
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        (program, to): (&Program, DataType),
-        at: usize,
-    ) -> Option<Value> {
-        let (source, from) = (self.inputs[0][at], self.class.src().data_type);
-        match program {
-            Program::Copy => None,
-            Program::Integer => Some(convert::integer(&mut cx.builder, source, from, to)),
-            Program::Float(program) => Some(self.float(frame, cx, (program, to), at)),
         }
-    }
-
-    fn scalar(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize, at: usize) -> Value {
-        let bits = frame.number(cx, self.class.scalars[index], &self.parts[at]);
-        cx.lower(&bits)
-    }
-
-    fn float(
-        &self,
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        (program, to): (&FloatProgram, DataType),
-        at: usize,
-    ) -> Value {
-        let ty = convert::number_type(program);
-        let input = |index: usize| {
-            let operand = self.class.inputs.get(index).unwrap_or(self.class.src());
-            (self.inputs[index][at], operand.data_type)
-        };
-        let mut steps: Vec<Value> = Vec::new();
-        for &node in &program.nodes {
-            let b = &mut cx.builder;
-            steps.push(match node {
-                Node::Input(index) => convert::decode_input(b, input(index), program),
-                Node::Scalar(index) => {
-                    let mut bits = self.scalar(frame, cx, index, at);
-                    if !program.double {
-                        bits = cx.builder.convert(Conversion::Truncate, Type::I32, bits);
-                    }
-                    cx.builder.convert(Conversion::Bitcast, ty, bits)
-                }
-                Node::Const(bits) => b.float(ty, f64::from_bits(bits)),
-                Node::Unary(function, x) => match (function, program.nodes[x]) {
-                    (UnaryFn::Reciprocal, Node::Input(index))
-                        if input(index).1 == DataType::E8m0 =>
-                    {
-                        convert::reciprocal_of_e8m0(b, input(index).0, ty)
-                    }
-                    _ => unary(b, function, steps[x]),
-                },
-                Node::Binary(function, x, y) => b.binary(binary(function), steps[x], steps[y]),
-                Node::Select { test, left, right, then, otherwise } => {
-                    let op = match test {
-                        Test::Eq => CompareOp::Eq,
-                        Test::Lt => CompareOp::Lt,
-                        Test::Le => CompareOp::Le,
-                    };
-                    let holds = b.compare(op, steps[left], steps[right]);
-                    b.select(holds, steps[then], steps[otherwise])
-                }
-            });
-        }
-        let mut value = steps[steps.len() - 1];
-        if let (Some(seed), Some(mapping)) = (program.seed, &self.class.logical_index) {
-            let seed = self.scalar(frame, cx, seed, at);
-            let index = frame.offset(cx, mapping, (&self.points[at].at, &self.parts[at]));
-            let random = stochastic::philox(cx, seed, &index);
-            value = stochastic::round(&mut cx.builder, value, to, random);
-        }
-        convert::encode(&mut cx.builder, value, to, program)
-    }
+        queues[queued.len()][0] = run(cx, program, &reads, to);
+        queues.iter_mut().for_each(|queue| queue.rotate_left(1));
+        queues.into_iter().flatten().collect()
+    });
+    last.split_off(queued.len() * count)
 }
 
 fn unary(b: &mut Builder, function: UnaryFn, x: Value) -> Value {

@@ -5,106 +5,108 @@
 
 use restride_ir::BinaryOp::{And, Max, Or, Shl};
 use restride_ir::symbolic::{Bits, BridgeError, Context, Element, Expr, Mask, SendPlan};
-use restride_ir::{CompareOp, Kernel, Type, UnaryOp, Value};
+use restride_ir::{CompareOp, Type, UnaryOp, Value};
+use restride_plan::{AxisId, Work};
 use restride_xpu::DeviceInfo;
 
-use super::frame::{Frame, Grid};
-use super::program::Loaded;
-use super::search::merge_elements;
-use super::unflatten;
+use super::frame::{Frame, Grid, Padding};
+use super::groups::accumulate_elements;
+use super::loaded::{Loaded, Neighbours, Source};
+use super::{Emitted, Stored, unflatten};
 use crate::form::{Form, Job};
 use crate::schedule::Point;
 
 /// Every device allows work-groups of this size.
 const THREADS: i64 = 64;
 
-pub(crate) fn reference_groups(job: &Job) -> u64 {
-    let axes = job.form.classes[0].dst.mapping.axes.iter().zip(&job.window).zip(&job.dst_shifts);
-    let sizes = axes.map(|((axis, range), shift)| {
-        let block = axis.block();
+/// The threads cover the window in the target's whole blocks.
+pub(crate) fn reference_work_groups(job: &Job) -> u64 {
+    let covered = |axis: AxisId| {
+        let block = job.form.classes[0].target().mapping.axes[axis].block();
+        let (range, shift) = (&job.window[axis], job.target_shifts[axis]);
         ((range.end - 1 + shift) / block - (range.start + shift) / block + 1) * block
-    });
-    (sizes.product::<i64>() as u64).div_ceil(THREADS as u64)
+    };
+    (job.form.axes().map(covered).product::<i64>() as u64).div_ceil(THREADS as u64)
 }
 
-pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<(Kernel, Grid), BridgeError> {
+pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<Emitted, BridgeError> {
     let grid = Grid::new(1 << 55, info);
-    let (mut cx, mut frame) = Frame::new("reference", form, (THREADS, None), grid);
-    let index = &frame.group * THREADS + &cx.thread();
-    let dst = &form.classes[0].dst;
-    let own = Visit::new(&mut frame, &mut cx, &index);
-    if form.merges() {
-        let points = std::slice::from_ref(&own.point);
-        let loaded = Loaded::new(&mut frame, &mut cx, &form.classes[0], points, false);
-        merge_elements(&mut frame, &mut cx, &loaded);
-    } else if dst.data_type.bits() == 4 {
-        store_nibble(&mut frame, &mut cx, &index, &own)?;
+    let mut context = grid.start_kernel("reference", THREADS, None);
+    let cx = &mut context;
+    let frame = &mut Frame::new(cx, form, grid);
+    let (index, class) = (&frame.work_group * THREADS + &cx.thread(), &form.classes[0]);
+    let own = Visit::new(frame, cx, &index);
+    if let Work::Reduce(accumulators) = &*class.work {
+        let loaded =
+            Loaded::new(frame, cx, class, std::slice::from_ref(&own.point), Source::InMemory);
+        accumulate_elements(frame, cx, &loaded, accumulators);
+    } else if class.dst.bits() == 4 {
+        store_nibble(frame, cx, &index, &own)?;
     } else {
-        let layers = own.layers(&mut frame, &mut cx);
-        SendPlan::new(&cx, dst.data_type.bits(), &[own.element]).store(
-            &mut cx,
-            frame.place(dst),
-            &layers,
-        )?;
+        let layers = own.layers(frame, cx);
+        let element = SendPlan::new(cx, class.dst.data_type.bits(), &[own.element]);
+        element.store(cx, frame.place(&class.dst), &layers)?;
     }
-    Ok((cx.builder.finish(), grid))
+    Ok(Emitted { kernel: context.builder.finish(), grid })
 }
 
-/// The point with some number, and its element of the destination.
+/// The point of the thread with some index, and its element of the target.
 struct Visit {
     point: Point,
     element: Element,
 }
 
+/// A digit of a thread's index.
+struct Digit {
+    /// Its stride in the target, by which the digits are ordered.
+    stride: i64,
+    axis: AxisId,
+    /// What each step adds to the coordinate.
+    weight: i64,
+    size: Expr,
+}
+
 impl Visit {
     fn new(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr) -> Self {
         let form = frame.form;
-        let dst = &form.classes[0].dst;
-        let mut at = Vec::new();
-        // Each digit's stride, axis, weight and size.
-        let mut digits: Vec<(i64, usize, i64, Expr)> = Vec::new();
-        for (axis, (map, span)) in dst.mapping.axes.iter().zip(&form.window).enumerate() {
-            let mut weight = 1;
+        let (target, mut at, mut digits) = (form.classes[0].target(), Vec::new(), Vec::new());
+        for (axis, map) in AxisId::each(&target.mapping.axes) {
+            let (span, mut weight) = (form.window[axis], 1);
             for digit in &map.digits {
-                digits.push((digit.stride, axis, weight, digit.size.into()));
+                digits.push(Digit { stride: digit.stride, axis, weight, size: digit.size.into() });
                 weight *= digit.size;
             }
             let [start, end, mut shift] =
                 [span.start, span.padded_end, map.shift].map(|x| frame.common(cx, x));
-            if dst.mapping.relative {
+            if target.mapping.is_relative {
                 shift = shift - &start;
             }
             let [first, last] = [start, end + -1].map(|x| cx.div_mod(&(x + &shift), weight).0);
             at.push(&first * weight - &shift);
-            digits.push((map.rank, axis, weight, last - &first + 1));
+            digits.push(Digit { stride: map.sort_stride, axis, weight, size: last - &first + 1 });
         }
-        digits.sort_by_key(|digit| digit.0);
-        // One more digit is left for the threads past the end.
+        digits.sort_by_key(|digit| digit.stride);
+        // One more digit is left over, which is not zero in the threads past the end.
         let sizes: Vec<Expr> =
-            digits.iter().map(|digit| digit.3.clone()).chain([1.into()]).collect();
+            digits.iter().map(|digit| digit.size.clone()).chain([1.into()]).collect();
         let values = unflatten(cx, index, &sizes);
-        for ((_, axis, weight, _), value) in digits.iter().zip(&values) {
-            at[*axis] = value * *weight + &at[*axis];
+        for (digit, value) in digits.iter().zip(&values) {
+            at[digit.axis] = value * digit.weight + &at[digit.axis];
         }
         let active = cx.less(&values[digits.len()], &1.into());
-        let mask = frame.inside(cx, &form.window, &at, true).and(&active);
-        Self { element: frame.shared_element(cx, dst, &at, mask), point: Point { at, active } }
+        let mask = frame.inside(cx, &form.window, &at, Padding::Inside).and(&active);
+        Self { element: frame.shared_element(cx, target, &at, mask), point: Point { at, active } }
     }
 
     /// What each class makes of the point.
     fn layers(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Vec<Vec<Bits>> {
         let points = std::slice::from_ref(&self.point);
         let classes = frame.form.classes.iter();
-        classes
-            .map(|class| {
-                Loaded::new(frame, cx, class, points, false).compute(
-                    frame,
-                    cx,
-                    0..points.len(),
-                    true,
-                )
-            })
-            .collect()
+        let layer = |class| {
+            let loaded = Loaded::new(frame, cx, class, points, Source::InMemory);
+            loaded.compute(frame, cx, 0..1, Neighbours::ShareStores)
+        };
+        classes.map(layer).collect()
     }
 
     fn nibble(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Value {
@@ -133,12 +135,8 @@ fn mask_of(cx: &mut Context, holds: Value) -> Mask {
     cx.less(&0.into(), &flag)
 }
 
-fn store_nibble(
-    frame: &mut Frame<'_>,
-    cx: &mut Context,
-    index: &Expr,
-    own: &Visit,
-) -> Result<(), BridgeError> {
+/// Stores a 4-bit element with its partner in the byte, or beside the half that is nobody's.
+fn store_nibble(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr, own: &Visit) -> Stored {
     let class = &frame.form.classes[0];
     let (byte, parity) = cx.div_mod(&own.element.offset, 2);
     let [low, high] = [0, 1].map(|half| &byte * 2 + half);
@@ -165,16 +163,9 @@ fn store_nibble(
         let (ours, theirs) = (own.nibble(frame, cx), partner.nibble(frame, cx));
         let zero = cx.builder.int(Type::I32, 0);
         let theirs = cx.builder.select(has_partner, theirs, zero);
-        let mut replaces_high = has_partner;
-        if let Some(spare) = class.spare_nibble {
-            let distance = frame.common(cx, spare) - &high;
-            let distance = cx.lower(&distance);
-            let is_spare = cx.builder.compare_imm(CompareOp::Eq, distance, 0);
-            replaces_high = cx.builder.binary(Or, replaces_high, is_spare);
-        }
         let b = &mut cx.builder;
         let [old_low, old_high] = [0, 4].map(|shift| Bits::Field(old, shift).code(b, 4));
-        let other = b.select(replaces_high, theirs, old_high);
+        let other = b.select(has_partner, theirs, old_high);
         let (new_low, new_high) = (b.select(is_low, ours, old_low), b.select(is_low, other, ours));
         let new_high = b.binary_imm(Shl, new_high, 4);
         let new = b.binary(Or, new_low, new_high);

@@ -11,7 +11,9 @@ use restride_ir::{BinaryOp, Builder, Kernel, Param};
 use restride_plan::Program;
 use restride_xpu::DeviceInfo;
 
-use super::{convert, unflatten};
+use super::convert::Typed;
+use super::program::{self, Input, Reads};
+use super::unflatten;
 
 /// With more threads, a planned kernel gains more time than its plan takes.
 const MOST_POINTS: [i64; 2] = [1 << 18, 1 << 21];
@@ -89,7 +91,7 @@ pub(crate) fn kernel(
     let bits = shape.from.bits();
     let mut layers: Vec<_> = srcs.iter().map(|(place, tile)| cx.load(bits, tile, *place)).collect();
     if *program != Program::Copy {
-        layers = vec![vec![converted(&mut cx.builder, &layers.concat(), shape, program)]];
+        layers = vec![vec![converted(cx, &layers.concat(), shape, program)]];
     }
     for (place, tile) in dsts {
         SendPlan::new(cx, shape.to.bits(), &tile).store(cx, place, &layers)?;
@@ -97,24 +99,16 @@ pub(crate) fn kernel(
     Ok(context.builder.finish())
 }
 
-fn converted(
-    b: &mut Builder,
-    layers: &[Bits],
-    Shape { from, to, .. }: Shape,
-    program: &Program,
-) -> Bits {
+/// The conversion of the one layer that is not zero.
+fn converted(cx: &mut Context, layers: &[Bits], shape: Shape, program: &Program) -> Bits {
+    let (b, from) = (&mut cx.builder, shape.from);
     let first = layers[0].code(b, from.bits());
     let code = layers[1..].iter().fold(first, |code, layer| {
         let own = layer.code(b, from.bits());
         b.binary(BinaryOp::Or, code, own)
     });
-    let source = Bits::of(b, code);
-    let result = match program {
-        Program::Float(program) => {
-            let value = convert::decode_input(b, (source, from), program);
-            convert::encode(b, value, to, program)
-        }
-        _ => convert::integer(b, source, from, to),
-    };
-    Bits::of(b, result)
+    let source = Input::Element(Typed { bits: Bits::of(b, code), ty: from });
+    let reads = Reads { inputs: vec![source], scalars: Vec::new(), reduced: Vec::new() };
+    let result = program::run(cx, program, &reads, shape.to);
+    Bits::of(&mut cx.builder, result)
 }

@@ -2,238 +2,357 @@
 
 use std::sync::Arc;
 
-use restride_plan::{self as plan, Mapping, Piece, Plan, Primitive, Program};
+use restride_common::{DataType, Role};
+use restride_plan::{
+    self as plan, AxisId, AxisMap, BufferId, InputId, Known, Mapping, Piece, PieceScalarId, Plan,
+    Program, Side, Stage, Work,
+};
+use restride_xpu::DeviceInfo;
 
-use super::numbers::{Numbers, Varying};
+use super::numbers::{Alignment, Numbers};
 use super::{
-    AxisForm, Buffers, Class, Form, Job, MappingForm, Num, Operand, Parts, Position, Span, Word,
+    AxisForm, BufferParam, Class, Form, Job, LookedUpForm, Lookup, MappingForm, Num, Operand,
+    Pieces, Ragged, Span, Word,
 };
 
-/// Above every real stride that is known, with room for a stand-in per axis.
+/// Above every stride that is known, with room for a stand-in for each axis.
 const UNKNOWN_STRIDE: i64 = 1 << 62;
+/// An estimate of a size is at most 2 to this power. Larger sizes all get the same schedule.
+const MOST_ESTIMATED_POWER: u32 = 14;
+
+/// Which numbers a kernel leaves open, so that it also serves other problems. Each includes the
+/// ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Openness {
+    Nothing,
+    /// Where each operand starts.
+    Bases,
+    /// The strides, and the extents that the plan knows only at execution.
+    Layouts,
+    /// All extents.
+    Everything,
+}
+
+impl Openness {
+    /// When the numbers become known that are open from `least` on.
+    fn known(self, least: Self) -> Known {
+        if self >= least { Known::AtExecution } else { Known::AtCreation }
+    }
+
+    fn of_span(self, span: &plan::Span) -> Known {
+        match span.known {
+            Known::AtExecution => self.known(Self::Layouts),
+            Known::AtCreation => self.known(Self::Everything),
+        }
+    }
+}
 
 impl Job {
-    pub(crate) fn new(plan: &Plan, classes: &[&[Piece]], varying: Varying) -> Self {
-        let pieces = || classes.iter().copied().flatten();
-        let first = &classes[0][0];
-        let window: Vec<_> = (0..first.spans.len())
-            .map(|axis| plan::Span {
-                start: first.spans[axis].start,
-                end: pieces().map(|piece| piece.spans[axis].end).fold(0, i64::max),
-                padded_end: pieces().map(|piece| piece.spans[axis].padded_end).fold(0, i64::max),
-            })
-            .collect();
-        let is_inner = |axis: usize| {
-            let mut ends = classes.iter().flat_map(|class| [&class[0].dst, &class[0].inputs[0]]);
-            ends.any(|end| end.mapping.axes[axis].lowest_stride() == 1)
+    /// The job for some classes of one of a plan's stages.
+    pub(crate) fn new(
+        plan: &Plan,
+        stage: &Stage,
+        classes: &[&[Piece]],
+        openness: Openness,
+        info: &DeviceInfo,
+    ) -> Self {
+        let (first, pieces) = (&classes[0][0], || classes.iter().copied().flatten());
+        let around = |(axis, span): (AxisId, &plan::Span)| plan::Span {
+            end: pieces().map(|piece| piece.spans[axis].end).fold(0, i64::max),
+            padded_end: pieces().map(|piece| piece.spans[axis].padded_end).fold(0, i64::max),
+            ..*span
         };
-        let mut builder = Builder {
-            plan,
-            join_axis: plan.join_axis(),
-            inner: (0..window.len()).map(is_inner).collect(),
-            numbers: Numbers { varying, ..Numbers::default() },
-            bounds: vec![Vec::new(); window.len()],
-            buffers: Vec::new(),
-        };
+        let window: Vec<plan::Span> = AxisId::each(&first.spans).map(around).collect();
+        let mut builder = Builder::new(plan, stage, classes, openness);
         let spans = builder.spans(&window);
-        let one_dst = pieces().all(|piece| piece.dst == first.dst);
-        let one_src = pieces().all(|piece| piece.inputs[0] == first.inputs[0]);
-        let mut shared = |one: bool, operand: &plan::Operand| {
-            let counts_from_start =
-                pieces().count() == 1 && operand.mapping.axes.iter().any(|axis| axis.shift < 0);
-            one.then(|| builder.operand(&[(first, operand)], counts_from_start))
-        };
-        let (dst, src) = (shared(one_dst, &first.dst), shared(one_src, &first.inputs[0]));
-        let classes = classes.iter().map(|class| builder.class(class, &dst, &src)).collect();
-        let position = plan.position().map(|position| builder.position(position));
 
-        let Builder { numbers, buffers, join_axis, .. } = builder;
-        let param = |list: &Vec<usize>| Buffers {
-            count: list.len() as u32,
-            writable: plan.buffers()[list[0]].is_written,
+        let one_dst = pieces().all(|piece| piece.dst == first.dst);
+        let one_src = pieces().all(|piece| piece.src() == first.src());
+        let is_lone = pieces().count() == 1;
+        let shared = Shared {
+            dst: one_dst.then(|| builder.shared_operand(first, &first.dst, is_lone)),
+            src: (first.src().filter(|_| one_src))
+                .map(|src| builder.shared_operand(first, src, is_lone)),
         };
-        let volume =
-            window.iter().fold(1i64, |n, span| n.saturating_mul(span.padded_end - span.start));
+        let classes = classes.iter().map(|class| builder.class(class, &shared)).collect();
+        let lookups = stage.lookups().iter().map(|lookup| builder.lookup(first, lookup)).collect();
+
+        let Builder { numbers, buffers, .. } = builder;
+        let written: Vec<BufferId> =
+            pieces().flat_map(Piece::outputs).filter_map(plan::Operand::buffer).collect();
+        let param = |list: &Vec<BufferId>| BufferParam {
+            count: list.len() as u32,
+            writable: written.contains(&list[0]),
+        };
+        let points = window.iter().map(|span| span.padded_len()).fold(1, i64::saturating_mul);
         let form = Form {
             window: spans,
-            join_axis,
+            arrangement: stage.arrangement(),
             classes,
             one_dst,
             one_src,
-            buffers: buffers.iter().map(param).collect(),
+            lookups,
+            buffer_params: buffers.iter().map(param).collect(),
             args: numbers.requirements,
             has_table: !numbers.table.is_empty(),
-            position,
-            large: volume > 1 << 28,
+            is_huge: points > 1 << 28,
+            sector_bits: 8 * i64::from(info.sector_bytes),
+            line_bits: 8 * i64::from(info.line_bytes),
         };
         Self {
             form: Arc::new(form),
             window: window.iter().map(|span| span.start..span.padded_end).collect(),
-            dst_shifts: first.dst.mapping.axes.iter().map(|axis| axis.shift).collect(),
+            target_shifts: target(first).mapping.axes.iter().map(|axis| axis.shift).collect(),
             buffers,
             args: numbers.args,
             table: numbers.table,
         }
     }
+
+    /// How many points it has, with the padding.
+    pub(crate) fn points(&self) -> i64 {
+        self.window.iter().map(|range| range.end - range.start).fold(1, i64::saturating_mul)
+    }
+}
+
+/// As [`Class::target`].
+fn target(piece: &Piece) -> &plan::Operand {
+    match *piece.work {
+        Work::Reduce(_) => &piece.inputs[InputId::SOURCE],
+        Work::Fill | Work::Map { .. } => &piece.dst,
+    }
+}
+
+/// The operands that are the same in all pieces of a launch.
+struct Shared {
+    dst: Option<Operand>,
+    src: Option<Operand>,
+}
+
+/// Where a mapping's coordinates count from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Zero,
+    StartOfPiece,
+}
+
+/// One piece's version of an operand that all pieces of a class have.
+#[derive(Clone, Copy)]
+struct Version<'a> {
+    piece: &'a Piece,
+    operand: &'a plan::Operand,
+}
+
+/// What is known of one axis while a job is built.
+struct AxisFacts {
+    /// Whether a source or a target is contiguous along it, so that its bounds' alignment matters.
+    alignment: Alignment,
+    /// The bounds so far, by value. One that recurs must be the same number, so that masks merge.
+    bounds: Vec<(i64, Num)>,
 }
 
 struct Builder<'a> {
     plan: &'a Plan,
-    join_axis: Option<usize>,
-    /// Per axis, whether a source or a destination is contiguous along it.
-    inner: Vec<bool>,
+    stage: &'a Stage,
+    openness: Openness,
+    axes: Vec<AxisFacts>,
     numbers: Numbers,
-    /// Per axis, the bounds so far. One that recurs is the same number, so its masks merge.
-    bounds: Vec<Vec<(i64, Num)>>,
-    buffers: Vec<Vec<usize>>,
+    buffers: Vec<Vec<BufferId>>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(plan: &'a Plan, stage: &'a Stage, classes: &[&[Piece]], openness: Openness) -> Self {
+        let facts = |axis: AxisId| {
+            let firsts = classes.iter().map(|class| &class[0]);
+            let mut ends = firsts.flat_map(|piece| [Some(target(piece)), piece.src()]).flatten();
+            let is_contiguous = ends.any(|end| end.mapping.axes[axis].lowest_stride() == 1);
+            let alignment = if is_contiguous { Alignment::Matters } else { Alignment::Irrelevant };
+            AxisFacts { alignment, bounds: Vec::new() }
+        };
+        let axes = AxisId::all(stage.rank()).map(facts).collect();
+        Self { plan, stage, openness, axes, numbers: Numbers::default(), buffers: Vec::new() }
+    }
+
+    /// A number of the operands' layouts, with a value for each piece.
+    fn layout_number(&mut self, values: &[i64]) -> Num {
+        self.numbers.number(values, self.openness.known(Openness::Layouts), Alignment::Matters)
+    }
+
     fn spans(&mut self, spans: &[plan::Span]) -> Vec<Span> {
-        let span = |(axis, span): (usize, &plan::Span)| {
-            let mut extent = span.padded_end - span.start;
-            if self.numbers.varying == Varying::Shapes {
-                extent = 1 << (extent.ilog2() & !1).min(14);
-            }
-            let [start, end, padded_end] = [span.start, span.end, span.padded_end].map(|bound| {
-                let known = self.bounds[axis].iter().find(|known| known.0 == bound);
-                known.map(|known| known.1).unwrap_or_else(|| {
-                    let number = self.numbers.often_zero(&[bound], self.inner[axis]);
-                    self.bounds[axis].push((bound, number));
-                    number
-                })
-            });
-            Span { start, end, padded_end, extent }
-        };
-        spans.iter().enumerate().map(span).collect()
+        AxisId::each(spans).map(|(axis, span)| self.span(axis, span)).collect()
     }
 
-    fn class(&mut self, pieces: &[Piece], dst: &Option<Operand>, src: &Option<Operand>) -> Class {
+    fn span(&mut self, axis: AxisId, span: &plan::Span) -> Span {
+        let known = self.openness.of_span(span);
+        let extent = match known {
+            Known::AtCreation => span.padded_len(),
+            // Sizes within a factor of 4 get one estimate, and so one kernel.
+            Known::AtExecution => 1 << (span.padded_len().ilog2() & !1).min(MOST_ESTIMATED_POWER),
+        };
+        let AxisFacts { alignment, bounds } = &mut self.axes[axis];
+        let [start, end, padded_end] = [span.start, span.end, span.padded_end].map(|bound| {
+            if let Some(&(_, number)) = bounds.iter().find(|(value, _)| *value == bound) {
+                return number;
+            }
+            let number = self.numbers.often_zero(&[bound], known, *alignment);
+            bounds.push((bound, number));
+            number
+        });
+        Span { start, end, padded_end, extent }
+    }
+
+    fn class(&mut self, pieces: &[Piece], shared: &Shared) -> Class {
         let (first, last) = (&pieces[0], &pieces[pieces.len() - 1]);
-        // The last piece fills the rows up, so that a kernel does not depend on the exact count.
-        let rows = pieces.iter().chain(std::iter::repeat(last));
-        let rows: Vec<&Piece> = rows.take(pieces.len().next_power_of_two()).collect();
-        let whole = first.spans.iter().zip(&last.spans);
-        let whole: Vec<_> =
-            whole.map(|(from, to)| plan::Span { start: from.start, ..*to }).collect();
-        let spans = self.spans(&whole);
-        let (parts, part_len) = match self.join_axis.filter(|_| pieces.len() > 1) {
-            Some(axis) => {
-                self.parts(&rows.iter().map(|piece| piece.spans[axis]).collect::<Vec<_>>())
+        // The last piece is repeated up to a power of two, so that one kernel serves many counts.
+        let filled = pieces.iter().chain(std::iter::repeat(last));
+        let filled: Vec<&Piece> = filled.take(pieces.len().next_power_of_two()).collect();
+        let around =
+            |(from, to): (&plan::Span, &plan::Span)| plan::Span { start: from.start, ..*to };
+        let spans = self.spans(&Vec::from_iter(first.spans.iter().zip(&last.spans).map(around)));
+
+        let join = self.stage.arrangement().join().filter(|_| pieces.len() > 1);
+        let along: Vec<plan::Span> = join
+            .iter()
+            .flat_map(|join| filled.iter().map(|piece| piece.spans[join.axis]))
+            .collect();
+        let layout = join.map_or(Pieces::One, |join| self.pieces(&along, pieces.len(), join.whole));
+        let has_padding =
+            along.iter().take(pieces.len() - 1).any(|span| span.end < span.padded_end);
+        let lens: Vec<i64> = along.iter().map(|span| span.data_len()).collect();
+        let piece_len = has_padding.then(|| self.layout_number(&lens));
+
+        let dst =
+            shared.dst.clone().unwrap_or_else(|| self.own_operand(&filled, |piece| &piece.dst));
+        let input = |input: InputId| match &shared.src {
+            Some(src) if input == InputId::SOURCE => src.clone(),
+            _ => self.own_operand(&filled, |piece| &piece.inputs[input]),
+        };
+        let inputs = InputId::all(first.inputs.len()).map(input).collect();
+        let scalars = PieceScalarId::all(first.scalars.len()).map(|id| self.scalar(&filled, id));
+        let (scalars, work) = (scalars.collect(), Arc::clone(&first.work));
+        Class { spans, pieces: layout, piece_len, dst, inputs, scalars, work }
+    }
+
+    /// `spans` has those of `count` pieces on the axis of the join, and then repeats the last.
+    fn pieces(&mut self, spans: &[plan::Span], count: usize, whole: Side) -> Pieces {
+        let (first, last, width) = (spans[0], spans[count - 1], spans[0].padded_len());
+        // A whole destination's padding comes after the last piece, but is none of its width.
+        let last_width =
+            if whole == Side::Destination { last.data_len() } else { last.padded_len() };
+        let is_uniform =
+            last_width <= width && spans[..count - 1].iter().all(|span| span.padded_len() == width);
+        let known = self.openness.of_span(&first);
+        if is_uniform && known == Known::AtCreation {
+            return Pieces::Uniform { width, count: spans.len() as i64 };
+        }
+        let starts: Vec<i64> = spans.iter().map(|span| span.start).collect();
+        let mean_width = (last.end - first.start) / count as i64;
+        Pieces::Ragged(Ragged {
+            starts: self.numbers.number(&starts, known, Alignment::Matters),
+            count: spans.len() as i64,
+            mean_width: 1 << mean_width.ilog2().min(MOST_ESTIMATED_POWER),
+        })
+    }
+
+    fn scalar(&mut self, pieces: &[&Piece], id: PieceScalarId) -> Num {
+        let computes_in_f32 = matches!(pieces[0].work.program(),
+            Some(Program::Float(program)) if program.number_type == DataType::F32);
+        let word = |piece: &&Piece| match piece.scalars[id] {
+            scalar if computes_in_f32 && self.plan.scalars()[scalar].role != Role::Seed => {
+                Word::ScalarAsF32(scalar)
             }
-            None => (Parts::One, None),
+            scalar => Word::Scalar(scalar),
         };
-        let mut operand = |shared: Option<&Operand>, pick: &dyn Fn(&Piece) -> &plan::Operand| {
-            let own: Vec<_> = rows.iter().map(|&piece| (piece, pick(piece))).collect();
-            shared.cloned().unwrap_or_else(|| self.operand(&own, true))
-        };
-        let dst = operand(dst.as_ref(), &|piece| &piece.dst);
-        let input =
-            |at: usize| operand(src.as_ref().filter(|_| at == 0), &|piece| &piece.inputs[at]);
-        let inputs = (0..first.inputs.len()).map(input).collect();
-        let scalar = |at: usize| {
-            let single =
-                matches!(&*first.program, Program::Float(p) if !p.double && p.seed != Some(at));
-            let word = |piece: &&Piece| Word::Scalar { index: piece.scalars[at], single };
-            self.numbers.scalar(&rows.iter().map(word).collect::<Vec<_>>())
-        };
-        let scalars = (0..first.scalars.len()).map(scalar).collect();
-        Class {
-            spans,
-            parts,
-            part_len,
-            dst,
-            inputs,
-            scalars,
-            logical_index: first
-                .logical_index
-                .as_ref()
-                .map(|index| self.mapping(&[(first, index)], true)),
-            spare_nibble: first.spare_nibble.map(|offset| self.numbers.number(&[offset], false)),
-            program: Arc::clone(&first.program),
-            search: first.search.clone(),
+        let words: Vec<Word> = pieces.iter().map(word).collect();
+        self.numbers.scalar(&words)
+    }
+
+    fn lookup(&mut self, piece: &Piece, lookup: &plan::Lookup) -> Lookup {
+        let known = self.openness.known(Openness::Layouts);
+        Lookup {
+            index: self.operand(&[Version { piece, operand: &lookup.index }], Origin::Zero),
+            count: self.numbers.number(&[lookup.count], known, Alignment::Irrelevant),
         }
     }
 
-    fn parts(&mut self, rows: &[plan::Span]) -> (Parts, Option<Num>) {
-        let column = |pick: fn(&plan::Span) -> i64| rows.iter().map(pick).collect::<Vec<_>>();
-        let (first, last) = (rows[0], rows[rows.len() - 1]);
-        let mut others = rows.iter().take_while(|&&span| span != last);
-        let (width, count) = (first.padded_end - first.start, others.clone().count() as i64 + 1);
-        // A concat's padding belongs to the tensor that all parts share, not to the last part.
-        let last_end =
-            if self.plan.primitive() == Primitive::Concat { last.end } else { last.padded_end };
-        let uniform = last_end - last.start <= width
-            && others.clone().all(|span| span.padded_end - span.start == width);
-        let parts = match uniform && self.numbers.varying != Varying::Shapes {
-            true => Parts::Uniform { width, rows: rows.len() as i64 },
-            false => Parts::Ragged {
-                starts: self.numbers.number(&column(|span| span.start), true),
-                rows: rows.len() as i64,
-                mean_width: 1 << ((last.end - first.start) / count).ilog2().min(14),
-            },
-        };
-        let padded = others.any(|span| span.end != span.padded_end);
-        (parts, padded.then(|| self.numbers.number(&column(|span| span.end - span.start), true)))
+    /// An operand that is the same in all pieces of the launch. If `piece` is alone there and the
+    /// operand is its own part, counting from the piece's start saves the shift.
+    fn shared_operand(&mut self, piece: &Piece, operand: &plan::Operand, is_lone: bool) -> Operand {
+        let is_own_part = is_lone && operand.mapping.axes.iter().any(|axis| axis.shift < 0);
+        let origin = if is_own_part { Origin::StartOfPiece } else { Origin::Zero };
+        self.operand(&[Version { piece, operand }], origin)
     }
 
-    fn operand(&mut self, rows: &[(&Piece, &plan::Operand)], relative: bool) -> Operand {
-        let mut list: Vec<usize> = rows.iter().map(|row| row.1.buffer).collect();
-        if list.iter().all(|&buffer| buffer == list[0]) {
-            list.truncate(1);
+    /// An operand that each of these pieces has for itself.
+    fn own_operand(
+        &mut self,
+        pieces: &[&Piece],
+        pick: impl Fn(&Piece) -> &plan::Operand,
+    ) -> Operand {
+        let versions = pieces.iter().map(|&piece| Version { piece, operand: pick(piece) });
+        self.operand(&versions.collect::<Vec<_>>(), Origin::StartOfPiece)
+    }
+
+    fn operand(&mut self, versions: &[Version<'_>], origin: Origin) -> Operand {
+        let buffers: Option<Vec<BufferId>> =
+            versions.iter().map(|own| own.operand.buffer()).collect();
+        Operand {
+            data_type: versions[0].operand.data_type,
+            buffer_param: buffers.map(|buffers| self.buffer_param(buffers)),
+            mapping: self.mapping(versions, origin),
         }
-        let buffers = self.parameter(list);
-        let mappings: Vec<_> =
-            rows.iter().map(|&(piece, operand)| (piece, &operand.mapping)).collect();
-        let mut mapping = self.mapping(&mappings, relative);
-        let steps: Vec<i64> =
-            rows.iter().map(|row| self.plan.buffers()[row.1.buffer].step).collect();
-        mapping.base = self.numbers.sliding(mapping.base, &steps);
-        Operand { data_type: rows[0].1.data_type, buffers, mapping }
     }
 
-    fn parameter(&mut self, list: Vec<usize>) -> usize {
-        self.buffers.iter().position(|known| *known == list).unwrap_or_else(|| {
-            self.buffers.push(list);
+    /// The parameter that takes each piece's buffer.
+    fn buffer_param(&mut self, mut buffers: Vec<BufferId>) -> usize {
+        if buffers.iter().all(|&buffer| buffer == buffers[0]) {
+            buffers.truncate(1);
+        }
+        self.buffers.iter().position(|known| *known == buffers).unwrap_or_else(|| {
+            self.buffers.push(buffers);
             self.buffers.len() - 1
         })
     }
 
-    fn position(&mut self, plan::Position { buffer, count }: plan::Position) -> Position {
-        let desc = &self.plan.buffers()[buffer].desc;
-        Position {
-            buffers: self.parameter(vec![buffer]),
-            bits: desc.data_type().bits(),
-            offset: self.numbers.base(&[desc.offset() as i64]),
-            count: self.numbers.number(&[count], false),
-            slides: std::mem::take(&mut self.numbers.slides),
-        }
+    fn mapping(&mut self, versions: &[Version<'_>], origin: Origin) -> MappingForm {
+        let first = &versions[0].operand.mapping;
+        let axis = |axis: AxisId| {
+            let map = |Version { piece, operand }: &Version<'_>| {
+                let mut map = operand.mapping.axes[axis].clone();
+                map.shift +=
+                    if origin == Origin::StartOfPiece { piece.spans[axis].start } else { 0 };
+                map
+            };
+            self.axis(&versions.iter().map(map).collect::<Vec<_>>(), first)
+        };
+        let axes = AxisId::all(first.axes.len()).map(axis).collect();
+        let bases: Vec<i64> = versions.iter().map(|own| own.operand.mapping.base).collect();
+        let base =
+            self.numbers.number(&bases, self.openness.known(Openness::Bases), Alignment::Matters);
+        let looked_up = |(at, own): (usize, &plan::LookedUp)| {
+            let maps = versions.iter().map(|own| own.operand.mapping.looked_up[at].map.clone());
+            LookedUpForm { lookup: own.lookup, map: self.axis(&maps.collect::<Vec<_>>(), first) }
+        };
+        let looked_up = first.looked_up.iter().enumerate().map(looked_up).collect();
+        MappingForm { base, axes, looked_up, is_relative: origin == Origin::StartOfPiece }
     }
 
-    fn mapping(&mut self, rows: &[(&Piece, &Mapping)], relative: bool) -> MappingForm {
-        let first = rows[0].1;
-        let lower_digits = first.axes.iter().flat_map(|axis| &axis.digits);
-        let fixed = lower_digits.map(|digit| digit.stride.abs()).fold(1, i64::max);
-        let axis = |axis: usize| {
-            let shift = |&(piece, mapping): &(&Piece, &Mapping)| {
-                mapping.axes[axis].shift + if relative { piece.spans[axis].start } else { 0 }
-            };
-            let shifts: Vec<i64> = rows.iter().map(shift).collect();
-            let strides: Vec<i64> = rows.iter().map(|row| row.1.axes[axis].stride).collect();
-            let stride = match strides.iter().all(|&x| x == strides[0] && x.abs() <= fixed) {
-                true => Num::Const(strides[0]),
-                false => self.numbers.number(&strides, true),
-            };
-            let finer = first.axes.iter().filter(|other| other.stride.abs() < strides[0].abs());
-            AxisForm {
-                shift: self.numbers.often_zero(&shifts, true),
-                digits: first.axes[axis].digits.clone(),
-                stride,
-                rank: stride.constant().unwrap_or_else(|| UNKNOWN_STRIDE + finer.count() as i64),
-            }
-        };
-        let axes = (0..first.axes.len()).map(axis).collect();
-        let bases: Vec<i64> = rows.iter().map(|row| row.1.base).collect();
-        MappingForm { base: self.numbers.base(&bases), axes, relative }
+    /// One axis with its map in each piece. The first of those belongs to `mapping`.
+    fn axis(&mut self, maps: &[AxisMap], mapping: &Mapping) -> AxisForm {
+        let shifts: Vec<i64> = maps.iter().map(|map| map.shift).collect();
+        let strides: Vec<i64> = maps.iter().map(|map| map.stride).collect();
+        // A stride within a block belongs to the layout's tag, and does not change with the sizes.
+        let digits = mapping.axes.iter().flat_map(|axis| &axis.digits);
+        let within_block = digits.map(|digit| digit.stride.abs()).fold(1, i64::max);
+        let is_fixed = strides.iter().all(|&x| x == strides[0] && x.abs() <= within_block);
+        let stride = if is_fixed { Num::Const(strides[0]) } else { self.layout_number(&strides) };
+        let finer = mapping.axes.iter().filter(|other| other.stride.abs() < strides[0].abs());
+        let known = self.openness.known(Openness::Layouts);
+        AxisForm {
+            shift: self.numbers.often_zero(&shifts, known, Alignment::Matters),
+            digits: maps[0].digits.clone(),
+            stride,
+            sort_stride: stride.constant().unwrap_or_else(|| UNKNOWN_STRIDE + finer.count() as i64),
+        }
     }
 }

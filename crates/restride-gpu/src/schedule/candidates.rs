@@ -1,85 +1,100 @@
-//! The boxes worth trying for a form, ranked by their cost.
+//! The boxes worth trying for a form, and the cheapest tilings of those.
 
+use restride_plan::AxisId;
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashSet;
 
-use super::cost::Estimate;
-use super::digits::{Side, all_digits};
-use super::groups::grain;
-use super::{Path, Tiling};
-use crate::extend::{Declined, require};
-use crate::form::{AxisForm, Class, Form, Parts};
+use super::cost::{Estimate, TermAmount};
+use super::digits::round_up;
+use super::groups::least_extents;
+use super::tensor::Tensor;
+use super::tiling::{Path, Tiling};
+use super::variants::variants;
+use crate::declined::{Declined, require};
+use crate::form::{Class, Form, Pieces};
 
-/// The most points in a box. Its code is unrolled, so this bounds a kernel's size.
+/// The most points in a box. A thread has registers and code for each of its points, so this bounds
+/// a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
 
 /// The most boxes whose tilings are all estimated, which bounds the time of a creation.
 const MOST_BOXES_TRIED: usize = 384;
 
-/// The `count` cheapest tilings that fit the device, with their costs and the cheapest first.
-pub(crate) fn tilings(
-    form: &Form,
-    path: Path,
-    info: &DeviceInfo,
-    count: usize,
-) -> Vec<(f64, Tiling)> {
-    let mut ranked: Vec<(f64, Tiling)> = Vec::new();
-    let mut fitted = 0;
-    for (least, estimate, extents) in ranked_boxes(form, path) {
-        let is_hopeless = ranked.get(count.wrapping_sub(1)).is_some_and(|worst| worst.0 <= least);
-        if is_hopeless || fitted >= MOST_BOXES_TRIED.max(count) {
-            break;
-        }
-        let before = ranked.len();
-        for tiling in Tiling::new(form, path, extents, info).variants(form, info) {
-            ranked.extend(
-                estimate.clone().with_threads(form, &tiling, info).map(|all| (all.cost(), tiling)),
-            );
-        }
-        fitted += usize::from(ranked.len() > before);
-        ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
-        ranked.truncate(count);
-    }
-    ranked
+/// A tiling with its estimated time, as a multiple of a plain copy's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The estimate.
+    pub cost: f64,
+    /// The tiling.
+    pub tiling: Tiling,
 }
 
-/// What the cost of a tiling is made of.
-pub(crate) fn terms(
-    form: &Form,
-    tiling: &Tiling,
-    info: &DeviceInfo,
-) -> Option<Vec<(&'static str, f64)>> {
+/// A box's size on each axis.
+type Extents = Vec<i64>;
+
+/// A box, with the part of its cost that no other choice can lower.
+struct RatedBox {
+    extents: Extents,
+    estimate: Estimate,
+    least_cost: f64,
+}
+
+/// The `count` cheapest tilings on a path that fit the device, the cheapest first.
+pub(crate) fn cheapest(form: &Form, path: Path, info: &DeviceInfo, count: usize) -> Vec<Candidate> {
+    let (mut best, mut boxes_tried): (Vec<Candidate>, _) = (Vec::new(), 0);
+    for RatedBox { extents, estimate, least_cost } in rated_boxes(form, path) {
+        let last_kept = best.get(count.wrapping_sub(1));
+        let is_hopeless = last_kept.is_some_and(|last| last.cost <= least_cost);
+        if is_hopeless || boxes_tried >= MOST_BOXES_TRIED.max(count) {
+            break;
+        }
+        let before = best.len();
+        for tiling in variants(form, path, extents, info) {
+            let whole = estimate.clone().with_threads(form, &tiling, info);
+            best.extend(whole.map(|whole| Candidate { cost: whole.cost(), tiling }));
+        }
+        boxes_tried += usize::from(best.len() > before);
+        best.sort_by(|x, y| x.cost.total_cmp(&y.cost));
+        best.truncate(count);
+    }
+    best
+}
+
+/// What the cost of a tiling is made of. None if it does not fit the device.
+pub(crate) fn terms(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Vec<TermAmount>> {
     let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
     Some(estimate.with_threads(form, tiling, info)?.terms())
 }
 
-/// Declines a caller's tiling unless the search could have made it.
+/// Declines a caller's tiling unless it could have been a candidate.
 ///
 /// The emitter trusts a tiling. With a box that cuts a group, for one, two work-groups would race
-/// to store that group's scale. So only what bears on nothing but speed may differ from the search's
-/// own tilings: the size and order of work-groups, and a narrower vector.
-pub(crate) fn check_forced(
+/// to store that group's scale. So only what bears on nothing but speed may differ from the
+/// candidates: the size and order of work-groups, and a shorter vector.
+pub(crate) fn check_safe(
     form: &Form,
     path: Path,
     tiling: &Tiling,
     info: &DeviceInfo,
 ) -> Result<(), Declined> {
-    let found = format!("the forced tiling is {tiling:?}");
+    let found = format!("the given tiling is {tiling:?}");
     require(tiling.path == path, format_args!("a tiling on the path {path:?}"), &found)?;
 
-    let is_known_box = ranked_boxes(form, path).iter().any(|(.., known)| *known == tiling.extents);
-    let needs = match grain(form) {
-        Some(_) => "a box that holds whole groups and that the search would try",
-        None => "a box that the search would try",
+    let is_known_box = boxes(form).contains(&tiling.extents);
+    let needs = match least_extents(form) {
+        Some(_) => "a box that holds whole groups and is among the candidates",
+        None => "a box that is among the candidates",
     };
     require(is_known_box, needs, &found)?;
 
-    let is_whole_sub_groups = (1..=i64::from(info.max_group_size)).contains(&tiling.threads)
+    let is_whole_lanes = (1..=i64::from(info.max_group_size)).contains(&tiling.threads)
         && tiling.threads % i64::from(info.lanes) == 0;
-    let variants = Tiling::new(form, path, tiling.extents.clone(), info).variants(form, info);
-    let is_variant = variants.iter().any(|own| {
-        (own.early, own.realigns, own.by_part) == (tiling.early, tiling.realigns, tiling.by_part)
-            && (tiling.threads == own.threads || is_whole_sub_groups)
+    let is_variant = variants(form, path, tiling.extents.clone(), info).iter().any(|own| {
+        own.converts_first == tiling.converts_first
+            && own.realigns == tiling.realigns
+            && own.by_piece == tiling.by_piece
+            && (tiling.threads == own.threads || is_whole_lanes)
             && tiling.vector > 0
             && own.vector % tiling.vector == 0
     });
@@ -90,69 +105,85 @@ pub(crate) fn check_forced(
 }
 
 /// Every box worth trying, by the least that it can cost.
-fn ranked_boxes(form: &Form, path: Path) -> Vec<(f64, Estimate, Vec<i64>)> {
-    let lead = Side::lead(form);
-    let others = Side::sources(form).chain(Side::destinations(form));
-    let others = others.filter(|side| !std::ptr::eq(side.operand, lead.operand));
-    let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
-    let (ours, mut theirs) = (boxes(lead), boxes(other));
-    // What a thread has looked up for one row, it keeps for the next.
-    let looks_up = |class: &Class| class.parts != Parts::One || class.inputs.len() > 1;
-    if form.classes.iter().any(looks_up) {
-        let point = vec![1; form.window.len()];
-        let column = column(other).filter(|column| *column != point);
-        theirs.extend([point].iter().chain(&column).flat_map(|base| stacks(form, base)));
-    }
-    // A group that neither side runs along would have its parameter loaded by many boxes.
-    let is_across = |axis| {
-        [lead, other].iter().all(|&side| all_digits(side).first().is_some_and(|x| x.axis != axis))
+fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
+    let rate = |extents: Extents| {
+        let estimate = Estimate::of_box(form, path, &extents);
+        RatedBox { least_cost: estimate.cost(), estimate, extents }
     };
-    for (axis, size) in parameter_groups(form).filter(|group| is_across(group.0)) {
-        let whole = theirs.iter().filter(|extents| extents[axis] < size).map(|extents| {
-            let mut extents = extents.clone();
-            extents[axis] = size;
-            extents
-        });
-        theirs.extend(whole.collect::<Vec<_>>());
-    }
-    let mut seen = FxHashSet::default();
-    let mut ranked = Vec::new();
-    let (mut extents, grain) = (form.extents(), grain(form).unwrap_or_default());
-    for (x, y) in ours.iter().flat_map(|x| theirs.iter().map(move |y| (x, y))) {
-        extents.iter_mut().zip(x.iter().zip(y)).for_each(|(both, (x, y))| *both = *x.max(y));
-        for (extent, grain) in extents.iter_mut().zip(&grain) {
-            *extent = ((*extent - 1) / grain + 1) * grain;
-        }
-        let points = extents.iter().fold(1i64, |points, &extent| points.saturating_mul(extent));
-        if points <= MOST_POINTS && !seen.contains(&extents) {
-            seen.insert(extents.clone());
-            let estimate = Estimate::of_box(form, path, &extents);
-            ranked.push((estimate.cost(), estimate, extents.clone()));
-        }
-    }
-    ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
-    ranked
+    let mut rated: Vec<RatedBox> = boxes(form).into_iter().map(rate).collect();
+    rated.sort_by(|x, y| x.least_cost.total_cmp(&y.least_cost));
+    rated
 }
 
-/// The axes along which the source's first parameter repeats for a while, and for how long.
-fn parameter_groups(form: &Form) -> impl Iterator<Item = (usize, i64)> {
-    let axes = form.classes[0].inputs.get(1).into_iter().flat_map(|input| &input.mapping.axes);
-    axes.map(AxisForm::repeats).enumerate().filter(|&(_, size)| size > 1)
+/// Every box worth trying. Each is the least box around one that suits the lead tensor and one that
+/// suits the rest of the form.
+fn boxes(form: &Form) -> Vec<Extents> {
+    let lead = Tensor::lead(form);
+    let (for_lead, for_rest) = (boxes_along(lead), boxes_for_the_rest(form, lead));
+    let least = least_extents(form).unwrap_or_default();
+    let (mut all, mut seen, mut both) = (Vec::new(), FxHashSet::default(), form.extents());
+    for (x, y) in for_lead.iter().flat_map(|x| for_rest.iter().map(move |y| (x, y))) {
+        form.axes().for_each(|axis| both[axis] = x[axis].max(y[axis]));
+        for (extent, &least) in both.iter_mut().zip(&least) {
+            *extent = ((*extent - 1) / least + 1) * least;
+        }
+        if points(&both) <= MOST_POINTS && !seen.contains(&both) {
+            seen.insert(both.clone());
+            all.push(both.clone());
+        }
+    }
+    all
 }
 
-/// The box of a side's digits below the join axis, if it has many parts there.
-fn column(side: Side<'_>) -> Option<Vec<i64>> {
-    let axis = side.own_axis().filter(|_| side.class.parts != Parts::One)?;
-    let mut extents = vec![1; side.form.window.len()];
-    for digit in all_digits(side).into_iter().take_while(|digit| digit.axis != axis) {
+fn points(extents: &[i64]) -> i64 {
+    extents.iter().copied().fold(1, i64::saturating_mul)
+}
+
+/// The boxes that suit the largest tensor beside the lead, or that save loads of other things.
+fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
+    let others = Tensor::sources(form).chain(Tensor::targets(form));
+    let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, lead.operand));
+    let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
+    let mut all = boxes_along(other);
+
+    // A thread that has several rows loads their piece or their scale only once.
+    let loads_more = |class: &Class| class.pieces != Pieces::One || class.extras().next().is_some();
+    if form.classes.iter().any(loads_more) {
+        let point = vec![1; form.window.len()];
+        let below_seams = box_below_seams(other).filter(|own| *own != point);
+        all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
+    }
+
+    // If neither tensor runs along a scale's groups, boxes cut them and each loads the same scale.
+    let is_across = |axis: AxisId| {
+        [lead, other].iter().all(|own| own.window_digits().first().is_some_and(|x| x.axis != axis))
+    };
+    let first_extra = form.classes[0].extras().next();
+    for (axis, map) in first_extra.into_iter().flat_map(|extra| AxisId::each(&extra.mapping.axes)) {
+        let Some(group) = map.repeats().filter(|&size| size > 1 && is_across(axis)) else {
+            continue;
+        };
+        let cutting = all.iter().filter(|extents| extents[axis] < group);
+        let mut whole: Vec<Extents> = cutting.cloned().collect();
+        whole.iter_mut().for_each(|extents| extents[axis] = group);
+        all.append(&mut whole);
+    }
+    all
+}
+
+/// The box of a tensor's digits that are finer than the seam axis, if its class has several pieces.
+fn box_below_seams(tensor: Tensor<'_>) -> Option<Extents> {
+    let axis = tensor.own_axis().filter(|_| tensor.class.pieces != Pieces::One)?;
+    let mut extents = vec![1; tensor.form.window.len()];
+    for digit in tensor.window_digits().into_iter().take_while(|digit| digit.axis != axis) {
         extents[digit.axis] = extents[digit.axis].max(digit.size * digit.weight);
     }
     Some(extents)
 }
 
-/// The boxes that take `base` a few steps along one axis.
-fn stacks(form: &Form, base: &[i64]) -> impl Iterator<Item = Vec<i64>> {
-    form.window.iter().enumerate().flat_map(move |(axis, span)| {
+/// The boxes that are `base` with 2 to 64 coordinates on one of the axes.
+fn stacks(form: &Form, base: &[i64]) -> impl Iterator<Item = Extents> {
+    AxisId::each(&form.window).flat_map(move |(axis, span)| {
         (1..=6).map(move |power| {
             let mut extents = base.to_vec();
             extents[axis] = span.extent.min(1 << power).max(base[axis]);
@@ -161,16 +192,15 @@ fn stacks(form: &Form, base: &[i64]) -> impl Iterator<Item = Vec<i64>> {
     })
 }
 
-/// The boxes that hold a side's finest digits whole, and some of the next.
-fn boxes(side: Side<'_>) -> Vec<Vec<i64>> {
-    let mut whole = vec![1; side.form.window.len()];
+/// The boxes that hold a tensor's finest digits whole, and some values of the next digit.
+fn boxes_along(tensor: Tensor<'_>) -> Vec<Extents> {
+    let mut whole = vec![1; tensor.form.window.len()];
     let mut boxes = vec![whole.clone()];
-    for digit in all_digits(side) {
+    for digit in tensor.window_digits() {
         let covering = |count: i64| {
             let mut extents = whole.clone();
             extents[digit.axis] = extents[digit.axis].max(count.saturating_mul(digit.weight));
-            let points = extents.iter().fold(1i64, |points, &extent| points.saturating_mul(extent));
-            (points <= MOST_POINTS).then_some(extents)
+            (points(&extents) <= MOST_POINTS).then_some(extents)
         };
         boxes.extend(counts(digit.size).into_iter().filter_map(covering));
         match covering(digit.size) {
@@ -181,12 +211,14 @@ fn boxes(side: Side<'_>) -> Vec<Vec<i64>> {
     boxes
 }
 
-/// How many of a digit's values a box might take: powers of two, and near-equal shares.
+/// How many of a digit's values a box might take: a power of two, a divisor, about a half, a third
+/// or a quarter, or all.
 fn counts(size: i64) -> Vec<i64> {
     let powers = (1..=MOST_POINTS.ilog2()).map(|power| 1 << power);
     let divisors = (3..=256).filter(|count| size % count == 0 && (count % 4 == 0 || *count < 16));
-    let shares = (2..=4).map(|parts| (size + 16 * parts - 1) / (16 * parts) * 16);
-    let mut counts: Vec<i64> = powers.chain(divisors).chain(shares).filter(|&n| n < size).collect();
+    let fractions = (2..=4).map(|parts| round_up(size, 16 * parts) / parts);
+    let mut counts: Vec<i64> =
+        powers.chain(divisors).chain(fractions).filter(|&count| count < size).collect();
     counts.push(size);
     counts.sort_unstable();
     counts.dedup();

@@ -1,12 +1,16 @@
 //! Estimates a tiling's time, as a multiple of a plain copy's, by a weighted sum of [`Term`]s.
 
+use restride_plan::{AxisId, Side, Work};
 use restride_xpu::DeviceInfo;
 
-use super::digits::Side;
-use super::spent::Spent;
+use super::digits::div_ceil;
+use super::effort::Effort;
+use super::footprint::Footprint;
+use super::groups::Groups;
+use super::outline::{ByPiece, Outline, staged_bits};
+use super::tensor::Tensor;
 use super::tiling::{Path, Tiling, reads_dst};
 use super::weights::{Term, WEIGHTS};
-use super::{ByPart, Groups, LINE_BITS, Outline, SECTOR_BITS, View};
 use crate::form::Form;
 
 /// About how much the work-groups move that start together, and that run at the same time.
@@ -18,6 +22,16 @@ const AMPLE_LOCAL_BYTES: f64 = 64.0;
 const SEARCHED_PER_THREAD: i64 = 64;
 /// Up to this much, unrolled arithmetic costs no more than the same work in short threads.
 const HARMLESS_LONG_WORK: f64 = 8.0;
+
+/// How much a tiling has of one term of the cost model.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TermAmount {
+    /// The term's name.
+    pub name: &'static str,
+    /// The amount, which the term's weight turns into time.
+    pub amount: f64,
+}
 
 /// How much a tiling has of each term.
 #[derive(Clone)]
@@ -33,13 +47,13 @@ fn squared(ratio: f64) -> f64 {
 
 /// The bytes that a point moves.
 fn point_bytes(form: &Form) -> f64 {
-    Side::both(form).map(|(side, _)| side.share() * side.bits() as f64 / 8.0).sum()
+    Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.bits() as f64 / 8.0).sum()
 }
 
 /// How many work-groups there are, and how many of the window's points each one gets.
 fn groups(form: &Form, extents: &[i64]) -> (f64, f64) {
     let axes = form.window.iter().zip(extents);
-    let groups = axes.map(|(span, extent)| ((span.extent + extent - 1) / extent) as f64).product();
+    let groups = axes.map(|(span, extent)| div_ceil(span.extent, *extent) as f64).product();
     (groups, form.window.iter().map(|span| span.extent as f64).product::<f64>() / groups)
 }
 
@@ -52,34 +66,39 @@ impl Estimate {
         1.0 + self.0.iter().zip(WEIGHTS).map(|(amount, term)| amount * term.1).sum::<f64>()
     }
 
-    pub(super) fn terms(&self) -> Vec<(&'static str, f64)> {
-        WEIGHTS.iter().map(|term| term.0).zip(self.0).collect()
+    pub(super) fn terms(&self) -> Vec<TermAmount> {
+        WEIGHTS
+            .iter()
+            .zip(self.0)
+            .map(|(term, amount)| TermAmount { name: term.0, amount })
+            .collect()
     }
 
     /// The terms that depend on the box alone. The others can only add to the cost.
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
         let (mut estimate, bytes) = (Self([0.0; WEIGHTS.len()]), point_bytes(form));
-        let skew = View::new(Side::lead(form), extents).skew(path, extents);
-        for (side, stores) in Side::both(form) {
-            let is_widened = !stores && path == Path::Local && form.join_axis.is_none();
-            let padded = is_widened.then(|| side.in_whole_blocks(extents));
-            let mut run = View::new(side, padded.as_deref().unwrap_or(extents)).run;
+        let skew = Footprint::new(Tensor::lead(form), extents).skew(path, extents);
+        for (tensor, side) in Tensor::on_both_sides(form) {
+            let stores = side == Side::Destination;
+            let is_widened = !stores && path == Path::Local && form.seam_axis().is_none();
+            let padded = is_widened.then(|| tensor.in_whole_blocks(extents));
+            let mut run = Footprint::new(tensor, padded.as_deref().unwrap_or(extents)).run;
             if let Some(skew) = skew.filter(|_| stores) {
                 run.alignment = skew.alignment;
             }
-            let whole = ((run.alignment | run.len) * side.bits()).trailing_zeros();
-            let kinds = match whole.checked_sub(SECTOR_BITS.ilog2()) {
+            let whole = ((run.alignment | run.len) * tensor.bits()).trailing_zeros();
+            let kinds = match whole.checked_sub(form.sector_bits.ilog2()) {
                 None => [Term::RaggedLoads, Term::RaggedStores],
                 Some(0) => [Term::SectorLoads, Term::SectorStores],
                 Some(1) => [Term::PairLoads, Term::PairStores],
                 Some(_) => [Term::LineLoads, Term::LineStores],
             };
-            let runs = side.share() / run.len as f64 / bytes;
+            let runs = tensor.share() / run.len as f64 / bytes;
             estimate.add(kinds[usize::from(stores)], runs);
-            if stores && whole < LINE_BITS.ilog2() && reads_dst(form) {
+            if stores && whole < form.line_bits.ilog2() && reads_dst(form) {
                 estimate.add(Term::RereadStores, runs);
             }
-            if stores && side.bits() == 4 && run.vector(4) == 1 {
+            if stores && tensor.bits() == 4 && run.vector(4) == 1 {
                 // No thread may store half a byte.
                 estimate.add(Term::RaggedStores, 1.0);
             }
@@ -90,16 +109,19 @@ impl Estimate {
         let (box_bytes, share) = (filled * bytes, (filled * groups * bytes / 256.0).max(4096.0));
         estimate.add(Term::SmallBox, squared(share.min(8192.0) / box_bytes));
         estimate.add(Term::LargeBox, doublings(box_bytes / 2048.0));
-        estimate.add(Term::Merges, f64::from(form.merges()) / box_bytes);
+        estimate.add(Term::Merges, f64::from(matches!(form.work(), Work::Reduce(_))) / box_bytes);
         estimate.add(Term::FewBoxes, squared(box_bytes / share));
-        let pages = Side::both(form).map(|(side, _)| side.share() * side.pages(extents));
+        let pages =
+            Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.pages(extents));
         estimate.add(Term::Pages, pages.sum::<f64>() / box_bytes);
         let parameters = form.classes.iter().flat_map(|class| {
-            class.inputs[1..].iter().map(move |operand| Side { form, class, operand, shared: true })
+            class.extras().map(move |operand| Tensor { form, class, operand, is_shared: true })
         });
-        let per_sector = SECTOR_BITS as f64 / 8.0 / (points * bytes) / form.classes.len() as f64;
-        let sectors = parameters.map(|side| side.sectors(extents));
-        let (filled_up, spare) = sectors.fold((0.0, 0.0), |all, x| (all.0 + x.0, all.1 + x.1));
+        let per_sector =
+            form.sector_bits as f64 / 8.0 / (points * bytes) / form.classes.len() as f64;
+        let sectors = parameters.map(|tensor| tensor.sectors(extents));
+        let (filled_up, spare) =
+            sectors.fold((0.0, 0.0), |all, x| (all.0 + x.filled, all.1 + x.spare));
         estimate.add(Term::ParameterBytes, filled_up * per_sector);
         estimate.add(Term::ParameterSectors, (spare * per_sector - 0.125).max(0.0));
         estimate.add(Term::Idle, points / filled - 1.0);
@@ -118,35 +140,35 @@ impl Estimate {
     ) -> Option<Self> {
         let points: i64 = tiling.extents.iter().product();
         // Crowded registers cost less than a second pass over the source.
-        let least = if form.search().is_some() { SEARCHED_PER_THREAD } else { 0 };
+        let least = if form.per_group().is_some() { SEARCHED_PER_THREAD } else { 0 };
         if points > tiling.threads * tiling.vector.max(least).max(info.elements_per_thread.into()) {
             return None;
         }
         let outline = Outline::new(form, tiling);
-        let local_bytes =
-            outline.loaded.iter().product::<i64>() * Outline::staged_bits(form, tiling) / 8
-                + outline.groups.as_ref().map_or(0, Groups::bytes);
+        let local_bytes = outline.loaded.iter().product::<i64>() * staged_bits(form, tiling) / 8
+            + outline.groups.as_ref().map_or(0, Groups::bytes);
         if local_bytes > i64::from(info.local_memory_bytes).min(48 << 10) {
             return None;
         }
-        let (threads, spent) = (tiling.threads as f64, Spent::of(form, tiling, &outline, info));
+        let (threads, effort) = (tiling.threads as f64, Effort::of(form, tiling, &outline, info));
         let (groups, mut filled) = groups(form, &tiling.extents);
-        let repeated = outline.by_part.map_or(0.0, |ByPart { axis, repeats, .. }| {
-            (repeats * tiling.extents[axis]) as f64 / form.window[axis].extent as f64
-        });
+        let repeated =
+            outline.by_piece.map_or(0.0, |ByPiece { axis, repeated_boxes: repeats, .. }| {
+                (repeats * tiling.extents[axis]) as f64 / form.window[axis].extent as f64
+            });
         self.add(Term::Idle, repeated);
         filled /= 1.0 + repeated;
         let bytes = filled * point_bytes(form) / threads;
-        let (messages, work) = (spent.messages / bytes, spent.work / bytes);
-        let local_messages = spent.local_messages / bytes;
-        let lines = spent.lines * LINE_BITS as f64 / 8.0 / f64::from(info.lanes) / bytes;
+        let (messages, work) = (effort.messages / bytes, effort.instructions / bytes);
+        let local_messages = effort.local_messages / bytes;
+        let lines = effort.lines * form.line_bits as f64 / 8.0 / f64::from(info.lanes) / bytes;
         self.add(Term::Messages, messages);
         self.add(Term::Seams, repeated * messages);
         self.add(Term::LocalMessages, local_messages);
-        self.add(Term::BankConflicts, spent.bank_conflicts / bytes);
-        self.add(Term::Searches, spent.searches / bytes);
-        self.add(Term::Divisions, spent.divisions / bytes);
-        self.add(Term::Visits, spent.visits / bytes);
+        self.add(Term::BankConflicts, effort.bank_conflicts / bytes);
+        self.add(Term::Searches, effort.table_loads / bytes);
+        self.add(Term::Divisions, effort.divisions / bytes);
+        self.add(Term::Visits, effort.group_visits / bytes);
         self.add(Term::MessagesSquared, (messages + local_messages).powi(2));
         self.add(Term::Lines, lines);
         self.add(Term::LinesSquared, lines * lines);
@@ -155,15 +177,16 @@ impl Estimate {
         // In a small tensor, more threads matter more than what each one has to do.
         let enough = (bytes * threads * groups / 65536.0).clamp(16.0, 64.0);
         self.add(Term::ThinThreads, squared(enough / bytes));
-        let loaded = Side::sources(form).map(|side| side.share() * side.bits() as f64 / 8.0);
+        let loaded =
+            Tensor::sources(form).map(|tensor| tensor.share() * tensor.bits() as f64 / 8.0);
         let loaded = filled * loaded.sum::<f64>() / threads;
         self.add(Term::ThinLoads, doublings(enough / 2.0 / loaded) * squared(bytes / loaded / 2.0));
         self.add(Term::FatPoints, doublings(bytes / 16.0) * point_bytes(form) / 8.0);
-        self.add(Term::IdleThreads, spent.idle_threads);
+        self.add(Term::IdleThreads, effort.idle_threads);
         let busy = point_bytes(form).powi(-2);
-        self.add(Term::IdleWhileBusy, spent.idle_threads * busy);
+        self.add(Term::IdleWhileBusy, effort.idle_threads * busy);
         self.add(Term::WideWhileBusy, doublings(threads / 256.0) * busy);
-        self.add(Term::Registers, squared(spent.registers / 16.0));
+        self.add(Term::Registers, squared(effort.registers / 16.0));
         let crowding = local_bytes as f64 / threads / f64::from(info.local_bytes_per_thread);
         self.add(Term::Crowding, squared(crowding));
         self.add(Term::WideGroups, squared(threads / 512.0));
@@ -178,7 +201,7 @@ impl Estimate {
         let Self(amounts) = self.clone();
         let (of, threads) = (|term: Term| amounts[term as usize], tiling.threads as f64);
         let per_thread = tiling.extents.iter().product::<i64>() as f64 / threads;
-        let converts_halo = is_skewed && tiling.early && tiling.path == Path::Local;
+        let converts_halo = is_skewed && tiling.converts_first && tiling.path == Path::Local;
         self.add(Term::WideWhileWorking, squared(threads / 128.0) * of(Term::WorkSquared));
         let length = squared(per_thread / 32.0);
         self.add(Term::LongCode, length * of(Term::MessagesSquared));
@@ -197,7 +220,7 @@ impl Estimate {
     }
 
     fn add_lone_runs(&mut self, form: &Form, tiling: &Tiling, is_skewed: bool) {
-        let (order, bytes) = (tiling.group_order(form), point_bytes(form));
+        let (order, bytes) = (tiling.box_order(form), point_bytes(form));
         let [near, wave] = [NEAR_BYTES, WAVE_BYTES].map(|most| {
             let mut joined = tiling.extents.clone();
             for &axis in &order {
@@ -208,15 +231,15 @@ impl Estimate {
             joined
         });
         self.add(Term::SourceOrder, f64::from(tiling.dst_axes_first == 0));
-        for (side, stores) in Side::both(form) {
+        for (tensor, side) in Tensor::on_both_sides(form) {
+            let stores = side == Side::Destination;
             let [own, near, joined] = [&tiling.extents, &near, &wave]
-                .map(|extents| View::new(side, &side.in_whole_blocks(extents)).run);
-            let is_ragged = (own.alignment | own.len) * side.bits() % SECTOR_BITS != 0;
-            let continues = |&axis: &usize| {
-                side.operand.mapping.axes[axis].offset_of(tiling.extents[axis]) == own.len
-            };
+                .map(|extents| Footprint::new(tensor, &tensor.in_whole_blocks(extents)).run);
+            let is_ragged = (own.alignment | own.len) * tensor.bits() % form.sector_bits != 0;
+            let continues =
+                |&axis: &AxisId| tensor.map(axis).offset_of(tiling.extents[axis]) == own.len;
             if stores && is_ragged && !is_skewed && !order.first().is_some_and(continues) {
-                self.add(Term::BrokenStores, side.share() / own.len as f64 / bytes);
+                self.add(Term::BrokenStores, tensor.share() / own.len as f64 / bytes);
             }
             let term = match stores {
                 true if is_skewed => Term::LoneSkewedStores,
@@ -225,8 +248,8 @@ impl Estimate {
                 false => Term::LoneLoads,
             };
             let near_term = if stores { Term::NearStores } else { Term::NearLoads };
-            self.add(near_term, side.share() / near.len.max(own.len) as f64 / bytes);
-            self.add(term, side.share() / joined.len.max(own.len) as f64 / bytes);
+            self.add(near_term, tensor.share() / near.len.max(own.len) as f64 / bytes);
+            self.add(term, tensor.share() / joined.len.max(own.len) as f64 / bytes);
         }
     }
 }

@@ -1,52 +1,53 @@
-//! The groups in a box, for a form that finds parameters. Each has words in local memory.
+//! The groups in a box, for work that reduces them. Each group has a few words of local memory.
 
-use crate::form::{AxisForm, Form};
+use restride_ir::symbolic::gcd;
+use restride_plan::AxisId;
 
-/// A box's groups, or its shares of them if the form merges.
+use super::digits::div_ceil;
+use crate::form::Form;
+
+/// The groups in a box. A reduce may cut its groups, and then these are the box's parts of them.
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
-    /// Per axis, how many coordinates one takes, and how many of them there are.
+    /// How many coordinates one group takes on each axis.
     pub(crate) sizes: Vec<i64>,
+    /// How many groups there are along each axis.
     pub(crate) counts: Vec<i64>,
-    /// The axes in the order of the found parameters' strides.
-    pub(crate) order: Vec<usize>,
-    measures: i64,
+    /// The axes in the order in which the groups are numbered, which is that of their results.
+    pub(crate) order: Vec<AxisId>,
+    /// The words of each group. They hold its reductions, and later the inputs that it finds.
+    pub(crate) words: usize,
 }
 
-fn found_axes(form: &Form) -> Option<&[AxisForm]> {
-    Some(&form.classes[0].inputs[form.search()?.found[0].input].mapping.axes)
-}
-
-/// Per axis, what a box's extent must be a multiple of to hold whole groups.
-pub(super) fn grain(form: &Form) -> Option<Vec<i64>> {
-    let axes = found_axes(form).filter(|_| !form.merges())?.iter().zip(&form.window);
-    let each = axes.map(|(axis, span)| match axis.repeats() {
-        0 => span.padded_end.constant().unwrap_or(i64::MAX),
-        size => size,
-    });
-    Some(each.collect())
+/// What a box's extent must be a multiple of on each axis, if the work needs whole groups.
+pub(super) fn least_extents(form: &Form) -> Option<Vec<i64>> {
+    form.work().grouping()?;
+    let axes = form.per_group()?.mapping.axes.iter().zip(&form.window);
+    // No box can hold a group that takes all of an axis whose extent is open.
+    let sizes = axes.map(|(map, span)| map.repeats().or(span.padded_end.constant()));
+    Some(sizes.map(|size| size.unwrap_or(i64::MAX)).collect())
 }
 
 impl Groups {
-    /// Boxes start at multiples of `extents`, and their walks cover `loaded`.
+    /// The groups of boxes that start at multiples of `extents`, and whose walks cover `loaded`.
     pub(super) fn new(form: &Form, extents: &[i64], loaded: &[i64]) -> Option<Self> {
-        let axes = found_axes(form)?;
-        let size = |at: usize| match axes[at].repeats() {
-            0 => loaded[at],
-            size => restride_ir::symbolic::gcd(size, extents[at]),
-        };
-        let sizes: Vec<i64> = (0..axes.len()).map(size).collect();
-        let counts = sizes.iter().zip(loaded).map(|(size, all)| (all + size - 1) / size).collect();
-        let mut order: Vec<usize> = (0..axes.len()).collect();
-        order.sort_by_key(|&at| axes[at].stride_at(1));
-        Some(Self { sizes, counts, order, measures: form.search()?.found.len() as i64 })
+        let maps = &form.per_group()?.mapping.axes;
+        let size =
+            |axis: AxisId| maps[axis].repeats().map_or(loaded[axis], |x| gcd(x, extents[axis]));
+        let sizes: Vec<i64> = form.axes().map(size).collect();
+        let counts = form.axes().map(|axis| div_ceil(loaded[axis], sizes[axis])).collect();
+        let mut order: Vec<AxisId> = form.axes().collect();
+        order.sort_by_key(|&axis| maps[axis].stride_at(1));
+        let found = form.work().grouping().map_or(0, |grouping| grouping.found.len());
+        Some(Self { sizes, counts, order, words: form.work().reductions().len().max(found) })
     }
 
     pub(crate) fn count(&self) -> i64 {
         self.counts.iter().product()
     }
 
+    /// The local memory that they need.
     pub(crate) fn bytes(&self) -> i64 {
-        4 * self.measures * self.count()
+        4 * self.words as i64 * self.count()
     }
 }

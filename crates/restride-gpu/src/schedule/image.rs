@@ -1,85 +1,113 @@
-//! Lays a box out in local memory, with the padding that costs its walks the fewest bank cycles.
+//! Lays a box out in local memory.
+//!
+//! Local memory has *banks*, each of which serves one word at a time. Lanes that want different words
+//! of one bank take turns, which is a *conflict*. So several paddings are tried on a sample of each
+//! walk, and the one with the fewest cycles wins.
 
 use restride_ir::Builder;
 use restride_ir::symbolic::{Context, Dim, Expr, Layout};
+use restride_plan::AxisId;
 
-use super::digits::{Digit, Digits, volume};
+use super::digits::{Digit, Digits, round_up, volume};
 use super::walk::Walk;
+use super::{VECTOR_BITS, WORD_BITS};
 
 const BANKS: i64 = 32;
-const BANK_BITS: i64 = 32;
 
-/// A box in local memory.
+/// The layout of a box in local memory.
 #[derive(Clone, Debug)]
 pub(crate) struct Image {
     /// The box's lowest corner, from the work-group's origin.
     corner: Vec<i64>,
+    /// Their strides count elements in local memory.
     digits: Digits,
-    /// The width of an element.
+    /// The width of an element there.
     pub(crate) bits: i64,
 }
 
+/// What an image must be like.
+pub(super) struct Wishes<'a> {
+    /// As in an [`Image`].
+    pub(super) corner: &'a [i64],
+    /// The box's digits in the order that the image is to have.
+    pub(super) digits: &'a [Digit],
+    pub(super) bits: i64,
+    /// No padding may lie inside a vector of this many elements.
+    pub(super) vector: i64,
+    /// No padding may lie inside this many of the first digits.
+    pub(super) dense_digits: usize,
+    pub(super) most_bytes: i64,
+}
+
+/// Unused elements that make one digit's stride longer.
+#[derive(Clone, Copy)]
+struct Padding {
+    /// The digit's position.
+    digit: usize,
+    elements: i64,
+}
+
 impl Image {
-    /// The best image in the order of `digits` that fits `most_bytes`, and its cycles. Runs of
-    /// `vector` elements stay whole, and so do the first `whole` digits.
-    pub(super) fn best(
-        (corner, digits): (&[i64], &[Digit]),
-        (bits, vector, whole): (i64, i64, usize),
-        samples: &[Sample],
-        most_bytes: i64,
-    ) -> Option<(Self, f64)> {
-        let dense = Self::new(corner, digits.into(), bits, (0, 0));
+    /// The image that serves these samples best, and its cost.
+    pub(super) fn best(wishes: &Wishes<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
+        let Wishes { digits, bits, vector, .. } = *wishes;
+        let dense = Self::new(wishes, digits.into(), None);
         let mut images = vec![dense.clone()];
-        for (at, digit) in digits.iter().enumerate().skip(whole) {
-            for below in [1, 2, 4, 8, 16, 32, 64] {
-                let period = volume(&digits[..at]) * below;
-                if below >= digit.size || digit.size % below != 0 || period % vector != 0 {
+        for (at, digit) in digits.iter().enumerate().skip(wishes.dense_digits) {
+            // The padding may come after any power of two of a digit's values.
+            for low_size in [1, 2, 4, 8, 16, 32, 64] {
+                let period = volume(&digits[..at]) * low_size;
+                if low_size >= digit.size || digit.size % low_size != 0 || period % vector != 0 {
                     continue;
                 }
-                let mut split = Digits::from(digits);
-                let [low, high] = digit.split(below);
+                let (mut split, [low, high]) = (Digits::from(digits), digit.split(low_size));
                 split[at] = low;
                 split.insert(at + 1, high);
-                let pads = [32, 64, 128, 256].map(|pad| pad / bits).into_iter();
-                let pads = pads.filter(|&pad| pad > 0 && pad * 4 <= period);
-                images
-                    .extend(pads.map(|pad| Self::new(corner, split.clone(), bits, (at + 1, pad))));
+                let lengths = [1, 2, 4, 8].map(|words| words * WORD_BITS / bits).into_iter();
+                for elements in lengths.filter(|&elements| elements > 0 && elements * 4 <= period) {
+                    let padding = Padding { digit: at + 1, elements };
+                    images.push(Self::new(wishes, split.clone(), Some(padding)));
+                }
             }
         }
-        let costs = images.into_iter().filter(|image| image.bytes() <= most_bytes).map(|image| {
+        images.retain(|image| image.bytes() <= wishes.most_bytes);
+        let costs = images.into_iter().map(|image| {
             let cycles: f64 = samples.iter().map(|sample| sample.cycles(&image)).sum();
-            let cost = cycles * (image.bytes() as f64 / dense.bytes() as f64).sqrt();
-            (image, cost)
+            let growth = image.bytes() as f64 / dense.bytes() as f64;
+            (image, cycles * growth.sqrt())
         });
-        costs.min_by(|x, y| x.1.total_cmp(&y.1))
+        costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
     }
 
-    /// Dense, but for `pad` more elements in the stride of digit `padded`.
-    fn new(corner: &[i64], mut digits: Digits, bits: i64, (padded, pad): (usize, i64)) -> Self {
+    /// The image with these digits from the finest on, which is dense but for the padding.
+    fn new(wishes: &Wishes<'_>, mut digits: Digits, padding: Option<Padding>) -> Self {
         let mut stride = 1;
         for (at, digit) in digits.iter_mut().enumerate() {
-            digit.stride = stride + if at == padded { pad } else { 0 };
+            let padding = padding.filter(|padding| padding.digit == at);
+            digit.stride = stride + padding.map_or(0, |padding| padding.elements);
             stride = digit.stride * digit.size;
         }
         digits.retain(|digit| digit.size > 1);
         digits.sort_by_key(|digit| (digit.axis, digit.weight));
-        Self { corner: corner.to_vec(), digits, bits }
+        Self { corner: wishes.corner.to_vec(), digits, bits: wishes.bits }
     }
 
+    /// Its size, in whole vectors.
     pub(crate) fn bytes(&self) -> i64 {
         let last: i64 = self.digits.iter().map(|digit| (digit.size - 1) * digit.stride).sum();
-        ((last + 1) * self.bits + 127) / 128 * 16
+        round_up((last + 1) * self.bits, VECTOR_BITS) / 8
     }
 
+    /// The offset of each point, by its coordinates from the work-group's origin.
     pub(crate) fn layout(&self) -> Layout {
-        let dim = |(axis, &corner): (usize, &i64)| {
+        let dim = |(axis, &corner): (AxisId, &i64)| {
             let digits = self.digits.iter().filter(|digit| digit.axis == axis);
             let mut blocks: Vec<_> =
                 digits.map(|digit| (digit.size, digit.stride.into())).collect();
-            let stride = blocks.pop().map_or(0.into(), |highest| highest.1);
+            let stride = blocks.pop().map_or(0.into(), |(_, stride)| stride);
             Dim { shift: (-corner).into(), blocks, stride }
         };
-        Layout { base: 0.into(), dims: self.corner.iter().enumerate().map(dim).collect() }
+        Layout { base: 0.into(), dims: AxisId::each(&self.corner).map(dim).collect() }
     }
 
     fn offset(&self, point: &[i64]) -> i64 {
@@ -90,29 +118,32 @@ impl Image {
     }
 }
 
-/// Whether a vector that may start anywhere is loaded in words and a few narrow ends.
+/// Whether a misaligned vector of this length is *realigned*: loaded as whole words and a few narrow
+/// ends, which are then shifted into place. Any other is loaded element by element.
 pub(super) fn is_realigned(len: i64, bits: i64) -> bool {
-    len >= 8 && bits < BANK_BITS
+    len >= 8 && bits < WORD_BITS
 }
 
-/// The loads of a vector that may start anywhere.
-pub(super) fn pieces(len: i64, bits: i64) -> i64 {
-    if is_realigned(len, bits) { len * bits / BANK_BITS + 16 / bits } else { len }
+/// How many loads a misaligned vector of this length takes.
+pub(super) fn misaligned_loads(len: i64, bits: i64) -> i64 {
+    if is_realigned(len, bits) { len * bits / WORD_BITS + 16 / bits } else { len }
 }
 
-/// The points that the first threads of a walk start with.
+/// The first points of a walk, which stand for all of it.
 pub(super) struct Sample {
     /// All points of the first unit.
     unit: Vec<Vec<i64>>,
-    /// The first point of each thread that accesses memory together with the first.
+    /// The first point of each lane.
     lanes: Vec<Vec<i64>>,
+    /// How many units the whole walk has.
     units: i64,
-    /// Whether its vectors may start anywhere.
+    /// Whether its vectors may start anywhere in the image.
     is_skewed: bool,
 }
 
 impl Sample {
     pub(super) fn of(walk: &Walk, lanes: i64) -> Self {
+        // With a constant for the unit's index, the walk's expressions all come out as constants.
         let mut cx = Context::new(Builder::new("sample", 1, 1));
         let constants = |at: &[Expr]| at.iter().filter_map(Expr::as_constant).collect::<Vec<_>>();
         let mut unit = |index: i64, stride: i64| {
@@ -121,43 +152,51 @@ impl Sample {
             walk.unit(&mut cx, &index.into(), &mut offset).into_iter().map(|at| constants(&at))
         };
         let first = unit(0, 0).collect();
-        // Any odd stride gives each row another skew.
+        // The destination's real strides are not at hand, but any odd one gives each run another skew.
         let lanes = (0..lanes.min(walk.units())).flat_map(|lane| unit(lane, 13).take(1)).collect();
         Self { unit: first, lanes, units: walk.units(), is_skewed: walk.skewed_digits() > 0 }
     }
 
-    /// The cycles that the whole walk keeps the banks busy, and a little for each instruction.
+    /// The cycles that the whole walk keeps the banks busy, and half a cycle for each instruction.
     fn cycles(&self, image: &Image) -> f64 {
         let mut own: Vec<i64> = self.unit.iter().map(|point| image.offset(point)).collect();
         own.sort_unstable();
         let starts: Vec<i64> = self.lanes.iter().map(|point| image.offset(point)).collect();
-        let strides = image.digits.iter().map(|digit| digit.stride);
-        let fits = |&width: &i64| {
-            let runs = own.chunks(width as usize);
-            let mut firsts = runs.clone().map(|run| &run[0]).chain(&starts);
-            let is_aligned = firsts.all(|first| first % width == 0)
-                && strides.clone().max().is_none_or(|last| last % width == 0 || last < width * 4);
-            (is_aligned || self.is_skewed)
-                && runs.clone().all(|run| run[run.len() - 1] - run[0] == width - 1)
+        let vector = self.longest_vector(image, &own, &starts);
+        let (words, loads) = match self.is_skewed {
+            false => ((vector * image.bits / WORD_BITS).max(1), 1),
+            true => (1, misaligned_loads(vector, image.bits)),
         };
-        let widths = (1..=(128 / image.bits).ilog2()).rev().map(|power| 1 << power);
-        let width = widths.into_iter().find(fits).unwrap_or(1);
-        let (words, pieces) = match self.is_skewed {
-            false => ((width * image.bits / BANK_BITS).max(1), 1),
-            true => (1, pieces(width, image.bits)),
-        };
-        // The banks serve as many lanes at once as their words can hold.
-        let conflicts = starts.chunks((BANKS / words) as usize).map(|starts| {
-            let mut rows: Vec<i64> =
-                starts.iter().map(|start| start * image.bits / BANK_BITS / words).collect();
-            rows.sort_unstable();
-            rows.dedup();
-            let mut load = [0; BANKS as usize];
-            rows.iter().for_each(|row| load[(row % (BANKS / words)) as usize] += 1);
-            load.into_iter().max().unwrap_or(0)
+        // An access of several words takes as many banks, so fewer lanes are served at once.
+        let at_once = BANKS / words;
+        let turns = starts.chunks(at_once as usize).map(|starts| {
+            let mut accessed: Vec<i64> =
+                starts.iter().map(|start| start * image.bits / WORD_BITS / words).collect();
+            accessed.sort_unstable();
+            accessed.dedup();
+            let mut per_bank = [0; BANKS as usize];
+            accessed.iter().for_each(|address| per_bank[(address % at_once) as usize] += 1);
+            per_bank.into_iter().max().unwrap_or(0)
         });
         let messages =
-            (own.len() as i64 / width * pieces * self.units) as f64 / self.lanes.len() as f64;
-        messages * (f64::from(conflicts.sum::<i32>()) + 0.5)
+            (own.len() as i64 / vector * loads * self.units) as f64 / self.lanes.len() as f64;
+        messages * (f64::from(turns.sum::<i32>()) + 0.5)
+    }
+
+    /// The longest vector in which a thread can access its offsets `own` in an image, if the lanes
+    /// begin at `starts`.
+    fn longest_vector(&self, image: &Image, own: &[i64], starts: &[i64]) -> i64 {
+        let coarsest = image.digits.iter().map(|digit| digit.stride).max();
+        let fits = |&len: &i64| {
+            let vectors = own.chunks(len as usize);
+            let mut firsts = vectors.clone().map(|vector| &vector[0]).chain(starts);
+            let is_aligned = firsts.all(|first| first % len == 0)
+                && coarsest.is_none_or(|stride| stride % len == 0 || stride < len * 4);
+            let is_dense =
+                vectors.clone().all(|vector| vector[vector.len() - 1] - vector[0] == len - 1);
+            is_dense && (is_aligned || self.is_skewed)
+        };
+        let mut lengths = (1..=(VECTOR_BITS / image.bits).ilog2()).rev().map(|power| 1 << power);
+        lengths.find(fits).unwrap_or(1)
     }
 }

@@ -1,17 +1,36 @@
-//! Schedules: which box of points each work-group takes, and how its threads walk it.
+//! Schedules: which points each work-group takes, and in what order its threads take those.
+//!
+//! A schedule bears only on speed. The emitter proves each wide access by itself, so a poor schedule
+//! gives narrow accesses and not wrong ones. These are the words for its parts:
+//!
+//! - A **box** is the points of one work-group. Its **extents** are its sizes on the axes, and the
+//!   boxes cover the form's window as tiles cover a floor.
+//! - A **run** is elements that lie next to each other in memory. A **vector** is the part of a run
+//!   that one thread accesses at once, with one **message** to memory.
+//! - A **sector** is the least that memory moves, and a **line** is what neighbouring threads, the
+//!   **lanes**, should cover together.
+//! - A [`Walk`] shares a box's points among the threads, in the order of one tensor.
+//! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
+//!   stored in another. Its layout there is its [`Image`].
+//! - A box is **skewed** if each of its runs is moved back to the start of a sector. The **halo** is
+//!   how far before the box's origin that can lead.
+//! - A [`Tiling`] is the free choices, which the cost model ranks. All else follows from it.
 
 mod candidates;
 mod cost;
 mod digits;
+mod effort;
+mod footprint;
 mod groups;
 mod image;
 mod outline;
 mod overhang;
-mod roles;
 mod runs;
-mod spent;
+mod shares;
 mod staging;
+mod tensor;
 mod tiling;
+mod variants;
 mod walk;
 mod weights;
 
@@ -19,73 +38,72 @@ use std::fmt;
 
 use restride_common::DisplayDims;
 use restride_ir::symbolic::gcd;
+use restride_plan::AxisId;
 use restride_xpu::DeviceInfo;
 
-pub(crate) use self::candidates::{check_forced, terms, tilings};
-use self::digits::Side;
+pub use self::candidates::Candidate;
+pub(crate) use self::candidates::{cheapest, check_safe, terms};
+pub use self::cost::TermAmount;
+use self::footprint::Footprint;
 pub(crate) use self::groups::Groups;
-pub(crate) use self::image::Image;
-pub(crate) use self::outline::ByPart;
-use self::outline::{Outline, View, ragged_parts};
-pub(crate) use self::overhang::Overhang;
+pub(crate) use self::outline::ByPiece;
+use self::outline::Outline;
+pub(crate) use self::overhang::{Overhang, Overhung};
 pub(crate) use self::runs::{shared_run_bytes, strided_side};
 pub(crate) use self::staging::Staging;
-use self::staging::stage;
+use self::tensor::Tensor;
 pub use self::tiling::{Path, Tiling};
 pub(crate) use self::walk::{Point, Walk};
 use crate::form::{Form, Num};
 
-/// A store that covers only part of a sector costs far more than a whole one.
-const SECTOR_BITS: i64 = 256;
-/// What one memory request of neighbouring threads should cover.
-const LINE_BITS: i64 = 1024;
-/// How wide the accesses that cross local memory should be.
-const ROW_BITS: i64 = 32;
-/// Every device with block messages has sub-groups of this size.
+/// The widest access of one thread.
+const VECTOR_BITS: i64 = 128;
+/// A word, which is what a register and a bank of local memory hold.
+const WORD_BITS: i64 = 32;
+/// Every device that has block messages has sub-groups of this size.
 const BLOCK_LANES: i64 = 16;
 
+/// A tiling, with all that the emitter needs to know of what follows from it.
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     pub(crate) tiling: Tiling,
-    /// Per axis, how far before its origin a skewed box can start.
+    /// The halo on each axis.
     pub(crate) halo: Vec<i64>,
     overhang: Option<Overhang>,
-    /// The axes in the order in which work-groups count their boxes, fastest first.
-    pub(crate) order: Vec<usize>,
-    /// One walk for all classes, or one for each.
+    /// The axes in the order in which work-groups count their boxes, the fastest first.
+    pub(crate) order: Vec<AxisId>,
+    /// The walks of the stores: one for all classes if they share a destination, or one for each.
+    /// A box that is not staged has one walk for everything.
     pub(crate) stores: Vec<Walk>,
     pub(crate) staging: Option<Staging>,
-    pub(crate) by_part: Option<ByPart>,
+    pub(crate) by_piece: Option<ByPiece>,
     pub(crate) groups: Option<Groups>,
     /// The size of its sub-groups, if that matters to it.
     pub(crate) sub_group_size: Option<u32>,
 }
 
 impl Schedule {
-    /// None if the box does not fit the device's local memory. The form includes the overhang.
-    pub(crate) fn new(
-        form: &Form,
-        overhang: Option<Overhang>,
-        tiling: Tiling,
-        info: &DeviceInfo,
-    ) -> Option<Self> {
+    /// None if the box does not fit the device's local memory.
+    pub(crate) fn new(overhung: &Overhung<'_>, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
+        let form = &*overhung.form;
         let outline = Outline::new(form, &tiling);
-        let order = tiling.group_order(form);
-        let uses_blocks =
-            info.features.blocks && tiling.path == Path::Vectors && !outline.is_skewed();
-        let in_blocks =
-            (uses_blocks && !tiling.by_part).then(|| block_walk(form, &tiling)).flatten();
-        let in_blocks_of = in_blocks.is_some().then_some(BLOCK_LANES as u32);
-        // A sub-group's threads share their registers, and a staged box needs many.
-        let narrowest = info.sub_group_sizes.iter().copied().min();
-        let narrowest = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
-        let sub_group_size = in_blocks_of.or(narrowest.filter(|_| tiling.path == Path::Local));
-        let (stores, staging) = if tiling.path == Path::Local {
-            stage(form, &tiling, &outline, info).map(|(stores, staging)| (stores, Some(staging)))?
-        } else {
-            (in_blocks.map_or(outline.stores, |walk| vec![walk]), None)
-        };
-        let Outline { halo, by_part, groups, .. } = outline;
+        let (mut staging, mut sub_group_size, mut stores) = (None, None, outline.stores.clone());
+        if tiling.path == Path::Local {
+            let staged = staging::stage(form, &tiling, &outline, info)?;
+            (staging, stores) = (Some(staged.staging), staged.stores);
+            // A sub-group's threads share their registers, and a staged box needs many of those.
+            let narrowest = info.sub_group_sizes.iter().copied().min();
+            sub_group_size = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
+        } else if info.features.blocks
+            && tiling.path == Path::Vectors
+            && !outline.is_skewed()
+            && !tiling.by_piece
+            && let Some(walk) = block_walk(form, &tiling)
+        {
+            (stores, sub_group_size) = (vec![walk], Some(BLOCK_LANES as u32));
+        }
+        let (order, overhang) = (tiling.box_order(form), overhung.overhang);
+        let Outline { halo, by_piece, groups, .. } = outline;
         Some(Self {
             tiling,
             halo,
@@ -93,7 +111,7 @@ impl Schedule {
             order,
             stores,
             staging,
-            by_part,
+            by_piece,
             groups,
             sub_group_size,
         })
@@ -104,39 +122,41 @@ impl Schedule {
     }
 
     /// How far before a multiple of its extent each box has its origin.
-    pub(crate) fn overhang(&self, axis: usize) -> i64 {
+    pub(crate) fn overhang(&self, axis: AxisId) -> i64 {
         self.overhang.filter(|overhang| overhang.axis == axis).map_or(0, |overhang| overhang.len)
     }
 
-    /// How far past the window's end on an axis the grid of boxes must go.
-    pub(crate) fn slack(&self, axis: usize) -> i64 {
+    /// How far past the window's end the boxes must go on an axis, since they start early.
+    pub(crate) fn slack(&self, axis: AxisId) -> i64 {
         self.halo[axis] + self.overhang(axis)
     }
 
     /// How many work-groups there are along an axis beyond one for each box.
-    pub(crate) fn repeats(&self, axis: usize) -> i64 {
-        self.by_part.filter(|by_part| by_part.axis == axis).map_or(0, |by_part| by_part.repeats)
+    pub(crate) fn repeated_boxes(&self, axis: AxisId) -> i64 {
+        self.by_piece.filter(|own| own.axis == axis).map_or(0, |own| own.repeated_boxes)
     }
 }
 
-/// A walk in which a sub-group's threads take neighbouring words, and then the next such row, so
-/// that the bridge makes block messages of them. None unless every side's rows are whole.
+/// A walk for Intel's block messages, in which a whole sub-group accesses several rows of
+/// neighbouring words at once. None unless the runs of every tensor are made of whole such rows.
 fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
-    let lead = View::new(Side::lead(form), &tiling.extents);
-    let sides = || Side::sources(form).chain(Side::destinations(form));
-    let (vector, first) = (32 / sides().map(Side::bits).max()?, lead.digits.first()?);
-    let runs = sides().map(|side| (View::new(side, &tiling.extents).run, side.bits()));
-    let spans = form.classes.iter().map(|class| class.spans[first.axis]);
+    const MOST_ROWS: i64 = 8;
+    let lead = Footprint::new(Tensor::lead(form), &tiling.extents);
+    let tensors = Tensor::sources(form).chain(Tensor::targets(form));
+    let footprints = tensors.clone().map(|tensor| Footprint::new(tensor, &tiling.extents));
+    let (vector, finest) = (WORD_BITS / tensors.map(Tensor::bits).max()?, lead.digits.first()?);
+
+    let spans = form.classes.iter().map(|class| class.spans[finest.axis]);
     let bounds = spans.flat_map(|span| [span.start, span.end, span.padded_end]).map(Num::multiple);
-    let whole = runs.clone().map(|(run, _)| run.len).chain(bounds).fold(first.size, gcd);
-    let aligned =
-        runs.into_iter().all(|(run, bits)| run.alignment * bits >= 128 && vector * bits >= 8);
-    (aligned && whole % (BLOCK_LANES * vector) == 0 && tiling.threads % BLOCK_LANES == 0).then(
-        || {
-            let rows = gcd(whole / (BLOCK_LANES * vector), 8);
-            Walk::in_rows(vec![0; tiling.extents.len()], &lead.digits, vector, (BLOCK_LANES, rows))
-        },
-    )
+    let unbroken = footprints.clone().map(|own| own.run.len).chain(bounds).fold(finest.size, gcd);
+    let is_aligned = footprints.clone().all(|Footprint { tensor, run, .. }| {
+        run.alignment * tensor.bits() >= VECTOR_BITS && vector * tensor.bits() >= 8
+    });
+    let row = BLOCK_LANES * vector;
+    (is_aligned && unbroken % row == 0 && tiling.threads % BLOCK_LANES == 0).then(|| {
+        let corner = vec![0; tiling.extents.len()];
+        Walk::in_rows(corner, &lead.digits, vector, row, gcd(unbroken / row, MOST_ROWS))
+    })
 }
 
 impl fmt::Display for Schedule {
@@ -144,20 +164,26 @@ impl fmt::Display for Schedule {
         let Tiling { extents, threads, .. } = &self.tiling;
         let extents: Vec<usize> = extents.iter().map(|&extent| extent as usize).collect();
         write!(f, "{threads} threads take a box of {}", DisplayDims(&extents))?;
-        let walks = |f: &mut fmt::Formatter<'_>, verb: &str, walks: &[Walk]| {
-            let each =
-                walks.iter().map(|walk| format!("{} of {}", walk.rounds(*threads), walk.vector));
-            write!(f, "; {verb} rounds: {}", each.collect::<Vec<_>>().join(", "))
+        let rounds = |walks: &[Walk]| {
+            let describe = |walk: &Walk| format!("{} of {}", walk.rounds(*threads), walk.vector);
+            walks.iter().map(describe).collect::<Vec<_>>().join(", ")
         };
         if let Some(Staging { loads, image }) = &self.staging {
-            walks(f, "load", loads)?;
-            write!(f, "; {} bytes of local memory", image.bytes())?;
+            write!(f, "; load rounds: {}; {} bytes of local memory", rounds(loads), image.bytes())?;
         }
-        self.groups.iter().try_for_each(|all| write!(f, "; measures {} groups", all.count()))?;
-        walks(f, "store", &self.stores)?;
-        self.sub_group_size.iter().try_for_each(|size| write!(f, "; sub-groups of {size}"))?;
-        self.by_part.iter().try_for_each(|_| f.write_str("; one part at a time"))?;
-        self.overhang.iter().try_for_each(|x| write!(f, "; boxes start {} early", x.len))?;
+        if let Some(groups) = &self.groups {
+            write!(f, "; reduces {} groups", groups.count())?;
+        }
+        write!(f, "; store rounds: {}", rounds(&self.stores))?;
+        if let Some(size) = self.sub_group_size {
+            write!(f, "; sub-groups of {size}")?;
+        }
+        if self.by_piece.is_some() {
+            f.write_str("; one piece at a time")?;
+        }
+        if let Some(overhang) = self.overhang {
+            write!(f, "; boxes start {} early", overhang.len)?;
+        }
         if self.is_skewed() { f.write_str("; skewed to whole sectors") } else { Ok(()) }
     }
 }

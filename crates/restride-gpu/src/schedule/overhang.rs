@@ -1,60 +1,69 @@
-//! Moves the grid of boxes back, where all of a destination's rows are misaligned by one amount.
+//! Starts all boxes a little early, where all of a destination's rows are misaligned by one amount.
 //!
-//! That aligns the stores as a skew does, but needs no halo and leaves the walks as they are.
+//! That aligns the stores as a skew does, but it needs no halo and leaves the walks as they are.
 
 use std::borrow::Cow;
 
-use super::{LINE_BITS, SECTOR_BITS};
-use crate::form::{AxisForm, Form, Num, Operand, Span};
+use restride_plan::{AxisId, InputId};
 
-/// Shorter rows than these are better stored several in a run.
-const LEAST_ROW_BITS: i64 = 8 * LINE_BITS;
+use crate::form::{Form, MappingForm, Num, Span};
 
-/// How far the first box starts before the tensor, on the destination's innermost axis.
+/// Rows of fewer lines than this are better stored several in a run.
+const LEAST_ROW_LINES: i64 = 8;
+
+/// How far the first box starts before the tensor, on the axis where the destination is contiguous.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Overhang {
-    pub(super) axis: usize,
+    pub(super) axis: AxisId,
     pub(super) len: i64,
 }
 
-impl Overhang {
-    /// The form as its boxes see it, which is the one to schedule.
-    pub(crate) fn applied(form: &Form) -> (Cow<'_, Form>, Option<Self>) {
-        let extended = Self::of(form).and_then(|own| Some((own.extended(form)?, own)));
-        extended.map_or((Cow::Borrowed(form), None), |(form, own)| (Cow::Owned(form), Some(own)))
-    }
+/// A form as its boxes see it, which is the form to schedule. Any overhang is part of its window.
+#[derive(Debug)]
+pub(crate) struct Overhung<'a> {
+    pub(crate) form: Cow<'a, Form>,
+    pub(super) overhang: Option<Overhang>,
+}
 
+impl<'a> Overhung<'a> {
+    pub(crate) fn new(form: &'a Form) -> Self {
+        let overhang = Overhang::of(form);
+        match overhang.and_then(|overhang| overhang.extend(form)) {
+            Some(extended) => Self { form: Cow::Owned(extended), overhang },
+            None => Self { form: Cow::Borrowed(form), overhang: None },
+        }
+    }
+}
+
+impl Overhang {
+    /// The overhang that would align a form's stores, if there is one.
     fn of(form: &Form) -> Option<Self> {
-        let Operand { data_type, mapping, .. } = &form.classes[0].dst;
-        let bits = i64::from(data_type.bits());
-        let alignment = SECTOR_BITS / bits;
-        let len = mapping.base.constant()?.rem_euclid(alignment);
-        let axis = mapping.axes.iter().position(|axis| axis.stride == Num::Const(1))?;
-        let keeps_alignment = |(at, other): (usize, &AxisForm)| {
-            let strides = other.digits.iter().map(|digit| digit.stride);
-            at == axis || strides.chain([other.stride.multiple()]).all(|x| x % alignment == 0)
+        let dst = &form.classes[0].dst;
+        let per_sector = form.sector_bits / dst.bits();
+        let len = dst.mapping.base.constant()?.rem_euclid(per_sector);
+        let axis = form.axes().find(|&axis| dst.mapping.axes[axis].stride == Num::Const(1))?;
+        let mut others = form.axes().filter(|&other| other != axis);
+        let keeps_alignment = |other: AxisId| {
+            dst.mapping.axes[other].stride_multiples().all(|stride| stride % per_sector == 0)
         };
         let suits = form.one_dst
-            && form.search().is_none()
-            && form.join_axis != Some(axis)
-            && form.window[axis].extent >= LEAST_ROW_BITS / bits
-            && mapping.axes.iter().enumerate().all(keeps_alignment);
+            && form.per_group().is_none()
+            && form.lookups.is_empty()
+            && !form.arrangement.has_seams_on(axis)
+            && form.window[axis].extent >= LEAST_ROW_LINES * form.line_bits / dst.bits()
+            && others.all(keeps_alignment);
         (suits && len > 0).then_some(Self { axis, len })
     }
 
-    /// None if a size is left open, or if the boxes would cut a side's blocks.
-    fn extended(self, form: &Form) -> Option<Form> {
+    /// The form with this much more on the axis, and all its points moved up by as much. None if a
+    /// size is left open, or if the boxes would then cut a tensor's blocks.
+    fn extend(self, form: &Form) -> Option<Form> {
         let mut form = form.clone();
         self.lengthen(&mut form.window[self.axis])?;
         for class in &mut form.classes {
             self.lengthen(&mut class.spans[self.axis])?;
-            for Operand { mapping, .. } in [&mut class.dst, &mut class.inputs[0]] {
-                let axis = Some(&mapping.axes[self.axis]).filter(|axis| axis.digits.is_empty())?;
-                let start = axis.shift.constant()? - self.len;
-                let step = start.checked_mul(axis.stride.constant()?)?;
-                mapping.base = Num::Const(mapping.base.constant()?.checked_add(step)?);
-                mapping.axes[self.axis].shift = Num::Const(0);
-            }
+            self.move_back(&mut class.dst.mapping)?;
+            self.move_back(&mut class.inputs[InputId::SOURCE].mapping)?;
         }
         Some(form)
     }
@@ -64,6 +73,14 @@ impl Overhang {
             *end = Num::Const(end.constant()? + self.len);
         }
         span.extent += self.len;
+        Some(())
+    }
+
+    fn move_back(self, mapping: &mut MappingForm) -> Option<()> {
+        let map = Some(&mut mapping.axes[self.axis]).filter(|map| map.digits.is_empty())?;
+        let distance = (map.shift.constant()? - self.len).checked_mul(map.stride.constant()?)?;
+        map.shift = Num::Const(0);
+        mapping.base = Num::Const(mapping.base.constant()?.checked_add(distance)?);
         Some(())
     }
 }

@@ -1,63 +1,89 @@
-//! A box's way through local memory.
+//! Chooses a staged box's way through local memory.
+//!
+//! The image has the order of one side, so that side's walks go *along* it. The other side's walks
+//! go *across* it, and each thread there takes as many rows at once as share a word of the image.
 
+use restride_plan::Side;
 use restride_xpu::DeviceInfo;
 
-use super::digits::Side;
-use super::image::{Sample, is_realigned};
+use super::WORD_BITS;
+use super::groups::Groups;
+use super::image::{Image, Sample, Wishes, is_realigned};
 use super::outline::Outline;
-use super::{Groups, Image, LINE_BITS, ROW_BITS, Tiling, Walk};
+use super::tensor::Tensor;
+use super::tiling::Tiling;
+use super::walk::Walk;
 use crate::form::Form;
 
+/// How a box gets into local memory, and how it lies there.
 #[derive(Clone, Debug)]
 pub(crate) struct Staging {
-    /// One walk for all classes, or one for each.
+    /// One walk for all classes if they share a source, or one for each.
     pub(crate) loads: Vec<Walk>,
     pub(crate) image: Image,
 }
 
-/// Picks the image, in a source's order or a destination's. The walk on the other side crosses it,
-/// and takes as many rows at once as share a word there.
+/// One way to stage a box.
+pub(super) struct Staged {
+    pub(super) staging: Staging,
+    /// The walks that take the box out of local memory again.
+    pub(super) stores: Vec<Walk>,
+    cost: f64,
+}
+
+/// The cheapest way that fits the device's local memory.
 pub(super) fn stage(
     form: &Form,
     tiling: &Tiling,
-    Outline { halo, loaded: extents, loads, stores, groups, .. }: &Outline,
+    outline: &Outline,
     info: &DeviceInfo,
-) -> Option<(Vec<Walk>, Staging)> {
-    let corner: Vec<i64> = halo.iter().map(|halo| -halo).collect();
-    let (src, dst) = (Side::sources(form).next()?, Side::destinations(form).next()?);
-    let bits = if tiling.early { dst.bits() } else { src.bits() };
-    let options = [(src, loads, dst, true), (dst, stores, src, false)];
-    let options = options.into_iter().filter(|option| option.0.shared).filter_map(
-        |(side, along, other, in_source_order)| {
-            let digits = side.digits(extents);
-            let packs = in_source_order && !tiling.early && along[0].vector >= 8;
-            let bits = if packs { bits } else { bits.max(8) };
-            let across = (if in_source_order { stores } else { loads }).iter().map(|walk| {
-                match digits.first() {
-                    Some(first) => walk.clone().with_rows(
-                        first.axis,
-                        ROW_BITS / bits,
-                        LINE_BITS / other.bits(),
-                    ),
-                    None => walk.clone(),
-                }
-            });
-            let (along, across): (_, Vec<Walk>) = (along.clone(), across.collect());
-            let samples: Vec<Sample> = along
-                .iter()
-                .chain(&across)
-                .map(|walk| Sample::of(walk, info.lanes.into()))
-                .collect();
-            let most_bytes =
-                i64::from(info.local_memory_bytes) - groups.as_ref().map_or(0, Groups::bytes);
-            let vector = along[0].vector;
-            // Elements that are loaded one by one need padding inside their runs.
-            let whole = if is_realigned(vector, bits) { along[0].skewed_digits() } else { 0 };
-            let (image, cost) =
-                Image::best((&corner, &digits), (bits, vector, whole), &samples, most_bytes)?;
-            let (loads, stores) = if in_source_order { (along, across) } else { (across, along) };
-            Some((cost, stores, Staging { loads, image }))
-        },
-    );
-    options.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, stores, staging)| (stores, staging))
+) -> Option<Staged> {
+    let orders = [Side::Source, Side::Destination].into_iter();
+    let ways = orders.filter_map(|order| in_order_of(order, form, tiling, outline, info));
+    ways.min_by(|x, y| x.cost.total_cmp(&y.cost))
+}
+
+/// The way with an image in the order of one side. That side must be one tensor.
+fn in_order_of(
+    order: Side,
+    form: &Form,
+    tiling: &Tiling,
+    outline: &Outline,
+    info: &DeviceInfo,
+) -> Option<Staged> {
+    let (src, dst) = (Tensor::sources(form).next()?, Tensor::targets(form).next()?);
+    let (tensor, along, other, across) = match order {
+        Side::Source => (src, &outline.loads, dst, &outline.stores),
+        Side::Destination => (dst, &outline.stores, src, &outline.loads),
+    };
+    if !tensor.is_shared {
+        return None;
+    }
+    let (digits, vector) = (tensor.digits(&outline.loaded), along[0].vector);
+    let bits = if tiling.converts_first { dst.bits() } else { src.bits() };
+    let keeps_nibbles_packed = order == Side::Source && !tiling.converts_first && vector >= 8;
+    let bits = if keeps_nibbles_packed { bits } else { bits.max(8) };
+
+    let with_rows = |walk: &Walk| match digits.first() {
+        Some(finest) => {
+            walk.clone().with_rows(finest.axis, WORD_BITS / bits, form.line_bits / other.bits())
+        }
+        None => walk.clone(),
+    };
+    let (along, across): (_, Vec<Walk>) = (along.clone(), across.iter().map(with_rows).collect());
+    let samples: Vec<Sample> =
+        along.iter().chain(&across).map(|walk| Sample::of(walk, info.lanes.into())).collect();
+    let wishes = Wishes {
+        corner: &outline.halo.iter().map(|halo| -halo).collect::<Vec<_>>(),
+        digits: &digits,
+        bits,
+        vector,
+        // A run that is read in words must be dense. One that is read by elements gains from padding.
+        dense_digits: if is_realigned(vector, bits) { along[0].skewed_digits() } else { 0 },
+        most_bytes: i64::from(info.local_memory_bytes)
+            - outline.groups.as_ref().map_or(0, Groups::bytes),
+    };
+    let (image, cost) = Image::best(&wishes, &samples)?;
+    let (loads, stores) = if order == Side::Source { (along, across) } else { (across, along) };
+    Some(Staged { staging: Staging { loads, image }, stores, cost })
 }

@@ -1,28 +1,31 @@
-//! The free choices of a schedule, and their variants for one box.
+//! The free choices of a schedule.
 
-use restride_plan::Program;
+use restride_plan::{AxisId, InputId};
 use restride_xpu::DeviceInfo;
 use serde::{Deserialize, Serialize};
 
-use super::digits::{Digit, Side, all_digits};
-use super::{Outline, View, ragged_parts};
+use super::digits::round_up;
+use super::tensor::Tensor;
+use super::{VECTOR_BITS, WORD_BITS};
 use crate::form::Form;
 
-type Change = fn(&mut Tiling);
+/// The size of a work-group, unless its box is small.
+const USUAL_THREADS: u32 = 256;
 
 /// How elements get from a source to a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Path {
     /// Through registers, in the widest accesses.
     Vectors,
-    /// Through registers, one destination word at a time.
+    /// Through registers, one word of the destination at a time.
     Words,
     /// Through local memory.
     Local,
 }
 
-/// The free choices of a schedule, which the cost model ranks. Only tuning tools make their own.
+/// The free choices of a schedule, which the cost model ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Tiling {
     /// The way that elements take.
     pub path: Path,
@@ -32,105 +35,68 @@ pub struct Tiling {
     pub threads: i64,
     /// The most elements in a store.
     pub vector: i64,
-    /// Whether the program runs before local memory, not after it.
-    pub early: bool,
-    /// How many axes work-groups count in the destination's order before the source's finest.
+    /// Whether a staged box is converted before it goes into local memory, and not after it.
+    pub converts_first: bool,
+    /// Work-groups count their boxes along this many axes in the destination's order, then along the
+    /// source's finest axis, and then along the rest.
     pub dst_axes_first: usize,
-    /// Whether a staged box is loaded in long runs even if they are misaligned.
+    /// Whether a staged box is loaded in long vectors even if those are misaligned.
     pub realigns: bool,
-    /// Whether a work-group keeps to one of many ragged parts.
-    pub by_part: bool,
+    /// Whether each work-group keeps to one of many ragged pieces, so that it searches only once.
+    pub by_piece: bool,
 }
 
-/// A program that does must run after local memory, since a halo is another work-group's to store.
+/// Whether the program reads the destination, as a sum does. It must then run after the exchange
+/// through local memory, because the halo belongs to another work-group.
 pub(super) fn reads_dst(form: &Form) -> bool {
-    let (class, mut inputs) = (&form.classes[0], form.classes[0].inputs.iter().enumerate());
-    inputs.any(|(at, input)| form.buffers[input.buffers].writable && !class.finds(at))
+    let class = &form.classes[0];
+    InputId::each(&class.inputs).any(|(id, input)| form.is_written(input) && !class.work.finds(id))
 }
 
 impl Tiling {
+    /// The usual choices for a box.
     pub(super) fn new(form: &Form, path: Path, extents: Vec<i64>, info: &DeviceInfo) -> Self {
-        let src_bits = Side::sources(form).map(Side::bits).fold(4, i64::max);
-        let dst_bits = Side::destinations(form).map(Side::bits).fold(4, i64::max);
+        let src_bits = Tensor::sources(form).map(Tensor::bits).fold(4, i64::max);
+        let dst_bits = Tensor::targets(form).map(Tensor::bits).fold(4, i64::max);
         let vector = match path {
-            Path::Vectors => (128 / dst_bits).min(256 / src_bits),
-            Path::Words => (32 / dst_bits).max(1),
-            Path::Local => 128 / dst_bits,
+            // One store takes what at most two loads bring.
+            Path::Vectors => (VECTOR_BITS / dst_bits).min(2 * VECTOR_BITS / src_bits),
+            Path::Words => (WORD_BITS / dst_bits).max(1),
+            Path::Local => VECTOR_BITS / dst_bits,
         };
-        let early = form.one_dst && (!form.one_src || (dst_bits < src_bits && !reads_dst(form)));
-        let units = extents.iter().product::<i64>() / vector.min(128 / src_bits.min(dst_bits));
-        let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(256)));
-        let threads = ((units.max(1) + lanes - 1) / lanes * lanes).min(most);
-        let (dst_axes_first, realigns, by_part) = (usize::MAX, false, false);
-        Self { path, extents, threads, vector, early, dst_axes_first, realigns, by_part }
-    }
-
-    /// This tiling, and those with the same box that may be better.
-    pub(super) fn variants(self, form: &Form, info: &DeviceInfo) -> Vec<Self> {
-        let is_staged = self.path == Path::Local;
-        let is_misaligned = Side::sources(form).any(|side| {
-            let run = View::new(side, &self.extents).run;
-            run.alignment * side.bits() < 32 && run.len > 1
-        });
-        let converts = form.one_src && form.one_dst && *form.classes[0].program != Program::Copy;
-        let is_irregular = !form.one_src || Outline::new(form, &self).is_skewed();
-        let by_source = Self { dst_axes_first: 0, ..self.clone() };
-        let changes: [(bool, Change); 6] = [
-            (is_staged && is_irregular && self.vector >= 8, |tiling| tiling.vector /= 2),
-            (self.group_order(form) != by_source.group_order(form), |tiling| {
-                tiling.dst_axes_first = 0
-            }),
-            (is_staged && converts && !reads_dst(form) && form.search().is_none(), |tiling| {
-                tiling.early ^= true
-            }),
-            (is_staged && is_misaligned, |tiling| tiling.realigns = true),
-            (self.path == Path::Vectors && is_misaligned && self.vector >= 4, |tiling| {
-                tiling.vector /= 4
-            }),
-            (self.path == Path::Vectors && ragged_parts(form).is_some(), |tiling| {
-                tiling.by_part = true
-            }),
-        ];
-        let mut all = vec![self];
-        for (_, change) in changes.into_iter().filter(|change| change.0) {
-            let from = all.len();
-            all.extend_from_within(..);
-            all[from..].iter_mut().for_each(change);
+        // Local memory holds the type that all classes share, or else the narrower one.
+        let narrows = dst_bits < src_bits && !reads_dst(form);
+        let converts_first = form.one_dst && (!form.one_src || narrows);
+        let per_thread = vector.min(VECTOR_BITS / src_bits.min(dst_bits));
+        let busy_threads = (extents.iter().product::<i64>() / per_thread).max(1);
+        let most = info.max_group_size.min(USUAL_THREADS).into();
+        Self {
+            path,
+            extents,
+            threads: round_up(busy_threads, info.lanes.into()).min(most),
+            vector,
+            converts_first,
+            dst_axes_first: usize::MAX,
+            realigns: false,
+            by_piece: false,
         }
-        let resized = all.iter().flat_map(|tiling| {
-            let sizes = tiling.group_sizes(form, info).into_iter();
-            sizes.map(|threads| Self { threads, ..tiling.clone() })
-        });
-        resized.collect()
     }
 
-    /// Its own size of work-group, half and twice that, and a size at which rounds take whole digits.
-    fn group_sizes(&self, form: &Form, info: &DeviceInfo) -> Vec<i64> {
-        let Outline { loads, stores, .. } = Outline::new(form, self);
-        let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(512)));
-        let first = loads.first().unwrap_or(&stores[0]);
-        let whole = first.whole_rounds().take_while(|&units| units <= most);
-        let fitting = whole.last().filter(|&units| units > 128);
-        let fitting = fitting.map(|units| ((units + lanes - 1) / lanes * lanes).min(most));
-        let doubled = Some(2 * self.threads).filter(|&size| size <= most && size <= first.units());
-        let halved = Some(self.threads / 2).filter(|&size| size >= 128 && size % lanes == 0);
-        let mut sizes: Vec<i64> = [self.threads].into_iter().chain(halved).chain(doubled).collect();
-        sizes.extend(fitting.filter(|size| !sizes.contains(size)));
-        sizes
-    }
-
-    /// The axes in the order in which work-groups count their boxes. Neighbouring groups run at
+    /// The axes in the order in which work-groups count their boxes. Neighbouring work-groups run at
     /// the same time, so they should touch neighbouring memory.
-    pub(super) fn group_order(&self, form: &Form) -> Vec<usize> {
-        let beyond = |side| {
-            let outside = |digit: &Digit| digit.weight * digit.size > self.extents[digit.axis];
-            all_digits(side).into_iter().filter(outside).map(|digit| digit.axis).collect::<Vec<_>>()
+    pub(super) fn box_order(&self, form: &Form) -> Vec<AxisId> {
+        // The axes on which a tensor's digits go beyond one box, the finest first.
+        let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {
+            let digits = tensor.window_digits().into_iter();
+            let outside =
+                digits.filter(|digit| digit.weight * digit.size > self.extents[digit.axis]);
+            outside.map(|digit| digit.axis).collect()
         };
-        let (dst, src) = (beyond(Side::lead(form)), Side::sources(form).next().map(beyond));
-        let src_first = src.iter().flatten().take(1);
-        let preferred = dst.iter().take(self.dst_axes_first).chain(src_first).chain(&dst).copied();
+        let (dst, src) = (beyond(Tensor::lead(form)), Tensor::sources(form).next().map(beyond));
+        let src_finest = src.iter().flatten().take(1);
+        let preferred = dst.iter().take(self.dst_axes_first).chain(src_finest).chain(&dst).copied();
         let mut order = Vec::new();
-        for axis in preferred.chain(0..self.extents.len()) {
+        for axis in preferred.chain(form.axes()) {
             if !order.contains(&axis) {
                 order.push(axis);
             }

@@ -2,73 +2,79 @@
 
 use restride_ir::symbolic::{Context, Expr, Mask};
 
-use super::digits::{Digit, Digits, crossed, volume};
-use super::roles::Roles;
+use restride_plan::AxisId;
 
-/// An order on a box's points. A *unit* is what one thread takes at once: `vector` neighbours in
-/// that order, for each value of `rows`.
+use super::digits::{Digit, Digits, common_power_of_two, div_ceil, spanned_by, volume};
+
+/// An order on a box's points, and its division among threads.
+///
+/// A *unit* is what one thread takes at once: one vector, or one in each of a few rows. The threads
+/// take neighbouring units, which makes a *round*, and then go on to the next round.
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
     /// The box's lowest corner, from the work-group's origin.
-    pub(super) corner: Vec<i64>,
-    /// The digits that a vector may cross. Their volume is a multiple of it.
-    inner: Digits,
-    outer: Digits,
+    corner: Vec<i64>,
+    /// The finest digits, which count through a whole number of vectors.
+    pub(super) inner: Digits,
+    /// The digits that no vector crosses.
+    pub(super) outer: Digits,
+    /// The number of points in a vector.
     pub(super) vector: i64,
-    rows: Option<Digit>,
-    /// If above 1, each run of `inner` is moved back to start at a multiple of this offset.
-    skew: i64,
+    /// The digit that tells the vectors of one unit apart, if a unit has several.
+    pub(super) rows: Option<Digit>,
+    /// If this is above 1, the inner digits are a run that is moved back to a multiple of it.
+    pub(super) skew_alignment: i64,
 }
 
-/// A point of a thread.
+/// One of a thread's points.
 #[derive(Clone, Debug)]
 pub(crate) struct Point {
-    /// Its coordinates, from the work-group's origin.
+    /// Its coordinates.
     pub(crate) at: Vec<Expr>,
-    /// Whether the thread has this point at all.
+    /// Whether the thread has this point at all. In the last round, some threads may have none.
     pub(crate) active: Mask,
 }
 
 impl Walk {
-    /// Follows `digits`, with the longest vector up to `vector` that divides them.
+    /// Follows `digits`, with the longest vector up to `vector` that divides their volume.
     pub(super) fn new(corner: Vec<i64>, digits: &[Digit], vector: i64) -> Self {
-        let vector = 1 << (vector | volume(digits)).trailing_zeros();
-        let (inner, outer) = digits.split_at(crossed(digits, vector));
-        Self { corner, inner: inner.into(), outer: outer.into(), vector, rows: None, skew: 1 }
+        let vector = common_power_of_two([vector, volume(digits)]);
+        let (inner, outer) = digits.split_at(spanned_by(digits, vector));
+        let (inner, outer) = (inner.into(), outer.into());
+        Self { corner, inner, outer, vector, rows: None, skew_alignment: 1 }
     }
 
-    /// Follows `digits`, of which the first is a multiple of `vector * lanes * rows`. That many
-    /// points are `rows` rows, each with one vector for each of `lanes` neighbouring threads.
+    /// Cuts the first digit into rows of `row_len` points, and gives each unit one vector in each of
+    /// `rows` rows that follow each other.
     pub(super) fn in_rows(
         corner: Vec<i64>,
         digits: &[Digit],
         vector: i64,
-        (lanes, rows): (i64, i64),
+        row_len: i64,
+        rows: i64,
     ) -> Self {
-        let [row, rest] = digits[0].split(vector * lanes);
+        let [row, rest] = digits[0].split(row_len);
         let [rows, rest] = rest.split(rows);
-        Self {
-            rows: Some(rows),
-            ..Self::new(corner, &[&[row, rest], &digits[1..]].concat(), vector)
-        }
+        let others = [&[row, rest], &digits[1..]].concat();
+        Self { rows: Some(rows), ..Self::new(corner, &others, vector) }
     }
 
     /// Makes the first `count` digits a run that starts on a multiple of `alignment`.
     pub(super) fn skewed(mut self, count: usize, alignment: i64) -> Self {
         self.inner.extend(self.outer.drain(..count - self.inner.len()));
-        Self { skew: alignment, ..self }
+        Self { skew_alignment: alignment, ..self }
     }
 
-    /// Gives each unit `count` neighbours along `axis`, if the walk reaches that axis only after
-    /// `line` points, so that neighbouring threads still access whole lines.
-    pub(super) fn with_rows(mut self, axis: usize, count: i64, line: i64) -> Self {
-        let found = self.outer.iter().position(|digit| (digit.axis, digit.weight) == (axis, 1));
-        if let Some(at) = found.filter(|&at| {
-            count > 1
-                && self.skew == 1
-                && self.outer[at].size % count == 0
-                && volume(&self.inner) * volume(&self.outer[..at]) >= line
-        }) {
+    /// Gives each unit `count` neighbouring rows along `axis`. That is done only if the walk comes to
+    /// that axis after at least `line` points, so that the lanes still access whole lines.
+    pub(super) fn with_rows(mut self, axis: AxisId, count: i64, line: i64) -> Self {
+        let lowest = self.outer.iter().position(|digit| digit.axis == axis && digit.weight == 1);
+        if let Some(at) = lowest
+            && count > 1
+            && self.skew_alignment == 1
+            && self.outer[at].size % count == 0
+            && volume(&self.inner) * volume(&self.outer[..at]) >= line
+        {
             let [rows, rest] = self.outer[at].split(count);
             (self.rows, self.outer[at]) = (Some(rows), rest);
         }
@@ -86,29 +92,29 @@ impl Walk {
         (self.vector * volume(self.rows.as_slice())) as usize
     }
 
+    /// How many units the box has.
     pub(super) fn units(&self) -> i64 {
         self.unit_sizes().product()
     }
 
-    /// How many units the threads take per round. Whole digits leave a few threads idle, but make
-    /// each round's addresses those of the first plus constants.
-    fn step(&self, threads: i64) -> i64 {
-        let rounds = |step: i64| (self.units() + step - 1) / step;
-        let mut whole = 1;
-        let mut step = threads;
+    /// How many units a round has. If that is a whole number of some digits' values, each round's
+    /// addresses are those of the first plus constants. This is worth leaving a few threads idle, as
+    /// long as it takes at most a quarter more rounds.
+    pub(super) fn units_per_round(&self, threads: i64) -> i64 {
+        let rounds = |per_round: i64| div_ceil(self.units(), per_round);
+        let (mut best, mut below) = (threads, 1);
         for size in self.unit_sizes() {
-            let candidate = threads / whole * whole;
-            if candidate > 0 && rounds(candidate) * 4 <= rounds(threads) * 5 {
-                step = candidate;
+            let whole = threads / below * below;
+            if whole > 0 && rounds(whole) * 4 <= rounds(threads) * 5 {
+                best = whole;
             }
-            whole *= size;
+            below *= size;
         }
-        step
+        best
     }
 
     pub(super) fn rounds(&self, threads: i64) -> i64 {
-        let step = self.step(threads);
-        (self.units() + step - 1) / step
+        div_ceil(self.units(), self.units_per_round(threads))
     }
 
     /// The sizes of a work-group at which each round takes whole digits.
@@ -119,27 +125,20 @@ impl Walk {
         })
     }
 
-    /// Who counts its digits. Rows count as rounds.
-    pub(super) fn roles(&self, threads: i64, lanes: i64) -> Roles {
-        let digits: Digits =
-            self.inner.iter().chain(&self.outer).chain(&self.rows).copied().collect();
-        let skewed = (self.skewed_digits(), self.skew);
-        Roles::new(&digits, self.vector, skewed, (lanes, self.step(threads)))
-    }
-
     /// How many digits make a run that is moved back.
     pub(super) fn skewed_digits(&self) -> usize {
-        if self.skew > 1 { self.inner.len() } else { 0 }
+        if self.skew_alignment > 1 { self.inner.len() } else { 0 }
     }
 
-    /// All points of the current thread. `offset` maps a point to its offset, for the skew.
+    /// All points of the current thread, with coordinates from the work-group's origin. `offset`
+    /// gives a point's offset in the destination, which decides how far its run is moved back.
     pub(crate) fn points(
         &self,
         cx: &mut Context,
         threads: i64,
         mut offset: impl FnMut(&mut Context, &[Expr]) -> Expr,
     ) -> Vec<Point> {
-        let (thread, step) = (cx.thread(), self.step(threads));
+        let (thread, step) = (cx.thread(), self.units_per_round(threads));
         let mut points = Vec::new();
         for first in (0..self.units()).step_by(step as usize) {
             let active = cx.less(&thread, &step.min(self.units() - first).into());
@@ -163,9 +162,9 @@ impl Walk {
         let mut start: Vec<Expr> = self.corner.iter().map(|&at| at.into()).collect();
         advance(cx, &mut start, &self.outer, rest);
         let mut first = &vector * self.vector;
-        if self.skew > 1 {
+        if self.skew_alignment > 1 {
             let offset = offset(cx, &start);
-            first = first - &cx.div_mod(&offset, self.skew).1;
+            first = first - &cx.div_mod(&offset, self.skew_alignment).1;
         }
         let mut points = Vec::new();
         for row in 0..volume(self.rows.as_slice()) {

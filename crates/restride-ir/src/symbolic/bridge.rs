@@ -212,16 +212,21 @@ impl SendPlan {
         }
     }
 
-    /// Emits an atomic addition for each element of a tile of 32-bit ones. An `I32` is added as an
-    /// integer, and an `F32` as a float.
+    /// Adds to each element of a tile of 32-bit ones, atomically. An `I32` is added as an integer,
+    /// with one atomic for all that share an address. An `F32` is added as a float, on its own.
     pub fn add(&self, cx: &mut Context, place: Place, addends: &[Value]) {
         for single in self.singles() {
-            for mut addend in single.slots[0].elements.iter().map(|&element| addends[element]) {
-                let mut op = SendOp::AtomicAdd;
-                if cx.builder.type_of(addend) == Type::F32 {
-                    op = SendOp::AtomicFloatAdd;
-                    addend = cx.builder.convert(Conversion::Bitcast, Type::I32, addend);
-                }
+            let b = &mut cx.builder;
+            let own = single.slots[0].elements.iter().map(|&element| addends[element]);
+            let (floats, integers): (Vec<_>, Vec<_>) =
+                own.partition(|&x| b.type_of(x) == Type::F32);
+            let sum = integers.into_iter().reduce(|x, y| b.binary(BinaryOp::Add, x, y));
+            let mut atomics = Vec::from_iter(sum.map(|sum| (SendOp::AtomicAdd, sum)));
+            for float in floats {
+                let bits = b.convert(Conversion::Bitcast, Type::I32, float);
+                atomics.push((SendOp::AtomicFloatAdd, bits));
+            }
+            for (op, addend) in atomics {
                 let send = self.send(cx, op, place, &single, &single.mask);
                 cx.builder.send(SendMessage { data: smallvec![addend], ..send });
             }

@@ -79,7 +79,7 @@ fn lend<Managed>(
         Storage::Host(own) => own.write().as_mut_ptr(),
         #[cfg(feature = "cuda")]
         Storage::Device(own) => restride_cuda::address(own)? as *mut u8,
-        #[cfg(not(feature = "cuda"))]
+        #[cfg(all(feature = "gpu", not(feature = "cuda")))]
         Storage::Device(_) => unreachable!("no other device has a DLPack number"),
     };
     let (rank, lanes) =

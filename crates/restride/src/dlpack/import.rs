@@ -125,25 +125,25 @@ unsafe fn adopt(
         _ => return Err(invalid(format!("is {desc}, but has no data"), "check its producer")),
     };
     let is_read_only = flags & abi::READ_ONLY != 0;
-    let storage = match engine.runtime() {
-        Some(runtime) if len == 0 => Storage::Device(runtime.alloc(0)?),
-        #[cfg(feature = "cuda")]
-        Some(runtime) => {
+    #[cfg(feature = "cuda")]
+    if let Some(runtime) = engine.runtime() {
+        let wrapped = match len {
+            0 => runtime.alloc(0)?,
             // SAFETY: the bytes are the device's, and their owner is kept until the work is done.
-            let wrapped =
-                unsafe { restride_cuda::wrap(runtime, start.addr().get() as u64, len as u64) }?;
-            wrapped.keep(owner);
-            Storage::Device(wrapped)
+            _ => unsafe { restride_cuda::wrap(runtime, start.addr().get() as u64, len as u64) }?,
+        };
+        wrapped.keep(owner);
+        if is_read_only {
+            wrapped.make_read_only();
         }
-        _ => {
-            let bytes = OnHost { bytes: NonNull::slice_from_raw_parts(start, len), _owner: owner };
-            let adopt = if is_read_only { HostBuffer::read_only } else { HostBuffer::new };
-            Storage::Host(adopt(Bytes::Foreign(Box::new(bytes))))
-        }
-    };
-    if is_read_only && let Storage::Device(buffer) = &storage {
-        buffer.make_read_only();
+        return Ok((
+            Buffer::new(engine, Storage::Device(wrapped), len).typed(Some(desc.data_type())),
+            desc,
+        ));
     }
+    let bytes = OnHost { bytes: NonNull::slice_from_raw_parts(start, len), _owner: owner };
+    let adopt = if is_read_only { HostBuffer::read_only } else { HostBuffer::new };
+    let storage = Storage::Host(adopt(Bytes::Foreign(Box::new(bytes))));
     Ok((Buffer::new(engine, storage, len).typed(Some(desc.data_type())), desc))
 }
 

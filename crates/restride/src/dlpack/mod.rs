@@ -36,7 +36,7 @@ pub fn device(engine: &Engine) -> Result<(i32, i32)> {
     if let Some(Ok(ordinal)) = engine.runtime().map(restride_cuda::ordinal) {
         return Ok((abi::CUDA, ordinal as i32));
     }
-    if engine.runtime().is_none() {
+    if engine.is_cpu() {
         return Ok((abi::CPU, 0));
     }
     let problem = format!("{} shares no tensors through DLPack", engine.device().engine_name());

@@ -5,8 +5,8 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use memmap2::MmapMut;
 use rayon::prelude::*;
-use restride::{Attributes, Engine, MemoryDesc};
-use restride_bench::{Operation, Parameter, Problem, Rng, decode};
+use restride::{Attributes, Engine, MemoryDesc, Operation};
+use restride_bench::{Parameter, Rng, Scenario, decode};
 use restride_tests::{numbers, unpack};
 
 /// How many elements a tensor has before they repeat. It is twice a prime, so that they fill whole
@@ -20,7 +20,7 @@ pub(crate) type Timer = fn(&mut dyn FnMut()) -> f64;
 
 /// The buffers that a peer works on.
 pub(crate) struct Job {
-    pub(crate) problem: Problem,
+    pub(crate) problem: Scenario,
     pub(crate) srcs: Vec<MmapMut>,
     pub(crate) dst: MmapMut,
     pub(crate) parameters: Vec<(Parameter, Vec<u8>)>,
@@ -30,7 +30,7 @@ pub(crate) struct Job {
 
 impl Job {
     /// None unless the problem is a reorder or a concat of whole tensors, as the peers need.
-    pub(crate) fn new(engine: &Engine, problem: Problem) -> Result<Option<Self>> {
+    pub(crate) fn new(engine: &Engine, problem: Scenario) -> Result<Option<Self>> {
         let is_whole = |desc: &MemoryDesc| {
             MemoryDesc::with_tag(desc.dims(), desc.data_type(), &desc.nearest_tag())
                 .is_ok_and(|whole| whole == *desc && !whole.is_empty())
@@ -51,11 +51,10 @@ impl Job {
 
         let mut expected = pages(&problem.dsts[0])?;
         fill(&mut expected, &problem.dsts[0], 0);
-        let inputs = srcs.iter().map(|src| src[..].into()).collect();
-        let mut binding =
-            problem.create(engine, None)?.bind(inputs, vec![(&mut expected[..]).into()]);
+        let inputs = srcs.iter().map(|src| &src[..]);
+        let mut binding = problem.create(engine, None)?.bind(inputs, [&mut expected[..]]);
         for (parameter, bytes) in &parameters {
-            binding = parameter.slot.bind(binding, bytes);
+            binding = binding.input(parameter.role, bytes);
         }
         binding.run_and_wait()?;
         let dst = pages(&problem.dsts[0])?;
@@ -147,8 +146,8 @@ fn source(engine: &Engine, desc: &MemoryDesc, seed: u64) -> Result<MmapMut> {
         return Ok(filled);
     }
     let mut padded = pages(desc)?;
-    let copy = Problem::reorder(desc.clone(), desc.clone(), Attributes::default());
-    let (srcs, dsts) = (vec![filled[..].into()], vec![(&mut padded[..]).into()]);
+    let copy = Scenario::reorder(desc.clone(), desc.clone(), Attributes::default());
+    let (srcs, dsts) = ([&filled[..]], [&mut padded[..]]);
     copy.create(engine, None)?.bind(srcs, dsts).run_and_wait()?;
     Ok(padded)
 }
@@ -156,7 +155,7 @@ fn source(engine: &Engine, desc: &MemoryDesc, seed: u64) -> Result<MmapMut> {
 #[test]
 fn a_peer_whose_output_is_wrong_gets_no_time() -> Result<()> {
     let desc = |tag| MemoryDesc::new(&[3, 50], restride::DataType::F32, tag);
-    let transpose = Problem::reorder(desc("ab")?, desc("ba")?, Attributes::default());
+    let transpose = Scenario::reorder(desc("ab")?, desc("ba")?, Attributes::default());
     let mut job = Job::new(&Engine::cpu(), transpose)?.unwrap();
     let transposes = |job: &mut Job, _| {
         for (at, element) in job.srcs[0].chunks(4).enumerate() {

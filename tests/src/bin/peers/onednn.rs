@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use anyhow::Result;
-use restride::{DataType, PostOp, QuantParam};
-use restride_bench::{Operation, Slot};
+use restride::{DataType, Operation, PostOp, QuantParam, Role};
+
 use restride_tests::dnnl::{Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS};
 use restride_tests::numbers;
 
@@ -16,27 +16,27 @@ struct Argument<'a> {
     kind: c_int,
     /// The tensor that it belongs to, such as `SRC`.
     tensor: c_int,
-    slot: Slot,
+    role: Role,
     parameter: &'a QuantParam,
 }
 
 fn arguments(operation: &Operation) -> Vec<Argument<'_>> {
     let mut all = Vec::new();
-    let mut add = |kind, tensor, slot, parameter: Option<_>| {
-        all.extend(parameter.map(|parameter| Argument { kind, tensor, slot, parameter }));
+    let mut add = |kind, tensor, role, parameter: Option<_>| {
+        all.extend(parameter.map(|parameter| Argument { kind, tensor, role, parameter }));
     };
     match operation {
         Operation::Reorder(own) => {
-            add(SCALES, SRC, Slot::SrcScales(0), own.src_scale.as_ref().map(AsRef::as_ref));
-            add(SCALES, DST, Slot::DstScales(0), own.dst_scale.as_ref().map(AsRef::as_ref));
+            add(SCALES, SRC, Role::SrcScale(0), own.src_scale.as_ref().map(AsRef::as_ref));
+            add(SCALES, DST, Role::DstScale(0), own.dst_scale.as_ref().map(AsRef::as_ref));
             let (of_src, of_dst) = (own.src_zero_point.as_ref(), own.dst_zero_point.as_ref());
-            add(ZERO_POINTS, SRC, Slot::SrcZeroPoints, of_src.map(AsRef::as_ref));
-            add(ZERO_POINTS, DST, Slot::DstZeroPoints, of_dst.map(AsRef::as_ref));
+            add(ZERO_POINTS, SRC, Role::SrcZeroPoint, of_src.map(AsRef::as_ref));
+            add(ZERO_POINTS, DST, Role::DstZeroPoint, of_dst.map(AsRef::as_ref));
         }
         Operation::Concat { scales, .. } => {
             for (part, scale) in scales.iter().enumerate() {
                 let tensor = MULTIPLE_SRC + part as c_int;
-                add(SCALES, tensor, Slot::SrcScales(part), scale.as_ref().map(AsRef::as_ref));
+                add(SCALES, tensor, Role::SrcScale(part), scale.as_ref().map(AsRef::as_ref));
             }
         }
         _ => {}
@@ -60,7 +60,7 @@ pub(crate) fn run(dnnl: &Dnnl, job: &mut Job, timer: Timer) -> Result<Option<f64
     }
 
     let mut parameters = Vec::new();
-    for Argument { kind, tensor, slot, parameter } in arguments(&problem.operation) {
+    for Argument { kind, tensor, role, parameter } in arguments(&problem.operation) {
         let (masks, data_type) = match kind {
             SCALES => (&mut attr.scales, DataType::F32),
             _ => (&mut attr.zero_points, DataType::S32),
@@ -72,7 +72,7 @@ pub(crate) fn run(dnnl: &Dnnl, job: &mut Job, timer: Timer) -> Result<Option<f64
             return Ok(None);
         }
         masks.push((tensor, groups.iter().map(|&(dim, _)| 1 << dim).sum()));
-        let bytes = match job.parameters.iter().find(|(given, _)| given.slot == slot) {
+        let bytes = match job.parameters.iter().find(|(given, _)| given.role == role) {
             Some((_, bytes)) => bytes.clone(),
             None => numbers(data_type, parameter.value()),
         };

@@ -1,10 +1,8 @@
 //! The `strided-perm` crate as a peer.
 
 use anyhow::Result;
-use restride::MemoryDesc;
-use restride_bench::Operation;
-use restride_plan::Program;
-use restride_tests::plan;
+use restride::{MemoryDesc, Operation};
+use restride_plan::Plan;
 use strided_view::{StridedView, StridedViewMut};
 use threadteam::{Exec, Pool};
 
@@ -14,7 +12,7 @@ use crate::job::{Job, Timer};
 pub(crate) fn run(pool: &Pool, job: &mut Job, timer: Timer) -> Result<Option<f64>> {
     let problem = &job.problem;
     let is_plain = |desc: &MemoryDesc| (0..desc.rank()).all(|dim| desc.blocks_of(dim).len() == 1);
-    let copies = plan(problem)?.pieces().iter().all(|piece| *piece.program == Program::Copy);
+    let copies = Plan::of(problem)?.pieces().iter().all(|piece| piece.work.is_copy());
     if !copies || !problem.srcs.iter().chain(&problem.dsts).all(is_plain) {
         return Ok(None);
     }

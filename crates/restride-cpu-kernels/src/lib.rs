@@ -1,0 +1,79 @@
+//! The innermost loops of restride's CPU engine, compiled for each instruction set.
+//!
+//! A *kernel* here knows only the bytes that it is given, and nothing of plans or threads. Most
+//! kernels work in a *workspace*, which is a thread's own memory and small enough to stay in its cache.
+//!
+//! | Module | Its kernels |
+//! |---|---|
+//! | [`copy`] | bring bytes from tensors into a workspace, and back |
+//! | [`moves`] | change the order of elements |
+//! | [`convert`] | decode elements to numbers, compute with those, and encode them |
+//! | [`reduce`] | take a maximum or a sum of each group of elements |
+//!
+//! Each takes a [`Simd`], which picks the instructions. No public function that leads to vector code
+//! is generic, so all that code is compiled here, and only once.
+//!
+//! ```
+//! use restride_common::DataType;
+//! use restride_cpu_kernels::Simd;
+//! use restride_cpu_kernels::convert::{GRAIN, Number};
+//!
+//! let (codes, mut numbers) = ([0xff; GRAIN], [0f32; GRAIN]);
+//! f32::decode_all(Simd::default(), DataType::S8, &codes, &mut numbers);
+//! assert_eq!(numbers, [-1.0; GRAIN]);
+//! ```
+
+pub mod convert;
+pub mod copy;
+mod memory;
+pub mod moves;
+pub mod reduce;
+mod simd;
+
+pub use memory::{Access, SharedBytes};
+use restride_common::DataType;
+pub use simd::{LINE, Simd};
+
+/// The bytes of an element in a workspace, where one of 4 bits has a whole byte.
+#[inline]
+pub fn element_bytes(ty: DataType) -> usize {
+    ty.bits().div_ceil(8) as usize
+}
+
+/// One value for the side that is read, and one for the side that is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pair<T> {
+    /// The value for the side that is read.
+    pub from: T,
+    /// The value for the side that is written.
+    pub to: T,
+}
+
+/// A loop that steps through two arrays at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Loop {
+    /// How many steps it takes.
+    pub size: usize,
+    /// Its stride in the array that is read.
+    pub from: usize,
+    /// Its stride in the array that is written.
+    pub to: usize,
+}
+
+impl Loop {
+    /// Whether another loop's step is this whole loop on both sides, so that the two are one loop.
+    #[inline]
+    pub fn is_continued_by(self, next: Self) -> bool {
+        self.from * self.size == next.from && self.to * self.size == next.to
+    }
+}
+
+/// Whether stores to a tensor go through the caches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stores {
+    /// They do.
+    #[default]
+    Cached,
+    /// Whole cache lines go around them. [`Simd::fence`] must follow before anything reads those.
+    Streamed,
+}

@@ -1,0 +1,286 @@
+//! Moves elements to another place in a workspace, and changes their order on the way.
+//!
+//! A move may read a vector past its last element. It may also store the bytes beside its own again,
+//! with the values that they have.
+
+mod nibbles;
+mod repeats;
+mod shuffle;
+#[cfg(test)]
+mod tests;
+mod transpose;
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use self::nibbles::Squares;
+pub use self::nibbles::has_squares;
+use self::repeats::Repeats;
+pub use self::repeats::offsets;
+use self::shuffle::Shuffle;
+pub use self::transpose::{Prefetches, Transpose};
+use crate::copy::copy_in;
+use crate::simd::{Isa, Kernel, LINE, ShuffleKernel, Shuffler, Simd};
+use crate::{Loop, Pair};
+
+/// About how many bytes are moved in one *unit* of work.
+pub const UNIT_BYTES: usize = 2048;
+
+/// The loops of a move.
+pub type Loops = SmallVec<[Loop; 8]>;
+
+/// Where an array starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The bytes that it lies in.
+    pub area: Area,
+    /// How many of those come before it.
+    pub offset: usize,
+}
+
+/// One of the two slices that a move is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Area {
+    /// A part of a tensor, which is read where it lies.
+    Source,
+    /// The workspace.
+    Workspace,
+}
+
+impl Address {
+    /// This offset in the workspace.
+    pub fn in_workspace(offset: usize) -> Self {
+        Self { area: Area::Workspace, offset }
+    }
+}
+
+/// The fewest loops over the bytes of these loops' elements. The first is over the *row*, which is the
+/// bytes that lie next to each other on both sides.
+fn in_bytes(loops: &[Loop], element_bytes: usize) -> Loops {
+    let scale =
+        |own: &Loop| Loop { from: own.from * element_bytes, to: own.to * element_bytes, ..*own };
+    let mut scaled: Loops = loops.iter().map(scale).filter(|own| own.size > 1).collect();
+    scaled.sort_by_key(|own| own.to);
+    let mut joined: Loops = smallvec::smallvec![Loop { size: element_bytes, from: 1, to: 1 }];
+    for next in scaled {
+        match joined.last_mut() {
+            Some(last) if last.is_continued_by(next) => last.size *= next.size,
+            _ => joined.push(next),
+        }
+    }
+    joined
+}
+
+/// What a move does many times over.
+#[derive(Debug)]
+enum Body {
+    /// Copies a row of this many bytes.
+    Row(usize, Repeats),
+    Shuffle(Shuffle, Repeats),
+    Transpose(Transpose),
+    /// Changes an array where it is.
+    Squares(Squares),
+}
+
+/// A planned move.
+#[derive(Debug)]
+pub struct Move {
+    body: Body,
+    reads: Area,
+    /// Where its first body starts.
+    starts: Pair<usize>,
+    /// The end of all that it may access.
+    reach: Pair<usize>,
+    /// How many times the body runs, and how many of those times make a unit of work.
+    count: usize,
+    per_unit: usize,
+}
+
+impl Move {
+    /// The moves that together take the elements of these loops from an address to an offset in the
+    /// workspace. The strides count elements.
+    pub fn plan(
+        simd: Simd,
+        from: Address,
+        to: usize,
+        loops: &[Loop],
+        element_bytes: usize,
+    ) -> Vec<Self> {
+        let joined = in_bytes(loops, element_bytes);
+        let (row, loops) = (joined[0].size, &joined[1..]);
+        let extent = |stride: fn(&Loop) -> usize| {
+            joined.iter().map(|own| (own.size - 1) * stride(own)).sum::<usize>() + 1
+        };
+        let ends =
+            Pair { from: from.offset + extent(|own| own.from), to: to + extent(|own| own.to) };
+        let new = |skipped: Pair<usize>, body: Body| {
+            let (count, bytes, beyond) = match &body {
+                Body::Row(bytes, repeats) => (repeats.len(), *bytes, 0),
+                Body::Shuffle(own, repeats) => {
+                    (repeats.len(), own.bytes().min(UNIT_BYTES / 16), LINE)
+                }
+                Body::Transpose(own) => (own.tiles(), own.tile_bytes(), 0),
+                Body::Squares(_) => unreachable!("they are planned as nibbles"),
+            };
+            Self {
+                body,
+                reads: from.area,
+                starts: Pair { from: from.offset + skipped.from, to: to + skipped.to },
+                reach: Pair { from: ends.from + beyond, to: ends.to + beyond },
+                count,
+                per_unit: (UNIT_BYTES / bytes).max(1),
+            }
+        };
+        if let Some(transpose) = Transpose::of_rows(simd, row, loops) {
+            return vec![new(Pair::default(), Body::Transpose(transpose))];
+        }
+        let shuffles = Shuffle::plan(simd, row, loops, to);
+        if !shuffles.is_empty() {
+            let each = shuffles.into_iter();
+            return each
+                .map(|own| new(own.skipped, Body::Shuffle(own.shuffle, own.repeats)))
+                .collect();
+        }
+        // A long row is cut into units, so that the traffic can advance between them.
+        let rows = |skipped: usize, bytes: usize, size: usize| {
+            let repeats = Repeats::new(&[&[Loop { size, from: bytes, to: bytes }], loops].concat());
+            new(Pair { from: skipped, to: skipped }, Body::Row(bytes, repeats))
+        };
+        let (units, rest) = (row / UNIT_BYTES, row % UNIT_BYTES);
+        let whole_units = (units > 0).then(|| rows(0, UNIT_BYTES, units));
+        whole_units.into_iter().chain((rest > 0).then(|| rows(row - rest, rest, 1))).collect()
+    }
+
+    /// As [`Self::plan`], for 4-bit elements that stay two to a byte, in loops that [`has_squares`]
+    /// accepts. They are the `bytes` of the workspace, which these moves overwrite.
+    pub fn plan_nibbles(simd: Simd, bytes: Range<usize>, to: usize, loops: &[Loop]) -> Vec<Self> {
+        let (squares, loops) = Squares::new(loops);
+        let first = Self {
+            reads: Area::Workspace,
+            starts: Pair { from: bytes.start, to: bytes.start },
+            reach: Pair { from: bytes.end, to: bytes.end },
+            count: squares.repeats.len(),
+            per_unit: (UNIT_BYTES / squares.bytes()).max(1),
+            body: Body::Squares(squares),
+        };
+        let from = Address::in_workspace(bytes.start);
+        [first].into_iter().chain(Self::plan(simd, from, to, &loops, 1)).collect()
+    }
+
+    /// How many units of work it is.
+    #[inline]
+    pub fn units(&self) -> usize {
+        self.count.div_ceil(self.per_unit)
+    }
+
+    /// How many bytes the source must have. It is 0 if this reads the workspace.
+    pub fn source_reach(&self) -> usize {
+        match self.reads {
+            Area::Source => self.reach.from,
+            Area::Workspace => 0,
+        }
+    }
+
+    /// Does some of its units. The workspace starts on a cache line.
+    ///
+    /// # Safety
+    ///
+    /// The elements that it reads do not overlap those that it writes, and no two of the latter meet.
+    pub unsafe fn run(&self, simd: Simd, source: &[u8], workspace: &mut [u8], units: Range<usize>) {
+        let (written, written_len) = (workspace.as_mut_ptr(), workspace.len());
+        let (read, read_len) = match self.reads {
+            Area::Source => (source.as_ptr(), source.len()),
+            Area::Workspace => (written.cast_const(), written_len),
+        };
+        let fits = self.reach.from <= read_len && self.reach.to <= written_len;
+        assert!(fits, "a move stays in its memories");
+        let (from, to) =
+            (read.wrapping_add(self.starts.from), written.wrapping_add(self.starts.to));
+        let range = units.start * self.per_unit..self.count.min(units.end * self.per_unit);
+        match &self.body {
+            Body::Row(bytes, repeats) => {
+                simd.run(Bodies { body: (*bytes, repeats), from, to, range })
+            }
+            Body::Shuffle(shuffle, repeats) => {
+                simd.shuffle(Bodies { body: (shuffle, repeats), from, to, range })
+            }
+            Body::Transpose(body) => simd.run(Bodies { body, from, to, range }),
+            Body::Squares(body) => simd.run(Bodies { body, from, to, range }),
+        }
+    }
+
+    /// A word for its kind.
+    pub fn name(&self) -> &'static str {
+        match self.body {
+            Body::Row(..) => "rows",
+            Body::Shuffle(..) => "shuffle",
+            Body::Transpose(_) => "transpose",
+            Body::Squares(_) => "squares",
+        }
+    }
+}
+
+/// The kernel that runs a move's body for a range of its repeats. The move's reach was checked.
+struct Bodies<Body> {
+    body: Body,
+    from: *const u8,
+    to: *mut u8,
+    range: Range<usize>,
+}
+
+impl Kernel for Bodies<(usize, &Repeats)> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        let Self { body: (bytes, repeats), from, to, range } = self;
+        macro_rules! rows {
+            ($($width:literal)*) => {
+                match bytes {
+                    $(_ if bytes == $width => {
+                        repeats.each(range, from, to, #[inline(always)] |from, to| {
+                            copy_in::<$width>(from, to, $width)
+                        })
+                    })*
+                    $($width.. => repeats.each(range, from, to, #[inline(always)] |from, to| {
+                        copy_in::<$width>(from, to, bytes)
+                    }),)*
+                    _ => {}
+                }
+            };
+        }
+        // SAFETY: each row is within the reach.
+        unsafe { rows!(64 32 16 8 4 2 1) }
+    }
+}
+
+impl ShuffleKernel for Bodies<(&Shuffle, &Repeats)> {
+    #[inline(always)]
+    fn run<S: Shuffler>(self, shuffler: S) {
+        let Self { body: (shuffle, repeats), from, to, range } = self;
+        // SAFETY: the reach has the vector that it needs beyond its loops, and `to` is at the offset
+        // in the workspace for which its stores were aligned.
+        unsafe { shuffle.run(shuffler, repeats, range, from, to) }
+    }
+}
+
+impl Kernel for Bodies<&Transpose> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        // SAFETY: its loops are within the reach, and the argument proves `I`.
+        unsafe { self.body.run::<I>(self.range, self.from, self.to) }
+    }
+}
+
+impl Kernel for Bodies<&Squares> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        // SAFETY: the array is within the reach, and each of its elements has a place of its own.
+        unsafe { self.body.run(self.range, self.to) }
+    }
+}

@@ -1,0 +1,63 @@
+//! The offsets at which a kernel's body runs.
+
+use std::ops::Range;
+
+use super::Loops;
+use crate::{Loop, Pair};
+
+/// Some loops, as one inner loop and a table with an entry for each point of the other loops.
+#[derive(Debug)]
+pub(super) struct Repeats {
+    inner: Loop,
+    table: Vec<Pair<u32>>,
+}
+
+/// The offsets of all points of these loops, the first loop fastest.
+pub fn offsets(loops: &[Loop]) -> Vec<Pair<u32>> {
+    let mut table = Vec::with_capacity(loops.iter().map(|x| x.size).product());
+    table.push(Pair::default());
+    for x in loops {
+        for at in 0..table.len() * (x.size - 1) {
+            let Pair::<u32> { from, to } = table[at];
+            table.push(Pair { from: from + x.from as u32, to: to + x.to as u32 });
+        }
+    }
+    table
+}
+
+impl Repeats {
+    pub(super) fn new(loops: &[Loop]) -> Self {
+        const WORTH_A_LOOP: usize = 8;
+        let mut loops = Loops::from(loops);
+        let longest = (0..loops.len()).rev().max_by_key(|&at| loops[at].size.min(WORTH_A_LOOP));
+        let inner = longest.map_or(Loop { size: 1, from: 0, to: 0 }, |at| loops.remove(at));
+        Self { inner, table: offsets(&loops) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.inner.size * self.table.len()
+    }
+
+    /// Runs `body` at the addresses of a range of the repeats.
+    #[inline(always)]
+    pub(super) fn each(
+        &self,
+        range: Range<usize>,
+        from: *const u8,
+        to: *mut u8,
+        body: impl Fn(*const u8, *mut u8),
+    ) {
+        let (inner, mut left) = (self.inner, range.len());
+        let (mut row, mut first) = (range.start / inner.size, range.start % inner.size);
+        while left > 0 {
+            let (offsets, count) = (self.table[row], left.min(inner.size - first));
+            let mut from = from.wrapping_add(offsets.from as usize + first * inner.from);
+            let mut to = to.wrapping_add(offsets.to as usize + first * inner.to);
+            for _ in 0..count {
+                body(from, to);
+                (from, to) = (from.wrapping_add(inner.from), to.wrapping_add(inner.to));
+            }
+            (row, first, left) = (row + 1, 0, left - count);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Builds each vector of the destination from a few of the source, with byte shuffles. This
+//! interleaves and splits short rows, and repeats elements.
+
+use std::ops::Range;
+
+use super::Loops;
+use super::repeats::{Repeats, offsets};
+use crate::simd::{Pick, ShuffleSizes, Shuffler, Simd};
+use crate::{Loop, Pair};
+
+/// The most inputs of one store. A vector that has more is stored in parts.
+const MOST_PICKS: usize = 6;
+
+/// The stores that write one *tile*, which is the fewest rows that fill whole vectors.
+#[derive(Debug)]
+pub(super) struct Shuffle {
+    stores: Vec<Store>,
+    bytes: usize,
+}
+
+/// One vector that is stored, and the loaded vectors that its bytes come from.
+#[derive(Debug)]
+struct Store {
+    /// Where it starts, counted from the tile's first byte.
+    offset: isize,
+    picks: Vec<Pick>,
+}
+
+/// A shuffle, and the tiles of a move that it is for.
+pub(super) struct RepeatedShuffle {
+    pub(super) shuffle: Shuffle,
+    /// The bytes before its first tile.
+    pub(super) skipped: Pair<usize>,
+    pub(super) repeats: Repeats,
+}
+
+impl Shuffle {
+    /// The shuffles for rows of `row` bytes in these loops, which go to the offset `to` of the workspace:
+    /// one for the whole tiles, and one for the rest. There are none if copying row by row is faster.
+    pub(super) fn plan(simd: Simd, row: usize, loops: &[Loop], to: usize) -> Vec<RepeatedShuffle> {
+        let Some(sizes) = simd.shuffle_sizes().filter(|sizes| row < sizes.input) else {
+            return Vec::new();
+        };
+        let Some(last) = loops.iter().rposition(|own| own.to < sizes.output) else {
+            return Vec::new();
+        };
+        // A tile takes as much of its last loop as fills whole vectors.
+        let cut = loops[last];
+        let per_tile = (sizes.output >> cut.to.trailing_zeros()).min(cut.size);
+        let tiles = |skipped: usize, size: usize, count: usize| {
+            let bytes = Loop { size: row, from: 1, to: 1 };
+            let tile = [&[bytes], &loops[..last], &[Loop { size, ..cut }]].concat();
+            let first = to + skipped * cut.to;
+            // An aligned store never touches two cache lines, but it may take more of those.
+            let [aligned, tight] = [sizes.output, 1]
+                .map(|alignment| Self::new(offsets(&tile), sizes, first, alignment));
+            let repeat = Loop { size: count, from: cut.from * size, to: cut.to * size };
+            let rest: Loops =
+                [repeat].into_iter().chain(loops[last + 1..].iter().copied()).collect();
+            RepeatedShuffle {
+                shuffle: if aligned.accesses() <= tight.accesses() { aligned } else { tight },
+                skipped: Pair { from: skipped * cut.from, to: skipped * cut.to },
+                repeats: Repeats::new(&rest),
+            }
+        };
+        let (whole, rest) = (tiles(0, per_tile, cut.size / per_tile), cut.size % per_tile);
+        let accesses_row_by_row = 2 * whole.shuffle.bytes / row;
+        if whole.shuffle.accesses() >= accesses_row_by_row {
+            return Vec::new();
+        }
+        [whole].into_iter().chain((rest > 0).then(|| tiles(cut.size - rest, rest, 1))).collect()
+    }
+
+    /// The shuffle that moves bytes with these offsets, to a tile at the offset `first` of the workspace.
+    /// Each store starts at a multiple of `alignment` there.
+    fn new(mut bytes: Vec<Pair<u32>>, sizes: ShuffleSizes, first: usize, alignment: usize) -> Self {
+        bytes.sort_unstable_by_key(|byte| byte.to);
+        let (mut stores, mut rest) = (Vec::new(), &mut bytes[..]);
+        let place = |byte: &Pair<u32>| first + byte.to as usize;
+        while let Some(start) = rest.first().map(|byte| place(byte) / alignment * alignment) {
+            let own;
+            (own, rest) =
+                rest.split_at_mut(rest.partition_point(|byte| place(byte) < start + sizes.output));
+            own.sort_unstable();
+            let mut picks: Vec<Pick> = Vec::new();
+            for byte in own.iter() {
+                let (from, to) = (byte.from as usize, place(byte) - start);
+                if picks.last().is_none_or(|pick| from >= pick.from + sizes.input) {
+                    picks.push(Pick { from, places: [0x80; 64], mask: 0 });
+                }
+                let pick = picks.last_mut().expect("one was just added if there was none");
+                pick.places[to] = (from - pick.from) as u8;
+                pick.mask |= 1 << to;
+            }
+            let offset = start as isize - first as isize;
+            stores.extend(
+                picks.chunks(MOST_PICKS).map(|picks| Store { offset, picks: picks.to_vec() }),
+            );
+        }
+        Self { stores, bytes: bytes.len() }
+    }
+
+    /// How many loads and stores a tile takes.
+    fn accesses(&self) -> usize {
+        self.stores.iter().map(|store| store.picks.len() + 1).sum()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops and a vector more, and `to` is at the offset
+    /// in the workspace that it was planned for.
+    #[inline(always)]
+    pub(super) unsafe fn run(
+        &self,
+        shuffler: impl Shuffler,
+        repeats: &Repeats,
+        range: Range<usize>,
+        from: *const u8,
+        to: *mut u8,
+    ) {
+        for Store { offset, picks } in &self.stores {
+            macro_rules! with_count {
+                ($($count:literal)*) => {$(
+                    if let Some(picks) = picks.as_array::<$count>() {
+                        // SAFETY: each vector starts at an element of the move, or before one in the workspace.
+                        let store = unsafe { shuffler.prepare(picks) };
+                        repeats.each(range.clone(), from, to.wrapping_offset(*offset), store);
+                    }
+                )*};
+            }
+            with_count!(1 2 3 4 5 6);
+        }
+    }
+}

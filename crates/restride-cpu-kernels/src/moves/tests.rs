@@ -1,0 +1,70 @@
+//! Each kind of move against a loop that takes one element at a time.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+/// Dense loops of these sizes, the first one finest in the source. The destination has them in `order`.
+fn permuted(sizes: &[usize], order: &[usize]) -> Loops {
+    let size_of_first = |loops: &[usize]| loops.iter().map(|&at| sizes[at]).product();
+    let each = sizes.iter().enumerate().map(|(at, &size)| Loop {
+        size,
+        from: sizes[..at].iter().product(),
+        to: size_of_first(order.split(|&other| other == at).next().unwrap()),
+    });
+    each.collect()
+}
+
+fn run_all(simd: Simd, moves: &[Move], source: &[u8], workspace: &mut [u8]) {
+    // SAFETY: the tests move dense arrays to places of their own.
+    moves.iter().for_each(|own| unsafe { own.run(simd, source, workspace, 0..own.units()) });
+}
+
+#[test]
+fn every_element_gets_to_its_place() {
+    let mut kinds = BTreeSet::new();
+    let shapes: [&[usize]; 5] =
+        [&[67, 45, 2], &[3, 200, 2], &[2500, 2, 2], &[16, 16, 16], &[5, 3, 7]];
+    for simd in Simd::available() {
+        for (sizes, order) in shapes
+            .iter()
+            .flat_map(|sizes| [[1, 0, 2], [0, 2, 1], [2, 1, 0]].map(|order| (sizes, order)))
+        {
+            for bytes in [1, 2, 4, 8] {
+                let (loops, len) =
+                    (permuted(sizes, &order), sizes.iter().product::<usize>() * bytes);
+                let source: Vec<u8> =
+                    (0..len + LINE).map(|at| (at * 131 + at / 251) as u8).collect();
+                let mut workspace = vec![0xaa; len + 2 * LINE];
+                let from = Address { area: Area::Source, offset: 0 };
+                let moves = Move::plan(simd, from, LINE, &loops, bytes);
+                kinds.extend(moves.iter().map(Move::name));
+                run_all(simd, &moves, &source, &mut workspace);
+
+                let mut expected = vec![0xaa; workspace.len()];
+                for Pair { from, to } in offsets(&loops) {
+                    let element = &source[from as usize * bytes..][..bytes];
+                    expected[LINE + to as usize * bytes..][..bytes].copy_from_slice(element);
+                }
+                assert!(workspace == expected, "{} {sizes:?} {order:?} {bytes}", simd.name());
+            }
+        }
+    }
+    assert!(kinds.contains("rows") && kinds.contains("transpose"), "{kinds:?}");
+}
+
+#[test]
+fn packed_nibbles_are_transposed() {
+    let (loops, len) = (permuted(&[70, 38], &[1, 0]), 70 * 38 / 2);
+    assert!(has_squares(&loops) && !has_squares(&permuted(&[70, 37], &[1, 0])));
+    let nibble = |bytes: &[u8], at: u32| bytes[at as usize / 2] >> (at % 2 * 4) & 0xf;
+    for simd in Simd::available() {
+        let source: Vec<u8> = (0..len).map(|at| (at * 131 + at / 251) as u8).collect();
+        let (mut workspace, to) = (source.clone(), 2048);
+        workspace.resize(2 * to, 0);
+        run_all(simd, &Move::plan_nibbles(simd, 0..len, to, &loops), &[], &mut workspace);
+        for offsets in offsets(&loops) {
+            assert_eq!(nibble(&workspace[to..], offsets.to), nibble(&source, offsets.from));
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Stores a transpose's tiles as whole lines, around the caches.
+
+use super::{LANE, Transpose, unrolled};
+use crate::simd::{Isa, LINE, Lanes, Simd};
+
+/// How many lines of each destination row are stored before the next rows get their turn. Memory
+/// prefers many, but each one keeps more of the source's rows in the fastest cache.
+const LINES_IN_A_ROW: usize = 2;
+
+/// Cache lines that a transpose prefetches while it works, for the one that follows it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prefetches<'a> {
+    /// The address that the offsets count from.
+    pub start: *const u8,
+    /// The offset of a byte in each line.
+    pub lines: &'a [u32],
+}
+
+impl Transpose {
+    /// Whether its destination rows are whole cache lines, if the first starts on one.
+    pub fn stores_lines(&self, simd: Simd) -> bool {
+        let bands = self.bands.iter().step_by(self.together).map(|band| band.to);
+        let mut starts = bands.chain(self.dst_rows.iter().copied());
+        self.vector == simd.vector_bytes()
+            && (self.src_rows.len() * self.element).is_multiple_of(LINE)
+            && starts.all(|start| (start as usize).is_multiple_of(LINE))
+    }
+
+    /// Does all tiles. [`Isa::fence`] must follow before anything else accesses their lines.
+    ///
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops, it [stores lines](Self::stores_lines) with `I`,
+    /// and `to` is aligned to one.
+    #[inline(always)]
+    pub(crate) unsafe fn stream<I: Isa>(
+        &self,
+        isa: I,
+        from: *const u8,
+        to: *mut u8,
+        prefetches: Prefetches<'_>,
+    ) {
+        // SAFETY: as the caller says.
+        unsafe {
+            match self.element {
+                1 => self.lines_of::<I, 1, 16>(isa, from, to, prefetches),
+                2 => self.lines_of::<I, 2, 8>(isa, from, to, prefetches),
+                4 => self.lines_of::<I, 4, 4>(isa, from, to, prefetches),
+                _ => self.lines_of::<I, 8, 2>(isa, from, to, prefetches),
+            }
+        }
+    }
+
+    /// A lane has `N` elements of `BYTES`.
+    #[inline(always)]
+    unsafe fn lines_of<I: Isa, const BYTES: usize, const N: usize>(
+        &self,
+        isa: I,
+        from: *const u8,
+        to: *mut u8,
+        prefetches: Prefetches<'_>,
+    ) {
+        let (together, last) = (LINE / size_of::<I::Wide>(), self.dst_rows.len() - N);
+        // Many prefetches at once would stall, so each tile has its share.
+        let mut shares =
+            prefetches.lines.chunks(prefetches.lines.len().div_ceil(self.tiles()).max(1));
+        let rows = self.bands.chunks(self.src_rows.len() * BYTES / LINE * together);
+        for turn in rows.flat_map(|row| row.chunks(LINES_IN_A_ROW * together)) {
+            for first in (0..self.dst_rows.len()).step_by(N).map(|first| first.min(last)) {
+                let dst_rows = &self.dst_rows[first..][..N];
+                for bands in turn.chunks_exact(together) {
+                    for &line in shares.next().unwrap_or_default() {
+                        isa.prefetch(prefetches.start.wrapping_add(line as usize));
+                    }
+                    // SAFETY: every lane and line is a part of one of the move's runs.
+                    unsafe {
+                        let (from, to) = (from.add(first * BYTES), to.add(bands[0].to as usize));
+                        // A core holds few unfinished lines, so each is stored at once.
+                        let mut lines = [[I::Wide::gather(|_| from); LINE / LANE]; N];
+                        unrolled!(part < LINE / size_of::<I::Wide>(), {
+                            let rows = self.load::<I::Wide, BYTES, N>(&bands[part], from);
+                            unrolled!(at < N, lines[at][part] = rows[at]);
+                        });
+                        unrolled!(
+                            at < N,
+                            isa.stream(lines[at].as_ptr().cast(), to.add(dst_rows[at] as usize))
+                        );
+                    }
+                }
+            }
+        }
+    }
+}

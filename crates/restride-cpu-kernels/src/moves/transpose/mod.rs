@@ -1,0 +1,280 @@
+//! Transposes tiles in registers, for elements of 1 to 8 bytes.
+//!
+//! A *tile* has 16 bytes, which is one *lane* of a vector, of each of many source rows,
+//! and a whole vector of each of a few destination
+//! rows. Either side's rows may span several loops, so their offsets come from tables.
+
+mod lines;
+
+use std::ops::Range;
+
+pub use self::lines::Prefetches;
+use super::repeats::offsets;
+use super::{Loops, in_bytes};
+use crate::simd::{Isa, Kernel, LINE, Lanes, Simd};
+use crate::{Loop, Pair, Stores};
+
+const LANE: usize = 16;
+
+/// A loop of up to 16 turns, written out. The compiler would leave a tile of bytes on the stack.
+macro_rules! unrolled {
+    ($at:ident < $count:expr, $body:expr) => {
+        unrolled!($at < $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($at:ident < $count:expr, $body:expr, $($index:literal)*) => {{
+        $(if const { $index < $count } {
+            let $at = $index % $count;
+            $body;
+        })*
+    }};
+}
+use unrolled;
+
+/// The tiles that together write one vector of every destination row.
+#[derive(Clone, Copy, Debug)]
+struct Band {
+    /// What is added to the offsets of the rows on each side.
+    from: u32,
+    to: u32,
+    /// The first of the source rows that it reads.
+    first_src_row: u32,
+}
+
+/// A planned transpose.
+#[derive(Debug)]
+pub struct Transpose {
+    /// The bytes of an element, and of the vectors that are stored.
+    element: usize,
+    vector: usize,
+    /// For each element of a destination row, the offset of the source row that it comes from.
+    src_rows: Vec<u32>,
+    /// For each element of a source row, the offset of the destination row that it goes to.
+    dst_rows: Vec<u32>,
+    bands: Vec<Band>,
+    /// How many bands take turns, so that a line of the destination is filled at once.
+    together: usize,
+}
+
+/// The loops that make a row of one side, and that row's bytes.
+struct Row {
+    loops: Loops,
+    bytes: usize,
+}
+
+impl Row {
+    /// Takes the loops that continue this row out of `others`, until it has `enough` bytes.
+    fn extend(&mut self, others: &mut Loops, enough: usize, stride: fn(&Loop) -> usize) {
+        while self.bytes < enough
+            && let Some(at) = others.iter().position(|own| stride(own) == self.bytes)
+        {
+            self.bytes *= others[at].size;
+            self.loops.push(others.remove(at));
+        }
+    }
+}
+
+/// The kernel of a whole transpose with streamed stores.
+struct Streaming<'a> {
+    transpose: &'a Transpose,
+    starts: Pair<*mut u8>,
+    prefetches: Prefetches<'a>,
+}
+
+impl Kernel for Streaming<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, isa: I) {
+        let Self { transpose, starts, prefetches } = self;
+        // SAFETY: as the caller of `run_all` says.
+        unsafe { transpose.stream(isa, starts.from, starts.to, prefetches) }
+    }
+}
+
+impl Transpose {
+    /// The transpose for loops whose strides count elements. There is none unless each side has rows of
+    /// 16 bytes or more, in loops of its own.
+    pub fn new(simd: Simd, loops: &[Loop], element_bytes: usize) -> Option<Self> {
+        let joined = in_bytes(loops, element_bytes);
+        Self::of_rows(simd, joined[0].size, &joined[1..])
+    }
+
+    /// Does the whole transpose, and accesses nothing but its elements. If its stores are streamed,
+    /// it also prefetches.
+    ///
+    /// # Safety
+    ///
+    /// It was planned for `simd`. The addresses are valid for its loops, and no other thread stores to
+    /// the elements that it reads, or accesses those that it writes. If it is to stream, it
+    /// [stores lines](Self::stores_lines) and its destination starts on one.
+    pub unsafe fn run_all(
+        &self,
+        simd: Simd,
+        starts: Pair<*mut u8>,
+        stores: Stores,
+        prefetches: Prefetches<'_>,
+    ) {
+        match stores {
+            Stores::Streamed => simd.run(Streaming { transpose: self, starts, prefetches }),
+            Stores::Cached => simd.run(super::Bodies {
+                body: self,
+                from: starts.from,
+                to: starts.to,
+                range: 0..self.tiles(),
+            }),
+        }
+    }
+
+    /// As [`Self::new`], for strides in bytes and elements of `element` bytes.
+    pub(super) fn of_rows(simd: Simd, element: usize, loops: &[Loop]) -> Option<Self> {
+        if ![1, 2, 4, 8].contains(&element) {
+            return None;
+        }
+        let mut others = Loops::from(loops);
+        let [mut src_row, mut dst_row] =
+            [(); 2].map(|()| Row { loops: Loops::new(), bytes: element });
+        for enough in [LANE, 16 * LANE] {
+            src_row.extend(&mut others, enough, |own| own.from);
+            dst_row.extend(&mut others, enough, |own| own.to);
+        }
+        let (src_bytes, dst_bytes) = (src_row.bytes, dst_row.bytes);
+        if src_bytes.min(dst_bytes) < LANE {
+            return None;
+        }
+        // A row's last tile overlaps the one before, which wastes less with a narrower vector.
+        let vectors =
+            [64, 32, LANE].into_iter().filter(|&x| x <= simd.vector_bytes().min(dst_bytes));
+        let vector = vectors.min_by_key(|&x| dst_bytes.div_ceil(x) * (x + 2 * LANE))?;
+        let firsts = (0..dst_bytes).step_by(vector).map(|at| at.min(dst_bytes - vector) as u32);
+        let bands = offsets(&others).into_iter().flat_map(|Pair { from, to }| {
+            firsts.clone().map(move |first| Band {
+                from,
+                to: to + first,
+                first_src_row: first / element as u32,
+            })
+        });
+        Some(Self {
+            element,
+            vector,
+            src_rows: offsets(&dst_row.loops).into_iter().map(|pair| pair.from).collect(),
+            dst_rows: offsets(&src_row.loops).into_iter().map(|pair| pair.to).collect(),
+            bands: bands.collect(),
+            together: LINE / vector,
+        })
+    }
+
+    pub(crate) fn tiles(&self) -> usize {
+        self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
+    }
+
+    pub(crate) fn tile_bytes(&self) -> usize {
+        self.together * self.vector * LANE / self.element
+    }
+
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops, and the processor has `I`.
+    #[inline(always)]
+    pub(crate) unsafe fn run<I: Isa>(&self, tiles: Range<usize>, from: *const u8, to: *mut u8) {
+        macro_rules! with {
+            ($vector:ty) => {
+                match self.element {
+                    1 => self.tiles_of::<$vector, 1, 16>(tiles, from, to),
+                    2 => self.tiles_of::<$vector, 2, 8>(tiles, from, to),
+                    4 => self.tiles_of::<$vector, 4, 4>(tiles, from, to),
+                    _ => self.tiles_of::<$vector, 8, 2>(tiles, from, to),
+                }
+            };
+        }
+        // SAFETY: as the caller says.
+        unsafe {
+            match self.vector {
+                LANE => with!(I::Narrow),
+                bytes if bytes == size_of::<I::Wide>() => with!(I::Wide),
+                _ => with!(I::Medium),
+            }
+        }
+    }
+
+    /// A lane has `N` elements of `BYTES`.
+    #[inline(always)]
+    unsafe fn tiles_of<V: Lanes, const BYTES: usize, const N: usize>(
+        &self,
+        tiles: Range<usize>,
+        from: *const u8,
+        to: *mut u8,
+    ) {
+        let dst_rows = &self.dst_rows[..];
+        let (across, last) = (dst_rows.len().div_ceil(N), dst_rows.len() - N);
+        let mut column = (tiles.start as u32 % across as u32) as usize;
+        let first_band = (tiles.start as u32 / across as u32) as usize * self.together;
+        let mut left = tiles.len();
+        for bands in self.bands[first_band..].chunks(self.together) {
+            let count = left.min(across - column);
+            for first in (column..column + count).map(|column| last.min(column * N)) {
+                // SAFETY: the tables have a tile's rows from each first one on, and every lane and
+                // vector is a part of one of the move's runs.
+                unsafe {
+                    let (from, dst_rows) = (from.add(first * BYTES), dst_rows.as_ptr().add(first));
+                    for band in bands {
+                        let (rows, to) =
+                            (self.load::<V, BYTES, N>(band, from), to.add(band.to as usize));
+                        unrolled!(
+                            at < N,
+                            to.add(*dst_rows.add(at) as usize)
+                                .cast::<V>()
+                                .write_unaligned(rows[at])
+                        );
+                    }
+                }
+            }
+            (column, left) = (0, left - count);
+            if left == 0 {
+                break;
+            }
+        }
+    }
+
+    /// Loads and transposes one tile, which gives a vector of each of `N` destination rows.
+    ///
+    /// # Safety
+    ///
+    /// The band is one of this transpose's, each source row has a lane at `from`, and the processor has `V`.
+    #[inline(always)]
+    unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(
+        &self,
+        band: &Band,
+        from: *const u8,
+    ) -> [V; N] {
+        // SAFETY: the table has a band's rows from its first on, and the caller vouches for the rest.
+        unsafe {
+            let (from, src_rows) = (
+                from.add(band.from as usize),
+                self.src_rows.as_ptr().add(band.first_src_row as usize),
+            );
+            let row = |at: usize| from.add(*src_rows.add(at) as usize);
+            let mut rows = [V::gather(|_| from); N];
+            unrolled!(at < N, rows[at] = V::gather(|lane| row(lane * N + at)));
+            unrolled!(_round < N.ilog2(), rows = interleave::<V, BYTES, N>(rows));
+            rows
+        }
+    }
+}
+
+/// One round of a transpose in registers.
+///
+/// # Safety
+///
+/// The processor has the instructions of `V`.
+#[inline(always)]
+unsafe fn interleave<V: Lanes, const BYTES: usize, const N: usize>(old: [V; N]) -> [V; N] {
+    let mut rows = old;
+    // SAFETY: as the caller says.
+    unsafe {
+        unrolled!(
+            at < N / 2,
+            [rows[2 * at], rows[2 * at + 1]] = old[at].zip::<BYTES>(old[at + N / 2])
+        )
+    };
+    rows
+}

@@ -1,0 +1,139 @@
+//! Takes a maximum or a sum of each group of elements.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use restride_common::DataType;
+use restride_common::function::Reduction;
+
+use crate::simd::{Isa, Kernel, keep_loop};
+use crate::{Loop, Simd};
+
+/// How many elements are combined side by side.
+const LANES: usize = 16;
+
+/// Combines the elements of two loops into their groups' results.
+///
+/// A loop's `to` stride is 0 if it stays within a group. A maximum of floats is left as a code of their
+/// own type, since codes without a sign have the order of their numbers. A sum is left as an s32, and
+/// is not yet multiplied by its factor.
+#[derive(Debug)]
+pub struct Reduce<'a> {
+    /// What is taken of each group.
+    pub reduction: Reduction,
+    /// The type of the elements: f32, f16 or bf16 for a maximum, and up to 8 bits for a sum.
+    pub data_type: DataType,
+    /// The inner loop. Its strides count elements.
+    pub inner: Loop,
+    /// The outer loop.
+    pub outer: Loop,
+    /// The elements, aligned to their size.
+    pub codes: &'a [u8],
+    /// The results so far, which start as zero bits.
+    pub results: &'a mut [u8],
+}
+
+impl Kernel for Reduce<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        // An element that is not to count gets the sign bit, so that it loses a signed comparison with 0.
+        macro_rules! maximum {
+            ($word:ty) => {{
+                let (flip, keep) = match self.reduction {
+                    Reduction::LargestPositive => (0, -1),
+                    Reduction::LargestNegative => (<$word>::MIN, -1),
+                    _ => (0, <$word>::MAX),
+                };
+                self.fold(
+                    |code| (<$word>::from_le(code) ^ flip) & keep,
+                    <$word>::max,
+                    <$word>::to_le,
+                )
+            }};
+        }
+        match (self.reduction, self.data_type) {
+            (Reduction::Sum { .. }, ty) => {
+                let is_signed = matches!(ty, DataType::S8 | DataType::S4);
+                let sign_bit = i32::from(is_signed) << (ty.bits() - 1);
+                let value = |code: u8| (i32::from(code) ^ sign_bit) - sign_bit;
+                self.fold(value, i32::wrapping_add, i32::to_le)
+            }
+            (_, DataType::F32) => maximum!(i32),
+            _ => maximum!(i16),
+        }
+    }
+}
+
+impl Reduce<'_> {
+    /// Combines the elements.
+    pub fn combine(self, simd: Simd) {
+        simd.run(self)
+    }
+
+    /// `value` is what an element contributes. `swap` changes to little-endian order, and back.
+    #[inline(always)]
+    fn fold<Code: Pod, R: Pod>(
+        self,
+        value: impl Fn(Code) -> R,
+        combine: impl Fn(R, R) -> R,
+        swap: impl Fn(R) -> R,
+    ) {
+        let Self { inner, outer, .. } = self;
+        let (codes, results) =
+            (cast_slice::<u8, Code>(self.codes), cast_slice_mut::<u8, R>(self.results));
+        let update = |result: &mut R, value: R| *result = swap(combine(swap(*result), value));
+        for row in 0..outer.size {
+            let (codes, results) = (&codes[row * outer.from..], &mut results[row * outer.to..]);
+            match (inner.from, inner.to) {
+                (1, 0) => {
+                    let (blocks, rest) = codes[..inner.size].as_chunks::<LANES>();
+                    let mut lanes = [R::zeroed(); LANES];
+                    for block in blocks {
+                        (0..LANES).for_each(|at| lanes[at] = combine(lanes[at], value(block[at])));
+                        keep_loop();
+                    }
+                    let of_blocks = lanes.into_iter().fold(R::zeroed(), &combine);
+                    update(
+                        &mut results[0],
+                        rest.iter().map(|&code| value(code)).fold(of_blocks, &combine),
+                    );
+                }
+                (1, 1) => {
+                    for (result, &code) in results[..inner.size].iter_mut().zip(codes) {
+                        update(result, value(code));
+                    }
+                }
+                (from, to) => {
+                    for at in 0..inner.size {
+                        update(&mut results[at * to], value(codes[at * from]));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn rows_and_columns_are_reduced() {
+    let by_rows = [Loop { size: 19, from: 1, to: 0 }, Loop { size: 2, from: 19, to: 1 }];
+    let by_columns = [Loop { size: 2, from: 1, to: 1 }, Loop { size: 19, from: 2, to: 0 }];
+    let floats: Vec<u32> = (0..38).map(|at| (at as f32 - 20.0).to_bits().to_le()).collect();
+    let nibbles: Vec<u8> = (0..38).map(|at| at % 16).collect();
+    let maxima = |values: [f32; 2]| values.map(f32::to_bits);
+    for simd in Simd::available() {
+        let reduce = |reduction, data_type, codes: &[u8], [inner, outer]: [Loop; 2]| {
+            let mut own = [0u32; 2];
+            Reduce { reduction, data_type, inner, outer, codes, results: cast_slice_mut(&mut own) }
+                .combine(simd);
+            own.map(u32::from_le)
+        };
+        let of_floats =
+            |reduction, loops| reduce(reduction, DataType::F32, cast_slice(&floats), loops);
+        assert_eq!(of_floats(Reduction::LargestMagnitude, by_rows), maxima([20.0, 17.0]));
+        assert_eq!(of_floats(Reduction::LargestPositive, by_rows), maxima([0.0, 17.0]));
+        assert_eq!(of_floats(Reduction::LargestNegative, by_columns), maxima([20.0, 19.0]));
+        let sum =
+            |ty| reduce(Reduction::Sum { factor: 1 }, ty, &nibbles, by_rows).map(|sum| sum as i32);
+        assert_eq!((sum(DataType::U4), sum(DataType::S4)), ([123, 132], [-5, 4]));
+    }
+}

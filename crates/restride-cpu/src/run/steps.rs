@@ -1,0 +1,52 @@
+//! Takes the steps of one box.
+
+use super::current::CurrentBox;
+use super::{conversion, groups};
+use crate::schedule::Volume;
+use crate::schedule::procedure::Procedure;
+use crate::schedule::steps::Step;
+
+/// Takes a procedure's steps in a workspace that has its loads. After each bit of work, it tells
+/// `advance` how many units that was.
+///
+/// # Safety
+///
+/// The procedure suits the box. Other threads access its accumulators only atomically.
+pub(super) unsafe fn run(
+    current: &CurrentBox<'_>,
+    procedure: &Procedure,
+    workspace: &mut [u8],
+    advance: &mut dyn FnMut(usize),
+) {
+    let (setting, mut source) = (current.args.setting, &[][..]);
+    for step in &procedure.steps {
+        match step {
+            Step::PickSource(at) => {
+                source =
+                    current.unloaded(&procedure.unloaded[*at]).expect("the procedure suits the box")
+            }
+            Step::Clear(bytes) => {
+                workspace[bytes.clone()].fill(0);
+                advance(1);
+            }
+            Step::Move(step) => {
+                let (units, mut first) = (step.units(), 0);
+                // A small stage has no traffic that would need its turns.
+                let at_a_time = if setting.volume == Volume::Small { units } else { 1 };
+                while first < units {
+                    // SAFETY: a move goes to an image of its own, which has a place for each element.
+                    unsafe { step.run(setting.simd, source, workspace, first..first + at_a_time) };
+                    advance(at_a_time);
+                    first += at_a_time;
+                }
+            }
+            Step::Convert(step) => conversion::run(current, step, source, workspace, advance),
+            Step::Reduce(step) => groups::reduce(current, step, workspace, advance),
+            Step::Accumulate(step) => {
+                // SAFETY: as the caller says.
+                unsafe { groups::accumulate_all(current, step, workspace) };
+                advance(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One thread's pipeline: while it works on a box, it stores the box before and loads the next one.
+
+use std::cell::RefCell;
+
+use restride_cpu_kernels::copy::Traffic;
+use restride_cpu_kernels::moves::Prefetches;
+use restride_cpu_kernels::{LINE, SharedBytes, Stores};
+
+use super::current::CurrentBox;
+use super::{Arguments, steps};
+use crate::schedule::procedure::Procedure;
+use crate::schedule::region::{Needs, Placed, Regions};
+use crate::schedule::straight::Straight;
+use crate::schedule::tiling::Shares;
+use crate::schedule::transfer::Transfer;
+use crate::schedule::{Task, Volume};
+
+/// A thread's memory, which it keeps for later runs.
+#[derive(Default)]
+pub(super) struct Worker {
+    /// Two workspaces, and room to align them to a cache line.
+    memory: Vec<u8>,
+    workspace_bytes: usize,
+    traffic: Traffic,
+}
+
+thread_local! {
+    static WORKER: RefCell<Worker> = RefCell::default();
+}
+
+/// A box, and the way that was picked for it.
+#[derive(Clone, Copy)]
+struct PickedBox<'a> {
+    placed: Placed<'a>,
+    index: usize,
+    way: Way<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    Straight(&'a Straight),
+    Procedure(&'a Procedure),
+}
+
+impl<'a> PickedBox<'a> {
+    fn procedure(self) -> Option<&'a Procedure> {
+        match self.way {
+            Way::Procedure(procedure) => Some(procedure),
+            Way::Straight(_) => None,
+        }
+    }
+
+    /// Whether this box's loads could overwrite images that the other one has yet to store from the same
+    /// workspace. Within one procedure, the images that are loaded and those that are stored lie apart.
+    fn clashes_with(self, finished: Self) -> bool {
+        self.procedure().zip(finished.procedure()).is_some_and(|(own, other)| {
+            !std::ptr::eq(own, other) && own.workspace_bytes.min(other.workspace_bytes) > 0
+        })
+    }
+}
+
+/// Makes one box after another the current one.
+struct Cursor<'a> {
+    args: &'a Arguments<'a>,
+    integers: &'a [i64],
+    shares: Shares,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn at(&mut self, placed: Placed<'a>, index: usize) -> CurrentBox<'_> {
+        placed.region.tiling.find_shares(index, &mut self.shares);
+        CurrentBox {
+            args: self.args,
+            integers: self.integers,
+            translation: placed.translation,
+            shares: &self.shares,
+        }
+    }
+}
+
+/// The first of a region's procedures that suits a box.
+#[inline(always)]
+fn procedure_for<'a>(current: &CurrentBox<'_>, Placed { region, .. }: Placed<'a>) -> &'a Procedure {
+    region.shortcuts.iter().find(|shortcut| current.allows(shortcut)).unwrap_or(&region.general)
+}
+
+impl Worker {
+    /// Lends the current thread's worker, with enough memory.
+    pub(super) fn with(needs: Needs, work: impl FnOnce(&mut Self)) {
+        let mut work = Some(work);
+        let mut lend = |worker: &mut Self| {
+            worker.reserve(needs);
+            work.take().into_iter().for_each(|work| work(worker));
+        };
+        // A thread that is ending has already lost its own worker.
+        WORKER
+            .try_with(|own| lend(&mut own.borrow_mut()))
+            .unwrap_or_else(|_| lend(&mut Self::default()));
+    }
+
+    fn reserve(&mut self, Needs { workspace_bytes, bursts }: Needs) {
+        if self.memory.len() < 2 * workspace_bytes + LINE {
+            // The old memory is freed first, so that the two are never held at once.
+            self.memory = Vec::new();
+            self.memory = vec![0; 2 * workspace_bytes + LINE];
+        }
+        self.workspace_bytes = workspace_bytes;
+        self.traffic.loads.reserve(bursts);
+        self.traffic.stores.reserve(bursts);
+    }
+
+    /// Does the boxes of these tasks. `integers` are those of the stage's lookups.
+    ///
+    /// # Safety
+    ///
+    /// No other thread stores to what the boxes load. None accesses what they write, except to
+    /// accumulate atomically.
+    pub(super) unsafe fn run(
+        &mut self,
+        args: &Arguments<'_>,
+        integers: &[i64],
+        regions: &Regions,
+        tasks: impl Iterator<Item = Task>,
+    ) {
+        let aligned = self.memory.as_ptr().addr().wrapping_neg() % LINE;
+        let both = &mut self.memory[aligned..][..2 * self.workspace_bytes];
+        let (first, second) = both.split_at_mut(self.workspace_bytes);
+        let mut cursor = Cursor { args, integers, shares: Shares::new() };
+        if args.setting.volume == Volume::Small {
+            for Task { owner, index } in tasks {
+                let placed = regions.placed(owner);
+                let current = cursor.at(placed, index);
+                // SAFETY: the caller vouches for the box.
+                unsafe { do_at_once(&current, procedure_for(&current, placed), first) };
+            }
+            return;
+        }
+        let mut picker = Cursor { args, integers, shares: Shares::new() };
+        let boxes = tasks.map(|Task { owner, index }| {
+            let placed = regions.placed(owner);
+            let current = picker.at(placed, index);
+            let straight =
+                placed.region.straight.iter().find(|own| current.starts_of(own).is_some());
+            let way = straight
+                .map_or_else(|| Way::Procedure(procedure_for(&current, placed)), Way::Straight);
+            PickedBox { placed, index, way }
+        });
+        // SAFETY: the caller vouches for the boxes.
+        unsafe {
+            Pipeline { cursor, traffic: &mut self.traffic, working: first, moving: second }
+                .run(boxes)
+        };
+        if args.setting.volume.stores() == Stores::Streamed {
+            args.setting.simd.fence();
+        }
+    }
+}
+
+/// Loads a box, takes its steps and stores it, one after the other. The box is this thread's alone.
+#[inline(always)]
+unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace: &mut [u8]) {
+    let copy = |transfers: &[Transfer], workspace: &mut [u8]| {
+        let (workspace, simd) = (SharedBytes::writing(workspace), current.args.setting.simd);
+        for transfer in transfers {
+            // SAFETY: the box and the workspace are this thread's.
+            unsafe { current.each_runs(transfer, workspace, |runs| runs.copy(simd)) };
+        }
+    };
+    copy(&procedure.loads, workspace);
+    // SAFETY: the box is this thread's.
+    unsafe { steps::run(current, procedure, workspace, &mut |_| {}) };
+    copy(&procedure.stores, workspace);
+}
+
+struct Pipeline<'a> {
+    cursor: Cursor<'a>,
+    traffic: &'a mut Traffic,
+    /// The workspace in which the steps are taken.
+    working: &'a mut [u8],
+    /// The workspace that the traffic stores from and loads into meanwhile.
+    moving: &'a mut [u8],
+}
+
+impl<'a> Pipeline<'a> {
+    /// Does these boxes, which are this thread's alone.
+    unsafe fn run(mut self, boxes: impl Iterator<Item = PickedBox<'a>>) {
+        let (mut boxes, mut loaded, mut finished) = (boxes.peekable(), None, None);
+        loop {
+            let next =
+                boxes.next_if(|next| finished.is_none_or(|finished| !next.clashes_with(finished)));
+            if next.or(loaded).or(finished).is_none() {
+                return;
+            }
+            self.queue(next, finished);
+            // SAFETY: as the caller says.
+            unsafe { self.work(loaded, next) };
+            std::mem::swap(&mut self.working, &mut self.moving);
+            (loaded, finished) = (next, loaded);
+        }
+    }
+
+    /// Gives the traffic the loads of the next box, and the stores of the finished one.
+    #[inline(always)]
+    fn queue(&mut self, next: Option<PickedBox<'a>>, finished: Option<PickedBox<'a>>) {
+        let (Traffic { loads, stores, .. }, workspace) =
+            (&mut *self.traffic, SharedBytes::writing(self.moving));
+        loads.clear();
+        stores.clear();
+        if let Some(PickedBox { placed, index, way: Way::Procedure(procedure) }) = next {
+            let current = self.cursor.at(placed, index);
+            for load in &procedure.loads {
+                // SAFETY: the workspace is this thread's.
+                unsafe { current.each_runs(load, workspace, |runs| loads.add(runs)) };
+            }
+            for source in procedure.unloaded.iter().filter(|source| !source.is_prefetched) {
+                // SAFETY: as above.
+                unsafe {
+                    current.each_runs(&source.load, workspace, |runs| loads.add_prefetch(runs))
+                };
+            }
+        }
+        if let Some(PickedBox { placed, index, way: Way::Procedure(procedure) }) = finished {
+            let current = self.cursor.at(placed, index);
+            for store in &procedure.stores {
+                // SAFETY: as above.
+                unsafe { current.each_runs(store, workspace, |runs| stores.add(runs)) };
+            }
+        }
+    }
+
+    /// Works on the loaded box if there is one, and meanwhile lets the traffic empty its queues. All
+    /// boxes involved are this thread's alone.
+    #[inline(always)]
+    unsafe fn work(&mut self, loaded: Option<PickedBox<'a>>, next: Option<PickedBox<'a>>) {
+        let setting = self.cursor.args.setting;
+        let (simd, stores) = (setting.simd, setting.volume.stores());
+        let work = loaded.and_then(PickedBox::procedure).map_or(0, |procedure| procedure.work);
+        self.traffic.begin(work + 1, stores);
+        // SAFETY: the caller vouches for the boxes, and nothing else uses `moving` meanwhile.
+        let mut advance = |work| unsafe { self.traffic.advance(simd, work) };
+        advance(1);
+        let Some(PickedBox { placed, index, way }) = loaded else { return };
+        match way {
+            Way::Procedure(procedure) => {
+                // SAFETY: the caller vouches for the box.
+                unsafe {
+                    steps::run(
+                        &self.cursor.at(placed, index),
+                        procedure,
+                        self.working,
+                        &mut advance,
+                    )
+                }
+            }
+            Way::Straight(straight) => {
+                let prefetches = match next {
+                    Some(PickedBox { placed, index, way: Way::Straight(next) }) => {
+                        self.cursor.at(placed, index).prefetches_for(next)
+                    }
+                    _ => Prefetches::default(),
+                };
+                let starts = self
+                    .cursor
+                    .at(placed, index)
+                    .starts_of(straight)
+                    .expect("it was picked for this box");
+                // SAFETY: `starts_of` checks the bounds and the alignment, and the caller vouches for the box.
+                unsafe { straight.transpose.run_all(simd, starts, stores, prefetches) }
+            }
+        }
+    }
+}

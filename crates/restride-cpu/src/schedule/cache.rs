@@ -1,0 +1,25 @@
+//! The size of the cache that a thread's boxes should stay in.
+
+use std::sync::LazyLock;
+
+/// The size that is assumed if the processor does not report one.
+const USUAL_BYTES: i64 = 1 << 20;
+/// A smaller size is not believed, because a virtual processor may report anything.
+const LEAST_BYTES: i64 = 256 << 10;
+
+/// The bytes of a core's second-level cache.
+pub(super) static CACHE_BYTES: LazyLock<i64> =
+    LazyLock::new(|| reported().filter(|&bytes| bytes >= LEAST_BYTES).unwrap_or(USUAL_BYTES));
+
+#[cfg(target_arch = "x86_64")]
+fn reported() -> Option<i64> {
+    use std::arch::x86_64::__cpuid;
+    const LAST_LEAF: u32 = 0x8000_0000;
+    const CACHE_LEAF: u32 = 0x8000_0006;
+    (__cpuid(LAST_LEAF).eax >= CACHE_LEAF).then(|| i64::from(__cpuid(CACHE_LEAF).ecx >> 16) << 10)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn reported() -> Option<i64> {
+    None
+}

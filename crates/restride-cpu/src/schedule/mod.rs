@@ -1,0 +1,180 @@
+//! Decides, before any run, how a stage's work is done.
+//!
+//! A thread works on one *box* of points at a time. It loads the box's inputs into its *workspace*,
+//! which is memory of its own that stays in its cache. It takes some *steps* there, and stores the
+//! results. Equal boxes that lie side by side make a *region*, and share one list of all that.
+//!
+//! | Module | What it decides |
+//! |---|---|
+//! | [`outline`] | which points make each region, as the loops that [`nest`] defines |
+//! | [`tiling`] | how large a region's boxes are |
+//! | [`image`] | how an operand's elements of one box lie in the workspace |
+//! | [`transfer`] | how they are loaded and stored |
+//! | [`steps`] | what happens to them in the workspace |
+//! | [`procedure`] | all loads, steps and stores of a box |
+//! | [`straight`] | whether a transpose can do without the workspace |
+//! | [`region`] | which of those ways each region has |
+
+mod cache;
+pub(crate) mod image;
+pub(crate) mod nest;
+pub(crate) mod outline;
+pub(crate) mod procedure;
+pub(crate) mod region;
+pub(crate) mod steps;
+pub(crate) mod straight;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tiling;
+pub(crate) mod transfer;
+
+use restride_common::Result;
+use restride_cpu_kernels::{Simd, Stores};
+use restride_plan::{BufferId, Lookup, Piece, REFERENCE, Refusal, Stage, candidates};
+
+pub(crate) use self::image::Gaps;
+use self::nest::guide;
+use self::region::{Needs, Regions};
+
+/// The implementation for boxes that have no steps.
+const STREAM: &str = "stream";
+/// The implementation for any boxes.
+const TILE: &str = "tile";
+/// The reference has no boxes. Each of its tasks is this many points.
+pub(crate) const REFERENCE_POINTS: usize = 4096;
+
+/// The names of the implementations, in the order in which they are tried.
+pub fn implementations() -> Vec<&'static str> {
+    vec![STREAM, TILE, REFERENCE]
+}
+
+/// How many bytes a stage writes or reduces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Volume {
+    /// It is done sooner than other threads would wake up, and its bytes are likely to be in a cache.
+    Small,
+    /// Its results can stay in the caches.
+    Medium,
+    /// Its results would only push everything else out of the caches.
+    Large,
+}
+
+impl Volume {
+    fn of(stage: &Stage) -> Self {
+        let bytes =
+            |piece: &Piece| piece.points() / 2 * i64::from(guide(piece).data_type.bits() / 4);
+        match stage.pieces().iter().map(bytes).sum::<i64>() >> 10 {
+            ..256 => Self::Small,
+            256..16_384 => Self::Medium,
+            _ => Self::Large,
+        }
+    }
+
+    pub(crate) fn stores(self) -> Stores {
+        if self == Self::Large { Stores::Streamed } else { Stores::Cached }
+    }
+}
+
+/// What every part of a stage's schedule is made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    pub(crate) simd: Simd,
+    /// What a load may do with the short gaps between a source's elements.
+    pub(crate) gaps: Gaps,
+    pub(crate) volume: Volume,
+}
+
+/// How one stage runs. Its work is cut into numbered *tasks*, which threads take in any order.
+pub(crate) struct Schedule {
+    pub(crate) setting: Setting,
+    pub(crate) implementation: &'static str,
+    /// Why the implementations before it declined.
+    pub(crate) refusals: Vec<Refusal>,
+    /// Each of their boxes is a task. The reference has none.
+    pub(crate) regions: Option<Regions>,
+    pub(crate) needs: Needs,
+    /// For each placed region, or for each piece in the reference, the number after its last task's.
+    task_ends: Vec<usize>,
+}
+
+/// Where a task is.
+#[derive(Clone, Copy)]
+pub(crate) struct Task {
+    /// The position of its placed region, or of its piece in the reference.
+    pub(crate) owner: usize,
+    /// Its position among that one's tasks.
+    pub(crate) index: usize,
+}
+
+impl Schedule {
+    /// The schedule of the first implementation that accepts a stage, or of the one that is `named`.
+    pub(crate) fn new(stage: &Stage, simd: Simd, gaps: Gaps, named: Option<&str>) -> Result<Self> {
+        let setting = Setting { simd, gaps, volume: Volume::of(stage) };
+        let may_have_boxes =
+            named != Some(REFERENCE) && stage.lookups().iter().all(Lookup::is_uniform);
+        let regions = may_have_boxes.then(|| Regions::new(stage, setting)).flatten();
+        let mut refusals = Vec::new();
+        for &implementation in candidates(&implementations(), |name| name, named)? {
+            if let Some(refusal) = refusal(implementation, stage, regions.as_ref()) {
+                tracing::debug!("{refusal}");
+                refusals.push(refusal);
+                continue;
+            }
+            let needs = regions.as_ref().map(Regions::needs).unwrap_or_default();
+            let task_ends = task_ends(stage, regions.as_ref());
+            return Ok(Self { setting, implementation, refusals, regions, needs, task_ends });
+        }
+        Err(refusals.remove(0).into())
+    }
+
+    pub(crate) fn task_count(&self) -> usize {
+        self.task_ends.last().copied().unwrap_or(0)
+    }
+
+    pub(crate) fn task(&self, number: usize) -> Task {
+        let owner = self.task_ends.partition_point(|&end| end <= number);
+        let first = owner.checked_sub(1).map_or(0, |before| self.task_ends[before]);
+        Task { owner, index: number - first }
+    }
+
+    /// Whether any load takes in the gaps between the elements of a buffer that `matters`.
+    pub(crate) fn loads_gaps_of(&self, matters: impl Fn(BufferId) -> bool) -> bool {
+        self.regions.iter().flat_map(Regions::each_placed).any(|placed| {
+            let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);
+            let mut planned = with_gaps.filter_map(|load| load.ends.from.buffer());
+            planned.any(|planned| matters(placed.translation.replacement(planned).buffer))
+        })
+    }
+}
+
+/// Why an implementation declines a stage that has these regions, if it does.
+fn refusal(
+    implementation: &'static str,
+    stage: &Stage,
+    regions: Option<&Regions>,
+) -> Option<Refusal> {
+    let decline = |needs, found| Some(Refusal::new(implementation, needs, found));
+    match (implementation, regions) {
+        (_, None) if stage.pieces()[0].work.grouping().is_some() => {
+            decline("boxes that hold whole groups", "it has none for these")
+        }
+        (STREAM | TILE, None) if !stage.lookups().iter().all(Lookup::is_uniform) => {
+            decline("one index for all points", "each looks up its own")
+        }
+        (STREAM | TILE, None) => decline("blocks and groups that line up", "they seldom do"),
+        (STREAM, Some(regions)) if regions.have_steps() => {
+            decline("a plain copy of long runs", "elements are converted or rearranged")
+        }
+        _ => None,
+    }
+}
+
+fn task_ends(stage: &Stage, regions: Option<&Regions>) -> Vec<usize> {
+    let of_reference = |piece: &Piece| (piece.points() as usize).div_ceil(REFERENCE_POINTS);
+    let mut ends: Vec<usize> = match regions {
+        Some(regions) => regions.each_placed().map(|placed| placed.region.tiling.boxes()).collect(),
+        None => stage.pieces().iter().map(of_reference).collect(),
+    };
+    (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
+    ends
+}

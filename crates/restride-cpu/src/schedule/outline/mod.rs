@@ -1,0 +1,144 @@
+//! Cuts a stage into the outlines of its regions.
+//!
+//! Each axis is cut into [segments] on its own, and each way to pick one segment of every axis is a
+//! region. The *main axis* is cut first, because a segment of it says which pieces the region has. It
+//! is the axis along which the pieces are joined, or else the first.
+
+mod alike;
+mod segments;
+mod stripes;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use restride_plan::{Arrangement, AxisId, Stage};
+
+pub(crate) use self::alike::Translation;
+use self::alike::{Description, Location};
+pub(crate) use self::segments::Neighbours;
+use self::segments::{Axis, PieceStripe, Segment};
+use self::stripes::Stripe;
+use super::nest::{AxisLoop, Few, Nest, Outline, Target};
+
+/// The most cells of a stage, apart from a few for each piece. More would take too long to schedule.
+const MOST_CELLS: usize = 1 << 14;
+const CELLS_PER_PIECE: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Outlines {
+    /// The regions that differ in more than their place.
+    pub(crate) distinct: Vec<Outline>,
+    pub(crate) placements: Vec<Placement>,
+}
+
+/// One use of a region. The parts of a concat or a split that are alike all use the same regions.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    /// The region's position among the distinct ones.
+    pub(crate) region: usize,
+    pub(crate) translation: Translation,
+}
+
+/// A segment of the main axis whose regions a later segment of the same shape can use.
+struct Original {
+    location: Location,
+    regions: Range<usize>,
+}
+
+/// The regions of a stage, or None if they have too many cells.
+pub(crate) fn outlines(stage: &Stage, neighbours: Neighbours) -> Option<Outlines> {
+    let count = stage.pieces().len();
+    let (axis, pieces_at_a_time) = match stage.arrangement() {
+        Arrangement::Joined(join) => (join.axis, count),
+        Arrangement::Single | Arrangement::Independent => (AxisId::new(0), 1),
+    };
+    let (mut all, mut originals) = (Outlines::default(), HashMap::<_, Original>::new());
+    let mut cells_left = MOST_CELLS + CELLS_PER_PIECE * count;
+    for first in (0..count).step_by(pieces_at_a_time) {
+        let main = Axis { stage, axis, pieces: first..first + pieces_at_a_time, neighbours };
+        for segment in main.segments()? {
+            let description = (count > 1).then(|| Description::of(stage, axis, &segment));
+            let (regions, translation) = if let Some(own) = &description
+                && let Some(original) = originals.get(&own.shape)
+            {
+                (original.regions.clone(), Translation::between(&original.location, &own.location))
+            } else {
+                let first_region = all.distinct.len();
+                all.distinct.append(&mut outlines_of(&segment, &main, cells_left)?);
+                let regions = first_region..all.distinct.len();
+                if let Some(Description { shape, location }) = description {
+                    originals.insert(shape, Original { location, regions: regions.clone() });
+                }
+                (regions, Translation::default())
+            };
+            cells_left = cells_left.checked_sub(cell_count(&all.distinct[regions.clone()]))?;
+            let place = |region| Placement { region, translation: translation.clone() };
+            all.placements.extend(regions.map(place));
+        }
+    }
+    Some(all)
+}
+
+/// A target that is all padding takes as long to schedule as one cell does.
+fn cell_count(outlines: &[Outline]) -> usize {
+    outlines.iter().flat_map(|own| &own.targets).map(|target| target.cells.len().max(1)).sum()
+}
+
+/// The regions of a segment of the main axis, or None if they have more than `most_cells`.
+fn outlines_of(segment: &Segment, main: &Axis<'_>, most_cells: usize) -> Option<Vec<Outline>> {
+    let rank = main.stage.rank();
+    let origin = Nest { piece: 0, origin: smallvec::smallvec![0; rank], loops: Few::new() };
+    let target = Target { whole: origin.clone(), cells: vec![origin] };
+    let point = Outline { shared: Few::new(), targets: vec![target] };
+    let mut outlines = vec![extended(&point, main.axis, segment, |_, stripe| stripe.piece)];
+    for axis in AxisId::all(rank).filter(|&axis| axis != main.axis) {
+        let others = Axis { axis, pieces: segment.pieces.clone(), ..*main }.segments()?;
+        let targets = others.iter().flat_map(|other| &other.targets);
+        let cells: usize = targets.map(|target| target.cells.len().max(1)).sum();
+        if cells * cell_count(&outlines) > most_cells {
+            return None;
+        }
+        let with_each = |outline| {
+            others.iter().map(move |other| extended(outline, axis, other, |nest, _| nest.piece))
+        };
+        outlines = outlines.iter().flat_map(with_each).collect();
+    }
+    Some(outlines)
+}
+
+/// An outline with a segment of one more axis. `piece_of` says which piece each new nest lies in.
+fn extended(
+    outline: &Outline,
+    axis: AxisId,
+    segment: &Segment,
+    piece_of: fn(&Nest, &PieceStripe) -> usize,
+) -> Outline {
+    let loops = |stripe: &Stripe| -> Few<AxisLoop> {
+        stripe
+            .repeats
+            .iter()
+            .map(|own| AxisLoop { axis, weight: own.weight, size: own.size })
+            .collect()
+    };
+    let extend = |nest: &Nest, own: &PieceStripe| {
+        let mut nest = Nest { piece: piece_of(nest, own), ..nest.clone() };
+        nest.origin[axis] = own.stripe.range.start;
+        nest.loops.extend(loops(&own.stripe));
+        nest
+    };
+    let mut targets = Vec::new();
+    for target in &outline.targets {
+        for own in &segment.targets {
+            let cells = target
+                .cells
+                .iter()
+                .flat_map(|cell| own.cells.iter().map(|stripe| extend(cell, stripe)));
+            targets
+                .push(Target { whole: extend(&target.whole, &own.whole), cells: cells.collect() });
+        }
+    }
+    Outline {
+        shared: outline.shared.iter().copied().chain(loops(&segment.shared)).collect(),
+        targets,
+    }
+}

@@ -1,0 +1,369 @@
+//! A *procedure* is all that is done for one box of a region: its loads, its steps and its stores.
+
+use restride_cpu_kernels::moves::{Area, Move, has_squares};
+use restride_cpu_kernels::{LINE, Pair};
+use restride_plan::{Accumulator, InputId, LookedUp, Operand, Piece, Storage, Work};
+
+use super::Setting;
+use super::image::{Gaps, Image, Spacing};
+use super::nest::{Nest, Outline, Target, source};
+use super::steps::{Cell, Output, Step, Steps};
+use super::tiling::Tiling;
+use super::transfer::{End, Transfer};
+
+/// The most bytes of workspace for one box. A thread has two boxes at a time.
+const MOST_WORKSPACE_BYTES: usize = 400 << 10;
+/// The most bursts that a box loads, and the most that it stores.
+const MOST_BURSTS: usize = 2560;
+/// Runs of this length that source and destination share are copied without the workspace.
+const LEAST_DIRECT_BYTES: usize = 2 * LINE;
+/// With several cells the runs must be this long. Shorter ones share too many cache lines with their
+/// neighbours, and such lines cannot be streamed.
+const LEAST_DIRECT_BYTES_OF_SEVERAL: usize = 6 * LINE;
+
+#[derive(Debug, Default)]
+pub(crate) struct Procedure {
+    pub(crate) loads: Vec<Transfer>,
+    /// The sources that its steps read where they lie.
+    pub(crate) unloaded: Vec<UnloadedSource>,
+    pub(crate) steps: Vec<Step>,
+    /// Without steps, these copy straight from the source.
+    pub(crate) stores: Vec<Transfer>,
+    pub(crate) workspace_bytes: usize,
+    /// The sum of its steps' work.
+    pub(crate) work: usize,
+}
+
+/// A cell's source that the steps read where it lies.
+#[derive(Debug)]
+pub(crate) struct UnloadedSource {
+    /// The load that is left out. It still says what to prefetch.
+    pub(crate) load: Transfer,
+    /// How many bytes the steps may read, from the cell's first element on.
+    pub(crate) reach: usize,
+    /// Whether a step prefetches it, so that the traffic need not.
+    pub(crate) is_prefetched: bool,
+}
+
+/// The kinds of procedure. Only the first suits every box.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    General,
+    /// It copies several cells directly even if their runs are short. That pays as long as no cache line
+    /// is streamed in parts.
+    Direct,
+    /// It leaves each source unloaded whose strides allow that.
+    Unloaded,
+}
+
+impl Procedure {
+    /// None if a box would be too large, or if there is no procedure of this kind.
+    pub(super) fn new(
+        pieces: &[Piece],
+        setting: Setting,
+        outline: &Outline,
+        tiling: &Tiling,
+        kind: Kind,
+    ) -> Option<Self> {
+        let (steps, procedure) = (Steps::new(setting.simd), Self::default());
+        let mut builder =
+            Builder { pieces, outline, tiling, kind, gaps: setting.gaps, steps, procedure };
+        if let Some(copies) = builder.direct_copies() {
+            builder.procedure.stores = copies;
+        } else if kind == Kind::Direct {
+            return None;
+        } else if let Work::Reduce(accumulators) = &*pieces[0].work {
+            builder.add_reduce(accumulators);
+        } else if builder.add_transpose_of_nibbles().is_none() {
+            builder.add_targets();
+        }
+        let Steps { list: steps, workspace_bytes, .. } = builder.steps;
+        let work = steps.iter().map(Step::work).sum();
+        let procedure = Self { steps, workspace_bytes, work, ..builder.procedure };
+        (workspace_bytes <= MOST_WORKSPACE_BYTES && procedure.bursts() <= MOST_BURSTS)
+            .then_some(procedure)
+    }
+
+    /// The most bursts that a box loads, or that it stores.
+    pub(super) fn bursts(&self) -> usize {
+        let sum = |transfers: &[Transfer]| transfers.iter().map(Transfer::bursts).sum::<usize>();
+        sum(&self.loads).max(sum(&self.stores))
+    }
+}
+
+struct Builder<'a> {
+    pieces: &'a [Piece],
+    outline: &'a Outline,
+    tiling: &'a Tiling,
+    kind: Kind,
+    gaps: Gaps,
+    steps: Steps,
+    /// It has the transfers so far.
+    procedure: Procedure,
+}
+
+/// A cell whose images have their places, but whose steps are not yet listed.
+struct PlacedCell<'a> {
+    nest: &'a Nest,
+    inputs: Vec<Image>,
+    output: Output,
+}
+
+impl<'a> Builder<'a> {
+    fn cell(&self, nest: &Nest) -> Cell<'a> {
+        Cell {
+            piece: &self.pieces[nest.piece],
+            piece_index: nest.piece,
+            loops: self.tiling.box_loops(nest),
+        }
+    }
+
+    /// Where a cell's source and its destination are in their tensors.
+    fn tensor_ends(&self, cell: &Nest) -> Pair<End> {
+        let (piece, end) =
+            (&self.pieces[cell.piece], |operand| End::of_operand(operand, cell, self.tiling));
+        Pair { from: end(source(piece)), to: end(&piece.dst) }
+    }
+
+    /// Whether there is no padding, and nothing to convert.
+    fn only_copies(&self) -> bool {
+        !self.outline.targets.iter().any(Target::has_padding)
+            && self.outline.cells().all(|cell| self.pieces[cell.piece].work.is_copy())
+    }
+
+    /// A transfer from each cell's source to its destination, if that is all it takes and the runs are
+    /// long on average.
+    fn direct_copies(&self) -> Option<Vec<Transfer>> {
+        let data_type = |cell: &Nest| self.pieces[cell.piece].dst.data_type;
+        if !self.only_copies() || self.outline.cells().any(|cell| data_type(cell).bits() < 8) {
+            return None;
+        }
+        let copy = |cell| {
+            Transfer::new(
+                self.tensor_ends(cell),
+                data_type(cell),
+                &self.tiling.box_loops(cell),
+                Gaps::Skipped,
+            )
+        };
+        let copies: Vec<Transfer> = self.outline.cells().map(copy).collect();
+        let [bytes, runs] =
+            [Transfer::bytes, Transfer::runs].map(|count| copies.iter().map(count).sum::<usize>());
+        let needs_longer_runs = copies.len() > 1 && self.kind != Kind::Direct;
+        let least =
+            if needs_longer_runs { LEAST_DIRECT_BYTES_OF_SEVERAL } else { LEAST_DIRECT_BYTES };
+        (bytes >= runs * least || runs == 1).then_some(copies)
+    }
+
+    /// Whether a cell's 4-bit elements in an operand fill whole bytes, in every box and at any lookup.
+    fn has_whole_bytes(&self, cell: &Nest, operand: &Operand) -> bool {
+        let (end, box_loops) =
+            (End::of_operand(operand, cell, self.tiling), self.tiling.box_loops(cell));
+        let moves_by_bytes = |LookedUp { map, .. }: &LookedUp| {
+            map.digits
+                .iter()
+                .map(|digit| digit.stride)
+                .chain([map.stride])
+                .all(|stride| stride % 2 == 0)
+        };
+        let mut loops =
+            cell.loops.iter().chain(&self.tiling.shared).zip(box_loops.sizes()).zip(&end.strides);
+        end.base % 2 == 0
+            && operand.mapping.looked_up.iter().all(moves_by_bytes)
+            && end.strides.iter().filter(|&&stride| stride == 1).count() == 1
+            && loops.all(|((along, size_in_box), &stride)| match stride {
+                1 => along.size % 2 == 0 && size_in_box % 2 == 0,
+                _ => stride > 0 && stride % 2 == 0,
+            })
+    }
+
+    /// Adds all of a box that only transposes whole bytes of 4-bit elements, which can then stay packed.
+    /// For any other box it adds nothing, and gives None.
+    fn add_transpose_of_nibbles(&mut self) -> Option<()> {
+        let cell = self.outline.cells().next().filter(|_| self.outline.cells().count() == 1)?;
+        let piece = &self.pieces[cell.piece];
+        let (data_type, operands) = (piece.dst.data_type, [source(piece), &piece.dst]);
+        if data_type.bits() != 4
+            || !self.only_copies()
+            || !operands.iter().all(|own| self.has_whole_bytes(cell, own))
+        {
+            return None;
+        }
+        let (loops, Pair { from: src, to: dst }) =
+            (self.tiling.box_loops(cell), self.tensor_ends(cell));
+        let [mut loaded, mut stored] = [&src, &dst].map(|end| {
+            Image::new(&loops, &end.strides, data_type, Gaps::Skipped, Spacing::ForTranspose)
+        });
+        let moved = Some(loops.between(&loaded.strides, &stored.strides))
+            .filter(|moved| has_squares(moved))?;
+        for image in [&mut loaded, &mut stored] {
+            image.address.offset = self.steps.reserve(image.len / 2, data_type);
+        }
+        let packed = |from, to| {
+            let mut transfer = Transfer::new(Pair { from, to }, data_type, &loops, Gaps::Skipped);
+            transfer.stays_packed = true;
+            transfer
+        };
+        self.procedure.loads.push(packed(src, End::of_image(&loaded)));
+        self.procedure.stores.push(packed(End::of_image(&stored), dst));
+        let bytes = loaded.address.offset..loaded.address.offset + loaded.len.div_ceil(2);
+        let moves = Move::plan_nibbles(self.steps.simd, bytes, stored.address.offset, &moved);
+        self.steps.list.extend(moves.into_iter().map(Step::Move));
+        Some(())
+    }
+
+    /// Makes room for an operand's image, and has it loaded.
+    fn loaded(&mut self, nest: &Nest, operand: &Operand, gaps: Gaps, spacing: Spacing) -> Image {
+        let (loops, from, ty) = (
+            self.tiling.box_loops(nest),
+            End::of_operand(operand, nest, self.tiling),
+            operand.data_type,
+        );
+        let image =
+            self.steps.reserve_like(&Image::new(&loops, &from.strides, ty, gaps, spacing), ty);
+        self.procedure.loads.push(Transfer::new(
+            Pair { from, to: End::of_image(&image) },
+            ty,
+            &loops,
+            gaps,
+        ));
+        image
+    }
+
+    /// Makes room for an operand's image, and has it stored.
+    fn stored(&mut self, nest: &Nest, operand: &Operand, spacing: Spacing) -> Image {
+        let (loops, to, ty) = (
+            self.tiling.box_loops(nest),
+            End::of_operand(operand, nest, self.tiling),
+            operand.data_type,
+        );
+        let image = self
+            .steps
+            .reserve_like(&Image::new(&loops, &to.strides, ty, Gaps::Skipped, spacing), ty);
+        self.procedure.stores.push(Transfer::new(
+            Pair { from: End::of_image(&image), to },
+            ty,
+            &loops,
+            Gaps::Skipped,
+        ));
+        image
+    }
+
+    /// A cell's source where it lies, if the steps are to read it there and can.
+    fn unloaded(&mut self, cell: &Nest) -> Option<Image> {
+        let piece = &self.pieces[cell.piece];
+        let ty = source(piece).data_type;
+        if self.kind != Kind::Unloaded || ty.bits() < 8 || piece.work.grouping().is_some() {
+            return None;
+        }
+        let (loops, from) =
+            (self.tiling.box_loops(cell), End::of_operand(source(piece), cell, self.tiling));
+        let image = Image::in_source(&loops, &from.strides, ty)?;
+        let to = End::of_image(&Image::new(&loops, &from.strides, ty, self.gaps, Spacing::Dense));
+        let load = Transfer::new(Pair { from, to }, ty, &loops, self.gaps);
+        self.procedure.unloaded.push(UnloadedSource { load, reach: 0, is_prefetched: false });
+        Some(image)
+    }
+
+    /// The image of one of a cell's inputs. `spacing` is that of the cell's target.
+    fn input(&mut self, cell: &Nest, input: InputId, spacing: Spacing) -> Image {
+        let piece = &self.pieces[cell.piece];
+        let operand = &piece.inputs[input];
+        if input == InputId::SOURCE
+            && let Some(image) = self.unloaded(cell)
+        {
+            image
+        } else if piece.work.finds(input) {
+            self.stored(cell, operand, Spacing::Dense)
+        } else if operand.storage == piece.dst.storage {
+            // Other threads may be storing to the gaps of a destination.
+            self.loaded(cell, operand, Gaps::Skipped, spacing)
+        } else if operand.storage == Storage::Offsets {
+            self.loaded(cell, operand, Gaps::Skipped, Spacing::Dense)
+        } else {
+            self.loaded(
+                cell,
+                operand,
+                self.gaps,
+                if input == InputId::SOURCE { spacing } else { Spacing::Dense },
+            )
+        }
+    }
+
+    /// Adds all of a box of a map or a fill. The images get their places first, because the room after
+    /// them serves each cell's steps in turn.
+    fn add_targets(&mut self) {
+        let (mut placed, stepping) = (Vec::new(), self.tiling.stepping());
+        for target @ Target { whole, cells } in &self.outline.targets {
+            let transposes =
+                cells.iter().any(|cell| cell.transposes(&self.pieces[cell.piece], &stepping));
+            let spacing = if transposes { Spacing::ForTranspose } else { Spacing::Dense };
+            let image = self.stored(whole, &self.pieces[whole.piece].dst, spacing);
+            if target.has_padding() {
+                self.steps
+                    .list
+                    .push(Step::Clear(image.address.offset..image.address.offset + image.bytes()));
+            }
+            for nest in cells {
+                let inputs = InputId::all(self.pieces[nest.piece].inputs.len());
+                let inputs = inputs.map(|input| self.input(nest, input, spacing)).collect();
+                let output = if nest.points() == whole.points() {
+                    Output::WholeTarget
+                } else {
+                    Output::PartOfTarget
+                };
+                placed.push(PlacedCell {
+                    nest,
+                    inputs,
+                    output: output(image.of_cell(whole, nest)),
+                });
+            }
+        }
+        let mut unloaded = 0..;
+        for cell in placed {
+            if self.steps.workspace_bytes > MOST_WORKSPACE_BYTES {
+                return;
+            }
+            let is_unloaded = cell.inputs[InputId::SOURCE].address.area == Area::Source;
+            self.add_cell(cell, is_unloaded.then(|| unloaded.next()).flatten());
+        }
+    }
+
+    /// Adds the steps of a cell. If its source is not loaded, that has the position `unloaded`.
+    fn add_cell(
+        &mut self,
+        PlacedCell { nest, inputs, output }: PlacedCell<'_>,
+        unloaded: Option<usize>,
+    ) {
+        let cell = self.cell(nest);
+        let Work::Map { program, grouping } = &*cell.piece.work else {
+            unreachable!("a fill has no cells")
+        };
+        self.steps.list.extend(unloaded.map(Step::PickSource));
+        let first_step = self.steps.list.len();
+        if let Some((grouping, in_group)) =
+            grouping.as_ref().zip(nest.loops_in_group(cell.piece, &self.tiling.shared))
+        {
+            self.steps.add_finding(&cell, grouping, &in_group, &inputs);
+        }
+        self.steps.add_map(&cell, program, inputs, &output);
+        if let Some(at) = unloaded {
+            let (source, steps) =
+                (&mut self.procedure.unloaded[at], &self.steps.list[first_step..]);
+            source.is_prefetched = steps.iter().any(Step::prefetches);
+            source.reach = steps.iter().map(Step::source_reach).fold(0, usize::max);
+        }
+    }
+
+    /// Adds all of a box of a reduce, which stores nothing: its last steps write the accumulators.
+    fn add_reduce(&mut self, accumulators: &[Accumulator]) {
+        let (pieces, outline) = (self.pieces, self.outline);
+        let load =
+            |cell: &Nest| self.loaded(cell, source(&pieces[cell.piece]), self.gaps, Spacing::Dense);
+        let images: Vec<Image> = outline.cells().map(load).collect();
+        for (cell, image) in outline.cells().zip(images) {
+            let dst = End::of_operand(&pieces[cell.piece].dst, cell, self.tiling);
+            self.steps.add_reduce(&self.cell(cell), accumulators, &image, &dst);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A region: equal boxes that lie side by side, and the ways to do one of them.
+
+use std::fmt;
+
+use restride_common::DisplayDims;
+use restride_cpu_kernels::moves::UNIT_BYTES;
+use restride_plan::{Piece, Stage};
+
+use super::Setting;
+use super::nest::{Few, Outline};
+use super::outline::{Neighbours, Outlines, Placement, Translation, outlines};
+use super::procedure::{Kind, Procedure};
+use super::steps::Step;
+use super::straight::Straight;
+use super::tiling::Tiling;
+use super::transfer::Transfer;
+
+/// The most bytes of a box in its source and its destination together.
+const MOST_BOX_BYTES: i64 = 256 << 10;
+
+/// A box takes the first of a region's ways that suits its size and its addresses.
+#[derive(Debug)]
+pub(crate) struct Region {
+    pub(crate) tiling: Tiling,
+    /// The points of a full box.
+    points: i64,
+    pub(crate) straight: Vec<Straight>,
+    /// The procedures that are faster than the general one, the fastest first.
+    pub(crate) shortcuts: Vec<Procedure>,
+    /// The procedure that suits any box.
+    pub(crate) general: Procedure,
+}
+
+/// A stage's regions, and each place in its tensors where one is used.
+pub(crate) struct Regions {
+    distinct: Vec<Region>,
+    placements: Vec<Placement>,
+}
+
+/// A region in one of its places.
+#[derive(Clone, Copy)]
+pub(crate) struct Placed<'a> {
+    pub(crate) region: &'a Region,
+    pub(crate) translation: &'a Translation,
+}
+
+/// What a thread needs to do any one box.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub(crate) workspace_bytes: usize,
+    pub(crate) bursts: usize,
+}
+
+impl Regions {
+    /// None if a stage has too many, or has one whose smallest box is too large.
+    pub(super) fn new(stage: &Stage, setting: Setting) -> Option<Self> {
+        [Neighbours::Together, Neighbours::Apart].into_iter().find_map(|neighbours| {
+            let Outlines { distinct, placements } = outlines(stage, neighbours)?;
+            let distinct =
+                distinct.iter().map(|outline| Region::new(stage.pieces(), setting, outline));
+            Some(Self { distinct: distinct.collect::<Option<_>>()?, placements })
+        })
+    }
+
+    /// The region of the placement with this position.
+    pub(crate) fn placed(&self, placement: usize) -> Placed<'_> {
+        let Placement { region, translation } = &self.placements[placement];
+        Placed { region: &self.distinct[*region], translation }
+    }
+
+    pub(crate) fn each_placed(&self) -> impl Iterator<Item = Placed<'_>> {
+        (0..self.placements.len()).map(|placement| self.placed(placement))
+    }
+
+    pub(super) fn have_steps(&self) -> bool {
+        self.distinct.iter().any(|region| !region.general.steps.is_empty())
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        let procedures =
+            self.distinct.iter().flat_map(|own| own.shortcuts.iter().chain([&own.general]));
+        procedures.fold(Needs::default(), |needs, own| Needs {
+            workspace_bytes: needs.workspace_bytes.max(own.workspace_bytes),
+            bursts: needs.bursts.max(own.bursts()),
+        })
+    }
+}
+
+impl Region {
+    /// The region with the largest boxes that have a procedure.
+    fn new(pieces: &[Piece], setting: Setting, outline: &Outline) -> Option<Self> {
+        if outline.cells().any(|cell| cell.cuts_groups(&pieces[cell.piece], &outline.shared)) {
+            return None;
+        }
+        // A tiling counts a byte for each 4-bit element, but those that are only moved may stay packed.
+        let may_stay_packed =
+            pieces.iter().all(|own| own.work.is_copy() && own.dst.data_type.bits() == 4);
+        let most_bytes = MOST_BOX_BYTES << u32::from(may_stay_packed);
+        (0..=most_bytes.ilog2()).find_map(|halvings| {
+            Self::with_tiling(
+                pieces,
+                setting,
+                outline,
+                Tiling::new(pieces, outline, most_bytes >> halvings),
+            )
+        })
+    }
+
+    fn with_tiling(
+        pieces: &[Piece],
+        setting: Setting,
+        outline: &Outline,
+        tiling: Tiling,
+    ) -> Option<Self> {
+        let procedure = |kind| Procedure::new(pieces, setting, outline, &tiling, kind);
+        let general = procedure(Kind::General)?;
+        // A source that is not loaded has other strides, and so may need slower steps. Those must not
+        // cost more than half of what the load did.
+        let is_faster = |own: &Procedure| {
+            let saved_bytes: usize = own.unloaded.iter().map(|source| source.load.bytes()).sum();
+            saved_bytes > 0 && own.work <= general.work + saved_bytes / UNIT_BYTES / 2
+        };
+        let mut shortcuts = Vec::new();
+        if !general.steps.is_empty() {
+            shortcuts.extend(procedure(Kind::Direct));
+            shortcuts.extend(procedure(Kind::Unloaded).filter(is_faster));
+        }
+        let own_points: i64 = outline.targets.iter().map(|target| target.whole.points()).sum();
+        Some(Self {
+            points: own_points * tiling.counts.iter().product::<i64>(),
+            straight: Straight::all(pieces, setting, outline, &tiling),
+            tiling,
+            shortcuts,
+            general,
+        })
+    }
+}
+
+/// Describes the region's fastest way.
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts: Few<usize> = self.tiling.counts.iter().map(|&count| count as usize).collect();
+        write!(
+            f,
+            "{} boxes of {} points ({})",
+            self.tiling.boxes(),
+            self.points,
+            DisplayDims(&counts)
+        )?;
+        if !self.straight.is_empty() {
+            return f.write_str("; transpose straight into dst");
+        }
+        let fastest = self.shortcuts.first().unwrap_or(&self.general);
+        let mut steps: Vec<&str> = fastest.steps.iter().filter_map(Step::name).collect();
+        steps.dedup();
+        steps.truncate(4);
+        let longest_run = |transfers: &[Transfer]| transfers.iter().map(Transfer::run_bytes).max();
+        if let Some(bytes) = longest_run(&self.general.loads).filter(|_| !steps.is_empty()) {
+            write!(
+                f,
+                "; {} runs of {bytes} bytes",
+                if fastest.unloaded.is_empty() { "load" } else { "read" }
+            )?;
+        }
+        if !steps.is_empty() {
+            write!(f, "; {}; {} bytes of workspace", steps.join(", "), fastest.workspace_bytes)?;
+        }
+        longest_run(&fastest.stores)
+            .map_or(Ok(()), |bytes| write!(f, "; store runs of {bytes} bytes"))
+    }
+}

@@ -1,0 +1,111 @@
+//! A *conversion* runs a program over an image: a chunk of its elements at a time, and on each chunk
+//! one instruction at a time.
+
+use restride_common::DataType;
+use restride_common::convert::Mode;
+use restride_cpu_kernels::Pair;
+use restride_cpu_kernels::convert::CHUNK;
+use restride_cpu_kernels::moves::Address;
+use restride_plan::{BinaryFn, Node, PieceScalarId, Test, UnaryFn};
+
+use super::Spread;
+use crate::schedule::image::Image;
+
+#[derive(Debug)]
+pub(crate) struct Conversion {
+    /// The position in the stage of the piece whose scalars it reads.
+    pub(crate) piece: usize,
+    /// What it computes in: f32, f64, or s64 for integers that are only saturated.
+    pub(crate) number_type: DataType,
+    /// How many elements it converts, with the gaps between them.
+    pub(crate) len: usize,
+    /// How many bytes it may read of a source that is not loaded.
+    pub(crate) source_reach: usize,
+    /// The instructions whose results are the same for all chunks.
+    pub(crate) once: Vec<Instruction>,
+    pub(crate) per_chunk: Vec<Instruction>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Instruction {
+    pub(crate) op: Op,
+    pub(crate) result: Slot,
+}
+
+/// An array that an instruction reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slot {
+    pub(crate) address: Address,
+    /// How many bytes further on a chunk lies for each element before it. That is the size of an
+    /// element in an image, and 0 in a temporary array, which holds only the current chunk.
+    pub(crate) advance: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Op {
+    Decode(DataType, Slot),
+    /// Decodes integers as [`FloatProgram::source_to_odd`](restride_plan::FloatProgram) asks.
+    DecodeToOdd(DataType, Slot),
+    Encode(DataType, Mode, Slot),
+    /// Gives all elements the value of the last of these nodes, which read no input.
+    Fill(Vec<Node>),
+    /// Gives each element its value of a parameter.
+    Spread(Spread),
+    /// A function of each number and its value of a parameter.
+    WithParameter(BinaryFn, Slot, Spread),
+    Unary(UnaryFn, Slot),
+    Binary(BinaryFn, [Slot; 2]),
+    /// The third number if the test holds between the first two, and else the fourth.
+    Select(Test, [Slot; 4]),
+    RoundRandomly {
+        values: Slot,
+        to: DataType,
+        seed: PieceScalarId,
+        counters: Slot,
+    },
+    Scaled(Box<Scaled>),
+}
+
+/// All instructions of a quantize or a dequantize as one, which keeps its numbers in registers.
+#[derive(Debug)]
+pub(crate) struct Scaled {
+    pub(crate) codes: Slot,
+    pub(crate) types: Pair<DataType>,
+    pub(crate) mode: Mode,
+    pub(crate) scale: Spread,
+    pub(crate) zero_point: Option<Spread>,
+    /// How many bytes ahead it prefetches its codes. It is 0 if they need no prefetch.
+    pub(crate) prefetch_distance: usize,
+}
+
+impl Slot {
+    pub(super) fn of(image: &Image) -> Self {
+        Self { address: image.address, advance: image.element_bytes() }
+    }
+}
+
+impl Op {
+    /// About how many units of work it is for one chunk.
+    pub(crate) fn work(&self) -> usize {
+        match self {
+            Self::Decode(ty, _) | Self::Encode(ty, ..) if ty.is_float() && ty.bits() <= 8 => 3,
+            Self::Encode(..) => 2,
+            Self::Scaled(_) => 3,
+            _ => 1,
+        }
+    }
+}
+
+impl Conversion {
+    pub(super) fn work(&self) -> usize {
+        self.len.div_ceil(CHUNK) * self.per_chunk.iter().map(|own| own.op.work()).sum::<usize>()
+    }
+
+    /// Its only instruction, if it has been fused into one.
+    pub(super) fn scaled(&self) -> Option<&Scaled> {
+        match &self.per_chunk[..] {
+            [Instruction { op: Op::Scaled(scaled), .. }] => Some(scaled),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! The steps that turn the images of a box's inputs into those of its targets.
+
+mod conversion;
+mod fuse;
+mod program;
+mod spread;
+
+use std::ops::Range;
+
+use restride_common::DataType;
+use restride_cpu_kernels::convert::GRAIN;
+use restride_cpu_kernels::moves::{Address, Move};
+use restride_cpu_kernels::{Loop, Simd, element_bytes};
+use restride_plan::{Accumulator, Grouping, InputId, Piece, Program, Reduction, Storage};
+
+pub(crate) use self::conversion::{Conversion, Instruction, Op, Scaled, Slot};
+use self::program::Readable;
+pub(crate) use self::spread::Spread;
+use super::image::Image;
+use super::nest::Few;
+use super::tiling::{BoxLoops, Extent};
+use super::transfer::End;
+
+/// About how many elements are reduced in one unit of work.
+pub(crate) const REDUCED_PER_UNIT: usize = 1024;
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Zeroes these bytes of the workspace, which is how a target gets its padding.
+    Clear(Range<usize>),
+    /// Has the following steps read this one of the procedure's sources that are not loaded.
+    PickSource(usize),
+    Move(Move),
+    Convert(Conversion),
+    Reduce(Reducing),
+    Accumulate(Accumulating),
+}
+
+/// Reduces each group of an image to one element of another.
+#[derive(Debug)]
+pub(crate) struct Reducing {
+    pub(crate) reduction: Reduction,
+    /// The sizes of the cell's own loops.
+    pub(crate) own_sizes: Few<usize>,
+    pub(crate) src: Image,
+    /// It lies after `src` in the workspace.
+    pub(crate) results: Image,
+}
+
+/// Combines the results of a [`Reducing`] into the accumulators in a buffer.
+#[derive(Debug)]
+pub(crate) struct Accumulating {
+    pub(crate) reduction: Reduction,
+    /// The sizes of the cell's own loops.
+    pub(crate) own_sizes: Few<usize>,
+    pub(crate) results: Image,
+    pub(crate) accumulators: End,
+}
+
+impl Reducing {
+    pub(crate) fn work(&self) -> usize {
+        self.src.len.div_ceil(REDUCED_PER_UNIT)
+    }
+}
+
+impl Step {
+    /// About how long it takes, in the units of [`Traffic`](restride_cpu_kernels::copy::Traffic).
+    pub(crate) fn work(&self) -> usize {
+        match self {
+            Self::PickSource(_) => 0,
+            Self::Clear(_) | Self::Accumulate(_) => 1,
+            Self::Reduce(step) => step.work(),
+            Self::Move(step) => step.units(),
+            Self::Convert(step) => step.work(),
+        }
+    }
+
+    /// How many bytes it may read of a source that is not loaded.
+    pub(crate) fn source_reach(&self) -> usize {
+        match self {
+            Self::Move(step) => step.source_reach(),
+            Self::Convert(step) => step.source_reach,
+            Self::Clear(_) | Self::PickSource(_) | Self::Reduce(_) | Self::Accumulate(_) => 0,
+        }
+    }
+
+    /// Whether it prefetches that source by itself.
+    pub(crate) fn prefetches(&self) -> bool {
+        matches!(self, Self::Convert(step) if step.scaled().is_some_and(|own| own.prefetch_distance > 0))
+    }
+
+    /// A word for it in an explanation, if it is worth one.
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::PickSource(_) => return None,
+            Self::Clear(_) => "clear",
+            Self::Move(step) => step.name(),
+            Self::Convert(step) if step.scaled().is_some() => "scale",
+            Self::Convert(_) => "convert",
+            Self::Reduce(_) => "reduce",
+            Self::Accumulate(_) => "accumulate",
+        })
+    }
+}
+
+/// A box's steps so far, and the room that they have taken in the workspace.
+pub(crate) struct Steps {
+    pub(crate) simd: Simd,
+    pub(crate) list: Vec<Step>,
+    /// The bytes of the workspace that are in use now.
+    in_use: usize,
+    /// The most that have been in use at once.
+    pub(crate) workspace_bytes: usize,
+}
+
+/// A cell whose steps are being listed.
+#[derive(Clone)]
+pub(crate) struct Cell<'a> {
+    pub(crate) piece: &'a Piece,
+    /// The position of that piece in the stage.
+    pub(crate) piece_index: usize,
+    pub(crate) loops: BoxLoops,
+}
+
+/// The image that a cell's results go to.
+pub(crate) enum Output {
+    /// The cell covers its target, so it may also overwrite what lies between its elements.
+    WholeTarget(Image),
+    /// Other cells' elements, or padding, may lie between its own.
+    PartOfTarget(Image),
+}
+
+impl Cell<'_> {
+    fn own_sizes(&self) -> Few<usize> {
+        self.loops.sizes().take(self.loops.own).collect()
+    }
+}
+
+impl Steps {
+    pub(crate) fn new(simd: Simd) -> Self {
+        Self { simd, list: Vec::new(), in_use: 0, workspace_bytes: 0 }
+    }
+
+    /// Takes room for `len` elements, and for what a kernel may access past them. It gives the offset.
+    pub(crate) fn reserve(&mut self, len: usize, data_type: DataType) -> usize {
+        let offset = self.in_use;
+        self.in_use += (len.next_multiple_of(GRAIN) + GRAIN) * element_bytes(data_type);
+        self.workspace_bytes = self.workspace_bytes.max(self.in_use);
+        offset
+    }
+
+    /// Takes room for a new image with the strides of another.
+    pub(crate) fn reserve_like(&mut self, layout: &Image, data_type: DataType) -> Image {
+        Image {
+            address: Address::in_workspace(self.reserve(layout.len, data_type)),
+            data_type,
+            ..layout.clone()
+        }
+    }
+
+    /// Adds some steps, and then frees the room that they took.
+    fn with_temporaries(&mut self, add: impl FnOnce(&mut Self)) {
+        let before = self.in_use;
+        add(self);
+        self.in_use = before;
+    }
+
+    fn add_move(&mut self, from: &Image, to: usize, loops: &[Loop]) {
+        let moves = Move::plan(self.simd, from.address, to, loops, from.element_bytes());
+        self.list.extend(moves.into_iter().map(Step::Move));
+    }
+
+    fn add_copy(&mut self, cell: &Cell<'_>, from: &Image, to: &Image) {
+        self.add_move(from, to.address.offset, &cell.loops.between(&from.strides, &to.strides));
+    }
+
+    /// An image's elements with the strides of `layout`. It adds the move that this may need.
+    fn rearranged(&mut self, cell: &Cell<'_>, image: &Image, layout: &Image) -> Image {
+        if image.strides == layout.strides {
+            return image.clone();
+        }
+        let rearranged = self.reserve_like(layout, image.data_type);
+        self.add_copy(cell, image, &rearranged);
+        rearranged
+    }
+
+    /// Adds the step that reduces the groups of a source, and gives its results, which lie as in `layout`.
+    fn reduced(
+        &mut self,
+        cell: &Cell<'_>,
+        reduction: Reduction,
+        src: &Image,
+        layout: &Image,
+    ) -> Image {
+        let results = self.reserve_like(layout, reduction.result_type(src.data_type));
+        let step = Reducing {
+            reduction,
+            own_sizes: cell.own_sizes(),
+            src: src.clone(),
+            results: results.clone(),
+        };
+        self.list.push(Step::Reduce(step));
+        results
+    }
+
+    /// Adds the steps of a cell of a reduce, whose destination is `dst`.
+    pub(crate) fn add_reduce(
+        &mut self,
+        cell: &Cell<'_>,
+        accumulators: &[Accumulator],
+        src: &Image,
+        dst: &End,
+    ) {
+        self.with_temporaries(|steps| {
+            let layout = Image::dense(&cell.loops, &dst.strides, src.data_type);
+            for &Accumulator { reduction, distance } in accumulators {
+                let results = steps.reduced(cell, reduction, src, &layout);
+                let accumulators = End { base: dst.base + distance, ..dst.clone() };
+                let step =
+                    Accumulating { reduction, own_sizes: cell.own_sizes(), results, accumulators };
+                steps.list.push(Step::Accumulate(step));
+            }
+        });
+    }
+
+    /// Adds the steps that fill the images of the inputs that a cell finds. `in_group` says which of
+    /// its loops stay within a group.
+    pub(crate) fn add_finding(
+        &mut self,
+        cell: &Cell<'_>,
+        grouping: &Grouping,
+        in_group: &[bool],
+        inputs: &[Image],
+    ) {
+        // The programs run once for each group, so they take one step of each loop within a group.
+        let mut groups = cell.clone();
+        for (extent, _) in
+            groups.loops.extents.iter_mut().zip(in_group).filter(|(_, is_in)| **is_in)
+        {
+            *extent = Extent { size: 1, is_whole: true };
+        }
+        let (src, layout) = (&inputs[InputId::SOURCE], &inputs[grouping.found[0].input]);
+        self.with_temporaries(|steps| {
+            let reduce = |&reduction: &Reduction| steps.reduced(cell, reduction, src, layout);
+            let reduced: Vec<Image> = grouping.reductions.iter().map(reduce).collect();
+            for found in &grouping.found {
+                let readable = Readable { inputs, reduced: &reduced };
+                program::add(steps, &groups, &found.program, readable, &inputs[found.input]);
+            }
+        });
+    }
+
+    /// Adds the steps that compute a cell's results from the images of its inputs.
+    pub(crate) fn add_map(
+        &mut self,
+        cell: &Cell<'_>,
+        program: &Program,
+        mut inputs: Vec<Image>,
+        output: &Output,
+    ) {
+        let (Output::WholeTarget(dst) | Output::PartOfTarget(dst)) = output;
+        if *program == Program::Copy {
+            return self.add_copy(cell, &inputs[InputId::SOURCE], dst);
+        }
+        let layout = layout_for_converting(cell, &inputs[InputId::SOURCE], output);
+        self.with_temporaries(|steps| {
+            for (input, operand) in InputId::each(&cell.piece.inputs) {
+                // A conversion spreads the other inputs over the elements by itself.
+                if input == InputId::SOURCE || operand.storage == Storage::Offsets {
+                    inputs[input] = steps.rearranged(cell, &inputs[input], &layout);
+                }
+            }
+            let readable = Readable { inputs: &inputs, reduced: &[] };
+            if matches!(output, Output::WholeTarget(_)) && layout.strides == dst.strides {
+                return program::add(steps, cell, program, readable, dst);
+            }
+            let results = steps.reserve_like(&layout, dst.data_type);
+            program::add(steps, cell, program, readable, &results);
+            steps.add_copy(cell, &results, dst);
+        });
+    }
+}
+
+/// The order in which a cell's elements are converted. A conversion also works through the gaps of its
+/// image, so those should be few. And a move is cheaper on the side where the elements are narrower.
+fn layout_for_converting(cell: &Cell<'_>, src: &Image, output: &Output) -> Image {
+    let points: usize = cell.loops.sizes().product();
+    let is_broadcast =
+        cell.loops.sizes().zip(&src.strides).any(|(size, &stride)| stride == 0 && size > 1);
+    let src_suits = !is_broadcast && src.len <= points + points / 2;
+    match output {
+        Output::WholeTarget(dst) if src_suits && dst.element_bytes() < src.element_bytes() => {
+            src.clone()
+        }
+        Output::WholeTarget(dst) => dst.clone(),
+        Output::PartOfTarget(_) if src_suits => src.clone(),
+        Output::PartOfTarget(dst) => {
+            let order: Few<i64> = dst.strides.iter().map(|&stride| stride as i64).collect();
+            Image::dense(&cell.loops, &order, dst.data_type)
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A *spread* says which value of a parameter, such as a scale, each element of an image has.
+
+use restride_cpu_kernels::convert::{CHUNK, Parameter, Pattern, Stretch};
+use restride_cpu_kernels::moves::{Loops, offsets};
+use restride_cpu_kernels::{Loop, Pair};
+
+use super::{Cell, Steps};
+use crate::schedule::image::Image;
+
+/// Shorter stretches than these take longer to start than to write, for each kind of pattern.
+const LEAST_SAME: usize = 16;
+const LEAST_CONSECUTIVE: usize = 32;
+/// To about how many elements a short row of values is repeated.
+const REPEATED_LEN: usize = 128;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spread {
+    /// Where the values are in the workspace.
+    pub(crate) offset: usize,
+    pattern: Pattern,
+    stretches: Vec<Stretch>,
+    /// The position of each chunk's first stretch, and last the number of stretches.
+    chunk_starts: Vec<u32>,
+}
+
+/// Elements that lie together in the image, and get their values from one place.
+#[derive(Clone, Copy)]
+struct Row {
+    len: usize,
+    /// After this many elements, the values start again.
+    period: usize,
+    pattern: Pattern,
+}
+
+impl Row {
+    fn new(len: usize, pattern: Pattern) -> Self {
+        Self { len, period: len, pattern }
+    }
+}
+
+/// How many elements of the image these loops reach over.
+fn reach(loops: &[Loop]) -> usize {
+    loops.iter().map(|own| (own.size - 1) * own.to).sum::<usize>() + 1
+}
+
+impl Spread {
+    /// Spreads `values` over the elements of `image`. If they would make short stretches as they lie,
+    /// this adds a move that first repeats them in the image's order.
+    pub(super) fn new(steps: &mut Steps, cell: &Cell<'_>, values: &Image, image: &Image) -> Self {
+        let (mut loops, offset) =
+            (cell.loops.between(&values.strides, &image.strides), values.address.offset);
+        loops.retain(|own| own.size > 1);
+        loops.sort_by_key(|own| own.to);
+        let (same, others) = loops.split_at(loops.iter().take_while(|own| own.from == 0).count());
+        if reach(same) >= LEAST_SAME || others.is_empty() {
+            return Self::of_rows(offset, Row::new(reach(same), Pattern::Same), others);
+        }
+        let is_long_enough = |&count: &usize| reach(&loops[..count]) >= LEAST_CONSECUTIVE;
+        let count = (1..loops.len()).find(is_long_enough).unwrap_or(loops.len());
+        let (inner, outer) = loops.split_at_mut(count);
+        let mut row = Row::new(reach(inner), Pattern::Consecutive);
+        if inner.iter().all(|own| own.from == own.to) {
+            return Self::of_rows(offset, row, outer);
+        }
+
+        let mut moved = Loops::from(&*inner);
+        // A loop that only repeats the same values need not be written out in full.
+        let last = &mut moved[count - 1];
+        if last.from == 0 && last.size > REPEATED_LEN.div_ceil(last.to) {
+            last.size = REPEATED_LEN.div_ceil(last.to);
+            row.period = last.size * last.to;
+        }
+        let mut len = row.period;
+        for own in outer.iter_mut().filter(|own| own.from != 0) {
+            moved.push(Loop { to: len, ..*own });
+            (own.from, len) = (len, len * own.size);
+        }
+        let repeated = steps.reserve(len, values.data_type);
+        steps.add_move(values, repeated, &moved);
+        Self::of_rows(repeated, row, outer)
+    }
+
+    /// Gives each of `len` elements the one value at `offset`.
+    pub(super) fn uniform(offset: usize, len: usize) -> Self {
+        Self::of_rows(offset, Row::new(len, Pattern::Same), &[])
+    }
+
+    /// Lists the stretches of a row at each point of some loops.
+    fn of_rows(offset: usize, Row { len, period, pattern }: Row, loops: &[Loop]) -> Self {
+        let (mut stretches, mut chunk_starts) = (Vec::new(), Vec::new());
+        for Pair { from, to } in offsets(loops) {
+            let mut done = 0;
+            while done < len {
+                let (element, phase) = (to as usize + done, done % period);
+                let count = (len - done).min(period - phase).min(CHUNK - element % CHUNK);
+                chunk_starts.resize(element / CHUNK + 1, stretches.len() as u32);
+                let from = if pattern == Pattern::Same { from } else { from + phase as u32 };
+                stretches.push(Stretch {
+                    start: (element % CHUNK) as u32,
+                    len: count as u32,
+                    from,
+                });
+                done += count;
+            }
+        }
+        chunk_starts.push(stretches.len() as u32);
+        Self { offset, pattern, stretches, chunk_starts }
+    }
+
+    /// Whether the two have the same pattern, and their stretches cover the same elements.
+    pub(super) fn lines_up_with(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|spread| spread.stretches.iter().map(|own| (own.start, own.len)));
+        self.pattern == other.pattern && self.chunk_starts == other.chunk_starts && ours.eq(theirs)
+    }
+
+    /// How many elements there are in its stretches, if each is rounded up to whole blocks.
+    pub(super) fn len_in_blocks_of(&self, block: usize) -> usize {
+        self.stretches.iter().map(|own| (own.len as usize).next_multiple_of(block)).sum()
+    }
+
+    /// Whether a stretch starts off a multiple of `block`. Its last block can then pass the image's end.
+    pub(super) fn starts_within_blocks(&self, block: usize) -> bool {
+        self.stretches.iter().any(|own| !(own.start as usize).is_multiple_of(block))
+    }
+
+    /// The parameter in the chunk with this number.
+    pub(crate) fn in_chunk<'a, F>(&'a self, chunk: usize, values: &'a [F]) -> Parameter<'a, F> {
+        let own = self.chunk_starts[chunk] as usize..self.chunk_starts[chunk + 1] as usize;
+        Parameter { stretches: &self.stretches[own], values, pattern: self.pattern }
+    }
+}

@@ -1,0 +1,89 @@
+//! A *straight* transpose takes a box from the source into the destination, with no workspace.
+
+use restride_cpu_kernels::moves::Transpose;
+use restride_cpu_kernels::{Pair, Stores};
+use restride_plan::Piece;
+
+use super::image::{Gaps, Image};
+use super::nest::{Few, Nest, Outline, source};
+use super::tiling::Tiling;
+use super::transfer::{End, Transfer};
+use super::{Setting, Volume};
+
+/// The most sizes of box that get one. Each shared loop whose last box is shorter doubles the sizes.
+const MOST_SIZES: usize = 16;
+/// On AMD's cores, rows that are a multiple of this apart are faster through the workspace.
+const CROWDED_BYTES: usize = 4096;
+
+/// The straight transpose for a region's boxes of one size.
+#[derive(Debug)]
+pub(crate) struct Straight {
+    /// That size, as the steps of each shared loop.
+    pub(crate) counts: Few<i64>,
+    pub(crate) transpose: Transpose,
+    pub(crate) ends: Pair<End>,
+    /// The bytes from a box's first element to the end of its last.
+    pub(crate) reach: Pair<usize>,
+    pub(crate) element_bytes: usize,
+    /// An offset in each cache line of a box's source.
+    pub(crate) source_lines: Vec<u32>,
+}
+
+impl Straight {
+    /// One for each size of box that allows it.
+    pub(super) fn all(
+        pieces: &[Piece],
+        setting: Setting,
+        outline: &Outline,
+        tiling: &Tiling,
+    ) -> Vec<Self> {
+        let [target] = &outline.targets[..] else { return Vec::new() };
+        let [cell] = &target.cells[..] else { return Vec::new() };
+        let piece = &pieces[cell.piece];
+        let only_copies_bytes =
+            piece.work.is_copy() && !target.has_padding() && piece.dst.data_type.bits() >= 8;
+        if setting.volume == Volume::Small || !only_copies_bytes {
+            return Vec::new();
+        }
+        tiling
+            .of_each_size()
+            .take(MOST_SIZES)
+            .filter_map(|tiling| Self::new(piece, setting, cell, tiling))
+            .collect()
+    }
+
+    fn new(piece: &Piece, setting: Setting, cell: &Nest, tiling: Tiling) -> Option<Self> {
+        let (loops, data_type) = (tiling.box_loops(cell), piece.dst.data_type);
+        let [from, to] =
+            [source(piece), &piece.dst].map(|operand| End::of_operand(operand, cell, &tiling));
+        let src = Image::in_source(&loops, &from.strides, data_type)?;
+        let dst = Image::in_tensor(&loops, &to.strides, data_type)?;
+        let element_bytes = dst.element_bytes();
+        if dst
+            .strides
+            .iter()
+            .any(|&stride| stride > 0 && (stride * element_bytes).is_multiple_of(CROWDED_BYTES))
+        {
+            return None;
+        }
+        let transpose = Transpose::new(
+            setting.simd,
+            &loops.between(&src.strides, &dst.strides),
+            element_bytes,
+        )?;
+        if setting.volume.stores() == Stores::Streamed && !transpose.stores_lines(setting.simd) {
+            return None;
+        }
+        let image = End::of_image(&Image::dense(&loops, &from.strides, data_type));
+        let load =
+            Transfer::new(Pair { from: from.clone(), to: image }, data_type, &loops, Gaps::Skipped);
+        Some(Self {
+            source_lines: load.loaded_lines(&tiling.counts),
+            counts: tiling.counts,
+            transpose,
+            ends: Pair { from, to },
+            reach: Pair { from: src.bytes(), to: dst.bytes() },
+            element_bytes,
+        })
+    }
+}

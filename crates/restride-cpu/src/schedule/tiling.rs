@@ -1,0 +1,269 @@
+//! Chooses how many steps of each shared loop a box takes, so that it has long runs on both sides.
+//!
+//! A *run* is some elements that lie next to each other in a tensor.
+
+use restride_cpu_kernels::moves::Loops;
+use restride_cpu_kernels::{LINE, Loop, element_bytes};
+use restride_plan::{Operand, Piece};
+use smallvec::SmallVec;
+
+use super::cache::CACHE_BYTES;
+use super::nest::{AxisLoop, Few, Nest, Outline, guide, source};
+
+/// Longer runs than this are no faster.
+const LONG_RUN_BYTES: i64 = 4096;
+/// Shorter runs than this cost more than a box that overflows the cache.
+const SHORT_RUN_BYTES: i64 = 256;
+/// The cache that the largest boxes need. A thread has two boxes, and their sources pass through too.
+const ROOMY_CACHE_BYTES: i64 = 2 << 20;
+/// A smaller box than this spends too much of its time on getting started.
+const LEAST_BOX_BYTES: i64 = 32 << 10;
+
+/// How a region's shared loops are divided into boxes.
+#[derive(Clone, Debug)]
+pub(crate) struct Tiling {
+    /// The shared loops. From one box to the next, the first one advances fastest.
+    pub(crate) shared: Few<AxisLoop>,
+    /// How many steps of each a *full* box takes. The last box along a loop may have fewer.
+    pub(crate) counts: Few<i64>,
+}
+
+/// The steps that one box has of one shared loop.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub(crate) first: i64,
+    pub(crate) count: i64,
+}
+
+/// A box's share of each shared loop. It has room for any rank, so that a run allocates nothing.
+pub(crate) type Shares = SmallVec<[Share; 24]>;
+
+/// The loops of a nest in a full box: its own, and then the shared ones.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct BoxLoops {
+    pub(crate) extents: Few<Extent>,
+    /// How many of them are the nest's own.
+    pub(crate) own: usize,
+}
+
+/// The steps that a full box has of a loop.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub(crate) size: usize,
+    /// Whether those are all of the loop's steps, so that no box has fewer.
+    pub(crate) is_whole: bool,
+}
+
+impl BoxLoops {
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.extents.iter().map(|extent| extent.size)
+    }
+
+    /// These loops, with a stride in each of two arrays.
+    pub(crate) fn between(&self, from: &[usize], to: &[usize]) -> Loops {
+        self.sizes()
+            .zip(from.iter().zip(to))
+            .map(|(size, (&from, &to))| Loop { size, from, to })
+            .collect()
+    }
+}
+
+/// The loops of the source or of the destination, the finest first.
+struct Side {
+    element_bits: i64,
+    loops: Few<SideLoop>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SideLoop {
+    stride_bits: i64,
+    size: i64,
+    /// Its position among the shared loops, if it is one of them.
+    shared: Option<usize>,
+}
+
+/// A box's run on one side, which a box with more steps of one shared loop would make longer.
+#[derive(Clone, Copy)]
+struct GrowableRun {
+    bytes: i64,
+    shared: usize,
+}
+
+impl Side {
+    fn new(nest: &Nest, operand: &Operand, shared: &[AxisLoop]) -> Self {
+        let element_bits = i64::from(operand.data_type.bits());
+        let each = nest.loops.iter().chain(shared).enumerate().map(|(at, along)| SideLoop {
+            stride_bits: nest.stride(&operand.mapping, along).abs().saturating_mul(element_bits),
+            size: along.size,
+            shared: at.checked_sub(nest.loops.len()),
+        });
+        let mut loops: Few<_> = each.filter(|own| own.stride_bits != 0).collect();
+        loops.sort_unstable();
+        Self { element_bits, loops }
+    }
+
+    /// The run of a box with these counts, unless it cannot grow. Gaps of up to a line do not end it.
+    fn run(&self, counts: &[i64]) -> Option<GrowableRun> {
+        let mut run_bits = self.element_bits;
+        for &SideLoop { stride_bits, size, shared } in &self.loops {
+            if stride_bits > run_bits + 8 * LINE as i64 {
+                break;
+            }
+            match shared.filter(|&at| counts[at] < size) {
+                Some(at) => {
+                    return Some(GrowableRun { bytes: stride_bits * counts[at] / 8, shared: at });
+                }
+                None => run_bits = stride_bits.saturating_mul(size),
+            }
+        }
+        None
+    }
+}
+
+/// How many bytes of its source and its destination a box may have.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// No box has more.
+    most: i64,
+    /// A box with more would not stay in the cache while it is worked on.
+    cached: i64,
+}
+
+impl Tiling {
+    /// Boxes whose source and destination together have up to `most_bytes`.
+    pub(crate) fn new(pieces: &[Piece], outline: &Outline, most_bytes: i64) -> Self {
+        // The first target and the largest cell stand for all.
+        let (target, cell) =
+            (&outline.targets[0].whole, outline.cells().max_by_key(|cell| cell.points()));
+        let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
+        // A transpose goes over its whole box several times, and a lone copy comes back to each row of
+        // its source. Other work needs only a small part of its box in the cache at a time.
+        let revisits = cell.is_some_and(|cell| {
+            let (piece, is_alone) = (&pieces[cell.piece], outline.cells().count() == 1);
+            cell.transposes(piece, &shared) || is_alone && cell.copies_runs(piece, &shared)
+        });
+        let cache = if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES) } else { ROOMY_CACHE_BYTES };
+        let limits = Limits { most: most_bytes, cached: most_bytes * cache / ROOMY_CACHE_BYTES };
+
+        shared.sort_by_key(|along| target.stride(&dst.mapping, along).abs());
+        // Boxes that were shrunk have short runs, and loads gain most if the next box continues theirs.
+        if let Some(cell) = cell.filter(|_| limits.cached < limits.most) {
+            shared.sort_by_key(|along| {
+                cell.stride(&source(&pieces[cell.piece]).mapping, along).abs()
+            });
+        }
+        let mut sides: Few<Side> = smallvec::smallvec![Side::new(target, dst, &shared)];
+        sides.extend(cell.map(|cell| Side::new(cell, source(&pieces[cell.piece]), &shared)));
+
+        let mut counts: Few<i64> = smallvec::smallvec![1; shared.len()];
+        // A box that finds inputs must hold whole groups.
+        if let Some(cell) = cell
+            && let Some(in_group) = cell.loops_in_group(&pieces[cell.piece], &shared)
+        {
+            for at in (0..shared.len()).filter(|at| in_group[cell.loops.len() + at]) {
+                counts[at] = shared[at].size;
+            }
+        }
+        let mut tiling = Self { shared, counts };
+        tiling.grow(&sides, bytes_per_shared_point(pieces, outline), limits);
+        tiling.even_out(&sides);
+        tiling
+    }
+
+    /// Lengthens the shorter side's run again and again, until the runs are long or the box is full.
+    fn grow(&mut self, sides: &[Side], bytes_per_point: i64, limits: Limits) {
+        let Self { shared, counts } = self;
+        loop {
+            let box_bytes = bytes_per_point * counts.iter().product::<i64>();
+            let shortest =
+                sides.iter().filter_map(|side| side.run(counts)).min_by_key(|run| run.bytes);
+            // Only short runs are worth a box that crowds the cache.
+            let most = match shortest.map(|run| run.bytes) {
+                Some(..SHORT_RUN_BYTES) => limits.most,
+                Some(bytes) if bytes < LONG_RUN_BYTES / 2 => limits.cached,
+                _ => limits.cached / 2,
+            };
+            let for_runs = shortest.filter(|run| run.bytes < LONG_RUN_BYTES).map(|run| run.shared);
+            let unfinished = (0..shared.len()).find(|&at| counts[at] < shared[at].size);
+            let for_size = unfinished.filter(|_| box_bytes < LEAST_BOX_BYTES);
+            let Some(at) = for_runs.or(for_size) else { return };
+            // A loop that is nearly done is taken whole, since that joins its runs.
+            let grown = [shared[at].size, 2 * counts[at]].into_iter().find(|&grown| {
+                grown <= shared[at].size.min(3 * counts[at])
+                    && box_bytes / counts[at] * grown <= most
+            });
+            let Some(grown) = grown else { return };
+            counts[at] = grown;
+        }
+    }
+
+    /// Shrinks the boxes, but keeps their number, so that the last ones are nearly full too. Their
+    /// runs stay whole cache lines.
+    fn even_out(&mut self, sides: &[Side]) {
+        for (at, (count, along)) in self.counts.iter_mut().zip(&self.shared).enumerate() {
+            let loops =
+                sides.iter().flat_map(|side| &side.loops).filter(|own| own.shared == Some(at));
+            let steps_to_a_line =
+                |own: &SideLoop| (8 * LINE as u64) >> own.stride_bits.trailing_zeros().min(9);
+            let granule = loops.map(steps_to_a_line).max().unwrap_or(1);
+            let boxes = (along.size as u64).div_ceil(*count as u64);
+            *count =
+                (*count).min((along.size as u64).div_ceil(boxes).next_multiple_of(granule) as i64);
+        }
+    }
+
+    pub(crate) fn box_loops(&self, nest: &Nest) -> BoxLoops {
+        let own =
+            nest.loops.iter().map(|along| Extent { size: along.size as usize, is_whole: true });
+        let shared = self.shared.iter().zip(&self.counts);
+        let shared = shared
+            .map(|(along, &count)| Extent { size: count as usize, is_whole: count == along.size });
+        BoxLoops { extents: own.chain(shared).collect(), own: nest.loops.len() }
+    }
+
+    /// For each size that a box can have, a tiling whose full box has that size. This one comes first.
+    pub(crate) fn of_each_size(&self) -> impl Iterator<Item = Self> {
+        let rest = |at: usize| self.shared[at].size % self.counts[at];
+        let ragged: Few<usize> = (0..self.shared.len()).filter(|&at| rest(at) > 0).collect();
+        (0..1usize << ragged.len()).map(move |subset| {
+            let mut own = self.clone();
+            for bit in (0..ragged.len()).filter(|bit| subset >> bit & 1 == 1) {
+                own.counts[ragged[bit]] = rest(ragged[bit]);
+            }
+            own
+        })
+    }
+
+    /// The shared loops of which a box has more than one step.
+    pub(crate) fn stepping(&self) -> Few<AxisLoop> {
+        (0..self.shared.len()).filter(|&at| self.counts[at] > 1).map(|at| self.shared[at]).collect()
+    }
+
+    pub(crate) fn boxes(&self) -> usize {
+        let each = self.shared.iter().zip(&self.counts);
+        each.map(|(along, &count)| (along.size as usize).div_ceil(count as usize)).product()
+    }
+
+    /// Replaces `shares` by those of the box with this index.
+    #[inline(always)]
+    pub(crate) fn find_shares(&self, mut index: usize, shares: &mut Shares) {
+        shares.clear();
+        for (along, &count) in self.shared.iter().zip(&self.counts) {
+            let mut first = 0;
+            if index > 0 && count < along.size {
+                let boxes = (along.size as usize).div_ceil(count as usize);
+                (first, index) = ((index % boxes) as i64 * count, index / boxes);
+            }
+            shares.push(Share { first, count: count.min(along.size - first) });
+        }
+    }
+}
+
+/// The bytes of all targets and of all cells' sources, at one point of the shared loops.
+fn bytes_per_shared_point(pieces: &[Piece], outline: &Outline) -> i64 {
+    let bytes = |nest: &Nest, side: fn(&Piece) -> &Operand| {
+        nest.points() * element_bytes(side(&pieces[nest.piece]).data_type) as i64
+    };
+    let of_targets = outline.targets.iter().map(|target| bytes(&target.whole, guide));
+    outline.cells().map(|cell| bytes(cell, source)).chain(of_targets).sum()
+}

@@ -1,0 +1,200 @@
+//! A *transfer* is the load or the store of one image, or a copy from one tensor straight to another.
+
+use restride_common::DataType;
+use restride_cpu_kernels::copy::{Unit, most_bursts};
+use restride_cpu_kernels::{LINE, Pair};
+use restride_plan::{BufferId, LookedUp, Operand, Storage};
+
+use super::image::{Gaps, Image};
+use super::nest::{Few, Nest};
+use super::tiling::{BoxLoops, Share, Tiling};
+
+/// Where a box's elements are at one end of a transfer.
+#[derive(Clone, Debug)]
+pub(crate) struct End {
+    pub(crate) home: Home,
+    /// The offset, in elements, of the first point of the region's first box.
+    pub(crate) base: i64,
+    /// The stride in elements, for each of the nest's own loops and then each shared one.
+    pub(crate) strides: Few<i64>,
+}
+
+/// What holds the elements of an [`End`].
+#[derive(Clone, Debug)]
+pub(crate) enum Home {
+    /// One of the plan's buffers, in which these lookups move the elements further.
+    Buffer(BufferId, Vec<LookedUp>),
+    /// The workspace, from this byte on. Every box starts there.
+    Workspace(usize),
+    /// Nothing does, as in [`Storage::Offsets`].
+    Offsets,
+}
+
+impl End {
+    pub(crate) fn of_operand(operand: &Operand, nest: &Nest, tiling: &Tiling) -> Self {
+        let mapping = &operand.mapping;
+        let home = match operand.storage {
+            Storage::Buffer(buffer) => Home::Buffer(buffer, mapping.looked_up.clone()),
+            Storage::Offsets => Home::Offsets,
+        };
+        Self {
+            home,
+            base: mapping.offset(&nest.origin),
+            strides: nest.strides(mapping, &tiling.shared),
+        }
+    }
+
+    pub(crate) fn of_image(image: &Image) -> Self {
+        let strides = image.strides.iter().map(|&stride| stride as i64).collect();
+        Self { home: Home::Workspace(image.address.offset), base: 0, strides }
+    }
+
+    pub(crate) fn buffer(&self) -> Option<BufferId> {
+        match self.home {
+            Home::Buffer(buffer, _) => Some(buffer),
+            Home::Workspace(_) | Home::Offsets => None,
+        }
+    }
+
+    /// The offset of the first point of the box with these shares, before any lookup or translation.
+    #[inline(always)]
+    pub(crate) fn first(&self, shares: &[Share]) -> i64 {
+        if let Home::Workspace(_) = self.home {
+            return self.base;
+        }
+        let of_shared = &self.strides[self.strides.len() - shares.len()..];
+        self.base
+            + of_shared.iter().zip(shares).map(|(stride, share)| stride * share.first).sum::<i64>()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct TransferLoop {
+    /// Its steps in a full box.
+    size: i64,
+    /// Its position among the shared loops, if a last box may have fewer steps of it.
+    shared: Option<usize>,
+    strides: Pair<i64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Transfer {
+    pub(crate) ends: Pair<End>,
+    pub(crate) data_type: DataType,
+    /// The loops that make a run, which has the same strides at both ends.
+    within_run: Few<TransferLoop>,
+    /// The other loops, the finest first.
+    between_runs: Few<TransferLoop>,
+    /// Whether its runs take in gaps between the elements.
+    pub(crate) has_gaps: bool,
+    /// Whether its elements have 4 bits, and stay two to a byte in the workspace. Each run then has
+    /// whole bytes.
+    pub(crate) stays_packed: bool,
+}
+
+/// Runs of `len` elements at equal distances.
+#[derive(Clone, Copy)]
+pub(crate) struct RunOffsets {
+    /// Where the first one starts, counted from the box's first point.
+    pub(crate) starts: Pair<i64>,
+    pub(crate) strides: Pair<i64>,
+    pub(crate) count: i64,
+    pub(crate) len: i64,
+}
+
+impl Transfer {
+    pub(crate) fn new(ends: Pair<End>, data_type: DataType, loops: &BoxLoops, gaps: Gaps) -> Self {
+        let each = loops.extents.iter().enumerate().map(|(at, extent)| TransferLoop {
+            size: extent.size as i64,
+            shared: at.checked_sub(loops.own).filter(|_| !extent.is_whole),
+            strides: Pair { from: ends.from.strides[at], to: ends.to.strides[at] },
+        });
+        let mut between_runs: Few<_> =
+            each.filter(|own| own.size > 1 && own.strides.to != 0).collect();
+        between_runs.sort_by_key(|own| own.strides.to.unsigned_abs());
+        let (mut within_run, mut len, mut has_gaps) = (Few::<TransferLoop>::new(), 1, false);
+        while let Some(&TransferLoop { size, strides: Pair { from, to }, .. }) =
+            between_runs.first()
+            && from == to
+            && gaps.continue_run(len as usize, from, data_type)
+            && within_run.last().is_none_or(|last| last.shared.is_none())
+        {
+            has_gaps |= from > len;
+            len += (size - 1) * from;
+            within_run.push(between_runs.remove(0));
+        }
+        Self { ends, data_type, within_run, between_runs, has_gaps, stays_packed: false }
+    }
+
+    /// The bytes of each run of a full box.
+    pub(crate) fn run_bytes(&self) -> usize {
+        let len =
+            1 + self.within_run.iter().map(|own| (own.size - 1) * own.strides.from).sum::<i64>();
+        (len as usize * self.data_type.bits() as usize).div_ceil(8)
+    }
+
+    /// How many runs a full box has.
+    pub(crate) fn runs(&self) -> usize {
+        self.between_runs.iter().map(|own| own.size as usize).product()
+    }
+
+    /// The bytes of a full box.
+    pub(crate) fn bytes(&self) -> usize {
+        self.runs() * self.run_bytes()
+    }
+
+    /// The most bursts that the runs of a box become.
+    pub(crate) fn bursts(&self) -> usize {
+        let at_a_time = self.between_runs.first().map_or(1, |own| own.size as usize);
+        let unit = if self.data_type.bits() == 4 { Unit::Nibble } else { Unit::Byte };
+        self.runs() / at_a_time * most_bursts(at_a_time, self.run_bytes(), unit)
+    }
+
+    /// Whether a full box that starts at this address stores only whole cache lines.
+    pub(crate) fn stores_lines_from(&self, address: usize) -> bool {
+        let strides = self.between_runs.iter().fold(0, |all, own| all | own.strides.to as usize);
+        let stride_bytes = strides.wrapping_mul(self.data_type.bits() as usize / 8);
+        (address | self.run_bytes() | stride_bytes).is_multiple_of(LINE)
+    }
+
+    /// The offset of a byte in each cache line that a box with these counts loads, from its first byte.
+    pub(crate) fn loaded_lines(&self, counts: &[i64]) -> Vec<u32> {
+        let shares: Few<_> = counts.iter().map(|&count| Share { first: 0, count }).collect();
+        let (bytes, mut lines) = (self.data_type.bits() as usize / 8, Vec::new());
+        self.each_runs(&shares, |RunOffsets { starts, strides, count, len }| {
+            for run in 0..count {
+                let start = (starts.from + run * strides.from) as usize * bytes;
+                let end = start + len as usize * bytes;
+                let last = Some(end - 1).filter(|_| !(start | end).is_multiple_of(LINE));
+                lines.extend((start..end).step_by(LINE).chain(last).map(|at| at as u32));
+            }
+        });
+        lines
+    }
+
+    /// Gives all runs of the box with these shares, those of the finest loop between runs at a time.
+    #[inline(always)]
+    pub(crate) fn each_runs(&self, shares: &[Share], mut visit: impl FnMut(RunOffsets)) {
+        let size = |own: &TransferLoop| own.shared.map_or(own.size, |at| shares[at].count);
+        let len =
+            1 + self.within_run.iter().map(|own| (size(own) - 1) * own.strides.from).sum::<i64>();
+        let finest = self.between_runs.first();
+        let (count, strides) = finest.map_or((1, Pair::default()), |own| (size(own), own.strides));
+        let mut runs = RunOffsets { starts: Pair::default(), strides, count, len };
+        // Each loop has two steps or more, so a box with more loops than this would be too large.
+        let mut steps_taken = [0; 16];
+        'runs: loop {
+            visit(runs);
+            for (own, taken) in self.between_runs.iter().skip(1).zip(&mut steps_taken) {
+                let steps = if *taken + 1 < size(own) { 1 } else { -*taken };
+                *taken += steps;
+                runs.starts.from += steps * own.strides.from;
+                runs.starts.to += steps * own.strides.to;
+                if steps == 1 {
+                    continue 'runs;
+                }
+            }
+            return;
+        }
+    }
+}

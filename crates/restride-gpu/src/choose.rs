@@ -1,0 +1,243 @@
+//! The ordered list of implementations, and which of them takes a form.
+
+use std::sync::Arc;
+
+use restride_common::{Error, Result};
+use restride_ir::Kernel;
+use restride_plan::{REFERENCE, Refusal, Work, candidates};
+
+use crate::choice::{Choice, SavedChoice, SavedRefusal, fingerprint};
+use crate::declined::{Declined, require};
+use crate::emit::{self, Emitted, Grid};
+use crate::extend::{Extension, Request};
+use crate::form::{Form, Job};
+use crate::general::{self, Tilings, Wanted};
+use crate::schedule::Schedule;
+
+/// One way to write a kernel.
+#[derive(Clone)]
+pub(crate) struct Implementation {
+    pub(crate) name: &'static str,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    /// It picks a schedule, or says why it has none.
+    Scheduled(fn(&Tilings<'_>) -> Result<Schedule, Declined>),
+    Extension(Arc<dyn Extension>),
+    Reference,
+}
+
+/// The implementations that every device has.
+const GENERAL: [Implementation; 5] = [
+    Implementation { name: "stream", kind: Kind::Scheduled(general::stream) },
+    Implementation { name: "tile", kind: Kind::Scheduled(general::tile) },
+    Implementation { name: "stage", kind: Kind::Scheduled(general::stage) },
+    Implementation { name: "gather", kind: Kind::Scheduled(general::gather) },
+    Implementation { name: REFERENCE, kind: Kind::Reference },
+];
+
+/// How a kernel shares a job among work-groups.
+enum Sharing {
+    Boxes(Box<Schedule>),
+    /// A thread for each element.
+    Elements,
+    /// In an extension's own way, which this text describes. It needs its whole grid.
+    Described(String),
+}
+
+/// What was chosen for a form, and what follows from that.
+pub(crate) struct Decision {
+    pub(crate) implementation: &'static str,
+    /// Why the implementations before it declined.
+    pub(crate) refusals: Vec<Refusal>,
+    sharing: Sharing,
+    pub(crate) grid: Grid,
+    /// Whether it depends on nothing but the form, so that other jobs of that form can reuse it.
+    pub(crate) is_by_form: bool,
+}
+
+/// A decision with its kernel, which is not yet compiled.
+pub(crate) struct Chosen {
+    pub(crate) decision: Decision,
+    /// There is none if the reference is chosen for several destinations. It takes those one by one.
+    pub(crate) kernel: Option<Kernel>,
+}
+
+/// An engine's implementations, in the order in which they are tried.
+pub(crate) struct Implementations(Vec<Implementation>);
+
+impl Implementations {
+    pub(crate) fn new(extensions: &[Arc<dyn Extension>]) -> Self {
+        let mut all = GENERAL.to_vec();
+        for extension in extensions {
+            let before = all.iter().position(|known| known.name == extension.precedes());
+            let own =
+                Implementation { name: extension.name(), kind: Kind::Extension(extension.clone()) };
+            all.insert(before.unwrap_or(all.len() - 1), own);
+        }
+        Self(all)
+    }
+
+    pub(crate) fn names(&self) -> Vec<&'static str> {
+        self.0.iter().map(|own| own.name).collect()
+    }
+
+    /// The implementation with this name.
+    pub(crate) fn find(&self, name: &str) -> Result<&Implementation> {
+        Ok(&candidates(&self.0, |own| own.name, Some(name))?[0])
+    }
+
+    /// The first implementation that takes a form, or only the one that is named.
+    pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
+        let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
+        self.first_that_takes(request, named, wanted)
+    }
+
+    /// What a caller has chosen, unless that is not safe for the form.
+    pub(crate) fn follow(&self, request: &Request<'_>, choice: &Choice) -> Result<Chosen> {
+        let wanted = choice.tiling.as_ref().map_or(Wanted::CheapestOnItsPath, Wanted::Unchecked);
+        self.first_that_takes(request, Some(&choice.implementation), wanted)
+    }
+
+    /// What an earlier process has chosen for the same form.
+    pub(crate) fn restore(&self, request: &Request<'_>, saved: &SavedChoice) -> Result<Chosen> {
+        let Choice { implementation, tiling } = &saved.choice;
+        let wanted = tiling.as_ref().map_or(Wanted::CheapestOnItsPath, Wanted::KnownSafe);
+        let mut chosen = self.first_that_takes(request, Some(implementation), wanted)?;
+        for SavedRefusal { implementation, needs, found } in &saved.refusals {
+            chosen.decision.refusals.push(Refusal::new(
+                self.find(implementation)?.name,
+                needs,
+                found,
+            ));
+        }
+        Ok(chosen)
+    }
+
+    fn first_that_takes(
+        &self,
+        request: &Request<'_>,
+        named: Option<&str>,
+        wanted: Wanted<'_>,
+    ) -> Result<Chosen> {
+        let tilings = Tilings::new(request.form, request.engine.info(), wanted);
+        let (mut refusals, mut is_by_form) = (Vec::new(), true);
+        for implementation in candidates(&self.0, |own| own.name, named)? {
+            if let Kind::Extension(extension) = &implementation.kind {
+                is_by_form &= !extension.reads_descriptors();
+            }
+            match implementation.attempt(request, &tilings) {
+                Ok(Attempt { sharing, grid, kernel }) => {
+                    let implementation = implementation.name;
+                    let decision = Decision { implementation, refusals, sharing, grid, is_by_form };
+                    return Ok(Chosen { decision, kernel });
+                }
+                Err(Declined { needs, found }) => {
+                    let refusal = Refusal::new(implementation.name, needs, found);
+                    tracing::debug!("{refusal}");
+                    refusals.push(refusal);
+                }
+            }
+        }
+        Err(Error::from(refusals.remove(0)))
+    }
+}
+
+/// What an implementation makes of a form that it takes.
+struct Attempt {
+    sharing: Sharing,
+    grid: Grid,
+    kernel: Option<Kernel>,
+}
+
+impl Attempt {
+    fn new(sharing: Sharing, Emitted { kernel, grid }: Emitted) -> Self {
+        Self { sharing, grid, kernel: Some(kernel) }
+    }
+}
+
+impl Implementation {
+    /// Whether it needs to know every extent.
+    pub(crate) fn needs_known_shapes(&self) -> bool {
+        matches!(self.kind, Kind::Extension(_))
+    }
+
+    /// Only writing the kernel shows whether each thread stores whole bytes, so that is part of this.
+    fn attempt(&self, request: &Request<'_>, tilings: &Tilings<'_>) -> Result<Attempt, Declined> {
+        let (form, info) = (request.form, request.engine.info());
+        match &self.kind {
+            Kind::Scheduled(pick) => {
+                require(*form.work() != Work::Fill, "a source", "this only fills")?;
+                let schedule = pick(tilings)?;
+                let emitted = emit::boxes(self.name, form, &schedule, info)?;
+                Ok(Attempt::new(Sharing::Boxes(Box::new(schedule)), emitted))
+            }
+            Kind::Extension(extension) => {
+                let is_plain_map = matches!(form.work(), Work::Map { grouping: None, .. });
+                require(is_plain_map, "a map of single elements", "this has other work")?;
+                let lookups = request.stage.lookups();
+                let can_look_up =
+                    !extension.reads_descriptors() && lookups.iter().all(|own| own.is_uniform());
+                require(
+                    lookups.is_empty() || can_look_up,
+                    "tensors that stay in place",
+                    "one moves",
+                )?;
+                let (emitted, description) = extension.generate(request)?.finish();
+                Ok(Attempt::new(Sharing::Described(description), emitted))
+            }
+            Kind::Reference => {
+                let finds_nothing = form.work().grouping().is_none();
+                require(finds_nothing, "scales that are known", "they are to be found")?;
+                Ok(match form.one_dst {
+                    true => Attempt::new(Sharing::Elements, emit::reference(form, info)?),
+                    false => Attempt {
+                        sharing: Sharing::Elements,
+                        grid: Grid::new(0, info),
+                        kernel: None,
+                    },
+                })
+            }
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn choice(&self) -> Choice {
+        let tiling = match &self.sharing {
+            Sharing::Boxes(schedule) => Some(schedule.tiling.clone()),
+            Sharing::Elements | Sharing::Described(_) => None,
+        };
+        Choice { implementation: self.implementation.to_owned(), tiling }
+    }
+
+    pub(crate) fn saved(&self, form: &Form) -> SavedChoice {
+        let saved = |refusal: &Refusal| SavedRefusal {
+            implementation: refusal.implementation().to_owned(),
+            needs: refusal.needs().to_owned(),
+            found: refusal.found().to_owned(),
+        };
+        let refusals = self.refusals.iter().map(saved).collect();
+        SavedChoice { form: fingerprint(form), choice: self.choice(), refusals }
+    }
+
+    /// How many work-groups a job needs.
+    pub(crate) fn work_groups(&self, job: &Job) -> u64 {
+        match &self.sharing {
+            Sharing::Boxes(schedule) => emit::box_count(&job.window, schedule),
+            Sharing::Elements => emit::reference_work_groups(job),
+            Sharing::Described(_) => self.grid.total,
+        }
+    }
+
+    pub(crate) fn describe(&self, job: &Job) -> String {
+        let how = match &self.sharing {
+            Sharing::Boxes(schedule) => schedule.to_string(),
+            Sharing::Elements => "a thread for each element".to_owned(),
+            Sharing::Described(text) => text.clone(),
+        };
+        format!("{}: {} work-groups; {how}", self.implementation, self.work_groups(job))
+    }
+}

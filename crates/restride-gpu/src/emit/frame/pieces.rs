@@ -1,0 +1,163 @@
+//! Which of a class's pieces a point or a work-group belongs to.
+
+use restride_ir::BinaryOp::{Add, Min, Mul, Sar};
+use restride_ir::symbolic::{Context, Expr, Mask, Requirement};
+use restride_ir::{Builder, CompareOp, Type, Value};
+
+use super::Frame;
+use super::table::{ENTRY_BYTES, bounded};
+use crate::form::{Class, Num, Pieces, Ragged, Slot};
+use crate::schedule::ByPiece;
+
+/// Where a point is among the pieces of a class.
+#[derive(Clone, Default)]
+pub(crate) struct InPiece {
+    /// Which of them it is in.
+    pub(super) index: Expr,
+    /// Its coordinate on the seam axis, from that piece's start.
+    pub(super) from_start: Expr,
+}
+
+/// The piece of a work-group that keeps to one.
+#[derive(Clone)]
+pub(super) struct OwnPiece {
+    index: Expr,
+    /// Where it ends on the seam axis.
+    end: Expr,
+}
+
+/// A piece that a search looks at.
+struct Probe {
+    index: Value,
+    /// Its entry in the column of starts, which is its start divided by that column's multiple.
+    start: Value,
+}
+
+impl InPiece {
+    fn start_of(index: Expr) -> Self {
+        Self { index, from_start: 0.into() }
+    }
+}
+
+/// The first entry of the column of starts, and what is known of the starts.
+fn column_of(ragged: Ragged) -> (i64, Requirement) {
+    match ragged.starts {
+        Num::Open(Slot::Column(first), requirement) => (first as i64, requirement),
+        _ => unreachable!("pieces are not empty, so their starts differ"),
+    }
+}
+
+impl Frame<'_> {
+    /// The piece that holds a point, or any piece if the point is outside the class.
+    pub(crate) fn find_piece(
+        &mut self,
+        cx: &mut Context,
+        class: &Class,
+        point: &[Expr],
+    ) -> InPiece {
+        let Some(axis) = self.form.seam_axis() else { return InPiece::default() };
+        let in_class = point[axis].clone() - &self.common(cx, class.spans[axis].start);
+        match class.pieces {
+            Pieces::One => InPiece { index: 0.into(), from_start: in_class },
+            Pieces::Uniform { width, count } => {
+                let (index, from_start) = cx.div_mod(&in_class, width);
+                InPiece { index: cx.div_mod(&index, count).1, from_start }
+            }
+            Pieces::Ragged(ragged) => {
+                let piece = InPiece::start_of(match &self.own_piece {
+                    Some(own) => own.index.clone(),
+                    None => self.piece_at(cx, ragged, &point[axis]),
+                });
+                let start = self.number(cx, ragged.starts, &piece);
+                InPiece { from_start: point[axis].clone() - &start, ..piece }
+            }
+        }
+    }
+
+    /// The index of the piece at a coordinate. Neighbours with no possible seam between them share a search.
+    fn piece_at(&mut self, cx: &mut Context, ragged: Ragged, at: &Expr) -> Expr {
+        let key = (ragged.starts, cx.div_mod(at, ragged.starts.multiple()).0);
+        if let Some(known) = self.loads.pieces.get(&key) {
+            return known.clone();
+        }
+        let wanted = cx.lower(&key.1);
+        let has_begun =
+            |b: &mut Builder, probe: Probe| b.compare(CompareOp::Le, probe.start, wanted);
+        let index = self.last_piece(&mut cx.builder, ragged, has_begun);
+        let index = cx.symbol(index, (0, ragged.count - 1), cx.is_uniform(&key.1));
+        self.loads.pieces.insert(key, index.clone());
+        index
+    }
+
+    /// A binary search for the last piece for which `holds` is true.
+    fn last_piece(
+        &self,
+        b: &mut Builder,
+        ragged: Ragged,
+        holds: impl Fn(&mut Builder, Probe) -> Value,
+    ) -> Value {
+        let (first, requirement) = column_of(ragged);
+        // Each step waits for the one before, so it counts in bytes and does no more than it must.
+        let index_at =
+            |b: &mut Builder, offset| b.binary_imm(Sar, offset, ENTRY_BYTES.ilog2().into());
+        let mut offset = b.int(Type::I64, 0);
+        for step in (0..ragged.count.ilog2()).rev().map(|power| 1 << power) {
+            let start = self.load_entry(b, offset, first + step, requirement);
+            let next = b.binary_imm(Add, offset, step * ENTRY_BYTES);
+            let probe = Probe { index: index_at(b, next), start };
+            let goes_on = holds(b, probe);
+            offset = b.select(goes_on, next, offset);
+        }
+        index_at(b, offset)
+    }
+
+    /// Gives the work-group one piece of the only class, and returns the index of its box on the seam axis.
+    ///
+    /// Boxes and pieces both advance along that axis, so `box + shared_boxes * piece` gives each pair
+    /// that meets a number of its own. The work-group takes the pair with the number `pair`.
+    pub(crate) fn keep_to_one_piece(
+        &mut self,
+        cx: &mut Context,
+        pair: &Expr,
+        extent: i64,
+        ByPiece { axis, shared_boxes, .. }: ByPiece,
+    ) -> Expr {
+        let Pieces::Ragged(ragged) = self.form.classes[0].pieces else {
+            unreachable!("only ragged pieces are taken one by one")
+        };
+        let (requirement, count) = (column_of(ragged).1, ragged.count);
+        let (multiple, pair_end) =
+            (requirement.multiple, cx.lower(&(&(pair.clone() + 1) * extent)));
+        let index = self.last_piece(&mut cx.builder, ragged, |b, probe| {
+            let start = bounded(b, probe.start, requirement);
+            let start = b.binary_imm(Mul, start, multiple);
+            let moved = b.binary_imm(Mul, probe.index, shared_boxes * extent);
+            let first_pair = b.binary(Add, start, moved);
+            b.compare(CompareOp::Lt, first_pair, pair_end)
+        });
+
+        // The piece ends where the next one starts, and the last one beyond the window.
+        let next = cx.builder.binary_imm(Add, index, 1);
+        let is_last = cx.builder.compare_imm(CompareOp::Eq, next, count);
+        let next = cx.builder.binary_imm(Min, next, count - 1);
+        let [index, next] = [index, next].map(|index| cx.symbol(index, (0, count - 1), true));
+        let next_start = self.number(cx, ragged.starts, &InPiece::start_of(next));
+        let next_start = cx.div_mod(&next_start, multiple).0;
+        let window_end = self.common(cx, self.form.window[axis].padded_end);
+        let beyond = cx.greatest(&window_end) / multiple + 1;
+        let [next_start, far] = [next_start, beyond.into()].map(|end| cx.lower(&end));
+        let end = cx.builder.select(is_last, far, next_start);
+        let end = &cx.symbol(end, (0, beyond), true) * multiple;
+        self.own_piece = Some(OwnPiece { index: index.clone(), end });
+        pair.clone() - &(&index * shared_boxes)
+    }
+
+    /// Whether a point is this work-group's, and is not left to the work-group of another piece.
+    pub(crate) fn in_own_piece(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
+        let (Some(axis), Some(own)) = (self.form.seam_axis(), self.own_piece.clone()) else {
+            return Mask::always();
+        };
+        let piece = self.find_piece(cx, &self.form.classes[0], point);
+        cx.at_least(&piece.from_start, &0.into()).and(&cx.less(&point[axis], &own.end))
+    }
+}

@@ -1,0 +1,264 @@
+//! Reduces the groups in a box, between the loads of its source and its program.
+//!
+//! Each group has a word of local memory for each reduction, which all threads combine their elements
+//! into. Then one thread *owns* each group. In a reduce, the owner combines those words into the
+//! accumulators in memory. In a map, it computes and stores the inputs that are found, and leaves
+//! their codes in the same words for all threads to read.
+
+use restride_common::DataType;
+use restride_ir::BinaryOp::{And, Max, Mul, Shl, Xor};
+use restride_ir::symbolic::{Bits, Context, Element, Expr, Mask, Place, SendPlan};
+use restride_ir::{Builder, Conversion, Type, Value};
+use restride_plan::{Accumulator, Grouping, InputId, Reduction, Work};
+
+use super::convert::{self, Typed};
+use super::frame::Frame;
+use super::loaded::{Loaded, Source};
+use super::own_box::OwnBox;
+use super::{Stored, program, unflatten};
+use crate::form::{Class, Operand};
+use crate::schedule::{Groups, Point};
+
+/// What an element brings to a reduction, as a signed integer: its *key*.
+///
+/// For a sum, that is the element times the factor. For a maximum, it is the float's code in the top
+/// bits, changed so that what does not count is negative. The bits below the code only order equal codes.
+fn key(b: &mut Builder, reduction: Reduction, element: Typed) -> Value {
+    let Bits::Field(word, position) = element.bits else { return b.int(Type::I32, 0) };
+    let on_top =
+        |b: &mut Builder| b.binary_imm(Shl, word, 32 - i64::from(element.ty.bits()) - position);
+    let (op, x, constant) = match reduction {
+        Reduction::LargestPositive => return on_top(b),
+        Reduction::LargestMagnitude => (And, on_top(b), i32::MAX),
+        Reduction::LargestNegative => (Xor, on_top(b), i32::MIN),
+        Reduction::Sum { factor } => (Mul, convert::number(b, element), factor),
+    };
+    b.binary_imm(op, x, constant.into())
+}
+
+/// A reduction's result, from the combined keys of a source of this type.
+fn result(reduction: Reduction, key: Value, src: DataType) -> Typed {
+    let ty = reduction.result_type(src);
+    Typed { bits: Bits::Field(key, 32 - i64::from(ty.bits())), ty }
+}
+
+/// Combines one value into each of some words, atomically.
+fn combine(
+    cx: &mut Context,
+    reduction: Reduction,
+    words: &SendPlan,
+    place: Place,
+    values: &[Value],
+) {
+    match reduction {
+        Reduction::Sum { .. } => words.add(cx, place, values),
+        Reduction::LargestMagnitude | Reduction::LargestPositive | Reduction::LargestNegative => {
+            words.raise(cx, place, values)
+        }
+    }
+}
+
+/// For each reduction, the key of the source's element at each point.
+fn keys(cx: &mut Context, loaded: &Loaded<'_>) -> Vec<Vec<Value>> {
+    let (ty, source) = (loaded.class.src().data_type, &loaded.inputs[InputId::SOURCE]);
+    let mut of = |reduction| {
+        source.iter().map(|&bits| key(&mut cx.builder, reduction, Typed { bits, ty })).collect()
+    };
+    loaded.class.work.reductions().into_iter().map(&mut of).collect()
+}
+
+/// The elements that an operand has for some points' groups, or those this far after them.
+fn group_elements(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    loaded: &Loaded<'_>,
+    operand: &Operand,
+    distance: i64,
+) -> SendPlan {
+    let element = |(index, has_data): (usize, &Mask)| {
+        let element = frame.element(cx, operand, loaded.located(index), has_data.clone());
+        Element { offset: element.offset + distance, ..element }
+    };
+    let elements: Vec<Element> = loaded.has_data.iter().enumerate().map(element).collect();
+    SendPlan::new(cx, operand.data_type.bits(), &elements)
+}
+
+/// Combines keys into the accumulators in memory. There is one key for each accumulator and point.
+fn accumulate(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    loaded: &Loaded<'_>,
+    accumulators: &[Accumulator],
+    keys: &[Vec<Value>],
+) {
+    let (dst, src_type) = (&loaded.class.dst, loaded.class.src().data_type);
+    for (&Accumulator { reduction, distance }, keys) in accumulators.iter().zip(keys) {
+        let b = &mut cx.builder;
+        let in_accumulator_type = |&key: &Value| {
+            if reduction.accumulator_type() != DataType::F32 {
+                return key;
+            }
+            let key = b.binary_imm(Max, key, 0);
+            let number = convert::decode(b, result(reduction, key, src_type), Type::F32);
+            let bits = b.convert(Conversion::Bitcast, Type::I32, number);
+            // A conversion may give a NaN any sign.
+            b.binary_imm(And, bits, i32::MAX.into())
+        };
+        let values: Vec<Value> = keys.iter().map(in_accumulator_type).collect();
+        let words = group_elements(frame, cx, loaded, dst, distance);
+        combine(cx, reduction, &words, frame.place(dst), &values);
+    }
+}
+
+/// Combines each element into the accumulators on its own, with no local memory.
+pub(super) fn accumulate_elements(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    loaded: &Loaded<'_>,
+    accumulators: &[Accumulator],
+) {
+    let keys = keys(cx, loaded);
+    accumulate(frame, cx, loaded, accumulators, &keys);
+}
+
+/// Does all of a reduce, or gives a map's points the inputs that it finds. It does nothing for work
+/// without groups. All threads of the work-group must get here.
+pub(super) fn reduce_groups(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    own_box: &OwnBox<'_>,
+    loaded: &mut Loaded<'_>,
+) -> Stored {
+    let Some(groups) = &own_box.schedule.groups else { return Ok(()) };
+    let place = Place::Local(cx.builder.local(groups.bytes() as u32));
+    let local = LocalGroups { groups, origin: &own_box.origin, place };
+    let (class, reductions) = (loaded.class, loaded.class.work.reductions());
+    let owned =
+        (0..groups.count()).step_by(own_box.schedule.tiling.threads as usize).map(|first| {
+            let group = cx.thread() + first;
+            Element::at(group.clone(), cx.less(&group, &groups.count().into()))
+        });
+    let owned: Vec<Element> = owned.collect();
+    for word in 0..reductions.len() {
+        local.words(cx, &owned, word).store(cx, place, &[vec![Bits::Zero; owned.len()]])?;
+    }
+    cx.builder.barrier();
+
+    let of_points: Vec<Element> =
+        loaded.points.iter().map(|point| local.group_of(cx, point)).collect();
+    for (word, keys) in keys(cx, loaded).iter().enumerate() {
+        combine(cx, reductions[word], &local.words(cx, &of_points, word), place, keys);
+    }
+    cx.builder.barrier();
+
+    for Element { offset: group, mask, .. } in &owned {
+        frame.only_where(cx, mask, |frame, cx| local.finish(frame, cx, class, group))?;
+    }
+    if let Some(grouping) = class.work.grouping() {
+        cx.builder.barrier();
+        for (word, found) in grouping.found.iter().enumerate() {
+            loaded.inputs[found.input] = local.words(cx, &of_points, word).load(cx, place);
+        }
+    }
+    Ok(())
+}
+
+/// A box's groups, and their words in local memory.
+struct LocalGroups<'a> {
+    groups: &'a Groups,
+    origin: &'a [Expr],
+    place: Place,
+}
+
+impl LocalGroups<'_> {
+    /// One of the words of each of these groups, which are given by their numbers.
+    fn words(&self, cx: &Context, groups: &[Element], word: usize) -> SendPlan {
+        let skipped = word as i64 * self.groups.count();
+        let word =
+            |group: &Element| Element::at(group.offset.clone() + skipped, group.mask.clone());
+        SendPlan::new(cx, 32, &groups.iter().map(word).collect::<Vec<_>>())
+    }
+
+    /// The number of a point's group.
+    fn group_of(&self, cx: &mut Context, point: &Point) -> Element {
+        let Groups { sizes, counts, order, .. } = self.groups;
+        let mut number = Expr::default();
+        for &axis in order.iter().rev().filter(|&&axis| counts[axis] > 1) {
+            let in_box = point.at[axis].clone() - &self.origin[axis];
+            number = &number * counts[axis] + &cx.div_mod(&in_box, sizes[axis]).0;
+        }
+        Element::at(number, point.active.clone())
+    }
+
+    /// The first point of the group with this number.
+    fn first_point(&self, cx: &mut Context, group: &Expr) -> Point {
+        let Groups { sizes, counts, order, .. } = self.groups;
+        let radices: Vec<Expr> = order.iter().map(|&axis| counts[axis].into()).collect();
+        let mut at = self.origin.to_vec();
+        for (&axis, digit) in order.iter().zip(unflatten(cx, group, &radices)) {
+            at[axis] = &digit * sizes[axis] + &at[axis];
+        }
+        Point { at, active: Mask::always() }
+    }
+
+    /// What the owner of a group does, once all threads have combined their elements.
+    fn finish(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        class: &Class,
+        group: &Expr,
+    ) -> Stored {
+        let own = [Element::at(group.clone(), Mask::always())];
+        let words: Vec<SendPlan> =
+            (0..self.groups.words).map(|word| self.words(cx, &own, word)).collect();
+        let point = [self.first_point(cx, group)];
+        let mut loaded = Loaded::new(frame, cx, class, &point, Source::Supplied);
+        let key = |word: &SendPlan| word.load(cx, self.place)[0].code(&mut cx.builder, 32);
+        let keys: Vec<Value> = words.iter().take(class.work.reductions().len()).map(key).collect();
+        match &*class.work {
+            Work::Reduce(accumulators) => {
+                let keys: Vec<Vec<Value>> = keys.into_iter().map(|key| vec![key]).collect();
+                accumulate(frame, cx, &loaded, accumulators, &keys);
+                Ok(())
+            }
+            Work::Map { grouping: Some(grouping), .. } => {
+                self.find(frame, cx, &mut loaded, grouping, &keys, &words)
+            }
+            Work::Fill | Work::Map { grouping: None, .. } => {
+                unreachable!("this work has no groups")
+            }
+        }
+    }
+
+    /// Computes a group's found inputs from its keys, and stores each to memory and to one of `words`.
+    fn find(
+        &self,
+        frame: &mut Frame<'_>,
+        cx: &mut Context,
+        loaded: &mut Loaded<'_>,
+        grouping: &Grouping,
+        keys: &[Value],
+        words: &[SendPlan],
+    ) -> Stored {
+        let (class, results) = (loaded.class, grouping.reductions.iter().zip(keys));
+        let reduced: Vec<Typed> = results
+            .map(|(&reduction, &key)| result(reduction, key, class.src().data_type))
+            .collect();
+        for (found, word) in grouping.found.iter().zip(words) {
+            let (operand, mut reads) = (&class.inputs[found.input], loaded.reads(frame, cx, 0));
+            reads.reduced.clone_from(&reduced);
+            let code =
+                vec![Bits::Field(program::run(cx, &found.program, &reads, operand.data_type), 0)];
+            loaded.inputs[found.input].clone_from(&code);
+            let layers = [code];
+            group_elements(frame, cx, loaded, operand, 0).store(
+                cx,
+                frame.place(operand),
+                &layers,
+            )?;
+            word.store(cx, self.place, &layers)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Groups a stage's pieces into classes, and the classes into launches.
+
+use restride_plan::{AxisId, AxisMap, Operand, Piece, Stage};
+use restride_xpu::DeviceInfo;
+
+/// The most classes in a launch. A kernel has code for each of them.
+const MOST_CLASSES: usize = 4;
+/// The most pieces in a launch. Choosing among a parameter's buffers takes code for each of them.
+const MOST_PIECES: usize = 256;
+
+/// The classes of each launch. A class is a run of the stage's pieces.
+pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
+    let Some(join) = stage.arrangement().join() else {
+        return stage.pieces().chunks(1).map(|piece| vec![piece]).collect();
+    };
+    // The table, the whole tensor and each lookup's index take one buffer each.
+    let shared = 2 + stage.lookups().len();
+    let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
+    let mut launches: Vec<Vec<&[Piece]>> = Vec::new();
+    let mut used = 0;
+    for class in classes(stage.pieces(), join.axis, room) {
+        let needed = class.len().next_power_of_two() * class[0].inputs.len();
+        match launches.last_mut() {
+            Some(last) if last.len() < MOST_CLASSES && used + needed <= room.min(MOST_PIECES) => {
+                last.push(class);
+                used += needed;
+            }
+            _ => {
+                launches.push(vec![class]);
+                used = needed;
+            }
+        }
+    }
+    launches
+}
+
+/// The classes of pieces that are joined along an axis. Each needs at most `room` buffers.
+fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
+    if pieces.len() <= MOST_CLASSES {
+        return pieces.chunks(1).collect();
+    }
+    let width = |piece: &Piece| piece.spans[axis].data_len();
+    let mut classes = Vec::new();
+    for similar in pieces.chunk_by(|x, y| differ_only_in_numbers(x, y, axis)) {
+        let most = (room / similar[0].inputs.len()).clamp(1, MOST_PIECES);
+        for run in similar.chunks(1 << most.ilog2()) {
+            // Among pieces of one width a division finds the right one, which is faster than a search.
+            let uniform = run.chunk_by(|x, y| width(x) == width(y));
+            if uniform.clone().count() <= MOST_CLASSES {
+                classes.extend(uniform);
+            } else {
+                classes.push(run);
+            }
+        }
+    }
+    classes
+}
+
+fn differ_only_in_numbers(x: &Piece, y: &Piece, seam_axis: AxisId) -> bool {
+    // A stride of 1 must stay built in, for wide accesses. A piece of width 1 has none to lose.
+    let is_thin = [x, y].iter().any(|piece| piece.spans[seam_axis].data_len() == 1);
+    let same_axis = |(x, y): (&AxisMap, &AxisMap)| {
+        x.digits == y.digits && (is_thin || (x.stride == 1) == (y.stride == 1))
+    };
+    let same_operand = |(x, y): (&Operand, &Operand)| {
+        let [ours, theirs] =
+            [x, y].map(|own| own.mapping.looked_up.iter().map(|own| (own.lookup, &own.map.digits)));
+        x.data_type == y.data_type
+            && x.mapping.axes.iter().zip(&y.mapping.axes).all(same_axis)
+            && ours.eq(theirs)
+    };
+    x.work == y.work
+        && AxisId::each(&x.spans).all(|(axis, span)| axis == seam_axis || *span == y.spans[axis])
+        && x.operands().zip(y.operands()).all(same_operand)
+}

@@ -1,0 +1,98 @@
+//! A plan's mappings, with numbers that may be left open.
+
+use restride_ir::symbolic::gcd;
+use restride_plan::{Digit, LookupId};
+use smallvec::SmallVec;
+
+use super::Num;
+
+/// As a [`restride_plan::Mapping`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MappingForm {
+    pub(crate) base: Num,
+    pub(crate) axes: Vec<AxisForm>,
+    pub(crate) looked_up: Vec<LookedUpForm>,
+    /// Whether coordinates count from the start of their piece, and not from 0.
+    pub(crate) is_relative: bool,
+}
+
+/// As a [`restride_plan::LookedUp`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LookedUpForm {
+    pub(crate) lookup: LookupId,
+    pub(crate) map: AxisForm,
+}
+
+/// As a [`restride_plan::AxisMap`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AxisForm {
+    pub(crate) shift: Num,
+    pub(crate) digits: SmallVec<[Digit; 2]>,
+    pub(crate) stride: Num,
+    /// The stride if it is known. Otherwise this is a huge stand-in, which sorts among the operand's
+    /// other strides as the real one does.
+    pub(crate) sort_stride: i64,
+}
+
+impl MappingForm {
+    /// A number that divides all of an offset that does not come from the axes.
+    pub(crate) fn base_multiple(&self) -> i64 {
+        let looked_up = self.looked_up.iter().flat_map(|own| own.map.stride_multiples());
+        looked_up.fold(self.base.multiple(), gcd)
+    }
+}
+
+impl AxisForm {
+    /// An axis that adds 1 to the offset once in every `period` coordinates.
+    pub(crate) fn counting(period: i64) -> Self {
+        let digits = smallvec::smallvec![Digit { size: period, stride: 0 }];
+        Self { shift: Num::Const(0), digits, stride: Num::Const(1), sort_stride: 1 }
+    }
+
+    /// An axis that adds nothing to the offset.
+    pub(crate) fn constant() -> Self {
+        Self {
+            shift: Num::Const(0),
+            digits: SmallVec::new(),
+            stride: Num::Const(0),
+            sort_stride: 0,
+        }
+    }
+
+    /// The product of the lower digits' sizes.
+    pub(crate) fn block(&self) -> i64 {
+        self.digits.iter().map(|digit| digit.size).product()
+    }
+
+    /// For each digit, a number that divides its stride.
+    pub(crate) fn stride_multiples(&self) -> impl Iterator<Item = i64> {
+        self.digits.iter().map(|digit| digit.stride).chain([self.stride.multiple()])
+    }
+
+    /// How many neighbouring coordinates have one offset. None if all of them do.
+    pub(crate) fn repeats(&self) -> Option<i64> {
+        let still = self.digits.iter().take_while(|digit| digit.stride == 0);
+        let moves = self.sort_stride != 0 || still.clone().count() < self.digits.len();
+        moves.then(|| still.map(|digit| digit.size).product())
+    }
+
+    /// Whether any two coordinates have different offsets.
+    pub(crate) fn varies(&self) -> bool {
+        self.repeats().is_some()
+    }
+
+    /// What a coordinate adds to an offset, with [`Self::sort_stride`] for an unknown stride.
+    pub(crate) fn offset_of(&self, mut coordinate: i64) -> i64 {
+        let mut offset = 0;
+        for digit in &self.digits {
+            offset += coordinate % digit.size * digit.stride;
+            coordinate /= digit.size;
+        }
+        self.sort_stride.saturating_mul(coordinate).saturating_add(offset)
+    }
+
+    /// The first change of the offset as the coordinate grows in steps of `step`.
+    pub(crate) fn stride_at(&self, step: i64) -> i64 {
+        self.offset_of(step.max(self.repeats().unwrap_or(0)))
+    }
+}

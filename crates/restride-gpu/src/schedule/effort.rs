@@ -1,0 +1,243 @@
+//! Counts what one thread of a tiling does, without generating its code.
+
+use restride_plan::{Program, Side, Work};
+use restride_xpu::DeviceInfo;
+
+use super::digits::common_power_of_two;
+use super::footprint::{Footprint, Run};
+use super::image::misaligned_loads;
+use super::outline::{Outline, staged_bits};
+use super::shares::Shares;
+use super::tensor::Tensor;
+use super::tiling::{Path, Tiling};
+use super::walk::Walk;
+use super::{VECTOR_BITS, WORD_BITS};
+use crate::form::{Class, Form, Pieces, Ragged};
+
+/// What an average thread does.
+#[derive(Default)]
+pub(super) struct Effort {
+    /// Its loads and stores in global memory.
+    pub(super) messages: f64,
+    /// Its loads and stores in local memory.
+    pub(super) local_messages: f64,
+    /// The cycles that those lose to conflicts which no padding can prevent.
+    pub(super) bank_conflicts: f64,
+    /// Its loads from the table, to find the pieces of its points.
+    pub(super) table_loads: f64,
+    /// Its divisions, to find the coordinates of its points.
+    pub(super) divisions: f64,
+    /// The groups' words that it adds to and reads back.
+    pub(super) group_visits: f64,
+    /// The lines that its messages touch, together with those of the other lanes.
+    pub(super) lines: f64,
+    /// About how many instructions it runs.
+    pub(super) instructions: f64,
+    /// The registers that wait for its loads.
+    pub(super) registers: f64,
+    /// How many threads are idle during the shorter walk of a staged box, for each busy one.
+    pub(super) idle_threads: f64,
+}
+
+/// What the count needs to know.
+struct Counter<'a> {
+    form: &'a Form,
+    tiling: &'a Tiling,
+    outline: &'a Outline,
+    /// The shares of the outline's walks.
+    loads: Vec<Shares>,
+    stores: Vec<Shares>,
+}
+
+/// The shares of the walk for one class. A class that has no walk of its own takes the first.
+fn of_class(shares: &[Shares], class: usize) -> &Shares {
+    &shares[class.min(shares.len() - 1)]
+}
+
+impl Effort {
+    pub(super) fn of(form: &Form, tiling: &Tiling, outline: &Outline, info: &DeviceInfo) -> Self {
+        let shares = |walks: &[Walk]| -> Vec<Shares> {
+            walks.iter().map(|walk| Shares::of(walk, tiling.threads, info.lanes.into())).collect()
+        };
+        let (loads, stores) = (shares(&outline.loads), shares(&outline.stores));
+        Counter { form, tiling, outline, loads, stores }.count()
+    }
+}
+
+impl Counter<'_> {
+    fn count(&self) -> Effort {
+        let Self { form, tiling, outline, loads, stores } = self;
+        let (mut effort, is_staged) = (Effort::default(), tiling.path == Path::Local);
+        let loading = if is_staged { loads } else { stores };
+        let computing = if is_staged && tiling.converts_first { loads } else { stores };
+        for (class, src) in Tensor::sources(form).enumerate() {
+            let run = Footprint::new(src, &outline.loaded).run;
+            self.add_messages(&mut effort, src, Side::Source, of_class(loading, class), run);
+        }
+        for (class, target) in Tensor::targets(form).enumerate() {
+            let mut run = Footprint::new(target, &tiling.extents).run;
+            if outline.is_skewed() {
+                run.alignment = form.sector_bits / target.bits();
+            }
+            self.add_messages(&mut effort, target, Side::Destination, of_class(stores, class), run);
+        }
+        for (at, class) in form.classes.iter().enumerate() {
+            self.add_work(&mut effort, class, of_class(computing, at));
+        }
+        effort.divisions = loads.iter().chain(stores).map(|own| own.divisions() as f64).sum();
+        if is_staged {
+            self.add_staging(&mut effort);
+        }
+        effort.instructions += 2.0 * effort.messages + effort.local_messages;
+        effort
+    }
+
+    /// Adds the messages that access a source or a target.
+    fn add_messages(
+        &self,
+        effort: &mut Effort,
+        tensor: Tensor<'_>,
+        side: Side,
+        shares: &Shares,
+        run: Run,
+    ) {
+        let (tiling, bits) = (self.tiling, tensor.bits());
+        let (accesses, presence) =
+            (shares.accesses(tensor, &tiling.extents), tensor.presence(tiling));
+        let longest = shares.vector_len.min(VECTOR_BITS / bits);
+        let follows_runs = accesses.in_a_row > 1 || shares.starts_along(tensor, &tiling.extents);
+        let mut in_a_row = if follows_runs { longest.min(1 << run.len.ilog2()) } else { 1 };
+        // If pieces end inside vectors, some lane nearly always has a broken one, and all wait for it.
+        let has_many_seams = tensor.own_axis().is_some()
+            && !tiling.by_piece
+            && (tensor.class.pieces != Pieces::One || tensor.seam_distance() < 64 * longest);
+        if has_many_seams && tiling.path != Path::Local {
+            in_a_row = in_a_row.min(run.vector(bits)).min(tensor.seam_alignment());
+        }
+        let aligned = in_a_row.min(run.vector(bits));
+        let mut per_message = aligned as f64;
+        if side == Side::Source && aligned * bits < WORD_BITS && in_a_row >= 8 * aligned {
+            // Such a vector is realigned: it is loaded as words, and two or four narrow ends.
+            let ends = if aligned * bits > 8 { 2 } else { 4 };
+            per_message = in_a_row as f64 / (in_a_row * bits / WORD_BITS + ends) as f64;
+        }
+        let messages = presence * shares.points() as f64 / per_message;
+        effort.messages += messages;
+        effort.lines += messages * accesses.lines * tensor.share() / presence;
+        if side == Side::Source {
+            effort.registers += messages * (per_message * bits as f64 / WORD_BITS as f64).max(1.0);
+        }
+    }
+
+    /// Adds what a class does beside moving its elements: it loads its extra operands, finds the
+    /// pieces of its points, and runs its program.
+    fn add_work(&self, effort: &mut Effort, class: &Class, shares: &Shares) {
+        let Self { form, tiling, .. } = *self;
+        let src = Tensor { form, class, operand: class.src(), is_shared: form.classes.len() == 1 };
+        let presence = src.presence(tiling);
+        for operand in class.extras() {
+            let tensor = Tensor { operand, ..src };
+            let accesses = shares.accesses(tensor, &tiling.extents);
+            let aligned = Footprint::new(tensor, &tiling.extents).run.vector(tensor.bits());
+            let per_message = if shares.is_skewed() { 1 } else { accesses.in_a_row.min(aligned) };
+            let elements = presence * accesses.elements as f64;
+            let messages = elements / per_message as f64;
+            effort.messages += messages;
+            effort.lines += messages * accesses.lines;
+            effort.instructions += 4.0 * elements;
+            effort.registers += elements;
+            if form.per_group().is_some() && form.is_written(operand) {
+                effort.group_visits += accesses.elements as f64;
+            }
+        }
+        if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
+            // A thread finds a piece once for each stretch of its points that has no seam inside.
+            let finds =
+                |period| presence * shares.stretches_met(axis, period, &tiling.extents) as f64;
+            match class.pieces {
+                Pieces::One => {}
+                Pieces::Uniform { width, .. } => {
+                    effort.table_loads += finds(width);
+                    effort.instructions += finds(width) * 8.0;
+                }
+                Pieces::Ragged(Ragged { starts, count, .. }) => {
+                    let steps = f64::from(count.ilog2()) + 2.0;
+                    effort.table_loads += finds(starts.multiple()) * steps;
+                    effort.instructions += finds(starts.multiple()) * (5.0 * steps);
+                }
+            }
+        }
+        effort.instructions +=
+            presence * shares.points() as f64 * instructions_per_point(&class.work);
+    }
+
+    /// Adds the way into local memory and out of it, with the image in the order that suits it better.
+    fn add_staging(&self, effort: &mut Effort) {
+        let Self { form, tiling, outline, loads, stores } = self;
+        let (sources, targets) = (Tensor::sources(form), Tensor::targets(form));
+        let bits = staged_bits(form, tiling);
+        let messages_with = |image: Tensor<'_>| {
+            let of = |(tensor, shares)| self.local_messages(tensor, shares, image, bits);
+            let storing: f64 = targets.clone().zip(stores).map(of).sum();
+            sources.clone().zip(loads).map(of).sum::<f64>() + storing
+        };
+        let images = sources.clone().take(1).chain(targets.clone().take(1));
+        effort.local_messages +=
+            images.filter(|image| image.is_shared).map(messages_with).fold(f64::MAX, f64::min);
+
+        let shared_src = sources.clone().find(|src| src.is_shared);
+        let finest = shared_src.and_then(|src| src.digits(&outline.loaded).first().copied());
+        let line = form.line_bits / Tensor::lead(form).bits();
+        let store_units = outline.stores.iter().map(|walk| match finest {
+            Some(digit) => walk.clone().with_rows(digit.axis, WORD_BITS / bits, line).units(),
+            None => walk.units(),
+        });
+        let busy = store_units.max().min(outline.loads.iter().map(Walk::units).max()).unwrap_or(1);
+        effort.idle_threads = (tiling.threads as f64 / busy as f64 - 1.0).max(0.0);
+
+        let store = &stores[0];
+        if store.is_skewed()
+            && shared_src.is_none_or(|src| store.starts_along(src, &tiling.extents))
+        {
+            // Each load takes at most a word, but the lanes are a whole vector apart.
+            let words = (store.vector_len * bits / WORD_BITS).max(1);
+            let loads = misaligned_loads(store.vector_len, bits) * store.round_count;
+            effort.bank_conflicts += (loads * (words - 1)) as f64;
+        }
+    }
+
+    /// The messages to local memory in one tensor's walk, if the image has the order of `image` and
+    /// elements of `bits`.
+    fn local_messages(
+        &self,
+        tensor: Tensor<'_>,
+        shares: &Shares,
+        image: Tensor<'_>,
+        bits: i64,
+    ) -> f64 {
+        let points = shares.points() as f64 * tensor.presence(self.tiling);
+        let goes_along = shares.starts_along(image, &self.tiling.extents);
+        if goes_along && shares.is_skewed() {
+            return points * misaligned_loads(shares.vector_len, bits) as f64
+                / shares.vector_len as f64;
+        }
+        let per_message = if !tensor.is_shared || shares.is_skewed() {
+            1
+        } else if goes_along {
+            let run = Footprint::new(tensor, &self.outline.loaded).run;
+            common_power_of_two([run.len, VECTOR_BITS / bits, shares.vector_len])
+        } else {
+            (WORD_BITS / bits).max(1)
+        };
+        points / per_message as f64
+    }
+}
+
+/// About how many instructions it takes to compute one element.
+fn instructions_per_point(work: &Work) -> f64 {
+    match work.program() {
+        None | Some(Program::Copy) => 0.5,
+        Some(Program::Integer) => 4.0,
+        Some(Program::Float(program)) => 3.0 + program.nodes.len() as f64,
+    }
+}

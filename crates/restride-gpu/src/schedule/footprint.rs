@@ -1,0 +1,163 @@
+//! What a box covers in one tensor: its runs, their alignment, and the walk that follows them.
+
+use restride_ir::symbolic::gcd;
+use restride_plan::AxisId;
+use smallvec::SmallVec;
+
+use super::VECTOR_BITS;
+use super::digits::{Digit, Digits, common_power_of_two, div_ceil, volume};
+use super::tensor::{MOST_ALIGNMENT, Tensor};
+use super::tiling::Path;
+use super::walk::Walk;
+use crate::form::Pieces;
+
+/// A box in one tensor.
+pub(super) struct Footprint<'a> {
+    pub(super) tensor: Tensor<'a>,
+    /// The box's digits, the finest stride first.
+    pub(super) digits: Digits,
+    pub(super) run: Run,
+}
+
+/// What all runs of a box in one tensor have in common.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    /// How many of the box's finest digits count through one run.
+    pub(super) digits: usize,
+    /// Its number of elements.
+    pub(super) len: i64,
+    /// A power of two that divides the offset of each run's start.
+    pub(super) alignment: i64,
+}
+
+/// How the runs of a skewed box are moved back.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Skew {
+    /// The axis on which a run's points can come to lie before the box's origin, and by how much.
+    pub(super) axis: AxisId,
+    pub(super) halo: i64,
+    /// Each run starts at an offset that is a multiple of this.
+    pub(super) alignment: i64,
+}
+
+impl Run {
+    /// The most elements of this width that one aligned access can take from it.
+    pub(super) fn vector(self, bits: i64) -> i64 {
+        common_power_of_two([self.len, self.alignment, VECTOR_BITS / bits])
+    }
+}
+
+impl<'a> Footprint<'a> {
+    pub(super) fn new(tensor: Tensor<'a>, extents: &[i64]) -> Self {
+        let digits = tensor.digits(extents);
+        // How many coordinates of each axis the run covers so far.
+        let mut covered: SmallVec<[i64; 8]> = smallvec::smallvec![1; extents.len()];
+        let (mut count, mut len) = (0, 1);
+        for digit in &digits {
+            if digit.stride != len || digit.weight != covered[digit.axis] {
+                break;
+            }
+            let size = unbroken(tensor, extents, digit);
+            (count, len) = (count + 1, len * size);
+            covered[digit.axis] *= size;
+            if size < digit.size {
+                break;
+            }
+        }
+        let multiples = AxisId::each(&covered)
+            .map(|(axis, &covered)| start_multiple(tensor, extents, axis, covered));
+        let multiple = multiples.fold(tensor.operand.mapping.base_multiple(), gcd);
+        let alignment = common_power_of_two([multiple, MOST_ALIGNMENT]);
+        Self { tensor, digits, run: Run { digits: count, len, alignment } }
+    }
+
+    /// The skew that aligns the stores to this tensor, if they need one and the box has room for it.
+    pub(super) fn skew(&self, path: Path, extents: &[i64]) -> Option<Skew> {
+        let Self { tensor, run, .. } = *self;
+        let (form, alignment) = (tensor.form, tensor.form.sector_bits / tensor.bits());
+        let run_digits = &self.digits[..run.digits];
+        let last = *run_digits.last()?;
+        // A skew moves points from one box to the next, so it would cut groups.
+        let is_possible = form.one_dst
+            && form.per_group().is_none()
+            && path != Path::Words
+            && run.len == volume(run_digits)
+            && run.len % alignment == 0
+            && run.len >= 2 * alignment
+            && last.weight == tensor.map(last.axis).block()
+            && extents[last.axis] < form.window[last.axis].extent;
+        let is_needed = run.alignment < alignment && run.alignment * tensor.bits() >= 8;
+        let halo = div_ceil(alignment, last.stride) * last.weight;
+        (is_possible && is_needed).then_some(Skew { axis: last.axis, halo, alignment })
+    }
+
+    /// Walks the box from `corner` in this tensor's order, with vectors of up to `vector` elements.
+    pub(super) fn walk(
+        &self,
+        mut corner: Vec<i64>,
+        extents: &[i64],
+        vector: i64,
+        skew: Option<Skew>,
+    ) -> Walk {
+        let Self { tensor, digits, run } = self;
+        if let (Some(axis), Some(stretch)) = (tensor.own_axis(), tensor.stretch(extents)) {
+            corner[axis] = stretch.start;
+        }
+        match skew {
+            Some(skew) => Walk::new(corner, digits, vector.min(VECTOR_BITS / tensor.bits()))
+                .skewed(run.digits, skew.alignment),
+            None => Walk::new(corner, digits, vector.min(run.vector(tensor.bits()))),
+        }
+    }
+}
+
+/// How many of a digit's values are sure to pass before a block or a piece ends.
+fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
+    let mut size = digit.size;
+    if tensor.own_axis() == Some(digit.axis) {
+        size = size.min((tensor.piece_width(digit.axis) / digit.weight).max(1));
+    }
+    let mut block = 1;
+    for own in &tensor.map(digit.axis).digits {
+        block *= own.size;
+        if block > digit.weight {
+            // If there are several boxes along the axis, one may start inside the block.
+            let starts_inside = extents[digit.axis] < tensor.form.window[digit.axis].extent;
+            let in_block = block / digit.weight;
+            return if in_block < size || starts_inside { gcd(size, in_block) } else { size };
+        }
+    }
+    size
+}
+
+/// A number that divides whatever one axis adds to the offset of a run's start. Each run covers
+/// `covered` coordinates of that axis.
+fn start_multiple(tensor: Tensor<'_>, extents: &[i64], axis: AxisId, covered: i64) -> i64 {
+    let (map, span, class) = (tensor.map(axis), tensor.form.window[axis], tensor.class);
+    // First find a number that divides each coordinate at which a run starts.
+    let (mut step, mut length) = (map.shift.multiple(), span.padded_end.constant());
+    if tensor.own_axis() == Some(axis) {
+        if tensor.stretch(extents).is_some() && !matches!(class.pieces, Pieces::Ragged(_)) {
+            length = Some(tensor.piece_width(axis));
+        } else {
+            let cuts = [class.spans[axis].start.multiple(), class.pieces.spacing(), extents[axis]];
+            step = cuts.into_iter().fold(step, gcd);
+        }
+    } else if tensor.operand.mapping.is_relative {
+        step = gcd(step, span.start.multiple());
+    }
+    if length.is_none_or(|length| covered < length) {
+        step = gcd(step, covered);
+    }
+    // Then follow the multiples of that number through the digits.
+    let mut multiple = 0;
+    for digit in &map.digits {
+        if step % digit.size == 0 {
+            step /= digit.size;
+        } else {
+            multiple = gcd(multiple, gcd(step, digit.size).wrapping_mul(digit.stride));
+            step = 1;
+        }
+    }
+    gcd(multiple, step.wrapping_mul(map.stride.multiple()))
+}

@@ -1,0 +1,182 @@
+//! Sorts a walk's digits by what they tell apart, and counts a thread's accesses from that.
+
+use restride_ir::symbolic::gcd;
+use restride_plan::AxisId;
+
+use super::digits::{Digit, Digits, div_ceil, spanned_by, volume};
+use super::tensor::Tensor;
+use super::walk::Walk;
+use crate::form::AxisForm;
+
+/// How a walk's digits are shared out between a vector, the lanes and a thread's rounds. The rows of
+/// a unit count as rounds here.
+pub(super) struct Shares {
+    /// The digits that tell the points of one vector apart.
+    vector: Digits,
+    /// The digits that tell the lanes apart.
+    lanes: Digits,
+    /// The digits that tell a thread's rounds apart.
+    rounds: Digits,
+    /// The digits whose values must be worked out anew for each point of a vector, because vectors
+    /// end in the middle of them. Usually there are none.
+    per_point: Digits,
+    /// Likewise for each round.
+    per_round: Digits,
+    pub(super) vector_len: i64,
+    pub(super) round_count: i64,
+    /// The axis along which a skewed walk's runs are moved back, and the multiple that they go to.
+    skewed_axis: Option<AxisId>,
+    skew_alignment: i64,
+}
+
+/// What one thread accesses in one tensor.
+#[derive(Clone, Copy)]
+pub(super) struct Accesses {
+    /// How many different elements it takes.
+    pub(super) elements: i64,
+    /// How many of those lie next to each other within a vector.
+    pub(super) in_a_row: i64,
+    /// How many lines the lanes touch with one message.
+    pub(super) lines: f64,
+}
+
+/// Digits that are cut in two at some count of points.
+struct Cut {
+    below: Digits,
+    above: Digits,
+    /// Whether counting through `below` never carries into `above`.
+    is_clean: bool,
+}
+
+fn cut(digits: &[Digit], count: i64) -> Cut {
+    let mut volume_before = 1;
+    for (at, &digit) in digits.iter().enumerate() {
+        if volume_before * digit.size > count {
+            let size = count / volume_before;
+            let [low, high] = digit.split(size);
+            let high = Digit { size: div_ceil(digit.size, size), ..high };
+            let is_last = at + 1 == digits.len();
+            return Cut {
+                below: digits[..at].iter().copied().chain([low]).collect(),
+                above: [high].into_iter().chain(digits[at + 1..].iter().copied()).collect(),
+                is_clean: count % volume_before == 0 && (digit.size % size == 0 || is_last),
+            };
+        }
+        volume_before *= digit.size;
+    }
+    Cut { below: digits.into(), above: Digits::new(), is_clean: true }
+}
+
+impl Shares {
+    pub(super) fn of(walk: &Walk, threads: i64, lanes: i64) -> Self {
+        let digits: Digits =
+            walk.inner.iter().chain(&walk.outer).chain(&walk.rows).copied().collect();
+        let (skewed, per_round) = (walk.skewed_digits(), walk.units_per_round(threads));
+        let (by_vector, by_round) =
+            (cut(&digits, walk.vector), cut(&digits, per_round * walk.vector));
+        let per_point = match skewed {
+            2.. => skewed,
+            _ if by_vector.is_clean => 0,
+            _ => spanned_by(&digits, walk.vector),
+        };
+        Self {
+            vector: by_vector.below,
+            lanes: cut(&by_vector.above, lanes).below,
+            rounds: by_round.above,
+            per_point: digits[..per_point].into(),
+            per_round: if by_round.is_clean { Digits::new() } else { by_vector.above },
+            vector_len: walk.vector,
+            round_count: div_ceil(volume(&digits) / walk.vector, per_round),
+            skewed_axis: digits[..skewed].last().map(|digit| digit.axis),
+            skew_alignment: walk.skew_alignment,
+        }
+    }
+
+    pub(super) fn is_skewed(&self) -> bool {
+        self.skewed_axis.is_some()
+    }
+
+    /// How many points a thread has.
+    pub(super) fn points(&self) -> i64 {
+        self.vector_len * self.round_count
+    }
+
+    /// Whether the walk's first steps go along a tensor's finest axis.
+    pub(super) fn starts_along(&self, tensor: Tensor<'_>, extents: &[i64]) -> bool {
+        let first = self.vector.iter().chain(&self.lanes).find(|digit| digit.size > 1);
+        first.map(|digit| digit.axis) == tensor.digits(extents).first().map(|digit| digit.axis)
+    }
+
+    /// How many divisions a thread makes to find its points' coordinates.
+    pub(super) fn divisions(&self) -> i64 {
+        let to_cut = |digits: &Digits| digits.iter().skip(1).count() as i64;
+        let rounds = if self.per_round.is_empty() { 1 } else { self.round_count };
+        rounds * (to_cut(&self.per_round) + self.vector_len * to_cut(&self.per_point))
+    }
+
+    /// A thread's accesses to a tensor, if boxes start at multiples of `extents`.
+    pub(super) fn accesses(&self, tensor: Tensor<'_>, extents: &[i64]) -> Accesses {
+        let maps = &tensor.operand.mapping.axes;
+        let elements = |digit: &Digit| self.elements_along(digit, maps, extents);
+        let stride = |digit: &Digit| maps[digit.axis].stride_at(digit.weight);
+        let mut in_a_row = 1;
+        for digit in self.vector.iter().filter(|digit| elements(digit) > 1) {
+            if stride(digit) != in_a_row || !self.per_point.is_empty() {
+                break;
+            }
+            in_a_row *= elements(digit);
+        }
+        // A lane digit with a long stride multiplies the lines. The short ones add up within them.
+        let (line_bits, mut far_lines, mut near_bits) = (tensor.form.line_bits, 1.0, 0.0);
+        for digit in &self.lanes {
+            let stride_bits = stride(digit).abs().saturating_mul(tensor.bits());
+            if stride_bits >= line_bits {
+                far_lines *= elements(digit) as f64;
+            } else {
+                near_bits += (stride_bits * (elements(digit) - 1)) as f64;
+            }
+        }
+        let lines =
+            (far_lines * (1.0 + near_bits / line_bits as f64)).min(volume(&self.lanes) as f64);
+        Accesses { elements: self.elements(maps, extents), in_a_row, lines }
+    }
+
+    /// In how many stretches of `period` coordinates on an axis a thread has points.
+    pub(super) fn stretches_met(&self, axis: AxisId, period: i64, extents: &[i64]) -> i64 {
+        let mut maps = vec![AxisForm::constant(); extents.len()];
+        maps[axis] = AxisForm::counting(period);
+        self.elements(&maps, extents)
+    }
+
+    /// How many different elements a thread's points have under these maps.
+    fn elements(&self, maps: &[AxisForm], extents: &[i64]) -> i64 {
+        let along = |digit: &Digit| self.elements_along(digit, maps, extents);
+        let count = |own: &Digits, anew: &Digits, most: i64| {
+            let is_unpredictable = anew.iter().any(|digit| maps[digit.axis].varies());
+            if is_unpredictable { most } else { own.iter().map(along).product::<i64>().min(most) }
+        };
+        // Rounds that would share their elements do not if their runs are moved by different amounts.
+        let mut amounts = 1;
+        if self.skewed_axis.is_some_and(|axis| maps[axis].varies()) {
+            let skew = self.skew_alignment;
+            let sharing = self.rounds.iter().filter(|digit| along(digit) == 1);
+            let each = sharing.map(|digit| digit.size.min(skew / gcd(skew, digit.stride)));
+            amounts = each.product::<i64>().min(skew);
+        }
+        let rounds = count(&self.rounds, &self.per_round, self.round_count) * amounts;
+        count(&self.vector, &self.per_point, self.vector_len) * rounds.min(self.round_count)
+    }
+
+    /// How many different elements one digit's values lead to under these maps.
+    fn elements_along(&self, digit: &Digit, maps: &[AxisForm], extents: &[i64]) -> i64 {
+        let Some(repeats) = maps[digit.axis].repeats() else { return 1 };
+        // Only coordinates that are sure to lie in one group are known to share an element.
+        let box_alignment =
+            if self.skewed_axis == Some(digit.axis) { 1 } else { extents[digit.axis] };
+        let together = gcd(repeats, box_alignment);
+        match together % digit.weight {
+            0 => digit.size / gcd(digit.size, together / digit.weight),
+            _ => digit.size,
+        }
+    }
+}

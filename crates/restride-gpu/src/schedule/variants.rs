@@ -1,0 +1,80 @@
+//! The tilings that are worth trying for one box.
+
+use restride_xpu::DeviceInfo;
+
+use super::WORD_BITS;
+use super::digits::round_up;
+use super::footprint::Footprint;
+use super::outline::{Outline, ragged_pieces};
+use super::tensor::Tensor;
+use super::tiling::{Path, Tiling, reads_dst};
+use crate::form::Form;
+
+/// The range of sizes of a work-group that is worth trying beside the usual size.
+const FEW_THREADS: i64 = 128;
+const MOST_THREADS: u32 = 512;
+
+/// The usual tiling of a box, and the tilings with other choices that may be better.
+pub(super) fn variants(
+    form: &Form,
+    path: Path,
+    extents: Vec<i64>,
+    info: &DeviceInfo,
+) -> Vec<Tiling> {
+    let usual = Tiling::new(form, path, extents, info);
+    let is_staged = path == Path::Local;
+    let is_misaligned = Tensor::sources(form).any(|source| {
+        let run = Footprint::new(source, &usual.extents).run;
+        run.alignment * source.bits() < WORD_BITS && run.len > 1
+    });
+    let converts = form.one_src && form.one_dst && !form.work().is_copy();
+    let is_irregular = !form.one_src || Outline::new(form, &usual).is_skewed();
+    let in_source_order = Tiling { dst_axes_first: 0, ..usual.clone() };
+
+    let mut all = vec![usual.clone()];
+    // Adds a changed copy of each tiling so far.
+    let mut also = |change: fn(&mut Tiling)| {
+        let known = all.len();
+        all.extend_from_within(..);
+        all[known..].iter_mut().for_each(change);
+    };
+    if is_staged && is_irregular && usual.vector >= 8 {
+        also(|tiling| tiling.vector /= 2);
+    }
+    if usual.box_order(form) != in_source_order.box_order(form) {
+        also(|tiling| tiling.dst_axes_first = 0);
+    }
+    if is_staged && converts && !reads_dst(form) && form.per_group().is_none() {
+        also(|tiling| tiling.converts_first = !tiling.converts_first);
+    }
+    if is_staged && is_misaligned {
+        also(|tiling| tiling.realigns = true);
+    }
+    if path == Path::Vectors && is_misaligned && usual.vector >= 4 {
+        also(|tiling| tiling.vector /= 4);
+    }
+    if path == Path::Vectors && ragged_pieces(form).is_some() {
+        also(|tiling| tiling.by_piece = true);
+    }
+    let resized = all.iter().flat_map(|tiling| {
+        let sizes = work_group_sizes(form, tiling, info).into_iter();
+        sizes.map(|threads| Tiling { threads, ..tiling.clone() })
+    });
+    resized.collect()
+}
+
+/// A tiling's own size of work-group, half and twice that, and a size at which each round of its
+/// first walk takes whole digits.
+fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64> {
+    let Outline { loads, stores, .. } = Outline::new(form, tiling);
+    let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(MOST_THREADS)));
+    let first = loads.first().unwrap_or(&stores[0]);
+    let whole = first.whole_rounds().take_while(|&units| units <= most).last();
+    let fitting = whole.filter(|&units| units > FEW_THREADS);
+    let fitting = fitting.map(|units| round_up(units, lanes).min(most));
+    let doubled = Some(2 * tiling.threads).filter(|&size| size <= most && size <= first.units());
+    let halved = Some(tiling.threads / 2).filter(|&size| size >= FEW_THREADS && size % lanes == 0);
+    let mut sizes: Vec<i64> = [tiling.threads].into_iter().chain(halved).chain(doubled).collect();
+    sizes.extend(fitting.filter(|size| !sizes.contains(size)));
+    sizes
+}

@@ -1,0 +1,45 @@
+//! The stages that sum a destination's codes, once the main stage has written those.
+
+use restride_common::DataType::{S4, S8, S32, U4, U8};
+use restride_common::{Compensation, DisplayDims, Error, ErrorKind, MemoryDesc, Result, Role};
+
+use super::{Draft, check};
+use crate::{Accumulator, Reduction, Stage, Work};
+
+impl Draft<'_> {
+    pub(super) fn add_compensations(&mut self, compensations: &[Compensation]) -> Result<()> {
+        let dst = self.dst(0);
+        for (number, Compensation { sums, factor, .. }) in compensations.iter().enumerate() {
+            let role = Role::Compensation(number);
+            check_sums(&self.name(role), sums, self.desc(dst))?;
+            let buffer = self.add_output(role, sums.clone())?;
+            self.add_fill(buffer);
+
+            let dims = self.desc(dst).dims();
+            let sums = self.grouped_operand(buffer, dims, &check::broadcast_groups(sums));
+            let sum = Accumulator { reduction: Reduction::Sum { factor: *factor }, distance: 0 };
+            let piece = self.piece(dims, sums, vec![self.operand(dst)], Work::Reduce(vec![sum]));
+            self.add_stage(Stage::single(piece));
+        }
+        Ok(())
+    }
+}
+
+fn check_sums(name: &str, sums: &MemoryDesc, dst: &MemoryDesc) -> Result<()> {
+    let mismatch = |kind, problem: String, fix| Err(Error::new(kind, name, problem, fix));
+    if ![S8, U8, S4, U4].contains(&dst.data_type()) {
+        let problem = format!("sums the codes of dst, which is {}", dst.data_type());
+        return mismatch(ErrorKind::TypeMismatch, problem, "convert to s8, u8, s4 or u4");
+    }
+    if sums.data_type() != S32 {
+        return mismatch(ErrorKind::TypeMismatch, format!("is {}", sums.data_type()), "use s32");
+    }
+    let fits =
+        |dim: usize| [1, dst.dims()[dim], dst.padded_dims()[dim]].contains(&sums.dims()[dim]);
+    if sums.rank() != dst.rank() || !(0..dst.rank()).all(fits) {
+        let problem = format!("is {}, but dst is {dst}", DisplayDims(sums.dims()));
+        let fix = "give it dst's rank, with 1 on the dims to sum over and dst's size on the others";
+        return mismatch(ErrorKind::DimsMismatch, problem, fix);
+    }
+    Ok(())
+}

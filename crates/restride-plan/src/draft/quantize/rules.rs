@@ -1,0 +1,233 @@
+//! Checks a scheme, and spells out how its parameters follow from a group's reductions.
+
+use std::ops::RangeInclusive;
+
+use restride_common::DataType::{
+    Bf16, E8m0, F4E2m1, F8E4m3, F8E5m2, F16, F32, S4, S8, S32, U4, U8,
+};
+use restride_common::convert::{Mode, decode_f32, encode_f32};
+use restride_common::{DataType, Error, ErrorKind, ExponentRule, Result, Scheme};
+
+use crate::BinaryFn::{Add, Div, Mul};
+use crate::draft::formula::{Formula, less};
+use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
+
+/// The first reduction: the largest magnitude, or with zero points the largest positive element.
+pub(super) const SIZE: ReductionId = ReductionId::new(0);
+/// The second reduction, with zero points: how far the elements reach below 0.
+const BELOW: ReductionId = ReductionId::new(1);
+
+/// A smaller global scale, times an fp8 scale, might be subnormal.
+const LEAST_GLOBAL_SCALE: f32 = f32::from_bits(27 << 23);
+
+/// A valid scheme's numbers.
+pub(super) struct Rules {
+    pub(super) reductions: &'static [Reduction],
+    scale_type: DataType,
+    limit: f32,
+    exponent_rule: ExponentRule,
+    zero_group_scale: f32,
+    /// The codes of an integer destination.
+    codes: RangeInclusive<f32>,
+}
+
+fn largest(ty: DataType) -> f32 {
+    let code = match ty {
+        F32 => 0x7f7f_ffff,
+        Bf16 => 0x7f7f,
+        F16 => 0x7bff,
+        E8m0 => 0xfe,
+        _ => encode_f32(ty, f32::MAX, Mode::default()),
+    };
+    decode_f32(ty, code)
+}
+
+/// The least number that is a normal f32 and is not stored as zero.
+fn least_scale(ty: DataType) -> f32 {
+    match ty {
+        F16 | F8E4m3 | F8E5m2 => (decode_f32(ty, 1) / 2.0).next_up(),
+        _ => f32::MIN_POSITIVE,
+    }
+}
+
+fn invalid<T>(argument: &str, problem: String, fix: impl std::fmt::Display) -> Result<T> {
+    Err(Error::new(ErrorKind::InvalidArgument, argument, problem, fix))
+}
+
+fn check_type(argument: &str, ty: DataType, allowed: &[DataType]) -> Result<()> {
+    if allowed.contains(&ty) {
+        return Ok(());
+    }
+    let names: Vec<&str> = allowed.iter().map(|ty| ty.name()).collect();
+    let fix = format!("use one of {}", names.join(", "));
+    Err(Error::new(ErrorKind::TypeMismatch, argument, format!("is {ty}"), fix))
+}
+
+impl Rules {
+    pub(super) fn new(src: DataType, dst: DataType, scheme: &Scheme) -> Result<Self> {
+        check_type("src", src, &[F32, F16, Bf16])?;
+        check_type("dst", dst, &[S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1])?;
+        let scale_type = scheme.scale.as_ref().data_type();
+        if let Some(value) = scheme.scale.as_ref().value() {
+            let fix = "give its groups, or use a reorder for a scale that is known";
+            return invalid("dst scale", format!("has the value {value}, but is to be found"), fix);
+        }
+        let is_symmetric = check_zero_point(dst, scheme)?;
+        check_global_scale(scheme)?;
+        let codes = dst.integer_range().map(|(least, greatest)| least as f32..=greatest as f32);
+        let half_range = codes.as_ref().map(|codes| (codes.end() - codes.start()) / 2.0);
+        let limit = scheme.limit.or(half_range).unwrap_or_else(|| largest(dst));
+        if !(1.0..=65536.0).contains(&limit) {
+            return invalid("limit", format!("is {limit}"), "give a number from 1 to 65536");
+        }
+        match scheme.exponent_rule {
+            ExponentRule::Floor => {}
+            rule if scale_type != E8m0 => {
+                let problem = format!("is {rule:?}, but the scales are {scale_type}");
+                return invalid("exponent rule", problem, "leave it out, or store them as e8m0");
+            }
+            ExponentRule::Even { mantissa_bits: bits @ 23.. } => {
+                let problem = format!("rounds to {bits} mantissa bits");
+                return invalid("exponent rule", problem, "give at most 22");
+            }
+            _ => {}
+        }
+        let storable = least_scale(scale_type)..=largest(scale_type);
+        if let Some(scale) = scheme.zero_group_scale.filter(|scale| !storable.contains(scale)) {
+            let problem = format!("is {scale:e}, but the scales are {scale_type}");
+            return invalid("zero group scale", problem, format!("give one in {storable:?}"));
+        }
+        Ok(Self {
+            reductions: match is_symmetric {
+                true => &[Reduction::LargestMagnitude],
+                false => &[Reduction::LargestPositive, Reduction::LargestNegative],
+            },
+            scale_type,
+            limit,
+            exponent_rule: scheme.exponent_rule,
+            zero_group_scale: scheme.zero_group_scale.unwrap_or(f32::from(scale_type != E8m0)),
+            codes: codes.unwrap_or(0.0..=0.0),
+        })
+    }
+
+    pub(super) fn global_scale(&self, magnitude: Node) -> Formula {
+        let mut formula = Formula::default();
+        let magnitude = formula.push(magnitude);
+        let scale = formula.with_constant(Div, magnitude, self.limit * largest(self.scale_type));
+        let (least, one) = (formula.constant(LEAST_GLOBAL_SCALE), formula.constant(1));
+        let scale = formula.select(less(scale, least), one, scale);
+        if_finite(formula, magnitude, scale)
+    }
+
+    /// `global` is the step that reads the global scale, if there is one.
+    pub(super) fn scale(&self, global: Option<Node>) -> Formula {
+        let mut formula = Formula::default();
+        let mut size = formula.push(Node::Reduced(SIZE));
+        if self.reductions.len() == 2 {
+            // The halves cannot overflow when they are added.
+            let below = formula.push(Node::Reduced(BELOW));
+            let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
+            size = formula.binary(Add, above, below);
+        }
+        let mut scale = match self.scale_type {
+            E8m0 => self.power_of_two(&mut formula, size),
+            _ => formula.with_constant(Div, size, self.limit),
+        };
+        if let Some(global) = global {
+            let global = formula.push(global);
+            scale = formula.binary(Div, scale, global);
+        }
+        let [least, greatest, otherwise] =
+            [least_scale(self.scale_type), largest(self.scale_type), self.zero_group_scale]
+                .map(|number| formula.constant(number));
+        let scale = formula.select(less(greatest, scale), greatest, scale);
+        let scale = formula.select(less(scale, least), otherwise, scale);
+        if_finite(formula, size, scale)
+    }
+
+    fn power_of_two(&self, formula: &mut Formula, magnitude: NodeId) -> NodeId {
+        let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
+        let power = formula.unary(UnaryFn::Binade, magnitude);
+        let floor = formula.with_constant(Mul, power, 1.0 / limit_power);
+        let (test, mantissa) = match self.exponent_rule {
+            ExponentRule::Ceil => (Test::Lt, self.limit / limit_power),
+            ExponentRule::Even { mantissa_bits } => {
+                (Test::Le, 2.0 - 0.5 / (1u32 << mantissa_bits) as f32)
+            }
+            _ => return floor,
+        };
+        let threshold = formula.with_constant(Mul, power, mantissa);
+        let next = formula.with_constant(Mul, power, 2.0 / limit_power);
+        formula.select(Comparison { left: threshold, test, right: magnitude }, next, floor)
+    }
+
+    pub(super) fn zero_point(&self, scale: Node) -> Formula {
+        let mut formula = Formula::default();
+        let (below, scale) = (formula.push(Node::Reduced(BELOW)), formula.push(scale));
+        let steps = formula.binary(Div, below, scale);
+        let code = formula.with_constant(Add, steps, *self.codes.start());
+        let greatest = formula.constant(*self.codes.end());
+        let code = formula.select(less(greatest, code), greatest, code);
+        formula.unary(UnaryFn::Round, code);
+        formula
+    }
+}
+
+/// Ends a formula with `result`, or with NaN if the reduction's result is not finite.
+fn if_finite(mut formula: Formula, reduced: NodeId, result: NodeId) -> Formula {
+    let (infinity, nan) = (formula.constant(f32::INFINITY), formula.constant(f64::NAN));
+    formula.select(less(reduced, infinity), result, nan);
+    formula
+}
+
+/// Checks the zero point, and says whether the codes are symmetric, so that none has to be found.
+fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<bool> {
+    const NAME: &str = "dst zero point";
+    let (scale, range) = (scheme.scale.as_ref(), dst.integer_range());
+    let (zero_point, (least, greatest)) = match (&scheme.zero_point, range) {
+        (None, Some((0, greatest))) => {
+            let fix = format!("have zero points found, or give the value {}", greatest / 2 + 1);
+            return invalid(NAME, format!("is missing, but dst is {dst}, which has no sign"), fix);
+        }
+        (None, _) => return Ok(true),
+        (Some(_), None) => {
+            return invalid(NAME, format!("is set, but dst is {dst}"), "leave it out for a float");
+        }
+        (Some(zero_point), Some(range)) => (zero_point.as_ref(), range),
+    };
+    if zero_point.value().is_some() {
+        return Ok(true);
+    }
+    let holds_codes = |ty: &DataType| {
+        ty.integer_range().is_none_or(|range| range.0 <= least && greatest <= range.1)
+    };
+    let types = [S32, S8, U8, S4, U4, F32, F16, Bf16].into_iter().filter(holds_codes);
+    check_type(NAME, zero_point.data_type(), &types.collect::<Vec<_>>())?;
+    let (own, shared) = (zero_point.groups(), scale.groups());
+    if own.len() != shared.len() || !own.iter().all(|group| shared.contains(group)) {
+        let problem = format!("varies on (dim, group) {own:?}, but the scale on {shared:?}");
+        return invalid(NAME, problem, "give both the same groups");
+    }
+    if scale.data_type() == E8m0 || scheme.global_scale.is_some() {
+        let problem = "is to be found, beside e8m0 scales or a global scale".to_owned();
+        return invalid(NAME, problem, "use plain scales, or symmetric codes");
+    }
+    Ok(false)
+}
+
+fn check_global_scale(scheme: &Scheme) -> Result<()> {
+    const NAME: &str = "dst global scale";
+    let Some(global) = scheme.global_scale.as_ref().map(AsRef::as_ref) else { return Ok(()) };
+    check_type(NAME, global.data_type(), &[F32])?;
+    let scale_type = scheme.scale.as_ref().data_type();
+    if ![F8E4m3, F8E5m2].contains(&scale_type) {
+        let problem = format!("is set, but the scales are {scale_type}");
+        return invalid(NAME, problem, "leave it out, or store them as fp8");
+    }
+    match global.value().map(|value| value as f32) {
+        Some(value) if !(LEAST_GLOBAL_SCALE..=f32::MAX).contains(&value) => {
+            invalid(NAME, format!("is {value:e}"), "give a finite number of at least 2^-100")
+        }
+        _ => Ok(()),
+    }
+}

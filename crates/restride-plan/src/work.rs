@@ -1,0 +1,103 @@
+//! The three kinds of work: filling, reducing groups of elements, and mapping single elements.
+
+use restride_common::function::Reduction;
+
+use crate::{InputId, Program};
+
+/// What a piece does at each of its points.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Work {
+    /// Writes zero bits.
+    Fill,
+    /// Combines the source's element into what the destination holds. The points that share an
+    /// element of the destination are a *group*. The order of the points does not matter, so an
+    /// engine may cut the groups anywhere.
+    Reduce(Vec<Accumulator>),
+    /// Computes the destination's element from the inputs' elements.
+    Map {
+        /// The computation.
+        program: Program,
+        /// The inputs that the piece finds and stores itself, before the program reads them. An
+        /// engine can do that only if it has a whole group at hand at once.
+        grouping: Option<Grouping>,
+    },
+}
+
+/// One running result of a reduce, for each group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Accumulator {
+    /// How elements are combined into it. It is an f32 for a maximum, and an s32 for a sum.
+    pub reduction: Reduction,
+    /// How many elements it lies after the one that the destination's mapping gives.
+    pub distance: i64,
+}
+
+/// How a map finds inputs in its own source. The points that share an element of those inputs are
+/// a *group*.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Grouping {
+    /// What is taken from the source's elements in each group.
+    pub reductions: Vec<Reduction>,
+    /// The inputs that follow from those, in the order in which they are computed.
+    pub found: Vec<Found>,
+}
+
+/// An input that a piece computes once for each group, and stores.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Found {
+    /// The input.
+    pub input: InputId,
+    /// It may read the reductions, and any input that has one value in a group.
+    pub program: Program,
+}
+
+impl Work {
+    /// A map that finds nothing.
+    pub(crate) fn map(program: Program) -> Self {
+        Self::Map { program, grouping: None }
+    }
+
+    /// The program of a map.
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Map { program, .. } => Some(program),
+            Self::Fill | Self::Reduce(_) => None,
+        }
+    }
+
+    /// How a map finds inputs, if it does.
+    pub fn grouping(&self) -> Option<&Grouping> {
+        match self {
+            Self::Map { grouping, .. } => grouping.as_ref(),
+            Self::Fill | Self::Reduce(_) => None,
+        }
+    }
+
+    /// Whether it only moves the source's bits.
+    pub fn is_copy(&self) -> bool {
+        matches!(self, Self::Map { program: Program::Copy, grouping: None })
+    }
+
+    /// Whether it finds this input instead of reading it.
+    pub fn finds(&self, input: InputId) -> bool {
+        self.grouping().is_some_and(|all| all.found.iter().any(|found| found.input == input))
+    }
+
+    /// What it takes from each group, be it for accumulators or to find inputs.
+    pub fn reductions(&self) -> Vec<Reduction> {
+        match self {
+            Self::Reduce(accumulators) => accumulators.iter().map(|own| own.reduction).collect(),
+            Self::Map { grouping: Some(grouping), .. } => grouping.reductions.clone(),
+            Self::Fill | Self::Map { grouping: None, .. } => Vec::new(),
+        }
+    }
+
+    /// Among a piece's operands, in any form, the one that has an element for each group.
+    pub fn per_group<'a, T>(&self, dst: &'a T, inputs: &'a [T]) -> Option<&'a T> {
+        match self {
+            Self::Reduce(_) => Some(dst),
+            Self::Map { grouping: Some(grouping), .. } => Some(&inputs[grouping.found[0].input]),
+            Self::Fill | Self::Map { grouping: None, .. } => None,
+        }
+    }
+}
