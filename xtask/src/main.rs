@@ -6,6 +6,7 @@ mod cases;
 mod checks;
 mod debian;
 mod drivers;
+mod fit;
 mod fuzz;
 mod large_drivers;
 mod lists;
@@ -85,6 +86,8 @@ enum Task {
         #[arg(default_value = "cuda,opencl,vulkan")]
         engines: String,
     },
+    /// Rewrites the weights of the GPU cost model from the timings in tests/timings
+    Fit,
     /// Fuzzes the parsers and the descriptor arithmetic with libFuzzer
     Fuzz(fuzz::Args),
     /// Runs 100,000 mixed operations from eight threads on the CPU, and 10,000 on each runtime
@@ -129,6 +132,7 @@ fn main() -> Result<()> {
         Task::Examples => checks::examples(&Runtimes::install()?, true),
         Task::Gpu { engine } => checks::gpu(&engine),
         Task::Bench { engines } => bench::bench(&engines),
+        Task::Fit => fit::weights(&Runtimes::install()?),
         Task::Fuzz(args) => fuzz::fuzz(&args),
         Task::Stress => checks::stress(&Runtimes::install()?),
         Task::LargeFiles => checks::large_files(&Runtimes::install()?),

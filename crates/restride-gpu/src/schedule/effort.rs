@@ -25,8 +25,6 @@ pub(super) struct Effort {
     pub(super) bank_conflicts: f64,
     /// Its loads from the table, to find the pieces of its points.
     pub(super) table_loads: f64,
-    /// Its divisions, to find the coordinates of its points.
-    pub(super) divisions: f64,
     /// The groups' words that it adds to and reads back.
     pub(super) group_visits: f64,
     /// The lines that its messages touch, together with those of the other lanes.
@@ -84,7 +82,6 @@ impl Counter<'_> {
         for (at, class) in form.classes.iter().enumerate() {
             self.add_work(&mut effort, class, of_class(computing, at));
         }
-        effort.divisions = loads.iter().chain(stores).map(|own| own.divisions() as f64).sum();
         if is_staged {
             self.add_staging(&mut effort);
         }

@@ -107,13 +107,6 @@ impl Shares {
         first.map(|digit| digit.axis) == tensor.digits(extents).first().map(|digit| digit.axis)
     }
 
-    /// How many divisions a thread makes to find its points' coordinates.
-    pub(super) fn divisions(&self) -> i64 {
-        let to_cut = |digits: &Digits| digits.iter().skip(1).count() as i64;
-        let rounds = if self.per_round.is_empty() { 1 } else { self.round_count };
-        rounds * (to_cut(&self.per_round) + self.vector_len * to_cut(&self.per_point))
-    }
-
     /// A thread's accesses to a tensor, if boxes start at multiples of `extents`.
     pub(super) fn accesses(&self, tensor: Tensor<'_>, extents: &[i64]) -> Accesses {
         let maps = &tensor.operand.mapping.axes;

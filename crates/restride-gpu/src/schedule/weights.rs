@@ -1,103 +1,135 @@
-//! The terms of the cost model, and their weights. `docs/performance.md` says how to fit those.
+//! The terms of the cost model, and their weights. `cargo xtask fit` rewrites the numbers.
+//!
+//! A *sector* is the least that memory transfers, and a *line* is what a cache holds as one. A
+//! *message* is one load or store of a thread. A run is *ragged* if it starts or ends inside a sector.
+//! "For each byte" means divided by the bytes that are moved. A term that counts *doublings* is 0 at a
+//! good size, and grows by 1 each time that the size gets twice as bad.
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
         #[derive(Clone, Copy)]
         pub(super) enum Term { $($(#[$doc])* $name),* }
 
-        pub(super) const WEIGHTS: &[(&str, f64)] = &[$((stringify!($name), $weight)),*];
+        pub(super) const NAMES: &[&str] = &[$(stringify!($name)),*];
+        pub(super) const WEIGHTS: &[f64] = &[$($weight),*];
     };
 }
 
 terms! {
-    /// Runs that are loaded, for each byte: those of whole lines, of whole pairs of sectors, of whole
-    /// sectors, and the rest.
-    LineLoads = 1.5,
-    PairLoads = 6.6,
-    SectorLoads = 5.8,
-    RaggedLoads = 6.2,
-    /// The same for stores.
-    LineStores = 3.3,
-    PairStores = 1.3,
-    SectorStores = 3.4,
-    RaggedStores = 35.0,
-    /// The runs that are left when a few neighbouring work-groups join theirs.
-    NearLoads = 1.4,
-    NearStores = 1.2,
-    /// And when all do that run at the same time.
-    LoneLoads = 4.5,
-    LoneRaggedLoads = 24.0,
-    LoneStores = 3.4,
-    LoneSkewedStores = 25.0,
-    /// The stored runs that end inside a sector, and that the next work-group does not continue.
-    BrokenStores = 33.0,
-    /// What a box loads in vain with its parameters, beyond an eighth of its own bytes.
-    ParameterSectors = 0.21,
-    /// All of its parameters' bytes, for each of its own.
-    ParameterBytes = 0.23,
-    /// The stored runs that are not whole lines, if the program has read them before.
+    // Each run in memory has a cost of its own. These terms count runs, for each byte.
+
+    /// Loaded runs of whole lines.
+    LineLoads = 1.53,
+    /// Loaded runs of whole pairs of sectors.
+    PairLoads = 6.31,
+    /// Loaded runs of whole sectors.
+    SectorLoads = 6.24,
+    /// Loaded runs that are ragged.
+    RaggedLoads = 5.0,
+    /// Stored runs of whole lines.
+    LineStores = 3.29,
+    /// Stored runs of whole pairs of sectors.
+    PairStores = 1.29,
+    /// Stored runs of whole sectors.
+    SectorStores = 3.54,
+    /// Stored runs that are ragged.
+    RaggedStores = 34.5,
+    /// Stored runs that are ragged, and that the next work-group does not continue.
+    BrokenStores = 32.6,
+    /// Stored runs that are not whole lines, if the program has read them before.
     RereadStores = 50.0,
-    /// The pages that a box touches, for each byte.
+    /// The loaded runs that are left after joining those of the work-groups that start together.
+    NearLoads = 1.4,
+    /// The same for stored runs.
+    NearStores = 1.2,
+    /// The loaded runs that are left after joining those of all work-groups that run at the same time.
+    LoneLoads = 4.48,
+    /// The same, if a box's loads are ragged.
+    LoneRaggedLoads = 24.4,
+    /// The same for stored runs.
+    LoneStores = 3.44,
+    /// The same, if a box's stores are skewed.
+    LoneSkewedStores = 27.6,
+
+    // Other traffic with memory, for each byte.
+
+    /// The pages that a box touches.
     Pages = 2.0,
-    /// How many doublings beyond a good size are a box's bytes, and a thread's bytes times a point's.
-    LargeBox = 0.003,
-    FatPoints = 0.021,
-    /// The square of such doublings: of a thread's local memory, of a box's and a thread's bytes
-    /// below a good size, of the number of boxes, of a work-group's threads, and of registers.
-    Crowding = 0.0058,
-    SmallBox = 0.015,
-    ThinThreads = 0.012,
-    FewBoxes = 0.01,
-    WideGroups = 0.023,
-    NarrowGroups = 0.00022,
-    Registers = 0.00081,
-    /// A thread that loads little, for all that it stores.
-    ThinLoads = 0.0034,
-    /// The threads that have no share in one of a staged box's walks, for each one that has.
-    IdleThreads = 0.025,
-    /// Idle threads and wide groups again, for narrow points, which keep a thread busy.
-    IdleWhileBusy = 0.018,
-    WideWhileBusy = 0.11,
-    /// The share of points that a box covers in vain.
-    Idle = 0.072,
-    Halo = 0.076,
-    /// Messages for each byte, and the square of that, since they hurt as they saturate.
-    Messages = 0.18,
-    MessagesSquared = 0.0013,
-    LocalMessages = 0.035,
-    /// Messages again, for each work-group that a seam between two parts adds. It takes narrow ones.
-    Seams = 0.3,
-    /// Other things that a thread spends, for each byte.
+    /// The bytes of a box's parameters, such as scales.
+    ParameterBytes = 0.231,
+    /// The bytes that come unused with those in their sectors, beyond an eighth of the box's own.
+    ParameterSectors = 0.209,
+    /// The boxes of a reduce, each of which ends with an atomic that all others may wait for.
+    Atomics = 1200.0,
+
+    // Work that moves nothing new.
+
+    /// The points outside the tensor that a box covers, for each point inside.
+    IdlePoints = 0.0728,
+    /// The points that a skewed box loads beyond its own, for each of its own.
+    Halo = 0.0787,
+    /// The threads that have no part in the shorter walk of a staged box, for each thread that has.
+    IdleThreads = 0.0256,
+
+    // What a thread does, for each byte. `Effort` counts these.
+
+    /// Messages to global memory.
+    Messages = 0.143,
+    /// Those messages again, for the boxes that are done twice because a seam crosses them.
+    Seams = 0.301,
+    /// The square of the lines that messages touch. They cost little until the cache is saturated.
+    LinesSquared = 0.0000491,
+    /// Messages to local memory.
+    LocalMessages = 0.0365,
+    /// Cycles that are lost to conflicts between banks of local memory.
     BankConflicts = 0.031,
-    Searches = 0.0064,
-    Divisions = 0.00053,
-    /// The groups that it measures and takes parameters from.
-    Visits = 2.2,
-    /// A box's atomics on a measure in memory, which all boxes may share, for each byte.
-    Merges = 1200.0,
-    /// Cache lines that messages touch, for each line's worth of bytes.
-    Lines = 0.000084,
-    LinesSquared = 0.000049,
-    /// Arithmetic instructions for each byte.
-    Work = 0.005,
-    WorkSquared = 0.00016,
-    /// The way through registers, on which a work-group's loads and stores drift apart.
-    Direct = 0.022,
-    /// Work-groups that follow the source, and so scatter their stores.
-    SourceOrder = 0.0085,
-    /// What keeps few work-groups running, so that one's loads no longer hide another's work: wide
-    /// groups that compute much, long code, registers among searches, and a converted halo.
-    WideWhileWorking = 0.0018,
-    LongCode = 0.014,
-    SearchingRegisters = 0.097,
-    ConvertedHalo = 0.029,
-    /// Arithmetic that is unrolled for very many points a thread.
-    LongWork = 0.05,
-    /// Ragged loads that no neighbour completes, and that work or a search has to wait for.
-    LoneWork = 4.6,
-    LoneSearches = 39.0,
-    /// What costs more on a device with little local memory, where few work-groups run at once.
-    ScarceShortStores = 0.15,
-    ScarceSourceOrder = 0.0048,
+    /// Loads from the table of pieces.
+    TableLoads = 0.00641,
+    /// Visits to a group's words in local memory.
+    GroupVisits = 2.2,
+    /// Instructions.
+    Instructions = 0.00522,
+    /// The square of the instructions. They cost little as long as loads hide them.
+    InstructionsSquared = 0.000162,
+
+    // Sizes that keep too few loads under way, in doublings or their squares.
+
+    /// A box with many bytes.
+    LargeBox = 0.00301,
+    /// A box with few bytes.
+    SmallBox = 0.0155,
+    /// So few boxes that some of the device has none.
+    FewBoxes = 0.01,
+    /// A thread that moves few bytes.
+    ThinThreads = 0.0129,
+    /// A thread that moves many bytes, times the bytes of a point.
+    FatThreads = 0.0201,
+    /// A thread with many registers that wait for loads.
+    Registers = 0.000815,
+    /// A thread with more local memory than the device has for each.
+    Crowding = 0.00725,
+    /// A work-group with many threads.
+    WideGroups = 0.023,
+    /// A work-group with few threads.
+    NarrowGroups = 0.00022,
+    /// Many threads times much arithmetic. Few work-groups then fit, so none loads while one computes.
+    WideWithArithmetic = 0.00156,
+    /// Many threads with narrow points, which is slow for the same reason.
+    WideWithNarrowPoints = 0.108,
+    /// Arithmetic that is written out for very many points of a thread.
+    UnrolledArithmetic = 0.0438,
+
+    // Choices, each of which is 1 or 0.
+
+    /// The path through registers, on which a work-group's loads and stores drift apart.
+    Direct = 0.0221,
+    /// Work-groups that follow the source's order, and so scatter their stores.
+    SourceOrder = 0.00843,
+
+    // What costs more where local memory is scarce, times the doublings of that scarcity.
+
+    /// `SourceOrder` again.
+    ScarceSourceOrder = 0.00479,
+    /// `LocalMessages` again.
     ScarceLocalMessages = 0.037,
 }

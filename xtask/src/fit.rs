@@ -1,0 +1,19 @@
+//! Fits the GPU cost model to the timings in the repository.
+
+use anyhow::{Context, Result};
+
+use crate::runtimes::Runtimes;
+use crate::shell::{AS_TESTED, built, command, output, root, run};
+
+pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
+    let sweep = built("sweep", &format!("--bin sweep {AS_TESTED}"))?;
+    let mut fit =
+        command(runtimes.python_path().context("this needs Python")?, "tests/python/fit.py");
+    for runtime in ["cuda", "vulkan"] {
+        let terms = root().join(format!("target/{runtime}.terms"));
+        let words = format!("--terms --runtime {runtime} tests/timings/{runtime}.jsonl");
+        std::fs::write(&terms, output(&mut command(&sweep, &words))?)?;
+        fit.arg(terms);
+    }
+    run(&mut fit)
+}
