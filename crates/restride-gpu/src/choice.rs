@@ -1,4 +1,4 @@
-//! The outcome of choosing, as a value that can be stored.
+//! Which implementation and tiling a job got, as a value that a caller can read, store and pass back.
 
 use std::hash::BuildHasher;
 
@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::form::Form;
 use crate::schedule::{Path, Tiling};
 
-/// All that is decided about a launch before its kernel is written. One form and one choice always
-/// give the same kernel.
+/// All that is decided about a launch before its kernel is written. The same choice always gives the
+/// same kernel for the same problem.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
@@ -22,7 +22,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// A tiling, with the implementation that takes any tiling on its path.
+    /// The choice of this tiling, with the implementation that accepts any tiling on the tiling's
+    /// [`Path`].
     pub fn tiled(tiling: Tiling) -> Self {
         let implementation = match tiling.path {
             Path::Vectors => "stream",
@@ -33,7 +34,8 @@ impl Choice {
     }
 }
 
-/// A choice as a cache blob holds it, so that creation from the blob ranks no tilings.
+/// A choice as it is saved in a *cache blob*, the bytes that carry a primitive's kernels to another
+/// process. With the choice at hand, that process need not rank the tilings again.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedChoice {
     /// The [`fingerprint`] of the form that it is for.
@@ -43,6 +45,7 @@ pub(crate) struct SavedChoice {
     pub(crate) refusals: Vec<SavedRefusal>,
 }
 
+/// A [`restride_plan::Refusal`] as it is saved in a cache blob.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedRefusal {
     pub(crate) implementation: String,
@@ -50,14 +53,14 @@ pub(crate) struct SavedRefusal {
     pub(crate) found: String,
 }
 
-/// A number that tells a form from the few others of its problem. Only the same build of restride
-/// opens a blob, so this need not be the same in another.
+/// A hash that tells a form from the few other forms in the same blob. Only the build of restride that
+/// saved a blob can open it, so the hash need not be stable between builds.
 pub(crate) fn fingerprint(form: &Form) -> u64 {
     FxBuildHasher.hash_one(form)
 }
 
 impl SavedChoice {
-    /// The note of a blob with these choices.
+    /// Encodes choices as a blob's *note*, which is the bytes that it carries beside its kernels.
     pub(crate) fn to_note(choices: &[Self]) -> Vec<u8> {
         serde_json::to_vec(choices).expect("they are plain data")
     }

@@ -25,7 +25,9 @@ pub(crate) struct Implementation {
 enum Kind {
     /// It picks a schedule, or says why it has none.
     Scheduled(fn(&Tilings<'_>) -> Result<Schedule, Declined>),
+    /// Another crate writes the kernel.
     Extension(Arc<dyn Extension>),
+    /// The slow kernel with a thread for each element, which takes what all the others decline.
     Reference,
 }
 
@@ -40,10 +42,11 @@ const GENERAL: [Implementation; 5] = [
 
 /// How a kernel shares a job among work-groups.
 enum Sharing {
+    /// A work-group for each box of this schedule.
     Boxes(Box<Schedule>),
     /// A thread for each element.
     Elements,
-    /// In an extension's own way, which this text describes. It needs its whole grid.
+    /// In an extension's own way, which this text describes. Every work-group of its grid is launched.
     Described(String),
 }
 
@@ -54,14 +57,16 @@ pub(crate) struct Decision {
     pub(crate) refusals: Vec<Refusal>,
     sharing: Sharing,
     pub(crate) grid: Grid,
-    /// Whether it depends on nothing but the form, so that other jobs of that form can reuse it.
+    /// Whether the decision depends on nothing but the form, so that it may be cached for other jobs
+    /// of that form.
     pub(crate) is_by_form: bool,
 }
 
 /// A decision with its kernel, which is not yet compiled.
 pub(crate) struct Chosen {
     pub(crate) decision: Decision,
-    /// There is none if the reference is chosen for several destinations. It takes those one by one.
+    /// None if the reference is chosen for a form with several destinations. Its kernel stores to only
+    /// one, so the caller must then make a job of each piece.
     pub(crate) kernel: Option<Kernel>,
 }
 
@@ -69,6 +74,7 @@ pub(crate) struct Chosen {
 pub(crate) struct Implementations(Vec<Implementation>);
 
 impl Implementations {
+    /// The general implementations, with each extension inserted before the one that it names.
     pub(crate) fn new(extensions: &[Arc<dyn Extension>]) -> Self {
         let mut all = GENERAL.to_vec();
         for extension in extensions {
@@ -95,13 +101,14 @@ impl Implementations {
         self.first_that_takes(request, named, wanted)
     }
 
-    /// What a caller has chosen, unless that is not safe for the form.
+    /// Takes a caller's choice. It is an error if that choice is not safe for the form.
     pub(crate) fn follow(&self, request: &Request<'_>, choice: &Choice) -> Result<Chosen> {
         let wanted = choice.tiling.as_ref().map_or(Wanted::CheapestOnItsPath, Wanted::Unchecked);
         self.first_that_takes(request, Some(&choice.implementation), wanted)
     }
 
-    /// What an earlier process has chosen for the same form.
+    /// Takes the choice that an earlier process saved for the same form, with the refusals that it
+    /// met.
     pub(crate) fn restore(&self, request: &Request<'_>, saved: &SavedChoice) -> Result<Chosen> {
         let Choice { implementation, tiling } = &saved.choice;
         let wanted = tiling.as_ref().map_or(Wanted::CheapestOnItsPath, Wanted::KnownSafe);
@@ -116,6 +123,8 @@ impl Implementations {
         Ok(chosen)
     }
 
+    /// Tries the implementations in order, or only the named one. If all decline, the error is the
+    /// first refusal.
     fn first_that_takes(
         &self,
         request: &Request<'_>,
@@ -164,7 +173,8 @@ impl Implementation {
         matches!(self.kind, Kind::Extension(_))
     }
 
-    /// Only writing the kernel shows whether each thread stores whole bytes, so that is part of this.
+    /// Writes this implementation's kernel, or says why it declines. The kernel is written already
+    /// here because only that shows whether each thread stores whole bytes.
     fn attempt(&self, request: &Request<'_>, tilings: &Tilings<'_>) -> Result<Attempt, Declined> {
         let (form, info) = (request.form, request.engine.info());
         match &self.kind {

@@ -12,7 +12,7 @@ pub struct Declined {
 }
 
 impl Declined {
-    /// One with these two texts.
+    /// A reason that reads "needs `needs`, but `found`".
     pub fn new(needs: impl ToString, found: impl ToString) -> Self {
         Self { needs: needs.to_string(), found: found.to_string() }
     }

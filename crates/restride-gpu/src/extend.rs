@@ -1,4 +1,9 @@
 //! How another crate adds an implementation for one family of devices.
+//!
+//! That crate implements [`Extension`] and passes it to
+//! [`Gpu::with_extensions`](crate::Gpu::with_extensions). For each launch, the extension gets a
+//! [`Request`]. It either declines, or calls [`Request::start`] and writes a kernel with the
+//! [`Generator`] that this returns.
 
 use std::ops::Range;
 
@@ -17,20 +22,25 @@ use crate::schedule::Point;
 ///
 /// Its kernels access only the elements that the [`Generator`] maps, and store each point once.
 pub unsafe trait Extension: Send + Sync {
-    /// Its name in the list.
+    /// Its name in [`Gpu::implementations`](crate::Gpu::implementations), by which a caller can ask
+    /// for it.
     fn name(&self) -> &'static str;
 
-    /// The general implementation that it comes just before. An unknown name stands for the last.
+    /// The name of the implementation that it is tried just before. If no implementation has that
+    /// name, it is tried just before the reference, which is the last.
     fn precedes(&self) -> &'static str;
 
-    /// Whether it decides by more of the plan than a launch's pieces, which rules out a cache.
+    /// Whether it looks at more of the plan than the launch's pieces, such as the tensors'
+    /// descriptors. If so, no decision that it had a part in is cached, since the cache's key covers
+    /// only the pieces.
     fn reads_descriptors(&self) -> bool;
 
-    /// The kernel of one launch. It is only asked for maps that find nothing.
+    /// Writes the kernel of one launch, or declines. It is asked only for work that computes each
+    /// element by itself: not for a fill, a reduce, or a quantize that finds its own scales.
     fn generate<'a>(&self, request: &Request<'a>) -> Result<Generator<'a>, Declined>;
 }
 
-/// One launch of a plan.
+/// What an extension is asked to write a kernel for: one launch of a plan.
 #[derive(Debug)]
 pub struct Request<'a> {
     /// The whole plan.
@@ -39,7 +49,8 @@ pub struct Request<'a> {
     pub stage: &'a Stage,
     /// The engine that it is for.
     pub engine: &'a Engine,
-    /// The kernels of an earlier process, if nothing is to be compiled.
+    /// The cache blob that the caller gave. If there is one, kernels come from it and none is
+    /// compiled.
     pub blob: Option<&'a KernelBlob<'a>>,
     pub(crate) form: &'a Form,
 }
@@ -80,9 +91,11 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A kernel with the parameters of its launch. A point has a coordinate on each of the stage's axes.
+/// A kernel that is being written, whose parameters are already declared.
+///
+/// Its methods take each *point* as a list with a coordinate on each of the stage's axes.
 pub struct Generator<'a> {
-    /// The kernel.
+    /// The context through which the extension adds its own instructions to the kernel.
     pub cx: Context,
     frame: Frame<'a>,
     grid: Grid,
@@ -100,13 +113,14 @@ fn always_active(points: Vec<Vec<Expr>>) -> Vec<Point> {
 }
 
 impl Generator<'_> {
-    /// The work-group's index as digits of these sizes, lowest first.
+    /// Cuts the work-group's index into digits of these sizes, lowest first. There must be at least
+    /// one size.
     pub fn group(&mut self, sizes: &[i64]) -> Vec<Expr> {
         let sizes: Vec<Expr> = sizes.iter().map(|&size| size.into()).collect();
         emit::unflatten(&mut self.cx, &self.frame.work_group, &sizes)
     }
 
-    /// Loads, converts and stores those of these points that are in the window.
+    /// Loads, converts and stores these points, leaving out any that are outside [`Request::window`].
     pub fn move_points(&mut self, points: Vec<Vec<Expr>>) -> Result<(), Declined> {
         Ok(emit::move_points(&mut self.frame, &mut self.cx, &always_active(points), None)?)
     }
@@ -119,7 +133,8 @@ impl Generator<'_> {
         Location { place: self.frame.place(operand), offset: element.offset }
     }
 
-    /// What a reorder makes of its source's elements at these points.
+    /// Runs a reorder's conversion. `source` has the source's element at each point, and the result
+    /// has the destination's.
     pub fn convert(&mut self, points: Vec<Vec<Expr>>, source: Vec<Bits>) -> Vec<Bits> {
         let Self { cx, frame, .. } = self;
         let (class, points) = (&frame.form.classes[0], always_active(points));

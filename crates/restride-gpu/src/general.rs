@@ -1,4 +1,8 @@
 //! The implementations that have a schedule, and what each of them asks of a form.
+//!
+//! They are called *general* because every device has them, unlike an extension. They are tried in the
+//! order [`stream`], [`tile`], [`stage`], [`gather`]. The name `stage` comes from staging a box in
+//! local memory, and not from the stages of a plan.
 
 use std::cell::OnceCell;
 
@@ -11,8 +15,9 @@ use crate::schedule::{self, Overhung, Path, Schedule, Tiling};
 
 /// Shorter runs than this are faster through local memory.
 const LEAST_STREAMED_BYTES: i64 = 32;
-/// The cost model was fitted to large tensors on GPUs with many lanes. Elsewhere, local memory is
-/// used for long runs only if it promises to save this much of a copy's time.
+/// The cost model was fitted to tensors of [`LARGE_POINTS`] or more on GPUs with [`MANY_LANES`] or
+/// more, and is less reliable elsewhere. There, a form with long runs goes through local memory only
+/// if the model says that this saves at least this fraction of a copy's time.
 const LEAST_GAIN: f64 = 0.07;
 const LARGE_POINTS: i64 = 1 << 22;
 const MANY_LANES: u32 = 32;
@@ -22,13 +27,13 @@ const CANDIDATES: usize = 2;
 /// Which tiling an implementation is to take.
 #[derive(Clone, Copy)]
 pub(crate) enum Wanted<'a> {
-    /// The cheapest. An implementation declines if a later one has a cheaper tiling.
+    /// The cheapest of all. So [`stream`] declines if a staged tiling is cheaper than its own.
     Cheapest,
-    /// The cheapest that it has itself.
+    /// The cheapest on the implementation's own path, because the caller has named the implementation.
     CheapestOnItsPath,
-    /// This one, if it turns out to be safe.
+    /// A caller's tiling, which must be checked before it is used.
     Unchecked(&'a Tiling),
-    /// This one, which was a candidate for the same form.
+    /// A tiling from a cache blob, which needs no check because it was chosen for the same form.
     KnownSafe(&'a Tiling),
 }
 
@@ -41,6 +46,7 @@ pub(crate) struct Tilings<'a> {
     best_by_path: [OnceCell<Option<Rated>>; 3],
 }
 
+/// A schedule with its estimated cost. A tiling that was given, and not ranked, has the cost 0.
 #[derive(Clone)]
 struct Rated {
     cost: f64,
@@ -56,11 +62,12 @@ impl<'a> Tilings<'a> {
         self.overhung.get_or_init(|| Overhung::new(self.form))
     }
 
-    /// The form that is scheduled.
+    /// The form that is scheduled, which includes any overhang.
     fn form(&self) -> &Form {
         &self.overhung().form
     }
 
+    /// The wanted schedule on a path, or why there is none.
     fn best(&self, path: Path) -> Result<Rated, Declined> {
         let (form, info) = (self.form(), self.info);
         if let Wanted::Unchecked(tiling) = self.wanted {
@@ -85,6 +92,7 @@ impl<'a> Tilings<'a> {
         })
     }
 
+    /// The wanted schedule through local memory, if the form can be staged at all.
     fn staged(&self) -> Result<Rated, Declined> {
         let form = self.form();
         let needs = "all parts to meet in one tensor without gaps";
@@ -105,7 +113,8 @@ pub(crate) fn has_long_runs(form: &Form) -> bool {
     *form.work() == Work::Fill || schedule::shared_run_bytes(form) >= LEAST_STREAMED_BYTES
 }
 
-/// Each thread loads and stores the same vectors.
+/// For sources and destinations that share long runs. Each thread loads vectors and stores the same
+/// points as vectors, with no local memory.
 pub(crate) fn stream(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     let shared = schedule::shared_run_bytes(tilings.form());
     let needs = format_args!("src and dst to share runs of {LEAST_STREAMED_BYTES} bytes");
@@ -121,7 +130,8 @@ pub(crate) fn stream(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     Ok(schedule)
 }
 
-/// A plain transpose, which is what [`stage`] does for two tensors with aligned rows.
+/// For a plain transpose: one source, and one destination whose rows need no skew. It has the same
+/// schedule as [`stage`], and only reports another name.
 pub(crate) fn tile(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     let form = tilings.form();
     require(form.one_src && form.one_dst, "one src and one dst", "there are several")?;
@@ -131,12 +141,14 @@ pub(crate) fn tile(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     Ok(schedule)
 }
 
-/// Each box goes through local memory.
+/// For sources and destinations in different orders. Each box is loaded in the source's order, goes
+/// through local memory, and is stored in the destination's order.
 pub(crate) fn stage(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     Ok(tilings.staged()?.schedule)
 }
 
-/// Each thread collects words of the destination, element by element.
+/// For what the others decline, such as tensors with no stride of 1. Each thread loads the elements
+/// for a word of the destination and stores that word.
 pub(crate) fn gather(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     Ok(tilings.best(Path::Words)?.schedule)
 }

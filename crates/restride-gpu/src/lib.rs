@@ -1,13 +1,18 @@
 //! Reorder, concat, split and quantize for any GPU: dispatch, and the schedules that generate its kernels.
 //!
+//! The input is a [`restride_plan::Plan`]. That crate defines *stage*, *point*, *axis*, *piece*,
+//! *operand*, *mapping* and *work*. As in OpenCL, a *work-group* is the threads that share *local
+//! memory* and a *sub-group* is the threads that run in step; CUDA says block, shared memory and warp.
+//! A *group* with no prefix is the points that share one scale or one result of a reduce.
+//!
 //! Each stage of a plan goes through these steps. Nothing here knows which driver runs the result.
 //!
 //! | Module | Step |
 //! |---|---|
-//! | `form` | cuts the stage into *jobs*, one for each launch, and notes in each one's *form* what its kernel may assume |
+//! | `form` | cuts the stage into *jobs*, each for one kernel, and notes in a *form* what that may assume |
 //! | `schedule` | ranks the ways to share a form's points among work-groups and threads |
-//! | `choose` | tries the implementations in order, and gives the [`Choice`] of the first that takes the form |
-//! | `emit` | writes the kernel of a form and a choice in the IR |
+//! | `choose` | tries the *implementations*, or ways to write a kernel, until one takes the form: the [`Choice`] |
+//! | `emit` | writes the kernel of a form and a choice in the IR of `restride_ir` |
 //! | `gpu` | compiles that kernel, and keeps it with its choice for the next job of the same form |
 //!
 //! ```

@@ -15,7 +15,7 @@ pub struct Tuning<'a> {
 }
 
 impl<'a> Tuning<'a> {
-    /// None if the plan has nothing to do.
+    /// Prepares the ranking for a plan on a device. None if the plan has nothing to do.
     pub fn new(plan: &Plan, info: &'a DeviceInfo) -> Option<Self> {
         let stage = plan.stages().iter().find(|stage| plan.is_main(stage))?;
         let job =

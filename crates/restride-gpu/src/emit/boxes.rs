@@ -24,12 +24,15 @@ pub(crate) fn box_count(window: &[Range<i64>], schedule: &Schedule) -> u64 {
     AxisId::each(window).map(along).product()
 }
 
+/// Writes the kernel of a schedule. It fails if a thread would store half a byte.
 pub(crate) fn boxes(
     name: &str,
     form: &Form,
     schedule: &Schedule,
     info: &DeviceInfo,
 ) -> Result<Emitted, BridgeError> {
+    // If the window is open, the number of boxes is not known, so the kernel is written for a bound on
+    // it.
     let most = if form.is_huge { 1 << 60 } else { 1 << 30 };
     let grid =
         Grid::new(form.known_window().map_or(most, |window| box_count(&window, schedule)), info);

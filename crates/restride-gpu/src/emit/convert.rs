@@ -1,4 +1,5 @@
-//! Between an element's bits and numbers, as `restride_common::convert` defines it.
+//! Emits the conversions between an element's code and its number. They must give the same bits as
+//! `restride_common::convert`.
 
 use restride_common::DataType::{self, Bool, E8m0, S64, U32, U64};
 use restride_common::convert::Mode;
@@ -17,10 +18,12 @@ pub(super) struct Typed {
     pub(super) ty: DataType,
 }
 
-/// The bits of `1.5 * 2^23`. The floats around it are the integers, and their bits count along.
+/// The bits of the f32 `1.5 * 2^23`. Neighbouring floats around it are 1 apart, so adding it to a
+/// small number rounds that to an integer `n`, and the sum has the bits `INTEGERS + n`.
 const INTEGERS: i64 = 0x4b40_0000;
 
-/// An integer element in an `I32` or `I64`, which is unsigned only for u32 and u64.
+/// The value of an integer element, in an `I32` or `I64`. It is to be read as signed, except for u32
+/// and u64.
 pub(super) fn number(b: &mut Builder, Typed { bits, ty }: Typed) -> Value {
     let (code, unused) = (bits.code(b, ty.bits()), 32 - i64::from(ty.bits()));
     match ty.integer_range() {
@@ -37,11 +40,13 @@ fn resize(b: &mut Builder, x: Value, to: Type) -> Value {
     if b.type_of(x) == to { x } else { b.convert(Resize, to, x) }
 }
 
+/// 1 where `holds` is true, and 0 elsewhere.
 fn flag(b: &mut Builder, holds: Value) -> Value {
     let (one, zero) = (b.int(I32, 1), b.int(I32, 0));
     b.select(holds, one, zero)
 }
 
+/// The `F32` that an e8m0 code stands for, which is `2^(code - 127)`. Code 0 gives a subnormal.
 fn power_of_two(b: &mut Builder, code: Value, is_nan: Value) -> Value {
     let exponent = b.binary_imm(Shl, code, 23);
     let (bits, nan) = (b.binary_imm(Max, exponent, 1 << 22), b.int(I32, 0x7fc0_0000));
@@ -49,8 +54,9 @@ fn power_of_two(b: &mut Builder, code: Value, is_nan: Value) -> Value {
     b.convert(Bitcast, F32, bits)
 }
 
-/// A narrow integer as an `F32`. Its bits become part of a mantissa where they are, which takes
-/// fewer and faster instructions than to cut them out and convert them.
+/// An integer of at most 16 bits, at bit `position` of `word`, as an `F32`. Its bits are put into the
+/// mantissa of a float in which they count whole numbers, and the float that stands for zero is
+/// subtracted. That takes fewer and faster instructions than to cut the bits out and convert them.
 fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> Value {
     let (half, position) = (b.binary_imm(Shr, word, position / 16 * 16), position % 16);
     let field = b.binary_imm(And, half, ((1 << ty.bits()) - 1) << position);
@@ -61,7 +67,9 @@ fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> V
     b.binary(Sub, sum, zero)
 }
 
-/// The steps of `restride_common::convert::round_integer_to_odd`.
+/// Drops the low bits that a float cannot hold, and sets the last kept bit if any of them was set. A
+/// second rounding to a narrower float then gives what one rounding would. These are the steps of
+/// `restride_common::convert::round_integer_to_odd`.
 fn round_integer_to_odd(b: &mut Builder, x: Value, ty: DataType) -> Value {
     let precision = if ty.bits() == 32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
     // The float holds the integer if its high bits are only a sign, which is 0 or -1.
@@ -92,6 +100,7 @@ pub(super) fn decode_input(b: &mut Builder, mut element: Typed, program: &FloatP
     decode(b, element, number_type(program))
 }
 
+/// The number that an element stands for, in the float type `to`.
 pub(super) fn decode(b: &mut Builder, element @ Typed { bits, ty }: Typed, to: Type) -> Value {
     if !ty.is_float() {
         if let (Bits::Field(word, position), F32, ..=16, false) = (bits, to, ty.bits(), ty == Bool)
@@ -113,7 +122,8 @@ pub(super) fn decode(b: &mut Builder, element @ Typed { bits, ty }: Typed, to: T
     resize(b, exact, to)
 }
 
-/// Built from the bits, since code 0 is a subnormal that a device may flush before it divides.
+/// 1 divided by an e8m0 element. It is built from the bits, since code 0 is a subnormal that a device
+/// may flush to zero before it divides.
 pub(super) fn reciprocal_of_e8m0(b: &mut Builder, bits: Bits, to: Type) -> Value {
     let (code, last) = (bits.code(b, 8), b.int(I32, 254));
     let (mirrored, is_nan) = (b.binary(Sub, last, code), b.compare_imm(Eq, code, 0xff));
@@ -133,14 +143,15 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, mode: Mode) -> Val
         return if ty == E8m0 { b.binary_imm(Shr, bits, 23) } else { bits };
     };
     if ty == Bool {
-        // By the bits, since a device may take a subnormal for zero.
+        // The bits are tested, and not the float, since a device may take a subnormal for zero.
         let bits = b.convert(Bitcast, if b.type_of(x) == F64 { I64 } else { I32 }, x);
         let unsigned = b.binary_imm(Shl, bits, 1);
         let nonzero = b.compare_imm(Ne, unsigned, 0);
         return flag(b, nonzero);
     }
     if ty.bits() <= 16 && b.type_of(x) == F32 && !mode.toward_zero {
-        // An addition rounds as well, and needs no saturation of its own before the clamp.
+        // Adding `INTEGERS` rounds to the nearest integer. The sum's bits grow with the number, so a
+        // clamp of those bits saturates it, and its low bits are the code.
         let (integers, is_nan) = (b.constant(F32, INTEGERS as u64), b.compare(Ne, x, x));
         let sum = b.binary(Add, x, integers);
         let sum = b.select(is_nan, integers, sum);
@@ -157,7 +168,7 @@ fn clamp(b: &mut Builder, x: Value, least: i64, greatest: i64) -> Value {
     b.binary_imm(Min, raised, greatest)
 }
 
-/// The code of one integer type saturated to another.
+/// Converts an integer element to the integer type `to`, with saturation, and returns its code.
 pub(super) fn integer(b: &mut Builder, element: Typed, to: DataType) -> Value {
     let (mut x, from) = (number(b, element), element.ty);
     if to == Bool {

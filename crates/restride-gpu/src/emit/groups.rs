@@ -19,10 +19,12 @@ use super::{Stored, program, unflatten};
 use crate::form::{Class, Operand};
 use crate::schedule::{Groups, Point};
 
-/// What an element brings to a reduction, as a signed integer: its *key*.
+/// What an element brings to a reduction, as a signed integer: its *key*. Keys let atomics on integers
+/// do every reduction.
 ///
-/// For a sum, that is the element times the factor. For a maximum, it is the float's code in the top
-/// bits, changed so that what does not count is negative. The bits below the code only order equal codes.
+/// For a sum, the key is the element times the factor. For a maximum, it is the float's code moved to
+/// the top bits, with the sign bit changed so that an element which does not count has a negative key.
+/// The bits below the code may hold anything, since they only order equal codes.
 fn key(b: &mut Builder, reduction: Reduction, element: Typed) -> Value {
     let Bits::Field(word, position) = element.bits else { return b.int(Type::I32, 0) };
     let on_top =
@@ -67,7 +69,8 @@ fn keys(cx: &mut Context, loaded: &Loaded<'_>) -> Vec<Vec<Value>> {
     loaded.class.work.reductions().into_iter().map(&mut of).collect()
 }
 
-/// The elements that an operand has for some points' groups, or those this far after them.
+/// The access to the elements that an operand has for the groups of the loaded points, with `distance`
+/// added to each offset.
 fn group_elements(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -110,7 +113,8 @@ fn accumulate(
     }
 }
 
-/// Combines each element into the accumulators on its own, with no local memory.
+/// Combines each element straight into the accumulators in memory, with no local memory. The reference
+/// kernel reduces this way.
 pub(super) fn accumulate_elements(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -121,8 +125,9 @@ pub(super) fn accumulate_elements(
     accumulate(frame, cx, loaded, accumulators, &keys);
 }
 
-/// Does all of a reduce, or gives a map's points the inputs that it finds. It does nothing for work
-/// without groups. All threads of the work-group must get here.
+/// Reduces the box's groups. For a reduce, that is all of the work. For a map that finds inputs, it
+/// puts those inputs into `loaded`. It does nothing for work without groups. It has barriers, so all
+/// threads of the work-group must get here.
 pub(super) fn reduce_groups(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -171,7 +176,8 @@ struct LocalGroups<'a> {
 }
 
 impl LocalGroups<'_> {
-    /// One of the words of each of these groups, which are given by their numbers.
+    /// The access to word number `word` of each of these groups. The offset of each element of
+    /// `groups` is a group's number.
     fn words(&self, cx: &Context, groups: &[Element], word: usize) -> SendPlan {
         let skipped = word as i64 * self.groups.count();
         let word =

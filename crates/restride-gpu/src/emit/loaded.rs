@@ -35,8 +35,9 @@ pub(crate) enum Neighbours {
 pub(crate) struct Loaded<'a> {
     pub(super) class: &'a Class,
     pub(super) points: &'a [Point],
-    /// For each point, its piece, and whether it has data there and is not padding.
+    /// For each point, the piece that it is in.
     pieces: Vec<InPiece>,
+    /// For each point, whether the thread has it, and it is in this class and is not padding.
     pub(super) has_data: Vec<Mask>,
     /// For each of the class's inputs, its element at each point.
     pub(super) inputs: Vec<Vec<Bits>>,
@@ -95,7 +96,8 @@ impl<'a> Loaded<'a> {
         cx.load(input.data_type.bits(), &elements, frame.place(input))
     }
 
-    /// Gives some points their source, which is zero where there is no data.
+    /// Sets the source's elements at these points. The caller must give zero where a point has no
+    /// data.
     pub(crate) fn supply(&mut self, points: Range<usize>, source: &[Bits]) {
         self.inputs[InputId::SOURCE][points].copy_from_slice(source);
     }
@@ -106,7 +108,8 @@ impl<'a> Loaded<'a> {
             if program::is_worth_a_loop(program, points, self.inputs.len()))
     }
 
-    /// The destination's bits at some points. Any point without data that gets stored has zeros.
+    /// Runs the program at these points, and returns the destination's codes. A point without data
+    /// gets zero, unless no store will write it.
     pub(crate) fn compute(
         &self,
         frame: &mut Frame<'_>,

@@ -6,8 +6,10 @@ use super::frame::Frame;
 use crate::form::Class;
 use crate::schedule::{Point, Schedule, Walk};
 
+/// The box that the current work-group takes.
 pub(crate) struct OwnBox<'a> {
     pub(super) schedule: &'a Schedule,
+    /// The coordinates of its first point, before any skew.
     pub(super) origin: Vec<Expr>,
 }
 

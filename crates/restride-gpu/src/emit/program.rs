@@ -10,7 +10,8 @@ use restride_plan::{BinaryFn, FloatProgram, InputId, Node, Program, Test, UnaryF
 use super::convert::{self, Typed};
 use super::stochastic;
 
-/// A shorter program than this is always written out for each point, so that their steps overlap.
+/// A program with fewer instructions than this is always written out for each point, so that the
+/// device can overlap the points' instructions.
 const LEAST_LOOPED_INSTRUCTIONS: usize = 200;
 /// About how many instructions a transcendental function takes.
 const FUNCTION_INSTRUCTIONS: usize = 40;
@@ -21,6 +22,7 @@ pub(super) struct Reads {
     pub(super) inputs: Vec<Input>,
     /// The bits of each scalar, in an `I64`.
     pub(super) scalars: Vec<Value>,
+    /// The results of the group's reductions. Only a program that finds an input has any.
     pub(super) reduced: Vec<Typed>,
 }
 
@@ -63,6 +65,7 @@ pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataTy
     }
 }
 
+/// Emits one node of a program. `steps` holds the values of the nodes before it.
 fn step(
     cx: &mut Context,
     program: &FloatProgram,
@@ -107,7 +110,8 @@ fn step(
     }
 }
 
-/// Whether a program is long, and longer than the moves that a loop over this many points adds.
+/// Whether to emit a program once, in a loop over this many points. It must be long, and longer than
+/// the moves between registers that [`run_in_a_loop`] adds to each iteration.
 pub(super) fn is_worth_a_loop(program: &FloatProgram, points: usize, inputs: usize) -> bool {
     use UnaryFn::{Erf, Exp, Expm1, Log, Log1p, Tanh};
     let instructions = |node: &Node| match node {

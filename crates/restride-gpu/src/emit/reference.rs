@@ -19,7 +19,8 @@ use crate::schedule::Point;
 /// Every device allows work-groups of this size.
 const THREADS: i64 = 64;
 
-/// The threads cover the window in the target's whole blocks.
+/// How many work-groups a job needs. The threads cover the window, widened to the target's whole
+/// blocks.
 pub(crate) fn reference_work_groups(job: &Job) -> u64 {
     let covered = |axis: AxisId| {
         let block = job.form.classes[0].target().mapping.axes[axis].block();
@@ -29,6 +30,7 @@ pub(crate) fn reference_work_groups(job: &Job) -> u64 {
     (job.form.axes().map(covered).product::<i64>() as u64).div_ceil(THREADS as u64)
 }
 
+/// Writes the reference kernel for a form that has one destination.
 pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<Emitted, BridgeError> {
     let grid = Grid::new(1 << 55, info);
     let mut context = grid.start_kernel("reference", THREADS, None);
@@ -109,6 +111,7 @@ impl Visit {
         classes.map(layer).collect()
     }
 
+    /// The point's 4-bit code, from whichever class it belongs to.
     fn nibble(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Value {
         let layers = self.layers(frame, cx);
         let b = &mut cx.builder;
@@ -135,7 +138,8 @@ fn mask_of(cx: &mut Context, holds: Value) -> Mask {
     cx.less(&0.into(), &flag)
 }
 
-/// Stores a 4-bit element with its partner in the byte, or beside the half that is nobody's.
+/// Stores a 4-bit element as part of a whole byte. If the threads of both halves exist, that of the
+/// low half stores both. If the other half belongs to no point, it keeps the bits that it had.
 fn store_nibble(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr, own: &Visit) -> Stored {
     let class = &frame.form.classes[0];
     let (byte, parity) = cx.div_mod(&own.element.offset, 2);

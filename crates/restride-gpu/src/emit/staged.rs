@@ -1,4 +1,6 @@
 //! Moves a box through local memory, with one walk before a barrier and another after it.
+//!
+//! That trip through local memory is the *exchange*: a thread stores other points than it loaded.
 
 use restride_common::DataType;
 use restride_ir::symbolic::{Bits, Context, Element, Layout, Mask, Place, SendPlan};
@@ -12,6 +14,7 @@ use super::own_box::OwnBox;
 use crate::form::{Class, Span};
 use crate::schedule::{Point, Staging, Walk};
 
+/// Loads, converts and stores the work-group's box, by way of its image.
 pub(super) fn move_staged(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -86,7 +89,8 @@ impl StagedBox<'_> {
         Ok(())
     }
 
-    /// Converts some classes into the image. All issue their loads before any of them waits.
+    /// Converts some classes into the image. All their loads are emitted first, so that they are under
+    /// way at the same time.
     fn convert_in(
         &self,
         frame: &mut Frame<'_>,
@@ -109,7 +113,8 @@ impl StagedBox<'_> {
         Ok(())
     }
 
-    /// One walk leaves the source in local memory, and each class converts and stores its share.
+    /// One walk leaves the source in local memory, and then each class converts and stores its own
+    /// points.
     fn exchange_then_convert(
         &self,
         frame: &mut Frame<'_>,
@@ -144,7 +149,8 @@ impl StagedBox<'_> {
     ) -> Stored {
         let points = self.own_box.points(frame, cx, walk);
         let mut loaded = Loaded::new(frame, cx, class, &points, Source::Supplied);
-        // A unit at a time saves registers, but a program in a loop is to have only one such loop.
+        // Taking one unit at a time saves registers. But a long program is emitted as a loop over its
+        // points, and a loop for each unit would repeat the program, so it takes all points at once.
         let batch =
             if loaded.computes_in_a_loop(points.len()) { points.len() } else { walk.unit_len() };
         for some in (0..points.len()).step_by(batch).map(|first| first..first + batch) {

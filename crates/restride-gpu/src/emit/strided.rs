@@ -1,7 +1,8 @@
-//! The kernel of small problems on strided views.
+//! The kernel of `gpu::small`, which moves a few parts to or from one whole tensor.
 //!
-//! Its parameters are the whole tensor's sizes and its count of elements. Then for the whole and for
-//! each part come its buffer, its strides, where it ends if it is one of several, and its base.
+//! Its first parameters are the whole tensor's sizes and the number of busy threads. Then come, for
+//! the whole and for each part in turn: its buffer, its strides, where it ends on the seam axis if it
+//! is one of several parts, and its base.
 
 use restride_common::DataType;
 use restride_ir::symbolic::{
@@ -15,11 +16,13 @@ use super::convert::Typed;
 use super::program::{self, Input, Reads};
 use super::unflatten;
 
-/// With more threads, a planned kernel gains more time than its plan takes.
+/// The most threads, first for a kernel that takes single elements and then for one that takes
+/// vectors. With more, a planned kernel gains more time than its plan takes.
 const MOST_POINTS: [i64; 2] = [1 << 18, 1 << 21];
+/// The kernel assumes that no stride is longer than this.
 pub(crate) const MOST_STRIDE: i64 = 1 << 34;
 
-/// What tells these kernels apart.
+/// All that one of these kernels is generated from. Everything else is an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub(crate) from: DataType,
@@ -27,8 +30,9 @@ pub(crate) struct Shape {
     /// Whether the whole is the destination.
     pub(crate) joins: bool,
     pub(crate) parts: usize,
+    /// How many of the whole's dims are longer than 1.
     pub(crate) axes: usize,
-    /// How many neighbouring elements a thread copies. All sizes and offsets count these.
+    /// How many neighbouring elements a thread copies. All sizes and offsets count such vectors.
     pub(crate) unit: i64,
     /// The axis on which the parts lie end to end, if there are several.
     pub(crate) join: Option<usize>,
@@ -45,11 +49,12 @@ impl Shape {
     }
 }
 
+/// The size of a work-group.
 pub(crate) fn threads(info: &DeviceInfo) -> i64 {
     info.max_group_size.min(256).into()
 }
 
-/// `program` only converts.
+/// Writes the kernel. `program` must read nothing but the source's element.
 pub(crate) fn kernel(
     shape: Shape,
     program: &Program,
@@ -87,7 +92,7 @@ pub(crate) fn kernel(
         if writable { &mut dsts } else { &mut srcs }.push((place, each.collect::<Vec<_>>()));
     }
 
-    // All but one of the sources are masked off, and give zero.
+    // A point lies in only one source. The loads from the other sources are masked off, and give zero.
     let bits = shape.from.bits();
     let mut layers: Vec<_> = srcs.iter().map(|(place, tile)| cx.load(bits, tile, *place)).collect();
     if *program != Program::Copy {

@@ -1,4 +1,4 @@
-//! From the classes of one launch to its job.
+//! Builds a job from its classes, and decides which of its numbers are open.
 
 use std::sync::Arc;
 
@@ -15,15 +15,17 @@ use super::{
     Pieces, Ragged, Span, Word,
 };
 
-/// Above every stride that is known, with room for a stand-in for each axis.
+/// The least stand-in for an open stride in [`AxisForm::sort_stride`]. It is above every real stride,
+/// and leaves room above it for a different stand-in on each axis.
 const UNKNOWN_STRIDE: i64 = 1 << 62;
 /// An estimate of a size is at most 2 to this power. Larger sizes all get the same schedule.
 const MOST_ESTIMATED_POWER: u32 = 14;
 
-/// Which numbers a kernel leaves open, so that it also serves other problems. Each includes the
-/// ones before it.
+/// Which numbers a kernel leaves open, so that it also serves other problems. Each variant also opens
+/// the numbers of the variants before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Openness {
+    /// Every size, stride and base is built in, unless it differs between the pieces of a class.
     Nothing,
     /// Where each operand starts.
     Bases,
@@ -34,11 +36,13 @@ pub(crate) enum Openness {
 }
 
 impl Openness {
-    /// When the numbers become known that are open from `least` on.
+    /// How to treat a number that is open at the openness `least` and above: as known only at
+    /// execution if this openness reaches `least`, and as known at creation otherwise.
     fn known(self, least: Self) -> Known {
         if self >= least { Known::AtExecution } else { Known::AtCreation }
     }
 
+    /// When a span's bounds count as known at this openness.
     fn of_span(self, span: &plan::Span) -> Known {
         match span.known {
             Known::AtExecution => self.known(Self::Layouts),
@@ -115,7 +119,7 @@ impl Job {
     }
 }
 
-/// As [`Class::target`].
+/// A piece's destination, or its source if it reduces, as in [`Class::target`].
 fn target(piece: &Piece) -> &plan::Operand {
     match *piece.work {
         Work::Reduce(_) => &piece.inputs[InputId::SOURCE],
@@ -123,7 +127,7 @@ fn target(piece: &Piece) -> &plan::Operand {
     }
 }
 
-/// The operands that are the same in all pieces of a launch.
+/// The destination and the source, each only if it is the same in all pieces of the job.
 struct Shared {
     dst: Option<Operand>,
     src: Option<Operand>,
@@ -145,12 +149,15 @@ struct Version<'a> {
 
 /// What is known of one axis while a job is built.
 struct AxisFacts {
-    /// Whether a source or a target is contiguous along it, so that its bounds' alignment matters.
+    /// Whether the alignment of its bounds matters, which it does if a source or a target is
+    /// contiguous along the axis.
     alignment: Alignment,
-    /// The bounds so far, by value. One that recurs must be the same number, so that masks merge.
+    /// Each bound seen so far, as its value and the number made for it. Equal values must get the same
+    /// number, or the kernel could not tell that two bounds checks are the same.
     bounds: Vec<(i64, Num)>,
 }
 
+/// Collects a job's numbers and buffers while it turns the plan's types into the form's.
 struct Builder<'a> {
     plan: &'a Plan,
     stage: &'a Stage,
@@ -233,10 +240,13 @@ impl<'a> Builder<'a> {
         Class { spans, pieces: layout, piece_len, dst, inputs, scalars, work }
     }
 
-    /// `spans` has those of `count` pieces on the axis of the join, and then repeats the last.
+    /// Decides how a point finds its piece. `spans` holds the spans of the class's `count` pieces on
+    /// the seam axis, with the last one repeated up to a power of two. `whole` is the side on which
+    /// all pieces have the same tensor.
     fn pieces(&mut self, spans: &[plan::Span], count: usize, whole: Side) -> Pieces {
         let (first, last, width) = (spans[0], spans[count - 1], spans[0].padded_len());
-        // A whole destination's padding comes after the last piece, but is none of its width.
+        // When all pieces write one destination, the last piece also writes that tensor's padding. The
+        // padding does not count towards its width.
         let last_width =
             if whole == Side::Destination { last.data_len() } else { last.padded_len() };
         let is_uniform =
@@ -275,8 +285,9 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// An operand that is the same in all pieces of the launch. If `piece` is alone there and the
-    /// operand is its own part, counting from the piece's start saves the shift.
+    /// An operand that is the same in all pieces of the job. `is_lone` says that `piece` is the job's
+    /// only one. A negative shift then marks a tensor that starts where the piece does, and counting
+    /// from the piece's start cancels that shift.
     fn shared_operand(&mut self, piece: &Piece, operand: &plan::Operand, is_lone: bool) -> Operand {
         let is_own_part = is_lone && operand.mapping.axes.iter().any(|axis| axis.shift < 0);
         let origin = if is_own_part { Origin::StartOfPiece } else { Origin::Zero };
@@ -303,7 +314,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The parameter that takes each piece's buffer.
+    /// The position of the parameter that takes these buffers, one for each piece. It is added unless
+    /// another operand has the same buffers.
     fn buffer_param(&mut self, mut buffers: Vec<BufferId>) -> usize {
         if buffers.iter().all(|&buffer| buffer == buffers[0]) {
             buffers.truncate(1);
@@ -337,11 +349,13 @@ impl<'a> Builder<'a> {
         MappingForm { base, axes, looked_up, is_relative: origin == Origin::StartOfPiece }
     }
 
-    /// One axis with its map in each piece. The first of those belongs to `mapping`.
+    /// The form of one axis, from its map in each piece. `mapping` is the whole mapping that the first
+    /// map belongs to, whose other strides this axis's stride is compared with.
     fn axis(&mut self, maps: &[AxisMap], mapping: &Mapping) -> AxisForm {
         let shifts: Vec<i64> = maps.iter().map(|map| map.shift).collect();
         let strides: Vec<i64> = maps.iter().map(|map| map.stride).collect();
-        // A stride within a block belongs to the layout's tag, and does not change with the sizes.
+        // A stride within a block is fixed by the layout, as the 1 and the 16 of `OIhw16i16o` are. It
+        // does not change with the sizes, so it is always built in.
         let digits = mapping.axes.iter().flat_map(|axis| &axis.digits);
         let within_block = digits.map(|digit| digit.stride.abs()).fold(1, i64::max);
         let is_fixed = strides.iter().all(|&x| x == strides[0] && x.abs() <= within_block);

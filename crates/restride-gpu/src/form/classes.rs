@@ -1,19 +1,20 @@
-//! Groups a stage's pieces into classes, and the classes into launches.
+//! Sorts a stage's pieces into classes, and the classes into jobs.
 
 use restride_plan::{AxisId, AxisMap, Operand, Piece, Stage};
 use restride_xpu::DeviceInfo;
 
-/// The most classes in a launch. A kernel has code for each of them.
+/// The most classes in a job. A kernel has code for each of them.
 const MOST_CLASSES: usize = 4;
-/// The most pieces in a launch. Choosing among a parameter's buffers takes code for each of them.
+/// The most pieces in a job, where a piece counts once for each of its inputs. Choosing among a
+/// parameter's buffers takes code for each buffer.
 const MOST_PIECES: usize = 256;
 
-/// The classes of each launch. A class is a run of the stage's pieces.
+/// The classes of each of the stage's jobs. Each class is a slice of the stage's pieces.
 pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
     let Some(join) = stage.arrangement().join() else {
         return stage.pieces().chunks(1).map(|piece| vec![piece]).collect();
     };
-    // The table, the whole tensor and each lookup's index take one buffer each.
+    // The table, the tensor that all pieces share and each lookup's index take one buffer each.
     let shared = 2 + stage.lookups().len();
     let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
     let mut launches: Vec<Vec<&[Piece]>> = Vec::new();
@@ -34,7 +35,7 @@ pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<
     launches
 }
 
-/// The classes of pieces that are joined along an axis. Each needs at most `room` buffers.
+/// Cuts pieces that are joined along `axis` into classes, each of which needs at most `room` buffers.
 fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
     if pieces.len() <= MOST_CLASSES {
         return pieces.chunks(1).collect();
@@ -56,8 +57,11 @@ fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
     classes
 }
 
+/// Whether two pieces can be in one class.
 fn differ_only_in_numbers(x: &Piece, y: &Piece, seam_axis: AxisId) -> bool {
-    // A stride of 1 must stay built in, for wide accesses. A piece of width 1 has none to lose.
+    // A stride of 1 must stay built in for the kernel to use wide accesses, so it may not share a
+    // class with another stride. A piece of width 1 is let in anyway: it has no wide accesses along
+    // the seam axis to lose.
     let is_thin = [x, y].iter().any(|piece| piece.spans[seam_axis].data_len() == 1);
     let same_axis = |(x, y): (&AxisMap, &AxisMap)| {
         x.digits == y.digits && (is_thin || (x.stride == 1) == (y.stride == 1))

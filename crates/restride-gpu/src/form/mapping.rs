@@ -6,36 +6,39 @@ use smallvec::SmallVec;
 
 use super::Num;
 
-/// As a [`restride_plan::Mapping`].
+/// The function from a point to its offset in one operand: a [`restride_plan::Mapping`] whose numbers
+/// may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MappingForm {
     pub(crate) base: Num,
     pub(crate) axes: Vec<AxisForm>,
     pub(crate) looked_up: Vec<LookedUpForm>,
-    /// Whether coordinates count from the start of their piece, and not from 0.
+    /// Whether the coordinate on the seam axis counts from the start of the point's piece, and not
+    /// from 0.
     pub(crate) is_relative: bool,
 }
 
-/// As a [`restride_plan::LookedUp`].
+/// What a lookup's integer adds to an offset, as in a [`restride_plan::LookedUp`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LookedUpForm {
     pub(crate) lookup: LookupId,
     pub(crate) map: AxisForm,
 }
 
-/// As a [`restride_plan::AxisMap`].
+/// What one axis adds to an offset: a [`restride_plan::AxisMap`] whose shift and stride may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AxisForm {
     pub(crate) shift: Num,
     pub(crate) digits: SmallVec<[Digit; 2]>,
     pub(crate) stride: Num,
-    /// The stride if it is known. Otherwise this is a huge stand-in, which sorts among the operand's
-    /// other strides as the real one does.
+    /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among the
+    /// operand's other open strides as the real one does.
     pub(crate) sort_stride: i64,
 }
 
 impl MappingForm {
-    /// A number that divides all of an offset that does not come from the axes.
+    /// A number that divides the part of an offset that does not come from the axes: the base, and
+    /// what the lookups add.
     pub(crate) fn base_multiple(&self) -> i64 {
         let looked_up = self.looked_up.iter().flat_map(|own| own.map.stride_multiples());
         looked_up.fold(self.base.multiple(), gcd)
@@ -69,19 +72,21 @@ impl AxisForm {
         self.digits.iter().map(|digit| digit.stride).chain([self.stride.multiple()])
     }
 
-    /// How many neighbouring coordinates have one offset. None if all of them do.
+    /// How many neighbouring coordinates share one offset, as those of a group share a scale. It is 1
+    /// for an ordinary axis, and None if all coordinates have the same offset.
     pub(crate) fn repeats(&self) -> Option<i64> {
         let still = self.digits.iter().take_while(|digit| digit.stride == 0);
         let moves = self.sort_stride != 0 || still.clone().count() < self.digits.len();
         moves.then(|| still.map(|digit| digit.size).product())
     }
 
-    /// Whether any two coordinates have different offsets.
+    /// Whether the offset depends on the coordinate at all.
     pub(crate) fn varies(&self) -> bool {
         self.repeats().is_some()
     }
 
-    /// What a coordinate adds to an offset, with [`Self::sort_stride`] for an unknown stride.
+    /// What a coordinate adds to an offset. This ignores the shift and takes [`Self::sort_stride`] for
+    /// an open stride, so it serves for ordering and estimating, and not for addressing.
     pub(crate) fn offset_of(&self, mut coordinate: i64) -> i64 {
         let mut offset = 0;
         for digit in &self.digits {
@@ -91,7 +96,8 @@ impl AxisForm {
         self.sort_stride.saturating_mul(coordinate).saturating_add(offset)
     }
 
-    /// The first change of the offset as the coordinate grows in steps of `step`.
+    /// How far the offset moves when the coordinate goes from 0 to `step`. If neighbouring coordinates
+    /// share an element, the step is lengthened to reach at least the next element.
     pub(crate) fn stride_at(&self, step: i64) -> i64 {
         self.offset_of(step.max(self.repeats().unwrap_or(0)))
     }

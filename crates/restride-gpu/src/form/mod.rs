@@ -1,7 +1,18 @@
 //! What a kernel may assume about its problem.
 //!
-//! A stage is cut into [`Job`]s, one for each launch. A job's [`Form`] is the stage's description
-//! with each number either built in or left open as an argument. Jobs with equal forms share a kernel.
+//! A stage is cut into [`Job`]s. A job is the pieces that one kernel handles together, in one launch
+//! unless it needs more work-groups than the device can launch at once. A job's [`Form`] describes
+//! those pieces, with each number either *built in*, as a constant of the kernel, or *open*, which
+//! means that the kernel gets it when it runs. Jobs with equal forms share a kernel, so open numbers
+//! save compilations, and built-in numbers make faster code.
+//!
+//! - The **window** is the range of coordinates that a job covers on each axis.
+//! - A concat or a split has a piece for each of its parts. The pieces lie end to end along the **seam
+//!   axis**, and a **seam** is where one ends and the next starts.
+//! - A [`Class`] is neighbouring pieces that are so alike that the same code serves them all.
+//! - The **table** is a small buffer that holds the open numbers which are not arguments.
+//! - A class's **target** is its destination, or its source if it reduces. See [`Class::target`].
+//! - Its **extras** are the other operands that it has in memory, such as scales.
 
 mod build;
 mod classes;
@@ -20,7 +31,7 @@ pub(crate) use self::classes::classes_by_launch;
 pub(crate) use self::mapping::{AxisForm, LookedUpForm, MappingForm};
 pub(crate) use self::numbers::{Num, Slot, Word};
 
-/// A form with the values that one launch gives it.
+/// A form, with the buffers and the values of its open numbers for one set of pieces.
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub(crate) form: Arc<Form>,
@@ -40,9 +51,10 @@ pub(crate) struct Job {
 /// All that a kernel is generated from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Form {
-    /// The box around all classes.
+    /// For each axis, the least span that holds the spans of all classes.
     pub(crate) window: Vec<Span>,
-    /// How the stage's pieces lie, and so the classes and the pieces in each.
+    /// How the stage's pieces lie to each other. The job's classes, and the pieces within each class,
+    /// lie in the same way.
     pub(crate) arrangement: Arrangement,
     pub(crate) classes: Vec<Class>,
     /// Whether all points go to one tensor through one mapping.
@@ -55,7 +67,7 @@ pub(crate) struct Form {
     pub(crate) args: Vec<Requirement>,
     /// Whether the kernel gets a [`Job::table`].
     pub(crate) has_table: bool,
-    /// Whether there may be too many points to number the work-groups in 31 bits.
+    /// Whether the job has so many points that the index of a work-group may not fit in 31 bits.
     pub(crate) is_huge: bool,
     /// The device's sector: the bits that its memory moves at the least.
     pub(crate) sector_bits: i64,
@@ -63,7 +75,7 @@ pub(crate) struct Form {
     pub(crate) line_bits: i64,
 }
 
-/// The coordinates of a launch or of a class on one axis, as in a [`restride_plan::Span`].
+/// The coordinates of a job or of a class on one axis, as in a [`restride_plan::Span`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub(crate) start: Num,
@@ -73,26 +85,29 @@ pub(crate) struct Span {
     pub(crate) extent: i64,
 }
 
-/// Neighbouring pieces that differ only in numbers and buffers, so that one code serves them all.
-/// Its fields are those of a [`restride_plan::Piece`] that covers all of them.
+/// Neighbouring pieces that differ only in numbers and buffers, so that the same code serves them all.
+/// Most fields mean what they do in a [`restride_plan::Piece`], as if one piece covered the whole
+/// class.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
     pub(crate) spans: Vec<Span>,
     pub(crate) pieces: Pieces,
-    /// How many coordinates of each piece hold data, if pieces before the last have padding.
+    /// How many coordinates of each piece hold data on the seam axis. It is None unless a piece before
+    /// the last has padding, because `spans` already tells where the last one's data ends.
     pub(crate) piece_len: Option<Num>,
     pub(crate) dst: Operand,
     pub(crate) inputs: Vec<Operand>,
-    /// The bits of a float in the program's type, or of a seed.
+    /// The scalars that the work reads. Each is the bits of a random seed, or of a float in the type
+    /// in which the program computes.
     pub(crate) scalars: Vec<Num>,
-    /// A class whose work has groups is its form's only class.
+    /// What is done at each point. If the work has groups, the form has no other class.
     pub(crate) work: Arc<Work>,
 }
 
-/// How a point finds its piece of a class, from its coordinate on the axis of the join.
+/// How a point finds its piece of a class, from its coordinate on the seam axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Pieces {
-    /// There is only one.
+    /// The class has only one piece.
     One,
     /// All have one width, so a division finds the piece.
     Uniform {
@@ -100,11 +115,11 @@ pub(crate) enum Pieces {
         /// The number of pieces, rounded up to a power of two.
         count: i64,
     },
-    /// Their widths differ, so a binary search finds the piece.
+    /// Their widths differ or are open, so a binary search finds the piece.
     Ragged(Ragged),
 }
 
-/// Pieces of different widths.
+/// *Ragged* pieces, which do not all have one built-in width on the seam axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ragged {
     /// Where each piece starts, in a column of the table.
@@ -115,16 +130,18 @@ pub(crate) struct Ragged {
     pub(crate) mean_width: i64,
 }
 
-/// As a [`restride_plan::Operand`].
+/// A tensor that a class reads or writes: a [`restride_plan::Operand`] whose numbers may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Operand {
     pub(crate) data_type: DataType,
-    /// Its position in [`Form::buffer_params`]. It has none if its elements are its own offsets.
+    /// The position of its parameter in [`Form::buffer_params`]. An operand with
+    /// [`restride_plan::Storage::Offsets`] is not in memory, so it has none.
     pub(crate) buffer_param: Option<usize>,
     pub(crate) mapping: MappingForm,
 }
 
-/// As a [`restride_plan::Lookup`].
+/// An integer that each point reads from the tensor `index` and uses as one more coordinate: a
+/// [`restride_plan::Lookup`] whose numbers may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lookup {
     pub(crate) index: Operand,
@@ -159,7 +176,7 @@ impl Form {
         AxisId::all(self.window.len())
     }
 
-    /// The window, unless its bounds are arguments.
+    /// The window's coordinates with the padding, or None if any of its bounds is open.
     pub(crate) fn known_window(&self) -> Option<Vec<Range<i64>>> {
         let known = |span: &Span| Some(span.start.constant()?..span.padded_end.constant()?);
         self.window.iter().map(known).collect()
@@ -177,13 +194,15 @@ impl Form {
 }
 
 impl Class {
-    /// Its source. A fill has none, and only the reference kernel takes fills.
+    /// The class's source. This panics for a fill, which has no source and so is left to the reference
+    /// kernel.
     pub(crate) fn src(&self) -> &Operand {
         &self.inputs[InputId::SOURCE]
     }
 
-    /// The operand in whose order its points are best finished. That is its destination, unless it
-    /// reduces: such a destination has no element for a single point, so the source takes its place.
+    /// The operand whose order in memory the threads should follow when they finish points. That is
+    /// the destination. A reduce's destination has an element only for each group, so there it is the
+    /// source.
     pub(crate) fn target(&self) -> &Operand {
         match *self.work {
             Work::Reduce(_) => self.src(),

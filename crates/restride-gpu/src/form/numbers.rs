@@ -4,7 +4,8 @@ use restride_ir::symbolic::{Requirement, gcd};
 use restride_plan::{Known, ScalarId};
 use restride_xpu::DeviceInfo;
 
-/// One argument stays free for the index of a launch's first work-group.
+/// The most open numbers that become arguments. One of the device's scalar arguments stays free for
+/// the index of a launch's first work-group.
 const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
 
 /// A number in a form.
@@ -12,7 +13,7 @@ const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
 pub(crate) enum Num {
     /// It is built into the kernel.
     Const(i64),
-    /// The kernel finds it in this slot, and may assume this of it.
+    /// The kernel reads it from the slot when it runs, and may assume that it meets the requirement.
     Open(Slot, Requirement),
 }
 
@@ -23,17 +24,19 @@ pub(crate) enum Slot {
     Arg(usize),
     /// In this entry of the table.
     Entry(usize),
-    /// In a *column* of the table, which has an entry for each piece of a class from this one on.
+    /// In a *column* of the table: consecutive entries, one for each piece of a class. This is the
+    /// position of the first piece's entry.
     Column(usize),
 }
 
 /// The value of an argument or of an entry of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Word {
+    /// An integer, such as a size or a stride, as [`Requirement::argument`] encodes it.
     Number(i64),
-    /// The bits of one of the plan's scalars, which a binding may change.
+    /// The bits of one of the plan's scalars. They are known only when the primitive is bound.
     Scalar(ScalarId),
-    /// The same for a scalar that the kernel wants as an f32, although it comes as an f64.
+    /// A scalar that the caller gives as an f64, rounded for a program that computes in f32.
     ScalarAsF32(ScalarId),
 }
 
@@ -60,7 +63,7 @@ impl Num {
         }
     }
 
-    /// A number that divides it. Only zero gives zero.
+    /// A number that is known to divide this one. It is zero only if this number is zero.
     pub(crate) fn multiple(self) -> i64 {
         match self {
             Self::Const(value) => value.abs(),
@@ -70,7 +73,7 @@ impl Num {
 }
 
 impl Word {
-    /// Its bits in a run with these scalars.
+    /// The bits that the kernel gets, given the bits of each of the plan's scalars.
     pub(crate) fn bits(self, scalars: &[u64]) -> u64 {
         match self {
             Self::Number(number) => number as u64,
@@ -81,7 +84,8 @@ impl Word {
 }
 
 impl Numbers {
-    /// A number that has one of these values in each piece of a class.
+    /// Adds a number whose value in each piece of a class is in `values`. It is built in if it is
+    /// known at creation and is the same in all pieces, and is open otherwise.
     pub(super) fn number(&mut self, values: &[i64], known: Known, alignment: Alignment) -> Num {
         let least = values.iter().copied().fold(i64::MAX, i64::min);
         let greatest = values.iter().copied().fold(i64::MIN, i64::max);
@@ -96,7 +100,8 @@ impl Numbers {
         self.place(&values.iter().map(word).collect::<Vec<_>>(), requirement)
     }
 
-    /// As [`Self::number`], for one that is zero in most problems. A zero is always built in.
+    /// As [`Self::number`], but a zero is always built in. This suits shifts and starts, which are
+    /// zero in so many problems that a kernel which knows it is still widely shared.
     pub(super) fn often_zero(&mut self, values: &[i64], known: Known, alignment: Alignment) -> Num {
         if values.iter().all(|&value| value == 0) {
             Num::Const(0)
@@ -105,11 +110,13 @@ impl Numbers {
         }
     }
 
-    /// A scalar, of which the kernel assumes nothing.
+    /// Adds a scalar, with a value for each piece. The kernel assumes nothing about its bits.
     pub(super) fn scalar(&mut self, words: &[Word]) -> Num {
         self.place(words, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
     }
 
+    /// Finds a slot for an open number: a column if the pieces' values differ, or else an argument, or
+    /// else an entry of the table once the arguments are used up.
     fn place(&mut self, words: &[Word], requirement: Requirement) -> Num {
         let slot = if words.iter().any(|&word| word != words[0]) {
             self.table.extend(words);
@@ -126,7 +133,8 @@ impl Numbers {
     }
 }
 
-/// One of a few coarse requirements that an exact one implies, so that few kernels serve every value.
+/// Weakens an exact requirement to one of a few coarse ones. Requirements are part of the form, so
+/// this lets many different values share a kernel.
 fn loosened(exact: Requirement, alignment: Alignment) -> Requirement {
     let multiples: &[i64] = if alignment == Alignment::Matters { &[32, 8, 2] } else { &[] };
     let multiple = multiples.iter().copied().find(|step| exact.multiple % step == 0).unwrap_or(1);

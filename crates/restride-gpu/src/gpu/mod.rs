@@ -21,14 +21,16 @@ use crate::extend::{Extension, Request};
 use crate::form::{Form, Job, Openness, classes_by_launch};
 use crate::general::has_long_runs;
 
-/// With more launches in a stage than this, a kernel for each would take longer to compile than it saves.
+/// A stage with more jobs than this leaves all their numbers open, so that they can share kernels. A
+/// kernel for each job would take longer to compile than it saves.
 const MOST_SPECIALIZED_LAUNCHES: usize = 4;
-/// Above this many points, a rearrangement is worth a kernel that knows its shape.
+/// A job with more points than this and without long runs, such as a large transpose, gets its sizes
+/// and strides built in even if they were to be open. It gains more than the compilation costs.
 const MOST_GENERIC_POINTS: i64 = 1 << 22;
 /// A cache starts afresh when it has more forms than this.
 const MOST_CACHED_FORMS: usize = 1024;
 
-/// What a caller can ask of a creation.
+/// What a caller can ask of [`Gpu::create`].
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Options<'a> {
@@ -52,7 +54,8 @@ impl<'a> Options<'a> {
     }
 }
 
-/// What decides a kernel, unless the caller has made the choice.
+/// All that a kernel depends on, unless it comes from a caller's choice or from a blob. Those are not
+/// cached.
 #[derive(PartialEq, Eq, Hash)]
 struct CacheKey {
     form: Arc<Form>,
@@ -80,7 +83,8 @@ impl Gpu {
         Self::with_extensions(engine, &[])
     }
 
-    /// The same, with the implementations for a family of devices, as `restride-intel` gives them.
+    /// Generates kernels for this engine, and also tries these implementations for its family of
+    /// devices, such as those of `restride-intel`.
     pub fn with_extensions(engine: Engine, extensions: &[Arc<dyn Extension>]) -> Self {
         let implementations = Arc::new(Implementations::new(extensions));
         Self { engine, implementations, cache: Arc::default(), small_kernels: Arc::default() }
@@ -149,6 +153,8 @@ struct StageCompiler<'a> {
 }
 
 impl StageCompiler<'_> {
+    /// Compiles all the stage's jobs, with the wanted openness unless the stage or the implementation
+    /// needs another.
     fn compile(self, mut openness: Openness) -> Result<CompiledStage> {
         let launches = classes_by_launch(self.stage, self.gpu.engine.info());
         if launches.len() > MOST_SPECIALIZED_LAUNCHES {
@@ -167,6 +173,8 @@ impl StageCompiler<'_> {
                 stage.jobs.push(whole);
                 continue;
             }
+            // The reference was chosen for several destinations, so each piece becomes a job of its
+            // own.
             let reference = Self { implementation: Some(REFERENCE), choice: None, ..self };
             for piece in classes.iter().flat_map(|class| class.chunks(1)) {
                 stage.jobs.push(reference.compile_job(reference.job(&[piece], openness))?);
@@ -175,6 +183,7 @@ impl StageCompiler<'_> {
         Ok(stage)
     }
 
+    /// The job for these classes, with more or fewer numbers open than was asked where that pays.
     fn job(self, classes: &[&[Piece]], openness: Openness) -> Job {
         let job =
             |openness| Job::new(self.plan, self.stage, classes, openness, self.gpu.engine.info());
@@ -227,6 +236,7 @@ impl StageCompiler<'_> {
     }
 }
 
+/// Locks a cache, and first empties it if it has grown past [`MOST_CACHED_FORMS`].
 fn bounded<K, V>(cache: &Mutex<FxHashMap<K, V>>) -> MutexGuard<'_, FxHashMap<K, V>> {
     let mut cache = restride_xpu::driver::lock(cache);
     if cache.len() > MOST_CACHED_FORMS {

@@ -12,7 +12,7 @@ use crate::choice::{Choice, SavedChoice};
 use crate::choose::Decision;
 use crate::form::{Job, Openness};
 
-/// A plan with its compiled kernels.
+/// A plan with its compiled kernels. [`Primitive::bind`] gives it buffers, and the result can be run.
 pub struct Primitive {
     pub(super) gpu: Gpu,
     pub(super) wishes: Wishes,
@@ -21,7 +21,8 @@ pub struct Primitive {
     pub(super) stages: Vec<Arc<CompiledStage>>,
 }
 
-/// What a primitive was asked to be, which also holds for the kernels that a binding may need.
+/// What the caller asked for at creation. It is kept because binding a misaligned buffer creates
+/// kernels again, and those must follow the same wishes.
 #[derive(Clone)]
 pub(super) struct Wishes {
     pub(super) implementation: Option<&'static str>,
@@ -44,7 +45,8 @@ pub(super) struct CompiledJob {
 /// What all jobs of one form share.
 pub(super) struct Compiled {
     pub(super) decision: Decision,
-    /// As in [`Chosen`](crate::choose::Chosen), there may be none.
+    /// None if the reference was chosen for several destinations. See
+    /// [`Chosen::kernel`](crate::choose::Chosen::kernel).
     pub(super) kernel: Option<CompiledKernel>,
 }
 
@@ -127,7 +129,8 @@ impl Primitive {
         KernelBlob::save_with_note(self.gpu.engine(), problem, &self.kernels(), note)
     }
 
-    /// The primitive of [`Plan::given`], which has this one's kernels.
+    /// The primitive for a caller who supplies `buffer`, which this one's first stages would fill. It
+    /// skips those stages, as [`Plan::given`] does, and shares the other stages' kernels.
     pub fn given(&self, buffer: BufferId) -> Self {
         let plan = Arc::new(self.plan.given(buffer));
         let stages = self.stages[self.stages.len() - plan.stages().len()..].to_vec();
@@ -139,7 +142,8 @@ impl Primitive {
         &self.plan
     }
 
-    /// Checks and fixes a buffer for each of the plan's buffers, and the bits of each of its scalars.
+    /// Checks the arguments and prepares the launches. `buffers` has one entry for each of the plan's
+    /// buffers, and `scalars` has the bits of each of its scalars.
     pub fn bind(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
         let facts =
             |buffer: &Buffer| BufferFacts { identity: buffer.identity(), len: buffer.len() };
@@ -152,8 +156,9 @@ impl Primitive {
         }
     }
 
-    /// A caller's buffer may start anywhere, so it needs kernels that assume less of their bases. A
-    /// choice that the caller made holds for those too, unless it is not safe there.
+    /// The primitive for buffers whose bytes start some way after the address that a kernel gets,
+    /// which is their [lead](Buffer::lead). The leads move the operands' bases, so the new kernels
+    /// leave those open. A caller's choice holds for them too, unless it is not safe there.
     fn with_leads(&self, buffers: &[Buffer]) -> Result<Self> {
         let leads: Vec<u64> = buffers.iter().map(Buffer::lead).collect();
         let plan = Arc::new(self.plan.with_leads(&leads)?);
@@ -167,6 +172,8 @@ impl Primitive {
         }
     }
 
+    /// Prepares the launches for arguments that have been checked. The order of a kernel's arguments
+    /// must match what [`Frame`](crate::emit::Frame) declares.
     fn bind_checked(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
         let mut launches = Vec::new();
         for CompiledJob { job, compiled } in self.jobs() {

@@ -1,7 +1,9 @@
-//! Small problems on strided views, which take less time to run than to plan.
+//! A short cut for small problems, which take less time to run than to plan.
 //!
-//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as
-//! an argument. What does not fit here, or is invalid, is left to the planner.
+//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as an
+//! argument. The *whole* is the tensor on the side that has only one, and the *parts* are the tensors
+//! on the other side. A reorder's whole is its destination. A call that does not fit here, or is
+//! invalid, is left to the planner, which also reports the errors.
 
 use restride_common::{Attributes, Error, MemoryDesc, Result};
 use restride_ir::compile;
@@ -12,6 +14,7 @@ use smallvec::SmallVec;
 use super::Gpu;
 use crate::emit::strided::{self, MOST_STRIDE, Shape};
 
+/// The most parts in a small call. Each takes arguments for its strides.
 const MOST_PARTS: usize = 4;
 
 /// A tensor in a buffer.
@@ -42,7 +45,9 @@ struct SmallLaunch {
 }
 
 impl View<'_> {
-    /// The offset of the first element from the address that a kernel gets, if the view is plain.
+    /// The offset of the first element from the address that a kernel gets. None unless the view is
+    /// *plain*: it is not empty, has no padding, no blocks and no 4-bit type, and lies inside its
+    /// buffer.
     fn base(self) -> Option<i64> {
         let (desc, bytes) = (self.desc, u64::from(self.desc.data_type().bits() / 8));
         let mut dims = desc.dims().iter().zip(desc.padded_dims()).enumerate();
@@ -61,7 +66,7 @@ impl View<'_> {
     }
 }
 
-/// Whether the parts join to the whole on an axis, or without one, the only part has its dims.
+/// Whether the parts' sizes add up to the whole's on `axis`, and equal the whole's on every other dim.
 fn dims_agree(whole: &MemoryDesc, parts: &[View<'_>], axis: Option<usize>) -> bool {
     let agrees = |dim: usize| {
         let mut sizes = parts.iter().map(|part| part.desc.dims()[dim]);
@@ -74,7 +79,8 @@ fn dims_agree(whole: &MemoryDesc, parts: &[View<'_>], axis: Option<usize>) -> bo
 }
 
 impl Gpu {
-    /// Enqueues a call at once if it is small and plain, and says whether it did.
+    /// Enqueues a call without planning it, if it is small and its tensors have no blocks or padding.
+    /// If this returns false, nothing was enqueued and the caller must create a primitive instead.
     pub fn run_if_small(&self, stream: &Stream, call: SmallCall<'_>) -> Result<bool> {
         let Some(SmallLaunch { shape, work_groups, args }) = self.small_launch(call) else {
             return Ok(false);
@@ -85,6 +91,7 @@ impl Gpu {
         stream.launch(&launch).map(|()| true)
     }
 
+    /// The kernel and the arguments for a call, or None if it is one for the planner.
     fn small_launch(&self, SmallCall { srcs, dsts, axis }: SmallCall<'_>) -> Option<SmallLaunch> {
         let (joins, whole, parts) = match (srcs, dsts) {
             (_, &[whole]) => (true, whole, srcs),
@@ -142,7 +149,8 @@ impl Gpu {
             return None;
         }
 
-        // In units, the finest dim is shorter and all other strides are.
+        // The kernel counts in vectors, which divides the finest dim's size and every other dim's
+        // stride.
         let size = |view: &View<'_>, dim: usize| {
             view.desc.dims()[dim] as i64 / if dim == order[0] { unit } else { 1 }
         };
@@ -157,6 +165,8 @@ impl Gpu {
             args.push(Arg::Buffers(vec![view.buffer.clone()]));
             args.extend(order.iter().map(|&dim| number(stride(view, dim))));
             if let Some(dim) = seam.filter(|_| at > 0) {
+                // The kernel uses the whole's coordinates, so a part's base is lowered by where the
+                // part starts.
                 base -= start * stride(view, dim);
                 start += size(view, dim);
                 args.push(number(start));
@@ -170,6 +180,8 @@ impl Gpu {
         if let Some(kernel) = self.small_kernels().get(&shape) {
             return Ok(kernel.clone());
         }
+        // The plan of a reorder of one element supplies the program that converts between the two
+        // types.
         let [from, to] = [shape.from, shape.to].map(|ty| MemoryDesc::row_major(&[], ty));
         let (plan, info) =
             (Plan::reorder(&from?, &to?, &Attributes::default())?, self.engine().info());

@@ -24,7 +24,7 @@ const MOST_BOXES_TRIED: usize = 384;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Candidate {
-    /// The estimate.
+    /// The estimated time, as a multiple of the time of a plain copy.
     pub cost: f64,
     /// The tiling.
     pub tiling: Tiling,
@@ -69,9 +69,9 @@ pub(crate) fn terms(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<V
 
 /// Declines a caller's tiling unless it could have been a candidate.
 ///
-/// The emitter trusts a tiling. With a box that cuts a group, for one, two work-groups would race
-/// to store that group's scale. So only what bears on nothing but speed may differ from the
-/// candidates: the size and order of work-groups, and a shorter vector.
+/// The emitter trusts a tiling. If a box cut a group, for example, two work-groups would race to store
+/// that group's scale. So a tiling may differ from a candidate only in what affects nothing but speed:
+/// the size and order of work-groups, and a shorter vector.
 pub(crate) fn check_safe(
     form: &Form,
     path: Path,
@@ -104,7 +104,7 @@ pub(crate) fn check_safe(
     require(fits, "a box that fits its threads and the local memory", &found)
 }
 
-/// Every box worth trying, by the least that it can cost.
+/// Every box worth trying, sorted by the least that it can cost.
 fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
     let rate = |extents: Extents| {
         let estimate = Estimate::of_box(form, path, &extents);
@@ -115,8 +115,8 @@ fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
     rated
 }
 
-/// Every box worth trying. Each is the least box around one that suits the lead tensor and one that
-/// suits the rest of the form.
+/// Every box worth trying. Each is the smallest box that contains both a box that suits the guide and
+/// a box that suits the rest of the form, rounded up to whole groups if the work needs those.
 fn boxes(form: &Form) -> Vec<Extents> {
     let lead = Tensor::lead(form);
     let (for_lead, for_rest) = (boxes_along(lead), boxes_for_the_rest(form, lead));
@@ -139,14 +139,16 @@ fn points(extents: &[i64]) -> i64 {
     extents.iter().copied().fold(1, i64::saturating_mul)
 }
 
-/// The boxes that suit the largest tensor beside the lead, or that save loads of other things.
+/// The boxes that suit the largest tensor other than the guide, and those that save loads of scales or
+/// searches for pieces.
 fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
     let others = Tensor::sources(form).chain(Tensor::targets(form));
     let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, lead.operand));
     let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
     let mut all = boxes_along(other);
 
-    // A thread that has several rows loads their piece or their scale only once.
+    // A thread with points in several rows can reuse their piece or their scale, so boxes with several
+    // rows are tried.
     let loads_more = |class: &Class| class.pieces != Pieces::One || class.extras().next().is_some();
     if form.classes.iter().any(loads_more) {
         let point = vec![1; form.window.len()];
@@ -154,7 +156,8 @@ fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
         all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
     }
 
-    // If neither tensor runs along a scale's groups, boxes cut them and each loads the same scale.
+    // If neither tensor's runs go along the axis of a scale's groups, the boxes so far cut those
+    // groups, and several boxes load the same scale. So each is also tried with a whole group.
     let is_across = |axis: AxisId| {
         [lead, other].iter().all(|own| own.window_digits().first().is_some_and(|x| x.axis != axis))
     };
@@ -171,7 +174,8 @@ fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
     all
 }
 
-/// The box of a tensor's digits that are finer than the seam axis, if its class has several pieces.
+/// The box that covers all of a tensor's digits that are finer than the seam axis. None unless the
+/// tensor's class has several pieces.
 fn box_below_seams(tensor: Tensor<'_>) -> Option<Extents> {
     let axis = tensor.own_axis().filter(|_| tensor.class.pieces != Pieces::One)?;
     let mut extents = vec![1; tensor.form.window.len()];
@@ -181,7 +185,8 @@ fn box_below_seams(tensor: Tensor<'_>) -> Option<Extents> {
     Some(extents)
 }
 
-/// The boxes that are `base` with 2 to 64 coordinates on one of the axes.
+/// The boxes that result from growing `base` to 2, 4 and so on up to 64 coordinates on one of the
+/// axes.
 fn stacks(form: &Form, base: &[i64]) -> impl Iterator<Item = Extents> {
     AxisId::each(&form.window).flat_map(move |(axis, span)| {
         (1..=6).map(move |power| {

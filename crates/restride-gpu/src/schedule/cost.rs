@@ -23,7 +23,8 @@ const AMPLE_LOCAL_BYTES: f64 = 64.0;
 const MOST_LOCAL_BYTES: i64 = 48 << 10;
 /// A thread may have this many points if its box holds groups, so that 256 threads hold 128 by 128.
 const GROUPED_POINTS_PER_THREAD: i64 = 64;
-/// Up to this much, unrolled arithmetic costs no more than the same work in threads with few points.
+/// The amount of [`Term::UnrolledArithmetic`] that is not charged. Up to here, a thread with many
+/// points is no slower than several threads with few points each.
 const HARMLESS_UNROLLING: f64 = 8.0;
 
 /// How much a tiling has of one term of the cost model.
@@ -40,6 +41,7 @@ pub struct TermAmount {
 #[derive(Clone)]
 pub(super) struct Estimate([f64; WEIGHTS.len()]);
 
+/// How many times 1 must be doubled to reach `ratio`, or 0 for a ratio below 1.
 fn doublings(ratio: f64) -> f64 {
     ratio.log2().max(0.0)
 }
@@ -48,7 +50,7 @@ fn doublings_squared(ratio: f64) -> f64 {
     doublings(ratio).powi(2)
 }
 
-/// The bytes that a point moves.
+/// The bytes that an average point has in its source and its target together.
 fn point_bytes(form: &Form) -> f64 {
     Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.bits() as f64 / 8.0).sum()
 }
@@ -86,7 +88,8 @@ impl Estimate {
         NAMES.iter().zip(self.0).map(|(name, amount)| TermAmount { name, amount }).collect()
     }
 
-    /// The terms that depend on the box alone. The others can only add to the cost.
+    /// The terms that depend only on the box and the path. The other terms can only add to the cost,
+    /// so this is a lower bound for every tiling of the box.
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
         let mut estimate = Self([0.0; WEIGHTS.len()]);
         let skew = Footprint::new(Tensor::lead(form), extents).skew(path, extents);
@@ -138,7 +141,7 @@ impl Estimate {
                 self.add(Term::RereadStores, runs);
             }
             if stores && tensor.bits() == 4 && run.vector(4) == 1 {
-                // No thread may store half a byte, so this is priced out.
+                // No thread may store half a byte, so such a box gets a cost too high to be chosen.
                 self.add(Term::RaggedStores, 1.0);
             }
         }
@@ -167,7 +170,8 @@ impl Estimate {
         info: &DeviceInfo,
     ) -> Option<Self> {
         let points: i64 = tiling.extents.iter().product();
-        // Crowded registers cost less than a second pass over the source.
+        // A box that holds groups may give each thread more points than fit its registers well,
+        // because the alternative is a second pass over the source, which costs more.
         let for_groups = if form.per_group().is_some() { GROUPED_POINTS_PER_THREAD } else { 0 };
         if points
             > tiling.threads * tiling.vector.max(for_groups).max(info.elements_per_thread.into())
@@ -242,7 +246,7 @@ impl Estimate {
     fn add_joined_runs(&mut self, form: &Form, tiling: &Tiling, outline: &Outline) {
         let (order, point_bytes, is_skewed) =
             (tiling.box_order(form), point_bytes(form), outline.is_skewed());
-        // The box that so many bytes' worth of consecutive work-groups cover together.
+        // The larger box that consecutive work-groups cover together while they move `bytes` bytes.
         let joined_box = |bytes: f64| {
             let mut joined = tiling.extents.clone();
             for &axis in &order {

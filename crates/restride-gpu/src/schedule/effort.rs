@@ -25,7 +25,8 @@ pub(super) struct Effort {
     pub(super) bank_conflicts: f64,
     /// Its loads from the table, to find the pieces of its points.
     pub(super) table_loads: f64,
-    /// The groups' words that it adds to and reads back.
+    /// How many times it visits a group's words in local memory, to combine elements into them and
+    /// read the results back.
     pub(super) group_visits: f64,
     /// The lines that its messages touch, together with those of the other lanes.
     pub(super) lines: f64,
@@ -37,12 +38,13 @@ pub(super) struct Effort {
     pub(super) idle_threads: f64,
 }
 
-/// What the count needs to know.
+/// Counts the [`Effort`] of one tiling.
 struct Counter<'a> {
     form: &'a Form,
     tiling: &'a Tiling,
     outline: &'a Outline,
-    /// The shares of the outline's walks.
+    /// How the digits of each of the outline's load walks are shared out. `stores` has the same for
+    /// its store walks.
     loads: Vec<Shares>,
     stores: Vec<Shares>,
 }
@@ -104,7 +106,8 @@ impl Counter<'_> {
         let longest = shares.vector_len.min(VECTOR_BITS / bits);
         let follows_runs = accesses.in_a_row > 1 || shares.starts_along(tensor, &tiling.extents);
         let mut in_a_row = if follows_runs { longest.min(1 << run.len.ilog2()) } else { 1 };
-        // If pieces end inside vectors, some lane nearly always has a broken one, and all wait for it.
+        // If pieces end inside vectors, some lane nearly always has a vector that a seam cuts, and all
+        // lanes wait while it sends narrow messages.
         let has_many_seams = tensor.own_axis().is_some()
             && !tiling.by_piece
             && (tensor.class.pieces != Pieces::One || tensor.seam_distance() < 64 * longest);
@@ -148,7 +151,8 @@ impl Counter<'_> {
             }
         }
         if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
-            // A thread finds a piece once for each stretch of its points that has no seam inside.
+            // A thread searches for a piece once for each interval of its points that can have no seam
+            // inside.
             let finds =
                 |period| presence * shares.stretches_met(axis, period, &tiling.extents) as f64;
             match class.pieces {
@@ -168,7 +172,8 @@ impl Counter<'_> {
             presence * shares.points() as f64 * instructions_per_point(&class.work);
     }
 
-    /// Adds the way into local memory and out of it, with the image in the order that suits it better.
+    /// Adds the stores to local memory and the loads from it. The image is taken to have the source's
+    /// order or the target's, whichever needs fewer messages.
     fn add_staging(&self, effort: &mut Effort) {
         let Self { form, tiling, outline, loads, stores } = self;
         let (sources, targets) = (Tensor::sources(form), Tensor::targets(form));

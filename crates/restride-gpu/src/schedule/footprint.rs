@@ -11,7 +11,7 @@ use super::tiling::Path;
 use super::walk::Walk;
 use crate::form::Pieces;
 
-/// A box in one tensor.
+/// Where a box's points lie in the memory of one tensor.
 pub(super) struct Footprint<'a> {
     pub(super) tensor: Tensor<'a>,
     /// The box's digits, the finest stride first.
@@ -33,15 +33,16 @@ pub(super) struct Run {
 /// How the runs of a skewed box are moved back.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Skew {
-    /// The axis on which a run's points can come to lie before the box's origin, and by how much.
+    /// The axis on which a run's points can come to lie before the box's origin.
     pub(super) axis: AxisId,
+    /// How many coordinates before the origin they can lie.
     pub(super) halo: i64,
     /// Each run starts at an offset that is a multiple of this.
     pub(super) alignment: i64,
 }
 
 impl Run {
-    /// The most elements of this width that one aligned access can take from it.
+    /// The most elements of `bits` each that one aligned access can take from the run.
     pub(super) fn vector(self, bits: i64) -> i64 {
         common_power_of_two([self.len, self.alignment, VECTOR_BITS / bits])
     }
@@ -77,7 +78,8 @@ impl<'a> Footprint<'a> {
         let (form, alignment) = (tensor.form, tensor.form.sector_bits / tensor.bits());
         let run_digits = &self.digits[..run.digits];
         let last = *run_digits.last()?;
-        // A skew moves points from one box to the next, so it would cut groups.
+        // A skew moves points from one box to the next, so it would cut groups. It also needs runs of
+        // at least two whole sectors, which end on an axis that has more than one box.
         let is_possible = form.one_dst
             && form.per_group().is_none()
             && path != Path::Words
@@ -111,7 +113,8 @@ impl<'a> Footprint<'a> {
     }
 }
 
-/// How many of a digit's values are sure to pass before a block or a piece ends.
+/// How many consecutive values of a digit a run can count on, before a block of the layout or a piece
+/// ends and the offset jumps.
 fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
     let mut size = digit.size;
     if tensor.own_axis() == Some(digit.axis) {
@@ -131,7 +134,7 @@ fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
 }
 
 /// A number that divides whatever one axis adds to the offset of a run's start. Each run covers
-/// `covered` coordinates of that axis.
+/// `covered` coordinates of that axis. The result is 0 if the axis adds nothing.
 fn start_multiple(tensor: Tensor<'_>, extents: &[i64], axis: AxisId, covered: i64) -> i64 {
     let (map, span, class) = (tensor.map(axis), tensor.form.window[axis], tensor.class);
     // First find a number that divides each coordinate at which a run starts.

@@ -6,16 +6,19 @@ use restride_plan::AxisId;
 use super::digits::div_ceil;
 use crate::form::Form;
 
-/// The groups in a box. A reduce may cut its groups, and then these are the box's parts of them.
+/// The groups in a box. The box of a reduce need not hold whole groups, and then each of these is the
+/// part of a group that lies in the box.
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     /// How many coordinates one group takes on each axis.
     pub(crate) sizes: Vec<i64>,
     /// How many groups there are along each axis.
     pub(crate) counts: Vec<i64>,
-    /// The axes in the order in which the groups are numbered, which is that of their results.
+    /// The axes in the order in which the groups are numbered, the fastest first. It is the order in
+    /// which the groups' results lie in memory.
     pub(crate) order: Vec<AxisId>,
-    /// The words of each group. They hold its reductions, and later the inputs that it finds.
+    /// How many words of local memory each group has. They first hold its reductions, and later the
+    /// inputs that the work finds from those, such as a scale.
     pub(crate) words: usize,
 }
 

@@ -1,8 +1,9 @@
 //! Lays a box out in local memory.
 //!
 //! Local memory has *banks*, each of which serves one word at a time. Lanes that want different words
-//! of one bank take turns, which is a *conflict*. So several paddings are tried on a sample of each
-//! walk, and the one with the fewest cycles wins.
+//! of one bank take turns, which is a *conflict*. Unused elements between rows, the image's *padding*,
+//! move the rows to different banks. So several paddings are tried on a sample of each walk, and the
+//! one with the fewest cycles wins.
 
 use restride_ir::Builder;
 use restride_ir::symbolic::{Context, Dim, Expr, Layout};
@@ -19,7 +20,7 @@ const BANKS: i64 = 32;
 pub(crate) struct Image {
     /// The box's lowest corner, from the work-group's origin.
     corner: Vec<i64>,
-    /// Their strides count elements in local memory.
+    /// The box's digits, with strides that count elements in local memory.
     digits: Digits,
     /// The width of an element there.
     pub(crate) bits: i64,
@@ -27,7 +28,7 @@ pub(crate) struct Image {
 
 /// What an image must be like.
 pub(super) struct Wishes<'a> {
-    /// As in an [`Image`].
+    /// The box's lowest corner, from the work-group's origin.
     pub(super) corner: &'a [i64],
     /// The box's digits in the order that the image is to have.
     pub(super) digits: &'a [Digit],
@@ -48,7 +49,8 @@ struct Padding {
 }
 
 impl Image {
-    /// The image that serves these samples best, and its cost.
+    /// The image that serves these samples best, and its cost: the samples' cycles, raised for the
+    /// memory that the padding takes. None if no image fits.
     pub(super) fn best(wishes: &Wishes<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
         let Wishes { digits, bits, vector, .. } = *wishes;
         let dense = Self::new(wishes, digits.into(), None);
@@ -92,7 +94,7 @@ impl Image {
         Self { corner: wishes.corner.to_vec(), digits, bits: wishes.bits }
     }
 
-    /// Its size, in whole vectors.
+    /// Its size in bytes, rounded up to a multiple of the widest access.
     pub(crate) fn bytes(&self) -> i64 {
         let last: i64 = self.digits.iter().map(|digit| (digit.size - 1) * digit.stride).sum();
         round_up((last + 1) * self.bits, VECTOR_BITS) / 8
@@ -124,7 +126,7 @@ pub(super) fn is_realigned(len: i64, bits: i64) -> bool {
     len >= 8 && bits < WORD_BITS
 }
 
-/// How many loads a misaligned vector of this length takes.
+/// How many loads a misaligned vector of `len` elements of `bits` each takes.
 pub(super) fn misaligned_loads(len: i64, bits: i64) -> i64 {
     if is_realigned(len, bits) { len * bits / WORD_BITS + 16 / bits } else { len }
 }
@@ -157,7 +159,7 @@ impl Sample {
         Self { unit: first, lanes, units: walk.units(), is_skewed: walk.skewed_digits() > 0 }
     }
 
-    /// The cycles that the whole walk keeps the banks busy, and half a cycle for each instruction.
+    /// The cycles for which the whole walk keeps the banks busy, plus half a cycle for each message.
     fn cycles(&self, image: &Image) -> f64 {
         let mut own: Vec<i64> = self.unit.iter().map(|point| image.offset(point)).collect();
         own.sort_unstable();
@@ -183,8 +185,8 @@ impl Sample {
         messages * (f64::from(turns.sum::<i32>()) + 0.5)
     }
 
-    /// The longest vector in which a thread can access its offsets `own` in an image, if the lanes
-    /// begin at `starts`.
+    /// The longest vector in which a thread can access an image. `own` is the sorted offsets of the
+    /// first thread's unit, and `starts` is the offset of each lane's first point.
     fn longest_vector(&self, image: &Image, own: &[i64], starts: &[i64]) -> i64 {
         let coarsest = image.digits.iter().map(|digit| digit.stride).max();
         let fits = |&len: &i64| {

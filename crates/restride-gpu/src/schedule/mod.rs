@@ -5,16 +5,28 @@
 //!
 //! - A **box** is the points of one work-group. Its **extents** are its sizes on the axes, and the
 //!   boxes cover the form's window as tiles cover a floor.
+//! - A [`Digit`](digits::Digit) is one loop of a nest that counts through a box's points. Of two
+//!   digits, the **finer** is the one with the shorter stride in the tensor at hand.
+//! - The **guide** is the tensor whose order a schedule follows: the target if all classes share it,
+//!   or else the source.
 //! - A **run** is elements that lie next to each other in memory. A **vector** is the part of a run
 //!   that one thread accesses at once, with one **message** to memory.
 //! - A **sector** is the least that memory moves, and a **line** is what neighbouring threads, the
 //!   **lanes**, should cover together.
-//! - A [`Walk`] shares a box's points among the threads, in the order of one tensor.
+//! - A **word** is 32 bits.
+//! - A [`Walk`] shares a box's points among the threads, in the order of one tensor. In each
+//!   **round** of a walk, a thread takes one **unit**: a vector, or one in each of a few rows.
 //! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
-//!   stored in another. Its layout there is its [`Image`].
-//! - A box is **skewed** if each of its runs is moved back to the start of a sector. The **halo** is
-//!   how far before the box's origin that can lead.
+//!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do with
+//!   the stages of a plan.
+//! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
+//!   sector, so that neighbouring boxes do not store parts of the same sector. The **halo** is
+//!   how many coordinates before the box's origin its points can then lie.
+//! - An [`Overhang`] aligns the stores more cheaply, if all runs are misaligned by the same amount.
 //! - A [`Tiling`] is the free choices, which the cost model ranks. All else follows from it.
+//!
+//! `candidates` lists the boxes worth trying, `variants` makes tilings of each box, `cost` estimates
+//! their times, and [`Schedule::new`] works out the details of the winner.
 
 mod candidates;
 mod cost;
@@ -60,7 +72,8 @@ use crate::form::{Form, Num};
 const VECTOR_BITS: i64 = 128;
 /// A word, which is what a register and a bank of local memory hold.
 const WORD_BITS: i64 = 32;
-/// Every device that has block messages has sub-groups of this size.
+/// The size of a sub-group in a kernel that uses Intel's block messages (see [`block_walk`]). Every
+/// device that has those messages has sub-groups of this size.
 const BLOCK_LANES: i64 = 16;
 
 /// A tiling, with all that the emitter needs to know of what follows from it.
@@ -75,15 +88,18 @@ pub(crate) struct Schedule {
     /// The walks of the stores: one for all classes if they share a destination, or one for each.
     /// A box that is not staged has one walk for everything.
     pub(crate) stores: Vec<Walk>,
+    /// The loads and the image, if the box is staged.
     pub(crate) staging: Option<Staging>,
+    /// How work-groups are dealt to pieces, if each keeps to one piece.
     pub(crate) by_piece: Option<ByPiece>,
+    /// The groups in a box, if the work reduces any.
     pub(crate) groups: Option<Groups>,
     /// The size of its sub-groups, if that matters to it.
     pub(crate) sub_group_size: Option<u32>,
 }
 
 impl Schedule {
-    /// None if the box does not fit the device's local memory.
+    /// Works out what follows from a tiling. None if the box does not fit the device's local memory.
     pub(crate) fn new(overhung: &Overhung<'_>, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
         let form = &*overhung.form;
         let outline = Outline::new(form, &tiling);
@@ -91,7 +107,8 @@ impl Schedule {
         if tiling.path == Path::Local {
             let staged = staging::stage(form, &tiling, &outline, info)?;
             (staging, stores) = (Some(staged.staging), staged.stores);
-            // A sub-group's threads share their registers, and a staged box needs many of those.
+            // A sub-group's threads share their registers, and a staged box needs many of those. The
+            // narrowest sub-group leaves the most to each thread.
             let narrowest = info.sub_group_sizes.iter().copied().min();
             sub_group_size = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
         } else if info.features.blocks
@@ -126,12 +143,13 @@ impl Schedule {
         self.overhang.filter(|overhang| overhang.axis == axis).map_or(0, |overhang| overhang.len)
     }
 
-    /// How far past the window's end the boxes must go on an axis, since they start early.
+    /// How far past the window's end the boxes must reach on an axis. A halo or an overhang moves a
+    /// box's points back, which would otherwise leave the window's last points uncovered.
     pub(crate) fn slack(&self, axis: AxisId) -> i64 {
         self.halo[axis] + self.overhang(axis)
     }
 
-    /// How many work-groups there are along an axis beyond one for each box.
+    /// How many more work-groups than boxes there are along an axis. See [`ByPiece`].
     pub(crate) fn repeated_boxes(&self, axis: AxisId) -> i64 {
         self.by_piece.filter(|own| own.axis == axis).map_or(0, |own| own.repeated_boxes)
     }

@@ -1,4 +1,5 @@
-//! What follows from a tiling at little cost, so that the cost model can look at it for many.
+//! The part of a schedule that is quick to work out, so that the cost model can do so for many
+//! tilings.
 
 use restride_plan::AxisId;
 
@@ -14,7 +15,8 @@ use crate::form::{Form, Pieces, Ragged};
 pub(super) struct Outline {
     /// The halo on each axis.
     pub(super) halo: Vec<i64>,
-    /// The extents of what is loaded: a box with its halo, in the source's whole blocks.
+    /// The extents of what is loaded: the box with its halo. A staged box without seams is also
+    /// widened to the source's whole blocks.
     pub(super) loaded: Vec<i64>,
     /// A walk for each source, if the box is staged.
     pub(super) loads: Vec<Walk>,
@@ -32,7 +34,7 @@ pub(crate) struct ByPiece {
     pub(crate) axis: AxisId,
     /// The most boxes along the axis that two neighbouring pieces can both meet.
     pub(crate) shared_boxes: i64,
-    /// How many work-groups that adds along the axis.
+    /// How many more work-groups than boxes there are along the axis.
     pub(super) repeated_boxes: i64,
 }
 
@@ -79,9 +81,10 @@ impl Outline {
     }
 }
 
-/// The walk that brings one source's share of a box into local memory.
+/// The walk that brings one source's part of a box into local memory.
 fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -> Walk {
-    // A halo on the seam axis may reach into any class, so then each must walk the whole box.
+    // A halo on the seam axis may reach into any class, so each class must then walk the whole box, as
+    // it would for a shared source.
     let is_shared = src.own_axis().is_none_or(|axis| halo[axis] > 0);
     let mut footprint = Footprint::new(Tensor { is_shared, ..src }, loaded);
     footprint.run.alignment = match tiling.realigns {
@@ -96,8 +99,8 @@ fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -
 fn direct_walk(lead: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Walk {
     let origin = vec![0; tiling.extents.len()];
     let walk = lead.walk(origin.clone(), &tiling.extents, tiling.vector, skew);
-    // One thread must store both halves of a byte. It takes pairs even if they cannot be shown here
-    // to be aligned, since the emitter declines them if they are not.
+    // One thread must store both 4-bit halves of a byte, so the walk takes pairs even if they are not
+    // known here to be aligned. That is safe, because the emitter declines pairs that are not.
     let stores_nibbles = Tensor::targets(lead.tensor.form).any(|target| target.bits() == 4);
     if stores_nibbles && walk.vector < 2 { Walk::new(origin, &lead.digits, 2) } else { walk }
 }
@@ -116,7 +119,9 @@ pub(super) fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
     }
 }
 
-/// The pieces of the form's only class, if they are ragged and no two of them share a byte.
+/// The pieces that work-groups could take one at a time. There are none unless the form has one class,
+/// with ragged pieces and with a destination type wider than 4 bits, so that no two pieces share a
+/// byte.
 pub(super) fn ragged_pieces(form: &Form) -> Option<Ragged> {
     let [class] = &form.classes[..] else { return None };
     match class.pieces {

@@ -18,7 +18,8 @@ pub(crate) struct Overhang {
     pub(super) len: i64,
 }
 
-/// A form as its boxes see it, which is the form to schedule. Any overhang is part of its window.
+/// A form whose window is lengthened by its overhang, if it has one. Schedules are made for this form,
+/// because in it the boxes start at multiples of their extents.
 #[derive(Debug)]
 pub(crate) struct Overhung<'a> {
     pub(crate) form: Cow<'a, Form>,
@@ -55,8 +56,9 @@ impl Overhang {
         (suits && len > 0).then_some(Self { axis, len })
     }
 
-    /// The form with this much more on the axis, and all its points moved up by as much. None if a
-    /// size is left open, or if the boxes would then cut a tensor's blocks.
+    /// The form with `len` more coordinates at the start of the axis, so that every point's coordinate
+    /// grows by `len`. None if a number that must change is open, or if a tensor has blocks on the
+    /// axis, since the boxes would cut those.
     fn extend(self, form: &Form) -> Option<Form> {
         let mut form = form.clone();
         self.lengthen(&mut form.window[self.axis])?;
@@ -76,6 +78,7 @@ impl Overhang {
         Some(())
     }
 
+    /// Lowers a mapping's base, so that each point keeps its offset although its coordinate has grown.
     fn move_back(self, mapping: &mut MappingForm) -> Option<()> {
         let map = Some(&mut mapping.axes[self.axis]).filter(|map| map.digits.is_empty())?;
         let distance = (map.shift.constant()? - self.len).checked_mul(map.stride.constant()?)?;

@@ -6,7 +6,8 @@ use super::footprint::Footprint;
 use super::tensor::Tensor;
 use crate::form::{AxisForm, Class, Form};
 
-/// How many bytes a source and its target both hold in a row, in the class where that is fewest.
+/// The bytes in a run whose elements are neighbours in both a source and its target, counted in the
+/// narrower of their types. With several classes, this is the least among them.
 pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
     let extents = form.extents();
     let in_class = |class: &Class| {
@@ -25,7 +26,7 @@ pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
     form.classes.iter().map(in_class).min().unwrap_or(0)
 }
 
-/// The name of a side on which no tensor has a stride of 1, if there is such a side.
+/// `"src"` or `"dst"`, if no tensor on that side has a stride of 1. The name is for a refusal's text.
 pub(crate) fn strided_side(form: &Form) -> Option<&'static str> {
     let has_unit_stride =
         |map: &AxisForm| map.sort_stride == 1 || map.digits.iter().any(|digit| digit.stride == 1);

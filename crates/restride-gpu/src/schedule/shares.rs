@@ -1,4 +1,9 @@
-//! Sorts a walk's digits by what they tell apart, and counts a thread's accesses from that.
+//! Counts how many different elements one thread accesses in a tensor, for the cost model.
+//!
+//! A walk counts through its points with digits. The finest digits count within a vector, the next
+//! ones count the threads, and the rest count a thread's rounds. Which of these digits move a tensor's
+//! offset shows how many elements a thread needs. A scale that all its points share, for example, is
+//! loaded only once.
 
 use restride_ir::symbolic::gcd;
 use restride_plan::AxisId;
@@ -20,12 +25,14 @@ pub(super) struct Shares {
     /// The digits whose values must be worked out anew for each point of a vector, because vectors
     /// end in the middle of them. Usually there are none.
     per_point: Digits,
-    /// Likewise for each round.
+    /// The digits whose values must be worked out anew for each round, because rounds end in the
+    /// middle of them.
     per_round: Digits,
     pub(super) vector_len: i64,
     pub(super) round_count: i64,
-    /// The axis along which a skewed walk's runs are moved back, and the multiple that they go to.
+    /// The axis along which a skewed walk's runs are moved back.
     skewed_axis: Option<AxisId>,
+    /// A skewed run starts at an offset that is a multiple of this.
     skew_alignment: i64,
 }
 
@@ -40,7 +47,8 @@ pub(super) struct Accesses {
     pub(super) lines: f64,
 }
 
-/// Digits that are cut in two at some count of points.
+/// Digits that are cut in two: `below` counts through some number of points, and `above` counts how
+/// often that has been done.
 struct Cut {
     below: Digits,
     above: Digits,
@@ -48,6 +56,7 @@ struct Cut {
     is_clean: bool,
 }
 
+/// Cuts digits after their first `count` points, and splits the digit in which that falls.
 fn cut(digits: &[Digit], count: i64) -> Cut {
     let mut volume_before = 1;
     for (at, &digit) in digits.iter().enumerate() {
@@ -134,7 +143,8 @@ impl Shares {
         Accesses { elements: self.elements(maps, extents), in_a_row, lines }
     }
 
-    /// In how many stretches of `period` coordinates on an axis a thread has points.
+    /// How many intervals of an axis a thread has points in, if the axis is cut after every `period`
+    /// coordinates.
     pub(super) fn stretches_met(&self, axis: AxisId, period: i64, extents: &[i64]) -> i64 {
         let mut maps = vec![AxisForm::constant(); extents.len()];
         maps[axis] = AxisForm::counting(period);
@@ -148,7 +158,8 @@ impl Shares {
             let is_unpredictable = anew.iter().any(|digit| maps[digit.axis].varies());
             if is_unpredictable { most } else { own.iter().map(along).product::<i64>().min(most) }
         };
-        // Rounds that would share their elements do not if their runs are moved by different amounts.
+        // In a skewed walk, rounds that would access the same elements no longer do so if their runs
+        // are moved back by different amounts. This counts the different amounts.
         let mut amounts = 1;
         if self.skewed_axis.is_some_and(|axis| maps[axis].varies()) {
             let skew = self.skew_alignment;
@@ -163,7 +174,8 @@ impl Shares {
     /// How many different elements one digit's values lead to under these maps.
     fn elements_along(&self, digit: &Digit, maps: &[AxisForm], extents: &[i64]) -> i64 {
         let Some(repeats) = maps[digit.axis].repeats() else { return 1 };
-        // Only coordinates that are sure to lie in one group are known to share an element.
+        // Neighbouring coordinates are known to share an element only if they do so wherever the box
+        // starts. A skewed box can start anywhere.
         let box_alignment =
             if self.skewed_axis == Some(digit.axis) { 1 } else { extents[digit.axis] };
         let together = gcd(repeats, box_alignment);

@@ -1,7 +1,8 @@
-//! Chooses a staged box's way through local memory.
+//! Chooses how a staged box is written to local memory and read from it.
 //!
-//! The image has the order of one side, so that side's walks go *along* it. The other side's walks
-//! go *across* it, and each thread there takes as many rows at once as share a word of the image.
+//! The image keeps the points in the order of either the source or the destination. The walks of that
+//! side go *along* the image. The other side's walks go *across* it, so there each thread takes as
+//! many neighbouring rows at once as share one word of the image, and can still access whole words.
 
 use restride_plan::Side;
 use restride_xpu::DeviceInfo;
@@ -28,10 +29,11 @@ pub(super) struct Staged {
     pub(super) staging: Staging,
     /// The walks that take the box out of local memory again.
     pub(super) stores: Vec<Walk>,
+    /// The cost of its image, from [`Image::best`].
     cost: f64,
 }
 
-/// The cheapest way that fits the device's local memory.
+/// The cheaper of the two orders of the image. None if neither fits the device's local memory.
 pub(super) fn stage(
     form: &Form,
     tiling: &Tiling,
@@ -43,7 +45,8 @@ pub(super) fn stage(
     ways.min_by(|x, y| x.cost.total_cmp(&y.cost))
 }
 
-/// The way with an image in the order of one side. That side must be one tensor.
+/// Stages a box with an image in the order of one side. None if that side is not one tensor that all
+/// classes share, or if the image does not fit.
 fn in_order_of(
     order: Side,
     form: &Form,
@@ -61,6 +64,8 @@ fn in_order_of(
     }
     let (digits, vector) = (tensor.digits(&outline.loaded), along[0].vector);
     let bits = if tiling.converts_first { dst.bits() } else { src.bits() };
+    // Two 4-bit elements share a byte of the image only if the loads bring whole words of them
+    // unconverted. Otherwise each takes a byte, so that no two threads store to the same byte.
     let keeps_nibbles_packed = order == Side::Source && !tiling.converts_first && vector >= 8;
     let bits = if keeps_nibbles_packed { bits } else { bits.max(8) };
 
@@ -78,7 +83,8 @@ fn in_order_of(
         digits: &digits,
         bits,
         vector,
-        // A run that is read in words must be dense. One that is read by elements gains from padding.
+        // A realigned run is read in whole words, so it may have no padding inside. A run that is read
+        // element by element gains from padding.
         dense_digits: if is_realigned(vector, bits) { along[0].skewed_digits() } else { 0 },
         most_bytes: i64::from(info.local_memory_bytes)
             - outline.groups.as_ref().map_or(0, Groups::bytes),

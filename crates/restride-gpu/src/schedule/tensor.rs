@@ -22,7 +22,7 @@ pub(super) struct Tensor<'a> {
     pub(super) is_shared: bool,
 }
 
-/// The part of the seam axis that one class covers.
+/// The part of the seam axis that one class covers, which is called its *stretch*.
 #[derive(Clone, Copy)]
 pub(super) struct Stretch {
     pub(super) start: i64,
@@ -30,12 +30,12 @@ pub(super) struct Stretch {
     pub(super) len: i64,
 }
 
-/// How many sectors a box's elements of one tensor take.
+/// How many sectors a box's elements of one tensor take up.
 #[derive(Clone, Copy)]
 pub(super) struct Sectors {
-    /// As many as they would fill if they lay together.
+    /// The sectors that the elements would fill if they lay next to each other.
     pub(super) filled: f64,
-    /// About how many more hold some of them.
+    /// About how many more sectors they take up because they are scattered.
     pub(super) spare: f64,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Tensor<'a> {
         Self::on(form, Side::Source)
     }
 
-    /// Likewise for the [targets](Class::target).
+    /// The one [target](Class::target) that all classes share, or each class's own.
     pub(super) fn targets(form: &'a Form) -> impl Iterator<Item = Self> + Clone {
         Self::on(form, Side::Destination)
     }
@@ -71,7 +71,8 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// The tensor whose order a schedule follows: the target if all classes share it, or else the source.
+    /// The *guide*, which is the tensor whose order a schedule follows: the target if all classes
+    /// share it, or else the source.
     pub(super) fn lead(form: &'a Form) -> Self {
         let side = if form.one_dst { Side::Destination } else { Side::Source };
         Self { is_shared: true, ..Self::of(form, &form.classes[0], side) }
@@ -97,13 +98,15 @@ impl<'a> Tensor<'a> {
         self.class.spans[axis].extent as f64 / self.form.window[axis].extent as f64
     }
 
-    /// The fraction of the work-groups that run its code. Only a staged box skips a class's code.
+    /// The fraction of the work-groups that run the code which accesses this tensor. It is below 1
+    /// only for staged boxes, which skip the code of the classes that they do not meet.
     pub(super) fn presence(self, tiling: &Tiling) -> f64 {
         let Some(axis) = self.own_axis().filter(|_| tiling.path == Path::Local) else { return 1.0 };
         (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
     }
 
-    /// Its stretch of the seam axis, if every box with these extents holds all of that.
+    /// Its class's stretch, if a box with these extents covers the whole seam axis. None for a shared
+    /// tensor, and if the bounds are open.
     pub(super) fn stretch(self, extents: &[i64]) -> Option<Stretch> {
         let axis = self.own_axis()?;
         let (span, end) = (self.class.spans[axis], self.form.window[axis].padded_end.constant()?);
@@ -152,6 +155,7 @@ impl<'a> Tensor<'a> {
             digits.push(Digit { stride, ..rest });
         }
         digits.retain(|digit| digit.size > 1);
+        // Subtracting 1 wraps the stride 0 round to the largest key.
         digits.sort_by_key(|digit| digit.stride.unsigned_abs().wrapping_sub(1));
         digits
     }

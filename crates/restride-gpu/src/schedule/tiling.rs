@@ -12,7 +12,7 @@ use crate::form::Form;
 /// The size of a work-group, unless its box is small.
 const USUAL_THREADS: u32 = 256;
 
-/// How elements get from a source to a destination.
+/// How elements get from a source to a destination: through registers only, or through local memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Path {
     /// Through registers, in the widest accesses.
@@ -23,7 +23,9 @@ pub enum Path {
     Local,
 }
 
-/// The free choices of a schedule, which the cost model ranks.
+/// How a kernel shares its points among work-groups and threads. Each work-group takes one *box* of
+/// points. These are the free choices, which the cost model ranks; the rest of a schedule follows from
+/// them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tiling {
@@ -35,14 +37,16 @@ pub struct Tiling {
     pub threads: i64,
     /// The most elements in a store.
     pub vector: i64,
-    /// Whether a staged box is converted before it goes into local memory, and not after it.
+    /// On [`Path::Local`], whether elements are converted before they go into local memory, and not
+    /// after they come out of it.
     pub converts_first: bool,
     /// Work-groups count their boxes along this many axes in the destination's order, then along the
     /// source's finest axis, and then along the rest.
     pub dst_axes_first: usize,
-    /// Whether a staged box is loaded in long vectors even if those are misaligned.
+    /// On [`Path::Local`], whether a box is loaded in long vectors even if those are misaligned.
     pub realigns: bool,
-    /// Whether each work-group keeps to one of many ragged pieces, so that it searches only once.
+    /// Whether each work-group keeps to one part of a concat or a split whose parts have different
+    /// widths. It then searches for its part only once, and not for each point.
     pub by_piece: bool,
 }
 
@@ -64,7 +68,8 @@ impl Tiling {
             Path::Words => (WORD_BITS / dst_bits).max(1),
             Path::Local => VECTOR_BITS / dst_bits,
         };
-        // Local memory holds the type that all classes share, or else the narrower one.
+        // If only one side is a tensor that all classes share, local memory holds that side's type. If
+        // both are, it holds the narrower type, unless the program reads the destination.
         let narrows = dst_bits < src_bits && !reads_dst(form);
         let converts_first = form.one_dst && (!form.one_src || narrows);
         let per_thread = vector.min(VECTOR_BITS / src_bits.min(dst_bits));
@@ -85,7 +90,7 @@ impl Tiling {
     /// The axes in the order in which work-groups count their boxes. Neighbouring work-groups run at
     /// the same time, so they should touch neighbouring memory.
     pub(super) fn box_order(&self, form: &Form) -> Vec<AxisId> {
-        // The axes on which a tensor's digits go beyond one box, the finest first.
+        // The axes on which a tensor's digits count further than one box reaches, the finest first.
         let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {
             let digits = tensor.window_digits().into_iter();
             let outside =

@@ -10,7 +10,8 @@ use super::tensor::Tensor;
 use super::tiling::{Path, Tiling, reads_dst};
 use crate::form::Form;
 
-/// The range of sizes of a work-group that is worth trying beside the usual size.
+/// Beside a tiling's usual size of work-group, only sizes from this up to [`MOST_THREADS`] are worth
+/// trying, and twice the usual size.
 const FEW_THREADS: i64 = 128;
 const MOST_THREADS: u32 = 512;
 
@@ -63,8 +64,8 @@ pub(super) fn variants(
     resized.collect()
 }
 
-/// A tiling's own size of work-group, half and twice that, and a size at which each round of its
-/// first walk takes whole digits.
+/// The sizes of work-group to try for a tiling: its own, half and twice that, and a size at which each
+/// round of its first walk counts through some digits completely.
 fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64> {
     let Outline { loads, stores, .. } = Outline::new(form, tiling);
     let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(MOST_THREADS)));

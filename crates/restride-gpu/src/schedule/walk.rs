@@ -22,7 +22,8 @@ pub(crate) struct Walk {
     pub(super) vector: i64,
     /// The digit that tells the vectors of one unit apart, if a unit has several.
     pub(super) rows: Option<Digit>,
-    /// If this is above 1, the inner digits are a run that is moved back to a multiple of it.
+    /// If this is above 1, the walk is skewed: the inner digits count through one run, whose start is
+    /// moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
 }
 
@@ -36,7 +37,8 @@ pub(crate) struct Point {
 }
 
 impl Walk {
-    /// Follows `digits`, with the longest vector up to `vector` that divides their volume.
+    /// A walk that counts through `digits`, the finest first. Its vector is the largest power of two
+    /// that divides both `vector` and the number of points.
     pub(super) fn new(corner: Vec<i64>, digits: &[Digit], vector: i64) -> Self {
         let vector = common_power_of_two([vector, volume(digits)]);
         let (inner, outer) = digits.split_at(spanned_by(digits, vector));
@@ -97,9 +99,11 @@ impl Walk {
         self.unit_sizes().product()
     }
 
-    /// How many units a round has. If that is a whole number of some digits' values, each round's
-    /// addresses are those of the first plus constants. This is worth leaving a few threads idle, as
-    /// long as it takes at most a quarter more rounds.
+    /// How many units a round has, which is at most `threads`.
+    ///
+    /// If a round counts through the finer digits a whole number of times, each round's addresses are
+    /// those of the first plus constants, which saves their arithmetic. That is worth leaving a few
+    /// threads idle, as long as it takes at most a quarter more rounds.
     pub(super) fn units_per_round(&self, threads: i64) -> i64 {
         let rounds = |per_round: i64| div_ceil(self.units(), per_round);
         let (mut best, mut below) = (threads, 1);
@@ -113,11 +117,13 @@ impl Walk {
         best
     }
 
+    /// How many rounds a work-group of this size needs for the box.
     pub(super) fn rounds(&self, threads: i64) -> i64 {
         div_ceil(self.units(), self.units_per_round(threads))
     }
 
-    /// The sizes of a work-group at which each round takes whole digits.
+    /// The sizes of a work-group at which a round counts through the first digit of the units
+    /// completely, the first two digits, and so on.
     pub(super) fn whole_rounds(&self) -> impl Iterator<Item = i64> {
         self.unit_sizes().scan(1, |whole, size| {
             *whole *= size;
@@ -125,7 +131,8 @@ impl Walk {
         })
     }
 
-    /// How many digits make a run that is moved back.
+    /// How many of the finest digits count through a run that the skew moves back, or 0 without a
+    /// skew.
     pub(super) fn skewed_digits(&self) -> usize {
         if self.skew_alignment > 1 { self.inner.len() } else { 0 }
     }
@@ -179,7 +186,8 @@ impl Walk {
     }
 }
 
-/// Moves a point by the `index`th combination of these digits. The last one has no bound.
+/// Cuts `index` into values of these digits, and adds each to the point's coordinate on the digit's
+/// axis. The last digit has no bound.
 fn advance(cx: &mut Context, point: &mut [Expr], digits: &[Digit], mut index: Expr) {
     for (at, digit) in digits.iter().enumerate() {
         let mut value = index.clone();

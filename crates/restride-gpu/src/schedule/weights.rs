@@ -1,9 +1,10 @@
 //! The terms of the cost model, and their weights. `cargo xtask fit` rewrites the numbers.
 //!
-//! A *sector* is the least that memory transfers, and a *line* is what a cache holds as one. A
-//! *message* is one load or store of a thread. A run is *ragged* if it starts or ends inside a sector.
-//! "For each byte" means divided by the bytes that are moved. A term that counts *doublings* is 0 at a
-//! good size, and grows by 1 each time that the size gets twice as bad.
+//! A tiling's cost is 1 plus the sum, over all terms, of its amount of the term times the term's
+//! weight. The parent module defines *run*, *sector*, *line* and *message*. A *ragged run* starts or
+//! ends inside a sector, which has nothing to do with ragged pieces. "For each byte" means divided by
+//! the bytes that are moved. A term that counts *doublings* is 0 at a good size, and grows by 1 each
+//! time that the size gets twice as bad.
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
@@ -40,24 +41,24 @@ terms! {
     RereadStores = 50.0,
     /// The loaded runs that are left after joining those of the work-groups that start together.
     NearLoads = 1.4,
-    /// The same for stored runs.
+    /// The stored runs that are left after joining those of the work-groups that start together.
     NearStores = 1.2,
     /// The loaded runs that are left after joining those of all work-groups that run at the same time.
     LoneLoads = 4.48,
-    /// The same, if a box's loads are ragged.
+    /// What takes the place of `LoneLoads` if a box's loaded runs are ragged.
     LoneRaggedLoads = 24.4,
-    /// The same for stored runs.
+    /// The stored runs that are left after joining those of all work-groups that run at the same time.
     LoneStores = 3.44,
-    /// The same, if a box's stores are skewed.
+    /// What takes the place of `LoneStores` if the box is skewed.
     LoneSkewedStores = 27.6,
 
     // Other traffic with memory, for each byte.
 
     /// The pages that a box touches.
     Pages = 2.0,
-    /// The bytes of a box's parameters, such as scales.
+    /// The bytes of a box's extra operands, such as scales.
     ParameterBytes = 0.231,
-    /// The bytes that come unused with those in their sectors, beyond an eighth of the box's own.
+    /// The unused bytes in the sectors that hold those operands, beyond an eighth of the box's bytes.
     ParameterSectors = 0.209,
     /// The boxes of a reduce, each of which ends with an atomic that all others may wait for.
     Atomics = 1200.0,
@@ -75,7 +76,8 @@ terms! {
 
     /// Messages to global memory.
     Messages = 0.143,
-    /// Those messages again, for the boxes that are done twice because a seam crosses them.
+    /// The global messages that are sent twice, because a box that crosses a seam goes to a work-group
+    /// for each piece.
     Seams = 0.301,
     /// The square of the lines that messages touch. They cost little until the cache is saturated.
     LinesSquared = 0.0000491,
@@ -128,8 +130,8 @@ terms! {
 
     // What costs more where local memory is scarce, times the doublings of that scarcity.
 
-    /// `SourceOrder` again.
+    /// The amount of `SourceOrder`, times that scarcity.
     ScarceSourceOrder = 0.00479,
-    /// `LocalMessages` again.
+    /// The amount of `LocalMessages`, times that scarcity.
     ScarceLocalMessages = 0.037,
 }

@@ -8,7 +8,7 @@ use restride_plan::LookupId;
 use super::{Frame, InPiece, Located, Padding};
 use crate::form::{AxisForm, Lookup};
 
-/// What a point has looked up.
+/// The integer that a lookup has read for a point.
 #[derive(Clone)]
 pub(super) struct Integer {
     pub(super) value: Expr,
@@ -56,7 +56,8 @@ impl Frame<'_> {
             mask = mask.and(&self.along(cx, &form.window[axis], &point[axis], Padding::Outside));
         }
         let integer = self.load_integer(cx, lookup, Element::at(offset.clone(), mask));
-        // All integers out of range become one of the two next to it, so that no offset overflows.
+        // An integer out of range is clamped to -1 or to the greatest possible count. It stays out of
+        // range, and no offset that is computed from it overflows.
         let count = self.common(cx, lookup.count);
         let value = clamped(cx, integer, [-1, cx.greatest(&count)]);
         let value = cx.symbol(value, (-1, cx.greatest(&count)), false);

@@ -29,11 +29,13 @@ impl Grid {
         Self { per_launch: total.min(info.max_groups), total }
     }
 
-    /// If so, each launch gets the index of its first work-group as its last argument.
+    /// Whether a job may need more work-groups than fit in one launch. If so, each launch gets the
+    /// index of its first work-group as its last argument.
     pub(crate) fn needs_several_launches(self) -> bool {
         self.total > self.per_launch
     }
 
+    /// Begins a kernel for this grid, with work-groups of `threads` threads.
     pub(crate) fn start_kernel(
         self,
         name: &str,
@@ -65,7 +67,8 @@ pub(crate) struct Located<'p> {
 struct Loads {
     /// The table's entries, by their index.
     entries: FxHashMap<Expr, Expr>,
-    /// The index of the piece that a search found, by the column of starts and the key.
+    /// The index of the piece that a search found. The key is the column of the pieces' starts, and
+    /// the coordinate divided by the number that divides all those starts.
     pieces: FxHashMap<(Num, Expr), Expr>,
     /// The integers of lookups, by their offset in the index.
     integers: FxHashMap<(LookupId, Expr), Integer>,
@@ -86,7 +89,8 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// `cx` has no parameters yet.
+    /// Declares the form's parameters in `cx`, which must have none yet, and reads the lookups that
+    /// are the same for all points.
     pub(crate) fn new(cx: &mut Context, form: &'a Form, grid: Grid) -> Self {
         let mut declare = |count, writable| cx.builder.declare(Param::Buffers { count, writable });
         let buffer_params =
@@ -115,7 +119,8 @@ impl<'a> Frame<'a> {
         if *mask == Mask::always() {
             return body(self, cx);
         }
-        // What the body loads is not visible after it.
+        // A value that is loaded inside the branch cannot be used after it, so the body's loads are
+        // forgotten again.
         let (visible, condition) = (self.loads.clone(), cx.lower_mask(mask));
         cx.branch(condition, |cx, holds| {
             if holds { body(self, cx) } else { Ok(()) }.map(|()| Vec::new())
@@ -157,7 +162,7 @@ impl<'a> Frame<'a> {
         cx.at_least(at, &start).and(&cx.less(at, &end))
     }
 
-    /// Whether a point is in a box.
+    /// Whether a point is within these spans on every axis.
     pub(crate) fn inside(
         &mut self,
         cx: &mut Context,
@@ -169,7 +174,8 @@ impl<'a> Frame<'a> {
         axes.fold(Mask::always(), |all, (span, at)| all.and(&self.along(cx, span, at, padding)))
     }
 
-    /// Whether a point holds data of a class, as far as the seam axis and the axes that `matter` tell.
+    /// Whether a point is in a class and is not padding. Only the seam axis is checked, and the axes
+    /// for which `matter` is true.
     pub(crate) fn holds_data(
         &mut self,
         cx: &mut Context,
@@ -196,7 +202,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// A point's offset under a mapping. The integers that it looks up are more coordinates.
+    /// A point's offset under a mapping. Each integer that the mapping looks up acts as one more
+    /// coordinate.
     pub(crate) fn offset(
         &mut self,
         cx: &mut Context,

@@ -74,7 +74,8 @@ impl Frame<'_> {
         }
     }
 
-    /// The index of the piece at a coordinate. Neighbours with no possible seam between them share a search.
+    /// The index of the piece at a coordinate on the seam axis. Neighbouring coordinates that can have
+    /// no seam between them share one search.
     fn piece_at(&mut self, cx: &mut Context, ragged: Ragged, at: &Expr) -> Expr {
         let key = (ragged.starts, cx.div_mod(at, ragged.starts.multiple()).0);
         if let Some(known) = self.loads.pieces.get(&key) {
@@ -89,7 +90,8 @@ impl Frame<'_> {
         index
     }
 
-    /// A binary search for the last piece for which `holds` is true.
+    /// A binary search for the last piece for which `holds` is true. It must be true up to some piece
+    /// and false after it. The first piece is never tested.
     fn last_piece(
         &self,
         b: &mut Builder,
@@ -97,7 +99,8 @@ impl Frame<'_> {
         holds: impl Fn(&mut Builder, Probe) -> Value,
     ) -> Value {
         let (first, requirement) = column_of(ragged);
-        // Each step waits for the one before, so it counts in bytes and does no more than it must.
+        // Each step waits for the load of the step before. So the search keeps its position as an
+        // offset in bytes, which the next load can use without a multiplication.
         let index_at =
             |b: &mut Builder, offset| b.binary_imm(Sar, offset, ENTRY_BYTES.ilog2().into());
         let mut offset = b.int(Type::I64, 0);
@@ -111,10 +114,12 @@ impl Frame<'_> {
         index_at(b, offset)
     }
 
-    /// Gives the work-group one piece of the only class, and returns the index of its box on the seam axis.
+    /// Gives the work-group one piece of the only class, and returns the index of its box on the seam
+    /// axis. `extent` is the box's size on that axis.
     ///
-    /// Boxes and pieces both advance along that axis, so `box + shared_boxes * piece` gives each pair
-    /// that meets a number of its own. The work-group takes the pair with the number `pair`.
+    /// There is a work-group for each *pair* of a box and a piece that meet. Boxes and pieces both
+    /// advance along the axis, so `box + shared_boxes * piece` gives each pair a number of its own.
+    /// The work-group's number is `pair`, and a search finds the piece that it stands for.
     pub(crate) fn keep_to_one_piece(
         &mut self,
         cx: &mut Context,

@@ -52,8 +52,8 @@ fn fits_32_bits(requirement: Requirement) -> bool {
     i32::try_from(least).and(i32::try_from(greatest)).is_ok()
 }
 
-/// Clamps an entry to the bounds that it keeps anyway. That shows them to the passes, which can then
-/// do its arithmetic in 32 bits.
+/// Clamps an entry to the bounds of its requirement. That changes no value, but it shows the bounds to
+/// the IR's passes, which can then do the entry's arithmetic in 32 bits.
 pub(super) fn bounded(b: &mut Builder, entry: Value, requirement: Requirement) -> Value {
     if !fits_32_bits(requirement) {
         return entry;
