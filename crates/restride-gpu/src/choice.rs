@@ -1,4 +1,5 @@
-//! Which implementation and tiling a job got, as a value that a caller can read, store and pass back.
+//! Which implementation and tiling a job got, as a value that a caller can read, store and pass
+//! back.
 
 use std::hash::BuildHasher;
 
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::form::Form;
 use crate::schedule::{Path, Tiling};
 
-/// All that is decided about a launch before its kernel is written. The same choice always gives the
-/// same kernel for the same problem.
+/// An implementation with its tiling, which is all that is decided about a job before its kernel is
+/// written. The same choice always gives the same kernel for the same problem.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
@@ -22,8 +23,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// The choice of this tiling, with the implementation that accepts any tiling on the tiling's
-    /// [`Path`].
+    /// The choice that uses this tiling. Its implementation is the most general one for the
+    /// tiling's [`Path`], which may still decline a job.
     pub fn tiled(tiling: Tiling) -> Self {
         let implementation = match tiling.path {
             Path::Vectors => "stream",
@@ -41,7 +42,7 @@ pub(crate) struct SavedChoice {
     /// The [`fingerprint`] of the form that it is for.
     pub(crate) form: u64,
     pub(crate) choice: Choice,
-    /// Why the implementations before it declined.
+    /// Why the implementations that were tried before the chosen one declined.
     pub(crate) refusals: Vec<SavedRefusal>,
 }
 
@@ -53,8 +54,8 @@ pub(crate) struct SavedRefusal {
     pub(crate) found: String,
 }
 
-/// A hash that tells a form from the few other forms in the same blob. Only the build of restride that
-/// saved a blob can open it, so the hash need not be stable between builds.
+/// A hash that tells a form from the few other forms in the same blob. Only the build of restride
+/// that saved a blob can open it, so the hash need not be stable between builds.
 pub(crate) fn fingerprint(form: &Form) -> u64 {
     FxBuildHasher.hash_one(form)
 }

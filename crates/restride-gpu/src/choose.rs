@@ -23,11 +23,11 @@ pub(crate) struct Implementation {
 
 #[derive(Clone)]
 enum Kind {
-    /// It picks a schedule, or says why it has none.
+    /// The kernel follows a schedule. The function picks that schedule, or says why there is none.
     Scheduled(fn(&Tilings<'_>) -> Result<Schedule, Declined>),
     /// Another crate writes the kernel.
     Extension(Arc<dyn Extension>),
-    /// The slow kernel with a thread for each element, which takes what all the others decline.
+    /// The *reference*: a slow kernel with a thread for each element, which is tried last.
     Reference,
 }
 
@@ -46,27 +46,28 @@ enum Sharing {
     Boxes(Box<Schedule>),
     /// A thread for each element.
     Elements,
-    /// In an extension's own way, which this text describes. Every work-group of its grid is launched.
+    /// An extension shares the job in its own way, which this text describes. All [`Grid::total`]
+    /// work-groups are launched.
     Described(String),
 }
 
 /// What was chosen for a form, and what follows from that.
 pub(crate) struct Decision {
     pub(crate) implementation: &'static str,
-    /// Why the implementations before it declined.
+    /// Why the implementations that were tried before the chosen one declined.
     pub(crate) refusals: Vec<Refusal>,
     sharing: Sharing,
     pub(crate) grid: Grid,
-    /// Whether the decision depends on nothing but the form, so that it may be cached for other jobs
-    /// of that form.
+    /// Whether the decision depends on nothing but the form, so that it may be cached for other
+    /// jobs of that form.
     pub(crate) is_by_form: bool,
 }
 
 /// A decision with its kernel, which is not yet compiled.
 pub(crate) struct Chosen {
     pub(crate) decision: Decision,
-    /// None if the reference is chosen for a form with several destinations. Its kernel stores to only
-    /// one, so the caller must then make a job of each piece.
+    /// None if the reference is chosen for a form with several destinations. Its kernel stores to
+    /// only one, so the caller must then make a job of each piece.
     pub(crate) kernel: Option<Kernel>,
 }
 
@@ -107,8 +108,8 @@ impl Implementations {
         self.first_that_takes(request, Some(&choice.implementation), wanted)
     }
 
-    /// Takes the choice that an earlier process saved for the same form, with the refusals that it
-    /// met.
+    /// Takes the choice that an earlier process saved for the same form. The refusals that were
+    /// saved with it are restored too.
     pub(crate) fn restore(&self, request: &Request<'_>, saved: &SavedChoice) -> Result<Chosen> {
         let Choice { implementation, tiling } = &saved.choice;
         let wanted = tiling.as_ref().map_or(Wanted::CheapestOnItsPath, Wanted::KnownSafe);
@@ -168,13 +169,13 @@ impl Attempt {
 }
 
 impl Implementation {
-    /// Whether it needs to know every extent.
+    /// Whether it needs every extent built into the form, as an extension does.
     pub(crate) fn needs_known_shapes(&self) -> bool {
         matches!(self.kind, Kind::Extension(_))
     }
 
-    /// Writes this implementation's kernel, or says why it declines. The kernel is written already
-    /// here because only that shows whether each thread stores whole bytes.
+    /// Writes this implementation's kernel, or says why it declines. An implementation must decline
+    /// if a thread would store half a byte, and only writing the kernel shows whether one would.
     fn attempt(&self, request: &Request<'_>, tilings: &Tilings<'_>) -> Result<Attempt, Declined> {
         let (form, info) = (request.form, request.engine.info());
         match &self.kind {

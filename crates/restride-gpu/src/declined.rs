@@ -1,4 +1,7 @@
-//! An implementation's way to say no.
+//! The reason that an implementation gives when it does not take a job.
+//!
+//! With the implementation's name added, the reason becomes a *refusal*, a
+//! [`restride_plan::Refusal`]. That is no error, because the next implementation is then tried.
 
 use restride_ir::symbolic::BridgeError;
 
@@ -23,7 +26,8 @@ pub fn require(holds: bool, needs: impl ToString, found: impl ToString) -> Resul
     if holds { Ok(()) } else { Err(Declined::new(needs, found)) }
 }
 
-/// Plain loads and stores fail to be emitted only where a thread would store half a byte.
+/// Emitting ordinary loads and stores fails only if a thread would store half a byte, so the reason
+/// always names that need.
 impl From<BridgeError> for Declined {
     fn from(error: BridgeError) -> Self {
         Self::new("to store whole bytes", error)

@@ -1,9 +1,10 @@
 //! How another crate adds an implementation for one family of devices.
 //!
-//! That crate implements [`Extension`] and passes it to
-//! [`Gpu::with_extensions`](crate::Gpu::with_extensions). For each launch, the extension gets a
-//! [`Request`]. It either declines, or calls [`Request::start`] and writes a kernel with the
-//! [`Generator`] that this returns.
+//! Such an implementation is an *extension*. The other crate implements [`Extension`] and passes it
+//! to [`Gpu::with_extensions`](crate::Gpu::with_extensions). The extension then gets a [`Request`]
+//! for each *launch*, which is the pieces of a stage that one kernel handles together. It either
+//! declines, or calls [`Request::start`] and writes a kernel with the [`Generator`] that this
+//! returns.
 
 use std::ops::Range;
 
@@ -16,23 +17,24 @@ use crate::emit::{self, Emitted, Frame, Grid, Loaded, Neighbours, Source};
 use crate::form::Form;
 use crate::schedule::Point;
 
-/// An implementation beyond the general ones.
+/// An implementation that is tried in addition to the ones that every device has.
 ///
 /// # Safety
 ///
-/// Its kernels access only the elements that the [`Generator`] maps, and store each point once.
+/// Its kernels must access only the elements that the [`Generator`] maps, and must store each point
+/// once.
 pub unsafe trait Extension: Send + Sync {
     /// Its name in [`Gpu::implementations`](crate::Gpu::implementations), by which a caller can ask
     /// for it.
     fn name(&self) -> &'static str;
 
-    /// The name of the implementation that it is tried just before. If no implementation has that
-    /// name, it is tried just before the reference, which is the last.
+    /// The name of the implementation that is to be tried just after this one. If no implementation
+    /// has that name, this one is tried just before the last, `ref:any`.
     fn precedes(&self) -> &'static str;
 
     /// Whether it looks at more of the plan than the launch's pieces, such as the tensors'
-    /// descriptors. If so, no decision that it had a part in is cached, since the cache's key covers
-    /// only the pieces.
+    /// descriptors. If so, a kernel is not cached once this extension has been tried for it,
+    /// because the cache's key covers only the pieces.
     fn reads_descriptors(&self) -> bool;
 
     /// Writes the kernel of one launch, or declines. It is asked only for work that computes each
@@ -82,7 +84,8 @@ impl<'a> Request<'a> {
         self.form.known_window().ok_or_else(unknown)
     }
 
-    /// Starts a kernel. `description` says how it shares its work.
+    /// Starts a kernel. `description` says how the kernel shares its points among threads, and
+    /// appears in [`Primitive::schedules`](crate::Primitive::schedules).
     pub fn start(&self, name: &str, description: String, threads: Threads) -> Generator<'a> {
         let grid = Grid::new(threads.work_groups, self.engine.info());
         let mut cx = grid.start_kernel(name, threads.per_work_group, threads.sub_group_size);
@@ -113,14 +116,15 @@ fn always_active(points: Vec<Vec<Expr>>) -> Vec<Point> {
 }
 
 impl Generator<'_> {
-    /// Cuts the work-group's index into digits of these sizes, lowest first. There must be at least
-    /// one size.
+    /// Cuts the work-group's index into digits of these sizes, lowest first. For example, the sizes
+    /// `[4, 3]` give `[index % 4, index / 4]`. There must be at least one size.
     pub fn group(&mut self, sizes: &[i64]) -> Vec<Expr> {
         let sizes: Vec<Expr> = sizes.iter().map(|&size| size.into()).collect();
         emit::unflatten(&mut self.cx, &self.frame.work_group, &sizes)
     }
 
-    /// Loads, converts and stores these points, leaving out any that are outside [`Request::window`].
+    /// Loads, converts and stores these points, leaving out any that are outside
+    /// [`Request::window`].
     pub fn move_points(&mut self, points: Vec<Vec<Expr>>) -> Result<(), Declined> {
         Ok(emit::move_points(&mut self.frame, &mut self.cx, &always_active(points), None)?)
     }

@@ -1,8 +1,8 @@
 //! The implementations that have a schedule, and what each of them asks of a form.
 //!
-//! They are called *general* because every device has them, unlike an extension. They are tried in the
-//! order [`stream`], [`tile`], [`stage`], [`gather`]. The name `stage` comes from staging a box in
-//! local memory, and not from the stages of a plan.
+//! They are called *general* because every device has them, unlike an extension. They are tried in
+//! the order [`stream`], [`tile`], [`stage`], [`gather`]. The name `stage` comes from staging a box
+//! in local memory, and not from the stages of a plan.
 
 use std::cell::OnceCell;
 
@@ -13,23 +13,26 @@ use crate::declined::{Declined, require};
 use crate::form::Form;
 use crate::schedule::{self, Overhung, Path, Schedule, Tiling};
 
-/// Shorter runs than this are faster through local memory.
+/// If source and destination share only runs of fewer bytes than this, local memory is faster.
 const LEAST_STREAMED_BYTES: i64 = 32;
 /// The cost model was fitted to tensors of [`LARGE_POINTS`] or more on GPUs with [`MANY_LANES`] or
-/// more, and is less reliable elsewhere. There, a form with long runs goes through local memory only
-/// if the model says that this saves at least this fraction of a copy's time.
+/// more, and is less reliable elsewhere. There, a form with long runs goes through local memory
+/// only if the model says that this saves at least this fraction of a copy's time.
 const LEAST_GAIN: f64 = 0.07;
 const LARGE_POINTS: i64 = 1 << 22;
 const MANY_LANES: u32 = 32;
-/// How many candidates are kept, since the best may turn out too large once its image is padded.
+/// How many of the cheapest tilings are kept. One is not enough, because the cheapest may turn out
+/// too large for local memory once its image is laid out.
 const CANDIDATES: usize = 2;
 
 /// Which tiling an implementation is to take.
 #[derive(Clone, Copy)]
 pub(crate) enum Wanted<'a> {
-    /// The cheapest of all. So [`stream`] declines if a staged tiling is cheaper than its own.
+    /// The cheapest of all. So [`stream`] declines if a tiling through local memory is cheaper than
+    /// its own.
     Cheapest,
-    /// The cheapest on the implementation's own path, because the caller has named the implementation.
+    /// The cheapest on the implementation's own [`Path`], because the caller has named the
+    /// implementation.
     CheapestOnItsPath,
     /// A caller's tiling, which must be checked before it is used.
     Unchecked(&'a Tiling),
@@ -62,7 +65,8 @@ impl<'a> Tilings<'a> {
         self.overhung.get_or_init(|| Overhung::new(self.form))
     }
 
-    /// The form that is scheduled, which includes any overhang.
+    /// The form that schedules are made for. Its window is lengthened if it has an overhang, as
+    /// [`Overhung`] explains.
     fn form(&self) -> &Form {
         &self.overhung().form
     }

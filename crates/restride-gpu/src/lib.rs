@@ -1,17 +1,21 @@
-//! Reorder, concat, split and quantize for any GPU: dispatch, and the schedules that generate its kernels.
+//! Chooses and writes the kernels that reorder, concat, split and quantize on any GPU.
 //!
 //! The input is a [`restride_plan::Plan`]. That crate defines *stage*, *point*, *axis*, *piece*,
-//! *operand*, *mapping* and *work*. As in OpenCL, a *work-group* is the threads that share *local
-//! memory* and a *sub-group* is the threads that run in step; CUDA says block, shared memory and warp.
-//! A *group* with no prefix is the points that share one scale or one result of a reduce.
+//! *operand*, *mapping* and *work*, and the glossary in `docs/architecture.md` has the project's
+//! other nouns. A plan's *main stage* is the one that writes the destinations' elements.
+//!
+//! As in OpenCL, a *work-group* is the threads that share *local memory* and a *sub-group* is the
+//! threads that run in step; CUDA says block, shared memory and warp. A *group* with no prefix is
+//! the points that share one scale or one result of a reduce. A *block* is a few neighbouring
+//! coordinates that a layout stores together, such as the 16 channels of `nChw16c`.
 //!
 //! Each stage of a plan goes through these steps. Nothing here knows which driver runs the result.
 //!
 //! | Module | Step |
 //! |---|---|
-//! | `form` | cuts the stage into *jobs*, each for one kernel, and notes in a *form* what that may assume |
+//! | `form` | cuts the stage into *jobs*, and notes in a *form* what a job's kernel may assume |
 //! | `schedule` | ranks the ways to share a form's points among work-groups and threads |
-//! | `choose` | tries the *implementations*, or ways to write a kernel, until one takes the form: the [`Choice`] |
+//! | `choose` | tries the *implementations*, or ways to write a kernel, and makes a [`Choice`] |
 //! | `emit` | writes the kernel of a form and a choice in the IR of `restride_ir` |
 //! | `gpu` | compiles that kernel, and keeps it with its choice for the next job of the same form |
 //!
@@ -27,7 +31,8 @@
 //!
 //! let engine = Engine::interpreter(None)?;
 //! let primitive = Gpu::new(engine.clone()).create(plan.into(), Options::default())?;
-//! let (stream, buffers) = (engine.stream()?, [engine.upload(&[1, 2, 3, 4, 5, 6])?, engine.alloc(6)?]);
+//! let stream = engine.stream()?;
+//! let buffers = [engine.upload(&[1, 2, 3, 4, 5, 6])?, engine.alloc(6)?];
 //! primitive.bind(&buffers, &[])?.run(&stream)?;
 //!
 //! let mut transposed = [0; 6];

@@ -1,4 +1,7 @@
-//! The cost model's view of a plan, for programs that time tilings or fit the model.
+//! Shows how the cost model ranks a plan's tilings, for programs that time those or fit the model.
+//!
+//! The *cost model* estimates a tiling's time as a weighted sum of *terms*. Each term counts one
+//! thing that takes time, such as a thread's loads.
 
 use restride_plan::Plan;
 use restride_xpu::DeviceInfo;

@@ -31,8 +31,8 @@ pub(crate) fn boxes(
     schedule: &Schedule,
     info: &DeviceInfo,
 ) -> Result<Emitted, BridgeError> {
-    // If the window is open, the number of boxes is not known, so the kernel is written for a bound on
-    // it.
+    // If the window's bounds are open, the number of boxes is not known yet. The kernel is then
+    // written for a number that no job of this form exceeds.
     let most = if form.is_huge { 1 << 60 } else { 1 << 30 };
     let grid =
         Grid::new(form.known_window().map_or(most, |window| box_count(&window, schedule)), info);
@@ -53,7 +53,8 @@ pub(crate) fn boxes(
 /// The origin of the work-group's box.
 fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<Expr> {
     let (form, extents) = (frame.form, &schedule.tiling.extents);
-    // The box's index on each axis is that of the first box, plus a digit of the work-group's index.
+    // The box's index on each axis is that of the first box, plus a digit of the work-group's
+    // index.
     let mut indices = vec![Expr::default(); extents.len()];
     let (mut axes, mut counts) = (Vec::new(), Vec::new());
     for &axis in &schedule.order {

@@ -22,8 +22,8 @@ pub(super) struct Typed {
 /// small number rounds that to an integer `n`, and the sum has the bits `INTEGERS + n`.
 const INTEGERS: i64 = 0x4b40_0000;
 
-/// The value of an integer element, in an `I32` or `I64`. It is to be read as signed, except for u32
-/// and u64.
+/// The value of an integer element, in an `I32` or `I64`. It is to be read as signed, except for
+/// u32 and u64.
 pub(super) fn number(b: &mut Builder, Typed { bits, ty }: Typed) -> Value {
     let (code, unused) = (bits.code(b, ty.bits()), 32 - i64::from(ty.bits()));
     match ty.integer_range() {
@@ -54,9 +54,11 @@ fn power_of_two(b: &mut Builder, code: Value, is_nan: Value) -> Value {
     b.convert(Bitcast, F32, bits)
 }
 
-/// An integer of at most 16 bits, at bit `position` of `word`, as an `F32`. Its bits are put into the
-/// mantissa of a float in which they count whole numbers, and the float that stands for zero is
-/// subtracted. That takes fewer and faster instructions than to cut the bits out and convert them.
+/// Converts an integer of at most 16 bits, which lies at bit `position` of `word`, to an `F32`.
+///
+/// The integer's bits are put into the mantissa of a float whose exponent makes the lowest of them
+/// worth 1. Subtracting the float that the integer 0 would give then leaves the value. That takes
+/// fewer and faster instructions than cutting the bits out and converting them.
 fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> Value {
     let (half, position) = (b.binary_imm(Shr, word, position / 16 * 16), position % 16);
     let field = b.binary_imm(And, half, ((1 << ty.bits()) - 1) << position);
@@ -67,12 +69,13 @@ fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> V
     b.binary(Sub, sum, zero)
 }
 
-/// Drops the low bits that a float cannot hold, and sets the last kept bit if any of them was set. A
-/// second rounding to a narrower float then gives what one rounding would. These are the steps of
+/// Drops the low bits that a float cannot hold, and sets the last kept bit if any of them was set.
+/// A second rounding to a narrower float then gives what one rounding would. These are the steps of
 /// `restride_common::convert::round_integer_to_odd`.
 fn round_integer_to_odd(b: &mut Builder, x: Value, ty: DataType) -> Value {
     let precision = if ty.bits() == 32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
-    // The float holds the integer if its high bits are only a sign, which is 0 or -1.
+    // The float holds the integer exactly if the bits above its precision only repeat the sign.
+    // Shifted down, those bits are then 0 or -1.
     let high = b.binary_imm(if ty == U64 { Shr } else { Sar }, x, precision.into());
     let above_minus_one = b.binary_imm(Add, high, 1);
     let is_exact = b.compare_imm(Below, above_minus_one, 2);
@@ -122,8 +125,8 @@ pub(super) fn decode(b: &mut Builder, element @ Typed { bits, ty }: Typed, to: T
     resize(b, exact, to)
 }
 
-/// 1 divided by an e8m0 element. It is built from the bits, since code 0 is a subnormal that a device
-/// may flush to zero before it divides.
+/// 1 divided by an e8m0 element. It is built from the bits, since code 0 is a subnormal that a
+/// device may flush to zero before it divides.
 pub(super) fn reciprocal_of_e8m0(b: &mut Builder, bits: Bits, to: Type) -> Value {
     let (code, last) = (bits.code(b, 8), b.int(I32, 254));
     let (mirrored, is_nan) = (b.binary(Sub, last, code), b.compare_imm(Eq, code, 0xff));
@@ -150,8 +153,8 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, mode: Mode) -> Val
         return flag(b, nonzero);
     }
     if ty.bits() <= 16 && b.type_of(x) == F32 && !mode.toward_zero {
-        // Adding `INTEGERS` rounds to the nearest integer. The sum's bits grow with the number, so a
-        // clamp of those bits saturates it, and its low bits are the code.
+        // Adding `INTEGERS` rounds to the nearest integer. The sum's bits grow with the number, so
+        // a clamp of those bits saturates it, and its low bits are the code.
         let (integers, is_nan) = (b.constant(F32, INTEGERS as u64), b.compare(Ne, x, x));
         let sum = b.binary(Add, x, integers);
         let sum = b.select(is_nan, integers, sum);

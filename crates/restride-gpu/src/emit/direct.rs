@@ -39,8 +39,8 @@ pub(crate) fn move_points(
     }
 }
 
-/// Stores to the destination that all classes share. Each layer has one class's results, and zeros at
-/// the points of the others.
+/// Stores to the destination that all classes share. Each layer has one class's results, and zeros
+/// at the points of the others.
 pub(super) fn store_shared(
     frame: &mut Frame<'_>,
     cx: &mut Context,

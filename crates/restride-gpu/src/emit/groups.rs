@@ -1,8 +1,9 @@
 //! Reduces the groups in a box, between the loads of its source and its program.
 //!
-//! Each group has a word of local memory for each reduction, which all threads combine their elements
-//! into. Then one thread *owns* each group. In a reduce, the owner combines those words into the
-//! accumulators in memory. In a map, it computes and stores the inputs that are found, and leaves
+//! Each group has a word of local memory for each reduction, and all threads combine their elements
+//! into those words. Then one thread, the group's *owner*, finishes it. In a reduce, the owner
+//! combines the words into the *accumulators*, which are the groups' running results in the
+//! destination. In a map, it computes and stores the found inputs, such as a scale, and leaves
 //! their codes in the same words for all threads to read.
 
 use restride_common::DataType;
@@ -19,12 +20,13 @@ use super::{Stored, program, unflatten};
 use crate::form::{Class, Operand};
 use crate::schedule::{Groups, Point};
 
-/// What an element brings to a reduction, as a signed integer: its *key*. Keys let atomics on integers
-/// do every reduction.
+/// What an element brings to a reduction, as a signed integer: its *key*. Keys let atomics on
+/// integers do every reduction.
 ///
-/// For a sum, the key is the element times the factor. For a maximum, it is the float's code moved to
-/// the top bits, with the sign bit changed so that an element which does not count has a negative key.
-/// The bits below the code may hold anything, since they only order equal codes.
+/// For a sum, the key is the element times the sum's factor. For a maximum, it is the float's code
+/// moved to the top bits. Its sign bit is then cleared or flipped as the reduction needs, so that
+/// only an element which does not count has a negative key. The bits below the code may hold
+/// anything, since they only order equal codes.
 fn key(b: &mut Builder, reduction: Reduction, element: Typed) -> Value {
     let Bits::Field(word, position) = element.bits else { return b.int(Type::I32, 0) };
     let on_top =
@@ -69,8 +71,8 @@ fn keys(cx: &mut Context, loaded: &Loaded<'_>) -> Vec<Vec<Value>> {
     loaded.class.work.reductions().into_iter().map(&mut of).collect()
 }
 
-/// The access to the elements that an operand has for the groups of the loaded points, with `distance`
-/// added to each offset.
+/// The messages that access each loaded point's element of `operand`, which has one element for
+/// each group. `distance` is added to each offset.
 fn group_elements(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -104,7 +106,8 @@ fn accumulate(
             let key = b.binary_imm(Max, key, 0);
             let number = convert::decode(b, result(reduction, key, src_type), Type::F32);
             let bits = b.convert(Conversion::Bitcast, Type::I32, number);
-            // A conversion may give a NaN any sign.
+            // The conversion may give a NaN either sign. Clearing the sign makes it win the
+            // maximum.
             b.binary_imm(And, bits, i32::MAX.into())
         };
         let values: Vec<Value> = keys.iter().map(in_accumulator_type).collect();
@@ -113,8 +116,8 @@ fn accumulate(
     }
 }
 
-/// Combines each element straight into the accumulators in memory, with no local memory. The reference
-/// kernel reduces this way.
+/// Combines each element straight into the accumulators in memory, with no local memory. The
+/// reference kernel reduces this way.
 pub(super) fn accumulate_elements(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -126,8 +129,8 @@ pub(super) fn accumulate_elements(
 }
 
 /// Reduces the box's groups. For a reduce, that is all of the work. For a map that finds inputs, it
-/// puts those inputs into `loaded`. It does nothing for work without groups. It has barriers, so all
-/// threads of the work-group must get here.
+/// puts those inputs into `loaded`. It does nothing for work without groups. It has barriers, so
+/// all threads of the work-group must get here.
 pub(super) fn reduce_groups(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -176,8 +179,8 @@ struct LocalGroups<'a> {
 }
 
 impl LocalGroups<'_> {
-    /// The access to word number `word` of each of these groups. The offset of each element of
-    /// `groups` is a group's number.
+    /// The messages that access word number `word` of each of these groups. An entry of `groups`
+    /// holds a group's number as its offset.
     fn words(&self, cx: &Context, groups: &[Element], word: usize) -> SendPlan {
         let skipped = word as i64 * self.groups.count();
         let word =
@@ -237,7 +240,8 @@ impl LocalGroups<'_> {
         }
     }
 
-    /// Computes a group's found inputs from its keys, and stores each to memory and to one of `words`.
+    /// Computes a group's found inputs from its keys, and stores each to memory and to one of
+    /// `words`.
     fn find(
         &self,
         frame: &mut Frame<'_>,

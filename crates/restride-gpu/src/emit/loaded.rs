@@ -25,9 +25,10 @@ pub(crate) enum Source {
 /// What becomes of a thread's points that belong to other classes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Neighbours {
-    /// All classes' results are combined and stored together, so this one must give zeros there.
+    /// All classes' results are ORed and stored together, so this class must give zeros at those
+    /// points.
     ShareStores,
-    /// This class's stores leave them out.
+    /// Each class has stores of its own, so this class's stores leave those points out.
     StoreTheirOwn,
 }
 
@@ -37,14 +38,16 @@ pub(crate) struct Loaded<'a> {
     pub(super) points: &'a [Point],
     /// For each point, the piece that it is in.
     pieces: Vec<InPiece>,
-    /// For each point, whether the thread has it, and it is in this class and is not padding.
+    /// For each point, whether it holds data. It does if it is active, is in this class and is not
+    /// padding.
     pub(super) has_data: Vec<Mask>,
     /// For each of the class's inputs, its element at each point.
     pub(super) inputs: Vec<Vec<Bits>>,
 }
 
 impl<'a> Loaded<'a> {
-    /// Emits the loads. An input that is supplied or found starts as zeros.
+    /// Emits the loads. An input that the caller supplies, or that the kernel finds for each group,
+    /// is not loaded and starts as zeros.
     pub(crate) fn new(
         frame: &mut Frame<'_>,
         cx: &mut Context,
@@ -81,8 +84,8 @@ impl<'a> Loaded<'a> {
         id: InputId,
         input: &Operand,
     ) -> Vec<Bits> {
-        // An input that no thread writes needs no mask on the axes along which it does not vary. The
-        // points that share one of its elements then share the load too.
+        // An input that no thread writes needs no mask on the axes along which it does not vary.
+        // The points that share one of its elements then share the load too.
         let needs_whole_mask = id == InputId::SOURCE || frame.form.is_written(input);
         let varies = |axis: AxisId| input.mapping.axes[axis].varies();
         let element = |(index, has_data): (usize, &Mask)| {
@@ -102,14 +105,15 @@ impl<'a> Loaded<'a> {
         self.inputs[InputId::SOURCE][points].copy_from_slice(source);
     }
 
-    /// Whether the program is so long that it is emitted once for this many points, in a loop.
+    /// Whether the program is emitted only once, in a loop over this many points, because it is
+    /// long.
     pub(super) fn computes_in_a_loop(&self, points: usize) -> bool {
         matches!(self.class.work.program(), Some(Program::Float(program))
             if program::is_worth_a_loop(program, points, self.inputs.len()))
     }
 
     /// Runs the program at these points, and returns the destination's codes. A point without data
-    /// gets zero, unless no store will write it.
+    /// gets zero if a store may write it, and may get anything otherwise.
     pub(crate) fn compute(
         &self,
         frame: &mut Frame<'_>,
@@ -166,7 +170,7 @@ impl<'a> Loaded<'a> {
         program::run(cx, program, &reads, to)
     }
 
-    /// All that a program can read at a point, but for the reductions of its group.
+    /// All that a program can read at a point, except the reductions of the point's group.
     pub(super) fn reads(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize) -> Reads {
         let point = self.located(index);
         let input = |(id, operand): (InputId, &Operand)| match operand.buffer_param {

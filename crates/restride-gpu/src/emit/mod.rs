@@ -1,20 +1,22 @@
 //! Turns a form and its schedule into a kernel.
 //!
-//! The functions here run once, when the kernel is written, and describe what one thread does. A Rust
-//! loop over points therefore becomes unrolled code. The words of `form` and `schedule` hold here too,
-//! with these:
+//! The functions here run once, when the kernel is written, and describe what one thread does. A
+//! Rust loop over points therefore becomes unrolled code. The words of `form` and `schedule` hold
+//! here too, with these:
 //!
 //! - `cx` is the [`Context`] of the kernel that is being written, and `b` is its builder of
 //!   instructions.
-//! - An [`Expr`] is an integer kept as a formula, so that alignments and bounds can be proved. To
-//!   **lower** it is to emit the instructions that compute it.
-//! - A **mask** is a condition on such formulas. A load gives zero where its mask fails, and a store
+//! - An [`Expr`], or **expression**, is an integer kept as a formula, so that alignments and bounds
+//!   can be proved. To **lower** it is to emit the instructions that compute it.
+//! - A **mask** is a condition on expressions. A load gives zero where its mask fails, and a store
 //!   does nothing there.
 //! - An element's **code** is its bits as they are stored, as opposed to the number that they stand
 //!   for.
-//! - A **layer** is one class's codes at a thread's points, with zeros at the points of other classes.
-//!   ORing the layers gives the codes to store.
-//! - The [`Frame`] declares the kernel's parameters, and turns the form's numbers into formulas.
+//! - A **layer** is one class's codes at a thread's points, with zeros at the points of other
+//!   classes. ORing the layers gives the codes to store.
+//! - A **found** input is one that the kernel computes for each group and does not load, such as
+//!   the scale that a quantize finds.
+//! - The [`Frame`] declares the kernel's parameters, and turns the form's numbers into expressions.
 //!
 //! `boxes` writes the kernel of a schedule, through `direct` or `staged`. `reference` and `strided`
 //! write the two kernels that have no schedule.
@@ -42,7 +44,8 @@ pub(crate) use self::frame::{Frame, Grid};
 pub(crate) use self::loaded::{Loaded, Neighbours, Source};
 pub(crate) use self::reference::{reference, reference_work_groups};
 
-/// A kernel before the IR's passes have optimized it, and the numbers of work-groups that it is for.
+/// A kernel before the IR's passes have optimized it, with the most work-groups that it may be
+/// launched with.
 pub(crate) struct Emitted {
     pub(crate) kernel: Kernel,
     pub(crate) grid: Grid,

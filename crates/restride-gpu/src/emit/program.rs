@@ -30,7 +30,8 @@ pub(super) struct Reads {
 #[derive(Clone, PartialEq)]
 pub(super) enum Input {
     Element(Typed),
-    /// The value of an input whose elements are its own offsets.
+    /// The value of an input that is not in memory, and whose element is the point's offset.
+    /// Stochastic rounding uses that as the *counter* of its random numbers.
     Offset(Expr),
 }
 
@@ -110,8 +111,9 @@ fn step(
     }
 }
 
-/// Whether to emit a program once, in a loop over this many points. It must be long, and longer than
-/// the moves between registers that [`run_in_a_loop`] adds to each iteration.
+/// Whether to emit a program once, in a loop over this many points. The program must be long. It
+/// must also have at least as many instructions as the moves between registers that
+/// [`run_in_a_loop`] adds to each iteration.
 pub(super) fn is_worth_a_loop(program: &FloatProgram, points: usize, inputs: usize) -> bool {
     use UnaryFn::{Erf, Exp, Expm1, Log, Log1p, Tanh};
     let instructions = |node: &Node| match node {
@@ -126,8 +128,9 @@ pub(super) fn is_worth_a_loop(program: &FloatProgram, points: usize, inputs: usi
 
 /// As [`run`] for each of some points of one piece, but the program is emitted only once.
 ///
-/// Registers cannot be indexed. So each input that differs between the points is a queue of carried
-/// values, and so are the results. An iteration reads the front of each queue and moves the rest up.
+/// Registers cannot be indexed by the loop's counter. So each input that differs between the points
+/// is a queue of values that the loop carries from one iteration to the next, and the results are
+/// such a queue too. An iteration uses the front of each queue, and then rotates the queue by one.
 pub(super) fn run_in_a_loop(
     cx: &mut Context,
     program: &Program,

@@ -1,4 +1,5 @@
-//! The kernel that takes every job with one destination: a thread for each element.
+//! The reference kernel, which has a thread for each element. It takes any job that has one
+//! destination and finds no inputs.
 //!
 //! Threads are numbered by the destination's digits in the order of their strides. Two nibbles of
 //! one byte therefore belong to neighbouring threads, and the first of them writes both.
@@ -88,7 +89,8 @@ impl Visit {
             digits.push(Digit { stride: map.sort_stride, axis, weight, size: last - &first + 1 });
         }
         digits.sort_by_key(|digit| digit.stride);
-        // One more digit is left over, which is not zero in the threads past the end.
+        // An extra digit takes what is left of the index. It is zero except in the surplus threads
+        // of the last work-group.
         let sizes: Vec<Expr> =
             digits.iter().map(|digit| digit.size.clone()).chain([1.into()]).collect();
         let values = unflatten(cx, index, &sizes);
@@ -138,8 +140,9 @@ fn mask_of(cx: &mut Context, holds: Value) -> Mask {
     cx.less(&0.into(), &flag)
 }
 
-/// Stores a 4-bit element as part of a whole byte. If the threads of both halves exist, that of the
-/// low half stores both. If the other half belongs to no point, it keeps the bits that it had.
+/// Stores a 4-bit element as part of a whole byte. If both nibbles of the byte belong to points,
+/// the thread of the low nibble stores both. A nibble that belongs to no point keeps the bits that
+/// it had.
 fn store_nibble(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr, own: &Visit) -> Stored {
     let class = &frame.form.classes[0];
     let (byte, parity) = cx.div_mod(&own.element.offset, 2);

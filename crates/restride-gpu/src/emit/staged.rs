@@ -39,7 +39,7 @@ struct StagedBox<'a> {
     place: Place,
     /// The offset in the image of each point, by its coordinates from the tensor's origin.
     layout: Layout,
-    /// The width of an element in the image.
+    /// The bits that an element takes in the image.
     bits: u32,
 }
 
@@ -54,8 +54,9 @@ struct ClassInBox<'a> {
 #[derive(Clone, Copy)]
 struct InImage<'a> {
     points: &'a [Point],
-    /// The points outside these spans on the seam axis are left out. The other axes need no mask,
-    /// since the image has room for the whole box, and what is outside the tensor is staged as zeros.
+    /// The points that lie outside these spans on the seam axis are left out. The other axes need
+    /// no mask, because the image has room for the whole box, and points outside the tensor hold
+    /// zeros there.
     within: Option<&'a [Span]>,
 }
 
@@ -89,8 +90,8 @@ impl StagedBox<'_> {
         Ok(())
     }
 
-    /// Converts some classes into the image. All their loads are emitted first, so that they are under
-    /// way at the same time.
+    /// Converts some classes into the image. All their loads are emitted first, so that they are
+    /// under way at the same time.
     fn convert_in(
         &self,
         frame: &mut Frame<'_>,
@@ -149,8 +150,9 @@ impl StagedBox<'_> {
     ) -> Stored {
         let points = self.own_box.points(frame, cx, walk);
         let mut loaded = Loaded::new(frame, cx, class, &points, Source::Supplied);
-        // Taking one unit at a time saves registers. But a long program is emitted as a loop over its
-        // points, and a loop for each unit would repeat the program, so it takes all points at once.
+        // Taking one unit at a time saves registers. A long program takes all points at once
+        // instead. It is emitted as a loop over its points, and a loop for each unit would repeat
+        // its code.
         let batch =
             if loaded.computes_in_a_loop(points.len()) { points.len() } else { walk.unit_len() };
         for some in (0..points.len()).step_by(batch).map(|first| first..first + batch) {

@@ -1,4 +1,5 @@
-//! Emits stochastic rounding. It must give the same bits as `restride_common::convert`.
+//! Emits *stochastic rounding*, which rounds up or down at random. It must give the same bits as
+//! `restride_common::convert`.
 
 use restride_common::DataType;
 use restride_ir::BinaryOp::{Add, And, Max, Min, Mul, MulHigh, Or, Shl, Shr, Sub, Xor};
@@ -13,8 +14,9 @@ fn halves(b: &mut Builder, x: Value) -> [Value; 2] {
     [low, high]
 }
 
-/// The random word of the element with this index. One Philox-4x32-10 gives the words of four
-/// neighbours. Each of them emits it, and the IR's passes merge the identical instructions.
+/// The 32 random bits for the element with this index. One run of the generator Philox-4x32-10
+/// gives the bits of four neighbouring elements. That run is emitted for each of the four, and the
+/// IR's passes merge the identical instructions.
 pub(super) fn philox(cx: &mut Context, seed: Value, index: &Expr) -> Value {
     let (counter, word) = cx.div_mod(index, 4);
     let (counter, word) = (cx.lower(&counter), cx.lower(&word));
@@ -38,9 +40,9 @@ pub(super) fn philox(cx: &mut Context, seed: Value, index: &Expr) -> Value {
     })
 }
 
-/// Rounds `x` to one of the two nearest numbers of the type `to`. The nearer one is the likelier, and
-/// `random` decides. The result still has the type of `x`, and the caller encodes it. If `to` is not a
-/// small float, `x` is returned as it is.
+/// Rounds `x` to one of the two nearest numbers of the type `to`. The nearer one is the likelier,
+/// and `random` decides. The result still has the type of `x`, and the caller encodes it. If `to`
+/// is not a small float, `x` is returned as it is.
 pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> Value {
     let Some((kept, bias)) = SmallFloat::of(to).map(SmallFloat::mantissa_and_bias) else {
         return x;
@@ -56,15 +58,15 @@ pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> V
     let above = b.binary_imm(Shl, above, stored);
     let mantissa = b.binary(Sub, magnitude, above);
 
-    // Below the format's least normal exponent, its numbers get no closer together. `short` is how far
-    // the exponent of `x` falls short of that one.
+    // Below the format's least normal exponent, the step between its numbers stops shrinking.
+    // `short` is how far the exponent of `x` lies below that exponent.
     let least = b.int(word, own_bias + 1 - bias);
     let short = b.binary(Sub, least, exponent);
     let short = b.binary_imm(Max, short, 0);
     let [mantissa, short] =
         [mantissa, short].map(|x| if word == I32 { b.convert(ZeroExtend, I64, x) } else { x });
-    // `fixed_point` is the mantissa in steps of the format, with 32 bits of fraction. That fraction is
-    // the chance of rounding up.
+    // `fixed_point` is the mantissa in steps of the format, with 32 bits of fraction. That fraction
+    // is the chance of rounding up.
     let lift = (32 - (stored - kept)).max(0);
     let lifted = b.binary_imm(Shl, mantissa, lift);
     let shift = b.binary_imm(Add, short, stored - kept + lift - 32);

@@ -1,8 +1,9 @@
-//! The kernel of `gpu::small`, which moves a few parts to or from one whole tensor.
+//! The kernel of `gpu::small`, which moves a few tensors, the *parts*, into or out of one tensor,
+//! the *whole*.
 //!
-//! Its first parameters are the whole tensor's sizes and the number of busy threads. Then come, for
-//! the whole and for each part in turn: its buffer, its strides, where it ends on the seam axis if it
-//! is one of several parts, and its base.
+//! Its first parameters are the whole's sizes and the number of threads that have something to
+//! move. Then the whole, and after it each part, has these parameters: its buffer, its strides,
+//! where it ends on the seam axis (only if it is one of several parts), and its base.
 
 use restride_common::DataType;
 use restride_ir::symbolic::{
@@ -16,8 +17,9 @@ use super::convert::Typed;
 use super::program::{self, Input, Reads};
 use super::unflatten;
 
-/// The most threads, first for a kernel that takes single elements and then for one that takes
-/// vectors. With more, a planned kernel gains more time than its plan takes.
+/// The most threads in a launch. The first limit is for a kernel whose threads take single
+/// elements, and the second for one whose threads take vectors. Above these, a planned kernel saves
+/// more time than the planning takes.
 const MOST_POINTS: [i64; 2] = [1 << 18, 1 << 21];
 /// The kernel assumes that no stride is longer than this.
 pub(crate) const MOST_STRIDE: i64 = 1 << 34;
@@ -92,7 +94,8 @@ pub(crate) fn kernel(
         if writable { &mut dsts } else { &mut srcs }.push((place, each.collect::<Vec<_>>()));
     }
 
-    // A point lies in only one source. The loads from the other sources are masked off, and give zero.
+    // A point lies in only one source. The loads from the other sources are masked off, and give
+    // zero.
     let bits = shape.from.bits();
     let mut layers: Vec<_> = srcs.iter().map(|(place, tile)| cx.load(bits, tile, *place)).collect();
     if *program != Program::Copy {
@@ -104,7 +107,8 @@ pub(crate) fn kernel(
     Ok(context.builder.finish())
 }
 
-/// The conversion of the one layer that is not zero.
+/// Converts a point's element. `layers` has one entry for each source, and all are zero except that
+/// of the source which has the point.
 fn converted(cx: &mut Context, layers: &[Bits], shape: Shape, program: &Program) -> Bits {
     let (b, from) = (&mut cx.builder, shape.from);
     let first = layers[0].code(b, from.bits());

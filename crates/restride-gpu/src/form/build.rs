@@ -15,29 +15,31 @@ use super::{
     Pieces, Ragged, Span, Word,
 };
 
-/// The least stand-in for an open stride in [`AxisForm::sort_stride`]. It is above every real stride,
-/// and leaves room above it for a different stand-in on each axis.
+/// An open stride has no value to sort by, so [`AxisForm::sort_stride`] holds this number or a
+/// slightly greater one. It is above every real stride, and leaves room for a different value on
+/// each axis.
 const UNKNOWN_STRIDE: i64 = 1 << 62;
-/// An estimate of a size is at most 2 to this power. Larger sizes all get the same schedule.
+/// The estimate of an open extent, or of a ragged piece's width, is at most 2 to this power. All
+/// larger sizes get that estimate, and so share a schedule.
 const MOST_ESTIMATED_POWER: u32 = 14;
 
-/// Which numbers a kernel leaves open, so that it also serves other problems. Each variant also opens
-/// the numbers of the variants before it.
+/// Which numbers a kernel leaves open, so that it also serves other problems. Each variant also
+/// opens the numbers of the variants before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Openness {
     /// Every size, stride and base is built in, unless it differs between the pieces of a class.
     Nothing,
-    /// Where each operand starts.
+    /// The bases are open, which say where each operand starts.
     Bases,
-    /// The strides, and the extents that the plan knows only at execution.
+    /// The strides are open, and so are the extents that the plan knows only at execution.
     Layouts,
-    /// All extents.
+    /// All extents are open.
     Everything,
 }
 
 impl Openness {
-    /// How to treat a number that is open at the openness `least` and above: as known only at
-    /// execution if this openness reaches `least`, and as known at creation otherwise.
+    /// When a number counts as known, given that `least` is the first variant which opens it. From
+    /// that variant on it is known at execution, and before that at creation.
     fn known(self, least: Self) -> Known {
         if self >= least { Known::AtExecution } else { Known::AtCreation }
     }
@@ -152,8 +154,8 @@ struct AxisFacts {
     /// Whether the alignment of its bounds matters, which it does if a source or a target is
     /// contiguous along the axis.
     alignment: Alignment,
-    /// Each bound seen so far, as its value and the number made for it. Equal values must get the same
-    /// number, or the kernel could not tell that two bounds checks are the same.
+    /// Each bound seen so far, as its value and the [`Num`] made for it. Equal values must get the
+    /// same `Num`, or the kernel could not tell that two bounds checks are the same.
     bounds: Vec<(i64, Num)>,
 }
 
@@ -180,7 +182,7 @@ impl<'a> Builder<'a> {
         Self { plan, stage, openness, axes, numbers: Numbers::default(), buffers: Vec::new() }
     }
 
-    /// A number of the operands' layouts, with a value for each piece.
+    /// Adds a number that is open whenever the strides are. `values` has its value in each piece.
     fn layout_number(&mut self, values: &[i64]) -> Num {
         self.numbers.number(values, self.openness.known(Openness::Layouts), Alignment::Matters)
     }
@@ -240,13 +242,13 @@ impl<'a> Builder<'a> {
         Class { spans, pieces: layout, piece_len, dst, inputs, scalars, work }
     }
 
-    /// Decides how a point finds its piece. `spans` holds the spans of the class's `count` pieces on
-    /// the seam axis, with the last one repeated up to a power of two. `whole` is the side on which
-    /// all pieces have the same tensor.
+    /// Decides how a point finds its piece. `spans` holds the spans of the class's `count` pieces
+    /// on the seam axis, with the last one repeated up to a power of two. `whole` is the side on
+    /// which all pieces have the same tensor.
     fn pieces(&mut self, spans: &[plan::Span], count: usize, whole: Side) -> Pieces {
         let (first, last, width) = (spans[0], spans[count - 1], spans[0].padded_len());
-        // When all pieces write one destination, the last piece also writes that tensor's padding. The
-        // padding does not count towards its width.
+        // When all pieces write one destination, the last piece also writes that tensor's padding.
+        // The padding does not count towards its width.
         let last_width =
             if whole == Side::Destination { last.data_len() } else { last.padded_len() };
         let is_uniform =
@@ -285,9 +287,12 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// An operand that is the same in all pieces of the job. `is_lone` says that `piece` is the job's
-    /// only one. A negative shift then marks a tensor that starts where the piece does, and counting
-    /// from the piece's start cancels that shift.
+    /// An operand that is the same in all pieces of the job. `is_lone` says that `piece` is the
+    /// job's only piece.
+    ///
+    /// A lone piece may be one part of a concat or a split. That part's own tensor starts where the
+    /// piece does, which its mapping expresses with a negative shift. Counting from the piece's
+    /// start turns that shift into 0.
     fn shared_operand(&mut self, piece: &Piece, operand: &plan::Operand, is_lone: bool) -> Operand {
         let is_own_part = is_lone && operand.mapping.axes.iter().any(|axis| axis.shift < 0);
         let origin = if is_own_part { Origin::StartOfPiece } else { Origin::Zero };
@@ -314,8 +319,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The position of the parameter that takes these buffers, one for each piece. It is added unless
-    /// another operand has the same buffers.
+    /// The position of the parameter that takes these buffers, one for each piece. It is added
+    /// unless another operand has the same buffers.
     fn buffer_param(&mut self, mut buffers: Vec<BufferId>) -> usize {
         if buffers.iter().all(|&buffer| buffer == buffers[0]) {
             buffers.truncate(1);
@@ -349,13 +354,13 @@ impl<'a> Builder<'a> {
         MappingForm { base, axes, looked_up, is_relative: origin == Origin::StartOfPiece }
     }
 
-    /// The form of one axis, from its map in each piece. `mapping` is the whole mapping that the first
-    /// map belongs to, whose other strides this axis's stride is compared with.
+    /// The [`AxisForm`] of one axis, from its map in each piece. `mapping` is the first piece's
+    /// whole mapping, which is needed to compare this axis's stride with the other strides.
     fn axis(&mut self, maps: &[AxisMap], mapping: &Mapping) -> AxisForm {
         let shifts: Vec<i64> = maps.iter().map(|map| map.shift).collect();
         let strides: Vec<i64> = maps.iter().map(|map| map.stride).collect();
-        // A stride within a block is fixed by the layout, as the 1 and the 16 of `OIhw16i16o` are. It
-        // does not change with the sizes, so it is always built in.
+        // A stride within a block is fixed by the layout, as the 1 and the 16 of `OIhw16i16o` are.
+        // It does not change with the sizes, so it is always built in.
         let digits = mapping.axes.iter().flat_map(|axis| &axis.digits);
         let within_block = digits.map(|digit| digit.stride.abs()).fold(1, i64::max);
         let is_fixed = strides.iter().all(|&x| x == strides[0] && x.abs() <= within_block);

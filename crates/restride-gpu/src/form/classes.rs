@@ -5,8 +5,8 @@ use restride_xpu::DeviceInfo;
 
 /// The most classes in a job. A kernel has code for each of them.
 const MOST_CLASSES: usize = 4;
-/// The most pieces in a job, where a piece counts once for each of its inputs. Choosing among a
-/// parameter's buffers takes code for each buffer.
+/// The most pieces in a job, where a piece counts once for each of its inputs. The limit keeps
+/// kernels small, since picking a piece's buffer takes code for each buffer.
 const MOST_PIECES: usize = 256;
 
 /// The classes of each of the stage's jobs. Each class is a slice of the stage's pieces.
@@ -35,7 +35,8 @@ pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<
     launches
 }
 
-/// Cuts pieces that are joined along `axis` into classes, each of which needs at most `room` buffers.
+/// Cuts pieces that are joined along `axis` into classes, each of which needs at most `room`
+/// buffers.
 fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
     if pieces.len() <= MOST_CLASSES {
         return pieces.chunks(1).collect();
@@ -45,7 +46,8 @@ fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
     for similar in pieces.chunk_by(|x, y| differ_only_in_numbers(x, y, axis)) {
         let most = (room / similar[0].inputs.len()).clamp(1, MOST_PIECES);
         for run in similar.chunks(1 << most.ilog2()) {
-            // Among pieces of one width a division finds the right one, which is faster than a search.
+            // Among pieces of one width a division finds the right one, which is faster than a
+            // search.
             let uniform = run.chunk_by(|x, y| width(x) == width(y));
             if uniform.clone().count() <= MOST_CLASSES {
                 classes.extend(uniform);
@@ -59,9 +61,9 @@ fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
 
 /// Whether two pieces can be in one class.
 fn differ_only_in_numbers(x: &Piece, y: &Piece, seam_axis: AxisId) -> bool {
-    // A stride of 1 must stay built in for the kernel to use wide accesses, so it may not share a
-    // class with another stride. A piece of width 1 is let in anyway: it has no wide accesses along
-    // the seam axis to lose.
+    // The kernel can use wide accesses only where a stride of 1 is built in. So a piece with that
+    // stride may not share a class with one that has another. A piece of width 1 is exempt, because
+    // it has no wide accesses along the seam axis to lose.
     let is_thin = [x, y].iter().any(|piece| piece.spans[seam_axis].data_len() == 1);
     let same_axis = |(x, y): (&AxisMap, &AxisMap)| {
         x.digits == y.digits && (is_thin || (x.stride == 1) == (y.stride == 1))

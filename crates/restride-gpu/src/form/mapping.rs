@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::Num;
 
-/// The function from a point to its offset in one operand: a [`restride_plan::Mapping`] whose numbers
-/// may be open.
+/// The function from a point to its offset in one operand: a [`restride_plan::Mapping`] whose
+/// numbers may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MappingForm {
     pub(crate) base: Num,
@@ -25,14 +25,17 @@ pub(crate) struct LookedUpForm {
     pub(crate) map: AxisForm,
 }
 
-/// What one axis adds to an offset: a [`restride_plan::AxisMap`] whose shift and stride may be open.
+/// What one axis adds to an offset: a [`restride_plan::AxisMap`] whose shift and stride may be
+/// open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AxisForm {
     pub(crate) shift: Num,
+    /// The coordinate's digits within a block, the lowest first.
     pub(crate) digits: SmallVec<[Digit; 2]>,
+    /// The stride of the highest digit, which counts the blocks and has no bound.
     pub(crate) stride: Num,
-    /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among the
-    /// operand's other open strides as the real one does.
+    /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among
+    /// the operand's other open strides as the real one does.
     pub(crate) sort_stride: i64,
 }
 
@@ -62,7 +65,8 @@ impl AxisForm {
         }
     }
 
-    /// The product of the lower digits' sizes.
+    /// How many coordinates one block of the layout has on this axis, or 1 if the axis has no
+    /// blocks. It is the product of the sizes of [`Self::digits`].
     pub(crate) fn block(&self) -> i64 {
         self.digits.iter().map(|digit| digit.size).product()
     }
@@ -72,8 +76,8 @@ impl AxisForm {
         self.digits.iter().map(|digit| digit.stride).chain([self.stride.multiple()])
     }
 
-    /// How many neighbouring coordinates share one offset, as those of a group share a scale. It is 1
-    /// for an ordinary axis, and None if all coordinates have the same offset.
+    /// How many neighbouring coordinates share one offset, as those of a group share a scale. It is
+    /// 1 for an ordinary axis, and None if all coordinates have the same offset.
     pub(crate) fn repeats(&self) -> Option<i64> {
         let still = self.digits.iter().take_while(|digit| digit.stride == 0);
         let moves = self.sort_stride != 0 || still.clone().count() < self.digits.len();
@@ -85,8 +89,8 @@ impl AxisForm {
         self.repeats().is_some()
     }
 
-    /// What a coordinate adds to an offset. This ignores the shift and takes [`Self::sort_stride`] for
-    /// an open stride, so it serves for ordering and estimating, and not for addressing.
+    /// What a coordinate adds to an offset. This ignores the shift and takes [`Self::sort_stride`]
+    /// for an open stride, so it serves for ordering and estimating, and not for addressing.
     pub(crate) fn offset_of(&self, mut coordinate: i64) -> i64 {
         let mut offset = 0;
         for digit in &self.digits {
@@ -96,8 +100,8 @@ impl AxisForm {
         self.sort_stride.saturating_mul(coordinate).saturating_add(offset)
     }
 
-    /// How far the offset moves when the coordinate goes from 0 to `step`. If neighbouring coordinates
-    /// share an element, the step is lengthened to reach at least the next element.
+    /// How far the offset moves when the coordinate goes from 0 to `step`. If neighbouring
+    /// coordinates share an element, the step is lengthened to reach at least the next element.
     pub(crate) fn stride_at(&self, step: i64) -> i64 {
         self.offset_of(step.max(self.repeats().unwrap_or(0)))
     }

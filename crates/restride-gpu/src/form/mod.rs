@@ -1,18 +1,27 @@
 //! What a kernel may assume about its problem.
 //!
-//! A stage is cut into [`Job`]s. A job is the pieces that one kernel handles together, in one launch
-//! unless it needs more work-groups than the device can launch at once. A job's [`Form`] describes
-//! those pieces, with each number either *built in*, as a constant of the kernel, or *open*, which
-//! means that the kernel gets it when it runs. Jobs with equal forms share a kernel, so open numbers
-//! save compilations, and built-in numbers make faster code.
+//! A stage is cut into [`Job`]s. A job is the pieces that one kernel handles together. It takes one
+//! *launch* of that kernel, or several if it needs more work-groups than the device can launch at
+//! once. Where this crate's API speaks of a launch, it means a job.
+//!
+//! A job's [`Form`] describes its pieces. Each number in a form is either *built in*, as a constant
+//! of the kernel, or *open*, which means that the kernel gets it when it runs. Jobs with equal
+//! forms share a kernel, so open numbers save compilations, and built-in numbers make faster code.
 //!
 //! - The **window** is the range of coordinates that a job covers on each axis.
-//! - A concat or a split has a piece for each of its parts. The pieces lie end to end along the **seam
-//!   axis**, and a **seam** is where one ends and the next starts.
+//! - A **part** is one source of a concat or one destination of a split, and each part has a piece.
+//!   The pieces lie end to end along the **seam axis**, and a **seam** is where one ends and the
+//!   next starts.
 //! - A [`Class`] is neighbouring pieces that are so alike that the same code serves them all.
 //! - The **table** is a small buffer that holds the open numbers which are not arguments.
 //! - A class's **target** is its destination, or its source if it reduces. See [`Class::target`].
-//! - Its **extras** are the other operands that it has in memory, such as scales.
+//! - A class's **extras** are its operands in memory other than the source and the target, such as
+//!   scales.
+//! - In a mapping, the **base** is added to every offset, and an axis's **shift** is added to the
+//!   coordinate before that is cut into digits.
+//! - A **scalar** is a number that the caller gives beside the buffers, such as a random seed.
+//! - A [`Requirement`] is what a kernel may assume of an open number: its bounds, and a number that
+//!   divides it.
 
 mod build;
 mod classes;
@@ -51,10 +60,10 @@ pub(crate) struct Job {
 /// All that a kernel is generated from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Form {
-    /// For each axis, the least span that holds the spans of all classes.
+    /// For each axis, the smallest span that contains the spans of all classes.
     pub(crate) window: Vec<Span>,
-    /// How the stage's pieces lie to each other. The job's classes, and the pieces within each class,
-    /// lie in the same way.
+    /// How the stage's pieces lie to each other. The job's classes, and the pieces within each
+    /// class, lie in the same way.
     pub(crate) arrangement: Arrangement,
     pub(crate) classes: Vec<Class>,
     /// Whether all points go to one tensor through one mapping.
@@ -69,9 +78,10 @@ pub(crate) struct Form {
     pub(crate) has_table: bool,
     /// Whether the job has so many points that the index of a work-group may not fit in 31 bits.
     pub(crate) is_huge: bool,
-    /// The device's sector: the bits that its memory moves at the least.
+    /// The size in bits of a *sector*, which is the least that the device's memory transfers.
     pub(crate) sector_bits: i64,
-    /// The device's line: the bits that neighbouring threads should cover with one access.
+    /// The size in bits of a *line*, which is what neighbouring threads should cover together when
+    /// each makes one access.
     pub(crate) line_bits: i64,
 }
 
@@ -85,20 +95,21 @@ pub(crate) struct Span {
     pub(crate) extent: i64,
 }
 
-/// Neighbouring pieces that differ only in numbers and buffers, so that the same code serves them all.
-/// Most fields mean what they do in a [`restride_plan::Piece`], as if one piece covered the whole
-/// class.
+/// Neighbouring pieces that differ only in numbers and buffers, so that the same code serves them
+/// all. Most fields mean what they do in a [`restride_plan::Piece`], as if one piece covered the
+/// whole class.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
     pub(crate) spans: Vec<Span>,
     pub(crate) pieces: Pieces,
-    /// How many coordinates of each piece hold data on the seam axis. It is None unless a piece before
-    /// the last has padding, because `spans` already tells where the last one's data ends.
+    /// How many of each piece's coordinates on the seam axis hold data, and not padding. It is None
+    /// if no piece before the last has padding, because `spans` already tells where the last one's
+    /// data ends.
     pub(crate) piece_len: Option<Num>,
     pub(crate) dst: Operand,
     pub(crate) inputs: Vec<Operand>,
-    /// The scalars that the work reads. Each is the bits of a random seed, or of a float in the type
-    /// in which the program computes.
+    /// The scalars that the work reads. Each is the bits of a random seed, or of a float in the
+    /// type in which the program computes.
     pub(crate) scalars: Vec<Num>,
     /// What is done at each point. If the work has groups, the form has no other class.
     pub(crate) work: Arc<Work>,
@@ -194,15 +205,15 @@ impl Form {
 }
 
 impl Class {
-    /// The class's source. This panics for a fill, which has no source and so is left to the reference
-    /// kernel.
+    /// The class's source. This panics for a fill, which has no source and so is left to the
+    /// reference kernel.
     pub(crate) fn src(&self) -> &Operand {
         &self.inputs[InputId::SOURCE]
     }
 
-    /// The operand whose order in memory the threads should follow when they finish points. That is
-    /// the destination. A reduce's destination has an element only for each group, so there it is the
-    /// source.
+    /// The operand whose order in memory the threads should follow in their last pass over a box.
+    /// That is the destination, except in a reduce. There it is the source, because the destination
+    /// has an element only for each group.
     pub(crate) fn target(&self) -> &Operand {
         match *self.work {
             Work::Reduce(_) => self.src(),
@@ -210,7 +221,8 @@ impl Class {
         }
     }
 
-    /// The operands in memory beside the source and the target, such as scales.
+    /// The operands in memory other than the source and the target, such as scales. In a reduce
+    /// they include the destination, which holds each group's running results, the *accumulators*.
     pub(crate) fn extras(&self) -> impl Iterator<Item = &Operand> {
         let accumulators = matches!(*self.work, Work::Reduce(_)).then_some(&self.dst);
         let inputs = self.inputs.iter().skip(1).filter(|input| input.buffer_param.is_some());
@@ -219,7 +231,8 @@ impl Class {
 }
 
 impl Pieces {
-    /// A number that divides the distance between any two pieces' starts, or 0 if there is one piece.
+    /// A number that divides the distance between any two pieces' starts, or 0 if there is one
+    /// piece.
     pub(crate) fn spacing(self) -> i64 {
         match self {
             Self::One => 0,

@@ -13,7 +13,8 @@ const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
 pub(crate) enum Num {
     /// It is built into the kernel.
     Const(i64),
-    /// The kernel reads it from the slot when it runs, and may assume that it meets the requirement.
+    /// The kernel reads it from the slot when it runs, and may assume that it meets the
+    /// requirement.
     Open(Slot, Requirement),
 }
 
@@ -29,7 +30,8 @@ pub(crate) enum Slot {
     Column(usize),
 }
 
-/// The value of an argument or of an entry of the table.
+/// The 64-bit value of an argument or of an entry of the table. It is not the 32-bit word that
+/// schedules count in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Word {
     /// An integer, such as a size or a stride, as [`Requirement::argument`] encodes it.
@@ -100,8 +102,8 @@ impl Numbers {
         self.place(&values.iter().map(word).collect::<Vec<_>>(), requirement)
     }
 
-    /// As [`Self::number`], but a zero is always built in. This suits shifts and starts, which are
-    /// zero in so many problems that a kernel which knows it is still widely shared.
+    /// As [`Self::number`], but a zero is always built in. This suits shifts and starts. Those are
+    /// zero in most problems, so many jobs can still share the kernel.
     pub(super) fn often_zero(&mut self, values: &[i64], known: Known, alignment: Alignment) -> Num {
         if values.iter().all(|&value| value == 0) {
             Num::Const(0)
@@ -115,8 +117,8 @@ impl Numbers {
         self.place(words, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
     }
 
-    /// Finds a slot for an open number: a column if the pieces' values differ, or else an argument, or
-    /// else an entry of the table once the arguments are used up.
+    /// Finds a slot for an open number: a column if the pieces' values differ, or else an argument,
+    /// or else an entry of the table once the arguments are used up.
     fn place(&mut self, words: &[Word], requirement: Requirement) -> Num {
         let slot = if words.iter().any(|&word| word != words[0]) {
             self.table.extend(words);

@@ -1,4 +1,6 @@
-//! Creates primitives for an engine, and keeps their choices and kernels by form.
+//! Creates primitives for an engine, and caches their choices and kernels by form.
+//!
+//! An *engine* is an opened device, a [`restride_xpu::Engine`].
 
 mod primitive;
 mod small;
@@ -21,11 +23,12 @@ use crate::extend::{Extension, Request};
 use crate::form::{Form, Job, Openness, classes_by_launch};
 use crate::general::has_long_runs;
 
-/// A stage with more jobs than this leaves all their numbers open, so that they can share kernels. A
-/// kernel for each job would take longer to compile than it saves.
+/// A stage with more jobs than this leaves all their numbers open, so that they can share kernels.
+/// Compiling a kernel for each job would cost more time than those kernels save.
 const MOST_SPECIALIZED_LAUNCHES: usize = 4;
-/// A job with more points than this and without long runs, such as a large transpose, gets its sizes
-/// and strides built in even if they were to be open. It gains more than the compilation costs.
+/// A job gets its sizes and strides built in, even if they were to be open, when it has more points
+/// than this and no long runs. For such a job, a large transpose for example, the faster kernel
+/// saves more time than its compilation takes.
 const MOST_GENERIC_POINTS: i64 = 1 << 22;
 /// A cache starts afresh when it has more forms than this.
 const MOST_CACHED_FORMS: usize = 1024;
@@ -39,11 +42,12 @@ pub struct Options<'a> {
     /// Whether the kernels should serve any extents and strides, even those that the plan knows at
     /// creation.
     pub varying_shapes: bool,
-    /// Takes the choices and the kernels from here, so that creation compiles nothing. Binding a
-    /// caller's memory that starts off a 64-byte boundary may still need other kernels.
+    /// A *cache blob*, which is bytes from [`Primitive::cache_blob`]. Creation takes the choices
+    /// and the kernels from it, and compiles nothing. Binding a caller's memory that is not aligned
+    /// to 64 bytes may still compile other kernels.
     pub blob: Option<&'a KernelBlob<'a>>,
-    /// What to use for each launch of the main stage, in place of the cost model's choice. One that
-    /// is not safe for a launch is declined.
+    /// What to use for each launch of the main stage, in place of the cost model's choice. Creation
+    /// fails if it is not safe for one of those launches.
     pub choice: Option<&'a Choice>,
 }
 
@@ -54,8 +58,8 @@ impl<'a> Options<'a> {
     }
 }
 
-/// All that a kernel depends on, unless it comes from a caller's choice or from a blob. Those are not
-/// cached.
+/// All that a cached kernel depends on. A kernel that comes from a caller's choice or from a cache
+/// blob depends on more, so it is not cached.
 #[derive(PartialEq, Eq, Hash)]
 struct CacheKey {
     form: Arc<Form>,
@@ -108,8 +112,8 @@ impl Gpu {
     ///
     /// # Errors
     ///
-    /// If the named implementation is unknown or declines, if the device lacks a type or cannot hold
-    /// a quantize's groups, if a kernel is not in the blob, or if the driver fails.
+    /// If the named implementation is unknown or declines, if the device lacks a type or cannot
+    /// hold a quantize's groups, if a kernel is not in the blob, or if the driver fails.
     pub fn create(&self, plan: Arc<Plan>, options: Options<'_>) -> Result<Primitive> {
         let named =
             options.implementation.map(|name| self.implementations.find(name)).transpose()?;
@@ -153,8 +157,8 @@ struct StageCompiler<'a> {
 }
 
 impl StageCompiler<'_> {
-    /// Compiles all the stage's jobs, with the wanted openness unless the stage or the implementation
-    /// needs another.
+    /// Compiles all the stage's jobs, with the wanted openness unless the stage or the
+    /// implementation needs another.
     fn compile(self, mut openness: Openness) -> Result<CompiledStage> {
         let launches = classes_by_launch(self.stage, self.gpu.engine.info());
         if launches.len() > MOST_SPECIALIZED_LAUNCHES {

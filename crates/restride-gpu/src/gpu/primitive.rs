@@ -1,4 +1,5 @@
-//! A plan with its kernels, bound and run.
+//! A *primitive* is a plan with its compiled kernels. This module *binds* one, which gives it its
+//! buffers and scalars, and runs it.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use crate::choice::{Choice, SavedChoice};
 use crate::choose::Decision;
 use crate::form::{Job, Openness};
 
-/// A plan with its compiled kernels. [`Primitive::bind`] gives it buffers, and the result can be run.
+/// A plan with its compiled kernels. [`Primitive::bind`] gives it buffers, and the result can be
+/// run.
 pub struct Primitive {
     pub(super) gpu: Gpu,
     pub(super) wishes: Wishes,
@@ -30,6 +32,7 @@ pub(super) struct Wishes {
     pub(super) openness: Openness,
 }
 
+/// A stage's jobs, in the order in which they are launched.
 #[derive(Default)]
 pub(super) struct CompiledStage {
     pub(super) jobs: Vec<CompiledJob>,
@@ -37,6 +40,7 @@ pub(super) struct CompiledStage {
     refusals: Vec<Refusal>,
 }
 
+/// A job, with the decision and the kernel of its form.
 pub(super) struct CompiledJob {
     pub(super) job: Job,
     pub(super) compiled: Arc<Compiled>,
@@ -50,6 +54,7 @@ pub(super) struct Compiled {
     pub(super) kernel: Option<CompiledKernel>,
 }
 
+/// A kernel that the driver has compiled, with the IR that it was compiled from.
 pub(super) struct CompiledKernel {
     pub(super) ir: VerifiedKernel,
     pub(super) kernel: Kernel,
@@ -102,7 +107,7 @@ impl Primitive {
         self.jobs().map(|own| own.compiled.decision.choice()).collect()
     }
 
-    /// A line on how each launch shares its work.
+    /// For each launch, a line of text that says how its points are shared among threads.
     pub fn schedules(&self) -> Vec<String> {
         self.jobs().map(|own| own.compiled.decision.describe(&own.job)).collect()
     }
@@ -129,8 +134,9 @@ impl Primitive {
         KernelBlob::save_with_note(self.gpu.engine(), problem, &self.kernels(), note)
     }
 
-    /// The primitive for a caller who supplies `buffer`, which this one's first stages would fill. It
-    /// skips those stages, as [`Plan::given`] does, and shares the other stages' kernels.
+    /// A primitive for a caller who supplies the contents of `buffer`, such as scales, which the
+    /// first stages would otherwise compute. It skips those stages, as [`Plan::given`] does, and
+    /// reuses the kernels of the others.
     pub fn given(&self, buffer: BufferId) -> Self {
         let plan = Arc::new(self.plan.given(buffer));
         let stages = self.stages[self.stages.len() - plan.stages().len()..].to_vec();
@@ -142,8 +148,8 @@ impl Primitive {
         &self.plan
     }
 
-    /// Checks the arguments and prepares the launches. `buffers` has one entry for each of the plan's
-    /// buffers, and `scalars` has the bits of each of its scalars.
+    /// Checks the arguments and prepares the launches. `buffers` has one entry for each of the
+    /// plan's buffers, and `scalars` has the bits of each of its scalars.
     pub fn bind(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
         let facts =
             |buffer: &Buffer| BufferFacts { identity: buffer.identity(), len: buffer.len() };
@@ -156,9 +162,10 @@ impl Primitive {
         }
     }
 
-    /// The primitive for buffers whose bytes start some way after the address that a kernel gets,
-    /// which is their [lead](Buffer::lead). The leads move the operands' bases, so the new kernels
-    /// leave those open. A caller's choice holds for them too, unless it is not safe there.
+    /// The primitive for buffers that have a [*lead*](Buffer::lead), which is a gap between the
+    /// address that a kernel gets and the buffer's first byte. A lead moves an operand's base, so
+    /// the new kernels leave the bases open. They follow the caller's choice if it is safe for
+    /// them, and the cost model otherwise.
     fn with_leads(&self, buffers: &[Buffer]) -> Result<Self> {
         let leads: Vec<u64> = buffers.iter().map(Buffer::lead).collect();
         let plan = Arc::new(self.plan.with_leads(&leads)?);
@@ -172,8 +179,8 @@ impl Primitive {
         }
     }
 
-    /// Prepares the launches for arguments that have been checked. The order of a kernel's arguments
-    /// must match what [`Frame`](crate::emit::Frame) declares.
+    /// Prepares the launches for arguments that have been checked. The order of a kernel's
+    /// arguments must match what [`Frame`](crate::emit::Frame) declares.
     fn bind_checked(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
         let mut launches = Vec::new();
         for CompiledJob { job, compiled } in self.jobs() {
@@ -191,8 +198,9 @@ impl Primitive {
             for first in (0..count).step_by(grid.per_launch as usize) {
                 let mut args = args.clone();
                 args.extend(grid.needs_several_launches().then_some(Arg::Scalar(first)));
-                // SAFETY: the kernel accesses only elements of the plan's descriptors, and writes each
-                // byte from one thread or atomically. The buffers hold those elements and do not overlap.
+                // SAFETY: the kernel accesses only elements of the plan's descriptors, and writes
+                // each byte from one thread or atomically. The buffers hold those elements and do
+                // not overlap.
                 launches.push(unsafe { kernel.bind(grid.per_launch.min(count - first), args) }?);
             }
         }

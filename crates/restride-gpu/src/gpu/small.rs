@@ -1,9 +1,9 @@
 //! A short cut for small problems, which take less time to run than to plan.
 //!
-//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as an
-//! argument. The *whole* is the tensor on the side that has only one, and the *parts* are the tensors
-//! on the other side. A reorder's whole is its destination. A call that does not fit here, or is
-//! invalid, is left to the planner, which also reports the errors.
+//! Their kernel has a thread for each element or each 16 bytes, and takes every size and stride as
+//! an argument. The *whole* is the tensor on the side that has only one, and the *parts* are the
+//! tensors on the other side. A reorder's whole is its destination. A call that does not fit here,
+//! or is invalid, is left to the planner, which also reports the errors.
 
 use restride_common::{Attributes, Error, MemoryDesc, Result};
 use restride_ir::compile;
@@ -26,7 +26,8 @@ pub struct View<'a> {
     pub desc: &'a MemoryDesc,
 }
 
-/// A reorder, a concat or a split without attributes. One side has a single view.
+/// A reorder, a concat or a split without attributes. Either `srcs` or `dsts` must have exactly one
+/// view.
 #[derive(Clone, Copy, Debug)]
 pub struct SmallCall<'a> {
     /// The sources.
@@ -59,14 +60,15 @@ impl View<'_> {
             .then(|| (lead / bytes + desc.offset() as u64) as i64)
     }
 
-    /// The stride of a dim. That of a dim of size 1 may be anything, so it counts as 0.
+    /// The stride of a dim. A dim of size 1 may have any stride without effect, so it gets 0.
     #[inline]
     fn stride(self, dim: usize) -> i64 {
         if self.desc.dims()[dim] == 1 { 0 } else { self.desc.blocks_of(dim)[0].stride as i64 }
     }
 }
 
-/// Whether the parts' sizes add up to the whole's on `axis`, and equal the whole's on every other dim.
+/// Whether the parts' sizes add up to the whole's on `axis`, and equal the whole's on every other
+/// dim.
 fn dims_agree(whole: &MemoryDesc, parts: &[View<'_>], axis: Option<usize>) -> bool {
     let agrees = |dim: usize| {
         let mut sizes = parts.iter().map(|part| part.desc.dims()[dim]);
@@ -79,14 +81,15 @@ fn dims_agree(whole: &MemoryDesc, parts: &[View<'_>], axis: Option<usize>) -> bo
 }
 
 impl Gpu {
-    /// Enqueues a call without planning it, if it is small and its tensors have no blocks or padding.
-    /// If this returns false, nothing was enqueued and the caller must create a primitive instead.
+    /// Enqueues a call without planning it, if it is small and its tensors have no blocks or
+    /// padding. If this returns false, nothing was enqueued and the caller must create a primitive
+    /// instead.
     pub fn run_if_small(&self, stream: &Stream, call: SmallCall<'_>) -> Result<bool> {
         let Some(SmallLaunch { shape, work_groups, args }) = self.small_launch(call) else {
             return Ok(false);
         };
         // SAFETY: the views are inside their buffers, and the kernel accesses only their elements.
-        // No two of a destination's elements meet, and nothing else is in its buffer.
+        // No two elements of a destination overlap, and no other view uses a destination's buffer.
         let launch = unsafe { self.small_kernel(shape)?.bind(work_groups, args) }?;
         stream.launch(&launch).map(|()| true)
     }
@@ -149,8 +152,8 @@ impl Gpu {
             return None;
         }
 
-        // The kernel counts in vectors, which divides the finest dim's size and every other dim's
-        // stride.
+        // The kernel counts in vectors of `unit` elements. So the size of the finest dim is divided
+        // by `unit`, and so is the stride of every other dim.
         let size = |view: &View<'_>, dim: usize| {
             view.desc.dims()[dim] as i64 / if dim == order[0] { unit } else { 1 }
         };

@@ -17,7 +17,8 @@ use crate::form::{Class, Form, Pieces};
 /// a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
 
-/// The most boxes whose tilings are all estimated, which bounds the time of a creation.
+/// The most boxes whose tilings are all estimated. This bounds the time that it takes to create a
+/// primitive.
 const MOST_BOXES_TRIED: usize = 384;
 
 /// A tiling with its estimated time, as a multiple of a plain copy's.
@@ -69,9 +70,9 @@ pub(crate) fn terms(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<V
 
 /// Declines a caller's tiling unless it could have been a candidate.
 ///
-/// The emitter trusts a tiling. If a box cut a group, for example, two work-groups would race to store
-/// that group's scale. So a tiling may differ from a candidate only in what affects nothing but speed:
-/// the size and order of work-groups, and a shorter vector.
+/// The emitter trusts a tiling. If a box cut a group, for example, two work-groups would race to
+/// store that group's scale. So a tiling may differ from a candidate only in what affects nothing
+/// but speed: the size and order of work-groups, and a shorter vector.
 pub(crate) fn check_safe(
     form: &Form,
     path: Path,
@@ -115,8 +116,9 @@ fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
     rated
 }
 
-/// Every box worth trying. Each is the smallest box that contains both a box that suits the guide and
-/// a box that suits the rest of the form, rounded up to whole groups if the work needs those.
+/// Every box worth trying. Each comes from a pair of boxes, of which one suits the guide and the
+/// other suits the rest of the form. It is the smallest box that contains both, rounded up to whole
+/// groups if the work needs those.
 fn boxes(form: &Form) -> Vec<Extents> {
     let lead = Tensor::lead(form);
     let (for_lead, for_rest) = (boxes_along(lead), boxes_for_the_rest(form, lead));
@@ -139,16 +141,16 @@ fn points(extents: &[i64]) -> i64 {
     extents.iter().copied().fold(1, i64::saturating_mul)
 }
 
-/// The boxes that suit the largest tensor other than the guide, and those that save loads of scales or
-/// searches for pieces.
+/// The boxes that suit the largest tensor other than the guide, and those that save loads of scales
+/// or searches for pieces.
 fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
     let others = Tensor::sources(form).chain(Tensor::targets(form));
     let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, lead.operand));
     let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
     let mut all = boxes_along(other);
 
-    // A thread with points in several rows can reuse their piece or their scale, so boxes with several
-    // rows are tried.
+    // A thread with points in several rows can reuse their piece or their scale, so boxes with
+    // several rows are tried.
     let loads_more = |class: &Class| class.pieces != Pieces::One || class.extras().next().is_some();
     if form.classes.iter().any(loads_more) {
         let point = vec![1; form.window.len()];
@@ -156,8 +158,9 @@ fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
         all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
     }
 
-    // If neither tensor's runs go along the axis of a scale's groups, the boxes so far cut those
-    // groups, and several boxes load the same scale. So each is also tried with a whole group.
+    // A scale's groups may lie along an axis that neither tensor's runs follow. The boxes so far
+    // then cut those groups, so that several boxes load the same scale. Each such box is therefore
+    // also tried with a whole group on that axis.
     let is_across = |axis: AxisId| {
         [lead, other].iter().all(|own| own.window_digits().first().is_some_and(|x| x.axis != axis))
     };

@@ -13,15 +13,17 @@ use super::tiling::{Path, Tiling, reads_dst};
 use super::weights::{NAMES, Term, WEIGHTS};
 use crate::form::Form;
 
-/// About how many bytes the work-groups move that start together.
+/// The work-groups that start together move about this many bytes between them.
 const NEAR_BYTES: f64 = 128e3;
-/// About how many bytes all work-groups move that run at the same time.
+/// All the work-groups that run at the same time, a *wave*, move about this many bytes between
+/// them.
 const WAVE_BYTES: f64 = 4e6;
 /// With this much local memory for each thread, a device runs all the threads that it can.
 const AMPLE_LOCAL_BYTES: f64 = 64.0;
 /// No box takes more local memory than this, which is what CUDA gives without being asked.
 const MOST_LOCAL_BYTES: i64 = 48 << 10;
-/// A thread may have this many points if its box holds groups, so that 256 threads hold 128 by 128.
+/// A thread may have this many points if its box holds groups, so that 256 threads can take a group
+/// of 128 by 128 points.
 const GROUPED_POINTS_PER_THREAD: i64 = 64;
 /// The amount of [`Term::UnrolledArithmetic`] that is not charged. Up to here, a thread with many
 /// points is no slower than several threads with few points each.
@@ -88,8 +90,8 @@ impl Estimate {
         NAMES.iter().zip(self.0).map(|(name, amount)| TermAmount { name, amount }).collect()
     }
 
-    /// The terms that depend only on the box and the path. The other terms can only add to the cost,
-    /// so this is a lower bound for every tiling of the box.
+    /// The terms that depend only on the box and the path. The other terms can only add to the
+    /// cost, so this is a lower bound for every tiling of the box.
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
         let mut estimate = Self([0.0; WEIGHTS.len()]);
         let skew = Footprint::new(Tensor::lead(form), extents).skew(path, extents);
@@ -127,7 +129,7 @@ impl Estimate {
             if let Some(skew) = skew.filter(|_| stores) {
                 run.alignment = skew.alignment;
             }
-            // Each run starts and ends at a multiple of 2 to this many bits.
+            // Each run starts and ends at a multiple of `2^granule` bits.
             let granule = ((run.alignment | run.len) * tensor.bits()).trailing_zeros();
             let [load_term, store_term] = match granule.checked_sub(form.sector_bits.ilog2()) {
                 None => [Term::RaggedLoads, Term::RaggedStores],
@@ -242,7 +244,8 @@ impl Estimate {
         self.add(Term::Registers, doublings_squared(effort.registers / 16.0));
     }
 
-    /// Adds the runs that memory sees, once the caches have joined those of neighbouring boxes.
+    /// Adds the runs as memory sees them. The caches join the runs of neighbouring boxes that are
+    /// moved at about the same time, so memory sees fewer and longer ones.
     fn add_joined_runs(&mut self, form: &Form, tiling: &Tiling, outline: &Outline) {
         let (order, point_bytes, is_skewed) =
             (tiling.box_order(form), point_bytes(form), outline.is_skewed());

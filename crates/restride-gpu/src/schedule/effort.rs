@@ -21,7 +21,8 @@ pub(super) struct Effort {
     pub(super) messages: f64,
     /// Its loads and stores in local memory.
     pub(super) local_messages: f64,
-    /// The cycles that those lose to conflicts which no padding can prevent.
+    /// The cycles that its messages to local memory lose to bank conflicts which no padding can
+    /// prevent.
     pub(super) bank_conflicts: f64,
     /// Its loads from the table, to find the pieces of its points.
     pub(super) table_loads: f64,
@@ -32,9 +33,9 @@ pub(super) struct Effort {
     pub(super) lines: f64,
     /// About how many instructions it runs.
     pub(super) instructions: f64,
-    /// The registers that wait for its loads.
+    /// How many of its registers receive loads, and so are taken while those are under way.
     pub(super) registers: f64,
-    /// How many threads are idle during the shorter walk of a staged box, for each busy one.
+    /// The idle threads for each busy one, during whichever walk of a staged box has fewer units.
     pub(super) idle_threads: f64,
 }
 
@@ -106,8 +107,8 @@ impl Counter<'_> {
         let longest = shares.vector_len.min(VECTOR_BITS / bits);
         let follows_runs = accesses.in_a_row > 1 || shares.starts_along(tensor, &tiling.extents);
         let mut in_a_row = if follows_runs { longest.min(1 << run.len.ilog2()) } else { 1 };
-        // If pieces end inside vectors, some lane nearly always has a vector that a seam cuts, and all
-        // lanes wait while it sends narrow messages.
+        // If pieces end inside vectors, some lane nearly always has a vector that a seam cuts, and
+        // all lanes wait while it sends narrow messages.
         let has_many_seams = tensor.own_axis().is_some()
             && !tiling.by_piece
             && (tensor.class.pieces != Pieces::One || tensor.seam_distance() < 64 * longest);
@@ -151,8 +152,8 @@ impl Counter<'_> {
             }
         }
         if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
-            // A thread searches for a piece once for each interval of its points that can have no seam
-            // inside.
+            // A thread searches for a piece once for each interval of its points that can have no
+            // seam inside.
             let finds =
                 |period| presence * shares.stretches_met(axis, period, &tiling.extents) as f64;
             match class.pieces {
@@ -172,8 +173,8 @@ impl Counter<'_> {
             presence * shares.points() as f64 * instructions_per_point(&class.work);
     }
 
-    /// Adds the stores to local memory and the loads from it. The image is taken to have the source's
-    /// order or the target's, whichever needs fewer messages.
+    /// Adds the stores to local memory and the loads from it. The image is taken to have the
+    /// source's order or the target's, whichever needs fewer messages.
     fn add_staging(&self, effort: &mut Effort) {
         let Self { form, tiling, outline, loads, stores } = self;
         let (sources, targets) = (Tensor::sources(form), Tensor::targets(form));
@@ -208,8 +209,8 @@ impl Counter<'_> {
         }
     }
 
-    /// The messages to local memory in one tensor's walk, if the image has the order of `image` and
-    /// elements of `bits`.
+    /// How many messages to local memory a thread sends in one tensor's walk. The image has the
+    /// order of the tensor `image`, and its elements take `bits` bits.
     fn local_messages(
         &self,
         tensor: Tensor<'_>,

@@ -1,4 +1,5 @@
-//! What a box covers in one tensor: its runs, their alignment, and the walk that follows them.
+//! A box's *footprint* is what it covers in one tensor: its runs, their alignment, and the walk
+//! that follows them.
 
 use restride_ir::symbolic::gcd;
 use restride_plan::AxisId;
@@ -72,14 +73,15 @@ impl<'a> Footprint<'a> {
         Self { tensor, digits, run: Run { digits: count, len, alignment } }
     }
 
-    /// The skew that aligns the stores to this tensor, if they need one and the box has room for it.
+    /// The skew that aligns the stores to this tensor, if they need one and the box has room for
+    /// it.
     pub(super) fn skew(&self, path: Path, extents: &[i64]) -> Option<Skew> {
         let Self { tensor, run, .. } = *self;
         let (form, alignment) = (tensor.form, tensor.form.sector_bits / tensor.bits());
         let run_digits = &self.digits[..run.digits];
         let last = *run_digits.last()?;
-        // A skew moves points from one box to the next, so it would cut groups. It also needs runs of
-        // at least two whole sectors, which end on an axis that has more than one box.
+        // A skew moves points from one box to the next, so it would cut groups. It also needs runs
+        // of at least two whole sectors, which end on an axis that has more than one box.
         let is_possible = form.one_dst
             && form.per_group().is_none()
             && path != Path::Words
@@ -113,8 +115,8 @@ impl<'a> Footprint<'a> {
     }
 }
 
-/// How many consecutive values of a digit a run can count on, before a block of the layout or a piece
-/// ends and the offset jumps.
+/// How many consecutive values of a digit are sure to lie in one run. The offset jumps where a
+/// block of the layout or a piece ends.
 fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
     let mut size = digit.size;
     if tensor.own_axis() == Some(digit.axis) {
@@ -152,7 +154,8 @@ fn start_multiple(tensor: Tensor<'_>, extents: &[i64], axis: AxisId, covered: i6
     if length.is_none_or(|length| covered < length) {
         step = gcd(step, covered);
     }
-    // Then follow the multiples of that number through the digits.
+    // Then cut such a coordinate into the mapping's digits, and find what divides the offset that
+    // they add up to.
     let mut multiple = 0;
     for digit in &map.digits {
         if step % digit.size == 0 {

@@ -6,19 +6,19 @@ use restride_plan::AxisId;
 use super::digits::div_ceil;
 use crate::form::Form;
 
-/// The groups in a box. The box of a reduce need not hold whole groups, and then each of these is the
-/// part of a group that lies in the box.
+/// The groups in a box. The box of a reduce need not hold whole groups, and then each of these is
+/// the part of a group that lies in the box.
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     /// How many coordinates one group takes on each axis.
     pub(crate) sizes: Vec<i64>,
     /// How many groups there are along each axis.
     pub(crate) counts: Vec<i64>,
-    /// The axes in the order in which the groups are numbered, the fastest first. It is the order in
-    /// which the groups' results lie in memory.
+    /// The axes in the order in which the groups are numbered, the fastest first. It is the order
+    /// in which the groups' results lie in memory.
     pub(crate) order: Vec<AxisId>,
-    /// How many words of local memory each group has. They first hold its reductions, and later the
-    /// inputs that the work finds from those, such as a scale.
+    /// How many words of local memory each group has. They first hold its reductions. Later they
+    /// hold its *found* inputs, which the work computes from the reductions, such as a scale.
     pub(crate) words: usize,
 }
 
@@ -32,7 +32,8 @@ pub(super) fn least_extents(form: &Form) -> Option<Vec<i64>> {
 }
 
 impl Groups {
-    /// The groups of boxes that start at multiples of `extents`, and whose walks cover `loaded`.
+    /// The groups in each box, or None if the work has no groups. The boxes start at multiples of
+    /// `extents`, and their walks cover the extents `loaded`.
     pub(super) fn new(form: &Form, extents: &[i64], loaded: &[i64]) -> Option<Self> {
         let maps = &form.per_group()?.mapping.axes;
         let size =

@@ -1,9 +1,9 @@
 //! Lays a box out in local memory.
 //!
-//! Local memory has *banks*, each of which serves one word at a time. Lanes that want different words
-//! of one bank take turns, which is a *conflict*. Unused elements between rows, the image's *padding*,
-//! move the rows to different banks. So several paddings are tried on a sample of each walk, and the
-//! one with the fewest cycles wins.
+//! Local memory has *banks*, each of which serves one word at a time. Lanes that want different
+//! words of one bank take turns, which is a *conflict*. Unused elements between rows, the image's
+//! *padding*, move the rows to different banks. So several paddings are tried on a sample of each
+//! walk, and the one with the fewest cycles wins.
 
 use restride_ir::Builder;
 use restride_ir::symbolic::{Context, Dim, Expr, Layout};
@@ -13,22 +13,25 @@ use super::digits::{Digit, Digits, round_up, volume};
 use super::walk::Walk;
 use super::{VECTOR_BITS, WORD_BITS};
 
+/// How many banks local memory is taken to have.
 const BANKS: i64 = 32;
 
 /// The layout of a box in local memory.
 #[derive(Clone, Debug)]
 pub(crate) struct Image {
-    /// The box's lowest corner, from the work-group's origin.
+    /// The lowest coordinates in the image, relative to the box's origin. They are negative where
+    /// there is a halo.
     corner: Vec<i64>,
     /// The box's digits, with strides that count elements in local memory.
     digits: Digits,
-    /// The width of an element there.
+    /// The bits that an element takes in local memory.
     pub(crate) bits: i64,
 }
 
 /// What an image must be like.
 pub(super) struct Wishes<'a> {
-    /// The box's lowest corner, from the work-group's origin.
+    /// The lowest coordinates in the image, relative to the box's origin. They are negative where
+    /// there is a halo.
     pub(super) corner: &'a [i64],
     /// The box's digits in the order that the image is to have.
     pub(super) digits: &'a [Digit],
@@ -49,8 +52,8 @@ struct Padding {
 }
 
 impl Image {
-    /// The image that serves these samples best, and its cost: the samples' cycles, raised for the
-    /// memory that the padding takes. None if no image fits.
+    /// The image that serves these samples best, and its cost. The cost is the samples' cycles,
+    /// times a factor that grows with the memory that the padding takes. None if no image fits.
     pub(super) fn best(wishes: &Wishes<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
         let Wishes { digits, bits, vector, .. } = *wishes;
         let dense = Self::new(wishes, digits.into(), None);
@@ -81,7 +84,8 @@ impl Image {
         costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
     }
 
-    /// The image with these digits from the finest on, which is dense but for the padding.
+    /// The image in which these digits, the finest first, follow each other with no gap other than
+    /// the padding.
     fn new(wishes: &Wishes<'_>, mut digits: Digits, padding: Option<Padding>) -> Self {
         let mut stride = 1;
         for (at, digit) in digits.iter_mut().enumerate() {
@@ -100,7 +104,7 @@ impl Image {
         round_up((last + 1) * self.bits, VECTOR_BITS) / 8
     }
 
-    /// The offset of each point, by its coordinates from the work-group's origin.
+    /// The offset of each point, by its coordinates relative to the box's origin.
     pub(crate) fn layout(&self) -> Layout {
         let dim = |(axis, &corner): (AxisId, &i64)| {
             let digits = self.digits.iter().filter(|digit| digit.axis == axis);
@@ -120,8 +124,9 @@ impl Image {
     }
 }
 
-/// Whether a misaligned vector of this length is *realigned*: loaded as whole words and a few narrow
-/// ends, which are then shifted into place. Any other is loaded element by element.
+/// Whether a misaligned vector of this length is *realigned*. Such a vector is loaded as whole
+/// words, with a few narrow loads for its ends, and is then shifted into place. Any other
+/// misaligned vector is loaded element by element.
 pub(super) fn is_realigned(len: i64, bits: i64) -> bool {
     len >= 8 && bits < WORD_BITS
 }
@@ -154,12 +159,14 @@ impl Sample {
             walk.unit(&mut cx, &index.into(), &mut offset).into_iter().map(|at| constants(&at))
         };
         let first = unit(0, 0).collect();
-        // The destination's real strides are not at hand, but any odd one gives each run another skew.
+        // The destination's real strides are not known here. Any odd stride, such as 13, will do,
+        // because it moves neighbouring runs back by different amounts.
         let lanes = (0..lanes.min(walk.units())).flat_map(|lane| unit(lane, 13).take(1)).collect();
         Self { unit: first, lanes, units: walk.units(), is_skewed: walk.skewed_digits() > 0 }
     }
 
-    /// The cycles for which the whole walk keeps the banks busy, plus half a cycle for each message.
+    /// The cycles for which the whole walk keeps the banks busy, plus half a cycle for each
+    /// message.
     fn cycles(&self, image: &Image) -> f64 {
         let mut own: Vec<i64> = self.unit.iter().map(|point| image.offset(point)).collect();
         own.sort_unstable();

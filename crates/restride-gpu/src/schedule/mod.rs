@@ -1,32 +1,42 @@
 //! Schedules: which points each work-group takes, and in what order its threads take those.
 //!
-//! A schedule bears only on speed. The emitter proves each wide access by itself, so a poor schedule
-//! gives narrow accesses and not wrong ones. These are the words for its parts:
+//! That order bears only on speed. The *emitter*, which is the module `emit`, proves for itself
+//! that each wide access is valid. So a poor order gives narrow accesses and not wrong ones.
 //!
-//! - A **box** is the points of one work-group. Its **extents** are its sizes on the axes, and the
-//!   boxes cover the form's window as tiles cover a floor.
+//! These words describe a schedule, in addition to those that `form` defines:
+//!
+//! - A **box** is the points of one work-group. Its **extents** are its sizes on the axes, and its
+//!   **origin** is its first point. The boxes cover the form's window as tiles cover a floor.
 //! - A [`Digit`](digits::Digit) is one loop of a nest that counts through a box's points. Of two
 //!   digits, the **finer** is the one with the shorter stride in the tensor at hand.
-//! - The **guide** is the tensor whose order a schedule follows: the target if all classes share it,
-//!   or else the source.
+//! - A **side** is either the sources or the targets. A tensor is **shared** if all pieces of all
+//!   classes use it, as they do a concat's destination.
+//! - The **guide** is the tensor whose order a schedule follows: the target if that is shared, or
+//!   else the source. The code calls it `lead`.
 //! - A **run** is elements that lie next to each other in memory. A **vector** is the part of a run
 //!   that one thread accesses at once, with one **message** to memory.
-//! - A **sector** is the least that memory moves, and a **line** is what neighbouring threads, the
-//!   **lanes**, should cover together.
-//! - A **word** is 32 bits.
+//! - The **lanes** are the neighbouring threads that access memory together. A **line** is the
+//!   memory that they should cover with one message each, and a **sector** is the least that memory
+//!   transfers.
+//! - A **word** is 32 bits, and a **nibble** is 4.
 //! - A [`Walk`] shares a box's points among the threads, in the order of one tensor. In each
-//!   **round** of a walk, a thread takes one **unit**: a vector, or one in each of a few rows.
+//!   **round** of a walk, a thread takes one **unit** of points. That is one vector, or one vector
+//!   from each of a few neighbouring **rows**, which are the values of a coarser digit.
+//! - A [`Path`] says whether elements go through local memory, or are moved **directly**, through
+//!   registers only.
 //! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
-//!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do with
-//!   the stages of a plan.
+//!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do
+//!   with the stages of a plan.
 //! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
 //!   sector, so that neighbouring boxes do not store parts of the same sector. The **halo** is
 //!   how many coordinates before the box's origin its points can then lie.
-//! - An [`Overhang`] aligns the stores more cheaply, if all runs are misaligned by the same amount.
-//! - A [`Tiling`] is the free choices, which the cost model ranks. All else follows from it.
+//! - An [`Overhang`] starts all boxes early by one amount. It aligns the stores more cheaply than a
+//!   skew, but only if all runs are misaligned by that same amount.
+//! - A [`Tiling`] is the free choices of a schedule, and all else follows from it. The **cost
+//!   model** ranks tilings by their estimated times.
 //!
-//! `candidates` lists the boxes worth trying, `variants` makes tilings of each box, `cost` estimates
-//! their times, and [`Schedule::new`] works out the details of the winner.
+//! `candidates` lists the boxes worth trying, `variants` makes tilings of each box, `cost`
+//! estimates their times, and [`Schedule::new`] works out the details of the winner.
 
 mod candidates;
 mod cost;
@@ -90,16 +100,18 @@ pub(crate) struct Schedule {
     pub(crate) stores: Vec<Walk>,
     /// The loads and the image, if the box is staged.
     pub(crate) staging: Option<Staging>,
-    /// How work-groups are dealt to pieces, if each keeps to one piece.
+    /// How the work-groups are shared among the pieces, if each work-group copies from only one
+    /// piece.
     pub(crate) by_piece: Option<ByPiece>,
     /// The groups in a box, if the work reduces any.
     pub(crate) groups: Option<Groups>,
-    /// The size of its sub-groups, if that matters to it.
+    /// The size of sub-group that the kernel asks for. None leaves it to the driver.
     pub(crate) sub_group_size: Option<u32>,
 }
 
 impl Schedule {
-    /// Works out what follows from a tiling. None if the box does not fit the device's local memory.
+    /// Works out what follows from a tiling. None if the box does not fit the device's local
+    /// memory.
     pub(crate) fn new(overhung: &Overhung<'_>, tiling: Tiling, info: &DeviceInfo) -> Option<Self> {
         let form = &*overhung.form;
         let outline = Outline::new(form, &tiling);
@@ -107,8 +119,8 @@ impl Schedule {
         if tiling.path == Path::Local {
             let staged = staging::stage(form, &tiling, &outline, info)?;
             (staging, stores) = (Some(staged.staging), staged.stores);
-            // A sub-group's threads share their registers, and a staged box needs many of those. The
-            // narrowest sub-group leaves the most to each thread.
+            // A sub-group's threads share their registers, and a staged box needs many of those.
+            // The narrowest sub-group leaves the most to each thread.
             let narrowest = info.sub_group_sizes.iter().copied().min();
             sub_group_size = narrowest.filter(|&size| tiling.threads % i64::from(size) == 0);
         } else if info.features.blocks
@@ -138,7 +150,8 @@ impl Schedule {
         self.halo.iter().any(|&halo| halo > 0)
     }
 
-    /// How far before a multiple of its extent each box has its origin.
+    /// The overhang on an axis. Each box's origin lies this many coordinates before a multiple of
+    /// the box's extent.
     pub(crate) fn overhang(&self, axis: AxisId) -> i64 {
         self.overhang.filter(|overhang| overhang.axis == axis).map_or(0, |overhang| overhang.len)
     }
@@ -155,8 +168,9 @@ impl Schedule {
     }
 }
 
-/// A walk for Intel's block messages, in which a whole sub-group accesses several rows of
-/// neighbouring words at once. None unless the runs of every tensor are made of whole such rows.
+/// A walk for Intel's *block messages*. In one such message, a whole sub-group accesses several
+/// rows that follow each other, and a row has one word for each lane. None unless the runs of every
+/// tensor are aligned and consist of whole rows.
 fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
     const MOST_ROWS: i64 = 8;
     let lead = Footprint::new(Tensor::lead(form), &tiling.extents);

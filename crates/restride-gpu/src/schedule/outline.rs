@@ -1,5 +1,5 @@
-//! The part of a schedule that is quick to work out, so that the cost model can do so for many
-//! tilings.
+//! A schedule's *outline* is the part of it that is quick to work out. The cost model needs only
+//! that part, so it can rank many tilings.
 
 use restride_plan::AxisId;
 
@@ -26,8 +26,8 @@ pub(super) struct Outline {
     pub(super) groups: Option<Groups>,
 }
 
-/// A box that meets several ragged pieces goes to a work-group for each of them. Every work-group
-/// then copies from one piece, so it looks that piece up only once.
+/// The numbers for a schedule in which each work-group copies from one piece, so that it looks that
+/// piece up only once. A box that meets several ragged pieces gets a work-group for each of them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ByPiece {
     /// The seam axis.
@@ -83,8 +83,8 @@ impl Outline {
 
 /// The walk that brings one source's part of a box into local memory.
 fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -> Walk {
-    // A halo on the seam axis may reach into any class, so each class must then walk the whole box, as
-    // it would for a shared source.
+    // A halo on the seam axis may reach into any class, so each class must then walk the whole box,
+    // as it would for a shared source.
     let is_shared = src.own_axis().is_none_or(|axis| halo[axis] > 0);
     let mut footprint = Footprint::new(Tensor { is_shared, ..src }, loaded);
     footprint.run.alignment = match tiling.realigns {
@@ -99,8 +99,9 @@ fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -
 fn direct_walk(lead: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Walk {
     let origin = vec![0; tiling.extents.len()];
     let walk = lead.walk(origin.clone(), &tiling.extents, tiling.vector, skew);
-    // One thread must store both 4-bit halves of a byte, so the walk takes pairs even if they are not
-    // known here to be aligned. That is safe, because the emitter declines pairs that are not.
+    // One thread must store both nibbles of a byte. So the walk takes pairs of elements, even if it
+    // is not known here that each pair starts a byte. That is safe, because the implementation
+    // declines if the emitter cannot prove it.
     let stores_nibbles = Tensor::targets(lead.tensor.form).any(|target| target.bits() == 4);
     if stores_nibbles && walk.vector < 2 { Walk::new(origin, &lead.digits, 2) } else { walk }
 }
@@ -119,9 +120,9 @@ pub(super) fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
     }
 }
 
-/// The pieces that work-groups could take one at a time. There are none unless the form has one class,
-/// with ragged pieces and with a destination type wider than 4 bits, so that no two pieces share a
-/// byte.
+/// The form's ragged pieces, if work-groups could take them one at a time. For that the form must
+/// have only one class. Its destination's type must also be wider than 4 bits, so that no two
+/// pieces share a byte.
 pub(super) fn ragged_pieces(form: &Form) -> Option<Ragged> {
     let [class] = &form.classes[..] else { return None };
     match class.pieces {

@@ -1,4 +1,5 @@
-//! Starts all boxes a little early, where all of a destination's rows are misaligned by one amount.
+//! Starts all boxes a little early, if all of a destination's rows are misaligned by one amount.
+//! That amount is the *overhang*.
 //!
 //! That aligns the stores as a skew does, but it needs no halo and leaves the walks as they are.
 
@@ -8,7 +9,8 @@ use restride_plan::{AxisId, InputId};
 
 use crate::form::{Form, MappingForm, Num, Span};
 
-/// Rows of fewer lines than this are better stored several in a run.
+/// Only rows of at least this many lines get an overhang. Shorter ones are better stored several at
+/// a time, as one run.
 const LEAST_ROW_LINES: i64 = 8;
 
 /// How far the first box starts before the tensor, on the axis where the destination is contiguous.
@@ -18,8 +20,8 @@ pub(crate) struct Overhang {
     pub(super) len: i64,
 }
 
-/// A form whose window is lengthened by its overhang, if it has one. Schedules are made for this form,
-/// because in it the boxes start at multiples of their extents.
+/// A form whose window is lengthened by its overhang, if it has one. Schedules are made for this
+/// form, because in it the boxes start at multiples of their extents.
 #[derive(Debug)]
 pub(crate) struct Overhung<'a> {
     pub(crate) form: Cow<'a, Form>,
@@ -56,9 +58,9 @@ impl Overhang {
         (suits && len > 0).then_some(Self { axis, len })
     }
 
-    /// The form with `len` more coordinates at the start of the axis, so that every point's coordinate
-    /// grows by `len`. None if a number that must change is open, or if a tensor has blocks on the
-    /// axis, since the boxes would cut those.
+    /// The form with `len` more coordinates at the start of the axis, so that every point's
+    /// coordinate grows by `len`. None if a number that must change is open, or if a tensor has
+    /// blocks on the axis, since the boxes would cut those.
     fn extend(self, form: &Form) -> Option<Form> {
         let mut form = form.clone();
         self.lengthen(&mut form.window[self.axis])?;
@@ -78,7 +80,8 @@ impl Overhang {
         Some(())
     }
 
-    /// Lowers a mapping's base, so that each point keeps its offset although its coordinate has grown.
+    /// Lowers a mapping's base, so that each point keeps its offset although its coordinate has
+    /// grown.
     fn move_back(self, mapping: &mut MappingForm) -> Option<()> {
         let map = Some(&mut mapping.axes[self.axis]).filter(|map| map.digits.is_empty())?;
         let distance = (map.shift.constant()? - self.len).checked_mul(map.stride.constant()?)?;

@@ -26,7 +26,8 @@ pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
     form.classes.iter().map(in_class).min().unwrap_or(0)
 }
 
-/// `"src"` or `"dst"`, if no tensor on that side has a stride of 1. The name is for a refusal's text.
+/// `"src"` or `"dst"`, if no tensor on that side has a stride of 1. The name is for a refusal's
+/// text.
 pub(crate) fn strided_side(form: &Form) -> Option<&'static str> {
     let has_unit_stride =
         |map: &AxisForm| map.sort_stride == 1 || map.digits.iter().any(|digit| digit.stride == 1);

@@ -1,9 +1,9 @@
 //! Counts how many different elements one thread accesses in a tensor, for the cost model.
 //!
 //! A walk counts through its points with digits. The finest digits count within a vector, the next
-//! ones count the threads, and the rest count a thread's rounds. Which of these digits move a tensor's
-//! offset shows how many elements a thread needs. A scale that all its points share, for example, is
-//! loaded only once.
+//! ones count the threads, and the rest count a thread's rounds. Which of these digits move a
+//! tensor's offset shows how many elements a thread needs. A scale that all its points share, for
+//! example, is loaded only once.
 
 use restride_ir::symbolic::gcd;
 use restride_plan::AxisId;
@@ -13,8 +13,8 @@ use super::tensor::Tensor;
 use super::walk::Walk;
 use crate::form::AxisForm;
 
-/// How a walk's digits are shared out between a vector, the lanes and a thread's rounds. The rows of
-/// a unit count as rounds here.
+/// A walk's digits, sorted by what they count: the points of a vector, the lanes, or a thread's
+/// rounds. These three sets are the walk's *shares*. The rows of a unit count as rounds here.
 pub(super) struct Shares {
     /// The digits that tell the points of one vector apart.
     vector: Digits,
@@ -128,7 +128,9 @@ impl Shares {
             }
             in_a_row *= elements(digit);
         }
-        // A lane digit with a long stride multiplies the lines. The short ones add up within them.
+        // A digit whose stride is a line or more puts its lanes in different lines, so it
+        // multiplies the count. Digits with shorter strides only widen the range of memory that the
+        // lanes touch.
         let (line_bits, mut far_lines, mut near_bits) = (tensor.form.line_bits, 1.0, 0.0);
         for digit in &self.lanes {
             let stride_bits = stride(digit).abs().saturating_mul(tensor.bits());
@@ -143,8 +145,8 @@ impl Shares {
         Accesses { elements: self.elements(maps, extents), in_a_row, lines }
     }
 
-    /// How many intervals of an axis a thread has points in, if the axis is cut after every `period`
-    /// coordinates.
+    /// How many intervals of an axis a thread has points in, if the axis is cut after every
+    /// `period` coordinates.
     pub(super) fn stretches_met(&self, axis: AxisId, period: i64, extents: &[i64]) -> i64 {
         let mut maps = vec![AxisForm::constant(); extents.len()];
         maps[axis] = AxisForm::counting(period);
@@ -158,8 +160,9 @@ impl Shares {
             let is_unpredictable = anew.iter().any(|digit| maps[digit.axis].varies());
             if is_unpredictable { most } else { own.iter().map(along).product::<i64>().min(most) }
         };
-        // In a skewed walk, rounds that would access the same elements no longer do so if their runs
-        // are moved back by different amounts. This counts the different amounts.
+        // Rounds that share their elements without a skew stop sharing them if a skew moves their
+        // runs back by different amounts. So the count of rounds is multiplied by the number of
+        // different amounts.
         let mut amounts = 1;
         if self.skewed_axis.is_some_and(|axis| maps[axis].varies()) {
             let skew = self.skew_alignment;
@@ -174,8 +177,8 @@ impl Shares {
     /// How many different elements one digit's values lead to under these maps.
     fn elements_along(&self, digit: &Digit, maps: &[AxisForm], extents: &[i64]) -> i64 {
         let Some(repeats) = maps[digit.axis].repeats() else { return 1 };
-        // Neighbouring coordinates are known to share an element only if they do so wherever the box
-        // starts. A skewed box can start anywhere.
+        // Neighbouring coordinates are known to share an element only if they do so wherever the
+        // box starts. A skewed box can start anywhere.
         let box_alignment =
             if self.skewed_axis == Some(digit.axis) { 1 } else { extents[digit.axis] };
         let together = gcd(repeats, box_alignment);

@@ -1,8 +1,9 @@
 //! Chooses how a staged box is written to local memory and read from it.
 //!
-//! The image keeps the points in the order of either the source or the destination. The walks of that
-//! side go *along* the image. The other side's walks go *across* it, so there each thread takes as
-//! many neighbouring rows at once as share one word of the image, and can still access whole words.
+//! The image keeps the points in the order of either the source or the destination. The walks of
+//! that side go *along* the image, and the other side's walks go *across* it. In a walk across, a
+//! word of the image holds elements from several neighbouring rows. So a thread takes all those
+//! rows at once, and can still access whole words.
 
 use restride_plan::Side;
 use restride_xpu::DeviceInfo;
@@ -33,7 +34,8 @@ pub(super) struct Staged {
     cost: f64,
 }
 
-/// The cheaper of the two orders of the image. None if neither fits the device's local memory.
+/// Stages a box with an image in the source's order or in the destination's, whichever is cheaper.
+/// None if neither is possible in the device's local memory.
 pub(super) fn stage(
     form: &Form,
     tiling: &Tiling,
@@ -45,8 +47,8 @@ pub(super) fn stage(
     ways.min_by(|x, y| x.cost.total_cmp(&y.cost))
 }
 
-/// Stages a box with an image in the order of one side. None if that side is not one tensor that all
-/// classes share, or if the image does not fit.
+/// Stages a box with an image in the order of one side. None if that side is not one tensor that
+/// all classes share, or if the image does not fit.
 fn in_order_of(
     order: Side,
     form: &Form,
@@ -83,8 +85,8 @@ fn in_order_of(
         digits: &digits,
         bits,
         vector,
-        // A realigned run is read in whole words, so it may have no padding inside. A run that is read
-        // element by element gains from padding.
+        // A realigned run is read in whole words, so it may have no padding inside. A run that is
+        // read element by element gains from padding.
         dense_digits: if is_realigned(vector, bits) { along[0].skewed_digits() } else { 0 },
         most_bytes: i64::from(info.local_memory_bytes)
             - outline.groups.as_ref().map_or(0, Groups::bytes),

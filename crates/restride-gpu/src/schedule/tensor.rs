@@ -9,7 +9,8 @@ use crate::form::{AxisForm, Class, Form, Num, Operand, Pieces, Ragged};
 
 /// No schedule gains from knowing of a larger alignment than this many elements.
 pub(super) const MOST_ALIGNMENT: i64 = 1 << 12;
-/// The stride of a digit that leads from one piece's buffer to the next.
+/// Stands for the stride of a digit that steps from one piece's buffer to the next. Such a digit
+/// has no real stride, and this value sorts it after the digits that step through one buffer.
 pub(super) const OTHER_BUFFER: i64 = i64::MAX;
 
 /// One operand, with the class and the form that it belongs to.
@@ -83,6 +84,7 @@ impl<'a> Tensor<'a> {
         self.operand.bits()
     }
 
+    /// What one axis adds to this tensor's offsets.
     pub(super) fn map(self, axis: AxisId) -> &'a AxisForm {
         &self.operand.mapping.axes[axis]
     }
@@ -92,7 +94,7 @@ impl<'a> Tensor<'a> {
         self.form.seam_axis().filter(|_| !self.is_shared)
     }
 
-    /// The fraction of the form's points that go through it.
+    /// The fraction of the form's points that have an element in this tensor.
     pub(super) fn share(self) -> f64 {
         let Some(axis) = self.own_axis() else { return 1.0 };
         self.class.spans[axis].extent as f64 / self.form.window[axis].extent as f64
@@ -105,8 +107,8 @@ impl<'a> Tensor<'a> {
         (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
     }
 
-    /// Its class's stretch, if a box with these extents covers the whole seam axis. None for a shared
-    /// tensor, and if the bounds are open.
+    /// Its class's stretch, if a box with these extents covers the whole seam axis. None for a
+    /// shared tensor, and if the bounds are open.
     pub(super) fn stretch(self, extents: &[i64]) -> Option<Stretch> {
         let axis = self.own_axis()?;
         let (span, end) = (self.class.spans[axis], self.form.window[axis].padded_end.constant()?);
@@ -117,7 +119,8 @@ impl<'a> Tensor<'a> {
         (extents[axis] >= end).then_some(stretch)
     }
 
-    /// A box's extents, widened to this tensor's whole blocks on the axes that the box covers whole.
+    /// A box's extents, widened to this tensor's whole blocks on the axes that the box covers
+    /// whole.
     pub(super) fn in_whole_blocks(self, extents: &[i64]) -> Vec<i64> {
         let widened = |(axis, &extent): (AxisId, &i64)| {
             let is_whole =
@@ -127,7 +130,8 @@ impl<'a> Tensor<'a> {
         AxisId::each(extents).map(widened).collect()
     }
 
-    /// The digits of a box in this tensor, the finest stride first. Those with stride 0 come last.
+    /// The digits of a box in this tensor, the shortest stride first. Those with stride 0 come
+    /// last.
     pub(super) fn digits(self, extents: &[i64]) -> Digits {
         let mut digits = Digits::new();
         for (axis, &extent) in AxisId::each(extents) {

@@ -12,7 +12,8 @@ use crate::form::Form;
 /// The size of a work-group, unless its box is small.
 const USUAL_THREADS: u32 = 256;
 
-/// How elements get from a source to a destination: through registers only, or through local memory.
+/// How elements get from a source to a destination: through registers only, or through local
+/// memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Path {
     /// Through registers, in the widest accesses.
@@ -24,12 +25,12 @@ pub enum Path {
 }
 
 /// How a kernel shares its points among work-groups and threads. Each work-group takes one *box* of
-/// points. These are the free choices, which the cost model ranks; the rest of a schedule follows from
-/// them.
+/// points. These are the free choices, which the cost model ranks; the rest of a schedule follows
+/// from them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tiling {
-    /// The way that elements take.
+    /// How elements get from a source to a destination.
     pub path: Path,
     /// The size of a work-group's box on each axis.
     pub extents: Vec<i64>,
@@ -40,18 +41,21 @@ pub struct Tiling {
     /// On [`Path::Local`], whether elements are converted before they go into local memory, and not
     /// after they come out of it.
     pub converts_first: bool,
-    /// Work-groups count their boxes along this many axes in the destination's order, then along the
-    /// source's finest axis, and then along the rest.
+    /// Sets the order in which boxes are given to consecutive work-groups. The boxes advance first
+    /// along this many axes in the destination's order, then along the axis with the source's
+    /// shortest stride, and then along the rest.
     pub dst_axes_first: usize,
-    /// On [`Path::Local`], whether a box is loaded in long vectors even if those are misaligned.
+    /// On [`Path::Local`], whether a thread loads many neighbouring elements at once even if they
+    /// are misaligned. It *realigns* them by loading whole words and shifting those into place.
     pub realigns: bool,
     /// Whether each work-group keeps to one part of a concat or a split whose parts have different
     /// widths. It then searches for its part only once, and not for each point.
     pub by_piece: bool,
 }
 
-/// Whether the program reads the destination, as a sum does. It must then run after the exchange
-/// through local memory, because the halo belongs to another work-group.
+/// Whether the program reads the destination, as a sum does. In a staged box it must then run after
+/// the elements come out of local memory. Before that, the thread may hold points of the halo,
+/// which another work-group writes.
 pub(super) fn reads_dst(form: &Form) -> bool {
     let class = &form.classes[0];
     InputId::each(&class.inputs).any(|(id, input)| form.is_written(input) && !class.work.finds(id))
@@ -63,13 +67,14 @@ impl Tiling {
         let src_bits = Tensor::sources(form).map(Tensor::bits).fold(4, i64::max);
         let dst_bits = Tensor::targets(form).map(Tensor::bits).fold(4, i64::max);
         let vector = match path {
-            // One store takes what at most two loads bring.
+            // A vector is as long as the widest store, unless filling that would take more than two
+            // of the widest loads.
             Path::Vectors => (VECTOR_BITS / dst_bits).min(2 * VECTOR_BITS / src_bits),
             Path::Words => (WORD_BITS / dst_bits).max(1),
             Path::Local => VECTOR_BITS / dst_bits,
         };
-        // If only one side is a tensor that all classes share, local memory holds that side's type. If
-        // both are, it holds the narrower type, unless the program reads the destination.
+        // If only one side is a tensor that all classes share, local memory holds that side's type.
+        // If both are, it holds the narrower type, unless the program reads the destination.
         let narrows = dst_bits < src_bits && !reads_dst(form);
         let converts_first = form.one_dst && (!form.one_src || narrows);
         let per_thread = vector.min(VECTOR_BITS / src_bits.min(dst_bits));
@@ -87,8 +92,8 @@ impl Tiling {
         }
     }
 
-    /// The axes in the order in which work-groups count their boxes. Neighbouring work-groups run at
-    /// the same time, so they should touch neighbouring memory.
+    /// The axes along which the boxes of consecutive work-groups advance, the fastest first. Such
+    /// work-groups run at the same time, so they should touch neighbouring memory.
     pub(super) fn box_order(&self, form: &Form) -> Vec<AxisId> {
         // The axes on which a tensor's digits count further than one box reaches, the finest first.
         let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {

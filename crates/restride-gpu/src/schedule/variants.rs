@@ -10,9 +10,10 @@ use super::tensor::Tensor;
 use super::tiling::{Path, Tiling, reads_dst};
 use crate::form::Form;
 
-/// Beside a tiling's usual size of work-group, only sizes from this up to [`MOST_THREADS`] are worth
-/// trying, and twice the usual size.
+/// A work-group is not halved to fewer threads than this. A size that is picked to make whole
+/// rounds must be above it too.
 const FEW_THREADS: i64 = 128;
+/// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;
 
 /// The usual tiling of a box, and the tilings with other choices that may be better.
@@ -64,8 +65,8 @@ pub(super) fn variants(
     resized.collect()
 }
 
-/// The sizes of work-group to try for a tiling: its own, half and twice that, and a size at which each
-/// round of its first walk counts through some digits completely.
+/// The sizes of work-group to try for a tiling: its own, half and twice that, and a size at which
+/// each round of its first walk counts through some digits completely.
 fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64> {
     let Outline { loads, stores, .. } = Outline::new(form, tiling);
     let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(MOST_THREADS)));

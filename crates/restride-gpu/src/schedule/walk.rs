@@ -12,7 +12,8 @@ use super::digits::{Digit, Digits, common_power_of_two, div_ceil, spanned_by, vo
 /// take neighbouring units, which makes a *round*, and then go on to the next round.
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
-    /// The box's lowest corner, from the work-group's origin.
+    /// The lowest coordinates that the walk counts from, relative to the box's origin. They are
+    /// negative where a load takes in the halo.
     corner: Vec<i64>,
     /// The finest digits, which count through a whole number of vectors.
     pub(super) inner: Digits,
@@ -22,8 +23,8 @@ pub(crate) struct Walk {
     pub(super) vector: i64,
     /// The digit that tells the vectors of one unit apart, if a unit has several.
     pub(super) rows: Option<Digit>,
-    /// If this is above 1, the walk is skewed: the inner digits count through one run, whose start is
-    /// moved back to an offset that is a multiple of this.
+    /// If this is above 1, the walk is skewed: the inner digits count through one run, whose start
+    /// is moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
 }
 
@@ -37,8 +38,8 @@ pub(crate) struct Point {
 }
 
 impl Walk {
-    /// A walk that counts through `digits`, the finest first. Its vector is the largest power of two
-    /// that divides both `vector` and the number of points.
+    /// A walk that counts through `digits`, the finest first. Its vector is the largest power of
+    /// two that divides both `vector` and the number of points.
     pub(super) fn new(corner: Vec<i64>, digits: &[Digit], vector: i64) -> Self {
         let vector = common_power_of_two([vector, volume(digits)]);
         let (inner, outer) = digits.split_at(spanned_by(digits, vector));
@@ -46,8 +47,8 @@ impl Walk {
         Self { corner, inner, outer, vector, rows: None, skew_alignment: 1 }
     }
 
-    /// Cuts the first digit into rows of `row_len` points, and gives each unit one vector in each of
-    /// `rows` rows that follow each other.
+    /// Cuts the first digit into rows of `row_len` points, and gives each unit one vector in each
+    /// of `rows` rows that follow each other.
     pub(super) fn in_rows(
         corner: Vec<i64>,
         digits: &[Digit],
@@ -61,14 +62,15 @@ impl Walk {
         Self { rows: Some(rows), ..Self::new(corner, &others, vector) }
     }
 
-    /// Makes the first `count` digits a run that starts on a multiple of `alignment`.
+    /// Skews the walk. Its first `count` digits count through one run, whose start is moved back to
+    /// an offset that is a multiple of `alignment`.
     pub(super) fn skewed(mut self, count: usize, alignment: i64) -> Self {
         self.inner.extend(self.outer.drain(..count - self.inner.len()));
         Self { skew_alignment: alignment, ..self }
     }
 
-    /// Gives each unit `count` neighbouring rows along `axis`. That is done only if the walk comes to
-    /// that axis after at least `line` points, so that the lanes still access whole lines.
+    /// Gives each unit `count` neighbouring rows along `axis`. That is done only if the walk comes
+    /// to that axis after at least `line` points, so that the lanes still access whole lines.
     pub(super) fn with_rows(mut self, axis: AxisId, count: i64, line: i64) -> Self {
         let lowest = self.outer.iter().position(|digit| digit.axis == axis && digit.weight == 1);
         if let Some(at) = lowest
@@ -101,9 +103,10 @@ impl Walk {
 
     /// How many units a round has, which is at most `threads`.
     ///
-    /// If a round counts through the finer digits a whole number of times, each round's addresses are
-    /// those of the first plus constants, which saves their arithmetic. That is worth leaving a few
-    /// threads idle, as long as it takes at most a quarter more rounds.
+    /// Suppose that a round counts through the finer digits a whole number of times. Then each
+    /// round's addresses are those of the first round plus constants, and need no arithmetic of
+    /// their own. That is worth leaving a few threads idle, as long as it takes at most a quarter
+    /// more rounds.
     pub(super) fn units_per_round(&self, threads: i64) -> i64 {
         let rounds = |per_round: i64| div_ceil(self.units(), per_round);
         let (mut best, mut below) = (threads, 1);
@@ -122,8 +125,8 @@ impl Walk {
         div_ceil(self.units(), self.units_per_round(threads))
     }
 
-    /// The sizes of a work-group at which a round counts through the first digit of the units
-    /// completely, the first two digits, and so on.
+    /// The numbers of threads with which one round counts through whole digits. They are the
+    /// running products of [`Self::unit_sizes`].
     pub(super) fn whole_rounds(&self) -> impl Iterator<Item = i64> {
         self.unit_sizes().scan(1, |whole, size| {
             *whole *= size;
@@ -137,8 +140,8 @@ impl Walk {
         if self.skew_alignment > 1 { self.inner.len() } else { 0 }
     }
 
-    /// All points of the current thread, with coordinates from the work-group's origin. `offset`
-    /// gives a point's offset in the destination, which decides how far its run is moved back.
+    /// All points of the current thread, with coordinates relative to the box's origin. `offset`
+    /// gives a point's offset in the destination, which decides how far a skew moves its run back.
     pub(crate) fn points(
         &self,
         cx: &mut Context,

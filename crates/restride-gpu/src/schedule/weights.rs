@@ -1,10 +1,12 @@
 //! The terms of the cost model, and their weights. `cargo xtask fit` rewrites the numbers.
 //!
-//! A tiling's cost is 1 plus the sum, over all terms, of its amount of the term times the term's
-//! weight. The parent module defines *run*, *sector*, *line* and *message*. A *ragged run* starts or
-//! ends inside a sector, which has nothing to do with ragged pieces. "For each byte" means divided by
-//! the bytes that are moved. A term that counts *doublings* is 0 at a good size, and grows by 1 each
-//! time that the size gets twice as bad.
+//! A *term* counts one thing that takes time. To get a tiling's cost, multiply its amount of each
+//! term by that term's weight, and add all the products to 1.
+//!
+//! The parent module defines *run*, *sector*, *line* and *message*. A *ragged run* starts or ends
+//! inside a sector, which has nothing to do with ragged pieces. "For each byte" means divided by
+//! the bytes that are moved. A term that counts *doublings* is 0 at a good size, and grows by 1
+//! each time that the size gets twice as bad.
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
@@ -43,11 +45,13 @@ terms! {
     NearLoads = 1.4,
     /// The stored runs that are left after joining those of the work-groups that start together.
     NearStores = 1.2,
-    /// The loaded runs that are left after joining those of all work-groups that run at the same time.
+    /// The loaded runs that are left after joining those of all work-groups that run at the same
+    /// time.
     LoneLoads = 4.48,
     /// What takes the place of `LoneLoads` if a box's loaded runs are ragged.
     LoneRaggedLoads = 24.4,
-    /// The stored runs that are left after joining those of all work-groups that run at the same time.
+    /// The stored runs that are left after joining those of all work-groups that run at the same
+    /// time.
     LoneStores = 3.44,
     /// What takes the place of `LoneStores` if the box is skewed.
     LoneSkewedStores = 27.6,
@@ -58,7 +62,8 @@ terms! {
     Pages = 2.0,
     /// The bytes of a box's extra operands, such as scales.
     ParameterBytes = 0.231,
-    /// The unused bytes in the sectors that hold those operands, beyond an eighth of the box's bytes.
+    /// The unused bytes in the sectors that hold those operands, beyond an eighth of the box's
+    /// bytes.
     ParameterSectors = 0.209,
     /// The boxes of a reduce, each of which ends with an atomic that all others may wait for.
     Atomics = 1200.0,
@@ -76,8 +81,8 @@ terms! {
 
     /// Messages to global memory.
     Messages = 0.143,
-    /// The global messages that are sent twice, because a box that crosses a seam goes to a work-group
-    /// for each piece.
+    /// The global messages that are sent twice, because a box that crosses a seam goes to a
+    /// work-group for each piece.
     Seams = 0.301,
     /// The square of the lines that messages touch. They cost little until the cache is saturated.
     LinesSquared = 0.0000491,
@@ -94,7 +99,7 @@ terms! {
     /// The square of the instructions. They cost little as long as loads hide them.
     InstructionsSquared = 0.000162,
 
-    // Sizes that keep too few loads under way, in doublings or their squares.
+    // Sizes that keep too few loads under way. These terms count doublings, or their squares.
 
     /// A box with many bytes.
     LargeBox = 0.00301,
@@ -108,15 +113,18 @@ terms! {
     FatThreads = 0.0201,
     /// A thread with many registers that wait for loads.
     Registers = 0.000815,
-    /// A thread with more local memory than the device has for each.
+    /// A thread that takes more local memory than the device can give each thread without running
+    /// fewer of them.
     Crowding = 0.00725,
     /// A work-group with many threads.
     WideGroups = 0.023,
     /// A work-group with few threads.
     NarrowGroups = 0.00022,
-    /// Many threads times much arithmetic. Few work-groups then fit, so none loads while one computes.
+    /// A work-group with many threads, times the amount of `InstructionsSquared`. Few such
+    /// work-groups fit on a core, so there is no other to load while one computes.
     WideWithArithmetic = 0.00156,
-    /// Many threads with narrow points, which is slow for the same reason.
+    /// A work-group with many threads whose points have few bytes. It is slow for the same reason
+    /// as `WideWithArithmetic`.
     WideWithNarrowPoints = 0.108,
     /// Arithmetic that is written out for very many points of a thread.
     UnrolledArithmetic = 0.0438,
@@ -128,7 +136,8 @@ terms! {
     /// Work-groups that follow the source's order, and so scatter their stores.
     SourceOrder = 0.00843,
 
-    // What costs more where local memory is scarce, times the doublings of that scarcity.
+    // Two terms cost more on a device with little local memory for each thread. The *scarcity* is
+    // how often that memory must be doubled to reach `AMPLE_LOCAL_BYTES`.
 
     /// The amount of `SourceOrder`, times that scarcity.
     ScarceSourceOrder = 0.00479,

@@ -1,4 +1,4 @@
-//! Reads the integers of a form's lookups.
+//! Reads the integers of a form's lookups. The tensor that holds them is the lookup's *index*.
 
 use restride_ir::BinaryOp::{Max, Min};
 use restride_ir::symbolic::{Context, Element, Expr, Mask, SendPlan};
@@ -38,13 +38,14 @@ impl Frame<'_> {
         }
     }
 
-    /// Whether no lookup skips a point.
+    /// Whether all of a point's integers are in range. If one is not, the point is skipped.
     pub(super) fn passes_lookups(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
         let ids = LookupId::all(self.form.lookups.len());
         ids.fold(Mask::always(), |all, id| all.and(&self.look_up(cx, id, point).in_range))
     }
 
-    /// A point's integer. It is 0 for a point that is outside the index.
+    /// The integer that one lookup reads for a point. It is 0 for a point that has no element in
+    /// the index because it is padding or lies outside the window.
     pub(super) fn look_up(&mut self, cx: &mut Context, id: LookupId, point: &[Expr]) -> Integer {
         let (form, lookup) = (self.form, &self.form.lookups[id]);
         let offset = self.index_offset(cx, lookup, point);
@@ -56,8 +57,8 @@ impl Frame<'_> {
             mask = mask.and(&self.along(cx, &form.window[axis], &point[axis], Padding::Outside));
         }
         let integer = self.load_integer(cx, lookup, Element::at(offset.clone(), mask));
-        // An integer out of range is clamped to -1 or to the greatest possible count. It stays out of
-        // range, and no offset that is computed from it overflows.
+        // An integer out of range is clamped to -1 or to the greatest possible count. It stays out
+        // of range, and no offset that is computed from it overflows.
         let count = self.common(cx, lookup.count);
         let value = clamped(cx, integer, [-1, cx.greatest(&count)]);
         let value = cx.symbol(value, (-1, cx.greatest(&count)), false);

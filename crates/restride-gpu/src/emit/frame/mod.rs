@@ -1,4 +1,5 @@
-//! A kernel's parameters, and a form's numbers, masks and operands as expressions.
+//! Declares a kernel's parameters, and turns a form's numbers, bounds and mappings into
+//! expressions.
 
 mod lookups;
 mod pieces;
@@ -15,7 +16,7 @@ pub(crate) use self::pieces::InPiece;
 use self::pieces::OwnPiece;
 use crate::form::{AxisForm, Class, Form, MappingForm, Num, Operand, Slot, Span};
 
-/// How many work-groups a kernel is for.
+/// The most work-groups that a kernel may be launched with. Its code relies on these bounds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
     /// The most in one launch.
@@ -67,8 +68,9 @@ pub(crate) struct Located<'p> {
 struct Loads {
     /// The table's entries, by their index.
     entries: FxHashMap<Expr, Expr>,
-    /// The index of the piece that a search found. The key is the column of the pieces' starts, and
-    /// the coordinate divided by the number that divides all those starts.
+    /// The index of the piece that a search found. The key is the column of the pieces' starts and
+    /// a quotient. That is the coordinate divided by a common divisor of those starts, so
+    /// coordinates with the same quotient are in the same piece.
     pieces: FxHashMap<(Num, Expr), Expr>,
     /// The integers of lookups, by their offset in the index.
     integers: FxHashMap<(LookupId, Expr), Integer>,
@@ -174,8 +176,8 @@ impl<'a> Frame<'a> {
         axes.fold(Mask::always(), |all, (span, at)| all.and(&self.along(cx, span, at, padding)))
     }
 
-    /// Whether a point is in a class and is not padding. Only the seam axis is checked, and the axes
-    /// for which `matter` is true.
+    /// Whether a point is in a class and is not padding. Only the seam axis is checked, and the
+    /// axes for which `matter` is true.
     pub(crate) fn holds_data(
         &mut self,
         cx: &mut Context,
@@ -223,7 +225,8 @@ impl<'a> Frame<'a> {
         Layout { dims, base: self.number(cx, mapping.base, point.piece) }.offset(cx, &coordinates)
     }
 
-    /// A point's element of an operand. It is accessed where `mask` holds and no lookup skips the point.
+    /// A point's element of an operand. It is accessed where `mask` holds and no lookup skips the
+    /// point.
     pub(crate) fn element(
         &mut self,
         cx: &mut Context,

@@ -29,7 +29,8 @@ pub(super) struct OwnPiece {
 /// A piece that a search looks at.
 struct Probe {
     index: Value,
-    /// Its entry in the column of starts, which is its start divided by that column's multiple.
+    /// Its entry in the table's column of starts. An entry holds the start divided by the column's
+    /// [`Requirement::multiple`].
     start: Value,
 }
 
@@ -74,8 +75,8 @@ impl Frame<'_> {
         }
     }
 
-    /// The index of the piece at a coordinate on the seam axis. Neighbouring coordinates that can have
-    /// no seam between them share one search.
+    /// The index of the piece at a coordinate on the seam axis. Neighbouring coordinates that can
+    /// have no seam between them share one search.
     fn piece_at(&mut self, cx: &mut Context, ragged: Ragged, at: &Expr) -> Expr {
         let key = (ragged.starts, cx.div_mod(at, ragged.starts.multiple()).0);
         if let Some(known) = self.loads.pieces.get(&key) {
@@ -90,8 +91,8 @@ impl Frame<'_> {
         index
     }
 
-    /// A binary search for the last piece for which `holds` is true. It must be true up to some piece
-    /// and false after it. The first piece is never tested.
+    /// A binary search for the last piece for which `holds` is true. It must be true up to some
+    /// piece and false after it. The first piece is never tested.
     fn last_piece(
         &self,
         b: &mut Builder,
@@ -114,8 +115,8 @@ impl Frame<'_> {
         index_at(b, offset)
     }
 
-    /// Gives the work-group one piece of the only class, and returns the index of its box on the seam
-    /// axis. `extent` is the box's size on that axis.
+    /// Gives the work-group one piece of the only class, and returns the index of its box on the
+    /// seam axis. `extent` is the box's size on that axis.
     ///
     /// There is a work-group for each *pair* of a box and a piece that meet. Boxes and pieces both
     /// advance along the axis, so `box + shared_boxes * piece` gives each pair a number of its own.
@@ -141,7 +142,8 @@ impl Frame<'_> {
             b.compare(CompareOp::Lt, first_pair, pair_end)
         });
 
-        // The piece ends where the next one starts, and the last one beyond the window.
+        // A piece ends where the next one starts. The last piece has no next one, so it gets an end
+        // that lies beyond the window.
         let next = cx.builder.binary_imm(Add, index, 1);
         let is_last = cx.builder.compare_imm(CompareOp::Eq, next, count);
         let next = cx.builder.binary_imm(Min, next, count - 1);

@@ -5,6 +5,7 @@ use restride_ir::{BinaryOp, Builder, Conversion, Memory, SendMessage, SendOp, Ty
 
 use super::Frame;
 
+/// The size of an entry of the table, even of one whose number fits in 32 bits.
 pub(super) const ENTRY_BYTES: i64 = 8;
 
 impl Frame<'_> {
@@ -52,8 +53,8 @@ fn fits_32_bits(requirement: Requirement) -> bool {
     i32::try_from(least).and(i32::try_from(greatest)).is_ok()
 }
 
-/// Clamps an entry to the bounds of its requirement. That changes no value, but it shows the bounds to
-/// the IR's passes, which can then do the entry's arithmetic in 32 bits.
+/// Clamps an entry to the bounds of its requirement. That changes no value, but it shows the bounds
+/// to the IR's passes, which can then do the entry's arithmetic in 32 bits.
 pub(super) fn bounded(b: &mut Builder, entry: Value, requirement: Requirement) -> Value {
     if !fits_32_bits(requirement) {
         return entry;
