@@ -1,4 +1,5 @@
-//! The checks that only a run's buffers allow: their sizes, and that nothing written overlaps.
+//! The checks that must wait until a run gives its buffers: each buffer is large enough, and no
+//! argument that is written overlaps another.
 
 use restride_common::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
@@ -9,15 +10,15 @@ use crate::{BufferArg, Plan, Role};
 /// What the checks need to know about a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct BufferFacts {
-    /// A number that two arguments share only if they are the same buffer.
+    /// Identifies the buffer: two arguments have the same number exactly if they are in one buffer.
     pub identity: usize,
     /// The size in bytes.
     pub len: u64,
 }
 
 impl Plan {
-    /// Checks one buffer for each of [`Plan::buffers`]. Several may be the same buffer, as long as
-    /// no byte of a destination belongs to another argument.
+    /// Checks the buffers of a run, given one entry for each of [`Plan::buffers`]. Several entries
+    /// may be the same buffer, as long as no byte of a destination belongs to another argument.
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.buffers.len())?;
         self.check_first_buffers(facts)
@@ -29,6 +30,7 @@ impl Plan {
         self.check_first_buffers(facts)
     }
 
+    /// Checks the first `facts.len()` of the plan's buffers.
     fn check_first_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         for (arg, facts) in self.buffers.iter().zip(facts) {
             self.check_size(arg, facts.len)?;
@@ -69,7 +71,8 @@ impl Plan {
             Role::Position => Some("give a single position, since a slide moves one whole window"),
             _ => None,
         };
-        // A parameter with values to spare was made for another use, which would not happen.
+        // Scales, zero points and positions must fit their buffer exactly, unless they are views. A
+        // longer buffer suggests that the caller has given more values than the run would use.
         let too_long = fix_for_a_parameter.is_some()
             && desc.tag().is_some()
             && len > needed as u64

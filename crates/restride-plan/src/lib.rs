@@ -5,6 +5,11 @@
 //! [`Piece`]s. For each [`Operand`] of a piece, a [`Mapping`] gives every point an offset, and the
 //! piece's [`Work`] says what happens to the elements there.
 //!
+//! A *problem* is an operation with its source and destination tensors. An *engine* is what runs a
+//! plan, on the CPU or on a GPU. A *run* of a plan is one execution of it, for which the caller
+//! gives the buffers. (Where elements or bytes are meant, a *run* is some that lie next to each
+//! other in memory.)
+//!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
 //! use restride_plan::Plan;
@@ -22,8 +27,8 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 //!
-//! The enums here are exhaustive, so that a new kind of step stops the build of each engine until
-//! that engine handles it.
+//! The enums here are exhaustive on purpose. When one gains a variant, each engine fails to compile
+//! until it handles that variant.
 
 mod buffers;
 mod draft;

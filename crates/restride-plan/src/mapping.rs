@@ -58,7 +58,8 @@ impl AxisMap {
         offset + rest * self.stride
     }
 
-    /// Drops digits of size 1 and joins each digit with a higher one that continues it.
+    /// Drops digits of size 1, and merges two neighbouring digits wherever the higher one's stride
+    /// is the lower one's stride times its size. No offset changes.
     pub(crate) fn coalesce(&mut self) {
         let continues = |low: &Digit, stride| low.stride.checked_mul(low.size) == Some(stride);
         let mut kept: SmallVec<[Digit; 2]> = SmallVec::new();
@@ -94,7 +95,7 @@ pub struct Mapping {
     pub base: i64,
     /// What the point's coordinate on each axis adds.
     pub axes: Vec<AxisMap>,
-    /// What the integers add that the point looks up.
+    /// What each integer that the point looks up adds.
     pub looked_up: Vec<LookedUp>,
 }
 
@@ -128,7 +129,8 @@ impl Mapping {
             let blocks = desc.blocks_of(dim).iter();
             let mut digits: SmallVec<[Digit; 2]> =
                 blocks.map(|b| Digit { size: b.size as i64, stride: b.stride as i64 }).collect();
-            // A digit that only takes the value 0 may have any stride, even one that would overflow.
+            // A highest digit that only takes the value 0 may have any stride, even one so large
+            // that arithmetic on it would overflow. Clamping such a stride changes no offset.
             let stride =
                 digits.pop().map_or(0, |highest| highest.stride.clamp(-elements, elements));
             let mut axis = AxisMap { shift: desc.starts_in_block()[dim] as i64, digits, stride };
@@ -140,7 +142,8 @@ impl Mapping {
         Self { base: desc.offset() as i64, axes, looked_up: Vec::new() }
     }
 
-    /// The layout of a tensor with one element for each `groups[dim]` coordinates of `dims`.
+    /// The mapping from the points of `dims` into a tensor such as the scales, in which
+    /// `groups[dim]` neighbouring coordinates on each dim share one element.
     pub(crate) fn grouped(desc: &MemoryDesc, dims: &[usize], groups: &[usize]) -> Self {
         let mut mapping = Self::of(desc);
         for ((axis, &size), &group) in mapping.axes.iter_mut().zip(dims).zip(groups) {

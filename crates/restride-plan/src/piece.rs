@@ -12,7 +12,7 @@ use crate::{BufferId, InputId, Mapping, ScalarId, Work};
 pub struct Piece {
     /// The box's coordinates on each axis.
     pub spans: Vec<Span>,
-    /// Where the results go. It maps the padding too.
+    /// The operand that the results go to. Its mapping gives offsets to the padding points too.
     pub dst: Operand,
     /// What the work reads. The first is the source, and a fill has none. A piece that reads its
     /// destination's old elements has the destination among these.
@@ -63,8 +63,8 @@ pub struct Operand {
 pub enum Storage {
     /// One of the plan's buffers.
     Buffer(BufferId),
-    /// Nothing does: each element is its own offset, as a u64. With a row-major mapping, this gives
-    /// each point its number in the tensor.
+    /// No memory holds them: the value of each element is its own offset, as a u64. With a
+    /// row-major mapping, this gives each point its position in the tensor.
     Offsets,
 }
 
@@ -116,7 +116,8 @@ impl Piece {
         std::iter::once(&mut self.dst).chain(&mut self.inputs)
     }
 
-    /// What it writes: its destination, and the inputs that it finds.
+    /// What it writes: its destination, and the inputs that it finds by a
+    /// [`Grouping`](crate::Grouping).
     pub fn outputs(&self) -> impl Iterator<Item = &Operand> {
         let found = InputId::each(&self.inputs).filter(|&(input, _)| self.work.finds(input));
         std::iter::once(&self.dst).chain(found.map(|(_, operand)| operand))

@@ -5,7 +5,8 @@ use restride_common::{Error, ErrorKind, MemoryDesc, OperationKind, Result, Role}
 use crate::buffers::check_count;
 use crate::{BufferId, Known, Piece, REFERENCE, Stage, Storage, Work};
 
-/// A checked problem, reduced to what an engine needs. An empty tensor has no stages.
+/// A checked problem, reduced to what an engine needs. If there is nothing to write, as with an
+/// empty tensor, it has no stages.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) operation: OperationKind,
@@ -62,14 +63,15 @@ impl Plan {
         matches!((&*piece.work, role), (Work::Map { .. }, Role::Dst(_)))
     }
 
-    /// The pieces of the main stage: one for a reorder, and one for each part of a concat or a split
-    /// that is not empty.
+    /// The pieces of the main stage: one for a reorder, and one for each part of a concat or a
+    /// split that is not empty.
     pub fn pieces(&self) -> &[Piece] {
         self.stages.iter().find(|stage| self.is_main(stage)).map_or(&[], Stage::pieces)
     }
 
-    /// The implementation that a stage must use, if the caller has named one for the plan. Only the
-    /// reference is sure to take the stages beside the main one.
+    /// The implementation that a stage must use, given the one that the caller has `named` for the
+    /// plan. The name applies to the main stage. It applies to the other stages only if it is
+    /// [`REFERENCE`], since no other implementation is sure to accept those.
     pub fn implementation_for<'a>(&self, stage: &Stage, named: Option<&'a str>) -> Option<&'a str> {
         named.filter(|&name| name == REFERENCE || self.is_main(stage))
     }
@@ -86,7 +88,8 @@ impl Plan {
         &self.buffers[..count]
     }
 
-    /// The buffers in which one stage leaves its results for another. They may start with any bytes.
+    /// The buffers in which one stage leaves its results for another. They need not be cleared
+    /// before a run.
     pub fn scratch(&self) -> &[BufferArg] {
         &self.buffers[self.arguments().len()..]
     }
@@ -106,13 +109,15 @@ impl Plan {
         &self.scalars
     }
 
-    /// When the operands' strides and offsets become known. Each axis says so of its own extent.
+    /// When the operands' strides and offsets become known. For the extents, see
+    /// [`Span::known`](crate::Span::known).
     pub fn layouts_known(&self) -> Known {
         self.layouts
     }
 
-    /// The plan for a run that is given a buffer which this plan's first stages would fill. It has
-    /// the stages after those, and only reads the buffer.
+    /// The plan for a run in which the caller supplies the contents of `buffer`, such as a global
+    /// scale that this plan would find. It drops every stage up to the last one that writes the
+    /// buffer, and from then on only reads the buffer.
     pub fn given(&self, buffer: BufferId) -> Self {
         let filling = self.stages.iter().rposition(|stage| stage.writes(buffer));
         let mut plan = self.clone();
@@ -121,7 +126,8 @@ impl Plan {
         plan
     }
 
-    /// The plan for buffers whose contents each start a number of bytes in, their *lead*.
+    /// The plan for buffers whose tensors start some bytes later than this plan expects. That
+    /// number of bytes is a buffer's *lead*, and `leads` has one for each of [`Plan::buffers`].
     pub fn with_leads(&self, leads: &[u64]) -> Result<Self> {
         check_count("leads", leads.len(), self.buffers.len())?;
         let (mut plan, mut moves) = (self.clone(), Vec::new());

@@ -1,6 +1,8 @@
 //! The element-wise program: what happens to a value between its source and its destination.
 //!
 //! Every engine runs these same elementary steps, which is what makes their bits agree.
+//!
+//! Each step of a program is a [`Node`].
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
@@ -24,8 +26,12 @@ pub enum Program {
 pub struct FloatProgram {
     /// The type of every step: f32 or f64.
     pub number_type: DataType,
-    /// Whether the source is an integer that is rounded to odd as it is read, so that its
-    /// conversion to the destination's type rounds only once. Such a program reads nothing else.
+    /// Whether the source is an integer that is rounded to odd as it is read. Such a program reads
+    /// nothing else.
+    ///
+    /// *Rounding to odd* drops the bits that do not fit, and sets the lowest remaining bit if any
+    /// of them was set. The conversion to the destination's type then gives the same result as a
+    /// single rounding of the integer would.
     pub source_to_odd: bool,
     /// The steps. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
@@ -44,9 +50,12 @@ impl FloatProgram {
         matches!(ty, DataType::F64 | DataType::U32 | DataType::S64 | DataType::U64)
     }
 
-    /// Whether a plain conversion could round twice: to the f32 or f64 that it computes in, and
-    /// again to the destination. Other integers fit that float, and other floats are either that
-    /// float itself or overflow long before it loses a bit. An e8m0 is defined by the nearest f32.
+    /// Whether a plain conversion could round twice: first to the f32 or f64 that it computes in,
+    /// and again to the destination's type.
+    ///
+    /// Only the listed pairs can. In any other pair, the source fits the intermediate float
+    /// exactly, or the destination is that float, or the destination overflows long before that
+    /// float loses a bit. An e8m0 is listed because it is defined by way of the nearest f32.
     pub(crate) fn could_round_twice(from: DataType, to: DataType) -> bool {
         use DataType::{Bf16, E8m0, F32, S32, S64, U64};
         matches!((from, to), (S32, Bf16) | (S64 | U64, F32 | Bf16 | E8m0))
@@ -77,7 +86,8 @@ pub enum Node {
         /// The result if it does not.
         otherwise: NodeId,
     },
-    /// Moves a value to one of its two neighbours among a type's numbers, without bias.
+    /// Rounds a value stochastically: it becomes the next lower or the next higher number of a
+    /// type, with the odds that make the expected result equal to the value.
     RoundRandomly {
         /// The value.
         value: NodeId,
@@ -85,7 +95,8 @@ pub enum Node {
         to: DataType,
         /// The key of the random generator.
         seed: PieceScalarId,
-        /// The input, of [offsets](crate::Storage::Offsets), that picks the generator's number.
+        /// The input that says which of the generator's numbers each point uses. Its storage is
+        /// [`Storage::Offsets`](crate::Storage::Offsets).
         counter: InputId,
     },
 }
@@ -112,7 +123,7 @@ impl Node {
         }
     }
 
-    /// The same step, with each of its operands replaced.
+    /// The same step, with each of the earlier steps that it reads replaced.
     pub fn with_operands(mut self, mut replace: impl FnMut(NodeId) -> NodeId) -> Self {
         let operands = match &mut self {
             Self::Input(_) | Self::Reduced(_) | Self::Scalar(_) | Self::Const(_) => Vec::new(),

@@ -1,10 +1,12 @@
-//! What every engine's dispatch shares: which implementations it tries, and why one declines.
+//! What every engine's dispatch shares. *Dispatch* offers a stage to an engine's implementations in
+//! order, until one accepts it. Each one that declines gives a [`Refusal`], which says why.
 
 use std::fmt;
 
 use restride_common::{Error, ErrorKind, Result};
 
-/// The name of the implementation that takes every problem, on every engine.
+/// The name of the *reference* implementation, which every engine has. It works on one element at a
+/// time, and can run some plan of every problem.
 pub const REFERENCE: &str = "ref:any";
 
 /// An implementation's reason for declining a problem. It is no error: dispatch moves on.
@@ -50,7 +52,7 @@ pub fn candidates<'a, T>(
     })
 }
 
-/// The error when nothing is left to try.
+/// A refusal becomes an error when no other implementation is left to try.
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::new(ErrorKind::Unsupported, "implementation", refusal, "name another one, or none")

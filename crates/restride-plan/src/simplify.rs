@@ -2,7 +2,8 @@
 
 use crate::{Arrangement, AxisId, AxisMap, Digit, Known, Operand, Piece, Side, Span, Stage};
 
-/// Up to this many joined pieces each get code of their own, so they need not be made alike.
+/// In a stage with up to this many joined pieces, a kernel can have separate code for each piece,
+/// so their digits need not be made alike.
 const FEW_PIECES: usize = 4;
 
 /// Two axes that can become one, because in every operand the first step on `outer` leads just
@@ -25,7 +26,8 @@ impl Stage {
         }
     }
 
-    /// An axis with a single coordinate only adds a constant to each offset.
+    /// Removes each axis that has a single coordinate, since it only adds a constant to each
+    /// offset.
     fn remove_unit_axes(&mut self) {
         let is_unit = |span: Span| span.start == 0 && span.end == 1 && span.padded_end == 1;
         for axis in AxisId::all(self.rank()).rev() {
@@ -38,7 +40,8 @@ impl Stage {
         }
     }
 
-    /// Engines need an axis even for a single point. The stride 1 makes that point a plain run.
+    /// Gives a stage of a single point one axis, because engines need at least one. With the stride
+    /// 1, that point is an ordinary run of one element.
     fn add_unit_axis(&mut self) {
         for piece in &mut self.pieces {
             piece.spans.push(Span { start: 0, end: 1, padded_end: 1, known: Known::AtCreation });
@@ -61,6 +64,8 @@ impl Stage {
         }
     }
 
+    /// Two axes that can be merged, if there are any. The inner one must have no padding, and must
+    /// run from 0 to the same end in every piece.
     fn find_neighbours(&self) -> Option<Neighbours> {
         let axes = || AxisId::all(self.rank());
         let mut pairs =
@@ -100,19 +105,22 @@ impl Stage {
         self.remove_axis(inner);
     }
 
-    /// A piece that is no wider than a block has lost that block's digit. This gives it the digits of
-    /// the wider pieces again, so that one code can serve them all.
+    /// Gives joined pieces the same digits where it can, so that the same code in a kernel can
+    /// serve them all. They differ because the mapping of a piece that is no wider than one block
+    /// has no digit for that block.
     fn liken_pieces(&mut self) {
         if self.arrangement.join().is_none() || self.pieces.len() <= FEW_PIECES {
             return;
         }
         self.liken_side(Side::Source);
-        // A kernel pairs the halves of a byte by the digits, so a 4-bit tensor must keep its own.
+        // A kernel uses the digits to tell which two 4-bit elements share a byte, so a 4-bit
+        // destination must keep its own digits.
         if self.pieces.iter().all(|piece| piece.dst.data_type.bits() >= 8) {
             self.liken_side(Side::Destination);
         }
     }
 
+    /// On each axis, makes the pieces' maps on this side follow the one with the most digits.
     fn liken_side(&mut self, side: Side) {
         fn map_of(piece: &mut Piece, side: Side, axis: AxisId) -> &mut AxisMap {
             match side {

@@ -50,7 +50,8 @@ pub enum Side {
 pub struct Lookup {
     /// The integers, which are s32 or s64.
     pub index: Operand,
-    /// A point whose integer is not from 0 up to below this is skipped: it reads and writes nothing.
+    /// The integers must lie in `0..count`. A point whose integer does not is skipped: it reads and
+    /// writes nothing.
     pub count: i64,
 }
 

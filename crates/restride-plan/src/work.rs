@@ -17,8 +17,8 @@ pub enum Work {
     Map {
         /// The computation.
         program: Program,
-        /// The inputs that the piece finds and stores itself, before the program reads them. An
-        /// engine can do that only if it has a whole group at hand at once.
+        /// Present if the piece computes and stores some of its inputs itself, before the program
+        /// reads them. An engine can do that only if it has a whole group at hand at once.
         grouping: Option<Grouping>,
     },
 }
@@ -26,14 +26,17 @@ pub enum Work {
 /// One running result of a reduce, for each group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Accumulator {
-    /// How elements are combined into it. It is an f32 for a maximum, and an s32 for a sum.
+    /// How elements are combined into the accumulator, which is an f32 for a maximum and an s32 for
+    /// a sum.
     pub reduction: Reduction,
-    /// How many elements it lies after the one that the destination's mapping gives.
+    /// What is added to the offset from the destination's mapping to get this accumulator's offset,
+    /// in elements.
     pub distance: i64,
 }
 
-/// How a map finds inputs in its own source. The points that share an element of those inputs are
-/// a *group*.
+/// How a map *finds* some of its inputs: it computes them from its own source and stores them,
+/// instead of reading them. That is how a quantize gets its scales. The points that share an
+/// element of those inputs are a *group*.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grouping {
     /// What is taken from the source's elements in each group.
@@ -47,7 +50,8 @@ pub struct Grouping {
 pub struct Found {
     /// The input.
     pub input: InputId,
-    /// It may read the reductions, and any input that has one value in a group.
+    /// Computes the input. It may read the group's reductions, and any input that has a single
+    /// value for the whole group.
     pub program: Program,
 }
 
@@ -83,7 +87,7 @@ impl Work {
         self.grouping().is_some_and(|all| all.found.iter().any(|found| found.input == input))
     }
 
-    /// What it takes from each group, be it for accumulators or to find inputs.
+    /// The reductions that it applies to each group, either for its accumulators or to find inputs.
     pub fn reductions(&self) -> Vec<Reduction> {
         match self {
             Self::Reduce(accumulators) => accumulators.iter().map(|own| own.reduction).collect(),
@@ -92,7 +96,8 @@ impl Work {
         }
     }
 
-    /// Among a piece's operands, in any form, the one that has an element for each group.
+    /// Picks the operand that has one element for each group, if this work has groups. It is
+    /// generic so that an engine can pass its own descriptions of a piece's destination and inputs.
     pub fn per_group<'a, T>(&self, dst: &'a T, inputs: &'a [T]) -> Option<&'a T> {
         match self {
             Self::Reduce(_) => Some(dst),

@@ -8,7 +8,7 @@ use restride_common::{
     MemoryDesc, OperationKind, PostOp, Problem, QuantParam, Result, Role, Rounding,
 };
 
-/// The size of a group that takes all of its dim.
+/// The group size which means that a whole dim is one group.
 pub(super) const WHOLE_DIM: usize = usize::MAX;
 
 /// A tensor that has one element for each group of another tensor's elements.
@@ -25,6 +25,7 @@ pub(super) fn tensor_counts(problem: &Problem) -> Result<()> {
     count("dsts", problem.dsts.len(), most(OperationKind::Split))
 }
 
+/// Checks that the list called `name` has from 1 to `most` items.
 pub(super) fn count(name: &str, count: usize, most: usize) -> Result<()> {
     let kind = match count {
         0 => ErrorKind::InvalidArgument,
@@ -37,8 +38,9 @@ pub(super) fn count(name: &str, count: usize, most: usize) -> Result<()> {
 
 /// Refuses a destination in which two indices could share an offset.
 ///
-/// Each digit must step past everything that the finer ones reach, so that an offset can be taken
-/// apart again. That also refuses the rare strides that interleave without colliding.
+/// The layout's digits are taken in the order of their strides. Each stride must exceed the highest
+/// offset that the digits before it can reach, so that every offset belongs to one index only. This
+/// rule also refuses the rare strides that interleave without colliding.
 pub fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
     let blocks = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim));
     let mut blocks: smallvec::SmallVec<[_; 8]> =
@@ -64,6 +66,7 @@ pub fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
     Ok(())
 }
 
+/// Checks the post-ops and the rounding mode, for a destination of this type.
 pub(super) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<()> {
     let count = attributes.post_ops.len();
     if count > MAX_POST_OPS {
@@ -104,7 +107,8 @@ pub(super) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<
     Err(Error::new(ErrorKind::InvalidArgument, "rounding", problem, fix))
 }
 
-/// The tensor in the buffer of a scale or a zero point that goes with a tensor of these dims.
+/// Checks a scale or a zero point for a tensor with these dims, and describes the tensor that holds
+/// its values.
 pub(super) fn quant_param(
     name: &str,
     role: Role,
@@ -153,7 +157,8 @@ pub(super) fn quant_param(
     Ok(GroupedTensor { desc: desc.map_err(|error| error.within(name))?, groups })
 }
 
-/// A post-op's tensor, which is repeated along the dims on which it has size 1.
+/// Checks a post-op's tensor against the destination's dims. The tensor is repeated along the dims
+/// on which it has size 1.
 pub(super) fn broadcast(name: &str, desc: &MemoryDesc, dims: &[usize]) -> Result<GroupedTensor> {
     let fits = desc.dims().iter().zip(dims).all(|(&own, &size)| own == size || own == 1);
     if !fits || desc.rank() != dims.len() {
@@ -164,7 +169,7 @@ pub(super) fn broadcast(name: &str, desc: &MemoryDesc, dims: &[usize]) -> Result
     Ok(GroupedTensor { desc: desc.clone(), groups: broadcast_groups(desc) })
 }
 
-/// The groups of a tensor that is repeated along its dims of size 1.
+/// The group size on each dim, for a tensor that is repeated along its dims of size 1.
 pub(super) fn broadcast_groups(desc: &MemoryDesc) -> Vec<usize> {
     desc.dims().iter().map(|&size| if size == 1 { WHOLE_DIM } else { 1 }).collect()
 }

@@ -1,4 +1,8 @@
-//! The stages that sum a destination's codes, once the main stage has written those.
+//! The stages that compute compensations, after the main stage has written the destination.
+//!
+//! A *compensation* is a tensor of sums of the destination's integers over some of its dims, each
+//! multiplied by a factor. An integer matrix product uses such sums to correct for an offset in its
+//! other operand.
 
 use restride_common::DataType::{S4, S8, S32, U4, U8};
 use restride_common::{Compensation, DisplayDims, Error, ErrorKind, MemoryDesc, Result, Role};
@@ -7,6 +11,8 @@ use super::{Draft, check};
 use crate::{Accumulator, Reduction, Stage, Work};
 
 impl Draft<'_> {
+    /// Adds two stages for each compensation: a fill that clears its sums, and a reduce that adds
+    /// the destination's elements to them.
     pub(super) fn add_compensations(&mut self, compensations: &[Compensation]) -> Result<()> {
         let dst = self.dst(0);
         for (number, Compensation { sums, factor, .. }) in compensations.iter().enumerate() {

@@ -1,4 +1,5 @@
-//! The piece that maps a source's elements to a destination's, as some attributes ask.
+//! Builds the piece that computes each element of a destination from the same element of a source.
+//! The attributes say which scales, zero points and post-ops apply on the way.
 
 use std::sync::Arc;
 
@@ -25,8 +26,9 @@ pub(super) struct Ends {
 }
 
 impl Draft<'_> {
-    /// A piece of these dims at the origin of its source and destination, with no padding. The
-    /// buffers and scalars that the attributes need are added to the plan.
+    /// A piece with these dims, which starts at the first element of both its source and its
+    /// destination, and has no padding. The buffers and scalars that the attributes need are added
+    /// to the plan.
     pub(super) fn map_elements(
         &mut self,
         Ends { part, src, dst }: Ends,
@@ -51,6 +53,8 @@ struct ProgramBuilder<'a, 'd> {
 }
 
 impl ProgramBuilder<'_, '_> {
+    /// Gives the piece the simplest kind of program that computes `result`: a copy, a conversion
+    /// between integers, or else floating-point steps.
     fn finish(mut self, result: NodeId, attributes: &Attributes) -> Result<Piece> {
         let (from, to) = (self.piece.inputs[InputId::SOURCE].data_type, self.piece.dst.data_type);
         let only_converts = self.formula.nodes.len() == 1;
@@ -76,7 +80,8 @@ impl ProgramBuilder<'_, '_> {
         Ok(Piece { work: Arc::new(Work::map(Program::Float(program))), ..self.piece })
     }
 
-    /// The random bits depend on the element's row-major number, so that no layout changes them.
+    /// Adds the step for stochastic rounding. An element's random bits depend only on the seed and
+    /// on its row-major position, so the result is the same for every layout.
     fn round_randomly(&mut self, value: NodeId, seed: u64) -> Result<()> {
         let (to, seed) = (self.piece.dst.data_type, self.scalar(Role::Seed, seed));
         let mapping = Mapping::of(&MemoryDesc::row_major(self.dims, to)?);
@@ -112,7 +117,7 @@ impl ProgramBuilder<'_, '_> {
         Ok(v)
     }
 
-    /// The product of whichever of the two are there.
+    /// The product of `x` and `y` if both are given, and else whichever one is given.
     fn product(&mut self, x: Option<NodeId>, y: Option<NodeId>) -> Option<NodeId> {
         x.into_iter().chain(y).reduce(|x, y| self.formula.binary(Mul, x, y))
     }
@@ -150,7 +155,8 @@ impl ProgramBuilder<'_, '_> {
         })
     }
 
-    /// Reads a scale or a zero point if it is there, be it a scalar or in a buffer.
+    /// Adds the step that reads a scale or a zero point, if the attributes have it. It is a scalar
+    /// if the attributes give its value, and else it comes from a buffer.
     fn param(
         &mut self,
         role: Role,

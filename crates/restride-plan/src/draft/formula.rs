@@ -1,6 +1,7 @@
 //! Spells out attributes' arithmetic as the elementary steps of a program.
 
-// A post-op that restride-common gains must not fall into a wildcard.
+// The enums of restride-common are non-exhaustive, so each match on one needs a wildcard arm. This
+// lint warns when a new post-op would fall into that arm.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
@@ -10,7 +11,7 @@ use restride_common::{Binary, Eltwise};
 use crate::BinaryFn::{Add, Div, Mul, Pow, Sub};
 use crate::{BinaryFn, Comparison, Node, NodeId, Test, UnaryFn};
 
-/// Where `e^x` leaves f32's range.
+/// From about this `x` on, `e^x` is too large for an f32.
 const EXP_OVERFLOWS: f64 = 88.7228;
 
 /// A growing list of steps. Each method adds some, and returns the one with its result.

@@ -1,4 +1,5 @@
-//! Finds a grouping's inputs in stages of their own, for engines that cannot hold a whole group.
+//! Computes the inputs that a [`Grouping`] finds, such as a quantize's scales, in stages of their
+//! own. That serves engines which cannot hold a whole group at once.
 
 use restride_common::{MemoryDesc, Result};
 
@@ -9,8 +10,9 @@ use crate::{
 };
 
 impl Draft<'_> {
-    /// Adds the stages that store all that a grouping finds for a piece over these dims: a fill, a
-    /// reduce over the piece's source, and a map over the groups for each input that is found.
+    /// Adds the stages that compute and store every input that `grouping` finds for a piece with
+    /// these dims. A fill clears the accumulators, a reduce combines the piece's source into them,
+    /// and then one map for each found input computes that input from the accumulators.
     pub(super) fn add_finding(
         &mut self,
         dims: &[usize],
@@ -48,8 +50,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// The piece that has a point for each group of `elements`, and computes one found input there.
-    /// `reduced` has the results of each reduction.
+    /// The piece that computes one found input of the piece `elements`. It has one point for each
+    /// of that piece's groups. `reduced` has an operand with the results of each reduction.
     fn map_groups(&self, elements: &Piece, found: &Found, reduced: &[Operand]) -> Piece {
         let Program::Float(mut program) = found.program.clone() else {
             unreachable!("only a float program can read a reduction")

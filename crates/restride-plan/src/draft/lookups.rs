@@ -1,4 +1,7 @@
-//! The operands whose coordinates are read from a tensor when a plan runs.
+//! Plans the operations in which a coordinate is read from a tensor when the plan runs.
+//!
+//! A *gather* reads one index for each slice of its destination. A *slide* makes a destination a
+//! window in a larger tensor, and reads one *position* that says how far that window has moved.
 
 use restride_common::{
     Attributes, DataType, DisplayDims, Error, ErrorKind, MemoryDesc, OperationKind, Problem,
@@ -9,7 +12,7 @@ use super::elements::Ends;
 use super::{Draft, Variation, check};
 use crate::{AxisMap, InputId, LookedUp, Lookup, LookupId, Plan, Stage};
 
-/// A plan's only lookup.
+/// The id of the lookup that a gather or a slide adds. No plan has a second one.
 const LOOKUP: LookupId = LookupId::new(0);
 
 fn invalid(argument: &str, problem: String, fix: &str) -> Error {
@@ -64,7 +67,7 @@ fn check_gather(src: &MemoryDesc, dst: &MemoryDesc, dim: usize, index: &MemoryDe
 }
 
 impl Draft<'_> {
-    /// Makes each destination that has a slide move with one shared position.
+    /// Makes each destination that has a slide move by the position, which all of them share.
     ///
     /// The position is a lookup whose index has a single element. Every stage gets that lookup, so
     /// that a position out of range skips all points, and nothing at all is written.

@@ -1,4 +1,4 @@
-//! From a problem to its plans.
+//! Checks a problem and builds its plans.
 //!
 //! A *draft* is a plan whose axes are still the tensors' dims. Each module here adds buffers and
 //! stages to one, and [`Draft::finish`] simplifies them.
@@ -27,12 +27,13 @@ use crate::{
     Stage, Storage, Work,
 };
 
-/// What may differ in the problems that follow one, and that should share its kernels.
+/// How later problems may differ from this one. Their plans should be able to share its kernels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Variation {
     /// Nothing does: the problem is known at creation.
     Nothing,
-    /// The strides and the offsets may, and so may the sizes of all dims but the listed ones.
+    /// The strides and the offsets may differ, and so may the sizes of all dims but the listed
+    /// ones.
     AllBut(Vec<usize>),
 }
 
@@ -77,6 +78,7 @@ impl Plan {
     }
 }
 
+/// A plan that is being built, and whose stages still have an axis for each dim.
 #[derive(Clone)]
 pub(crate) struct Draft<'a> {
     pub(crate) plan: Plan,
@@ -131,6 +133,7 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
+    /// Adds what every operation needs last, and then simplifies each stage.
     fn finish(mut self, problem: &Problem) -> Result<Plan> {
         self.fill_last_bytes(problem);
         self.slide(&problem.slides)?;
@@ -163,12 +166,14 @@ impl<'a> Draft<'a> {
         Ok(BufferId::push(&mut self.plan.buffers, BufferArg { role, is_written: true, desc }))
     }
 
-    /// Scratch buffers come last, so all arguments must have been added.
+    /// Adds a scratch buffer. Those come last in a plan, so all arguments must have been added
+    /// before.
     fn add_scratch(&mut self, desc: MemoryDesc) -> Result<BufferId> {
         self.add_output(Role::Scratch(self.plan.scratch().len()), desc)
     }
 
-    /// Leaves out the pieces that have no points, and the stage too if none is left.
+    /// Adds a stage, without those of its pieces that hold no data. If no piece is left, it adds
+    /// nothing.
     fn add_stage(&mut self, mut stage: Stage) {
         stage.pieces.retain(|piece| piece.spans.iter().all(|span| span.data_len() > 0));
         match stage.pieces.len() {
@@ -185,7 +190,8 @@ impl<'a> Draft<'a> {
         Operand { storage: Storage::Buffer(buffer), data_type, mapping }
     }
 
-    /// A buffer's tensor, with one element for each `groups[dim]` coordinates of `dims`.
+    /// A buffer's tensor, as an operand of a piece with these dims. On each dim, `groups[dim]`
+    /// neighbouring coordinates share one of its elements.
     fn grouped_operand(&self, buffer: BufferId, dims: &[usize], groups: &[usize]) -> Operand {
         let desc = self.desc(buffer);
         let (data_type, mapping) = (desc.data_type(), Mapping::grouped(desc, dims, groups));
@@ -228,8 +234,9 @@ impl<'a> Draft<'a> {
         Ok(piece)
     }
 
-    /// A whole tensor with an odd number of 4-bit elements also owns the rest of its last byte. This
-    /// adds the stage that zeroes those rests, unless a destination is only a sliding window.
+    /// Adds the stage that zeroes the unused half of the last byte, in each written tensor that has
+    /// an odd number of 4-bit elements and owns that byte. A destination that slides is left out,
+    /// because it is only a window in a larger tensor.
     fn fill_last_bytes(&mut self, problem: &Problem) {
         let slides = |role| match role {
             Role::Dst(number) => problem.slides.get(number).is_some_and(Option::is_some),

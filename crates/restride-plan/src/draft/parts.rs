@@ -1,4 +1,7 @@
-//! The stage of a concat or a split: a piece for each *part* of the *whole* tensor.
+//! The stage of a concat or a split.
+//!
+//! The *whole* tensor is a concat's destination or a split's source. The *parts* are the tensors on
+//! the other side, and the stage has a piece for each part that is not empty.
 
 use restride_common::{
     Attributes, DataType, DisplayDims, Error, ErrorKind, MAX_PARTS, MemoryDesc, Problem, Result,
@@ -10,7 +13,8 @@ use super::{Draft, check, pad};
 use crate::{Arrangement, AxisId, InputId, Join, Piece, Side, Span, Stage};
 
 impl Draft<'_> {
-    /// Adds the stage of a concat, whose `whole` is its destination, or of a split.
+    /// Adds the stage of a concat or a split. `whole` says on which side the whole tensor is: the
+    /// destination for a concat, and the source for a split.
     pub(super) fn add_parts(
         &mut self,
         problem: &Problem,
@@ -54,7 +58,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// The piece of one part, as if that were at the origin of the whole tensor.
+    /// The piece of one part, placed as if that part started at the first element of the whole
+    /// tensor.
     fn part(
         &mut self,
         part: usize,
@@ -77,7 +82,8 @@ impl Draft<'_> {
     }
 }
 
-/// Gives a piece's points higher coordinates on an axis, and lets them keep their offsets.
+/// Adds `distance` to a piece's coordinates on an axis, and adjusts its mappings so that every
+/// point keeps its offsets.
 fn move_along(piece: &mut Piece, axis: AxisId, distance: i64) {
     piece.operands_mut().for_each(|operand| operand.mapping.axes[axis].shift -= distance);
     let Span { start, end, padded_end, .. } = &mut piece.spans[axis];
@@ -127,13 +133,15 @@ impl<'a> Tensors<'a> {
     }
 }
 
-/// What some parts are together.
+/// The shape of the tensor that some parts make when they are joined.
 struct Joined {
     /// The dim along which they are joined, counted from the front.
     axis: usize,
     dims: Vec<usize>,
 }
 
+/// Checks that the parts can be joined along `axis`, and gives the resulting shape. Messages call
+/// each part `name`.
 fn joined(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<Joined> {
     check::count(&format!("{name}s"), parts.len(), MAX_PARTS)?;
     let first = DisplayDims(parts[0].dims());
@@ -168,9 +176,9 @@ fn joined(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<Joined> {
 /// The destination that a concat picks when it is given none. Its type defaults to
 /// [the narrowest](DataType::narrowest_holding) that holds every value of each input's type.
 ///
-/// The layout follows oneDNN's rule. It is the first blocked input's if every seam falls between
-/// that layout's blocks, or else the first plain input's that says something about the axis, or
-/// else row-major.
+/// The layout follows oneDNN's rule. The first choice is the layout of the first blocked input,
+/// provided that every seam falls between two of its blocks. The second is the layout of the first
+/// plain input that is not empty and has a size above 1 on the axis. The last is row-major.
 pub fn concat_destination(
     srcs: &[MemoryDesc],
     axis: isize,

@@ -1,7 +1,10 @@
 //! Decides from their layouts whether a view that is written shares a byte with another view of
 //! the same buffer.
 //!
-//! Each view becomes a few [`Pattern`]s, and groups of patterns are divided until none can conflict:
+//! A *view* is the tensor that one argument describes in the buffer. Each view becomes a few
+//! [`Pattern`]s, which together have exactly its bytes. A *conflict* is a byte that is in two
+//! views, of which at least one is written. The search keeps dividing groups of patterns, until it
+//! finds a conflict or no group can have one:
 //!
 //! 1. Patterns whose bytes lie in different stretches of the buffer go into different groups. So do
 //!    those that lie in different stretches of every row, for each length of row that the strides
@@ -9,8 +12,9 @@
 //!    many elements those have.
 //! 2. A group that stays large is cut in two at the middle of its bytes.
 //!
-//! Each round at least halves either a group's patterns or its bytes. The answer is exact, and even
-//! for strides that have nothing in common, the work grows only with the views' runs of bytes.
+//! Each round at least halves either the number of a group's patterns or the range of its bytes.
+//! The answer is exact. Even for strides that have nothing in common, the work depends only on how
+//! many runs of bytes the views have.
 
 mod pattern;
 
@@ -19,7 +23,7 @@ use std::ops::Range;
 use self::pattern::{Halves, Owner, Pattern};
 use crate::BufferArg;
 
-/// The length of a row that holds any whole buffer.
+/// A row length so large that any buffer is a single row.
 const WHOLE_BUFFER: i64 = i64::MAX;
 
 /// Two arguments that share a byte, as positions in a plan's buffers.
@@ -60,7 +64,8 @@ fn could_conflict<'a>(patterns: impl Iterator<Item = &'a Pattern> + Clone) -> bo
     written.is_some_and(|written| owners.any(|owner| owner != written))
 }
 
-/// Looks only at each pattern's first run. That is all of it once a group is down to one byte.
+/// Looks for a conflict between the first run of the first written pattern and the first runs of
+/// the others. That misses nothing once a group has been cut down to one byte.
 fn conflict_of_first_runs(group: &[Pattern]) -> Option<Conflict> {
     let written = group.iter().find(|pattern| pattern.owner.is_written)?;
     let ours = written.first_run();
@@ -71,7 +76,8 @@ fn conflict_of_first_runs(group: &[Pattern]) -> Option<Conflict> {
     Some(Conflict { written: written.owner.argument, other: other.owner.argument })
 }
 
-/// The groups of patterns that could conflict. No byte is in two groups.
+/// Divides patterns into groups that share no byte with each other, and keeps only the groups that
+/// could have a conflict.
 fn separated(patterns: Vec<Pattern>) -> Vec<Vec<Pattern>> {
     let row_lengths = row_lengths(&patterns);
     let mut groups = vec![patterns];
@@ -81,8 +87,9 @@ fn separated(patterns: Vec<Pattern>) -> Vec<Vec<Pattern>> {
     groups
 }
 
-/// The whole buffer, the largest stride, and then the greatest common divisor of ever more strides.
-/// Each of those divides the one before, so there are few.
+/// The row lengths at which to try separating the patterns. The first is the whole buffer. Then
+/// come the largest stride, the greatest common divisor of the two largest, that of the three
+/// largest, and so on. Each of those divides the one before, so there are few.
 fn row_lengths(patterns: &[Pattern]) -> Vec<i64> {
     let mut strides: Vec<i64> = patterns.iter().flat_map(Pattern::strides).collect();
     strides.sort_unstable();
@@ -96,7 +103,8 @@ fn row_lengths(patterns: &[Pattern]) -> Vec<i64> {
     lengths
 }
 
-/// Takes the buffer for rows of `row` bytes, and parts the patterns at each column that none spans.
+/// Views the buffer as rows of `row` bytes, and divides the patterns wherever none of them crosses
+/// from one column to the next. It keeps only the groups that could have a conflict.
 fn separated_within_rows(patterns: &[Pattern], row: i64) -> Vec<Vec<Pattern>> {
     struct Placed<'a> {
         columns: Range<i64>,
@@ -114,7 +122,8 @@ fn separated_within_rows(patterns: &[Pattern], row: i64) -> Vec<Vec<Pattern>> {
         own.starts_group = own.columns.start >= reach;
         reach = reach.max(own.columns.end);
     }
-    // Those that it meets there belong to its group, which is the last one.
+    // The patterns that it meets in those first columns belong to its group, which is the last one,
+    // so they move to the end of the list.
     let first_start = placed.iter().position(|own| own.starts_group).unwrap_or(0);
     placed.rotate_left(first_start);
 
@@ -126,10 +135,11 @@ fn separated_within_rows(patterns: &[Pattern], row: i64) -> Vec<Vec<Pattern>> {
         .collect()
 }
 
-/// Drops the bytes from where the patterns only repeat themselves.
+/// Cuts off the end of a group, from the byte on where all its patterns only repeat themselves.
 ///
 /// If two patterns that both repeat with some period share a byte beyond their first periods, they
-/// also share the byte one period earlier. So the first conflict lies in some pattern's first period.
+/// also share the byte one period earlier. So the first conflict lies in some pattern's first
+/// period.
 fn without_repetition(group: Vec<Pattern>) -> Vec<Pattern> {
     let outer_strides = || group.iter().filter_map(|pattern| pattern.strides().last());
     let common_multiple = outer_strides()
@@ -143,6 +153,7 @@ fn without_repetition(group: Vec<Pattern>) -> Vec<Pattern> {
     }
 }
 
+/// Cuts a group in two, midway between its first byte and its last.
 fn halved(group: Vec<Pattern>) -> Halves {
     let start = group.iter().map(|pattern| pattern.first_run().start).min().unwrap_or(0);
     let end = group.iter().map(Pattern::end).max().unwrap_or(0);

@@ -13,17 +13,19 @@ pub(super) struct Owner {
     pub(super) is_written: bool,
 }
 
+/// A loop that makes `count` copies, each `stride` further on than the one before.
 #[derive(Clone, Copy)]
 struct Repeat {
     count: i64,
     stride: i64,
 }
 
-/// A run of bytes and its copies, which nested loops make.
+/// A set of bytes: one run, and the copies of that run which some nested loops make.
 #[derive(Clone)]
 pub(super) struct Pattern {
     pub(super) owner: Owner,
     start: i64,
+    /// The length of each run.
     run: i64,
     /// The loops, by rising stride. Each has a positive stride and a count above 1.
     repeats: SmallVec<[Repeat; 4]>,
@@ -35,7 +37,7 @@ impl Pattern {
     /// Adds the patterns that cover exactly the bytes of a view's elements and padding. A view
     /// takes several if it starts or ends inside a block, or has odd strides of 4-bit elements.
     pub(super) fn add_view(desc: &MemoryDesc, owner: Owner, all: &mut Vec<Self>) {
-        // The patterns count elements at first.
+        // The starts, runs and strides count elements here, and are turned into bytes at the end.
         let origin = Self { owner, start: desc.offset() as i64, run: 1, repeats: SmallVec::new() };
         let mut patterns = Few::from_buf([origin]);
         for dim in 0..desc.rank() {
@@ -53,7 +55,8 @@ impl Pattern {
         }
     }
 
-    /// Adds the copies of this pattern at a range of indices of a dim that has these digits.
+    /// Adds a copy of this pattern for each of these indices on one dim. `digits` are that dim's
+    /// digits, lowest first.
     fn add_indices(self, digits: &[Block], indices: Range<i64>, all: &mut Few) {
         let Some((highest, lower)) = digits.split_last() else { return all.push(self) };
         let stride = highest.stride as i64;
@@ -104,8 +107,9 @@ impl Pattern {
         self
     }
 
-    /// The copies at these multiples of a stride, of which there is at least one. Unless the stride
-    /// is the largest, the result has yet to be [merged](Self::merged).
+    /// The pattern that has a copy of this one at each of these multiples of `stride`. The range
+    /// must not be empty. Unless `stride` is larger than the pattern's other strides, the caller
+    /// must [merge](Self::merged) the result to put its loops in order.
     fn repeated(mut self, multiples: Range<i64>, stride: i64) -> Self {
         let count = multiples.end - multiples.start;
         let lowest = if stride < 0 { multiples.end - 1 } else { multiples.start };
@@ -147,15 +151,16 @@ impl Pattern {
         self.start + self.run + self.repeats.iter().map(Repeat::distance).sum::<i64>()
     }
 
-    /// The columns that it lies within, if the buffer is taken for rows of `row` bytes. They may
-    /// pass the end of a row.
+    /// A range of columns that holds all its bytes, if the buffer is viewed as rows of `row` bytes.
+    /// The range may pass the end of a row.
     pub(super) fn columns(&self, row: i64) -> Range<i64> {
         let sideways = self.repeats.iter().filter(|repeat| repeat.stride % row != 0);
         let first = self.start % row;
         first..first + self.run + sideways.map(Repeat::distance).sum::<i64>()
     }
 
-    /// A byte from which on each of its bytes also has the one `period` earlier in the pattern.
+    /// The offset from which the pattern only repeats itself: for each of its bytes from there on,
+    /// the byte `period` earlier is in the pattern too.
     pub(super) fn end_of_first_period(&self, period: i64) -> i64 {
         match self.repeats.last() {
             Some(outer) if period % outer.stride == 0 => {
@@ -181,7 +186,7 @@ pub(super) struct Halves {
 }
 
 impl Halves {
-    /// The byte at `boundary` is the first one above it.
+    /// Cuts patterns at `boundary`. The byte at that offset goes to `above`.
     pub(super) fn of(patterns: Vec<Pattern>, boundary: i64) -> Self {
         let mut halves = Self { below: Vec::new(), above: Vec::new() };
         patterns.into_iter().for_each(|pattern| halves.add(pattern, boundary));

@@ -1,4 +1,9 @@
-//! The stages of a quantize, which is a reorder that finds its destination's scales and zero points.
+//! The stages of a quantize, which is a reorder that finds its destination's scales and zero
+//! points.
+//!
+//! A quantize *finds* a value when it computes that value from the source and stores it, instead of
+//! reading it from the caller. The *parameters* of a group are its scale and its zero point. A
+//! *global scale* is one more factor, which all groups share.
 
 mod rules;
 
@@ -18,8 +23,8 @@ use crate::{
 };
 
 impl<'a> Draft<'a> {
-    /// The two ways to quantize. The first finds each group's parameters in the stage that writes the
-    /// codes, so it reads the source once. The second finds them in a pass of their own.
+    /// The two ways to quantize. The first finds each group's parameters in the stage that writes
+    /// the codes, so it reads the source once. The second finds them in a pass of their own.
     pub(super) fn quantize(mut self, scheme: &Scheme) -> Result<Vec<Self>> {
         let mut attributes = Attributes::default();
         attributes.dst_scale = Some(scheme.scale.clone());
@@ -39,7 +44,8 @@ impl<'a> Draft<'a> {
 
         let grouping = self.grouping(&piece, &rules);
         if let Some(global) = self.input_with(&piece, Role::DstGlobalScale) {
-            // Every scale depends on this one, so it has a pass of its own in both ways.
+            // Every group's scale depends on the global scale, so both plans find that first, in
+            // stages of its own.
             let found = vec![found(global, rules.global_scale(Node::Reduced(SIZE)))];
             let whole = Grouping { reductions: vec![Reduction::LargestMagnitude], found };
             self.add_finding(src.dims(), &with_grouping(&piece, &whole), &whole)?;
@@ -64,7 +70,8 @@ impl<'a> Draft<'a> {
         piece.inputs.iter().position(|input| input.buffer() == Some(buffer)).map(InputId::new)
     }
 
-    /// How the piece that writes the codes finds its scale, and its zero point if that is in a buffer.
+    /// The grouping by which the piece that writes the codes finds its scales. It finds the zero
+    /// points too, unless the scheme has none or gives their value.
     fn grouping(&self, piece: &Piece, rules: &Rules) -> Grouping {
         let is_global = |&scalar: &ScalarId| self.plan.scalars[scalar].role == Role::DstGlobalScale;
         let global_value = piece.scalars.iter().position(is_global).map(PieceScalarId::new);
@@ -78,9 +85,11 @@ impl<'a> Draft<'a> {
         Grouping { reductions: rules.reductions.to_vec(), found: all }
     }
 
-    /// A group's parameter is stored as whole bytes, and no padding is stored with it. So this has
-    /// the parameters with other types or layouts found in scratch buffers, and gives the pieces that
-    /// bring them from there to their places.
+    /// Redirects the parameters that cannot be stored directly to scratch buffers, and gives the
+    /// pieces that then copy them from there to the caller's buffers.
+    ///
+    /// A piece stores what it finds as whole bytes, and writes no padding for it. So this is needed
+    /// for parameters of 4 bits, and for those whose layout has padding.
     fn find_in_scratch(
         &mut self,
         dims: &[usize],
@@ -118,7 +127,7 @@ fn found(input: InputId, formula: Formula) -> Found {
     Found { input, program: Program::Float(program) }
 }
 
-/// The same map, but it finds these inputs itself.
+/// A copy of a map's piece that finds the grouping's inputs instead of reading them.
 fn with_grouping(piece: &Piece, grouping: &Grouping) -> Piece {
     let program = piece.work.program().expect("a reorder is a map").clone();
     Piece {

@@ -1,4 +1,5 @@
-//! Checks a scheme, and spells out how its parameters follow from a group's reductions.
+//! Checks a [`Scheme`], which is the caller's description of a quantize. It also writes the
+//! formulas that compute a group's scale and zero point from that group's reductions.
 
 use std::ops::RangeInclusive;
 
@@ -17,20 +18,25 @@ pub(super) const SIZE: ReductionId = ReductionId::new(0);
 /// The second reduction, with zero points: how far the elements reach below 0.
 const BELOW: ReductionId = ReductionId::new(1);
 
-/// A smaller global scale, times an fp8 scale, might be subnormal.
+/// The least global scale, 2^-100. The product of a smaller one and an fp8 scale might be
+/// subnormal.
 const LEAST_GLOBAL_SCALE: f32 = f32::from_bits(27 << 23);
 
-/// A valid scheme's numbers.
+/// The numbers that the formulas need, taken from a scheme that has passed its checks.
 pub(super) struct Rules {
     pub(super) reductions: &'static [Reduction],
     scale_type: DataType,
+    /// The value that a scale should map a group's largest magnitude to. With zero points, it maps
+    /// half of the group's range to this.
     limit: f32,
     exponent_rule: ExponentRule,
+    /// The scale of a group whose own scale would be too small to store, such as a group of zeros.
     zero_group_scale: f32,
-    /// The codes of an integer destination.
+    /// The least and the greatest value of an integer destination. It is unused for a float one.
     codes: RangeInclusive<f32>,
 }
 
+/// The largest finite number of a floating-point type.
 fn largest(ty: DataType) -> f32 {
     let code = match ty {
         F32 => 0x7f7f_ffff,
@@ -42,7 +48,7 @@ fn largest(ty: DataType) -> f32 {
     decode_f32(ty, code)
 }
 
-/// The least number that is a normal f32 and is not stored as zero.
+/// The least positive number that is a normal f32, and that `ty` does not round to zero.
 fn least_scale(ty: DataType) -> f32 {
     match ty {
         F16 | F8E4m3 | F8E5m2 => (decode_f32(ty, 1) / 2.0).next_up(),
@@ -110,6 +116,8 @@ impl Rules {
         })
     }
 
+    /// The formula of the global scale. `magnitude` is the step that gives the largest magnitude in
+    /// the whole tensor.
     pub(super) fn global_scale(&self, magnitude: Node) -> Formula {
         let mut formula = Formula::default();
         let magnitude = formula.push(magnitude);
@@ -119,12 +127,14 @@ impl Rules {
         if_finite(formula, magnitude, scale)
     }
 
-    /// `global` is the step that reads the global scale, if there is one.
+    /// The formula of a group's scale. `global` is the step that reads the global scale, if there
+    /// is one.
     pub(super) fn scale(&self, global: Option<Node>) -> Formula {
         let mut formula = Formula::default();
         let mut size = formula.push(Node::Reduced(SIZE));
         if self.reductions.len() == 2 {
-            // The halves cannot overflow when they are added.
+            // With zero points, the size is half of the group's range. Both ends are halved before
+            // they are added, so that the sum cannot overflow.
             let below = formula.push(Node::Reduced(BELOW));
             let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
             size = formula.binary(Add, above, below);
@@ -145,6 +155,8 @@ impl Rules {
         if_finite(formula, size, scale)
     }
 
+    /// Adds the steps for an e8m0 scale, which is a power of two. The exponent rule decides when
+    /// the magnitude gets the next higher power.
     fn power_of_two(&self, formula: &mut Formula, magnitude: NodeId) -> NodeId {
         let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
         let power = formula.unary(UnaryFn::Binade, magnitude);
@@ -161,6 +173,7 @@ impl Rules {
         formula.select(Comparison { left: threshold, test, right: magnitude }, next, floor)
     }
 
+    /// The formula of a group's zero point. `scale` is the step that reads the group's scale.
     pub(super) fn zero_point(&self, scale: Node) -> Formula {
         let mut formula = Formula::default();
         let (below, scale) = (formula.push(Node::Reduced(BELOW)), formula.push(scale));
@@ -180,7 +193,8 @@ fn if_finite(mut formula: Formula, reduced: NodeId, result: NodeId) -> Formula {
     formula
 }
 
-/// Checks the zero point, and says whether the codes are symmetric, so that none has to be found.
+/// Checks the zero point, and says whether the quantize is *symmetric*. It is if no zero point has
+/// to be found, because the scheme has none or gives its value.
 fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<bool> {
     const NAME: &str = "dst zero point";
     let (scale, range) = (scheme.scale.as_ref(), dst.integer_range());
