@@ -2,7 +2,7 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `schedule` | cuts each stage into *boxes* of points, and lists each box's loads, steps and stores |
+//! | `schedule` | cuts each stage into *boxes* of points, and lists their loads, steps and stores |
 //! | `run` | shares the boxes among threads, which do what the schedule lists |
 //! | [`restride_cpu_kernels`] | has the innermost loops, for each instruction set |
 //!

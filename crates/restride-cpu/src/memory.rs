@@ -1,4 +1,7 @@
 //! The bytes that a caller lends to a run.
+//!
+//! A *memory* is one borrowed range of bytes. Several of a plan's buffers may be views of the same
+//! memory. A view's *gaps* are the bytes that lie between its elements.
 
 use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
@@ -27,14 +30,16 @@ impl Memory<'_> {
             Self::Write(ref mut bytes) => SharedBytes::writing(bytes),
             Self::Gapped(Gapped { start, len, writable, .. }) => {
                 let access = if writable { Access::Write } else { Access::Read };
-                // SAFETY: `Gapped::new` asks the same of its caller.
+                // SAFETY: the caller of `Gapped::new` has promised that the bytes are in one
+                // allocation, and that the tensor's elements are borrowed with this access.
                 unsafe { SharedBytes::gapped(start, len, access) }
             }
         }
     }
 }
 
-/// Bytes of which only a tensor's own elements are borrowed, so that no slice may span them.
+/// A range of bytes in which only a tensor's own elements are borrowed. It cannot be a slice,
+/// because a slice would borrow the gaps too.
 #[derive(Debug)]
 pub struct Gapped<'a> {
     start: *mut u8,
@@ -43,9 +48,9 @@ pub struct Gapped<'a> {
     borrow: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: it is a borrow of plain bytes.
+// SAFETY: a `Gapped` only borrows plain bytes, which any thread may access.
 unsafe impl Send for Gapped<'_> {}
-// SAFETY: as above, and a shared one gives no access.
+// SAFETY: a shared reference to a `Gapped` gives no access to its bytes.
 unsafe impl Sync for Gapped<'_> {}
 
 impl Gapped<'_> {
@@ -53,13 +58,14 @@ impl Gapped<'_> {
     ///
     /// # Safety
     ///
-    /// The bytes are in one allocation. While this value lasts, the elements that a plan accesses in
-    /// them can be read, and nothing else writes those. If it is `writable`, nothing else reads them.
+    /// The bytes are in one allocation. While this value lasts, the elements that a plan accesses
+    /// in them can be read, and nothing else writes those elements. If `writable` is set, they can
+    /// also be written, and nothing else reads them.
     pub unsafe fn new(start: *mut u8, len: usize, writable: bool) -> Self {
         Self { start, len, writable, borrow: PhantomData }
     }
 
-    /// The same bytes, for a shorter time.
+    /// Borrows the same bytes for a shorter time, as `&mut *slice` does for a slice.
     pub fn reborrow(&mut self) -> Gapped<'_> {
         Gapped { ..*self }
     }

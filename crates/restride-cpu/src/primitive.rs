@@ -11,10 +11,10 @@ use crate::memory::Memory;
 use crate::run;
 use crate::schedule::{Gaps, Schedule, implementations};
 
-/// Room for the buffers of most runs, so that those allocate nothing.
+/// A list with inline room for the buffers of most runs, so that those runs allocate nothing.
 type Several<T> = SmallVec<[T; 8]>;
 
-/// What a caller can ask of a creation.
+/// The choices that a caller has when it creates a [`Primitive`].
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Options<'a> {
@@ -32,15 +32,18 @@ pub struct Primitive {
     stages: Vec<Arc<Schedules>>,
 }
 
+/// The two schedules that a stage can have. A run picks one by the kinds of its memories.
 struct Schedules {
-    /// Its loads may take in the short gaps between a source's elements.
+    /// The schedule whose loads may also read the short gaps between a source's elements.
     usual: Schedule,
-    /// Its loads keep to the elements. It is made when a run first has a [`Memory::Gapped`] there.
+    /// The schedule whose loads read only elements. It is made for the first run in which the usual
+    /// schedule would read the gaps of a [`Memory::Gapped`].
     exact: OnceLock<Result<Box<Schedule>>>,
 }
 
 impl Primitive {
-    /// Gives each stage to the first implementation that accepts it, or else to the one named.
+    /// Schedules each stage with the first implementation that accepts it. If the options name an
+    /// implementation, the main stage must use that one.
     pub fn new(plan: Arc<Plan>, Options { simd, implementation }: Options<'_>) -> Result<Self> {
         // An unknown name is an error even if there is no stage.
         candidates(&implementations(), |name| name, implementation)?;
@@ -54,7 +57,8 @@ impl Primitive {
         Ok(Self { plan, simd, stages })
     }
 
-    /// The primitive of [`Plan::given`], which has this one's schedules.
+    /// The primitive for the plan that [`Plan::given`] makes of this one's. It reuses the schedules
+    /// of the stages that remain.
     pub fn given(&self, buffer: BufferId) -> Self {
         let plan = Arc::new(self.plan.given(buffer));
         let stages = self.stages[self.stages.len() - plan.stages().len()..].to_vec();
@@ -81,15 +85,16 @@ impl Primitive {
         self.main_schedule().map_or(&[], |schedule| &schedule.refusals)
     }
 
-    /// A line for each region of equal boxes, on how it does their work.
+    /// One line of text for each region of each stage, which says how its boxes are run.
     pub fn schedules(&self) -> Vec<String> {
         let regions = self.stages.iter().flat_map(|stage| &stage.usual.regions);
         let placed = regions.flat_map(|regions| regions.each_placed());
         placed.map(|placed| format!("{}: {}", self.simd.name(), placed.region)).collect()
     }
 
-    /// Checks and runs the plan. `buffers` says which memory each of its buffers is, and `scalars`
-    /// holds the bits of its scalars.
+    /// Checks the arguments and runs the plan. For each of the plan's buffers, `buffers` has the
+    /// position in `memories` of the memory that holds it. `scalars` has the bits of the plan's
+    /// scalars.
     pub fn run(
         &self,
         memories: &mut [Memory<'_>],
@@ -107,14 +112,15 @@ impl Primitive {
         }
         for (stage, schedules) in stages {
             let schedule = self.schedule_for(stage, schedules, &memories)?;
-            // SAFETY: the memories are borrowed for this call. They hold the plan's elements, and no
-            // written byte belongs to two buffers.
+            // SAFETY: the memories are borrowed for this call. `checked_memories` has shown that
+            // they hold the plan's elements, and that no written byte belongs to two buffers.
+            // `schedule_for` gives a schedule that reads no gaps of a gapped memory.
             unsafe { run::stage(stage, schedule, &memories, scalars) };
         }
         Ok(())
     }
 
-    /// The memory of each of the plan's buffers.
+    /// Checks the memories against the plan, and gives the memory of each of its buffers.
     fn checked_memories<'a>(
         &self,
         memories: &[SharedBytes<'a>],
@@ -143,6 +149,8 @@ impl Primitive {
         Ok(by_buffer)
     }
 
+    /// The stage's usual schedule, or its exact one if the usual one would read gaps that are not
+    /// borrowed.
     fn schedule_for<'a>(
         &self,
         stage: &Stage,

@@ -9,10 +9,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-/// How many turns each thread should get, so that a slow one holds nobody up for long.
+/// About how many turns each thread should get. A *turn* is a batch of tasks that a thread takes at
+/// once. With many small turns, a slow thread holds nobody up for long.
 const TURNS: usize = 32;
 
-/// Runs `task` on each thread that helps, with that thread's share of the numbers below `count`.
+/// Calls `task` on this thread and on each thread of the pool that joins in. Each call gets an
+/// iterator of numbers, and every number below `count` comes from exactly one of those.
 pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>) + Sync) {
     let threads = rayon::current_num_threads().min(count).max(1);
     let (next, turn) = (AtomicUsize::new(0), (count / (threads * TURNS)).max(1));
@@ -25,10 +27,10 @@ pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>)
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };
-    // SAFETY: helpers use the reference only under the read lock, and the `Withdraw` below takes it
-    // away under the write lock before this function ends, also if it unwinds.
+    // SAFETY: the pool's threads use the reference only under the read lock. Dropping the `Offer`
+    // below takes it away under the write lock before this function ends, even if it unwinds.
     let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(&work) };
-    let offer = Withdraw(Arc::new(RwLock::new(Some(lent))));
+    let offer = Offer(Arc::new(RwLock::new(Some(lent))));
     for _ in 1..threads {
         let offer = Arc::clone(&offer.0);
         rayon::spawn(move || {
@@ -42,14 +44,14 @@ pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>)
     }
 }
 
-/// The caller's work, as its helpers see it.
+/// The caller's work, with its lifetime erased so that the pool's threads can hold it.
 type Work = &'static (dyn Fn() + Sync);
 
-/// Work on offer. When this is dropped, it waits for the helpers that have started, and leaves nothing
-/// for those that start later.
-struct Withdraw(Arc<RwLock<Option<Work>>>);
+/// Work that is on offer to the pool's threads. When this is dropped, it waits for the threads that
+/// have started on the work, and leaves nothing for those that start later.
+struct Offer(Arc<RwLock<Option<Work>>>);
 
-impl Drop for Withdraw {
+impl Drop for Offer {
     fn drop(&mut self) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
     }

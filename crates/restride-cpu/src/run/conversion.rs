@@ -1,4 +1,5 @@
-//! Runs a conversion: a chunk of its elements at a time, and on each chunk one instruction at a time.
+//! Runs a conversion: a chunk of its elements at a time, and on each chunk one instruction at a
+//! time.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType;
@@ -13,7 +14,8 @@ use super::current::CurrentBox;
 use super::scalar::{NoInputs, evaluate};
 use crate::schedule::steps::{Conversion, Instruction, Op, Scaled, Slot, Spread};
 
-/// Takes a converting step. After each bit of work, it tells `advance` how many units that was.
+/// Runs a [`Conversion`] on the current box. As it goes, it calls `advance` with the units of work
+/// that it has done since the last call.
 pub(super) fn run(
     current: &CurrentBox<'_>,
     conversion: &Conversion,
@@ -50,7 +52,8 @@ struct Chunk<'a> {
     len: usize,
 }
 
-/// What an instruction can read while it writes its result: the source, and the rest of the workspace.
+/// What an instruction can read while it writes its result: the source, and the workspace on both
+/// sides of that result.
 struct Reader<'a> {
     chunk: &'a Chunk<'a>,
     before_result: &'a [u8],
@@ -59,7 +62,8 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The workspace from an offset on, up to the result or the end.
+    /// The workspace from an offset on. It ends where the result starts if the offset is before the
+    /// result, and else at the end of the workspace.
     fn workspace_from(&self, offset: usize) -> &'a [u8] {
         match offset.checked_sub(self.before_result.len() + self.result_bytes) {
             Some(offset) => &self.after_result[offset..],
@@ -90,7 +94,8 @@ impl<'a> Reader<'a> {
 }
 
 impl Chunk<'_> {
-    /// Takes `bytes` of the workspace for a result, and leaves the rest to be read.
+    /// Splits the workspace into the `bytes` that an instruction writes at `result`, and a reader
+    /// for all the rest.
     fn split<'a>(
         &'a self,
         workspace: &'a mut [u8],

@@ -1,4 +1,5 @@
-//! The box at hand: where its elements are in this run's memories, and which ways suit it.
+//! The box that a thread is working on: where its elements are in this run's memories, and which of
+//! its region's [ways](crate::schedule::region) suit it.
 
 use restride_cpu_kernels::copy::{Direction, Runs, Unit};
 use restride_cpu_kernels::moves::Prefetches;
@@ -12,13 +13,15 @@ use crate::schedule::straight::Straight;
 use crate::schedule::tiling::Share;
 use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 
+/// One box of a region, with all that is needed to find its addresses.
 #[derive(Clone, Copy)]
 pub(super) struct CurrentBox<'a> {
     pub(super) args: &'a Arguments<'a>,
     /// The integer of each of the stage's lookups.
     pub(super) integers: &'a [i64],
-    /// That of its region's placement.
+    /// How the box's pieces and buffers differ from those that its region was scheduled for.
     pub(super) translation: &'a Translation,
+    /// Which steps of each shared loop the box has.
     pub(super) shares: &'a [Share],
 }
 
@@ -30,7 +33,8 @@ pub(super) struct Located<'a> {
 }
 
 impl Located<'_> {
-    /// The address of the first element, from which `reach` bytes are there.
+    /// The address of the first element. It panics unless the memory has `reach` bytes from there
+    /// on.
     #[inline(always)]
     fn address(self, element_bytes: usize, reach: usize) -> *mut u8 {
         self.memory.address(self.first * element_bytes as i64, reach)
@@ -38,12 +42,13 @@ impl Located<'_> {
 }
 
 impl<'a> CurrentBox<'a> {
-    /// The piece that takes the place of the one that its region was scheduled for.
+    /// This box's counterpart of the piece at the position `original`, which is a piece that its
+    /// region was scheduled for.
     pub(super) fn piece(&self, original: usize) -> &'a Piece {
         &self.args.stage.pieces()[original + self.translation.pieces]
     }
 
-    /// Where the box is at an end that is in a buffer.
+    /// Where the box's first element is at this end of a transfer, which must be in a buffer.
     #[inline(always)]
     pub(super) fn in_tensor(&self, end: &End) -> Located<'a> {
         let Home::Buffer(original, looked_up) = &end.home else {
@@ -56,7 +61,8 @@ impl<'a> CurrentBox<'a> {
         Located { memory: self.args.memories[replacement.buffer], first }
     }
 
-    /// Gives the runs that a transfer copies. A load of offsets copies nothing: this writes those at once.
+    /// Calls `visit` with the runs that a transfer copies for this box. A load of an input of
+    /// offsets has nothing to copy from, so this writes those offsets into the workspace itself.
     ///
     /// # Safety
     ///
@@ -72,7 +78,7 @@ impl<'a> CurrentBox<'a> {
         let Pair { from, to } = &transfer.ends;
         let (from, to, direction) = match (&from.home, &to.home) {
             (Home::Offsets, &Home::Workspace(offset)) => {
-                // SAFETY: as the caller says.
+                // SAFETY: the caller promises that no other thread uses the workspace.
                 return unsafe { self.write_offsets(transfer, workspace.skipping(offset)) };
             }
             (_, &Home::Workspace(offset)) => {
@@ -108,22 +114,26 @@ impl<'a> CurrentBox<'a> {
         );
     }
 
-    /// Fills the image of an input of offsets, which no other thread uses.
+    /// Fills the image of an input whose elements are their own offsets.
+    ///
+    /// # Safety
+    ///
+    /// No other thread uses the image.
     unsafe fn write_offsets(&self, transfer: &Transfer, image: SharedBytes<'_>) {
         let first = transfer.ends.from.first(self.shares);
         transfer.each_runs(self.shares, |RunOffsets { starts, strides, count, len }| {
             for run in 0..count {
                 let (from, to) =
                     (first + starts.from + run * strides.from, starts.to + run * strides.to);
-                // SAFETY: as the caller says.
+                // SAFETY: the caller promises that no other thread uses the image.
                 (0..len)
                     .for_each(|step| unsafe { image.write(64, to + step, (from + step) as u64) });
             }
         });
     }
 
-    /// The bytes that the steps may read of a source that is not loaded. None if they pass the buffer's
-    /// end, are misaligned, or may be written meanwhile.
+    /// The bytes that the steps may read of a source that stays in its tensor. None if they pass
+    /// the end of the buffer, are misaligned, or are in a memory that is writable or gapped.
     #[inline(always)]
     pub(super) fn unloaded(&self, source: &UnloadedSource) -> Option<&'a [u8]> {
         let Located { memory, first } = self.in_tensor(&source.load.ends.from);
@@ -132,7 +142,9 @@ impl<'a> CurrentBox<'a> {
         (bytes.as_ptr().addr() & (size - 1) == 0).then_some(bytes)
     }
 
-    /// Whether one of its region's shortcuts suits it.
+    /// Whether this box can use one of its region's shortcuts. A shortcut with steps must be able
+    /// to read each source in its tensor. One without steps copies directly, and if its stores are
+    /// streamed, they must be whole cache lines.
     #[inline(always)]
     pub(super) fn allows(&self, shortcut: &Procedure) -> bool {
         if !shortcut.steps.is_empty() {
@@ -146,8 +158,9 @@ impl<'a> CurrentBox<'a> {
             || shortcut.stores.iter().all(stores_lines)
     }
 
-    /// Where a straight transpose of it starts on each side. None if that is for boxes of another size,
-    /// or if its streamed stores would not be whole cache lines.
+    /// The addresses at which a straight transpose of this box starts, in the source and in the
+    /// destination. None if `straight` is for boxes of another size, or if its streamed stores
+    /// would not be whole cache lines.
     #[inline(always)]
     pub(super) fn starts_of(&self, straight: &Straight) -> Option<Pair<*mut u8>> {
         if !self.shares.iter().map(|share| &share.count).eq(&straight.counts) {
@@ -160,7 +173,7 @@ impl<'a> CurrentBox<'a> {
         (is_cached || to.addr().is_multiple_of(LINE)).then_some(Pair { from, to })
     }
 
-    /// The cache lines that a straight transpose of it will read.
+    /// The cache lines that a straight transpose of this box will read.
     pub(super) fn prefetches_for<'s>(&self, straight: &'s Straight) -> Prefetches<'s> {
         let of = |starts: Pair<*mut u8>| Prefetches {
             start: starts.from,

@@ -12,13 +12,14 @@ use crate::schedule::steps::{Accumulating, REDUCED_PER_UNIT, Reducing};
 
 const SIGN_BIT: u32 = 1 << 31;
 
-/// It has room for any rank, so that a run allocates nothing.
+/// A list of loops with inline room for any rank, so that a run allocates nothing.
 type Loops = SmallVec<[Loop; 24]>;
 
-/// The loops of the box at hand, the finest in `from` first. There are at least two.
+/// The loops over the current box, with the strides `from` and `to`, sorted by rising `from`
+/// stride. Loops of a single step are appended so that there are at least two.
 ///
-/// Other steps may work on a full box even if this one is smaller. These must not, because what lies
-/// beyond it would count in a result.
+/// The last box along a loop may be smaller than a full one. Other steps ignore that and work on a
+/// full box. A reduction must not, because the stale bytes beyond the box would count in a result.
 fn loops(
     current: &CurrentBox<'_>,
     own_sizes: &[usize],
@@ -50,7 +51,8 @@ fn offsets(loops: &[Loop]) -> impl Iterator<Item = Pair<usize>> {
     })
 }
 
-/// Takes a reducing step. After each bit of work, it tells `advance` how many units that was.
+/// Runs a [`Reducing`] step on the current box. As it goes, it calls `advance` with the units of
+/// work that it has done since the last call.
 pub(super) fn reduce(
     current: &CurrentBox<'_>,
     step: &Reducing,
@@ -85,7 +87,7 @@ pub(super) fn reduce(
     advance(work_left);
 }
 
-/// Takes an accumulating step.
+/// Runs an [`Accumulating`] step, which combines the box's results into the accumulators.
 ///
 /// # Safety
 ///
@@ -106,10 +108,12 @@ pub(super) unsafe fn accumulate_all(
             code[..bytes].copy_from_slice(&workspace[start..][..bytes]);
             let result = match (reduction, u64::from_le_bytes(code)) {
                 (Reduction::Sum { .. }, sum) => sum as u32,
-                // Every maximum is a magnitude by now.
+                // The reducing step has left every kind of maximum without a sign, so it only has
+                // to be widened to an f32.
                 (_, code) => result_of_one(Reduction::LargestMagnitude, results.data_type, code),
             };
-            // SAFETY: as the caller says.
+            // SAFETY: the caller promises that other threads access the accumulators only
+            // atomically.
             unsafe {
                 accumulate(*reduction, memory, first + (to + step * loops[0].to) as i64, result)
             };
@@ -117,7 +121,7 @@ pub(super) unsafe fn accumulate_all(
     }
 }
 
-/// The bits of an accumulator that has been given only one element. A sum still lacks its factor.
+/// The bits of the result of reducing a single element. A sum is not yet multiplied by its factor.
 pub(super) fn result_of_one(reduction: Reduction, ty: DataType, code: u64) -> u32 {
     let float = || decode_f32(ty, code).to_bits();
     match reduction {
@@ -151,6 +155,6 @@ pub(super) unsafe fn accumulate(
             old.max(result)
         }
     };
-    // SAFETY: as the caller says.
+    // SAFETY: the caller promises that other threads access the accumulator only atomically.
     unsafe { memory.update(offset, combined) }
 }

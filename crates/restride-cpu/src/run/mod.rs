@@ -1,5 +1,7 @@
 //! Runs a stage by its schedule, with its tasks shared among threads.
 //!
+//! The module [`crate::schedule`] defines the nouns that are used here.
+//!
 //! | Module | Its job |
 //! |---|---|
 //! | [`worker`] | keeps one thread's loads, steps and stores under way at the same time |
@@ -43,17 +45,19 @@ impl Arguments<'_> {
     ///
     /// # Safety
     ///
-    /// No other thread stores to it.
+    /// No other thread stores to that element.
     unsafe fn read(&self, operand: &Operand, offset: i64) -> u64 {
         let Some(buffer) = operand.buffer() else { return offset as u64 };
-        // SAFETY: as the caller says.
+        // SAFETY: the caller promises that no other thread stores to the element.
         unsafe { self.memories[buffer].read(operand.data_type.bits(), offset) }
     }
 
-    /// What a point looks up, or None if an integer is out of its range, so that the point is skipped.
+    /// The integers that a point looks up. None if one is out of its range, which means that the
+    /// point is skipped.
     fn look_up(&self, point: &[i64]) -> Option<Integers> {
         let integer = |Lookup { index, count, .. }: &Lookup| {
-            // SAFETY: a stage does not write its own indices, and they overlap nothing that it writes.
+            // SAFETY: a stage does not write its own indices, and they overlap nothing that it
+            // writes.
             let code = unsafe { self.read(index, index.mapping.offset(point)) };
             let unused_bits = 64 - index.data_type.bits();
             Some((code << unused_bits) as i64 >> unused_bits)
@@ -76,7 +80,8 @@ impl Arguments<'_> {
     }
 }
 
-/// Gives the calling thread the workspace for a schedule, so that a run on it need not allocate.
+/// Allocates the calling thread's workspace for a schedule, so that a later run on this thread need
+/// not allocate.
 pub(crate) fn reserve(schedule: &Schedule) {
     Worker::with(schedule.needs, |_| {});
 }
@@ -85,8 +90,9 @@ pub(crate) fn reserve(schedule: &Schedule) {
 ///
 /// # Safety
 ///
-/// The schedule is this stage's. There is a memory for each of the plan's buffers, which has passed the
-/// plan's checks. Nothing else uses their elements meanwhile, nor their gaps if the schedule loads those.
+/// The schedule was made for this stage. There is a memory for each of the plan's buffers, and the
+/// memories have passed the plan's checks. Meanwhile nothing else uses their elements, nor their
+/// gaps if the schedule loads those.
 pub(crate) unsafe fn stage(
     stage: &Stage,
     schedule: &Schedule,
@@ -104,9 +110,10 @@ pub(crate) unsafe fn stage(
                 unsafe { reference::run(args, piece, points) }
             });
         };
-        // A stage has regions only if all its points look up the same integers, so any point will do.
+        // A stage has regions only if all its points look up the same integers, so any point will
+        // do.
         let Some(integers) = args.look_up(&[]) else { return };
-        // SAFETY: as for the reference.
+        // SAFETY: each box runs once, and boxes that could race all run on one thread.
         Worker::with(schedule.needs, |worker| unsafe {
             worker.run(args, &integers, regions, tasks)
         })

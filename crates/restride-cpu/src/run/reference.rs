@@ -1,4 +1,5 @@
-//! Computes one element at a time. That suits any stage but one that finds inputs in its groups.
+//! The reference implementation, which computes one element at a time. It can run any stage except
+//! a map that finds inputs, since that needs a whole group at once.
 
 use std::ops::Range;
 
@@ -20,11 +21,12 @@ struct Point<'a> {
     integers: &'a [i64],
 }
 
-/// Does some of a piece's points, by their row-major numbers.
+/// Runs those of a piece's points whose row-major positions are in `numbers`.
 ///
 /// # Safety
 ///
-/// No other thread stores to what they read. None accesses what they write, except to accumulate atomically.
+/// No other thread stores to the elements that these points read. No other thread accesses the
+/// elements that they write, except to accumulate atomically.
 pub(super) unsafe fn run(args: &Arguments<'_>, piece: &Piece, numbers: Range<usize>) {
     let mut coordinates: SmallVec<[i64; 12]> = smallvec::smallvec![0; piece.spans.len()];
     let (dst, memory) = (&piece.dst, args.memories[piece.dst_buffer()]);
@@ -44,7 +46,8 @@ pub(super) unsafe fn run(args: &Arguments<'_>, piece: &Piece, numbers: Range<usi
                 let ty = piece.inputs[InputId::SOURCE].data_type;
                 for &Accumulator { reduction, distance } in accumulators {
                     let result = result_of_one(reduction, ty, point.code(InputId::SOURCE));
-                    // SAFETY: as the caller says.
+                    // SAFETY: the caller promises that other threads access the accumulator only
+                    // atomically.
                     unsafe {
                         accumulate(reduction, memory, point.offset_in(dst) + distance, result)
                     };
@@ -52,7 +55,7 @@ pub(super) unsafe fn run(args: &Arguments<'_>, piece: &Piece, numbers: Range<usi
                 continue;
             }
         };
-        // SAFETY: as the caller says.
+        // SAFETY: the caller promises that no other thread accesses the element.
         unsafe { memory.write(dst.data_type.bits(), point.offset_in(dst), code) };
     }
 }

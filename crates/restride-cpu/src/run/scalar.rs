@@ -1,4 +1,4 @@
-//! A program's nodes, for a single point.
+//! Evaluates a program's nodes for a single point.
 
 use restride_cpu_kernels::convert::{Float, binary, holds, round_randomly, unary};
 use restride_plan::{InputId, Node, Piece};
@@ -6,12 +6,13 @@ use smallvec::SmallVec;
 
 /// The inputs of one point.
 pub(super) trait Inputs<F> {
+    /// The point's element of an input, decoded to a number.
     fn number(&self, input: InputId) -> F;
     /// The element of an input of offsets.
     fn offset(&self, input: InputId) -> u64;
 }
 
-/// The inputs of nodes that read none.
+/// Stands in for the inputs when the nodes are constant, and so read none.
 pub(super) struct NoInputs;
 
 impl<F> Inputs<F> for NoInputs {

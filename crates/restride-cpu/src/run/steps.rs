@@ -1,4 +1,4 @@
-//! Takes the steps of one box.
+//! Runs the steps of one box.
 
 use super::current::CurrentBox;
 use super::{conversion, groups};
@@ -6,8 +6,9 @@ use crate::schedule::Volume;
 use crate::schedule::procedure::Procedure;
 use crate::schedule::steps::Step;
 
-/// Takes a procedure's steps in a workspace that has its loads. After each bit of work, it tells
-/// `advance` how many units that was.
+/// Runs a procedure's steps, in a workspace that already holds what the procedure loads. As it
+/// goes, it calls `advance` with the units of work that it has done since the last call, so that
+/// the traffic can keep pace.
 ///
 /// # Safety
 ///
@@ -31,10 +32,12 @@ pub(super) unsafe fn run(
             }
             Step::Move(step) => {
                 let (units, mut first) = (step.units(), 0);
-                // A small stage has no traffic that would need its turns.
+                // A move pauses after each unit so that the traffic can advance. A small stage has
+                // no traffic, so there it runs in one go.
                 let at_a_time = if setting.volume == Volume::Small { units } else { 1 };
                 while first < units {
-                    // SAFETY: a move goes to an image of its own, which has a place for each element.
+                    // SAFETY: a move goes to an image of its own, which has a place for each
+                    // element.
                     unsafe { step.run(setting.simd, source, workspace, first..first + at_a_time) };
                     advance(at_a_time);
                     first += at_a_time;
@@ -43,7 +46,8 @@ pub(super) unsafe fn run(
             Step::Convert(step) => conversion::run(current, step, source, workspace, advance),
             Step::Reduce(step) => groups::reduce(current, step, workspace, advance),
             Step::Accumulate(step) => {
-                // SAFETY: as the caller says.
+                // SAFETY: the caller promises that other threads access the accumulators only
+                // atomically.
                 unsafe { groups::accumulate_all(current, step, workspace) };
                 advance(1);
             }

@@ -1,4 +1,4 @@
-//! The kinds of stage that are more than a plain map.
+//! Runs the stages that do more than map elements: those with lookups, and those that reduce.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use restride_common::{Attributes, Compensation, DataType, MemoryDesc};

@@ -1,4 +1,7 @@
 //! One thread's pipeline: while it works on a box, it stores the box before and loads the next one.
+//!
+//! The thread has two workspaces. It runs one box's steps in one of them, while its [`Traffic`]
+//! stores from and loads into the other. Then the two swap roles.
 
 use std::cell::RefCell;
 
@@ -18,7 +21,7 @@ use crate::schedule::{Task, Volume};
 /// A thread's memory, which it keeps for later runs.
 #[derive(Default)]
 pub(super) struct Worker {
-    /// Two workspaces, and room to align them to a cache line.
+    /// Holds both workspaces, with spare bytes so that they can start on a cache line.
     memory: Vec<u8>,
     workspace_bytes: usize,
     traffic: Traffic,
@@ -36,6 +39,7 @@ struct PickedBox<'a> {
     way: Way<'a>,
 }
 
+/// How a box is run.
 #[derive(Clone, Copy)]
 enum Way<'a> {
     Straight(&'a Straight),
@@ -50,8 +54,9 @@ impl<'a> PickedBox<'a> {
         }
     }
 
-    /// Whether this box's loads could overwrite images that the other one has yet to store from the same
-    /// workspace. Within one procedure, the images that are loaded and those that are stored lie apart.
+    /// Whether this box's loads could overwrite images that the `finished` box has yet to store
+    /// from the same workspace. They cannot if both boxes have the same procedure, because a
+    /// procedure keeps the images that it loads apart from those that it stores.
     fn clashes_with(self, finished: Self) -> bool {
         self.procedure().zip(finished.procedure()).is_some_and(|(own, other)| {
             !std::ptr::eq(own, other) && own.workspace_bytes.min(other.workspace_bytes) > 0
@@ -59,7 +64,7 @@ impl<'a> PickedBox<'a> {
     }
 }
 
-/// Makes one box after another the current one.
+/// Turns a box's index into a [`CurrentBox`], and reuses one list of shares for all boxes.
 struct Cursor<'a> {
     args: &'a Arguments<'a>,
     integers: &'a [i64],
@@ -86,14 +91,15 @@ fn procedure_for<'a>(current: &CurrentBox<'_>, Placed { region, .. }: Placed<'a>
 }
 
 impl Worker {
-    /// Lends the current thread's worker, with enough memory.
+    /// Calls `work` with the current thread's worker, after giving that the memory that it `needs`.
     pub(super) fn with(needs: Needs, work: impl FnOnce(&mut Self)) {
         let mut work = Some(work);
         let mut lend = |worker: &mut Self| {
             worker.reserve(needs);
             work.take().into_iter().for_each(|work| work(worker));
         };
-        // A thread that is ending has already lost its own worker.
+        // A thread that is ending may already have dropped its thread-local worker, so it gets a
+        // temporary one.
         WORKER
             .try_with(|own| lend(&mut own.borrow_mut()))
             .unwrap_or_else(|_| lend(&mut Self::default()));
@@ -110,12 +116,12 @@ impl Worker {
         self.traffic.stores.reserve(bursts);
     }
 
-    /// Does the boxes of these tasks. `integers` are those of the stage's lookups.
+    /// Runs the boxes of these tasks. `integers` has the integer of each of the stage's lookups.
     ///
     /// # Safety
     ///
-    /// No other thread stores to what the boxes load. None accesses what they write, except to
-    /// accumulate atomically.
+    /// No other thread stores to what the boxes load. No other thread accesses what they write,
+    /// except to accumulate atomically.
     pub(super) unsafe fn run(
         &mut self,
         args: &Arguments<'_>,
@@ -131,7 +137,8 @@ impl Worker {
             for Task { owner, index } in tasks {
                 let placed = regions.placed(owner);
                 let current = cursor.at(placed, index);
-                // SAFETY: the caller vouches for the box.
+                // SAFETY: the caller rules out races for the box's elements, and `procedure_for`
+                // gives a procedure that suits the box.
                 unsafe { do_at_once(&current, procedure_for(&current, placed), first) };
             }
             return;
@@ -146,7 +153,7 @@ impl Worker {
                 .map_or_else(|| Way::Procedure(procedure_for(&current, placed)), Way::Straight);
             PickedBox { placed, index, way }
         });
-        // SAFETY: the caller vouches for the boxes.
+        // SAFETY: the caller rules out races for the elements of all these boxes.
         unsafe {
             Pipeline { cursor, traffic: &mut self.traffic, working: first, moving: second }
                 .run(boxes)
@@ -157,22 +164,29 @@ impl Worker {
     }
 }
 
-/// Loads a box, takes its steps and stores it, one after the other. The box is this thread's alone.
+/// Loads a box, runs its steps and stores it, one after the other.
+///
+/// # Safety
+///
+/// The procedure suits the box, and no other thread races for the box's elements.
 #[inline(always)]
 unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace: &mut [u8]) {
     let copy = |transfers: &[Transfer], workspace: &mut [u8]| {
         let (workspace, simd) = (SharedBytes::writing(workspace), current.args.setting.simd);
         for transfer in transfers {
-            // SAFETY: the box and the workspace are this thread's.
+            // SAFETY: the workspace is borrowed exclusively, and the caller rules out races for the
+            // box's elements.
             unsafe { current.each_runs(transfer, workspace, |runs| runs.copy(simd)) };
         }
     };
     copy(&procedure.loads, workspace);
-    // SAFETY: the box is this thread's.
+    // SAFETY: the caller promises that the procedure suits the box, and rules out races.
     unsafe { steps::run(current, procedure, workspace, &mut |_| {}) };
     copy(&procedure.stores, workspace);
 }
 
+/// Keeps three boxes under way. The *next* box is being loaded, the *loaded* box has its steps run,
+/// and the *finished* box is being stored.
 struct Pipeline<'a> {
     cursor: Cursor<'a>,
     traffic: &'a mut Traffic,
@@ -183,7 +197,11 @@ struct Pipeline<'a> {
 }
 
 impl<'a> Pipeline<'a> {
-    /// Does these boxes, which are this thread's alone.
+    /// Runs these boxes.
+    ///
+    /// # Safety
+    ///
+    /// Each box's way suits it, and no other thread races for the boxes' elements.
     unsafe fn run(mut self, boxes: impl Iterator<Item = PickedBox<'a>>) {
         let (mut boxes, mut loaded, mut finished) = (boxes.peekable(), None, None);
         loop {
@@ -193,7 +211,7 @@ impl<'a> Pipeline<'a> {
                 return;
             }
             self.queue(next, finished);
-            // SAFETY: as the caller says.
+            // SAFETY: all three boxes come from `boxes`, for which the caller rules out races.
             unsafe { self.work(loaded, next) };
             std::mem::swap(&mut self.working, &mut self.moving);
             (loaded, finished) = (next, loaded);
@@ -214,7 +232,7 @@ impl<'a> Pipeline<'a> {
                 unsafe { current.each_runs(load, workspace, |runs| loads.add(runs)) };
             }
             for source in procedure.unloaded.iter().filter(|source| !source.is_prefetched) {
-                // SAFETY: as above.
+                // SAFETY: the workspace is this thread's.
                 unsafe {
                     current.each_runs(&source.load, workspace, |runs| loads.add_prefetch(runs))
                 };
@@ -223,27 +241,33 @@ impl<'a> Pipeline<'a> {
         if let Some(PickedBox { placed, index, way: Way::Procedure(procedure) }) = finished {
             let current = self.cursor.at(placed, index);
             for store in &procedure.stores {
-                // SAFETY: as above.
+                // SAFETY: the workspace is this thread's.
                 unsafe { current.each_runs(store, workspace, |runs| stores.add(runs)) };
             }
         }
     }
 
-    /// Works on the loaded box if there is one, and meanwhile lets the traffic empty its queues. All
-    /// boxes involved are this thread's alone.
+    /// Works on the loaded box if there is one, and meanwhile lets the traffic empty its queues.
+    ///
+    /// # Safety
+    ///
+    /// The loaded box's way suits it. No other thread races for its elements, or for those in the
+    /// queues.
     #[inline(always)]
     unsafe fn work(&mut self, loaded: Option<PickedBox<'a>>, next: Option<PickedBox<'a>>) {
         let setting = self.cursor.args.setting;
         let (simd, stores) = (setting.simd, setting.volume.stores());
         let work = loaded.and_then(PickedBox::procedure).map_or(0, |procedure| procedure.work);
         self.traffic.begin(work + 1, stores);
-        // SAFETY: the caller vouches for the boxes, and nothing else uses `moving` meanwhile.
+        // SAFETY: the caller rules out races for the queued elements, and nothing else uses
+        // `moving` meanwhile.
         let mut advance = |work| unsafe { self.traffic.advance(simd, work) };
         advance(1);
         let Some(PickedBox { placed, index, way }) = loaded else { return };
         match way {
             Way::Procedure(procedure) => {
-                // SAFETY: the caller vouches for the box.
+                // SAFETY: the caller promises that the procedure suits the box, and rules out
+                // races.
                 unsafe {
                     steps::run(
                         &self.cursor.at(placed, index),
@@ -265,7 +289,8 @@ impl<'a> Pipeline<'a> {
                     .at(placed, index)
                     .starts_of(straight)
                     .expect("it was picked for this box");
-                // SAFETY: `starts_of` checks the bounds and the alignment, and the caller vouches for the box.
+                // SAFETY: `starts_of` checks the bounds and the alignment, and the caller rules out
+                // races for the box's elements.
                 unsafe { straight.transpose.run_all(simd, starts, stores, prefetches) }
             }
         }

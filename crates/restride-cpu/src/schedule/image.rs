@@ -1,5 +1,9 @@
 //! An *image* is an operand's elements of one box, as the steps see them. It usually lies in the
 //! workspace, with its loops in the order that they have in the operand's tensor.
+//!
+//! The fastest cache is divided into *sets*, and an address can be cached only in the few *ways* of
+//! its own set. Rows are *crowded* if the distance between them sends many to the same set, so that
+//! they push each other out.
 
 use restride_common::DataType;
 use restride_cpu_kernels::moves::{Address, Area};
@@ -11,17 +15,20 @@ use super::tiling::BoxLoops;
 
 /// Rows that are a multiple of this apart would compete for a few sets of the cache.
 const CROWDED_BYTES: usize = 512;
-/// The fastest cache has about this many ways, each of this size.
+/// About how many ways the fastest cache has.
 const WAYS: usize = 8;
+/// The bytes of one way of that cache. Addresses that are this far apart are in the same set.
 const WAY_BYTES: usize = 4096;
 /// About how many rows a transpose reads side by side.
 const TILE_ROWS: usize = 32;
 
+/// Where an image lies, and how its elements are laid out there.
 #[derive(Clone, Debug)]
 pub(crate) struct Image {
     pub(crate) address: Address,
     pub(crate) data_type: DataType,
-    /// Its stride in elements, for each of its nest's own loops and then each shared one.
+    /// Its stride in elements, first for each of its nest's own loops and then for each shared
+    /// loop.
     pub(crate) strides: Few<usize>,
     /// How many elements it reaches over, with the gaps between them.
     pub(crate) len: usize,
@@ -30,17 +37,18 @@ pub(crate) struct Image {
 /// What a load does with a gap of up to a cache line between two elements.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Gaps {
-    /// It ends its run there.
+    /// The load ends its run at the gap, and so reads only elements.
     Skipped,
-    /// It loads the gap too, which makes for longer runs.
+    /// The load reads the gap too, which makes for longer runs.
     Loaded,
 }
 
 /// How far apart an image's rows are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Spacing {
+    /// Each row starts right after the one before.
     Dense,
-    /// Long rows start on cache lines, and no two compete for the same sets of the cache.
+    /// Long rows start on cache lines, and rows that would be crowded lie one line further apart.
     ForTranspose,
 }
 
@@ -53,8 +61,9 @@ impl Gaps {
 }
 
 impl Image {
-    /// An image at the start of the workspace, of elements that have these strides in their tensor.
-    /// The tensor's runs stay as they are, and follow each other.
+    /// An image at the start of the workspace, for elements that have these strides in their
+    /// tensor. Each of the tensor's runs keeps its layout, and the runs are placed one after the
+    /// other.
     pub(crate) fn new(
         loops: &BoxLoops,
         strides: &[i64],
@@ -94,8 +103,8 @@ impl Image {
         Self::new(loops, strides, data_type, Gaps::Skipped, Spacing::Dense)
     }
 
-    /// The elements where they lie in their tensor. None if they run backwards, or lie too far apart
-    /// for the 32-bit offsets of a move.
+    /// An image that is the tensor itself, with no copy in the workspace. None if a stride is
+    /// negative, or if the elements lie too far apart for the 32-bit offsets of a move.
     pub(crate) fn in_tensor(
         loops: &BoxLoops,
         strides: &[i64],
@@ -115,8 +124,8 @@ impl Image {
         (image.bytes() < i32::MAX as usize).then_some(image)
     }
 
-    /// As [`Self::in_tensor`], but also None if the rows would push each other out of the fastest cache
-    /// while a step reads them.
+    /// As [`Self::in_tensor`], but also None if the rows would push each other out of the fastest
+    /// cache while a step reads them.
     pub(crate) fn in_source(
         loops: &BoxLoops,
         strides: &[i64],
@@ -140,7 +149,8 @@ impl Image {
         self.len * self.element_bytes()
     }
 
-    /// The elements of one cell, in this image of the `whole` target.
+    /// The part of this image that belongs to one cell. This must be the image of the cell's
+    /// target, whose nest is `whole`.
     pub(crate) fn of_cell(&self, whole: &Nest, cell: &Nest) -> Self {
         let offset = |axis: AxisId, coordinate: i64| -> i64 {
             let loops =

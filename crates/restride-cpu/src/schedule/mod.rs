@@ -1,8 +1,13 @@
 //! Decides, before any run, how a stage's work is done.
 //!
 //! A thread works on one *box* of points at a time. It loads the box's inputs into its *workspace*,
-//! which is memory of its own that stays in its cache. It takes some *steps* there, and stores the
-//! results. Equal boxes that lie side by side make a *region*, and share one list of all that.
+//! which is memory of its own that stays in its cache. It runs some *steps* there, and stores the
+//! results. Equal boxes that lie side by side make a *region*, and share one list of loads, steps
+//! and stores.
+//!
+//! A stage's *schedule* is its regions, and the implementation that runs them. The *work* of a step
+//! is an estimate of its time, in the *units* that [`Traffic`](restride_cpu_kernels::copy::Traffic)
+//! defines.
 //!
 //! | Module | What it decides |
 //! |---|---|
@@ -36,11 +41,12 @@ pub(crate) use self::image::Gaps;
 use self::nest::guide;
 use self::region::{Needs, Regions};
 
-/// The implementation for boxes that have no steps.
+/// The implementation that copies runs from the source to the destination, with no steps in
+/// between.
 const STREAM: &str = "stream";
-/// The implementation for any boxes.
+/// The implementation for every stage that can be cut into regions.
 const TILE: &str = "tile";
-/// The reference has no boxes. Each of its tasks is this many points.
+/// How many points make one task of the reference implementation, which has no boxes.
 pub(crate) const REFERENCE_POINTS: usize = 4096;
 
 /// The names of the implementations, in the order in which they are tried.
@@ -51,7 +57,8 @@ pub fn implementations() -> Vec<&'static str> {
 /// How many bytes a stage writes or reduces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Volume {
-    /// It is done sooner than other threads would wake up, and its bytes are likely to be in a cache.
+    /// The stage is done sooner than other threads would wake up, and its bytes are likely to be in
+    /// a cache. The calling thread runs it alone.
     Small,
     /// Its results can stay in the caches.
     Medium,
@@ -75,7 +82,7 @@ impl Volume {
     }
 }
 
-/// What every part of a stage's schedule is made for.
+/// The conditions that all parts of a stage's schedule are made for.
 #[derive(Clone, Copy)]
 pub(crate) struct Setting {
     pub(crate) simd: Simd,
@@ -90,24 +97,27 @@ pub(crate) struct Schedule {
     pub(crate) implementation: &'static str,
     /// Why the implementations before it declined.
     pub(crate) refusals: Vec<Refusal>,
-    /// Each of their boxes is a task. The reference has none.
+    /// The stage's regions, each of whose boxes is a task. It is None for the reference
+    /// implementation.
     pub(crate) regions: Option<Regions>,
     pub(crate) needs: Needs,
-    /// For each placed region, or for each piece in the reference, the number after its last task's.
+    /// The running total of the tasks, with an entry for each owner of tasks (see [`Task::owner`]).
     task_ends: Vec<usize>,
 }
 
-/// Where a task is.
+/// What a task's number stands for.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
-    /// The position of its placed region, or of its piece in the reference.
+    /// The position of the task's placement among those of the regions. In the reference
+    /// implementation, it is the position of the task's piece.
     pub(crate) owner: usize,
-    /// Its position among that one's tasks.
+    /// The task's position among those of its owner.
     pub(crate) index: usize,
 }
 
 impl Schedule {
-    /// The schedule of the first implementation that accepts a stage, or of the one that is `named`.
+    /// The schedule of the first implementation that accepts a stage, or of the one that is
+    /// `named`.
     pub(crate) fn new(stage: &Stage, simd: Simd, gaps: Gaps, named: Option<&str>) -> Result<Self> {
         let setting = Setting { simd, gaps, volume: Volume::of(stage) };
         let may_have_boxes =
@@ -137,7 +147,8 @@ impl Schedule {
         Task { owner, index: number - first }
     }
 
-    /// Whether any load takes in the gaps between the elements of a buffer that `matters`.
+    /// Whether any load reads the gaps between the elements of a buffer for which `matters` is
+    /// true.
     pub(crate) fn loads_gaps_of(&self, matters: impl Fn(BufferId) -> bool) -> bool {
         self.regions.iter().flat_map(Regions::each_placed).any(|placed| {
             let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);

@@ -1,11 +1,12 @@
 //! A region's points, as loops along which every operand's offset grows by a fixed stride.
 //!
-//! A region has some *shared loops*, which its boxes divide among them. At each point of those, it has
-//! the same few *targets*: parts of a destination that are put together and stored as one. A target's
-//! data comes from its *cells*, each of which lies in one piece. What no cell covers is padding.
+//! A region has some *shared loops*, which its boxes divide among them. At each point of those, it
+//! has the same few *targets*: parts of a destination that are put together and stored as one. A
+//! target's data comes from its *cells*, each of which lies in one piece. What no cell covers is
+//! padding.
 //!
-//! For example, a reorder of 3 channels into blocks of 4 shares its loops over the pixels. It has one
-//! target, with a loop over 4 channels, and that has one cell, with a loop over 3.
+//! For example, a reorder of 3 channels into blocks of 4 shares its loops over the pixels. It has
+//! one target, with a loop over 4 channels, and that has one cell, with a loop over 3.
 
 use restride_plan::{AxisId, InputId, Mapping, Operand, Piece, Work};
 use smallvec::SmallVec;
@@ -13,8 +14,8 @@ use smallvec::SmallVec;
 /// A short list.
 pub(crate) type Few<T> = SmallVec<[T; 8]>;
 
-/// The operand whose layout a piece's targets follow. That is its destination, except in a reduce,
-/// which writes far less than it reads.
+/// A piece's *guide*: the operand whose layout its targets follow. That is its destination, except
+/// in a reduce. A reduce writes far less than it reads, so its guide is its source.
 pub(crate) fn guide(piece: &Piece) -> &Operand {
     match *piece.work {
         Work::Reduce(_) => source(piece),
@@ -37,17 +38,20 @@ pub(crate) struct AxisLoop {
     pub(crate) size: i64,
 }
 
-/// The points of a target or a cell, at the first point of the region's shared loops.
+/// A *nest* of loops over the points of a target or a cell, at the first point of the region's
+/// shared loops.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Nest {
     /// The position of its piece in the stage.
     pub(crate) piece: usize,
     /// The coordinates of its first point.
     pub(crate) origin: Few<i64>,
-    /// Its *own loops*, of which every box has all steps.
+    /// Its *own loops*. Unlike the shared loops they are not divided among boxes, so every box has
+    /// all their steps.
     pub(crate) loops: Few<AxisLoop>,
 }
 
+/// A part of a destination that a box puts together and stores as one.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     /// All its points, with the padding.
@@ -55,7 +59,8 @@ pub(crate) struct Target {
     pub(crate) cells: Vec<Nest>,
 }
 
-/// A region before its boxes are chosen.
+/// An *outline* is a region before the size of its boxes is chosen: its shared loops and its
+/// targets.
 #[derive(Debug)]
 pub(crate) struct Outline {
     pub(crate) shared: Few<AxisLoop>,
@@ -90,7 +95,8 @@ impl Nest {
         self.loops.iter().chain(shared).map(|along| self.stride(mapping, along)).collect()
     }
 
-    /// The position, among the own and the shared loops, of the one with an operand's least stride.
+    /// The position of an operand's *finest* loop, which is the one with its least stride. The own
+    /// loops are counted first, and then the shared ones.
     fn finest_loop(&self, operand: &Operand, shared: &[AxisLoop]) -> Option<usize> {
         let strides = self.strides(&operand.mapping, shared);
         (0..strides.len()).min_by_key(|&at| strides[at].unsigned_abs())
@@ -101,8 +107,8 @@ impl Nest {
         self.finest_loop(source(piece), shared) != self.finest_loop(guide(piece), shared)
     }
 
-    /// Whether this cell only copies runs of more than 8 bytes. Shorter runs can be transposed as if
-    /// each were one element.
+    /// Whether this cell only copies runs of more than 8 bytes. Shorter runs can be transposed as
+    /// if each were one element.
     pub(crate) fn copies_runs(&self, piece: &Piece, shared: &[AxisLoop]) -> bool {
         let finest = self.finest_loop(source(piece), shared);
         let run = finest.and_then(|at| self.loops.iter().chain(shared).nth(at));
@@ -110,8 +116,8 @@ impl Nest {
         piece.work.is_copy() && !self.transposes(piece, shared) && is_long
     }
 
-    /// For a cell of a piece that finds inputs: whether each own loop, and then each shared one, stays
-    /// within a group.
+    /// Whether each own loop, and then each shared one, stays within a group. None unless this
+    /// cell's piece finds inputs.
     pub(crate) fn loops_in_group(&self, piece: &Piece, shared: &[AxisLoop]) -> Option<Few<bool>> {
         let per_group = piece.work.grouping().and(piece.per_group())?;
         Some(self.strides(&per_group.mapping, shared).iter().map(|&stride| stride == 0).collect())

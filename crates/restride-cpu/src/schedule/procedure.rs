@@ -15,26 +15,29 @@ use super::transfer::{End, Transfer};
 const MOST_WORKSPACE_BYTES: usize = 400 << 10;
 /// The most bursts that a box loads, and the most that it stores.
 const MOST_BURSTS: usize = 2560;
-/// Runs of this length that source and destination share are copied without the workspace.
+/// Runs of at least this many bytes, on average, are copied directly from the source to the
+/// destination, without the workspace.
 const LEAST_DIRECT_BYTES: usize = 2 * LINE;
-/// With several cells the runs must be this long. Shorter ones share too many cache lines with their
-/// neighbours, and such lines cannot be streamed.
+/// The same limit for a region with several cells. Shorter runs share too many cache lines with
+/// their neighbours, and such lines cannot be streamed.
 const LEAST_DIRECT_BYTES_OF_SEVERAL: usize = 6 * LINE;
 
 #[derive(Debug, Default)]
 pub(crate) struct Procedure {
     pub(crate) loads: Vec<Transfer>,
-    /// The sources that its steps read where they lie.
+    /// The sources that its steps read straight from their tensors.
     pub(crate) unloaded: Vec<UnloadedSource>,
     pub(crate) steps: Vec<Step>,
-    /// Without steps, these copy straight from the source.
+    /// The stores from the workspace. If there are no steps, these copy directly from the source
+    /// instead.
     pub(crate) stores: Vec<Transfer>,
     pub(crate) workspace_bytes: usize,
     /// The sum of its steps' work.
     pub(crate) work: usize,
 }
 
-/// A cell's source that the steps read where it lies.
+/// An *unloaded* source is a cell's source that is not copied into the workspace. The steps read it
+/// straight from its tensor.
 #[derive(Debug)]
 pub(crate) struct UnloadedSource {
     /// The load that is left out. It still says what to prefetch.
@@ -48,11 +51,13 @@ pub(crate) struct UnloadedSource {
 /// The kinds of procedure. Only the first suits every box.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
+    /// It suits any size of box and any addresses.
     General,
-    /// It copies several cells directly even if their runs are short. That pays as long as no cache line
-    /// is streamed in parts.
+    /// It copies several cells directly, even if their runs are shorter than
+    /// [`LEAST_DIRECT_BYTES_OF_SEVERAL`]. That pays as long as no streamed store covers only a part
+    /// of a cache line.
     Direct,
-    /// It leaves each source unloaded whose strides allow that.
+    /// It leaves a source unloaded wherever that source's strides allow it.
     Unloaded,
 }
 
@@ -98,11 +103,11 @@ struct Builder<'a> {
     kind: Kind,
     gaps: Gaps,
     steps: Steps,
-    /// It has the transfers so far.
+    /// The procedure so far. It has only the transfers, since the steps are collected in `steps`.
     procedure: Procedure,
 }
 
-/// A cell whose images have their places, but whose steps are not yet listed.
+/// A cell whose images have been given room in the workspace, but whose steps are not yet listed.
 struct PlacedCell<'a> {
     nest: &'a Nest,
     inputs: Vec<Image>,
@@ -131,8 +136,8 @@ impl<'a> Builder<'a> {
             && self.outline.cells().all(|cell| self.pieces[cell.piece].work.is_copy())
     }
 
-    /// A transfer from each cell's source to its destination, if that is all it takes and the runs are
-    /// long on average.
+    /// One transfer for each cell, directly from its source to its destination. None unless the box
+    /// only copies whole bytes, in one run or in runs that are long on average.
     fn direct_copies(&self) -> Option<Vec<Transfer>> {
         let data_type = |cell: &Nest| self.pieces[cell.piece].dst.data_type;
         if !self.only_copies() || self.outline.cells().any(|cell| data_type(cell).bits() < 8) {
@@ -155,7 +160,8 @@ impl<'a> Builder<'a> {
         (bytes >= runs * least || runs == 1).then_some(copies)
     }
 
-    /// Whether a cell's 4-bit elements in an operand fill whole bytes, in every box and at any lookup.
+    /// Whether a cell's 4-bit elements in an operand fill whole bytes, in every box and at any
+    /// lookup.
     fn has_whole_bytes(&self, cell: &Nest, operand: &Operand) -> bool {
         let (end, box_loops) =
             (End::of_operand(operand, cell, self.tiling), self.tiling.box_loops(cell));
@@ -177,8 +183,9 @@ impl<'a> Builder<'a> {
             })
     }
 
-    /// Adds all of a box that only transposes whole bytes of 4-bit elements, which can then stay packed.
-    /// For any other box it adds nothing, and gives None.
+    /// Adds the load, the steps and the store of a box that only transposes 4-bit elements which
+    /// fill whole bytes. Those can stay two to a byte. For any other box it adds nothing, and gives
+    /// None.
     fn add_transpose_of_nibbles(&mut self) -> Option<()> {
         let cell = self.outline.cells().next().filter(|_| self.outline.cells().count() == 1)?;
         let piece = &self.pieces[cell.piece];
@@ -212,7 +219,7 @@ impl<'a> Builder<'a> {
         Some(())
     }
 
-    /// Makes room for an operand's image, and has it loaded.
+    /// Makes room for an operand's image, and adds the load that fills it.
     fn loaded(&mut self, nest: &Nest, operand: &Operand, gaps: Gaps, spacing: Spacing) -> Image {
         let (loops, from, ty) = (
             self.tiling.box_loops(nest),
@@ -230,7 +237,7 @@ impl<'a> Builder<'a> {
         image
     }
 
-    /// Makes room for an operand's image, and has it stored.
+    /// Makes room for an operand's image, and adds the store that writes it to its tensor.
     fn stored(&mut self, nest: &Nest, operand: &Operand, spacing: Spacing) -> Image {
         let (loops, to, ty) = (
             self.tiling.box_loops(nest),
@@ -249,7 +256,8 @@ impl<'a> Builder<'a> {
         image
     }
 
-    /// A cell's source where it lies, if the steps are to read it there and can.
+    /// Leaves a cell's source unloaded, and gives its image in the tensor. None if this kind of
+    /// procedure loads its sources, or if the steps cannot read this one in its tensor.
     fn unloaded(&mut self, cell: &Nest) -> Option<Image> {
         let piece = &self.pieces[cell.piece];
         let ty = source(piece).data_type;
@@ -290,8 +298,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Adds all of a box of a map or a fill. The images get their places first, because the room after
-    /// them serves each cell's steps in turn.
+    /// Adds the loads, steps and stores of a map or a fill. All images get their room first, so
+    /// that the rest of the workspace can hold the temporary arrays of each cell in turn.
     fn add_targets(&mut self) {
         let (mut placed, stepping) = (Vec::new(), self.tiling.stepping());
         for target @ Target { whole, cells } in &self.outline.targets {
@@ -329,7 +337,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Adds the steps of a cell. If its source is not loaded, that has the position `unloaded`.
+    /// Adds the steps of a cell. If its source is unloaded, `unloaded` is that source's position in
+    /// [`Procedure::unloaded`].
     fn add_cell(
         &mut self,
         PlacedCell { nest, inputs, output }: PlacedCell<'_>,
@@ -355,7 +364,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Adds all of a box of a reduce, which stores nothing: its last steps write the accumulators.
+    /// Adds the loads and steps of a reduce. It has no stores, because its steps update the
+    /// accumulators in their buffer.
     fn add_reduce(&mut self, accumulators: &[Accumulator]) {
         let (pieces, outline) = (self.pieces, self.outline);
         let load =

@@ -1,4 +1,7 @@
-//! A region: equal boxes that lie side by side, and the ways to do one of them.
+//! A region: equal boxes that lie side by side, and the *ways* to run one of them.
+//!
+//! A way is a straight transpose or a procedure. The *general* procedure suits every box. A
+//! *shortcut* is a faster procedure that suits a box only if its addresses allow that.
 
 use std::fmt;
 
@@ -24,6 +27,7 @@ pub(crate) struct Region {
     pub(crate) tiling: Tiling,
     /// The points of a full box.
     points: i64,
+    /// The straight transposes, at most one for each size of box.
     pub(crate) straight: Vec<Straight>,
     /// The procedures that are faster than the general one, the fastest first.
     pub(crate) shortcuts: Vec<Procedure>,
@@ -52,7 +56,8 @@ pub(crate) struct Needs {
 }
 
 impl Regions {
-    /// None if a stage has too many, or has one whose smallest box is too large.
+    /// The regions of a stage. None if they have too many cells, or if one of them has no box that
+    /// both fits the workspace and holds the whole groups that it needs.
     pub(super) fn new(stage: &Stage, setting: Setting) -> Option<Self> {
         [Neighbours::Together, Neighbours::Apart].into_iter().find_map(|neighbours| {
             let Outlines { distinct, placements } = outlines(stage, neighbours)?;
@@ -87,12 +92,13 @@ impl Regions {
 }
 
 impl Region {
-    /// The region with the largest boxes that have a procedure.
+    /// The region for an outline, with the largest boxes that keep to the limits of a procedure.
     fn new(pieces: &[Piece], setting: Setting, outline: &Outline) -> Option<Self> {
         if outline.cells().any(|cell| cell.cuts_groups(&pieces[cell.piece], &outline.shared)) {
             return None;
         }
-        // A tiling counts a byte for each 4-bit element, but those that are only moved may stay packed.
+        // A tiling counts a byte for each 4-bit element. Elements that are only copied may stay two
+        // to a byte, so their boxes may be twice as large.
         let may_stay_packed =
             pieces.iter().all(|own| own.work.is_copy() && own.dst.data_type.bits() == 4);
         let most_bytes = MOST_BOX_BYTES << u32::from(may_stay_packed);
@@ -114,8 +120,8 @@ impl Region {
     ) -> Option<Self> {
         let procedure = |kind| Procedure::new(pieces, setting, outline, &tiling, kind);
         let general = procedure(Kind::General)?;
-        // A source that is not loaded has other strides, and so may need slower steps. Those must not
-        // cost more than half of what the load did.
+        // An unloaded source has its tensor's strides, and so may need slower steps. The extra work
+        // must be at most half of what the load would cost.
         let is_faster = |own: &Procedure| {
             let saved_bytes: usize = own.unloaded.iter().map(|source| source.load.bytes()).sum();
             saved_bytes > 0 && own.work <= general.work + saved_bytes / UNIT_BYTES / 2

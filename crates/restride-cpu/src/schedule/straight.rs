@@ -10,15 +10,17 @@ use super::tiling::Tiling;
 use super::transfer::{End, Transfer};
 use super::{Setting, Volume};
 
-/// The most sizes of box that get one. Each shared loop whose last box is shorter doubles the sizes.
+/// The most sizes of box for which a region has a straight transpose. Each shared loop whose last
+/// box is shorter doubles the number of sizes.
 const MOST_SIZES: usize = 16;
-/// On AMD's cores, rows that are a multiple of this apart are faster through the workspace.
+/// Destination rows that are a multiple of this many bytes apart get no straight transpose, because
+/// on AMD's cores they are faster through the workspace.
 const CROWDED_BYTES: usize = 4096;
 
 /// The straight transpose for a region's boxes of one size.
 #[derive(Debug)]
 pub(crate) struct Straight {
-    /// That size, as the steps of each shared loop.
+    /// The size of those boxes, as their number of steps of each shared loop.
     pub(crate) counts: Few<i64>,
     pub(crate) transpose: Transpose,
     pub(crate) ends: Pair<End>,
@@ -30,7 +32,7 @@ pub(crate) struct Straight {
 }
 
 impl Straight {
-    /// One for each size of box that allows it.
+    /// The straight transposes of a region, one for each size of box that can have one.
     pub(super) fn all(
         pieces: &[Piece],
         setting: Setting,

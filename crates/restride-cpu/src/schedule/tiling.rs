@@ -1,6 +1,7 @@
 //! Chooses how many steps of each shared loop a box takes, so that it has long runs on both sides.
 //!
-//! A *run* is some elements that lie next to each other in a tensor.
+//! A *run* is some elements that lie next to each other in a tensor. The two *sides* are the source
+//! and the destination.
 
 use restride_cpu_kernels::moves::Loops;
 use restride_cpu_kernels::{LINE, Loop, element_bytes};
@@ -14,7 +15,8 @@ use super::nest::{AxisLoop, Few, Nest, Outline, guide, source};
 const LONG_RUN_BYTES: i64 = 4096;
 /// Shorter runs than this cost more than a box that overflows the cache.
 const SHORT_RUN_BYTES: i64 = 256;
-/// The cache that the largest boxes need. A thread has two boxes, and their sources pass through too.
+/// The size of cache that the largest boxes need. A thread has two boxes at a time, and their
+/// sources pass through the cache too.
 const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
@@ -28,7 +30,7 @@ pub(crate) struct Tiling {
     pub(crate) counts: Few<i64>,
 }
 
-/// The steps that one box has of one shared loop.
+/// A box's *share* of one shared loop: the `count` steps from `first` on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Share {
     pub(crate) first: i64,
@@ -102,7 +104,8 @@ impl Side {
         Self { element_bits, loops }
     }
 
-    /// The run of a box with these counts, unless it cannot grow. Gaps of up to a line do not end it.
+    /// This side's run in a box with these counts. None if no larger box would have a longer run.
+    /// Gaps of up to a cache line do not end a run.
     fn run(&self, counts: &[i64]) -> Option<GrowableRun> {
         let mut run_bits = self.element_bits;
         for &SideLoop { stride_bits, size, shared } in &self.loops {
@@ -132,12 +135,13 @@ struct Limits {
 impl Tiling {
     /// Boxes whose source and destination together have up to `most_bytes`.
     pub(crate) fn new(pieces: &[Piece], outline: &Outline, most_bytes: i64) -> Self {
-        // The first target and the largest cell stand for all.
+        // The tiling is chosen for the first target and the largest cell alone, and the others
+        // follow it.
         let (target, cell) =
             (&outline.targets[0].whole, outline.cells().max_by_key(|cell| cell.points()));
         let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
-        // A transpose goes over its whole box several times, and a lone copy comes back to each row of
-        // its source. Other work needs only a small part of its box in the cache at a time.
+        // A transpose goes over its whole box several times, and a lone copy comes back to each row
+        // of its source. Other work needs only a small part of its box in the cache at a time.
         let revisits = cell.is_some_and(|cell| {
             let (piece, is_alone) = (&pieces[cell.piece], outline.cells().count() == 1);
             cell.transposes(piece, &shared) || is_alone && cell.copies_runs(piece, &shared)
@@ -146,7 +150,8 @@ impl Tiling {
         let limits = Limits { most: most_bytes, cached: most_bytes * cache / ROOMY_CACHE_BYTES };
 
         shared.sort_by_key(|along| target.stride(&dst.mapping, along).abs());
-        // Boxes that were shrunk have short runs, and loads gain most if the next box continues theirs.
+        // A box that was shrunk to fit the cache has short runs. Its loads gain most if the next
+        // box continues those runs, so the boxes follow the source's order.
         if let Some(cell) = cell.filter(|_| limits.cached < limits.most) {
             shared.sort_by_key(|along| {
                 cell.stride(&source(&pieces[cell.piece]).mapping, along).abs()
@@ -170,7 +175,8 @@ impl Tiling {
         tiling
     }
 
-    /// Lengthens the shorter side's run again and again, until the runs are long or the box is full.
+    /// Lengthens the shorter side's run again and again, until the runs are long or the box is
+    /// full.
     fn grow(&mut self, sides: &[Side], bytes_per_point: i64, limits: Limits) {
         let Self { shared, counts } = self;
         loop {
@@ -187,7 +193,8 @@ impl Tiling {
             let unfinished = (0..shared.len()).find(|&at| counts[at] < shared[at].size);
             let for_size = unfinished.filter(|_| box_bytes < LEAST_BOX_BYTES);
             let Some(at) = for_runs.or(for_size) else { return };
-            // A loop that is nearly done is taken whole, since that joins its runs.
+            // The count doubles, but a loop of which the box has a third or more is taken whole if
+            // it fits, since that can join its runs.
             let grown = [shared[at].size, 2 * counts[at]].into_iter().find(|&grown| {
                 grown <= shared[at].size.min(3 * counts[at])
                     && box_bytes / counts[at] * grown <= most
@@ -197,8 +204,8 @@ impl Tiling {
         }
     }
 
-    /// Shrinks the boxes, but keeps their number, so that the last ones are nearly full too. Their
-    /// runs stay whole cache lines.
+    /// Shrinks the boxes without adding to their number, so that the last box along each loop is
+    /// nearly full too. A count shrinks only to a number of steps that makes whole cache lines.
     fn even_out(&mut self, sides: &[Side]) {
         for (at, (count, along)) in self.counts.iter_mut().zip(&self.shared).enumerate() {
             let loops =
@@ -221,7 +228,8 @@ impl Tiling {
         BoxLoops { extents: own.chain(shared).collect(), own: nest.loops.len() }
     }
 
-    /// For each size that a box can have, a tiling whose full box has that size. This one comes first.
+    /// For each size that a box can have, a tiling whose full box has that size. This one comes
+    /// first.
     pub(crate) fn of_each_size(&self) -> impl Iterator<Item = Self> {
         let rest = |at: usize| self.shared[at].size % self.counts[at];
         let ragged: Few<usize> = (0..self.shared.len()).filter(|&at| rest(at) > 0).collect();

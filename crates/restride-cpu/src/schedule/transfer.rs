@@ -1,4 +1,5 @@
-//! A *transfer* is the load or the store of one image, or a copy from one tensor straight to another.
+//! A *transfer* is the load or the store of one image, or a copy from one tensor straight to
+//! another.
 
 use restride_common::DataType;
 use restride_cpu_kernels::copy::{Unit, most_bursts};
@@ -22,11 +23,11 @@ pub(crate) struct End {
 /// What holds the elements of an [`End`].
 #[derive(Clone, Debug)]
 pub(crate) enum Home {
-    /// One of the plan's buffers, in which these lookups move the elements further.
+    /// One of the plan's buffers, with the lookups that add to the offsets in it.
     Buffer(BufferId, Vec<LookedUp>),
-    /// The workspace, from this byte on. Every box starts there.
+    /// The workspace, from this byte on. The offset is the same for every box.
     Workspace(usize),
-    /// Nothing does, as in [`Storage::Offsets`].
+    /// No memory holds them: each element is its own offset, as in [`Storage::Offsets`].
     Offsets,
 }
 
@@ -56,7 +57,8 @@ impl End {
         }
     }
 
-    /// The offset of the first point of the box with these shares, before any lookup or translation.
+    /// The offset of the first point of the box with these shares, before any lookup or
+    /// translation.
     #[inline(always)]
     pub(crate) fn first(&self, shares: &[Share]) -> i64 {
         if let Home::Workspace(_) = self.home {
@@ -68,6 +70,7 @@ impl End {
     }
 }
 
+/// One loop of a transfer, with its stride at each end.
 #[derive(Clone, Copy, Debug)]
 struct TransferLoop {
     /// Its steps in a full box.
@@ -85,7 +88,7 @@ pub(crate) struct Transfer {
     within_run: Few<TransferLoop>,
     /// The other loops, the finest first.
     between_runs: Few<TransferLoop>,
-    /// Whether its runs take in gaps between the elements.
+    /// Whether its runs include gaps between the elements.
     pub(crate) has_gaps: bool,
     /// Whether its elements have 4 bits, and stay two to a byte in the workspace. Each run then has
     /// whole bytes.
@@ -157,7 +160,8 @@ impl Transfer {
         (address | self.run_bytes() | stride_bytes).is_multiple_of(LINE)
     }
 
-    /// The offset of a byte in each cache line that a box with these counts loads, from its first byte.
+    /// For each cache line that a box with these counts loads, the offset of one byte in that line.
+    /// The offsets count from the box's first byte.
     pub(crate) fn loaded_lines(&self, counts: &[i64]) -> Vec<u32> {
         let shares: Few<_> = counts.iter().map(|&count| Share { first: 0, count }).collect();
         let (bytes, mut lines) = (self.data_type.bits() as usize / 8, Vec::new());
@@ -172,7 +176,8 @@ impl Transfer {
         lines
     }
 
-    /// Gives all runs of the box with these shares, those of the finest loop between runs at a time.
+    /// Calls `visit` with all runs of the box that has these shares. Each call has the runs along
+    /// the finest of the loops between runs.
     #[inline(always)]
     pub(crate) fn each_runs(&self, shares: &[Share], mut visit: impl FnMut(RunOffsets)) {
         let size = |own: &TransferLoop| own.shared.map_or(own.size, |at| shares[at].count);

@@ -1,5 +1,6 @@
-//! Finds the segments of a stage that differ only in where their tensors lie, such as the tokens of a
-//! cache. They share their regions, which take far longer to schedule than to run.
+//! Finds the segments of a stage that differ only in where their tensors lie, such as the tokens of
+//! a cache. Such segments share their regions, because scheduling a region can take far longer than
+//! running it.
 
 use restride_plan::{AxisId, AxisMap, BufferId, Operand, Piece, Stage, Work};
 use smallvec::SmallVec;
@@ -7,7 +8,7 @@ use smallvec::SmallVec;
 use super::segments::{PieceStripe, Segment};
 use super::stripes::Stripe;
 
-/// A segment of the main axis, taken apart into what it is like and where it is.
+/// A segment of the main axis, split into its shape and its location.
 pub(super) struct Description<'a> {
     pub(super) shape: Shape<'a>,
     pub(super) location: Location,
@@ -17,11 +18,13 @@ pub(super) struct Description<'a> {
 /// equal shapes can run the same regions.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Shape<'a> {
-    /// Sizes, strides and distances. Each list among them starts with its length.
+    /// The segment's sizes, strides and distances, flattened so that they can be hashed. Each list
+    /// among them starts with its length.
     numbers: Vec<i64>,
     works: Vec<&'a Work>,
 }
 
+/// Where a segment is, among the stage's pieces and in its buffers.
 pub(super) struct Location {
     first_piece: usize,
     /// One for each buffer that the segment uses.
@@ -34,13 +37,13 @@ struct Anchor {
     offset: i64,
 }
 
-/// What turns the regions of one segment into those of a later one with the same shape. The default
-/// changes nothing.
+/// A *translation* turns the regions of one segment into those of a later segment with the same
+/// shape. The default translation changes nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Translation {
     /// How many pieces later that segment starts.
     pub(crate) pieces: usize,
-    /// They are sorted by the buffer that they replace.
+    /// One for each buffer that the regions use, sorted by the buffer that they replace.
     replacements: SmallVec<[Replacement; 2]>,
 }
 
@@ -49,7 +52,7 @@ pub(crate) struct Translation {
 pub(crate) struct Replacement {
     original: BufferId,
     pub(crate) buffer: BufferId,
-    /// How many elements further on everything lies in it.
+    /// What is added to every offset, in elements.
     pub(crate) distance: i64,
 }
 
@@ -149,7 +152,8 @@ impl<'a> Description<'a> {
         }
     }
 
-    /// Adds an offset as its distance from the buffer's anchor. The first one becomes that anchor.
+    /// Adds an offset to the shape, as its distance from the buffer's anchor. The first offset in
+    /// each buffer becomes that anchor.
     fn add_offset(&mut self, operand: &Operand, offset: i64) {
         let Some(buffer) = operand.buffer() else { return self.shape.numbers.push(offset) };
         let anchors = &mut self.location.anchors;
@@ -157,7 +161,8 @@ impl<'a> Description<'a> {
             anchors.push(Anchor { buffer, offset });
             anchors.len() - 1
         });
-        // A region may count on its 4-bit elements starting a byte.
+        // A region may rely on its 4-bit elements starting in the low half of a byte, so the half
+        // is a part of the shape.
         let within_byte = if operand.data_type.bits() == 4 { offset.rem_euclid(2) } else { 0 };
         self.shape.numbers.extend([anchor as i64, offset - anchors[anchor].offset, within_byte]);
     }

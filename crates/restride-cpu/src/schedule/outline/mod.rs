@@ -1,8 +1,8 @@
 //! Cuts a stage into the outlines of its regions.
 //!
-//! Each axis is cut into [segments] on its own, and each way to pick one segment of every axis is a
-//! region. The *main axis* is cut first, because a segment of it says which pieces the region has. It
-//! is the axis along which the pieces are joined, or else the first.
+//! Each axis is cut into [segments] on its own, and each combination of one segment from every axis
+//! is a region. The *main axis* is the axis along which the pieces are joined, or else the first
+//! axis. It is cut first, because a segment of it decides which pieces the region has.
 
 mod alike;
 mod segments;
@@ -20,10 +20,12 @@ use self::segments::{Axis, PieceStripe, Segment};
 use self::stripes::Stripe;
 use super::nest::{AxisLoop, Few, Nest, Outline, Target};
 
-/// The most cells of a stage, apart from a few for each piece. More would take too long to schedule.
+/// A stage may have this many cells, plus [`CELLS_PER_PIECE`] for each piece. More would take too
+/// long to schedule.
 const MOST_CELLS: usize = 1 << 14;
 const CELLS_PER_PIECE: usize = 32;
 
+/// The outlines of a stage's regions, and each place where one is used.
 #[derive(Default)]
 pub(crate) struct Outlines {
     /// The regions that differ in more than their place.
@@ -31,7 +33,8 @@ pub(crate) struct Outlines {
     pub(crate) placements: Vec<Placement>,
 }
 
-/// One use of a region. The parts of a concat or a split that are alike all use the same regions.
+/// A *placement* is one use of a region. The parts of a concat or a split that are alike all use
+/// the same regions, each with a translation of its own.
 #[derive(Debug)]
 pub(crate) struct Placement {
     /// The region's position among the distinct ones.
@@ -79,7 +82,8 @@ pub(crate) fn outlines(stage: &Stage, neighbours: Neighbours) -> Option<Outlines
     Some(all)
 }
 
-/// A target that is all padding takes as long to schedule as one cell does.
+/// How many cells these outlines have. A target that is all padding counts as one cell, because it
+/// takes as long to schedule.
 fn cell_count(outlines: &[Outline]) -> usize {
     outlines.iter().flat_map(|own| &own.targets).map(|target| target.cells.len().max(1)).sum()
 }
@@ -106,7 +110,8 @@ fn outlines_of(segment: &Segment, main: &Axis<'_>, most_cells: usize) -> Option<
     Some(outlines)
 }
 
-/// An outline with a segment of one more axis. `piece_of` says which piece each new nest lies in.
+/// The outline with one more axis, of which it covers this segment. `piece_of` says which piece
+/// each new nest lies in.
 fn extended(
     outline: &Outline,
     axis: AxisId,

@@ -1,7 +1,9 @@
-//! Cuts one axis into *segments*, each of which is one region's share of that axis.
+//! Cuts one axis into *segments*. A segment is the set of coordinates that one region has on that
+//! axis.
 //!
-//! An axis consists of *parts*: the data of each piece, and its padding. Narrow parts share cache
-//! lines with their neighbours. They go into one segment, so that a box stores those lines whole.
+//! Here, a *part* is the range of the axis that holds one piece's data, or the range that holds its
+//! padding. A narrow part shares cache lines with its neighbours. So narrow parts go into one
+//! segment, which lets a box store those lines whole.
 
 use std::ops::Range;
 
@@ -17,11 +19,13 @@ const NARROW_BYTES: i64 = 2048;
 const MOST_BYTES_TOGETHER: i64 = 16 << 10;
 const MOST_PARTS_TOGETHER: usize = 256;
 
-/// What is done with narrow parts that are neighbours.
+/// Whether narrow parts that lie next to each other share a segment.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Neighbours {
+    /// They do, so that their cache lines are stored whole.
     Together,
-    /// Each region then has one cell at most. That is slower, but its smallest box is a single point.
+    /// They do not, so each region has one cell at most. That is slower, but it lets a box be as
+    /// small as a single point.
     Apart,
 }
 
@@ -31,18 +35,20 @@ struct Part {
     is_data: bool,
 }
 
-/// One axis of a target or a cell: a stripe of a single coordinate, and the piece that it is in.
+/// The coordinates that a target or a cell has on one axis, and the piece that they are in. The
+/// stripe's range is a single coordinate, and its repeats give the others.
 pub(super) struct PieceStripe {
     pub(super) stripe: Stripe,
     pub(super) piece: usize,
 }
 
-/// One axis of a target and its cells.
+/// The coordinates that a target and each of its cells have on one axis.
 pub(super) struct TargetStripes {
     pub(super) whole: PieceStripe,
     pub(super) cells: Vec<PieceStripe>,
 }
 
+/// The coordinates that one region has on one axis.
 pub(super) struct Segment {
     /// Its range is what the targets cover, and its repeats become the region's shared loops.
     pub(super) shared: Stripe,
@@ -59,7 +65,7 @@ pub(super) struct Axis<'a> {
 }
 
 impl Axis<'_> {
-    /// None if there are too many.
+    /// Cuts the axis into segments. None if that would take too many stripes.
     pub(super) fn segments(&self) -> Option<Vec<Segment>> {
         let (parts, mut segments) = (self.parts(), Vec::new());
         let mut start = parts[0].range.start;
@@ -105,7 +111,8 @@ impl Axis<'_> {
         }
     }
 
-    /// About how many bytes a range reaches over in that tensor.
+    /// The *width* of a range: about how many bytes it reaches over in the
+    /// [measured](Self::measured) tensor.
     fn width(&self, range: Range<i64>) -> i64 {
         let operand = self.measured();
         let map = &operand.mapping.axes[self.axis];
@@ -126,7 +133,8 @@ impl Axis<'_> {
         both.filter(|part| !part.range.is_empty()).collect()
     }
 
-    /// Whether two pieces have the same spans and the same blocks of their targets on all other axes.
+    /// Whether two pieces agree on all other axes, both in their spans and in the blocks of their
+    /// guides.
     fn can_share_a_region(&self, one: &Piece, other: &Piece) -> bool {
         let blocks =
             |piece, axis| Period::of_target(&guide(piece).mapping.axes[axis]).collect::<Few<_>>();
@@ -166,8 +174,8 @@ impl Axis<'_> {
         cuts
     }
 
-    /// The stripes of a range in one part. A narrow range that would break into several stays whole,
-    /// and those become its cells.
+    /// The stripes of a range that lies in one part. A narrow range that would break into several
+    /// stripes is kept as one instead, and the smaller stripes later become its cells.
     fn stripes_of_one_part(&self, part: &Part, range: Range<i64>) -> Option<Vec<Stripe>> {
         let periods = if part.is_data {
             self.all_periods(part.piece)
@@ -195,7 +203,8 @@ impl Axis<'_> {
         })
     }
 
-    /// The distinct periods of a part in this piece. Off the join's axis, the part is in all pieces.
+    /// The distinct periods that `of` gives for a part of this piece. On any other axis than the
+    /// join's, a part belongs to all of the region's pieces, so the periods of all of them count.
     fn periods<'s, I: Iterator<Item = Period>>(
         &'s self,
         piece: usize,
@@ -211,7 +220,8 @@ impl Axis<'_> {
         periods
     }
 
-    /// The stripes of a range in each destination, and the cells in each of those.
+    /// Cuts a range into targets, at least one for each destination that it touches, and cuts the
+    /// data in each target into cells.
     fn targets(&self, range: &Range<i64>, parts: &[Part]) -> Option<Vec<TargetStripes>> {
         let overlap = |x: &Range<i64>, y: Range<i64>| x.start.max(y.start)..x.end.min(y.end);
         let mut targets = Vec::new();

@@ -1,15 +1,17 @@
-//! Cuts a range of an axis wherever an operand's blocks or groups make its offsets jump.
+//! Cuts a range of an axis into [`Stripe`]s, within which every operand's offsets follow fixed
+//! strides. The cuts fall where an operand's blocks or groups make its offsets jump.
 
 use std::ops::Range;
 
 use restride_plan::AxisMap;
 use smallvec::SmallVec;
 
-/// Periods that seldom start together make more stripes than are worth scheduling.
+/// The most stripes of one range. Periods that seldom start together make more than are worth
+/// scheduling.
 const MOST_STRIPES: usize = 1024;
 
-/// The blocks or the groups of an operand. One starts wherever the coordinate plus `shift` is a
-/// multiple of `size`.
+/// A *period* describes the blocks or the groups of an operand on one axis. One of them starts
+/// wherever the coordinate plus `shift` is a multiple of `size`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Period {
     size: i64,
@@ -30,14 +32,14 @@ impl Period {
         })
     }
 
-    /// The first start from a coordinate on.
+    /// The first coordinate from this one on at which a block or a group starts.
     fn next_start(self, coordinate: i64) -> i64 {
         coordinate + (-coordinate - self.shift).rem_euclid(self.size)
     }
 }
 
-/// A range of coordinates, and loops that repeat it. Each step of such a loop moves every operand's
-/// offsets by a fixed stride.
+/// A *stripe* is a range of coordinates, and some loops that repeat it. Each step of such a loop
+/// moves every operand's offsets by a fixed stride.
 #[derive(Clone, Debug)]
 pub(super) struct Stripe {
     pub(super) range: Range<i64>,
@@ -63,12 +65,14 @@ impl Stripe {
     }
 }
 
-/// The stripes that cover a range, each of which repeats a single coordinate. None if there are too many.
+/// The stripes that cover a range, each of which repeats a single coordinate. None if there are too
+/// many.
 pub(super) fn stripes(range: Range<i64>, periods: &[Period]) -> Option<Vec<Stripe>> {
     stripes_keeping(range, periods, &|_| false)
 }
 
-/// The same, but a range that `stays_whole` is not cut further, and becomes the range of a stripe.
+/// As [`stripes`], but a range for which `stays_whole` is true is not cut further, and becomes the
+/// range of one stripe.
 pub(super) fn stripes_keeping(
     range: Range<i64>,
     periods: &[Period],
@@ -85,6 +89,8 @@ struct Cutter<'a> {
 }
 
 impl Cutter<'_> {
+    /// Adds the stripes of a range. Where the periods go through several whole cycles, it cuts only
+    /// one cycle and repeats its stripes. None if there are too many stripes.
     fn cut(&mut self, range: Range<i64>) -> Option<()> {
         let Range { start, end } = range;
         let inside =

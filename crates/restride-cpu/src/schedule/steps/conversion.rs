@@ -1,5 +1,6 @@
-//! A *conversion* runs a program over an image: a chunk of its elements at a time, and on each chunk
-//! one instruction at a time.
+//! A *conversion* runs a program over an image: a chunk of its elements at a time, and on each
+//! chunk one instruction at a time. A *chunk* is up to [`CHUNK`] elements, and an *instruction* is
+//! one operation on all of them.
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
@@ -21,7 +22,7 @@ pub(crate) struct Conversion {
     pub(crate) len: usize,
     /// How many bytes it may read of a source that is not loaded.
     pub(crate) source_reach: usize,
-    /// The instructions whose results are the same for all chunks.
+    /// The instructions whose results are the same for all chunks, so that they run only once.
     pub(crate) once: Vec<Instruction>,
     pub(crate) per_chunk: Vec<Instruction>,
 }
@@ -36,16 +37,20 @@ pub(crate) struct Instruction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
     pub(crate) address: Address,
-    /// How many bytes further on a chunk lies for each element before it. That is the size of an
-    /// element in an image, and 0 in a temporary array, which holds only the current chunk.
+    /// A chunk that starts at element `n` lies `n * advance` bytes after the address. In an image
+    /// this is the size of an element. In a temporary array it is 0, since that holds only the
+    /// current chunk.
     pub(crate) advance: usize,
 }
 
+/// What an instruction does to each element of a chunk.
 #[derive(Debug)]
 pub(crate) enum Op {
+    /// Turns codes of this type into numbers.
     Decode(DataType, Slot),
     /// Decodes integers as [`FloatProgram::source_to_odd`](restride_plan::FloatProgram) asks.
     DecodeToOdd(DataType, Slot),
+    /// Turns numbers into codes of this type.
     Encode(DataType, Mode, Slot),
     /// Gives all elements the value of the last of these nodes, which read no input.
     Fill(Vec<Node>),
@@ -66,7 +71,8 @@ pub(crate) enum Op {
     Scaled(Box<Scaled>),
 }
 
-/// All instructions of a quantize or a dequantize as one, which keeps its numbers in registers.
+/// All instructions of a quantize or a dequantize, fused into one that keeps its numbers in
+/// registers.
 #[derive(Debug)]
 pub(crate) struct Scaled {
     pub(crate) codes: Slot,

@@ -10,8 +10,8 @@ use restride_plan::BinaryFn;
 use super::conversion::{Conversion, Instruction, Op, Scaled, Slot};
 use super::spread::Spread;
 
-/// How far the prefetches run ahead in a source that is not loaded. Prefetching from within the loop
-/// overlaps better with its work than the traffic's prefetches do.
+/// How far the prefetches run ahead in a source that is not loaded. Prefetching from within the
+/// loop overlaps better with its work than the traffic's prefetches do.
 const PREFETCH_BYTES: usize = 4096;
 
 /// Walks along instructions of which each reads the result of the one before.
@@ -22,7 +22,8 @@ struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    /// Takes the next instruction, if `matches` finds something in its operation.
+    /// Takes the next instruction if it reads the previous result and `matches` accepts its
+    /// operation. It gives what `matches` returned.
     fn take<T>(&mut self, matches: impl Fn(&'a Op) -> Option<T>) -> Option<T> {
         let (next, rest) = self.rest.split_first()?;
         let found = matches(&next.op).filter(|_| operand(&next.op) == Some(self.values))?;
@@ -81,7 +82,8 @@ fn as_scaled(conversion: &Conversion, simd: Simd) -> Option<Scaled> {
         && !mode.toward_zero
         && (dst_zero_point.is_none() || !to.is_float())
         && zero_point.is_none_or(|own| own.lines_up_with(scale));
-    // The kernel takes each stretch in whole blocks, so short stretches would waste too much.
+    // The kernel rounds each stretch up to whole blocks. With short stretches that wastes too much,
+    // so it is used only if the rounding adds at most half to the work.
     let is_worthwhile = 2 * scale.len_in_blocks_of(BLOCK) <= 3 * len.next_multiple_of(GRAIN);
     let prefetches =
         codes.address.area == Area::Source && len * element_bytes(from) >= 2 * PREFETCH_BYTES;

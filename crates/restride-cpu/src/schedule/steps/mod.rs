@@ -24,11 +24,13 @@ use super::transfer::End;
 /// About how many elements are reduced in one unit of work.
 pub(crate) const REDUCED_PER_UNIT: usize = 1024;
 
+/// One thing that a procedure does between its loads and its stores.
 #[derive(Debug)]
 pub(crate) enum Step {
     /// Zeroes these bytes of the workspace, which is how a target gets its padding.
     Clear(Range<usize>),
-    /// Has the following steps read this one of the procedure's sources that are not loaded.
+    /// Selects the unloaded source that the following steps read, by its position in the
+    /// procedure's list of those.
     PickSource(usize),
     Move(Move),
     Convert(Conversion),
@@ -43,7 +45,7 @@ pub(crate) struct Reducing {
     /// The sizes of the cell's own loops.
     pub(crate) own_sizes: Few<usize>,
     pub(crate) src: Image,
-    /// It lies after `src` in the workspace.
+    /// The image with one element for each group. It lies after `src` in the workspace.
     pub(crate) results: Image,
 }
 
@@ -84,12 +86,12 @@ impl Step {
         }
     }
 
-    /// Whether it prefetches that source by itself.
+    /// Whether it prefetches an unloaded source by itself.
     pub(crate) fn prefetches(&self) -> bool {
         matches!(self, Self::Convert(step) if step.scaled().is_some_and(|own| own.prefetch_distance > 0))
     }
 
-    /// A word for it in an explanation, if it is worth one.
+    /// Its name in the description of a schedule. None if it is not worth listing there.
     pub(crate) fn name(&self) -> Option<&'static str> {
         Some(match self {
             Self::PickSource(_) => return None,
@@ -122,7 +124,7 @@ pub(crate) struct Cell<'a> {
     pub(crate) loops: BoxLoops,
 }
 
-/// The image that a cell's results go to.
+/// The image that a cell's results go to, and whether the cell has that image to itself.
 pub(crate) enum Output {
     /// The cell covers its target, so it may also overwrite what lies between its elements.
     WholeTarget(Image),
@@ -141,7 +143,8 @@ impl Steps {
         Self { simd, list: Vec::new(), in_use: 0, workspace_bytes: 0 }
     }
 
-    /// Takes room for `len` elements, and for what a kernel may access past them. It gives the offset.
+    /// Reserves room in the workspace for `len` elements, and for what a kernel may access past
+    /// them. It gives the offset of that room.
     pub(crate) fn reserve(&mut self, len: usize, data_type: DataType) -> usize {
         let offset = self.in_use;
         self.in_use += (len.next_multiple_of(GRAIN) + GRAIN) * element_bytes(data_type);
@@ -149,7 +152,7 @@ impl Steps {
         offset
     }
 
-    /// Takes room for a new image with the strides of another.
+    /// Reserves room for a new image that has the strides of `layout`.
     pub(crate) fn reserve_like(&mut self, layout: &Image, data_type: DataType) -> Image {
         Image {
             address: Address::in_workspace(self.reserve(layout.len, data_type)),
@@ -174,7 +177,8 @@ impl Steps {
         self.add_move(from, to.address.offset, &cell.loops.between(&from.strides, &to.strides));
     }
 
-    /// An image's elements with the strides of `layout`. It adds the move that this may need.
+    /// An image with the elements of `image` and the strides of `layout`. If the strides differ,
+    /// this adds the move that makes it.
     fn rearranged(&mut self, cell: &Cell<'_>, image: &Image, layout: &Image) -> Image {
         if image.strides == layout.strides {
             return image.clone();
@@ -184,7 +188,8 @@ impl Steps {
         rearranged
     }
 
-    /// Adds the step that reduces the groups of a source, and gives its results, which lie as in `layout`.
+    /// Adds the step that reduces each group of a source, and gives the image of its results, which
+    /// has the strides of `layout`.
     fn reduced(
         &mut self,
         cell: &Cell<'_>,
@@ -223,8 +228,8 @@ impl Steps {
         });
     }
 
-    /// Adds the steps that fill the images of the inputs that a cell finds. `in_group` says which of
-    /// its loops stay within a group.
+    /// Adds the steps that fill the images of the inputs that a cell finds. `in_group` says which
+    /// of its loops stay within a group.
     pub(crate) fn add_finding(
         &mut self,
         cell: &Cell<'_>,
@@ -281,8 +286,11 @@ impl Steps {
     }
 }
 
-/// The order in which a cell's elements are converted. A conversion also works through the gaps of its
-/// image, so those should be few. And a move is cheaper on the side where the elements are narrower.
+/// The layout in which a cell's elements are converted.
+///
+/// A conversion also works through the gaps of its image, so the layout should have few gaps.
+/// Moving narrow elements is cheaper than moving wide ones, so a cell that narrows its elements
+/// converts them in the source's layout and moves them afterwards.
 fn layout_for_converting(cell: &Cell<'_>, src: &Image, output: &Output) -> Image {
     let points: usize = cell.loops.sizes().product();
     let is_broadcast =

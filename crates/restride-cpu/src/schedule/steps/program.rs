@@ -1,7 +1,9 @@
 //! Turns a program into conversions.
 //!
-//! What depends on one parameter alone, such as a scale's reciprocal, gets a conversion of its own over
-//! that parameter's few values. Its results are then spread over the elements.
+//! A *parameter* is an input or a reduction that has another layout than the results, and usually
+//! far fewer values, such as a scale. A node that depends on one parameter alone, such as the
+//! scale's reciprocal, gets a conversion of its own over that parameter's values. Its results are
+//! then spread over the elements.
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
@@ -101,12 +103,13 @@ impl<'a> Context<'a> {
         self.dependences[node] == Dependence::None
     }
 
-    /// Whether codes of this type are the numbers as they are.
+    /// Whether codes of this type already are the numbers that the program computes with, so that
+    /// they need no decoding or encoding.
     fn is_native(self, ty: DataType) -> bool {
         ty == self.number_type && cfg!(target_endian = "little")
     }
 
-    /// Appends a constant node to a list of its own, after all that it reads.
+    /// Copies a constant node to the end of `list`, after copies of all the nodes that it reads.
     fn copy_constant(self, node: NodeId, list: &mut Vec<Node>) -> NodeId {
         let copy = self.nodes[node].with_operands(|operand| self.copy_constant(operand, list));
         NodeId::push(list, copy)
@@ -117,7 +120,7 @@ impl<'a> Context<'a> {
 struct Builder<'a> {
     context: Context<'a>,
     results: &'a Image,
-    /// Where the values are of each node that has an instruction so far.
+    /// For each node, the slot that has its values, once it has an instruction.
     slots: Vec<Option<Slot>>,
     conversion: Conversion,
 }
@@ -151,7 +154,8 @@ impl<'a> Builder<'a> {
         steps.list.push(Step::Convert(fuse::fused(self.conversion, steps.simd)));
     }
 
-    /// Where a node's values are. It adds the instructions that those need.
+    /// The slot that has a node's values. This adds the instructions that compute them, unless it
+    /// has done so before.
     fn values(&mut self, steps: &mut Steps, node: NodeId) -> Slot {
         if let Some(slot) = self.slots[node] {
             return slot;
@@ -168,8 +172,9 @@ impl<'a> Builder<'a> {
                 op => op,
             }
         };
-        // A load waits for a recent store to the same offset in another page. Temporary arrays are half
-        // a chunk longer than they need be, so that their offsets differ.
+        // A processor makes a load wait for a recent store to the same offset in another page. So
+        // each temporary array is half a chunk longer than it needs to be, which gives neighbouring
+        // arrays different offsets in their pages.
         let len = self.results.len.min(CHUNK + CHUNK / 2 - GRAIN);
         let address = Address::in_workspace(steps.reserve(len, self.context.number_type));
         let Conversion { once, per_chunk, .. } = &mut self.conversion;
@@ -181,8 +186,8 @@ impl<'a> Builder<'a> {
         *self.slots[node].insert(result)
     }
 
-    /// If a node depends on one image alone, and that lies otherwise than the results do, this adds a
-    /// conversion over that image, and says how to spread its results.
+    /// Computes a node that depends on one parameter alone. This adds a conversion over the
+    /// parameter's image, and gives the spread of its results. For any other node it gives None.
     fn parameter(&self, steps: &mut Steps, node: NodeId) -> Option<Spread> {
         let image =
             self.context.only_image(node).filter(|image| image.strides != self.results.strides)?;
@@ -191,7 +196,7 @@ impl<'a> Builder<'a> {
         Some(Spread::new(steps, self.context.cell, &values, self.results))
     }
 
-    /// The operation of a node that has another value for each element.
+    /// The operation for a node that is neither constant nor computed from one parameter alone.
     fn op(&mut self, steps: &mut Steps, node: NodeId) -> Op {
         let Context { nodes, readable, .. } = self.context;
         match nodes[node] {
@@ -222,7 +227,8 @@ impl<'a> Builder<'a> {
     fn decode(&mut self, image: &Image) -> Op {
         let (ty, codes) = (image.data_type, Slot::of(image));
         if image.address.area == Area::Source {
-            // Arithmetic with a parameter reads one more grain, and it reads native codes where they are.
+            // Codes that need no decoding are read by the arithmetic itself, and arithmetic with a
+            // parameter may read up to `GRAIN` elements past the last.
             let reads_more = self.context.is_native(ty) && self.context.readable.inputs.len() > 1;
             let len = image.len.next_multiple_of(GRAIN) + if reads_more { GRAIN } else { 0 };
             self.conversion.source_reach = len * image.element_bytes();

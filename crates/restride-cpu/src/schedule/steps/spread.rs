@@ -1,4 +1,7 @@
 //! A *spread* says which value of a parameter, such as a scale, each element of an image has.
+//!
+//! It does so with a list of [`Stretch`]es. A *stretch* is some neighbouring elements of one chunk,
+//! which either share one value or have consecutive values.
 
 use restride_cpu_kernels::convert::{CHUNK, Parameter, Pattern, Stretch};
 use restride_cpu_kernels::moves::{Loops, offsets};
@@ -7,10 +10,12 @@ use restride_cpu_kernels::{Loop, Pair};
 use super::{Cell, Steps};
 use crate::schedule::image::Image;
 
-/// Shorter stretches than these take longer to start than to write, for each kind of pattern.
+/// The shortest stretch that is worthwhile with [`Pattern::Same`]. A shorter one takes longer to
+/// start than to write.
 const LEAST_SAME: usize = 16;
+/// The same for [`Pattern::Consecutive`].
 const LEAST_CONSECUTIVE: usize = 32;
-/// To about how many elements a short row of values is repeated.
+/// A short row of values that repeats is written out until it has about this many elements.
 const REPEATED_LEN: usize = 128;
 
 #[derive(Clone, Debug)]
@@ -23,7 +28,8 @@ pub(crate) struct Spread {
     chunk_starts: Vec<u32>,
 }
 
-/// Elements that lie together in the image, and get their values from one place.
+/// Neighbouring elements of the image whose values follow one pattern. A row becomes several
+/// stretches if it crosses the end of a chunk or of its period.
 #[derive(Clone, Copy)]
 struct Row {
     len: usize,
@@ -44,8 +50,8 @@ fn reach(loops: &[Loop]) -> usize {
 }
 
 impl Spread {
-    /// Spreads `values` over the elements of `image`. If they would make short stretches as they lie,
-    /// this adds a move that first repeats them in the image's order.
+    /// Spreads `values` over the elements of `image`. If the layout of `values` would give short
+    /// stretches, this adds a move that first copies and repeats them into the image's order.
     pub(super) fn new(steps: &mut Steps, cell: &Cell<'_>, values: &Image, image: &Image) -> Self {
         let (mut loops, offset) =
             (cell.loops.between(&values.strides, &image.strides), values.address.offset);
@@ -119,7 +125,8 @@ impl Spread {
         self.stretches.iter().map(|own| (own.len as usize).next_multiple_of(block)).sum()
     }
 
-    /// Whether a stretch starts off a multiple of `block`. Its last block can then pass the image's end.
+    /// Whether any stretch starts elsewhere than at a multiple of `block`. The last block of such a
+    /// stretch can pass the end of the image.
     pub(super) fn starts_within_blocks(&self, block: usize) -> bool {
         self.stretches.iter().any(|own| !(own.start as usize).is_multiple_of(block))
     }
