@@ -1,7 +1,11 @@
 //! The innermost loops of restride's CPU engine, compiled for each instruction set.
 //!
 //! A *kernel* here knows only the bytes that it is given, and nothing of plans or threads. Most
-//! kernels work in a *workspace*, which is a thread's own memory and small enough to stay in its cache.
+//! kernels work in a *workspace*, which is a thread's own memory and small enough to stay in its
+//! cache.
+//!
+//! A *line* is a cache line, of [`LINE`] bytes. A *streamed* store writes a whole line to memory
+//! without bringing it into the caches. A *nibble* is an element of 4 bits.
 //!
 //! | Module | Its kernels |
 //! |---|---|
@@ -10,8 +14,8 @@
 //! | [`convert`] | decode elements to numbers, compute with those, and encode them |
 //! | [`reduce`] | take a maximum or a sum of each group of elements |
 //!
-//! Each takes a [`Simd`], which picks the instructions. No public function that leads to vector code
-//! is generic, so all that code is compiled here, and only once.
+//! Each takes a [`Simd`], which picks the instructions. No public function that leads to vector
+//! code is generic, so all that code is compiled here, and only once.
 //!
 //! ```
 //! use restride_common::DataType;
@@ -61,7 +65,8 @@ pub struct Loop {
 }
 
 impl Loop {
-    /// Whether another loop's step is this whole loop on both sides, so that the two are one loop.
+    /// Whether each stride of `next` is this loop's stride times its size, so that the two loops
+    /// can be merged into one.
     #[inline]
     pub fn is_continued_by(self, next: Self) -> bool {
         self.from * self.size == next.from && self.to * self.size == next.to
@@ -71,9 +76,10 @@ impl Loop {
 /// Whether stores to a tensor go through the caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stores {
-    /// They do.
+    /// The stores go through the caches, as ordinary stores do.
     #[default]
     Cached,
-    /// Whole cache lines go around them. [`Simd::fence`] must follow before anything reads those.
+    /// Whole cache lines bypass the caches. [`Simd::fence`] must follow before anything reads those
+    /// lines.
     Streamed,
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
 /// Bytes that several threads access at once. Every access checks its bounds, and the callers of
-/// the unsafe methods rule out races. An element of 4 bits may share its byte with another thread's.
+/// the unsafe methods rule out races. An element of 4 bits may share its byte with another
+/// thread's.
 #[derive(Clone, Copy, Debug)]
 pub struct SharedBytes<'a> {
     start: *mut u8,
@@ -27,7 +28,8 @@ pub enum Access {
 
 // SAFETY: it is a borrow of plain bytes, and the callers of its unsafe methods rule out races.
 unsafe impl Sync for SharedBytes<'_> {}
-// SAFETY: as above.
+// SAFETY: plain bytes may be accessed from any thread, and the unsafe methods' callers rule out
+// races.
 unsafe impl Send for SharedBytes<'_> {}
 
 impl<'a> SharedBytes<'a> {
@@ -87,7 +89,8 @@ impl<'a> SharedBytes<'a> {
         Self { start: self.address(bytes as i64, 0), len: self.len - bytes, ..self }
     }
 
-    /// The address of the `count` bytes from `first` on. It panics unless they are all there.
+    /// The address of the byte at the offset `first`. It panics unless the `count` bytes from there
+    /// on are all in bounds.
     #[inline(always)]
     pub fn address(self, first: i64, count: usize) -> *mut u8 {
         let room = self.len.checked_sub(first as usize);
@@ -141,7 +144,8 @@ impl<'a> SharedBytes<'a> {
     ///
     /// # Safety
     ///
-    /// No other thread accesses that element, except by this method where it is atomic.
+    /// No other thread accesses that element, except through this method, and that only if
+    /// [`Self::updates_atomically`] is true.
     #[inline]
     pub unsafe fn update(self, offset: i64, change: impl Fn(u32) -> u32) {
         if !self.updates_atomically() {
@@ -158,6 +162,10 @@ impl<'a> SharedBytes<'a> {
 }
 
 /// Reads a byte whose other half another thread may be storing.
+///
+/// # Safety
+///
+/// The byte is valid for reads, and other threads store to it only atomically.
 #[inline]
 pub(crate) unsafe fn load_byte(byte: *const u8) -> u8 {
     // SAFETY: the caller gives a valid byte. A relaxed load is allowed on read-only memory.
@@ -165,6 +173,12 @@ pub(crate) unsafe fn load_byte(byte: *const u8) -> u8 {
 }
 
 /// Stores half of a byte whose other half another thread may be storing.
+///
+/// `shift` is 0 for the low half, and 4 for the high half.
+///
+/// # Safety
+///
+/// The byte is valid for writes, and other threads access it only atomically.
 #[inline]
 pub(crate) unsafe fn store_nibble(byte: *mut u8, shift: u8, code: u8) {
     // SAFETY: the caller gives a writable byte.

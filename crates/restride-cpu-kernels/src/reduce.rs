@@ -12,9 +12,10 @@ const LANES: usize = 16;
 
 /// Combines the elements of two loops into their groups' results.
 ///
-/// A loop's `to` stride is 0 if it stays within a group. A maximum of floats is left as a code of their
-/// own type, since codes without a sign have the order of their numbers. A sum is left as an s32, and
-/// is not yet multiplied by its factor.
+/// A loop's `to` stride is 0 if it stays within a group. A maximum of floats is left as a code of
+/// the elements' own type. It is found by comparing codes as integers, since floats without a sign
+/// have the same order as their codes. A sum is left as an s32, and is not yet multiplied by its
+/// factor.
 #[derive(Debug)]
 pub struct Reduce<'a> {
     /// What is taken of each group.
@@ -36,7 +37,9 @@ impl Kernel for Reduce<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, _: I) {
-        // An element that is not to count gets the sign bit, so that it loses a signed comparison with 0.
+        // Results start at 0, and codes are compared as signed integers, so a code with its sign
+        // bit set never wins. The largest negative flips that bit first, and the largest magnitude
+        // clears it.
         macro_rules! maximum {
             ($word:ty) => {{
                 let (flip, keep) = match self.reduction {
@@ -70,7 +73,8 @@ impl Reduce<'_> {
         simd.run(self)
     }
 
-    /// `value` is what an element contributes. `swap` changes to little-endian order, and back.
+    /// Combines each element into its group's result. `value` gives what an element contributes,
+    /// and `swap` converts a result between little-endian and native order.
     #[inline(always)]
     fn fold<Code: Pod, R: Pod>(
         self,

@@ -6,17 +6,18 @@ use super::number::{Float, binary, holds, unary};
 use super::{CHUNK, GRAIN};
 use crate::simd::{Isa, Kernel, keep_loop};
 
-/// A stretch is written this many values at a time, so it may overwrite the start of the next one.
+/// A stretch is written this many values at a time. That may overwrite the start of the next
+/// stretch, which is written afterwards.
 const BLOCK: usize = 16;
 
 /// A parameter's value for each element of a chunk.
 #[derive(Debug)]
 pub struct Parameter<'a, F> {
-    /// The chunk's elements, in order.
+    /// The stretches that cover the chunk's elements, in order.
     pub stretches: &'a [Stretch],
     /// The values that the stretches pick from.
     pub values: &'a [F],
-    /// How they pick.
+    /// Whether the elements of a stretch share one value, or have consecutive ones.
     pub pattern: Pattern,
 }
 
@@ -27,21 +28,21 @@ pub struct Stretch {
     pub start: u32,
     /// How many there are.
     pub len: u32,
-    /// The position of the first one's value among the parameter's values.
+    /// The position, among the parameter's values, of the first element's value.
     pub from: u32,
 }
 
 /// Which values the later elements of a stretch get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
-    /// All get the first one's value.
+    /// All get the first element's value.
     Same,
-    /// Each gets the value that follows its neighbour's.
+    /// Each gets the value after that of the element before it.
     Consecutive,
 }
 
 impl<F: Float> Parameter<'_, F> {
-    /// Stores what `combine` makes of each value of `x` and the parameter's.
+    /// Stores `combine(x, y)` for each element, where `y` is that element's value of the parameter.
     #[inline(always)]
     fn apply(self, results: &mut [F], x: &[F], combine: impl Fn(F, F) -> F) {
         for &Stretch { start, len, from } in self.stretches {
@@ -72,9 +73,9 @@ impl<F: Float> Parameter<'_, F> {
 pub enum Operation<'a, F> {
     /// The same value for all.
     Fill(F),
-    /// Its value of a parameter.
+    /// The element's value of a parameter.
     Spread(Parameter<'a, F>),
-    /// A function of its number and its value of a parameter.
+    /// A function of the element's number and its value of a parameter.
     WithParameter(BinaryFn, &'a [F], Parameter<'a, F>),
     /// A function of one number.
     Unary(UnaryFn, &'a [F]),
@@ -89,8 +90,8 @@ pub(super) struct Arithmetic<'a, F> {
     pub(super) results: &'a mut [F],
 }
 
-/// Compiles `$body` once for each listed value of an enum, so that its loop does not test the value,
-/// and once more for all other values.
+/// Compiles `$body` once for each listed value of an enum, so that its loop does not test the
+/// value, and once more for all other values.
 macro_rules! with_constant {
     ($name:ident, [$($value:path),*], $body:expr) => {
         match $name {

@@ -1,4 +1,5 @@
-//! Decodes and encodes arrays of elements. Those of 4 bits each have a byte.
+//! Decodes and encodes arrays of elements. In these arrays, each element of 4 bits has a whole
+//! byte.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType::{self, F4E2m1, F8E4m3, F8E5m2, F16, F32};
@@ -82,21 +83,22 @@ fn decode_to_odd<T: Fixed, N: Number>(codes: &[u8], values: &mut [N]) {
     }
 }
 
-/// The f16 that is 2^-8 times the value of a sign-extended code. The addition carries into the
-/// exponent's top bit only for a NaN, which so stays a NaN.
+/// The f16 whose value is 2^-8 times that of an e4m3 code, which is given sign-extended. The
+/// addition carries into the top bit of the exponent only for a NaN, which keeps it a NaN.
 #[inline(always)]
 fn e4m3_as_half(code: u16) -> u16 {
     let shifted = code << 7 & 0xbfff;
     shifted | shifted.wrapping_add(0x80) & 0x4000
 }
 
-/// The f16 that is 2^-14 times the value of a code.
+/// The f16 whose value is 2^-14 times that of an e2m1 code.
 #[inline(always)]
 fn e2m1_as_half(code: u16) -> u16 {
     ((code << 12) as i16 >> 3) as u16 & 0x8e00
 }
 
-/// Decodes narrow floats to `f32` through the f16s that are `factor` times smaller.
+/// Decodes narrow floats to `f32` with the processor's conversion from f16. `half` turns a code
+/// into an f16 that is `factor` times too small, and a multiplication then corrects that.
 #[inline(always)]
 fn as_halves<I: Isa, N: Number>(
     isa: I,
@@ -114,8 +116,8 @@ fn as_halves<I: Isa, N: Number>(
     }
 }
 
-/// Encodes values as 32-bit words, which `pack` narrows. It takes a whole block at a time, because the
-/// compiler would unroll a shorter inner loop instead of vectorizing it.
+/// Encodes values as 32-bit words, which `pack` narrows. It takes a whole block at a time, because
+/// the compiler would unroll a shorter inner loop instead of vectorizing it.
 #[inline(always)]
 fn packed<N: Number, const LANES: usize, Codes: Pod>(
     values: &[N],
@@ -156,7 +158,7 @@ impl<N: Number> Kernel for Encode<'_, N> {
     }
 }
 
-/// Rounds to nearest.
+/// Encodes an array of numbers as codes of `T`, rounding to nearest.
 #[inline(always)]
 pub(super) fn encode<I: Isa, T: Fixed, N: Number>(
     isa: I,

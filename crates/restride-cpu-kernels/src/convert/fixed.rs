@@ -1,5 +1,8 @@
-//! Types that are fixed when the code is compiled. A kernel that inlined the code of every type, only
-//! to drop most of it, would take the compiler minutes.
+//! A Rust type for each data type, so that a generic kernel is compiled for one data type at a
+//! time.
+//!
+//! Passing a `DataType` value instead would inline the code of every type into each kernel, only to
+//! drop most of it again. That would take the compiler minutes.
 
 use bytemuck::Pod;
 use restride_common::DataType;
@@ -11,7 +14,7 @@ pub(super) trait Fixed {
     type Word: Word;
 }
 
-/// A little-endian code.
+/// An unsigned integer that holds one code, in little-endian order.
 pub(super) trait Word: Pod {
     fn code(self) -> u64;
     fn of(code: u64) -> Self;
@@ -47,7 +50,8 @@ fixed! {
     u8: F8E4m3, F8E5m2, F4E2m1, E8m0, S8, U8, S4, U4, Bool;
 }
 
-/// Gives `$body` with `$name` as the fixed type of `$ty` if that is in the list, and else `$other`.
+/// If the data type `$ty` is in the list, this evaluates `$body` with `$name` as its [`Fixed`]
+/// type. Otherwise it evaluates `$other`.
 macro_rules! with_fixed {
     ($name:ident = $ty:expr, [$($value:ident),*], $body:expr, $other:expr) => {
         match $ty {

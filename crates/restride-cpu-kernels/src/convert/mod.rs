@@ -1,8 +1,11 @@
 //! Decodes elements to numbers, computes with those, and encodes them again.
 //!
-//! A *code* is an element's bits, in little-endian order. The kernels take up to a [`CHUNK`] of
-//! elements at a time, in multiples of a [`GRAIN`]. A *parameter* is an operand with far fewer values
-//! than there are elements, such as a scale.
+//! A *code* is an element's bits, in little-endian order, and a *number* is its value in the type
+//! that a kernel computes in. The kernels take a *chunk* of up to [`CHUNK`] elements at a time,
+//! whose length is a multiple of [`GRAIN`].
+//!
+//! A *parameter* is an operand with far fewer values than there are elements, such as a scale. A
+//! list of [`Stretch`]es says which of those values each element of a chunk has.
 
 mod arithmetic;
 mod codes;
@@ -17,8 +20,9 @@ pub use self::codes::BLOCK;
 pub use self::number::{Float, Number, binary, holds, round_randomly, unary};
 pub use self::scaled::Scaling;
 
-/// The most elements that a kernel takes at a time. A few arrays of that many fit the fastest cache.
+/// The most elements that a kernel takes at a time. A few arrays of that many fit the fastest
+/// cache.
 pub const CHUNK: usize = 1024;
-/// The kernels take a multiple of this many elements. Those with a parameter may also access this
-/// many past their last.
+/// The kernels take a multiple of this many elements. A kernel with a parameter may also access
+/// this many elements past the end of its chunk.
 pub const GRAIN: usize = 64;

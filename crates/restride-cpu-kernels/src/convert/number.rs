@@ -13,7 +13,7 @@ use crate::Simd;
 
 /// What elements are decoded to: `f32`, `f64` or `i64`.
 pub trait Number: Pod {
-    /// The type whose codes are these numbers as they are.
+    /// The data type that has the same bits as this Rust type.
     const TYPE: DataType;
 
     /// The number of one code.
@@ -101,8 +101,8 @@ macro_rules! float {
 float!(f32, F32, decode_f32, encode_f32);
 float!(f64, F64, decode_f64, encode_f64);
 
-/// Only a u64 can be too large for an `i64`. It is then too large for every other integer type too, so
-/// saturating it twice does no harm.
+/// Conversions between integers go through `i64`. Only a u64 can be too large for that. Such a
+/// value is too large for every other integer type too, so saturating it twice does no harm.
 impl Number for i64 {
     const TYPE: DataType = DataType::S64;
 
@@ -121,7 +121,8 @@ impl Number for i64 {
 
 /// A function of one number.
 ///
-/// An f64 has over twice an f32's precision, so a square root through it is rounded correctly.
+/// Most functions are computed in f64. That has over twice the precision of an f32, so the square
+/// root of an f32 is still rounded correctly.
 #[inline(always)]
 pub fn unary<F: Float>(function: UnaryFn, x: F) -> F {
     let wide: f64 = x.into();
@@ -166,7 +167,8 @@ pub fn holds<F: Float>(test: Test, left: F, right: F) -> bool {
     }
 }
 
-/// Moves a value to one of its two neighbours among the numbers of `ty`, by the generator's number at `index`.
+/// Rounds a value stochastically, to the next lower or the next higher number of `ty`. The random
+/// bits are those that the generator gives for `seed` and `index`.
 #[inline(always)]
 pub fn round_randomly<F: Float>(value: F, ty: DataType, seed: u64, index: u64) -> F {
     F::nearest(convert::round_stochastic_f64(ty, value.into(), convert::philox(seed, index)))

@@ -11,10 +11,12 @@ use super::fixed::{Fixed, with_fixed};
 use crate::simd::{Isa, Kernel, LINE, Simd, keep_loop};
 use crate::{Pair, element_bytes};
 
-/// With narrower vectors, a block would not fit the registers.
+/// The narrowest vectors for which this kernel exists. With narrower ones, a [`BLOCK`] of numbers
+/// would not fit the registers.
 const LEAST_VECTOR_BYTES: usize = 32;
 
-/// Gives `Some($body)` for a wide type and a narrow one, with the two names as their fixed types.
+/// Evaluates to `Some($body)`, with `$src` and `$dst` as the [`Fixed`] types of `$from` and `$to`.
+/// It gives None unless one is a listed wide type and the other a listed narrow one.
 macro_rules! with_pair {
     ($src:ident = $from:expr, $dst:ident = $to:expr, $body:expr) => {
         with_pair!($src = $from, $dst = $to, $body; [F32, Bf16, F16], [S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1])
@@ -33,7 +35,7 @@ macro_rules! with_pair {
 /// Each stretch is written in whole [`BLOCK`]s, so it may overwrite the start of the next one.
 #[derive(Debug)]
 pub struct Scaling<'a> {
-    /// The types, for which it must [exist](Self::exists).
+    /// The types of the codes that it reads and writes. [`Self::exists`] must be true for them.
     pub types: Pair<DataType>,
     /// The codes that it reads.
     pub src: &'a [u8],
@@ -108,7 +110,7 @@ impl<S: Fixed, D: Fixed> Kernel for Between<'_, '_, S, D> {
     }
 }
 
-/// What is the same for each block.
+/// Converts one [`BLOCK`] of elements at a time, and holds the settings that all blocks share.
 #[derive(Clone, Copy)]
 struct Block<I> {
     isa: I,
@@ -117,8 +119,8 @@ struct Block<I> {
 }
 
 impl<I: Isa> Block<I> {
-    /// Without a zero point, `zeros` are 0. That changes no result, because it is applied only on the
-    /// side of an integer, whose zero has no sign.
+    /// Converts one block. Without a zero point, `zeros` are all 0. Adding 0 could turn a -0 into
+    /// +0, but `zeros` are applied only on a side that has integers, whose zero has no sign.
     #[inline(always)]
     fn run<S: Fixed, D: Fixed>(
         self,

@@ -4,16 +4,17 @@ use crate::memory::{load_byte, store_nibble};
 use crate::simd::{Isa, LINE, keep_loop};
 use crate::{Pair, Stores};
 
-/// The most bytes in a burst that is spread over time.
+/// The most bytes in a burst of the traffic. A copy that is done at once may have longer bursts.
 pub(super) const BURST_BYTES: usize = 1024;
 
+/// What a burst does with its runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     /// Copies bytes.
     Bytes,
     /// Gives each element of 4 bits a byte of its own.
     Unpack,
-    /// Puts such bytes back, two to a byte.
+    /// Takes elements of 4 bits that each have a byte, and stores them two to a byte.
     Pack,
     /// Only brings the bytes into the caches.
     Prefetch,
@@ -72,7 +73,7 @@ impl Burst {
         );
     }
 
-    /// Brings the lines into the caches that it stores only a part of. Those cannot be streamed.
+    /// Prefetches the cache lines of which it stores only a part, since those cannot be streamed.
     #[inline(always)]
     pub(super) fn prefetch_partial_lines<I: Isa>(&self, isa: I) {
         let bytes = self.run_bytes();
@@ -92,8 +93,8 @@ impl Burst {
 
     /// # Safety
     ///
-    /// Its memories are still there, no other thread stores to its elements, and none accesses those
-    /// that it stores.
+    /// The memories that the burst points into are still borrowed. No other thread stores to the
+    /// elements that it reads, or accesses those that it writes.
     #[inline(always)]
     pub(super) unsafe fn copy<I: Isa>(&self, isa: I, stores: Stores) {
         let Self { starts_in_high_half, kind, .. } = *self;
@@ -137,7 +138,12 @@ fn prefetch<I: Isa>(isa: I, start: *const u8, bytes: usize) {
     }
 }
 
-/// Gives each of `len` nibbles a byte. A byte that it shares with another run is read atomically.
+/// Copies `len` nibbles, and gives each a byte of its own. A first or last byte that holds only one
+/// of them is read atomically, because another thread may be storing its other half.
+///
+/// # Safety
+///
+/// Both ranges are valid, `len` is not 0, and no other thread races for their elements.
 #[inline(always)]
 unsafe fn unpack(mut from: *const u8, mut to: *mut u8, mut len: usize, starts_in_high_half: bool) {
     // SAFETY: the caller gives valid ranges, and rules out races for their elements.
@@ -162,7 +168,11 @@ fn spread_nibbles(bytes: &[u8], pairs: &mut [[u8; 2]]) {
     }
 }
 
-/// The way back of [`unpack`].
+/// The reverse of [`unpack`]: stores `len` nibbles that each have a byte, two to a byte.
+///
+/// # Safety
+///
+/// As for [`unpack`]. Also, `len` is at most twice [`BURST_BYTES`].
 #[inline(always)]
 unsafe fn pack<I: Isa>(
     isa: I,
@@ -191,7 +201,11 @@ unsafe fn pack<I: Isa>(
     }
 }
 
-/// Copies bytes, and the whole lines among them around the caches if they are streamed.
+/// Copies bytes. If `stores` is streamed, the whole cache lines among them bypass the caches.
+///
+/// # Safety
+///
+/// Both ranges are valid, and they do not overlap.
 #[inline(always)]
 unsafe fn store<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize, stores: Stores) {
     let head = to.addr().wrapping_neg() % LINE;
@@ -211,7 +225,11 @@ unsafe fn store<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize, stores
     }
 }
 
-/// Copies whole lines around the caches.
+/// Copies whole cache lines with streamed stores.
+///
+/// # Safety
+///
+/// Both ranges are valid and do not overlap, and the destination is whole cache lines.
 #[inline(always)]
 unsafe fn stream<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize) {
     let mut at = 0;
@@ -222,6 +240,11 @@ unsafe fn stream<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Copies bytes with ordinary stores. Short copies are inlined instead of calling `memcpy`.
+///
+/// # Safety
+///
+/// Both ranges are valid, and they do not overlap.
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller gives valid ranges.

@@ -1,7 +1,8 @@
 //! Copies runs of bytes between tensors and a workspace.
 //!
-//! A *run* is some elements that lie next to each other on both sides. Runs are cut or gathered into
-//! *bursts* of about 1 KiB, so that [`Traffic`] can spread them over the time that a thread computes.
+//! A *run* is some elements that lie next to each other on both sides. Runs are cut or gathered
+//! into *bursts* of about 1 KiB, so that [`Traffic`] can spread them over the time that a thread
+//! computes.
 
 mod burst;
 mod traffic;
@@ -60,8 +61,8 @@ pub fn most_bursts(count: usize, bytes: usize, unit: Unit) -> usize {
     }
 }
 
-/// How many runs of `len` go in a burst of `most`, which is a power of two. Each counts as a cache
-/// line or more.
+/// How many runs of length `len` go in a burst of length `most`, which is a power of two. Each run
+/// counts as the next power of two, and as at least a cache line.
 #[inline(always)]
 fn runs_in_burst(len: usize, most: usize) -> usize {
     (most >> len.next_power_of_two().max(LINE).ilog2()).min(u16::MAX.into())
@@ -77,7 +78,8 @@ impl Runs<'_> {
         simd.run(AtOnce(self))
     }
 
-    /// Checks the bounds, and gives the bursts. Those of whole bytes have up to `most_bytes`.
+    /// Checks the bounds, and calls `visit` with each burst. `most_bytes` limits the bursts of
+    /// whole bytes. Those of nibbles have a fixed limit.
     #[inline(always)]
     fn each_burst(&self, most_bytes: usize, visit: impl FnMut(Burst)) {
         assert!(self.memories.to.is_writable(), "a run checks that its destinations are writable");
@@ -90,7 +92,8 @@ impl Runs<'_> {
         }
     }
 
-    /// Gives bursts of up to `most` units. `FROM` or `TO` is 1 if that side has two units in a byte.
+    /// Calls `visit` with bursts of up to `most` bytes or nibbles, whichever the runs count. `FROM`
+    /// or `TO` is 1 if that side has two nibbles in a byte, and else 0.
     #[inline(always)]
     fn cut<const FROM: usize, const TO: usize>(
         &self,
@@ -138,7 +141,8 @@ impl Runs<'_> {
             }
             return;
         }
-        // A long run is cut at round addresses of the tensor, so that no cache line is in two bursts.
+        // A long run is cut where its address in the tensor is a multiple of `most`, so that no
+        // cache line is in two bursts.
         let (origin, start, stride) = match self.direction {
             Direction::Load => (from_origin, starts.from, strides.from),
             Direction::Store | Direction::Direct => (to_origin, starts.to, strides.to),

@@ -15,8 +15,10 @@ pub struct Queue {
     bytes: usize,
     /// Whether any burst reads a tensor. What is in the workspace needs no prefetch.
     reads_tensors: bool,
-    /// How many bursts have been prefetched, and how many copied.
+    /// How many bursts have been prefetched. It counts on past the last burst, until the copies
+    /// have caught up.
     prefetched: usize,
+    /// How many bursts have been copied.
     copied: usize,
     /// By how many bursts the prefetches run ahead of the copies.
     ahead: usize,
@@ -62,14 +64,19 @@ impl Queue {
         (self.bursts, self.bytes) = (bursts, bytes);
     }
 
+    /// Sets the pace so that the last burst is copied after this many units of work.
     fn spread_over(&mut self, work: usize) {
         let ahead = AHEAD_BYTES * self.bursts.len() / self.bytes.max(AHEAD_BYTES);
         self.ahead = ahead.min(AHEAD_BYTES / LINE);
         self.pace = ((self.bursts.len() + self.ahead) << 16).div_ceil(work);
     }
 
-    /// Prefetches one burst and copies an earlier one, if that is due after this much work. It says
-    /// whether it was.
+    /// Prefetches one burst and copies an earlier one, if that is due after `work` units of work in
+    /// all. It returns whether anything was due.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Traffic::advance`].
     #[inline(always)]
     unsafe fn step<I: Isa>(&mut self, isa: I, work: usize, stores: Stores) -> bool {
         if self.prefetched >= (self.pace * work) >> 16 || self.copied == self.bursts.len() {
@@ -85,7 +92,8 @@ impl Queue {
         }
         self.prefetched += 1;
         if self.prefetched > self.ahead {
-            // SAFETY: as the caller of `Traffic::advance` says.
+            // SAFETY: the caller of `Traffic::advance` keeps the burst's memories borrowed, and
+            // rules out races.
             unsafe { self.bursts[self.copied].copy(isa, stores) };
             self.copied += 1;
         }
@@ -93,7 +101,8 @@ impl Queue {
     }
 }
 
-/// The copies that a thread does bit by bit, between the pieces of some other work.
+/// The loads and stores that a thread does a few bursts at a time, in the pauses of some other
+/// work.
 ///
 /// That work is counted in *units*, each of which takes about as long as moving
 /// [`UNIT_BYTES`](crate::moves::UNIT_BYTES) within the workspace.
@@ -120,14 +129,15 @@ impl Traffic {
     ///
     /// # Safety
     ///
-    /// The memories of the queues' runs are still there. Nothing else stores to the elements that
-    /// those read, or accesses the elements that they write.
+    /// The memories of the queued runs are still borrowed. Nothing else stores to the elements that
+    /// those runs read, or accesses the elements that they write.
     pub unsafe fn advance(&mut self, simd: Simd, work: usize) {
         self.work_done += work;
         simd.run(Advance(self))
     }
 }
 
+/// The kernel of [`Traffic::advance`].
 struct Advance<'a>(&'a mut Traffic);
 
 impl Kernel for Advance<'_> {
@@ -136,7 +146,8 @@ impl Kernel for Advance<'_> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let Traffic { loads, stores, how_stored, work_done } = self.0;
-        // SAFETY: as the caller of `Traffic::advance` says.
+        // SAFETY: only `Traffic::advance` runs this kernel. Its caller keeps the memories of both
+        // queues borrowed, and rules out races.
         while unsafe {
             loads.step(isa, *work_done, Stores::Cached) | stores.step(isa, *work_done, *how_stored)
         } {}

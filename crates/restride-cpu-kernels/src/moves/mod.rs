@@ -1,7 +1,8 @@
-//! Moves elements to another place in a workspace, and changes their order on the way.
+//! A *move* copies elements to another place in a workspace, and may change their order on the way.
 //!
-//! A move may read a vector past its last element. It may also store the bytes beside its own again,
-//! with the values that they have.
+//! A move may read up to one vector past its last element. It may also rewrite the bytes next to
+//! its elements, with the values that those already have. Its *reach* is where all that it may
+//! access ends.
 
 mod nibbles;
 mod repeats;
@@ -33,16 +34,16 @@ pub type Loops = SmallVec<[Loop; 8]>;
 /// Where an array starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// The bytes that it lies in.
+    /// The slice that the array lies in.
     pub area: Area,
-    /// How many of those come before it.
+    /// The array's offset in that slice, in bytes.
     pub offset: usize,
 }
 
 /// One of the two slices that a move is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Area {
-    /// A part of a tensor, which is read where it lies.
+    /// A part of a tensor, which is read directly instead of from a copy in the workspace.
     Source,
     /// The workspace.
     Workspace,
@@ -55,8 +56,9 @@ impl Address {
     }
 }
 
-/// The fewest loops over the bytes of these loops' elements. The first is over the *row*, which is the
-/// bytes that lie next to each other on both sides.
+/// Rewrites loops over elements as loops over bytes, and merges those that continue each other. The
+/// first of the resulting loops is over the *row*, which is the bytes that lie next to each other
+/// on both sides.
 fn in_bytes(loops: &[Loop], element_bytes: usize) -> Loops {
     let scale =
         |own: &Loop| Loop { from: own.from * element_bytes, to: own.to * element_bytes, ..*own };
@@ -72,14 +74,14 @@ fn in_bytes(loops: &[Loop], element_bytes: usize) -> Loops {
     joined
 }
 
-/// What a move does many times over.
+/// The *body* of a move: the small operation that it repeats at many offsets.
 #[derive(Debug)]
 enum Body {
     /// Copies a row of this many bytes.
     Row(usize, Repeats),
     Shuffle(Shuffle, Repeats),
     Transpose(Transpose),
-    /// Changes an array where it is.
+    /// Transposes squares of nibbles in place.
     Squares(Squares),
 }
 
@@ -88,12 +90,13 @@ enum Body {
 pub struct Move {
     body: Body,
     reads: Area,
-    /// Where its first body starts.
+    /// The offsets at which its body first runs.
     starts: Pair<usize>,
     /// The end of all that it may access.
     reach: Pair<usize>,
-    /// How many times the body runs, and how many of those times make a unit of work.
+    /// How many times the body runs.
     count: usize,
+    /// How many of those times make a unit of work.
     per_unit: usize,
 }
 
@@ -153,7 +156,8 @@ impl Move {
     }
 
     /// As [`Self::plan`], for 4-bit elements that stay two to a byte, in loops that [`has_squares`]
-    /// accepts. They are the `bytes` of the workspace, which these moves overwrite.
+    /// accepts. The elements are read from the range `bytes` of the workspace, and the moves
+    /// overwrite that range too.
     pub fn plan_nibbles(simd: Simd, bytes: Range<usize>, to: usize, loops: &[Loop]) -> Vec<Self> {
         let (squares, loops) = Squares::new(loops);
         let first = Self {
@@ -182,11 +186,12 @@ impl Move {
         }
     }
 
-    /// Does some of its units. The workspace starts on a cache line.
+    /// Runs this range of its units of work. The workspace must start on a cache line.
     ///
     /// # Safety
     ///
-    /// The elements that it reads do not overlap those that it writes, and no two of the latter meet.
+    /// The elements that it reads do not overlap those that it writes, and no two elements are
+    /// written to the same place.
     pub unsafe fn run(&self, simd: Simd, source: &[u8], workspace: &mut [u8], units: Range<usize>) {
         let (written, written_len) = (workspace.as_mut_ptr(), workspace.len());
         let (read, read_len) = match self.reads {
@@ -221,7 +226,8 @@ impl Move {
     }
 }
 
-/// The kernel that runs a move's body for a range of its repeats. The move's reach was checked.
+/// The kernel that runs a move's body for a range of its repeats. Whoever makes one has checked
+/// that all which the body may access is in bounds.
 struct Bodies<Body> {
     body: Body,
     from: *const u8,
@@ -259,8 +265,8 @@ impl ShuffleKernel for Bodies<(&Shuffle, &Repeats)> {
     #[inline(always)]
     fn run<S: Shuffler>(self, shuffler: S) {
         let Self { body: (shuffle, repeats), from, to, range } = self;
-        // SAFETY: the reach has the vector that it needs beyond its loops, and `to` is at the offset
-        // in the workspace for which its stores were aligned.
+        // SAFETY: the checked reach includes the one vector that a shuffle may access past its
+        // elements, and `to` is at the offset in the workspace for which its stores were aligned.
         unsafe { shuffle.run(shuffler, repeats, range, from, to) }
     }
 }
@@ -270,7 +276,8 @@ impl Kernel for Bodies<&Transpose> {
 
     #[inline(always)]
     fn run<I: Isa>(self, _: I) {
-        // SAFETY: its loops are within the reach, and the argument proves `I`.
+        // SAFETY: its loops are within the reach, and a value of `I` exists only if the processor
+        // has those instructions.
         unsafe { self.body.run::<I>(self.range, self.from, self.to) }
     }
 }

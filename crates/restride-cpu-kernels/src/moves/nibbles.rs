@@ -1,7 +1,7 @@
 //! Transposes 4-bit elements without unpacking them.
 //!
-//! A *square* is two neighbouring elements of one row and the two below them, which is two bytes. Each
-//! square is transposed within those bytes, and then an ordinary move of bytes does the rest.
+//! A *square* is two neighbouring elements of one row and the two below them, which is two bytes.
+//! Each square is transposed within those bytes, and then an ordinary move of bytes does the rest.
 
 use std::ops::Range;
 
@@ -19,7 +19,8 @@ pub(super) struct Squares {
     pub(super) repeats: Repeats,
 }
 
-/// Whether a move with these loops over nibbles transposes whole squares, in rows that fill a vector.
+/// Whether a move with these loops over nibbles transposes whole squares, in rows that fill a
+/// vector.
 pub fn has_squares(loops: &[Loop]) -> bool {
     const LEAST_ROW: usize = 64;
     let find = |stride: fn(&Loop) -> usize| loops.iter().position(|x| x.size > 1 && stride(x) == 1);
@@ -33,7 +34,8 @@ pub fn has_squares(loops: &[Loop]) -> bool {
 }
 
 impl Squares {
-    /// The squares of loops that [`has_squares`] accepts, and the loops that then move the bytes.
+    /// Splits a transpose whose loops [`has_squares`] accepts into two moves. It gives the kernel
+    /// for the squares, and the loops of the move of bytes that follows.
     pub(super) fn new(loops: &[Loop]) -> (Self, Loops) {
         let (mut bytes, mut distance, mut rows, mut moved) = (0, 0, Loops::new(), Loops::new());
         let loops = loops.iter().filter(|x| x.size > 1);
@@ -70,7 +72,7 @@ impl Squares {
             array,
             #[inline(always)]
             |first, _| {
-                // SAFETY: as the caller says.
+                // SAFETY: the caller promises that each row is valid and overlaps no other.
                 let row = |start: *const u8| unsafe {
                     std::slice::from_raw_parts_mut(start.cast_mut(), self.bytes)
                 };

@@ -1,4 +1,4 @@
-//! The offsets at which a kernel's body runs.
+//! A move's *repeats* are the offsets at which its body runs.
 
 use std::ops::Range;
 
@@ -27,6 +27,7 @@ pub fn offsets(loops: &[Loop]) -> Vec<Pair<u32>> {
 
 impl Repeats {
     pub(super) fn new(loops: &[Loop]) -> Self {
+        // The inner loop is the first one with this many steps or more, or else the longest one.
         const WORTH_A_LOOP: usize = 8;
         let mut loops = Loops::from(loops);
         let longest = (0..loops.len()).rev().max_by_key(|&at| loops[at].size.min(WORTH_A_LOOP));

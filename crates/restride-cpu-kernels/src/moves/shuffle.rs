@@ -1,5 +1,5 @@
-//! Builds each vector of the destination from a few of the source, with byte shuffles. This
-//! interleaves and splits short rows, and repeats elements.
+//! Builds each vector of the destination from a few vectors of the source, with byte shuffles. This
+//! serves to interleave short rows, to split them, and to repeat elements.
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use super::repeats::{Repeats, offsets};
 use crate::simd::{Pick, ShuffleSizes, Shuffler, Simd};
 use crate::{Loop, Pair};
 
-/// The most inputs of one store. A vector that has more is stored in parts.
+/// The most source vectors that one store picks bytes from. A vector that needs more is stored in
+/// parts.
 const MOST_PICKS: usize = 6;
 
 /// The stores that write one *tile*, which is the fewest rows that fill whole vectors.
@@ -35,8 +36,9 @@ pub(super) struct RepeatedShuffle {
 }
 
 impl Shuffle {
-    /// The shuffles for rows of `row` bytes in these loops, which go to the offset `to` of the workspace:
-    /// one for the whole tiles, and one for the rest. There are none if copying row by row is faster.
+    /// The shuffles that move rows of `row` bytes along these loops, to the offset `to` of the
+    /// workspace. There is one for the whole tiles, and one more if rows are left over. There are
+    /// none if copying row by row is faster.
     pub(super) fn plan(simd: Simd, row: usize, loops: &[Loop], to: usize) -> Vec<RepeatedShuffle> {
         let Some(sizes) = simd.shuffle_sizes().filter(|sizes| row < sizes.input) else {
             return Vec::new();
@@ -51,7 +53,8 @@ impl Shuffle {
             let bytes = Loop { size: row, from: 1, to: 1 };
             let tile = [&[bytes], &loops[..last], &[Loop { size, ..cut }]].concat();
             let first = to + skipped * cut.to;
-            // An aligned store never touches two cache lines, but it may take more of those.
+            // An aligned store never touches two cache lines, but a tile may need more stores if
+            // they are aligned. So both forms are planned, and the one with fewer accesses is kept.
             let [aligned, tight] = [sizes.output, 1]
                 .map(|alignment| Self::new(offsets(&tile), sizes, first, alignment));
             let repeat = Loop { size: count, from: cut.from * size, to: cut.to * size };
@@ -71,8 +74,8 @@ impl Shuffle {
         [whole].into_iter().chain((rest > 0).then(|| tiles(cut.size - rest, rest, 1))).collect()
     }
 
-    /// The shuffle that moves bytes with these offsets, to a tile at the offset `first` of the workspace.
-    /// Each store starts at a multiple of `alignment` there.
+    /// The shuffle that moves bytes with these offsets, to a tile at the offset `first` of the
+    /// workspace. Each store starts at a multiple of `alignment` there.
     fn new(mut bytes: Vec<Pair<u32>>, sizes: ShuffleSizes, first: usize, alignment: usize) -> Self {
         bytes.sort_unstable_by_key(|byte| byte.to);
         let (mut stores, mut rest) = (Vec::new(), &mut bytes[..]);
@@ -126,7 +129,9 @@ impl Shuffle {
             macro_rules! with_count {
                 ($($count:literal)*) => {$(
                     if let Some(picks) = picks.as_array::<$count>() {
-                        // SAFETY: each vector starts at an element of the move, or before one in the workspace.
+                        // SAFETY: each load starts at an element of the move, and so does each
+                        // store, unless it was aligned down within the workspace. The caller
+                        // promises room for a vector past the last element.
                         let store = unsafe { shuffler.prepare(picks) };
                         repeats.each(range.clone(), from, to.wrapping_offset(*offset), store);
                     }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-/// Dense loops of these sizes, the first one finest in the source. The destination has them in `order`.
+/// Dense loops of these sizes, the first one finest in the source. The destination has them in
+/// `order`.
 fn permuted(sizes: &[usize], order: &[usize]) -> Loops {
     let size_of_first = |loops: &[usize]| loops.iter().map(|&at| sizes[at]).product();
     let each = sizes.iter().enumerate().map(|(at, &size)| Loop {

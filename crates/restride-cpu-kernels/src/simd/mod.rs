@@ -14,7 +14,8 @@ pub const LINE: usize = 64;
 #[derive(Clone, Copy, Debug)]
 pub struct Simd(Token);
 
-/// A value that can exist only if the processor has the instructions of its name.
+/// A *token* is a value that can exist only if the processor has the instructions that it is named
+/// for. Holding one makes it safe to run those instructions.
 #[derive(Clone, Copy, Debug)]
 enum Token {
     Portable,
@@ -24,8 +25,8 @@ enum Token {
     Avx512(x86::Avx512, x86::Avx2, Option<x86::Vbmi>),
 }
 
-/// A kernel that is passed by reference. Passing it by value would copy it with wide loads, and such
-/// a load waits until all earlier stores, streamed ones too, have left the core.
+/// A kernel that is passed by reference. Passing it by value would copy it with wide loads, and
+/// such a load waits until all earlier stores, streamed ones too, have left the core.
 struct Lent<'a, K>(&'a mut Option<K>);
 
 impl<K> Lent<'_, K> {
@@ -47,7 +48,7 @@ macro_rules! enabled {
 }
 
 impl Simd {
-    /// All that this processor has, the fastest first.
+    /// The instruction sets that this processor has, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let own = x86::Avx2::detect().map_or([None; 2], |avx2| {
@@ -134,31 +135,34 @@ impl Simd {
 }
 
 impl Default for Simd {
-    /// The fastest.
+    /// The fastest instruction set that this processor has.
     fn default() -> Self {
         Self::available().next().unwrap_or(Self(Token::Portable))
     }
 }
 
-/// Code for any instruction set. All that it calls must be inlined to get that set's instructions.
+/// A kernel that can be compiled for any instruction set. Every function that it calls must be
+/// inlined, or that function would not get the set's instructions.
 pub(crate) trait Kernel {
     type Output;
     fn run<I: Isa>(self, isa: I) -> Self::Output;
 }
 
-/// Keeps a short loop over vectors as it is. The compiler would make it a call of `memcpy`, or
-/// vectorize it again with scatters.
+/// Stops the compiler from rewriting the loop that calls this. It would otherwise turn a short loop
+/// over vectors into a call of `memcpy`, or vectorize it again with scatters.
 #[inline(always)]
 pub(crate) fn keep_loop() {
     std::hint::black_box(());
 }
 
-/// A vector of 16-byte lanes. Its functions are unsafe unless an [`Isa`] that names it exists.
+/// A vector of 16-byte lanes. Its functions may be called only if the processor has this vector's
+/// instructions. A value of an [`Isa`] that names the vector proves that.
 pub(crate) trait Lanes: Copy {
     /// Loads each lane from the address that `lane` gives for its index.
     unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self;
 
-    /// Interleaves elements of `BYTES` within each lane: the low halves, and the high halves.
+    /// Interleaves the elements of two vectors, which have `BYTES` bytes each, within each lane.
+    /// The first result has the elements from the lanes' low halves, and the second has the rest.
     unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2];
 }
 
@@ -169,11 +173,11 @@ pub(crate) struct ShuffleSizes {
     pub(crate) output: usize,
 }
 
-/// One input of a byte shuffle.
+/// A *pick* is one source vector of a byte shuffle, and the bytes that the result takes from it.
 #[derive(Clone, Debug)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 has vector code"))]
 pub(crate) struct Pick {
-    /// Where its vector starts.
+    /// The offset at which the source vector starts.
     pub(crate) from: usize,
     /// For each byte of the result, its place in that vector, or 0x80 if it is not from there.
     pub(crate) places: [u8; 64],
@@ -184,12 +188,13 @@ pub(crate) struct Pick {
 /// Proof that the processor has a byte shuffle.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) trait Shuffler: Copy {
-    /// A function that stores the picked bytes, which are relative to its first argument, at its
-    /// second.
+    /// Gives a function that does the shuffle. It loads each pick's vector at that pick's offset
+    /// from its first argument, and stores the picked bytes at its second argument.
     ///
     /// # Safety
     ///
-    /// The function may read and rewrite whole vectors at each of those places.
+    /// Wherever the function is called, a whole vector can be read at each pick, and a whole vector
+    /// can be read and rewritten at the second argument.
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8);
 }
 
@@ -202,29 +207,32 @@ pub(crate) trait ShuffleKernel {
 /// Proof that the processor has an instruction set. Its methods are the operations for which the
 /// compiler would not find that set's instructions by itself.
 pub(crate) trait Isa: Copy {
-    /// Its three sizes of vector. A set with fewer sizes names one twice.
+    /// Its widest vector. The next two types are its narrower ones, and a set with fewer than three
+    /// sizes repeats one.
     type Wide: Lanes;
     type Medium: Lanes;
     type Narrow: Lanes;
 
     /// Whether it converts f16s, which are called *halves* here, in hardware.
     const HAS_HALVES: bool = false;
-    /// Whether `pack_bytes` and `pack_pairs` are faster than the truncation that the compiler makes.
+    /// Whether `pack_bytes` and `pack_pairs` are faster than the truncation that the compiler
+    /// makes.
     const PACKS: bool = false;
 
-    /// Narrows words that are below 2^8.
+    /// Narrows words that are below 2^8 to bytes.
     #[inline(always)]
     fn pack_bytes(self, words: [u32; 32]) -> [u8; 32] {
         words.map(|word| word as u8)
     }
 
-    /// Narrows words that are below 2^16, to little-endian ones.
+    /// Narrows words that are below 2^16 to pairs of bytes, in little-endian order.
     #[inline(always)]
     fn pack_pairs(self, words: [u32; 16]) -> [u16; 16] {
         words.map(|word| (word as u16).to_le())
     }
 
-    /// Adds and multiplies, for loops in which the compiler would not see these vectors.
+    /// Adds 16 pairs of floats. This and the next two methods serve loops in which the compiler
+    /// would not find the vector instructions by itself.
     #[inline(always)]
     fn add(self, x: [f32; 16], y: [f32; 16]) -> [f32; 16] {
         std::array::from_fn(|at| x[at] + y[at])
@@ -240,14 +248,15 @@ pub(crate) trait Isa: Copy {
         std::array::from_fn(|at| x[at] * y[at])
     }
 
-    /// Copies a line around the caches. [`Isa::fence`] must follow before anything else accesses it.
+    /// Copies a cache line with a streamed store. [`Isa::fence`] must follow before anything else
+    /// accesses that line.
     ///
     /// # Safety
     ///
     /// Both pointers are valid for a line, and `to` is aligned to one.
     #[inline(always)]
     unsafe fn stream(self, from: *const u8, to: *mut u8) {
-        // SAFETY: as the caller says.
+        // SAFETY: the caller promises that both pointers are valid for a line.
         unsafe { to.copy_from_nonoverlapping(from, LINE) }
     }
 

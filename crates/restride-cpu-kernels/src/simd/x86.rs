@@ -1,4 +1,5 @@
-//! AVX2 with F16C, AVX-512, and the byte permutes that its first processors lack.
+//! The instruction sets of x86-64: AVX2 with F16C, AVX-512, and VBMI. The last has the byte
+//! permutes that the first processors with AVX-512 lack.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -74,8 +75,8 @@ lanes!(__m512i,
     4 => _mm512_unpacklo_epi32 _mm512_unpackhi_epi32,
     _ => _mm512_unpacklo_epi64 _mm512_unpackhi_epi64);
 
-/// What both sets do alike.
-macro_rules! hints {
+/// The items of [`Isa`] that are the same for AVX2 and AVX-512.
+macro_rules! common_items {
     () => {
         const HAS_HALVES: bool = true;
 
@@ -117,7 +118,7 @@ impl Isa for Avx2 {
 
     const PACKS: bool = true;
 
-    hints!();
+    common_items!();
     arithmetic!([__m256; 2], add => _mm256_add_ps, subtract => _mm256_sub_ps, multiply => _mm256_mul_ps);
 
     #[inline(always)]
@@ -167,7 +168,7 @@ impl Isa for Avx512 {
     type Medium = __m256i;
     type Narrow = __m128i;
 
-    hints!();
+    common_items!();
     arithmetic!([__m512; 1], add => _mm512_add_ps, subtract => _mm512_sub_ps, multiply => _mm512_mul_ps);
 
     #[inline(always)]
@@ -189,7 +190,8 @@ impl Isa for Avx512 {
     }
 }
 
-/// Its shuffles stay within a lane, so both lanes get the same input.
+/// An AVX2 shuffle cannot cross from one lane to the other, so each pick's 16 bytes are loaded into
+/// both lanes.
 impl Shuffler for Avx2 {
     #[inline(always)]
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {

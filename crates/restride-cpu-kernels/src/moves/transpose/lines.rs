@@ -1,13 +1,14 @@
-//! Stores a transpose's tiles as whole lines, around the caches.
+//! Runs a transpose with streamed stores, each of which must be a whole cache line.
 
 use super::{LANE, Transpose, unrolled};
 use crate::simd::{Isa, LINE, Lanes, Simd};
 
-/// How many lines of each destination row are stored before the next rows get their turn. Memory
-/// prefers many, but each one keeps more of the source's rows in the fastest cache.
+/// How many lines of each destination row are stored before the next rows get their turn. Memory is
+/// faster with more, but each further line needs more of the source's rows to stay in the fastest
+/// cache.
 const LINES_IN_A_ROW: usize = 2;
 
-/// Cache lines that a transpose prefetches while it works, for the one that follows it.
+/// The source's cache lines of the next transpose, which a transpose prefetches while it works.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefetches<'a> {
     /// The address that the offsets count from.
@@ -17,7 +18,8 @@ pub struct Prefetches<'a> {
 }
 
 impl Transpose {
-    /// Whether its destination rows are whole cache lines, if the first starts on one.
+    /// Whether it stores only whole cache lines with the widest vectors of `simd`, provided that
+    /// its destination starts on a line.
     pub fn stores_lines(&self, simd: Simd) -> bool {
         let bands = self.bands.iter().step_by(self.together).map(|band| band.to);
         let mut starts = bands.chain(self.dst_rows.iter().copied());
@@ -26,12 +28,13 @@ impl Transpose {
             && starts.all(|start| (start as usize).is_multiple_of(LINE))
     }
 
-    /// Does all tiles. [`Isa::fence`] must follow before anything else accesses their lines.
+    /// Transposes all tiles, with streamed stores. [`Isa::fence`] must follow before anything else
+    /// accesses the stored lines.
     ///
     /// # Safety
     ///
-    /// The pointers are valid for the move's loops, it [stores lines](Self::stores_lines) with `I`,
-    /// and `to` is aligned to one.
+    /// The pointers are valid for the move's loops, [`Self::stores_lines`] is true for `I`, and
+    /// `to` is aligned to a cache line.
     #[inline(always)]
     pub(crate) unsafe fn stream<I: Isa>(
         &self,
@@ -40,7 +43,8 @@ impl Transpose {
         to: *mut u8,
         prefetches: Prefetches<'_>,
     ) {
-        // SAFETY: as the caller says.
+        // SAFETY: `lines_of` needs only what the caller promises, and each arm gives it this
+        // transpose's size of element.
         unsafe {
             match self.element {
                 1 => self.lines_of::<I, 1, 16>(isa, from, to, prefetches),
@@ -51,7 +55,11 @@ impl Transpose {
         }
     }
 
-    /// A lane has `N` elements of `BYTES`.
+    /// Does the work of [`Self::stream`] for elements of `BYTES` bytes, of which a lane has `N`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::stream`], and `BYTES` is the size of this transpose's elements.
     #[inline(always)]
     unsafe fn lines_of<I: Isa, const BYTES: usize, const N: usize>(
         &self,
@@ -75,7 +83,8 @@ impl Transpose {
                     // SAFETY: every lane and line is a part of one of the move's runs.
                     unsafe {
                         let (from, to) = (from.add(first * BYTES), to.add(bands[0].to as usize));
-                        // A core holds few unfinished lines, so each is stored at once.
+                        // A core can hold only a few partly written lines, so each line is put
+                        // together first and then stored in one go.
                         let mut lines = [[I::Wide::gather(|_| from); LINE / LANE]; N];
                         unrolled!(part < LINE / size_of::<I::Wide>(), {
                             let rows = self.load::<I::Wide, BYTES, N>(&bands[part], from);

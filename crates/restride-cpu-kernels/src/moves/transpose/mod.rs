@@ -1,8 +1,9 @@
 //! Transposes tiles in registers, for elements of 1 to 8 bytes.
 //!
-//! A *tile* has 16 bytes, which is one *lane* of a vector, of each of many source rows,
-//! and a whole vector of each of a few destination
-//! rows. Either side's rows may span several loops, so their offsets come from tables.
+//! A *lane* is 16 bytes of a vector. A *tile* is what is transposed at once: it reads one lane from
+//! each of many source rows, and writes one whole vector to each of a few destination rows.
+//!
+//! The rows of either side may span several loops, so their offsets come from tables.
 
 mod lines;
 
@@ -16,7 +17,8 @@ use crate::{Loop, Pair, Stores};
 
 const LANE: usize = 16;
 
-/// A loop of up to 16 turns, written out. The compiler would leave a tile of bytes on the stack.
+/// Writes out a loop of up to 16 steps. With an ordinary loop, the compiler would keep a tile of
+/// bytes on the stack instead of in registers.
 macro_rules! unrolled {
     ($at:ident < $count:expr, $body:expr) => {
         unrolled!($at < $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
@@ -30,11 +32,12 @@ macro_rules! unrolled {
 }
 use unrolled;
 
-/// The tiles that together write one vector of every destination row.
+/// A *band* is the tiles that together write one vector of every destination row.
 #[derive(Clone, Copy, Debug)]
 struct Band {
-    /// What is added to the offsets of the rows on each side.
+    /// What is added to the offsets of the source rows.
     from: u32,
+    /// What is added to the offsets of the destination rows.
     to: u32,
     /// The first of the source rows that it reads.
     first_src_row: u32,
@@ -43,15 +46,17 @@ struct Band {
 /// A planned transpose.
 #[derive(Debug)]
 pub struct Transpose {
-    /// The bytes of an element, and of the vectors that are stored.
+    /// The bytes of an element.
     element: usize,
+    /// The bytes of each vector that is stored.
     vector: usize,
     /// For each element of a destination row, the offset of the source row that it comes from.
     src_rows: Vec<u32>,
     /// For each element of a source row, the offset of the destination row that it goes to.
     dst_rows: Vec<u32>,
     bands: Vec<Band>,
-    /// How many bands take turns, so that a line of the destination is filled at once.
+    /// How many bands make up one cache line of a destination row. Their tiles take turns, so that
+    /// the line is filled in one go.
     together: usize,
 }
 
@@ -86,14 +91,15 @@ impl Kernel for Streaming<'_> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let Self { transpose, starts, prefetches } = self;
-        // SAFETY: as the caller of `run_all` says.
+        // SAFETY: only `run_all` runs this kernel. Its caller promises valid addresses, and a
+        // destination that is whole cache lines.
         unsafe { transpose.stream(isa, starts.from, starts.to, prefetches) }
     }
 }
 
 impl Transpose {
-    /// The transpose for loops whose strides count elements. There is none unless each side has rows of
-    /// 16 bytes or more, in loops of its own.
+    /// The transpose for loops whose strides count elements. None unless the source and the
+    /// destination each have rows of 16 bytes or more, and those rows run along different loops.
     pub fn new(simd: Simd, loops: &[Loop], element_bytes: usize) -> Option<Self> {
         let joined = in_bytes(loops, element_bytes);
         Self::of_rows(simd, joined[0].size, &joined[1..])
@@ -104,9 +110,9 @@ impl Transpose {
     ///
     /// # Safety
     ///
-    /// It was planned for `simd`. The addresses are valid for its loops, and no other thread stores to
-    /// the elements that it reads, or accesses those that it writes. If it is to stream, it
-    /// [stores lines](Self::stores_lines) and its destination starts on one.
+    /// It was planned for `simd`. The addresses are valid for its loops, and no other thread stores
+    /// to the elements that it reads, or accesses those that it writes. With streamed stores,
+    /// [`Self::stores_lines`] is true and the destination starts on a cache line.
     pub unsafe fn run_all(
         &self,
         simd: Simd,
@@ -186,7 +192,8 @@ impl Transpose {
                 }
             };
         }
-        // SAFETY: as the caller says.
+        // SAFETY: the caller promises valid pointers, and that the processor has `I` and so each of
+        // its vectors.
         unsafe {
             match self.vector {
                 LANE => with!(I::Narrow),
@@ -196,7 +203,12 @@ impl Transpose {
         }
     }
 
-    /// A lane has `N` elements of `BYTES`.
+    /// Does the work of [`Self::run`] for elements of `BYTES` bytes, of which a lane has `N`.
+    ///
+    /// # Safety
+    ///
+    /// The pointers are valid for the move's loops, and the processor has `V`. The sizes of `V` and
+    /// `BYTES` are those that this transpose was planned for.
     #[inline(always)]
     unsafe fn tiles_of<V: Lanes, const BYTES: usize, const N: usize>(
         &self,
@@ -212,8 +224,9 @@ impl Transpose {
         for bands in self.bands[first_band..].chunks(self.together) {
             let count = left.min(across - column);
             for first in (column..column + count).map(|column| last.min(column * N)) {
-                // SAFETY: the tables have a tile's rows from each first one on, and every lane and
-                // vector is a part of one of the move's runs.
+                // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there on.
+                // Each lane that is loaded and each vector that is stored lies within a row of the
+                // move.
                 unsafe {
                     let (from, dst_rows) = (from.add(first * BYTES), dst_rows.as_ptr().add(first));
                     for band in bands {
@@ -239,14 +252,16 @@ impl Transpose {
     ///
     /// # Safety
     ///
-    /// The band is one of this transpose's, each source row has a lane at `from`, and the processor has `V`.
+    /// The band is one of this transpose's, each source row has a lane at `from`, and the processor
+    /// has `V`.
     #[inline(always)]
     unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(
         &self,
         band: &Band,
         from: *const u8,
     ) -> [V; N] {
-        // SAFETY: the table has a band's rows from its first on, and the caller vouches for the rest.
+        // SAFETY: `src_rows` has an entry for each element of a vector from the band's first row
+        // on. The caller promises that the lanes are valid, and that the processor has `V`.
         unsafe {
             let (from, src_rows) = (
                 from.add(band.from as usize),
@@ -269,7 +284,7 @@ impl Transpose {
 #[inline(always)]
 unsafe fn interleave<V: Lanes, const BYTES: usize, const N: usize>(old: [V; N]) -> [V; N] {
     let mut rows = old;
-    // SAFETY: as the caller says.
+    // SAFETY: the caller promises that the processor has the instructions of `V`.
     unsafe {
         unrolled!(
             at < N / 2,
