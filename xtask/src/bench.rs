@@ -29,7 +29,7 @@ pub(crate) fn pack(folder: &Path) -> Result<()> {
     let mut files = build("test --release --no-run --package restride-tests --test suite")?;
     files.push(("restride".to_owned(), restride("--release")?));
     files.extend(build("build --release --package restride-examples --examples")?);
-    files.extend(build("build --release --package restride-tests --bins")?);
+    files.extend(build("build --release --package restride-tests --features tools --bins")?);
     files.push(("dlpack.py".to_owned(), root().join("tests/python/dlpack.py")));
     for (from, to) in [("tests/cases", ""), ("tests/python/bench", "bench/")] {
         for entry in

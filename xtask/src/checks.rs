@@ -3,7 +3,9 @@
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{AS_TESTED, build, built, cargo, command, restride, root, run, run_validated};
+use crate::shell::{
+    AS_TESTED, build, built, cargo, command, restride, root, run, run_validated, tool,
+};
 use crate::time_limit::{cargo_test, limited};
 use crate::{assemble, cases, lists, tidy, xe};
 
@@ -104,7 +106,7 @@ pub(crate) fn examples(runtimes: &Runtimes, with_wgpu: bool) -> Result<()> {
 }
 
 pub(crate) fn stress(runtimes: &Runtimes) -> Result<()> {
-    let program = built("stress", &format!("--bin stress {AS_TESTED}"))?;
+    let program = tool("stress")?;
     let runs = runtimes.engines().into_iter().chain(["interp"]).map(|x| format!("{x} 10000"));
     let mut runs = ["cpu 100000".to_owned()].into_iter().chain(runs);
     runs.try_for_each(|words| run_validated(command(&program, &words).envs(&runtimes.variables)))

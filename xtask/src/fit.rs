@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{AS_TESTED, built, command, output, root, run};
+use crate::shell::{command, output, root, run, tool};
 
 pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
-    let sweep = built("sweep", &format!("--bin sweep {AS_TESTED}"))?;
+    let sweep = tool("sweep")?;
     let mut fit =
         command(runtimes.python_path().context("this needs Python")?, "tests/python/fit.py");
     for runtime in ["cuda", "vulkan"] {

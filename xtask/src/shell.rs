@@ -126,6 +126,11 @@ pub(crate) fn restride(words: &str) -> Result<PathBuf> {
     built("restride", &format!("--bin restride {words}"))
 }
 
+/// Builds one of the programs in `tests/src/bin`.
+pub(crate) fn tool(name: &str) -> Result<PathBuf> {
+    built(name, &format!("--bin {name} --features restride-tests/tools {AS_TESTED}"))
+}
+
 /// Builds with these words, and gives one program or shared library.
 pub(crate) fn built(name: &str, words: &str) -> Result<PathBuf> {
     let found = build(&format!("build {words}"))?.into_iter().find(|built| built.0 == name);

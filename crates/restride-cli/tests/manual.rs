@@ -70,6 +70,23 @@ fn the_manuals_commands_run() {
 }
 
 #[test]
+fn the_architecture_page_shows_what_explain_prints() {
+    let page = fs::read_to_string(format!("{ROOT}/docs/architecture.md")).unwrap();
+    let example = page.split_once("## One problem").unwrap().1;
+    let mut output = String::new();
+    for words in example.lines().filter_map(|line| line.strip_prefix("restride ")) {
+        let ran = Command::new(program::restride()).args(words.split(' ')).output().unwrap();
+        output += &String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap();
+    }
+    let blocks = example.split("```text\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let shown = Vec::from_iter(blocks.flat_map(str::lines));
+    assert!(shown.len() > 20);
+    for line in shown {
+        assert!(output.lines().any(|printed| printed == line), "{line} is not in\n{output}");
+    }
+}
+
+#[test]
 fn the_helps_examples_run() {
     let main = printed(&["--help"]);
     let listed = main.split_once("Commands:\n").unwrap().1.lines();
