@@ -37,11 +37,6 @@
 //! [`Problem`], and create a [`Primitive`] from it.
 
 mod argument;
-#[cfg(feature = "ndarray")]
-mod array;
-mod binding;
-mod bound;
-mod buffer;
 mod builder;
 mod concat;
 mod device;
@@ -49,30 +44,21 @@ mod device;
 pub mod dlpack;
 mod element;
 mod engine;
-mod explain;
-#[cfg(feature = "gpu")]
-mod gpu;
 mod host;
-mod on_host;
 mod one_step;
 mod primitive;
 mod quantize;
 mod reorder;
 mod split;
-mod stream;
 
 pub use argument::{Input, Output};
-pub use binding::Binding;
-pub use bound::Bound;
-pub use buffer::Buffer;
 pub use concat::{Concat, ConcatBuilder};
-pub use device::{Device, devices, runtimes, survey};
+pub use device::Device;
 pub use element::Element;
-pub use engine::Engine;
-pub use explain::{Emit, Explanation};
+pub use engine::{Buffer, Engine, Stream, devices, runtimes, survey};
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
-pub use primitive::Primitive;
+pub use primitive::{Binding, Bound, Emit, Explanation, Primitive};
 pub use quantize::{Quantize, QuantizeBuilder};
 pub use reorder::{Reorder, ReorderBuilder, reorder};
 pub use restride_common::{
@@ -93,4 +79,3 @@ pub use restride_xpu as xpu;
 #[cfg(feature = "ze")]
 pub use restride_ze as ze;
 pub use split::{Split, SplitBuilder};
-pub use stream::Stream;

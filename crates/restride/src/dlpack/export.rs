@@ -8,8 +8,8 @@ use restride_common::{DataType, MemoryDesc, Result};
 use super::abi::{self, Deleter, Legacy, Tensor, Versioned};
 use super::{device, invalid};
 use crate::Buffer;
-use crate::buffer::Storage;
 use crate::element::check_type;
+use crate::engine::Storage;
 
 /// What a consumer is given, and behind it what that points to.
 #[repr(C)]

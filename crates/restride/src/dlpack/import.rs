@@ -8,7 +8,7 @@ use restride_common::{DataType, MAX_DIMS, MemoryDesc, Result};
 
 use super::abi::{self, Deleter, Legacy, Tensor, Versioned};
 use super::{device, invalid};
-use crate::buffer::Storage;
+use crate::engine::Storage;
 use crate::host::{Bytes, HostBuffer};
 use crate::{Buffer, Engine};
 

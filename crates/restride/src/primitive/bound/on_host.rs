@@ -4,7 +4,7 @@ use restride_common::Result;
 use restride_cpu::Memory;
 use restride_plan::Plan;
 
-use crate::buffer::Storage;
+use crate::engine::Storage;
 use crate::host::{Lock, Locks, Several};
 use crate::primitive::Code;
 use crate::{Buffer, Primitive};

@@ -1,12 +1,19 @@
 //! What all primitives share: a problem, and the engine's code for it.
 
+mod binding;
+mod bound;
+mod explain;
+
 use std::sync::Arc;
 
 use restride_common::{ErrorKind, MemoryDesc, Operation, Problem, Result, Role};
 use restride_plan::{BufferId, Plan, Variation};
 
+pub use self::binding::Binding;
+pub use self::bound::Bound;
+pub use self::explain::{Emit, Explanation};
 use crate::engine::{Backend, check_no_blob};
-use crate::{Binding, Engine, Explanation, Input, Output};
+use crate::{Engine, Input, Output};
 
 /// A checked and compiled [`Problem`] of any operation. [`Reorder`](crate::Reorder) and the others are
 /// this, with methods for their own arguments.
@@ -67,9 +74,7 @@ impl Primitive {
                     problem,
                     engine,
                     &Variation::Nothing,
-                    |plan, implementation| {
-                        crate::gpu::create(gpu, plan, implementation, Some(&blob))
-                    },
+                    |plan, implementation| create_on_gpu(gpu, plan, implementation, Some(&blob)),
                 )
             }
         }
@@ -90,7 +95,7 @@ impl Primitive {
                 restride_cpu::Primitive::new(plan, options).map(Code::Cpu)
             }
             #[cfg(feature = "gpu")]
-            Backend::Gpu(gpu) => crate::gpu::create(gpu, plan, implementation, None),
+            Backend::Gpu(gpu) => create_on_gpu(gpu, plan, implementation, None),
         })
     }
 
@@ -195,6 +200,18 @@ impl Primitive {
             Code::Gpu(code) => code.cache_blob(&blob_identity(self.problem())?),
         }
     }
+}
+
+#[cfg(feature = "gpu")]
+fn create_on_gpu(
+    gpu: &restride_gpu::Gpu,
+    plan: Arc<Plan>,
+    implementation: Option<&str>,
+    blob: Option<&restride_xpu::KernelBlob<'_>>,
+) -> Result<Code> {
+    let mut options = restride_gpu::Options::default();
+    (options.implementation, options.blob) = (implementation, blob);
+    gpu.create(plan, options).map(Code::Gpu)
 }
 
 /// What a cache blob must agree on. The values of scalars are arguments, and are not in a plan's text.

@@ -3,9 +3,9 @@
 use restride_common::Result;
 use restride_gpu::{SmallCall, View};
 
+use super::Plain;
 use crate::argument::{Argument, Data};
 use crate::engine::Backend;
-use crate::one_step::Plain;
 use crate::{Input, Output, Stream};
 
 type Views<'a> = smallvec::SmallVec<[View<'a>; 4]>;

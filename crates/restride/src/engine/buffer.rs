@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result};
+use restride_common::{DataType, Error, ErrorKind, Result};
 
-use crate::engine::Backend;
+use super::{Backend, Engine};
 use crate::host::{Bytes, HostBuffer};
-use crate::{Engine, Input, Output};
 
 /// Bytes on an engine. A clone names the same bytes, and conflicting work on them runs in the order
 /// in which it was submitted.
@@ -113,17 +112,6 @@ impl Buffer {
     /// The engine that holds it.
     pub fn engine(&self) -> &Engine {
         &self.engine
-    }
-
-    /// The tensor in it that a descriptor describes, to read.
-    pub fn view<'a>(&self, desc: &'a MemoryDesc) -> Input<'a> {
-        Input::from(self).described(desc)
-    }
-
-    /// The tensor in it that a descriptor describes, to write. One call may write several views of
-    /// a buffer and read others, as long as no written byte is in two.
-    pub fn view_mut<'a>(&self, desc: &'a MemoryDesc) -> Output<'a> {
-        Output::from(&mut self.clone()).described(desc)
     }
 }
 

@@ -10,9 +10,9 @@ use restride_common::{MemoryDesc, Result};
 use restride_plan::{Piece, Plan, Role};
 
 use self::pipeline::Pipeline;
+use super::Resolved;
 use crate::argument::Data;
-use crate::bound::Resolved;
-use crate::buffer::Storage;
+use crate::engine::Storage;
 use crate::{Buffer, Stream, host};
 
 /// A slice or a buffer that the engine cannot reach, and its copy on the engine.

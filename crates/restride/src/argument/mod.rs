@@ -1,5 +1,8 @@
 //! What a primitive reads and writes: buffers, host slices and single numbers.
 
+#[cfg(feature = "ndarray")]
+pub(crate) mod array;
+
 use std::fmt;
 
 use restride_common::{DataType, MemoryDesc};
@@ -72,7 +75,7 @@ impl<'a> Argument<'a> {
     pub(crate) fn own_desc(&self) -> restride_common::Result<Option<&MemoryDesc>> {
         #[cfg(feature = "ndarray")]
         if let Some(array) = &self.array {
-            return crate::array::own_desc(array, self.desc).map(Some);
+            return array::own_desc(array, self.desc).map(Some);
         }
         Ok(self.desc)
     }
@@ -111,6 +114,19 @@ impl fmt::Debug for Argument<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (bytes, Self { data_type, desc, .. }) = (self.data.identity_and_len().1, self);
         write!(f, "{bytes} bytes of {data_type:?}, described by {desc:?}")
+    }
+}
+
+impl Buffer {
+    /// The tensor in it that a descriptor describes, to read.
+    pub fn view<'a>(&self, desc: &'a MemoryDesc) -> Input<'a> {
+        Input::from(self).described(desc)
+    }
+
+    /// The tensor in it that a descriptor describes, to write. One call may write several views of
+    /// a buffer and read others, as long as no written byte is in two.
+    pub fn view_mut<'a>(&self, desc: &'a MemoryDesc) -> Output<'a> {
+        Output::from(&mut self.clone()).described(desc)
     }
 }
 

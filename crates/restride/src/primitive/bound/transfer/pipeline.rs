@@ -7,7 +7,7 @@ use restride_plan::{BufferArg, Variation};
 
 use super::{keeps_old_bytes, receive, send};
 use crate::argument::Data;
-use crate::bound::Resolved;
+use crate::primitive::bound::Resolved;
 use crate::{Buffer, Primitive, Stream};
 
 /// Long enough to hide a transfer's latency. Two slices of each side are on the device at a time.

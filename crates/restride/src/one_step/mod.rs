@@ -1,5 +1,8 @@
 //! The calls that create, bind and run in one step.
 
+#[cfg(feature = "gpu")]
+mod small;
+
 use restride_common::{Error, ErrorKind, MemoryDesc, Operation, Problem, Result, Role};
 use restride_plan::Variation;
 
@@ -91,7 +94,7 @@ fn desc_of(argument: &Argument<'_>, name: impl Fn() -> String) -> Result<MemoryD
     let missing = || Error::new(ErrorKind::MissingArgument, name(), "has no descriptor", fix);
     let desc = argument.own_desc()?.ok_or_else(missing)?;
     #[cfg(feature = "ndarray")]
-    if argument.array.is_some() && crate::array::is_backwards(argument, desc) {
+    if argument.array.is_some() && crate::argument::array::is_backwards(argument, desc) {
         return MemoryDesc::row_major(desc.dims(), desc.data_type());
     }
     Ok(desc.clone())

@@ -1,13 +1,16 @@
 //! Names a primitive's arguments, checks them, and runs it.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_plan::{BufferArg, BufferFacts, Plan, Role};
 
+use super::bound::Resolved;
 use crate::argument::{Argument, Data};
-use crate::bound::Resolved;
 use crate::element::check_type;
 use crate::{Bound, Input, Output, Primitive, Stream};
 
@@ -96,7 +99,7 @@ impl<'a> Binding<'a> {
         stream.check_engine("primitive", self.primitive.engine())?;
         #[cfg(feature = "ndarray")]
         if self.arguments.iter().any(|(_, argument)| argument.array.is_some()) {
-            return crate::array::run(self, stream);
+            return arrays::run(self, stream);
         }
         self.resolve()?.run(stream)
     }

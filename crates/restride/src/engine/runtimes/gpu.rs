@@ -6,7 +6,7 @@ use restride_common::Result;
 use restride_gpu::Gpu;
 use restride_xpu::{DeviceInfo, DeviceKind};
 
-use crate::device::Runtime;
+use super::Runtime;
 use crate::engine::Backend;
 use crate::{Device, Engine};
 
@@ -60,7 +60,7 @@ fn device(engine_name: String, info: &DeviceInfo) -> Device {
 }
 
 impl Engine {
-    pub(super) fn on_device(name: String, engine: restride_xpu::Engine) -> Self {
+    pub(crate) fn on_device(name: String, engine: restride_xpu::Engine) -> Self {
         tracing::info!("{name} is {} ({})", engine.info().name, engine.info().driver);
         let (device, extensions) =
             (Arc::new(device(name, engine.info())), restride_intel::extensions(engine.info()));

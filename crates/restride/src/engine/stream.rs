@@ -3,7 +3,7 @@
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
 use restride_cpu::Memory;
 
-use crate::buffer::Storage;
+use super::buffer::Storage;
 use crate::element::{check_type, declared};
 use crate::host::{self, Guard, Lock, Locks, Several};
 use crate::{Buffer, Element, Engine};

@@ -1,11 +1,17 @@
 //! Runs a primitive on checked arguments.
 
+#[cfg(feature = "gpu")]
+mod on_device;
+mod on_host;
+#[cfg(feature = "gpu")]
+mod transfer;
+
 use std::sync::Arc;
 
 use restride_common::{Error, ErrorKind, Result};
 
+use self::on_host::OnHost;
 use crate::argument::Data;
-use crate::on_host::OnHost;
 use crate::primitive::Code;
 use crate::{Buffer, Primitive, Stream};
 
@@ -28,7 +34,7 @@ impl Resolved<'_> {
     pub(crate) fn run(mut self, stream: &Stream) -> Result<()> {
         #[cfg(feature = "gpu")]
         if !self.data.iter().all(|data| self.is_local(data)) {
-            return crate::gpu::transfer::run(self, stream);
+            return transfer::run(self, stream);
         }
         if !self.primitive.engine().is_cpu() {
             return self.prepare()?.run(stream);
@@ -80,7 +86,7 @@ impl Resolved<'_> {
             }
             #[cfg(feature = "gpu")]
             Code::Gpu(code) => {
-                Work::Device(crate::gpu::OnDevice::new(code, &buffers, &self.scalars)?)
+                Work::Device(on_device::OnDevice::new(code, &buffers, &self.scalars)?)
             }
         };
         Ok(Bound { primitive: self.primitive, work })
@@ -98,7 +104,7 @@ pub struct Bound {
 enum Work {
     Host(Arc<OnHost>),
     #[cfg(feature = "gpu")]
-    Device(crate::gpu::OnDevice),
+    Device(on_device::OnDevice),
 }
 
 impl Bound {

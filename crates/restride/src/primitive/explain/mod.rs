@@ -1,5 +1,8 @@
 //! How a primitive runs, and why.
 
+#[cfg(feature = "gpu")]
+mod emit;
+
 use std::fmt;
 
 use restride_common::{Error, ErrorKind, Result, Role};
@@ -85,7 +88,7 @@ impl Explanation {
             }
             #[cfg(feature = "gpu")]
             Code::Gpu(code) => {
-                crate::gpu::emit(code, self.0.engine().runtime().expect("it has kernels"), form)
+                emit::emit(code, self.0.engine().runtime().expect("it has kernels"), form)
             }
         }
     }

@@ -1,4 +1,10 @@
-//! Engines, by name.
+//! Engines, by name, with the buffers and streams that they make.
+
+mod buffer;
+#[cfg(feature = "gpu")]
+mod interop;
+mod runtimes;
+mod stream;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,8 +13,12 @@ use std::sync::Arc;
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
 use restride_cpu::Simd;
 
-use crate::device::{RUNTIMES, offered};
-use crate::{Buffer, Device, Stream};
+pub use self::buffer::Buffer;
+pub(crate) use self::buffer::Storage;
+use self::runtimes::{RUNTIMES, offered};
+pub use self::runtimes::{devices, runtimes, survey};
+pub use self::stream::Stream;
+use crate::Device;
 
 #[rustfmt::skip]
 const NAMES: [&str; 14] = [

@@ -1,60 +1,8 @@
-//! All that the facade needs only for engines with kernels: the GPUs and the interpreter.
-
-mod emit;
-mod runtimes;
-mod small;
-pub(crate) mod transfer;
-
-use std::sync::{Arc, Mutex};
+//! Converts engines, streams and buffers to and from those of a runtime's crate.
 
 use restride_common::{Error, ErrorKind, Result};
-use restride_gpu::{Gpu, Options};
-use restride_plan::Plan;
-use restride_xpu::KernelBlob;
 
-pub(crate) use self::emit::emit;
-pub(crate) use self::runtimes::RUNTIMES;
-use crate::buffer::Storage;
-use crate::engine::Backend;
-use crate::primitive::Code;
-use crate::{Buffer, Engine, Stream};
-
-pub(crate) fn create(
-    gpu: &Gpu,
-    plan: Arc<Plan>,
-    implementation: Option<&str>,
-    blob: Option<&KernelBlob<'_>>,
-) -> Result<Code> {
-    let mut options = Options::default();
-    (options.implementation, options.blob) = (implementation, blob);
-    gpu.create(plan, options).map(Code::Gpu)
-}
-
-/// The launches of a bound primitive.
-#[derive(Clone, Debug)]
-pub(crate) struct OnDevice {
-    launches: restride_gpu::Bound,
-    /// If there are several stages, threads take turns, so that none enqueues its own between another's.
-    turn: Option<Arc<Mutex<()>>>,
-}
-
-impl OnDevice {
-    /// `buffers` has one of the primitive's engine for each of its plan's.
-    pub(crate) fn new(
-        code: &restride_gpu::Primitive,
-        buffers: &[Buffer],
-        scalars: &[u64],
-    ) -> Result<Self> {
-        let buffers: Vec<_> = buffers.iter().filter_map(Buffer::runtime).cloned().collect();
-        let turn = (code.plan().stages().len() > 1).then(Arc::default);
-        Ok(Self { launches: code.bind(&buffers, scalars)?, turn })
-    }
-
-    pub(crate) fn run(&self, queue: &restride_xpu::Stream) -> Result<()> {
-        let _turn = self.turn.as_deref().map(restride_xpu::driver::lock);
-        self.launches.run(queue)
-    }
-}
+use super::{Backend, Buffer, Engine, Storage, Stream};
 
 impl Engine {
     /// An engine that a runtime's crate opened, such as one on the caller's own context.
