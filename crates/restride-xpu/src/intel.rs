@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::DeviceInfo;
-
 /// A generation of Intel GPUs. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -106,29 +104,6 @@ impl IntelGpu {
             max_sub_group_size,
             systolic,
         })
-    }
-}
-
-impl DeviceInfo {
-    /// Sets the features that follow from the extensions, the architecture and the atomics.
-    pub fn derive_features(&mut self) {
-        let has = |name: &str| {
-            self.extensions.iter().any(|known| known.strip_prefix("cl_intel_") == Some(name))
-        };
-        let blocks = ["subgroups", "subgroups_short", "subgroups_char", "required_subgroup_size"]
-            .into_iter()
-            .all(has);
-        // Level Zero lists no extensions by itself. The self-check of 2D messages has the last word.
-        let unlisted = self.intel.filter(|_| self.extensions.is_empty());
-        self.features.blocks = (blocks || unlisted.is_some()) && self.sub_group_sizes.contains(&16);
-        self.features.surfaces = self.features.blocks
-            && (has("subgroup_2d_block_io")
-                || unlisted.is_some_and(|gpu| gpu.architecture >= Architecture::XeHpc));
-        self.features.float_atomics = self.float_atomics.f32.add;
-        if self.intel.is_some() {
-            // Up to 32 threads share 128 registers of 64 bytes.
-            self.elements_per_thread = 16;
-        }
     }
 }
 

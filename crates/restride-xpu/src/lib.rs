@@ -19,31 +19,24 @@
 //! ```
 
 mod blob;
-mod buffer;
-mod cache;
 pub mod driver;
 mod engine;
-mod event;
 mod fit;
 mod folder;
 mod info;
 mod intel;
 mod interpreter;
-mod kernel;
-mod named;
+mod memory_kind;
 mod order;
 mod profiles;
-mod source;
-mod stream;
+mod signature;
 
-pub use blob::KernelBlob;
-pub use buffer::{Buffer, MemoryKind};
 use driver::lock;
-pub use engine::Engine;
-pub use event::Event;
+pub use engine::{
+    Arg, Buffer, Engine, Event, Generator, Kernel, KernelBlob, KernelContext, Launch, Stream,
+};
 pub use info::{DeviceInfo, DeviceKind};
 pub use intel::{Architecture, AtomicOps, FloatAtomics, IntelGpu};
-pub use kernel::{Arg, Kernel, Launch};
+pub use memory_kind::MemoryKind;
 pub use restride_ir as ir;
-pub use source::{Generator, KernelContext, Signature};
-pub use stream::Stream;
+pub use signature::Signature;

@@ -10,18 +10,6 @@ use crate::driver::Memory;
 use crate::order::History;
 use crate::{Engine, lock};
 
-/// Where a buffer's bytes are. Kernels reach every kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum MemoryKind {
-    /// In the device's memory.
-    Device,
-    /// In the host's memory.
-    Host,
-    /// Wherever they were last used.
-    Shared,
-}
-
 /// Bytes on a device. A clone names the same bytes.
 ///
 /// A buffer tracks its last writer and its readers, so conflicting work on different streams runs

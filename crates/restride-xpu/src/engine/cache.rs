@@ -5,7 +5,7 @@ use std::sync::Arc;
 use restride_ir::VerifiedKernel;
 use rustc_hash::FxHashMap;
 
-use crate::kernel::Compiled;
+use super::kernel::Compiled;
 
 /// Far more kernels than a model has shapes, and still only megabytes.
 const CAPACITY: usize = 256;

@@ -1,4 +1,13 @@
-//! An open device, behind its checks.
+//! An open device, behind its checks, with the buffers, streams and kernels that it makes.
+
+mod buffer;
+mod cache;
+mod event;
+mod kernel;
+mod kernel_blob;
+mod named;
+mod source;
+mod stream;
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
@@ -9,15 +18,19 @@ use std::sync::{Arc, Mutex};
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 
-use crate::cache::Cache;
+pub use self::buffer::Buffer;
+use self::cache::Cache;
+pub use self::event::Event;
+use self::kernel::Compiled;
+pub use self::kernel::{Arg, Kernel, Launch};
+pub use self::kernel_blob::KernelBlob;
+pub use self::source::{Generator, KernelContext};
+pub use self::stream::Stream;
 use crate::driver::{Device, Program, Queue};
 use crate::folder::{Entry, default_folder};
 use crate::interpreter::Interpreter;
-use crate::kernel::Compiled;
 use crate::order::Clock;
-use crate::{
-    Buffer, DeviceInfo, DeviceKind, Kernel, KernelBlob, MemoryKind, Stream, fit, lock, profiles,
-};
+use crate::{DeviceInfo, DeviceKind, MemoryKind, fit, lock, profiles};
 
 /// An open device. A clone shares its buffers and its compiled kernels.
 #[derive(Clone)]
