@@ -5,6 +5,7 @@ use restride_common::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use crate::overlap::{self, Conflict};
+use crate::plan::check_count;
 use crate::{BufferArg, Plan, Role};
 
 /// What the checks need to know about a buffer.
@@ -96,17 +97,4 @@ impl Plan {
         let fix = "write to another buffer, or to a view that shares no byte with it";
         Error::new(ErrorKind::Overlap, dst.role.name(self.operation), problem, fix)
     }
-}
-
-pub(crate) fn check_count(argument: &str, given: usize, needed: usize) -> Result<()> {
-    if given == needed {
-        return Ok(());
-    }
-    let problem = format!("there are {given}, not {needed}");
-    Err(Error::new(
-        ErrorKind::MissingArgument,
-        argument,
-        problem,
-        "give one for each of the plan's",
-    ))
 }

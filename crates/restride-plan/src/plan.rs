@@ -2,7 +2,6 @@
 
 use restride_common::{Error, ErrorKind, MemoryDesc, OperationKind, Result, Role};
 
-use crate::buffers::check_count;
 use crate::{BufferId, Known, Piece, REFERENCE, Stage, Storage, Work};
 
 /// A checked problem, reduced to what an engine needs. If there is nothing to write, as with an
@@ -155,4 +154,17 @@ impl Plan {
         let fix = format!("wrap it at a multiple of {size} bytes");
         Err(Error::new(ErrorKind::InvalidArgument, arg.role.name(self.operation), problem, fix))
     }
+}
+
+pub(crate) fn check_count(argument: &str, given: usize, needed: usize) -> Result<()> {
+    if given == needed {
+        return Ok(());
+    }
+    let problem = format!("there are {given}, not {needed}");
+    Err(Error::new(
+        ErrorKind::MissingArgument,
+        argument,
+        problem,
+        "give one for each of the plan's",
+    ))
 }
