@@ -4,7 +4,6 @@ use restride_plan::{AxisId, Side};
 use smallvec::SmallVec;
 
 use super::digits::{Digit, Digits, common_power_of_two, round_up};
-use super::tiling::{Path, Tiling};
 use crate::form::{AxisForm, Class, Form, Num, Operand, Pieces, Ragged};
 
 /// No schedule gains from knowing of a larger alignment than this many elements.
@@ -98,13 +97,6 @@ impl<'a> Tensor<'a> {
     pub(super) fn share(self) -> f64 {
         let Some(axis) = self.own_axis() else { return 1.0 };
         self.class.spans[axis].extent as f64 / self.form.window[axis].extent as f64
-    }
-
-    /// The fraction of the work-groups that run the code which accesses this tensor. It is below 1
-    /// only for staged boxes, which skip the code of the classes that they do not meet.
-    pub(super) fn presence(self, tiling: &Tiling) -> f64 {
-        let Some(axis) = self.own_axis().filter(|_| tiling.path == Path::Local) else { return 1.0 };
-        (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
     }
 
     /// Its class's stretch, if a box with these extents covers the whole seam axis. None for a

@@ -114,3 +114,12 @@ impl Tiling {
         order
     }
 }
+
+impl Tensor<'_> {
+    /// The fraction of the work-groups that run the code which accesses this tensor. It is below 1
+    /// only for staged boxes, which skip the code of the classes that they do not meet.
+    pub(super) fn presence(self, tiling: &Tiling) -> f64 {
+        let Some(axis) = self.own_axis().filter(|_| tiling.path == Path::Local) else { return 1.0 };
+        (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
+    }
+}
