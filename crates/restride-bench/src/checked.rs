@@ -4,7 +4,8 @@ use rayon::prelude::*;
 use restride::MemoryDesc;
 
 use crate::data::{Contents, Rng, code_at};
-use crate::reference::{Locator, decode};
+use crate::number::decode;
+use crate::reference::Locator;
 
 /// How many elements one thread checks at a time.
 const CHUNK: usize = 1 << 14;

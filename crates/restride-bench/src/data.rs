@@ -2,7 +2,7 @@
 
 use restride::{Buffer, DataType, Result, Stream};
 
-use crate::reference::{decode, encode};
+use crate::number::{decode, encode};
 
 /// A prime number of 8-byte words, so that no stride of a tensor is likely to match it.
 const PERIOD: usize = 8 * 30_011;

@@ -16,6 +16,7 @@
 mod checked;
 mod data;
 mod limit;
+mod number;
 mod random;
 mod realistic;
 mod reference;
@@ -29,9 +30,9 @@ mod timing;
 mod trial;
 
 pub use data::Rng;
+pub use number::{decode, encode, round_integer};
 pub use random::{random_problem, random_quantize};
 pub use realistic::realistic_case;
-pub use reference::{decode, encode, round_integer};
 pub use report::{Outcome, Status, Summary};
 pub use runner::{Mode, Runner};
 pub use scenario::{Crossing, Parameter, Scenario};

@@ -5,7 +5,8 @@ use restride::DataType::{self, E8m0};
 use restride::{ExponentRule, Role, Scheme};
 
 use super::arithmetic::Arithmetic;
-use super::{Reference, Values, decode, encode};
+use super::{Reference, Values};
+use crate::number::{decode, encode};
 use crate::scenario::Parameter;
 
 /// The greatest of 0 and a group's elements, and the greatest of 0 and their negatives. Both are

@@ -2,16 +2,15 @@
 
 mod arithmetic;
 mod found;
-mod number;
 mod sums;
 
 use restride::DataType::{self, F64, S64, U32, U64};
 use restride::{Fp8Overflow, MemoryDesc, Operation, PostOp, Role, Rounding};
 
 use self::arithmetic::{Arithmetic, is_exact};
-pub use self::number::{decode, encode, round_integer};
 pub(crate) use self::sums::check_compensation;
 use crate::data::Contents;
+use crate::number::{self, decode, encode, round_integer};
 use crate::scenario::{Parameter, Part, Scenario};
 
 /// The offset of an element, in a form that is quick to apply many times.

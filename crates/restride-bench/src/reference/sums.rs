@@ -2,8 +2,9 @@
 
 use restride::{Compensation, MemoryDesc};
 
-use super::{Locator, number};
+use super::Locator;
 use crate::data::code_at;
+use crate::number;
 
 /// Checks the code at an index of the sums, given the destination's bytes. The error is the right code.
 pub(crate) fn check_compensation(

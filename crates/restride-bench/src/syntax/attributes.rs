@@ -5,7 +5,7 @@ use restride::{
 };
 
 use super::{eltwise, invalid, number};
-use crate::reference::{decode, encode};
+use crate::number::{decode, encode};
 
 /// The `+`-joined items of an option, each as its `:`-joined fields.
 fn items(value: Option<&str>) -> impl Iterator<Item = Vec<&str>> {
