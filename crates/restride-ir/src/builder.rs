@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
+use crate::ids::{BlockId, LocalId, ParamId, Value};
+use crate::kernel::{Block, Inst, Kernel, Param};
 use crate::op::{BinaryOp, Builtin, CompareOp, Conversion, Loop, Op, Type, UnaryOp};
 use crate::send::SendMessage;
 

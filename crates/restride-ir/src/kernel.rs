@@ -2,44 +2,8 @@
 
 use smallvec::SmallVec;
 
+use crate::ids::{BlockId, Value};
 use crate::op::{Op, Type};
-
-macro_rules! id {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(u32);
-
-        impl $name {
-            pub(crate) fn new(index: usize) -> Self {
-                Self(u32::try_from(index).expect("a kernel has fewer than 2^32 entities"))
-            }
-
-            /// The position in the kernel's arena, for side tables.
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
-}
-
-id!(
-    /// The result of an instruction, or a block's parameter. It is visible in the rest of its block
-    /// and in the blocks inside.
-    Value
-);
-id!(
-    /// A sequence of instructions.
-    BlockId
-);
-id!(
-    /// A kernel's parameter.
-    ParamId
-);
-id!(
-    /// An array in local memory.
-    LocalId
-);
 
 /// Something that a launch hands to a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -129,12 +93,12 @@ impl Kernel {
         self.max_groups
     }
 
-    /// The parameters, indexed by [`ParamId`].
+    /// The parameters, indexed by [`ParamId`](crate::ParamId).
     pub fn params(&self) -> &[Param] {
         &self.params
     }
 
-    /// The size in bytes of each local array, indexed by [`LocalId`].
+    /// The size in bytes of each local array, indexed by [`LocalId`](crate::LocalId).
     pub fn locals(&self) -> &[u32] {
         &self.locals
     }

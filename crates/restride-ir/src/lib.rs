@@ -27,6 +27,7 @@
 mod builder;
 mod eval;
 mod features;
+mod ids;
 mod interp;
 mod kernel;
 mod op;
@@ -39,8 +40,9 @@ mod verify;
 
 pub use builder::Builder;
 pub use features::Features;
+pub use ids::{BlockId, LocalId, ParamId, Value};
 pub use interp::{Fault, FaultKind, InterpArg, interpret, interpret_as};
-pub use kernel::{Block, BlockId, Inst, Kernel, LocalId, Param, ParamId, Value};
+pub use kernel::{Block, Inst, Kernel, Param};
 pub use op::{BinaryOp, Builtin, CompareOp, Conversion, Loop, Op, SmallFloat, Type, UnaryOp};
 pub use passes::compile;
 pub use send::{Memory, SendKind, SendMessage, SendOp, Surface};

@@ -1,6 +1,6 @@
 //! The operations of the concrete IR and what each one means.
 
-use crate::kernel::{BlockId, ParamId, Value};
+use crate::ids::{BlockId, ParamId, Value};
 use crate::send::{Memory, SendKind, SendMessage};
 pub use crate::types::{SmallFloat, Type};
 

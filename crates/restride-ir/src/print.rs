@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
+use crate::ids::{BlockId, Value};
+use crate::kernel::{Inst, Kernel, Param};
 use crate::op::{Conversion, Loop, Op, Type};
 use crate::send::{Memory, SendKind, SendMessage};
 

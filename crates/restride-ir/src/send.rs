@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::kernel::{LocalId, Value};
+use crate::ids::{LocalId, Value};
 
 /// A memory message. [`SendMessage::new`] makes one, whose fields can then be set.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

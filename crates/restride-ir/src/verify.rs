@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::kernel::{BlockId, Inst, Kernel, Param, Value};
+use crate::ids::{BlockId, Value};
+use crate::kernel::{Inst, Kernel, Param};
 use crate::op::Type::{Bool, Buffer, F32, F64, I32, I64};
 use crate::op::{BinaryOp, CompareOp, Conversion, Loop, Op, Type, UnaryOp};
 use crate::send::{Memory, SendKind, SendMessage, SendOp, Surface};

@@ -6,7 +6,8 @@ mod send;
 use self::memory::{Globals, Local};
 use crate::eval;
 use crate::features::Features;
-use crate::kernel::{Block, BlockId, Inst, Kernel, Param, Value};
+use crate::ids::{BlockId, Value};
+use crate::kernel::{Block, Inst, Kernel, Param};
 use crate::op::{Builtin, Conversion, Loop, Op, Type};
 use crate::verify::VerifiedKernel;
 

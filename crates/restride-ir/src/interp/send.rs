@@ -2,7 +2,7 @@
 
 use super::memory::Access;
 use super::{Fault, FaultKind, Group};
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::send::{Memory, SendKind, SendMessage, SendOp, Surface};
 
 impl Group<'_, '_> {

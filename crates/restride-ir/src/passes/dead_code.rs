@@ -1,7 +1,8 @@
 //! Removes what no store or barrier depends on, and numbers the rest afresh.
 
 use super::{Pass, rebuild};
-use crate::kernel::{BlockId, Kernel};
+use crate::ids::BlockId;
+use crate::kernel::Kernel;
 use crate::op::Op;
 use crate::send::SendOp;
 

@@ -1,7 +1,7 @@
 //! Division by a constant as a multiplication and a shift, and a remainder from its quotient.
 
 use super::optimizer::Emitter;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::{And, Div, Mul, MulHigh, Rem, Shr, Sub};
 use crate::op::{Op, Type};
 

@@ -3,7 +3,7 @@
 use super::optimizer::Emitter;
 use super::range::Range;
 use crate::eval;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::{BinaryOp, Conversion, Op, Type};
 
 impl Emitter<'_> {

@@ -7,7 +7,7 @@ use super::term::rewrite;
 use super::{Pass, Results, exact, functions, small_float, subnormal};
 use crate::builder::Builder;
 use crate::features::Features;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::{BinaryOp, Builtin, Conversion, Op, SmallFloat, Type, UnaryOp};
 use crate::send::{SendKind, SendMessage, SendOp};
 

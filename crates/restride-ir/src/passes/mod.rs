@@ -17,7 +17,8 @@ use smallvec::SmallVec;
 
 use crate::builder::Builder;
 use crate::features::Features;
-use crate::kernel::{Block, Kernel, Value};
+use crate::ids::Value;
+use crate::kernel::{Block, Kernel};
 use crate::op::{Loop, Op, Type};
 use crate::verify::{VerifiedKernel, VerifyError, verify};
 

@@ -2,7 +2,7 @@
 
 use super::optimizer::Emitter;
 use super::range::Range;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::*;
 use crate::op::Type::{I32, I64};
 use crate::op::{Conversion, Op, Type};

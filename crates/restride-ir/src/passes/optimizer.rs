@@ -6,7 +6,8 @@ use smallvec::smallvec;
 use super::range::Range;
 use super::{Pass, Results};
 use crate::builder::Builder;
-use crate::kernel::{Param, Value};
+use crate::ids::Value;
+use crate::kernel::Param;
 use crate::op::{BinaryOp, Builtin, Conversion, Op, Type};
 use crate::send::{Memory, SendKind, SendMessage, SendOp};
 

@@ -2,7 +2,7 @@
 
 use super::term::Term;
 use crate::builder::Builder;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::{Add, And, Max, Min, Mul, Or, Shl, Shr, Sub};
 use crate::op::CompareOp::{Eq, Lt, Ne};
 use crate::op::Conversion::{Bitcast, IntToFloat};

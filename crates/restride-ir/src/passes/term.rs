@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::builder::Builder;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::{BinaryOp, CompareOp, Conversion, Type, UnaryOp};
 
 /// A value, and the builder that its operations go to.

@@ -28,7 +28,6 @@ mod layout;
 mod lower;
 mod mask;
 mod plane;
-mod realign;
 mod send;
 
 pub use bits::Bits;

@@ -2,7 +2,7 @@
 
 use crate::builder::Builder;
 use crate::features::Features;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::CompareOp::{Eq, Lt};
 use crate::op::{BinaryOp, Conversion, Op, Type, UnaryOp};
 use crate::passes::exact;

@@ -6,7 +6,7 @@ use super::magnitude::{constant_exponent, is_safe, least_exponent};
 use super::tolerance::{MODERATE_EXPONENT, Need, Tolerance, need, shared_factor};
 use super::{Facts, operands};
 use crate::builder::Builder;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::{Add, Mul, Sub};
 use crate::op::CompareOp::Below;
 use crate::op::Op;

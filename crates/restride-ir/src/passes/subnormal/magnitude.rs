@@ -1,7 +1,7 @@
 //! How close to zero a float can come without being zero.
 
 use super::Facts;
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::{Add, Mul, Sub};
 use crate::op::{Conversion, Op, Type, UnaryOp};
 use crate::passes::term::Format;

@@ -22,7 +22,8 @@ use self::region::Values;
 pub(super) use self::resize::resize;
 use crate::builder::Builder;
 use crate::features::Features;
-use crate::kernel::{Block, BlockId, Inst, Kernel, Value};
+use crate::ids::{BlockId, Value};
+use crate::kernel::{Block, Inst, Kernel};
 use crate::op::{BinaryOp, Loop, Op, UnaryOp};
 
 /// Whether a kernel computes with floats, and does not only convert them.

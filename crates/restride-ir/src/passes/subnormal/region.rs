@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::magnitude::is_safe;
 use super::{Facts, Rewriter, careful, checks, operands};
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::And;
 
 /// Values of the old kernel, in the order of their instructions.

@@ -5,7 +5,7 @@
 
 use super::Facts;
 use super::magnitude::{absorbing_exponent, constant_exponent, greater_constant};
-use crate::kernel::Value;
+use crate::ids::Value;
 use crate::op::BinaryOp::{Add, Mul, Sub};
 use crate::op::UnaryOp::{Abs, Erf, Exp, Expm1, Log1p, Neg, Round, Tanh};
 use crate::op::{Conversion, Op, Type};

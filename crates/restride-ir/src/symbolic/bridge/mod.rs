@@ -1,5 +1,7 @@
 //! Lowers a send plan to concrete sends. Symbolic terms stay in the offsets and the masks.
 
+mod realign;
+
 use std::convert::Infallible;
 use std::ops::Range;
 
@@ -10,7 +12,6 @@ use super::bits::{Bits, pack, unpack};
 use super::context::Context;
 use super::expr::Expr;
 use super::mask::Mask;
-use super::realign;
 use super::send::{Element, Message, SendPlan};
 use crate::{
     BinaryOp, Conversion, LocalId, Memory, ParamId, SendKind, SendMessage, SendOp, Type, Value,

@@ -3,12 +3,10 @@
 //! The bytes before the first word and after the last come by narrow loads, so nothing outside the
 //! run is read.
 
-use super::bridge::Place;
-use super::context::Context;
-use super::expr::Expr;
-use super::mask::Mask;
+use super::Place;
 use crate::BinaryOp::{Or, Shl, Shr};
 use crate::Conversion::{Truncate, ZeroExtend};
+use crate::symbolic::{Context, Expr, Mask};
 use crate::{Builder, SendOp, Type, Value};
 
 /// Emits the loads of `words` words' worth of bytes, and gives the pieces for [`join`]. Nothing
