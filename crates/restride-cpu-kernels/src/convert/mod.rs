@@ -7,16 +7,14 @@
 //! A *parameter* is an operand with far fewer values than there are elements, such as a scale. A
 //! list of [`Stretch`]es says which of those values each element of a chunk has.
 
-mod arithmetic;
-mod codes;
 mod fixed;
 mod number;
 mod scaled;
 #[cfg(test)]
 mod tests;
 
-pub use self::arithmetic::{Operation, Parameter, Pattern, Stretch};
-pub use self::codes::BLOCK;
+pub use self::number::arithmetic::{Operation, Parameter, Pattern, Stretch};
+pub use self::number::codes::BLOCK;
 pub use self::number::{Float, Number, binary, holds, round_randomly, unary};
 pub use self::scaled::Scaling;
 

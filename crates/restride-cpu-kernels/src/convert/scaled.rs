@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use restride_common::DataType;
 
 use super::CHUNK;
-use super::arithmetic::{Parameter, Pattern};
-use super::codes::{BLOCK, decode, encode};
 use super::fixed::{Fixed, with_fixed};
+use super::number::arithmetic::{Parameter, Pattern};
+use super::number::codes::{BLOCK, decode, encode};
 use crate::simd::{Isa, Kernel, LINE, Simd, keep_loop};
 use crate::{Pair, element_bytes};
 

@@ -1,5 +1,8 @@
 //! The types in which kernels compute, and the functions of single numbers.
 
+pub(super) mod arithmetic;
+pub(super) mod codes;
+
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::Pod;
@@ -7,8 +10,8 @@ use restride_common::DataType;
 use restride_common::convert::{self, Mode, convert_integer};
 use restride_common::function::{BinaryFn, Test, UnaryFn};
 
-use super::arithmetic::{Arithmetic, Operation};
-use super::codes::{Decode, DecodeToOdd, Encode};
+use self::arithmetic::{Arithmetic, Operation};
+use self::codes::{Decode, DecodeToOdd, Encode};
 use crate::Simd;
 
 /// What elements are decoded to: `f32`, `f64` or `i64`.

@@ -5,8 +5,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType::{self, F4E2m1, F8E4m3, F8E5m2, F16, F32};
 use restride_common::convert::{Mode, round_integer_to_odd};
 
-use super::fixed::{Fixed, Word, with_fixed};
-use super::number::Number;
+use super::Number;
+use crate::convert::fixed::{Fixed, Word, with_fixed};
 use crate::simd::{Isa, Kernel};
 
 /// How many elements are decoded or encoded side by side.
@@ -44,7 +44,11 @@ impl<N: Number> Kernel for Decode<'_, N> {
 }
 
 #[inline(always)]
-pub(super) fn decode<I: Isa, T: Fixed, N: Number>(isa: I, codes: &[u8], values: &mut [N]) {
+pub(in crate::convert) fn decode<I: Isa, T: Fixed, N: Number>(
+    isa: I,
+    codes: &[u8],
+    values: &mut [N],
+) {
     if const { matches!((N::TYPE, T::TYPE), (F32, F16)) } {
         let values = cast_slice_mut::<N, [f32; 16]>(values).iter_mut();
         for (values, codes) in values.zip(cast_slice(codes)) {
@@ -160,7 +164,7 @@ impl<N: Number> Kernel for Encode<'_, N> {
 
 /// Encodes an array of numbers as codes of `T`, rounding to nearest.
 #[inline(always)]
-pub(super) fn encode<I: Isa, T: Fixed, N: Number>(
+pub(in crate::convert) fn encode<I: Isa, T: Fixed, N: Number>(
     isa: I,
     values: &[N],
     codes: &mut [u8],

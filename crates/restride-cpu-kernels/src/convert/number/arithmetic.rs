@@ -2,8 +2,8 @@
 
 use restride_common::function::{BinaryFn, Test, UnaryFn};
 
-use super::number::{Float, binary, holds, unary};
-use super::{CHUNK, GRAIN};
+use super::{Float, binary, holds, unary};
+use crate::convert::{CHUNK, GRAIN};
 use crate::simd::{Isa, Kernel, keep_loop};
 
 /// A stretch is written this many values at a time. That may overwrite the start of the next
