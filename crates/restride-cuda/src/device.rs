@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use restride_common::Result;
 use restride_ir::VerifiedKernel;
-use restride_xpu::driver::{self, Code, Queue as _, concrete};
+use restride_xpu::driver::{self, Code, Queue as _};
 use restride_xpu::{MemoryKind, Signature};
 
 use crate::assemble::machine_code;
-use crate::context::{Context, Owned};
+use crate::context::Context;
+use crate::memory::Memory;
 use crate::program::Program;
 use crate::queue::Queue;
 use crate::sys::{self, CUdeviceptr};
@@ -18,15 +19,6 @@ pub(crate) struct OpenDevice {
     /// Fills new buffers.
     setup: Queue,
     pub(crate) context: Arc<Context>,
-}
-
-/// A captured graph shares an allocation, and so keeps it alive.
-pub(crate) struct Memory(pub(crate) Arc<Owned<CUdeviceptr>>);
-
-impl driver::Memory for Memory {}
-
-pub(crate) fn allocation(memory: &dyn driver::Memory) -> &Arc<Owned<CUdeviceptr>> {
-    &concrete::<Memory>(memory).0
 }
 
 impl OpenDevice {

@@ -9,8 +9,7 @@ use restride_xpu::{DeviceInfo, DeviceKind, Engine};
 
 use crate::context::Context;
 use crate::device::OpenDevice;
-use crate::error::{INSTALL, unavailable};
-use crate::sys::{self, CUdevice};
+use crate::sys::{self, CUdevice, INSTALL, unavailable};
 
 struct Found {
     device: CUdevice,

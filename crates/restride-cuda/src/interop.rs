@@ -8,7 +8,8 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::ALIGNMENT;
 use restride_xpu::{Buffer, Engine, Stream};
 
-use crate::device::{Memory, OpenDevice, allocation};
+use crate::device::OpenDevice;
+use crate::memory::{Memory, allocation};
 use crate::queue::Queue;
 use crate::sys;
 

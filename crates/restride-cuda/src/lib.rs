@@ -13,11 +13,10 @@ mod assemble;
 mod context;
 mod device;
 mod discover;
-mod error;
 mod interop;
+mod memory;
 mod program;
 mod queue;
-mod stream;
 mod sys;
 
 pub use discover::{devices, open, open_with, ordinal, survey};

@@ -9,7 +9,7 @@ use restride_xpu::Signature;
 use restride_xpu::driver::{self, Argument};
 
 use crate::context::{Context, Owned};
-use crate::device::allocation;
+use crate::memory::allocation;
 use crate::sys::{self, CUdeviceptr, CUfunction, CUmodule};
 
 struct Module {

@@ -8,10 +8,9 @@ use std::time::Duration;
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::{self, Held, Memory, concrete, lock};
 
-use crate::context::{Context, Owned};
-use crate::device::allocation;
+use crate::context::{Context, Owned, Stream};
+use crate::memory::allocation;
 use crate::program::Binding;
-use crate::stream::Stream;
 use crate::sys::{self, CUevent, CUstream};
 
 pub(crate) struct Queue {

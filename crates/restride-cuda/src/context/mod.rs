@@ -1,11 +1,14 @@
 //! A device's primary context, and the objects that are made in it.
 
+mod stream;
+
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use restride_common::Result;
 
-use crate::stream::Streams;
+pub(crate) use self::stream::Stream;
+use self::stream::Streams;
 use crate::sys::{self, CUcontext, CUdevice, CUresult};
 
 /// It holds one reference to the context.

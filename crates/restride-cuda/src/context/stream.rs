@@ -8,7 +8,7 @@ use std::thread::{self, ThreadId};
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::lock;
 
-use crate::context::Owned;
+use super::Owned;
 use crate::sys::{self, CUresult, CUstream};
 
 /// `CU_STREAM_PER_THREAD`.

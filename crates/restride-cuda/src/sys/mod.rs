@@ -5,12 +5,14 @@
 
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "these are the header's functions")]
 
+mod error;
+
 use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
 
 use restride_common::Result;
 
-use crate::error::{INSTALL, unavailable};
+pub(crate) use self::error::{INSTALL, unavailable};
 
 pub(crate) type CUdevice = i32;
 pub(crate) type CUdeviceptr = u64;
