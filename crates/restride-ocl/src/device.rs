@@ -1,18 +1,17 @@
 //! An open device and its allocations.
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::memory::{Buffer, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
-use opencl3::types::cl_mem;
+use opencl3::memory::{Buffer, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE};
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
-use restride_xpu::driver::{self, Code, concrete};
+use restride_xpu::driver::{self, Code};
 use restride_xpu::{DeviceInfo, MemoryKind, Signature};
 
+use crate::allocation::Allocation;
 use crate::error::Doing;
 use crate::owned::Owned;
 use crate::program::Program;
@@ -42,46 +41,6 @@ pub(crate) struct OpenDevice {
     build_options: String,
     /// The driver's own limit on a buffer. The description has a higher one if it can be lifted.
     stated_alloc_bytes: u64,
-}
-
-pub(crate) enum Allocation {
-    Buffer(Owned<Buffer<u8>>),
-    Usm {
-        address: usize,
-        usm: Usm,
-        context: Arc<Owned<Context>>,
-    },
-    /// The caller's unified shared memory.
-    Borrowed {
-        address: usize,
-        usm: Usm,
-    },
-}
-
-/// What the driver calls an allocation.
-pub(crate) enum Handle<'a> {
-    Buffer(cl_mem),
-    Usm(*mut c_void, &'a Usm),
-}
-
-impl driver::Memory for Allocation {}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        if let Self::Usm { address, usm, context } = self {
-            // SAFETY: this context made the allocation, and the call waits for its last use.
-            unsafe { (usm.free)(context.get(), *address as *mut c_void) };
-        }
-    }
-}
-
-pub(crate) fn handle(memory: &dyn driver::Memory) -> Handle<'_> {
-    match concrete(memory) {
-        Allocation::Buffer(buffer) => Handle::Buffer(buffer.get()),
-        Allocation::Usm { address, usm, .. } | Allocation::Borrowed { address, usm } => {
-            Handle::Usm(*address as *mut c_void, usm)
-        }
-    }
 }
 
 impl OpenDevice {

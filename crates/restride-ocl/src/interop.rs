@@ -12,8 +12,9 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::ALIGNMENT;
 use restride_xpu::{Buffer, Engine, Stream};
 
+use crate::allocation::{Allocation, Handle, handle};
 use crate::describe::describe;
-use crate::device::{Allocation, Allocator, Handle, OpenDevice, handle};
+use crate::device::{Allocator, OpenDevice};
 use crate::error::Doing;
 use crate::owned::Owned;
 use crate::queue::Queue;

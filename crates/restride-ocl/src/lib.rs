@@ -8,6 +8,8 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod allocation;
+mod compile;
 mod describe;
 mod device;
 mod discover;

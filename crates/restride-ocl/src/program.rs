@@ -1,21 +1,19 @@
 //! Builds a module, and fixes its kernels' arguments.
 
-use std::ffi::CString;
-use std::ptr::{from_ref, null_mut};
+use std::ptr::from_ref;
 use std::sync::Arc;
 
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::error_codes::{CL_INVALID_BUILD_OPTIONS, ClError};
 use opencl3::kernel::{Kernel, set_kernel_arg};
-use opencl3::program::{Program as Module, build_program};
-use opencl3::types::cl_device_id;
+use opencl3::program::Program as Module;
 use restride_common::{Error, ErrorKind, Result};
 use restride_ir::{Param, Type};
 use restride_xpu::Signature;
 use restride_xpu::driver::{self, Argument, Code, Slot};
 
-use crate::device::{Handle, handle};
+use crate::allocation::{Handle, handle};
+use crate::compile::build;
 use crate::error::Doing;
 use crate::owned::Owned;
 use crate::query::{ArgType, arg_types, program_binary};
@@ -40,17 +38,6 @@ pub(crate) struct Binding {
 unsafe impl Sync for Binding {}
 
 impl driver::Binding for Binding {}
-
-/// Unlike `opencl3`, this does not ask for the kernels' names afterwards. That crashes NVIDIA's
-/// driver if there are none.
-pub(crate) fn build(
-    module: &Module,
-    devices: &[cl_device_id],
-    options: &str,
-) -> Result<(), ClError> {
-    let options = CString::new(options).map_err(|_| CL_INVALID_BUILD_OPTIONS)?;
-    Ok(build_program(module.get(), devices, &options, None, null_mut())?)
-}
 
 impl Program {
     /// # Safety

@@ -10,8 +10,8 @@ use opencl3::types::cl_program;
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::FloatAtomics;
 
+use crate::compile::build;
 use crate::error::Doing;
-use crate::program::build;
 
 /// A question about a device that belongs to an extension. A driver without that extension may
 /// still answer, and mean something else.

@@ -14,7 +14,7 @@ use opencl3::types::{CL_NON_BLOCKING, cl_command_queue, cl_event, cl_int};
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::{self, Memory, concrete};
 
-use crate::device::{Handle, handle};
+use crate::allocation::{Handle, handle};
 use crate::error::Doing;
 use crate::owned::Owned;
 use crate::program::Binding;
