@@ -8,20 +8,15 @@ use restride_ir::VerifiedKernel;
 use restride_xpu::driver::{self, Code, Queue as _};
 use restride_xpu::{DeviceInfo, Engine, KernelContext, MemoryKind, Signature};
 
+use crate::allocation::Allocation;
 use crate::api::Owned;
 use crate::describe::Found;
 use crate::ffi::{self, Handle};
 use crate::module::Program;
+use crate::place::Place;
 use crate::queue::Queue;
 
 const ALIGNMENT: usize = 128;
-
-/// A device with its context.
-#[derive(Clone)]
-pub(crate) struct Place {
-    pub(crate) found: Arc<Found>,
-    pub(crate) context: Arc<Owned>,
-}
 
 pub(crate) struct OpenDevice {
     /// Fills new buffers.
@@ -30,10 +25,6 @@ pub(crate) struct OpenDevice {
     exact_division: bool,
     pair: OnceLock<Option<Engine>>,
 }
-
-pub(crate) struct Allocation(pub(crate) Arc<Owned>);
-
-impl driver::Memory for Allocation {}
 
 impl OpenDevice {
     /// Opens a device in the caller's context, or in a new one.

@@ -6,9 +6,10 @@ use restride_common::Result;
 use restride_xpu::driver::{ALIGNMENT, concrete};
 use restride_xpu::{Buffer, Engine, Stream};
 
+use crate::allocation::Allocation;
 use crate::api::Owned;
 use crate::describe::Found;
-use crate::device::{Allocation, OpenDevice};
+use crate::device::OpenDevice;
 use crate::drivers::Driver;
 use crate::queue::Queue;
 

@@ -10,6 +10,7 @@
 
 #[macro_use]
 mod api;
+mod allocation;
 mod describe;
 mod device;
 mod discover;
@@ -18,6 +19,7 @@ mod drivers;
 pub mod ffi;
 mod interop;
 mod module;
+mod place;
 mod queue;
 
 pub use discover::{devices, open, open_with, survey};

@@ -8,9 +8,10 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::Signature;
 use restride_xpu::driver::{self, Argument, Slot, concrete};
 
+use crate::allocation::Allocation;
 use crate::api::Owned;
-use crate::device::{Allocation, Place};
 use crate::ffi::{self, Handle};
+use crate::place::Place;
 
 pub(crate) struct Program {
     module: Arc<Owned>,

@@ -8,10 +8,11 @@ use std::time::Duration;
 use restride_common::Result;
 use restride_xpu::driver::{self, Held, Memory, Timestamp, concrete, lock};
 
+use crate::allocation::Allocation;
 use crate::api::{Owned, check, functions};
-use crate::device::{Allocation, Place};
 use crate::ffi::{self, Handle};
 use crate::module::Binding;
+use crate::place::Place;
 
 /// A stream that nobody waits for does so itself once it holds this much.
 const MOST_HELD: usize = 4096;
