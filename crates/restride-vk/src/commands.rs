@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ash::vk;
 use restride_xpu::driver::{self, Held, Memory, concrete};
 
+use crate::call::{Binding, Call};
 use crate::memory::{Range, range};
-use crate::program::{Binding, Call};
 
 pub(crate) enum Command<'a> {
     Zero(&'a Arc<Range>),

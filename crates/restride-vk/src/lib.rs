@@ -10,15 +10,16 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod call;
 mod commands;
 mod context;
 mod describe;
 mod device;
 mod discover;
 mod error;
-mod event;
 mod features;
 mod floats;
+mod handles;
 mod interop;
 mod logical;
 mod memory;
@@ -27,8 +28,8 @@ mod program;
 mod queue;
 mod recorder;
 
-pub use context::Handles;
 pub use discover::{devices, open, open_with, survey};
 pub use features::Features;
+pub use handles::Handles;
 pub use interop::{adopt, buffer_object, handles, record_into, signal, target, wait_for, wrap};
 pub use {ash, restride_xpu as xpu};

@@ -8,6 +8,7 @@ use restride_common::{Error, ErrorKind, Result};
 use restride_ir::VerifiedKernel;
 use restride_xpu::driver::{self, Argument};
 
+use crate::call::{Binding, Call};
 use crate::context::Owned;
 use crate::error::Doing;
 use crate::memory::{Range, range};
@@ -22,19 +23,6 @@ pub(crate) struct Program {
     /// For a caller's buffer without an address, on a device where others have one.
     with_descriptors: OnceLock<Arc<Pipeline>>,
 }
-
-/// A dispatch with all that it uses.
-pub(crate) struct Call {
-    pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) groups: u32,
-    pub(crate) pushed: Vec<u8>,
-    pub(crate) set: Option<(vk::DescriptorSet, Owned<vk::DescriptorPool>)>,
-    _ranges: Vec<Arc<Range>>,
-}
-
-pub(crate) struct Binding(pub(crate) Arc<Call>);
-
-impl driver::Binding for Binding {}
 
 fn to_bytes(words: Vec<u64>) -> Vec<u8> {
     words.into_iter().flat_map(u64::to_le_bytes).collect()

@@ -6,11 +6,11 @@ use ash::vk;
 use restride_common::{Error, ErrorKind, Result};
 use restride_xpu::driver::{self, Queue as _, Timestamp, concrete};
 
+use super::Queue;
 use crate::Handles;
 use crate::commands::Command;
 use crate::context::Owned;
 use crate::error::Doing;
-use crate::queue::Queue;
 
 pub(crate) struct Event {
     pool: Owned<vk::QueryPool>,

@@ -1,5 +1,7 @@
 //! A stream's command buffers, which it fills, submits and reuses.
 
+mod event;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -8,10 +10,10 @@ use gpu_allocator::MemoryLocation;
 use restride_common::{Error, Result};
 use restride_xpu::driver::{self, Held, Memory, lock};
 
+use self::event::Event;
 use crate::commands::{Between, Command, barrier};
 use crate::context::{Context, Owned};
 use crate::error::Doing;
-use crate::event::Event;
 use crate::memory::{Range, range};
 
 /// While the device is busy, this many commands share a submission.
