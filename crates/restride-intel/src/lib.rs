@@ -12,7 +12,6 @@
 //! ```
 
 mod concat;
-mod self_check;
 mod transpose;
 
 use std::sync::Arc;

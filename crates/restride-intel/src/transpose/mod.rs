@@ -1,5 +1,7 @@
 //! `xe:2d`: a reorder whose loads transpose in hardware, so that it needs no local memory.
 
+mod self_check;
+
 use std::sync::OnceLock;
 
 use restride_common::OperationKind;
@@ -7,8 +9,6 @@ use restride_gpu::extend::{Declined, Extension, Generator, Request, Threads, req
 use restride_ir::symbolic::{Bits, BridgeError, Expr, Plane, Rectangle};
 use restride_ir::{SendOp, Surface, Value};
 use restride_plan::{Operand, Side};
-
-use crate::self_check;
 
 pub(crate) const NAME: &str = "xe:2d";
 const KERNEL: &str = "xe_2d";

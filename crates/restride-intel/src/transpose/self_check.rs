@@ -7,7 +7,7 @@ use restride_gpu::{Gpu, Options};
 use restride_plan::Plan;
 use restride_xpu::Engine;
 
-use crate::transpose::{NAME, Transpose};
+use super::{NAME, Transpose};
 
 /// Two planes that end inside a rectangle both ways, so that the hardware has to clip.
 const DIMS: [usize; 3] = [2, 150, 70];
