@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use restride_common::Result;
 
-use crate::staging::{Staging, hidden_name};
-use crate::{Access, Cancellation, Target, failed, is_taken};
+use crate::staging::Staging;
+use crate::{Access, Cancellation, Target, failed, hidden_name, is_taken};
 
 /// Files that are being written under hidden names. Those that are not placed vanish with this.
 #[derive(Debug)]

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use restride_common::{Error, ErrorKind, Result};
 
-use crate::staging::{Staging, hidden_name};
+use crate::staging::Staging;
 use crate::swap::{self, Failure, NEW, Order, Swap};
-use crate::{Access, Cancellation, failed, refused};
+use crate::{Access, Cancellation, failed, hidden_name, refused};
 
 /// The staging folder of an output that exists. It is inside, since the output may be a mount
 /// point, onto which nothing can be moved from outside.

@@ -22,6 +22,7 @@ mod staging;
 mod swap;
 mod target;
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
@@ -37,6 +38,15 @@ pub use target::{Stream, Target, check_replaceable, resolved};
 
 /// How the name of each staging folder and each lock file starts.
 pub const HIDDEN_PREFIX: &str = ".restride-";
+
+/// The name of something hidden that belongs to the output `name`. It is the same in each run,
+/// which is how the next run finds what a killed one left.
+fn hidden_name(name: &OsStr, ending: &str) -> String {
+    // File systems take names of 255 bytes. Two outputs that start alike only share their locks.
+    const MOST_BYTES: usize = 200;
+    let name = name.to_string_lossy();
+    format!("{HIDDEN_PREFIX}{}.{ending}", &name[..name.floor_char_boundary(MOST_BYTES)])
+}
 
 /// The error for a file that the system could not read or write. `action` is as in "written".
 pub fn failed(path: &Path, action: &str, error: &io::Error) -> Error {

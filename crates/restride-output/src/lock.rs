@@ -10,8 +10,7 @@ use restride_common::Result;
 use same_file::Handle;
 
 use crate::cancellation::Temporary;
-use crate::staging::hidden_name;
-use crate::{Cancellation, failed};
+use crate::{Cancellation, failed, hidden_name};
 
 /// A writer that waits for its turn tries this often, so that it notices a cancellation.
 const RETRY_PERIOD: Duration = Duration::from_millis(2);

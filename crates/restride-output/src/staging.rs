@@ -1,20 +1,10 @@
 //! The hidden folder in which an output grows.
 
-use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::cancellation::{Temporary, remove};
-use crate::{Cancellation, HIDDEN_PREFIX, Lock, is_taken, private_folder};
-
-/// The name of something hidden that belongs to the output `name`. It is the same in each run,
-/// which is how the next run finds what a killed one left.
-pub(crate) fn hidden_name(name: &OsStr, ending: &str) -> String {
-    // File systems take names of 255 bytes. Two outputs that start alike only share their locks.
-    const MOST_BYTES: usize = 200;
-    let name = name.to_string_lossy();
-    format!("{HIDDEN_PREFIX}{}.{ending}", &name[..name.floor_char_boundary(MOST_BYTES)])
-}
+use crate::{Cancellation, Lock, is_taken, private_folder};
 
 /// A private folder that one writer owns. It is removed, with all in it, when this is dropped.
 #[derive(Debug)]
