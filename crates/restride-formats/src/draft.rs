@@ -230,3 +230,18 @@ fn an_array_has_no_more_axes_than_numpy_reads() {
     file.write(DataType::U8, &[1; 64], &[7]).unwrap();
     assert_eq!(file.read(None).unwrap().bytes(), [7]);
 }
+
+impl Location {
+    /// Writes a row-major array, as a [`Draft`] does.
+    pub fn write(&self, data_type: DataType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+        if byte_count(data_type, shape) != Some(bytes.len()) {
+            let problem =
+                format!("cannot be {data_type} {} from {} bytes", DisplayDims(shape), bytes.len());
+            let fix = "give exactly the array's bytes";
+            return Err(Error::new(ErrorKind::BufferSize, self, problem, fix));
+        }
+        let mut draft = Draft::new([(self, data_type, shape)])?;
+        draft.arrays()[0].copy_from_slice(bytes);
+        draft.finish()
+    }
+}

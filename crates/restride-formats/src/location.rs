@@ -3,12 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use restride::{DataType, DisplayDims, Error, ErrorKind, Result};
+use restride::Result;
 
 use crate::file::invalid;
 use crate::names::{self, Suggestion};
-use crate::tensor::{Tensor, byte_count};
-use crate::{Draft, Reader};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
@@ -83,28 +81,6 @@ impl Location {
             Some(Suggestion::Text(_)) => self.check_name(),
             _ => Ok(()),
         }
-    }
-
-    /// Reads the tensor, in row-major order and little-endian. The file is mapped, so no other
-    /// program may change it while the tensor lives. A [`Reader`] is faster for many of one file.
-    ///
-    /// `data_type` is needed for a raw file. Otherwise it is the file's own type, or one that the
-    /// format lacks, for which the file has unsigned integers: of its width, or with 4-bit pairs.
-    pub fn read(&self, data_type: Option<DataType>) -> Result<Tensor> {
-        Reader::new().read(self, data_type)
-    }
-
-    /// Writes a row-major array, as a [`Draft`] does.
-    pub fn write(&self, data_type: DataType, shape: &[usize], bytes: &[u8]) -> Result<()> {
-        if byte_count(data_type, shape) != Some(bytes.len()) {
-            let problem =
-                format!("cannot be {data_type} {} from {} bytes", DisplayDims(shape), bytes.len());
-            let fix = "give exactly the array's bytes";
-            return Err(Error::new(ErrorKind::BufferSize, self, problem, fix));
-        }
-        let mut draft = Draft::new([(self, data_type, shape)])?;
-        draft.arrays()[0].copy_from_slice(bytes);
-        draft.finish()
     }
 }
 

@@ -72,3 +72,14 @@ impl std::fmt::Debug for Reader {
         f.debug_struct("Reader").field("files", &self.files.len()).finish()
     }
 }
+
+impl Location {
+    /// Reads the tensor, in row-major order and little-endian. The file is mapped, so no other
+    /// program may change it while the tensor lives. A [`Reader`] is faster for many of one file.
+    ///
+    /// `data_type` is needed for a raw file. Otherwise it is the file's own type, or one that the
+    /// format lacks, for which the file has unsigned integers: of its width, or with 4-bit pairs.
+    pub fn read(&self, data_type: Option<DataType>) -> Result<Tensor> {
+        Reader::new().read(self, data_type)
+    }
+}

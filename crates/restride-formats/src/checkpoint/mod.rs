@@ -15,6 +15,7 @@ mod config;
 mod draft;
 mod format;
 mod json;
+mod layers;
 mod loaders;
 mod matrix;
 mod packing;
@@ -30,12 +31,12 @@ use std::path::{Path, PathBuf};
 
 use restride::{Error, ErrorKind, Result};
 
-pub use self::draft::ExistingFiles;
 use self::draft::{Draft, Output, Shape};
 pub use self::format::Format;
 use self::plan::Plan;
 pub use self::report::{
-    Amount, Converted, LeftAlone, LinearWeights, Loader, Progress, Reason, Report, Support, Verdict,
+    Amount, Converted, ExistingFiles, LeftAlone, LinearWeights, Loader, Progress, Reason, Report,
+    Support, Verdict,
 };
 use self::source::Source;
 use crate::{Cancellation, names};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::{ExistingFiles, Format};
+use super::Format;
 
 /// The outcome of a conversion, or of a dry run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,18 @@ pub struct Report {
     pub loaders: Vec<Verdict>,
     /// What became of the files that the output had before.
     pub existing_files: ExistingFiles,
+}
+
+/// What becomes of the files that an output already has. Paths are within its folder, and sorted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExistingFiles {
+    /// The files in whose places the new model has its own.
+    pub replaced: Vec<PathBuf>,
+    /// The old model's other files, which a loader would mistake for the new one's.
+    pub removed: Vec<PathBuf>,
+    /// All else. A subfolder that gets no new file is listed as a whole.
+    pub kept: Vec<PathBuf>,
 }
 
 /// A tensor that was converted.

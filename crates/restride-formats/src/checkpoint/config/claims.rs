@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::checkpoint::loaders::fused;
-use crate::checkpoint::loaders::layers::{
+use crate::checkpoint::layers::fused;
+use crate::checkpoint::layers::{
     Layer, Layers, experts_module, is_repeated, merged_experts_module,
 };
 use crate::checkpoint::recipe::Recipe;

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 pub(super) use self::claims::Claims;
 use super::json::{self, Object};
+use super::layers::experts_module;
 use super::loaders::has_architecture;
-use super::loaders::layers::experts_module;
 use super::loaders::support::Traits;
 use super::loaders::table::{QUANTIZATION_KEYS, RUN_ONLY_IN_F32};
 use super::{Format, Loader, Support, Verdict};

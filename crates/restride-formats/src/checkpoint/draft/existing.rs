@@ -9,20 +9,9 @@ use restride_output::{HIDDEN_PREFIX, StagedFolder, check_replaceable};
 use serde::Deserialize;
 
 use super::{Output, Role, Shape, names};
+use crate::checkpoint::ExistingFiles;
 use crate::checkpoint::loaders::table;
 use crate::file::failed;
-
-/// What becomes of the files that an output already has. Paths are within its folder, and sorted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ExistingFiles {
-    /// The files in whose places the new model has its own.
-    pub replaced: Vec<PathBuf>,
-    /// The old model's other files, which a loader would mistake for the new one's.
-    pub removed: Vec<PathBuf>,
-    /// All else. A subfolder that gets no new file is listed as a whole.
-    pub kept: Vec<PathBuf>,
-}
 
 impl ExistingFiles {
     /// Looks at `target`, which is where `output` goes, and refuses it unless it may be written.

@@ -18,7 +18,7 @@ use restride_output::{
     Access, Cancellation, HIDDEN_PREFIX, NewFile, StagedFile, StagedFiles, StagedFolder, Target,
 };
 
-pub use self::existing::ExistingFiles;
+use super::ExistingFiles;
 use super::loaders::table;
 use crate::file::{failed, resolved};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::layers::experts_module;
-use super::table::FUSIONS;
+use super::experts_module;
+use crate::checkpoint::loaders::table::FUSIONS;
 use crate::checkpoint::source::{Model, Tensor};
 
 /// Linear layers that vLLM loads into one weight, with one global scale.

@@ -1,12 +1,14 @@
 //! Tells from a tensor's name what a loader will make of it.
 
+pub(crate) mod fused;
+
 use std::collections::BTreeMap;
 
 use restride::DataType::{self, Bf16, F16};
 use serde_json::Value;
 
-use super::table::{self, Beside};
-use super::{Names, class_name, has_architecture, model_type};
+use super::loaders::table::{self, Beside};
+use super::loaders::{Names, class_name, has_architecture, model_type};
 use crate::checkpoint::source::{Model, Tensor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

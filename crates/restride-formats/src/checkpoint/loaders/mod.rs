@@ -1,12 +1,10 @@
 //! What the programs that load a model expect of it.
 //!
-//! [`table`] holds all of the facts, and the other modules apply them to one model.
+//! [`table`] holds all of the facts, which [`support`] and [`layers`](super::layers) apply to a model.
 //! `cargo xtask checkpoints` checks the facts against the loaders' own code.
 
 mod architectures;
 mod files;
-pub(crate) mod fused;
-pub(crate) mod layers;
 mod schemes;
 pub(crate) mod support;
 pub(crate) mod table;

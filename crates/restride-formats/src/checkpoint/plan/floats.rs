@@ -7,8 +7,8 @@ use restride::Result;
 
 use super::{Action, Change, Planner, float_entry};
 use crate::checkpoint::json::Object;
-use crate::checkpoint::loaders::fused;
-use crate::checkpoint::loaders::layers::Layers;
+use crate::checkpoint::layers::Layers;
+use crate::checkpoint::layers::fused;
 use crate::checkpoint::recipe::Wish;
 use crate::checkpoint::source::{Library, Quantization, QuantizedWeight, Tensor, looks_like_codes};
 use crate::checkpoint::{Format, Reason, config};

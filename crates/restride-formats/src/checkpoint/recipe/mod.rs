@@ -10,8 +10,8 @@ use restride::{Error, ErrorKind, Result};
 
 use self::group_size::Widths;
 pub(crate) use self::patterns::{Patterns, Wish};
-use super::loaders::fused;
-use super::loaders::layers::{Layer, Layers};
+use super::layers::fused;
+use super::layers::{Layer, Layers};
 use super::source::{Model, Tensor};
 use super::{Amount, Conversion, Format, LinearWeights, Reason};
 
