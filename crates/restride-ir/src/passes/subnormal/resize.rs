@@ -13,17 +13,15 @@ pub(in crate::passes) fn resize<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> 
     if x.ty() == F32 { widen(x) } else { narrow(x) }
 }
 
-/// Works on the bits. Mesa merges a conversion to `F64` with the conversion that made the `F32`,
-/// and so loses the rounding of that one.
+/// Mesa merges a conversion to `F64` with the conversion that made the `F32`, and so loses the
+/// rounding of that one. Here the choice between the two kinds of float stands between them.
 fn widen<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
-    let (single, double) = (Format::of(F32), Format::of(F64));
+    let single = Format::of(F32);
     let (size, sign) = (x.cast() & i64::from(i32::MAX), x.cast() & single.sign);
-    let aligned = size.convert(ZeroExtend, I64) << (double.stored - single.stored);
-    let normal = aligned + ((double.bias - single.bias) << double.stored);
-    let subnormal = (size.to_float(F64) * STEP).cast();
-    let finite = subnormal.when(size.is(Lt, 1 << single.stored), normal);
-    let any = finite.when(size.is(Lt, single.infinity()), aligned | double.infinity());
-    (any | (sign.convert(ZeroExtend, I64) << 32)).cast()
+    let is_subnormal = size.is(Lt, 1 << single.stored);
+    let wide = size.to_float(F32).when(is_subnormal, size.cast()).convert(Resize, F64);
+    let wide = wide * wide.like(STEP).when(is_subnormal, 1.0);
+    (wide.cast() | (sign.convert(ZeroExtend, I64) << 32)).cast()
 }
 
 fn narrow<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
