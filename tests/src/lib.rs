@@ -25,7 +25,7 @@ struct ReleasedManual;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use restride::{DataType, Engine, ErrorKind};
+use restride::{DataType, Engine, ErrorKind, Problem};
 use restride_bench::{Case, Driver, Mode, Runner, Scenario, Status, encode, parse, random_problem};
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
@@ -173,6 +173,19 @@ pub fn conformance(
 /// How many problems each implementation took.
 pub type Accepted = BTreeMap<&'static str, usize>;
 
+/// What tells a problem from others, in a few lines.
+fn outline(problem: &Problem) -> String {
+    let sides = [&problem.srcs, &problem.dsts]
+        .map(|descs| Vec::from_iter(descs.iter().map(ToString::to_string)));
+    let indices = [&problem.src_index, &problem.dst_index]
+        .map(|index| index.as_ref().map(|own| format!("{} on {}", own.desc, own.dim)));
+    let count = problem.count.as_ref().map(|own| format!("{} on {}", own.desc, own.dim));
+    let Problem { operation, varying_dim, .. } = problem;
+    format!(
+        "  {sides:?}\n  indices {indices:?}, count {count:?}, varying {varying_dim:?}\n  {operation:?}"
+    )
+}
+
 /// As [`conformance`], with the problems that `generate` makes of the seeds.
 pub fn conformance_of(
     engine: &Engine,
@@ -200,12 +213,8 @@ pub fn conformance_of(
                 }
                 _ => {
                     let reason = outcome.reason.unwrap_or_default();
-                    let sides = [&problem.srcs, &problem.dsts]
-                        .map(|descs| descs.iter().map(ToString::to_string).collect::<Vec<_>>());
-                    failures.push(format!(
-                        "seed {seed} on {name}: {reason}\n  {sides:?}\n  {:?}",
-                        problem.operation
-                    ));
+                    failures.push(format!("seed {seed} on {name}: {reason}"));
+                    failures.extend(problem.items().iter().map(outline));
                 }
             }
         }

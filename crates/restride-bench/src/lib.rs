@@ -15,6 +15,7 @@
 
 mod checked;
 mod data;
+mod indices;
 mod limit;
 mod number;
 mod random;
@@ -30,8 +31,9 @@ mod timing;
 mod trial;
 
 pub use data::Rng;
+pub use indices::IndexPattern;
 pub use number::{decode, encode, round_integer};
-pub use random::{random_problem, random_quantize};
+pub use random::{random_problem, random_quantize, random_serving};
 pub use realistic::realistic_case;
 pub use report::{Outcome, Status, Summary};
 pub use runner::{Mode, Runner};

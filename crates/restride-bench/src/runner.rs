@@ -90,15 +90,14 @@ impl Runner {
         if mode != Mode::Correctness {
             outcome.time_us = Some(time(stream, run)?);
         }
-        if mode == Mode::Correctness {
-            run()?;
-        } else if problem.accumulates() {
+        let ran = match mode {
+            Mode::Correctness => run(),
             // The timed runs added up, and the reference knows the result of one.
-            trial.reset().and_then(|()| run())?;
-        }
-        if let Some(mismatch) =
-            trial.check((mode == Mode::Performance).then_some(SAMPLE), &mut self.scratch)?
-        {
+            _ if problem.accumulates() => trial.reset().and_then(|()| run()),
+            _ => Ok(()),
+        };
+        let sample = (mode == Mode::Performance).then_some(SAMPLE);
+        if let Some(mismatch) = trial.check_run(ran, sample, &mut self.scratch)? {
             outcome.end(Status::Failed, mismatch);
         }
         drop((bound, trial));
@@ -114,14 +113,20 @@ impl Runner {
 /// killing the process.
 fn too_large(problem: &Scenario, engine: &Engine) -> Result<Option<String>> {
     let size = |desc: &MemoryDesc| desc.byte_range().end as u64;
-    let (device, parameters) = (engine.device(), problem.parameters()?);
-    let tensors = problem.srcs.iter().chain(&problem.dsts);
-    let sizes = tensors.chain(parameters.iter().map(|parameter| &parameter.desc)).map(size);
-    let held = sizes.clone().fold(0, u64::saturating_add);
-    let read_back = problem.dsts.iter().map(size).fold(0, u64::saturating_add);
+    let (device, mut sizes, mut read_back) = (engine.device(), Vec::new(), 0);
+    for item in problem.each_item() {
+        sizes.extend(item.srcs.iter().chain(&item.dsts).map(size));
+        sizes.extend(item.parameters()?.iter().map(|parameter| size(&parameter.desc)));
+        read_back = item.dsts.iter().map(size).fold(0, u64::saturating_add).max(read_back);
+    }
+    let held = sizes.iter().copied().fold(0, u64::saturating_add);
     let on_host = if device.is_gpu() { read_back } else { held.saturating_add(read_back) };
     let limits = [
-        (sizes.max().unwrap_or(0), device.max_buffer_bytes(), "device's largest buffer"),
+        (
+            sizes.into_iter().max().unwrap_or(0),
+            device.max_buffer_bytes(),
+            "device's largest buffer",
+        ),
         (held, device.memory_bytes(), "device"),
         (on_host, free_host_bytes(), "host"),
     ];

@@ -3,9 +3,11 @@
 use std::ops::{Deref, DerefMut};
 
 use restride::{
-    Attributes, Engine, MemoryDesc, Operation, PostOp, Primitive, Problem, QuantParam, Result,
-    Role, Scheme,
+    Attributes, Engine, Index, MemoryDesc, Operation, PostOp, Primitive, Problem, QuantParam,
+    Result, Role, Scheme, Sources,
 };
+
+use crate::IndexPattern;
 
 /// The side that stays in the host's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +29,8 @@ pub struct Scenario {
     pub described_late: bool,
     /// Whether one side is on another engine.
     pub crossing: Option<Crossing>,
+    /// What its indices look like.
+    pub indices: IndexPattern,
 }
 
 impl Deref for Scenario {
@@ -65,18 +69,50 @@ impl Parameter {
 }
 
 /// One source's way to one destination.
-pub(crate) struct Part<'a> {
+pub(crate) struct Part {
     pub(crate) index: usize,
     pub(crate) src: usize,
-    pub(crate) dst: usize,
-    pub(crate) dims: &'a [usize],
+    /// The dims of what is moved, which have the length of an index on the dim that it looks up.
+    pub(crate) dims: Vec<usize>,
     pub(crate) attributes: Attributes,
 }
 
 impl Scenario {
     /// A problem on one engine, with its descriptors known at creation.
     pub fn new(operation: Operation, srcs: Vec<MemoryDesc>, dsts: Vec<MemoryDesc>) -> Self {
-        Self { problem: Problem::new(operation, srcs, dsts), described_late: false, crossing: None }
+        Self::of(Problem::new(operation, srcs, dsts))
+    }
+
+    /// As [`Self::new`], for any problem.
+    pub fn of(problem: Problem) -> Self {
+        Self { problem, described_late: false, crossing: None, indices: IndexPattern::default() }
+    }
+
+    /// The items of a batch, each run as the batch is. Any other problem is its own only item.
+    pub fn each_item(&self) -> impl Iterator<Item = Self> {
+        let Self { described_late, crossing, indices, .. } = *self;
+        self.items().iter().cloned().map(move |problem| Self {
+            problem,
+            described_late,
+            crossing,
+            indices,
+        })
+    }
+
+    /// Whether a run may leave some of the destinations' slices as they were.
+    pub(crate) fn leaves_slices_alone(&self) -> bool {
+        self.dst_index.is_some() || self.count.is_some()
+    }
+
+    /// The dims of a tensor, given those of what is moved. `tensor` says its size on the index's dim.
+    fn with_index_undone(
+        moved: &[usize],
+        index: &Option<Index>,
+        tensor: &MemoryDesc,
+    ) -> Vec<usize> {
+        let mut dims = moved.to_vec();
+        index.iter().for_each(|index| dims[index.dim] = tensor.dims()[index.dim]);
+        dims
     }
 
     /// A reorder.
@@ -84,32 +120,34 @@ impl Scenario {
         Self::new(Operation::Reorder(Box::new(attributes)), vec![src], vec![dst])
     }
 
-    pub(crate) fn parts(&self) -> Vec<Part<'_>> {
+    pub(crate) fn parts(&self) -> Vec<Part> {
         let part = |index: usize| {
             let mut attributes = Attributes::default();
-            let (src, dst, desc) = match &self.operation {
+            let (src, dst) = match &self.operation {
                 Operation::Reorder(own) => {
                     attributes = (**own).clone();
-                    (0, 0, &self.srcs[0])
+                    (0, 0)
                 }
                 Operation::Concat { scales, .. } => {
                     attributes.src_scale = scales.get(index).cloned().flatten();
-                    (index, 0, &self.srcs[index])
+                    (index, 0)
                 }
                 Operation::Split { scales, .. } => {
                     attributes.dst_scale = scales.get(index).cloned().flatten();
-                    (0, index, &self.dsts[index])
+                    (0, index)
                 }
                 Operation::Quantize(scheme) => {
-                    attributes.dst_scale = Some(scheme.scale.clone());
-                    attributes.dst_global_scale = scheme.global_scale.clone();
-                    attributes.dst_zero_point = scheme.zero_point.clone();
-                    attributes.rounding = scheme.rounding;
-                    (0, 0, &self.srcs[0])
+                    attributes = scheme.attributes();
+                    (0, 0)
                 }
-                _ => unreachable!("restride is released with this crate"),
+                _ => unreachable!("only items that move elements have parts"),
             };
-            Part { index, src, dst, dims: desc.dims(), attributes }
+            let mut dims = self.moved_dims(src);
+            if let Operation::Split { axis, .. } = self.operation {
+                let axis = axis.rem_euclid(dims.len() as isize) as usize;
+                dims[axis] = self.dsts[dst].dims()[axis];
+            }
+            Part { index, src, dims, attributes }
         };
         (0..self.srcs.len().max(self.dsts.len())).map(part).collect()
     }
@@ -122,13 +160,19 @@ impl Scenario {
         }
     }
 
-    /// The buffers that it uses besides its sources and destinations.
+    /// The buffers that it uses besides its sources and destinations. A batch leaves them to its items.
     pub fn parameters(&self) -> Result<Vec<Parameter>> {
         let mut all = Vec::new();
         for part in self.parts() {
             for (role, param) in part.quantization() {
                 if param.value().is_none() {
-                    all.push(quantization_parameter(role, param, part.dims)?);
+                    let dims = match is_of_src(role) {
+                        true => Self::with_index_undone(&part.dims, &self.src_index, &self.srcs[0]),
+                        false => {
+                            Self::with_index_undone(&part.dims, &self.dst_index, &self.dsts[0])
+                        }
+                    };
+                    all.push(quantization_parameter(role, param, &dims)?);
                 }
             }
             for (at, post_op) in part.attributes.post_ops.iter().enumerate() {
@@ -149,25 +193,69 @@ impl Scenario {
                 all.push(Parameter::broadcast(Role::Compensation(number), &compensation.sums));
             }
         }
+        let lookups = [
+            (Role::SrcIndex, self.src_index.as_ref().map(|own| &own.desc)),
+            (Role::DstIndex, self.dst_index.as_ref().map(|own| &own.desc)),
+            (Role::Count, self.count.as_ref().map(|own| &own.desc)),
+        ];
+        all.extend(
+            lookups.into_iter().filter_map(|(role, desc)| Some(Parameter::broadcast(role, desc?))),
+        );
         Ok(all)
+    }
+
+    /// Whether it writes the parameter with this role.
+    pub(crate) fn finds(&self, role: Role) -> bool {
+        match role {
+            Role::Compensation(_) => true,
+            Role::DstScale(_) | Role::DstZeroPoint => self.scheme().is_some(),
+            Role::DstGlobalScale => self.scheme().is_some_and(|own| !own.global_scale_is_given),
+            _ => false,
+        }
     }
 
     /// Whether the destination's old values are read.
     pub fn accumulates(&self) -> bool {
-        matches!(&self.operation, Operation::Reorder(attributes)
-            if attributes.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. })))
+        self.items().iter().any(|item| {
+            matches!(&item.operation, Operation::Reorder(attributes)
+                if attributes.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. })))
+        })
     }
 
-    /// The bytes that must move: padded sources and destinations, and the parameters.
+    /// Whether it is a batch whose items read one source.
+    pub(crate) fn shares_source(&self) -> bool {
+        matches!(self.operation, Operation::Batch { sources: Sources::Shared, .. })
+    }
+
+    /// The bytes that must move: padded sources and destinations, and the parameters. Of a tensor with
+    /// an index only the slices that are moved count, and none twice.
     pub fn bytes(&self) -> Result<usize> {
-        let bytes = |desc: &MemoryDesc| {
-            (desc.padded_dims().iter().product::<usize>() * desc.data_type().bits() as usize)
-                .div_ceil(8)
-        };
-        let (parameters, accumulates) = (self.parameters()?, self.accumulates());
-        let read = self.srcs.iter().chain(parameters.iter().map(|parameter| &parameter.desc));
-        let read = read.chain(self.dsts.iter().filter(|_| accumulates));
-        Ok(read.chain(&self.dsts).map(bytes).fold(0, usize::saturating_add))
+        let mut sum = 0usize;
+        for (number, item) in self.each_item().enumerate() {
+            let srcs = if number > 0 && self.shares_source() { &[][..] } else { &item.srcs };
+            let of_srcs = srcs.iter().map(|src| moved_bytes(src, &item.src_index));
+            let passes = 1 + usize::from(item.accumulates());
+            let of_dsts = item
+                .dsts
+                .iter()
+                .map(|dst| moved_bytes(dst, &item.dst_index).saturating_mul(passes));
+            let of_parameters =
+                item.parameters()?.into_iter().map(|Parameter { role, desc, groups }| {
+                    let index = match role {
+                        Role::DstScale(_) | Role::DstGlobalScale | Role::DstZeroPoint => {
+                            &item.dst_index
+                        }
+                        _ if is_of_src(role) => &item.src_index,
+                        _ => &None,
+                    };
+                    moved_bytes(
+                        &desc,
+                        if index.iter().any(|own| groups[own.dim] == 1) { index } else { &None },
+                    )
+                });
+            sum = of_srcs.chain(of_dsts).chain(of_parameters).fold(sum, usize::saturating_add);
+        }
+        Ok(sum)
     }
 
     /// Creates its primitive, with only the implementation named if there is one.
@@ -178,7 +266,7 @@ impl Scenario {
     }
 }
 
-impl Part<'_> {
+impl Part {
     pub(crate) fn quantization(&self) -> impl Iterator<Item = (Role, &QuantParam)> {
         let all = &self.attributes;
         let params = [
@@ -191,6 +279,20 @@ impl Part<'_> {
         ];
         params.into_iter().filter_map(|(role, param)| Some((role, param?)))
     }
+}
+
+/// Whether a parameter belongs to the source, and so is looked up with it.
+pub(crate) fn is_of_src(role: Role) -> bool {
+    matches!(role, Role::SrcScale(_) | Role::SrcGlobalScale | Role::SrcZeroPoint)
+}
+
+/// The bytes of a tensor with its padding, or of as many of its slices as an index names.
+fn moved_bytes(desc: &MemoryDesc, index: &Option<Index>) -> usize {
+    let mut dims = desc.padded_dims().to_vec();
+    for Index { dim, desc: integers, .. } in index.iter() {
+        dims[*dim] = integers.element_count().min(desc.dims()[*dim]);
+    }
+    (dims.iter().product::<usize>() * desc.data_type().bits() as usize).div_ceil(8)
 }
 
 /// The size of a parameter's groups along a dim, if it varies there.

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use restride::{
-    Engine, Error, ErrorKind, MemoryDesc, Operation, PostOp, Primitive, Problem, Result, Role,
+    BufferArg, Engine, Error, ErrorKind, MemoryDesc, Operation, PostOp, Primitive, Problem, Result,
+    Role,
 };
 use restride_formats::{Draft, Location, Tensor, physical_shape};
 
@@ -29,6 +30,8 @@ pub(crate) struct Extras<'a> {
     pub(crate) dst_zero_points: &'a [PathBuf],
     pub(crate) operands: &'a [PathBuf],
     pub(crate) accumulate: &'a [PathBuf],
+    /// The integers of the source's index, which have been read already.
+    pub(crate) src_index: Option<Tensor>,
 }
 
 /// The files of one option, which are used up in order.
@@ -57,7 +60,7 @@ struct ExtraTensors {
 
 impl Extras<'_> {
     /// Reads each file that the problem needs, and refuses any other.
-    fn read(&self, primitive: &Primitive, inputs: &mut Inputs) -> Result<ExtraTensors> {
+    fn read(self, primitive: &Primitive, inputs: &mut Inputs) -> Result<ExtraTensors> {
         let problem = primitive.problem();
         let mut supplies = [
             ("--src-scales", self.src_scales),
@@ -70,10 +73,10 @@ impl Extras<'_> {
         .map(|(option, files)| Supply { option, files: files.iter() });
         let [src_scales, dst_scales, src_zero_points, dst_zero_points, operands, accumulate] =
             &mut supplies;
-        let mut parameters = Vec::new();
-        for (role, desc) in primitive.arguments() {
+        let mut parameters = Vec::from_iter(self.src_index.map(|index| (Role::SrcIndex, index)));
+        for &BufferArg { role, ref desc, .. } in primitive.arguments() {
             let (supply, src) = match role {
-                Role::Src(_) | Role::Dst(_) => continue,
+                Role::Src(_) | Role::Dst(_) | Role::SrcIndex => continue,
                 Role::SrcScale(part) => (&mut *src_scales, &problem.srcs[part]),
                 Role::DstScale(_) => (&mut *dst_scales, &problem.srcs[0]),
                 Role::SrcZeroPoint => (&mut *src_zero_points, &problem.srcs[0]),
@@ -110,7 +113,7 @@ pub(crate) fn run(
     mut problem: Problem,
     mut inputs: Inputs,
     srcs: Vec<Tensor>,
-    extras: &Extras<'_>,
+    extras: Extras<'_>,
     outputs: &[PathBuf],
     engine: &EngineArgs,
 ) -> Result<()> {

@@ -40,6 +40,21 @@ impl Inputs {
         Ok((tensor, desc))
     }
 
+    /// Reads the integers of an index, whose type and length the file itself must tell.
+    pub(crate) fn index(&mut self, path: &Path) -> Result<(Tensor, MemoryDesc)> {
+        let location = Location::new(path);
+        if location.is_raw() && (path.is_file() || path == "-") {
+            let problem = "is neither .npy nor .safetensors, so it does not tell its type";
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                location,
+                problem,
+                "save it in one of those",
+            ));
+        }
+        self.source(&Source { path, data_type: None, tag: None, dims: None })
+    }
+
     /// Reads a file whose type and dims follow from the rest of the command.
     pub(crate) fn described(&mut self, path: &Path, desc: &MemoryDesc) -> Result<Tensor> {
         let location = Location::new(path);

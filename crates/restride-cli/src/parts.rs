@@ -122,7 +122,7 @@ pub(crate) fn concat(args: &ConcatArgs) -> Result<()> {
     let problem = Problem::new(Operation::Concat { axis: args.axis, scales }, srcs, vec![dst]);
     let extras = Extras { src_scales: &args.src_scales, ..Extras::default() };
     let outputs = std::slice::from_ref(&args.output);
-    files::run(problem, inputs, tensors, &extras, outputs, &args.engine)
+    files::run(problem, inputs, tensors, extras, outputs, &args.engine)
 }
 
 /// The destination that the library picks, in the type of `--ddt` if that is given.
@@ -188,5 +188,5 @@ pub(crate) fn split(args: &SplitArgs) -> Result<()> {
     let scales = parse_part_scales("mdst", &dsts, args.attr_scales.as_deref())?;
     let problem = Problem::new(Operation::Split { axis: args.axis, scales }, vec![src], dsts);
     let extras = Extras { dst_scales: &args.dst_scales, ..Extras::default() };
-    files::run(problem, inputs, vec![tensor], &extras, &args.output, &args.engine)
+    files::run(problem, inputs, vec![tensor], extras, &args.output, &args.engine)
 }

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use restride::{Fp8Overflow, MemoryDesc, PostOp, Problem, Result};
+use restride::{Fp8Overflow, Index, MemoryDesc, PostOp, Problem, Result};
 use restride_bench::parse_attributes;
 
 use crate::files::{self, EngineArgs, Extras};
 use crate::inputs::{Inputs, Source};
+use crate::invalid;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +32,12 @@ pub(crate) struct Args {
     /// The logical dims of a raw or padded source, as in 2x3x4
     #[arg(long)]
     dims: Option<String>,
+    /// Gathers the slices that these int32 or int64 numbers name; a negative one gives zeros
+    #[arg(long, value_name = "FILE")]
+    src_index: Option<PathBuf>,
+    /// The dim that --src-index looks up, from the end if it is negative [default: 0]
+    #[arg(long, allow_negative_numbers = true, requires = "src_index")]
+    axis: Option<isize>,
     /// As in src:common:0.5+dst:per_dim_1
     #[arg(long, value_name = "SCALES")]
     attr_scales: Option<String>,
@@ -68,6 +75,15 @@ pub(crate) struct Args {
     engine: EngineArgs,
 }
 
+fn looked_up_dim(axis: isize, src: &MemoryDesc) -> Result<usize> {
+    let rank = src.rank() as isize;
+    if !(-rank..rank).contains(&axis) {
+        let problem = format!("is {axis}, but the source has {rank} dims");
+        return Err(invalid("--axis", problem, "count from 0, or from -1 for the last"));
+    }
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
 pub(crate) fn run(args: &Args) -> Result<()> {
     let source = Source {
         path: &args.input,
@@ -77,10 +93,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let mut inputs = Inputs::default();
     let (tensor, src) = inputs.source(&source)?;
-    let dst = files::like(&src, src.dims(), args.ddt.as_deref(), args.dtag.as_deref())?;
+    let (mut dims, mut index, mut integers) = (src.dims().to_vec(), None, None);
+    if let Some(path) = &args.src_index {
+        let dim = looked_up_dim(args.axis.unwrap_or(0), &src)?;
+        let (tensor, desc) = inputs.index(path).map_err(|error| error.within("--src-index"))?;
+        dims[dim] = desc.element_count();
+        (index, integers) = (Some(Index::along(dim, &desc)), Some(tensor));
+    }
+    let dst = files::like(&src, &dims, args.ddt.as_deref(), args.dtag.as_deref())?;
     let options =
         [&args.attr_scales, &args.attr_zero_points, &args.attr_post_ops, &args.attr_rounding_mode];
-    let mut attributes = parse_attributes(src.dims(), options.map(Option::as_deref))?;
+    let mut attributes = parse_attributes(&dims, options.map(Option::as_deref))?;
     for post_op in &mut attributes.post_ops {
         // benchdnn lays a prelu's weights out channels-last. In a file they are row-major, as the
         // operand of any other post-op is.
@@ -98,12 +121,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         dst_zero_points: args.dst_zero_points.as_slice(),
         operands: &args.operand,
         accumulate: args.accumulate.as_slice(),
+        src_index: integers,
     };
+    let mut problem = Problem::reorder(src, dst, attributes);
+    problem.src_index = index;
     files::run(
-        Problem::reorder(src, dst, attributes),
+        problem,
         inputs,
         vec![tensor],
-        &extras,
+        extras,
         std::slice::from_ref(&args.output),
         &args.engine,
     )

@@ -14,7 +14,7 @@ use crate::{Compensation, PostOp, Scale, ZeroPoint};
 pub struct Attributes {
     /// Multiplies the source.
     pub src_scale: Option<Scale>,
-    /// A second, single scale of the source.
+    /// A second scale of the source, usually a single one.
     pub src_global_scale: Option<Scale>,
     /// Is taken from the source.
     pub src_zero_point: Option<ZeroPoint>,
@@ -22,16 +22,29 @@ pub struct Attributes {
     pub post_ops: Vec<PostOp>,
     /// Divides the destination.
     pub dst_scale: Option<Scale>,
-    /// A second, single scale of the destination.
+    /// A second scale of the destination, usually a single one.
     pub dst_global_scale: Option<Scale>,
     /// Is added to the destination.
     pub dst_zero_point: Option<ZeroPoint>,
+    /// Whether the destination's scale divides, or its reciprocal multiplies.
+    pub scaling: Scaling,
     /// How the last step rounds.
     pub rounding: Rounding,
     /// What a value too large for an fp8 destination becomes.
     pub fp8_overflow: Fp8Overflow,
     /// The sums of the destination's codes that are written beside it.
     pub compensations: Vec<Compensation>,
+}
+
+/// How a destination's scale is applied. The two ways can give codes that are one step apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scaling {
+    /// `v * (1 / scale)`, which is the faster.
+    #[default]
+    Reciprocal,
+    /// `v / scale`.
+    Division,
 }
 
 /// How a value is rounded to the destination's type.

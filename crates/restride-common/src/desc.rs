@@ -1,5 +1,6 @@
 //! Memory descriptors: where each element of a tensor lies in a buffer.
 
+mod named;
 #[cfg(feature = "serde")]
 mod stored;
 mod view;
@@ -9,6 +10,7 @@ use std::fmt;
 
 use smallvec::{SmallVec, smallvec};
 
+pub use self::named::PageLayout;
 use crate::tag::{check_inner_blocks, check_rank};
 use crate::{DataType, Error, ErrorKind, Result, Tag};
 
@@ -88,18 +90,6 @@ impl MemoryDesc {
         let mut desc = Self::with_blocks(dims, data_type, &blocks, 0)?;
         desc.tag = Some(tag.clone());
         Ok(desc)
-    }
-
-    /// A matrix in the tiles of 128 rows by 4 columns in which NVIDIA's block-scaled products read
-    /// their scales. Both dims are padded. No tag describes it.
-    pub fn swizzled_128x4(rows: usize, columns: usize, data_type: DataType) -> Result<Self> {
-        let (dims, across) = ([rows, columns], columns.div_ceil(4));
-        let band = across.checked_mul(512).and_then(|band| isize::try_from(band).ok());
-        let band = band.ok_or_else(|| too_large(&dims, data_type))?;
-        let blocks =
-            [(1, 4, 1), (0, 32, 16), (0, 4, 4), (1, across, 512), (0, rows.div_ceil(128), band)];
-        let blocks = blocks.map(|(dim, size, stride)| Block { dim, size, stride });
-        Self::with_blocks(&dims, data_type, &blocks, 0)
     }
 
     /// A view with a stride per dim, whose first element is at `offset`. A source's strides may be

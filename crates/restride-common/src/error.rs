@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Overlap,
     /// A buffer does not have the size that its descriptor needs.
     BufferSize,
+    /// An index in a buffer was too large for its tensor.
+    IndexOutOfRange,
     /// A buffer that the primitive needs was not given.
     MissingArgument,
     /// The problem is valid, but this engine or the implementation that was named declines it.

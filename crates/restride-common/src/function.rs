@@ -17,6 +17,7 @@ pub enum UnaryFn {
     Reciprocal,
     Sqrt,
     Exp,
+    Exp2,
     Expm1,
     Log,
     Log1p,

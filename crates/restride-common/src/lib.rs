@@ -17,6 +17,7 @@ mod data_type;
 mod desc;
 mod error;
 pub mod function;
+mod index;
 mod post_op;
 mod problem;
 mod quantization;
@@ -24,13 +25,14 @@ mod scheme;
 mod slide;
 mod tag;
 
-pub use attributes::{Attributes, Fp8Overflow, Rounding};
+pub use attributes::{Attributes, Fp8Overflow, Rounding, Scaling};
 pub use compensation::Compensation;
 pub use data_type::DataType;
-pub use desc::{Block, DisplayDims, MemoryDesc};
+pub use desc::{Block, DisplayDims, MemoryDesc, PageLayout};
 pub use error::{Error, ErrorKind, Result};
+pub use index::{Count, Index, IndexFault, IndexKind, Paging};
 pub use post_op::{Binary, Eltwise, PostOp};
-pub use problem::{Operation, OperationKind, Problem, Role};
+pub use problem::{Operation, OperationKind, Problem, Role, Sources};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
 pub use scheme::{ExponentRule, Scheme};
 pub use slide::{Slide, Track};
@@ -42,5 +44,6 @@ pub const MAX_DIMS: usize = 12;
 pub const MAX_INNER_BLOCKS: usize = 12;
 /// The most post-ops that a reorder can have.
 pub const MAX_POST_OPS: usize = 32;
-/// The most inputs that a concat can have, and the most outputs of a split.
+/// The most inputs that a concat can have, the most outputs of a split, and the most items of a
+/// batch.
 pub const MAX_PARTS: usize = 65_536;

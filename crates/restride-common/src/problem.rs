@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Attributes, MemoryDesc, PostOp, Scale, Scheme, Slide, ZeroPoint};
+use crate::{
+    Attributes, Count, Index, MemoryDesc, Paging, PostOp, Scale, Scheme, Slide, ZeroPoint,
+};
 
 /// Everything that a primitive is created from. The builders each fill one in, and a program that
 /// picks the operation as it runs can do so itself. It is checked when a primitive is created.
@@ -11,12 +13,21 @@ use crate::{Attributes, MemoryDesc, PostOp, Scale, Scheme, Slide, ZeroPoint};
 pub struct Problem {
     /// What is done to the tensors.
     pub operation: Operation,
-    /// The sources. Only a concat has several.
+    /// The sources. Only a concat has several, and a batch leaves them to its items.
     pub srcs: Vec<MemoryDesc>,
     /// The destinations. Only a split has several.
     pub dsts: Vec<MemoryDesc>,
     /// The slide of each destination that has one. The list may end before the last destination.
     pub slides: Vec<Option<Slide>>,
+    /// What the sources' slices are looked up in.
+    pub src_index: Option<Index>,
+    /// What the destinations' slices are looked up in.
+    pub dst_index: Option<Index>,
+    /// How many slices are moved, if that is in a buffer.
+    pub count: Option<Count>,
+    /// A dim whose size will differ between runs, such as the tokens. The kernels are made for any
+    /// size there, so descriptors that come with the arguments need no new ones.
+    pub varying_dim: Option<usize>,
     /// The only implementation to try, if one is named.
     pub implementation: Option<String>,
 }
@@ -24,12 +35,55 @@ pub struct Problem {
 impl Problem {
     /// A problem whose destinations stay in place, for any implementation.
     pub fn new(operation: Operation, srcs: Vec<MemoryDesc>, dsts: Vec<MemoryDesc>) -> Self {
-        Self { operation, srcs, dsts, slides: Vec::new(), implementation: None }
+        Self {
+            operation,
+            srcs,
+            dsts,
+            slides: Vec::new(),
+            src_index: None,
+            dst_index: None,
+            count: None,
+            varying_dim: None,
+            implementation: None,
+        }
     }
 
     /// A reorder from one tensor to another.
     pub fn reorder(src: MemoryDesc, dst: MemoryDesc, attributes: Attributes) -> Self {
         Self::new(Operation::Reorder(Box::new(attributes)), vec![src], vec![dst])
+    }
+
+    /// A batch of problems that each have their own sources.
+    pub fn batch(items: Vec<Self>) -> Self {
+        Self::new(Operation::Batch { items, sources: Sources::Own }, Vec::new(), Vec::new())
+    }
+
+    /// The items of a batch. Any other problem is its own only item.
+    pub fn items(&self) -> &[Self] {
+        match &self.operation {
+            Operation::Batch { items, .. } => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// As [`Self::items`], to change them.
+    pub fn items_mut(&mut self) -> &mut [Self] {
+        match self {
+            Self { operation: Operation::Batch { items, .. }, .. } => items,
+            _ => std::slice::from_mut(self),
+        }
+    }
+
+    /// The dims of what is moved from this source: its own, with the length of its index on the dim
+    /// that is looked up.
+    pub fn moved_dims(&self, src: usize) -> Vec<usize> {
+        let mut dims = self.srcs[src].dims().to_vec();
+        if let Some(Index { dim, desc }) =
+            self.src_index.as_ref().filter(|own| own.dim < dims.len())
+        {
+            dims[*dim] = desc.element_count();
+        }
+        dims
     }
 
     /// Gives the argument with this role another descriptor. It says whether the problem has such an
@@ -39,6 +93,22 @@ impl Problem {
         let described = match (role, &mut self.operation) {
             (Role::Src(number), _) => self.srcs.get_mut(number).map(Described::Tensor),
             (Role::Dst(number), _) => self.dsts.get_mut(number).map(Described::Tensor),
+            (Role::SrcIndex, _) => {
+                self.src_index.as_mut().map(|own| Described::Tensor(&mut own.desc))
+            }
+            (Role::DstIndex, _) => {
+                self.dst_index.as_mut().map(|own| Described::Tensor(&mut own.desc))
+            }
+            (Role::Count, _) => self.count.as_mut().map(|own| Described::Tensor(&mut own.desc)),
+            (Role::Requests, Operation::Slots(paging)) => {
+                Some(Described::Tensor(&mut paging.requests))
+            }
+            (Role::Positions, Operation::Slots(paging)) => {
+                Some(Described::Tensor(&mut paging.positions))
+            }
+            (Role::Starts, Operation::Slots(paging)) => {
+                paging.starts.as_mut().map(Described::Tensor)
+            }
             (_, Operation::Reorder(attributes)) => Described::in_attributes(attributes, role),
             (Role::SrcScale(part), Operation::Concat { scales, .. })
             | (Role::DstScale(part), Operation::Split { scales, .. }) => {
@@ -53,6 +123,7 @@ impl Problem {
             (Role::DstZeroPoint, Operation::Quantize(scheme)) => {
                 scheme.zero_point.as_mut().map(Described::ZeroPoint)
             }
+            (_, Operation::Quantize(scheme)) => Described::in_post_ops(&mut scheme.post_ops, role),
             _ => None,
         };
         match described {
@@ -88,13 +159,19 @@ impl<'a> Described<'a> {
             Role::Compensation(number) => {
                 Some(Self::Tensor(&mut attributes.compensations.get_mut(number)?.sums))
             }
-            Role::Operand(number) => match attributes.post_ops.get_mut(number)? {
+            _ => Self::in_post_ops(&mut attributes.post_ops, role),
+        }
+    }
+
+    fn in_post_ops(post_ops: &'a mut [PostOp], role: Role) -> Option<Self> {
+        match role {
+            Role::Operand(number) => match post_ops.get_mut(number)? {
                 PostOp::Binary(_, own) | PostOp::Prelu(own) | PostOp::Select { other: own, .. } => {
                     Some(Self::Tensor(own))
                 }
                 _ => None,
             },
-            Role::Condition(number) => match attributes.post_ops.get_mut(number)? {
+            Role::Condition(number) => match post_ops.get_mut(number)? {
                 PostOp::Select { condition, .. } => Some(Self::Tensor(condition)),
                 _ => None,
             },
@@ -125,6 +202,26 @@ pub enum Operation {
     },
     /// A reorder that finds its destination's scales.
     Quantize(Box<Scheme>),
+    /// Writes each token's slot in a paged cache. The source is the page table.
+    Slots(Box<Paging>),
+    /// Does several problems at once, in as few launches as their kinds allow. None may write what
+    /// another reads or writes.
+    Batch {
+        /// The problems, none of which is a batch.
+        items: Vec<Problem>,
+        /// Whether they read the same source.
+        sources: Sources,
+    },
+}
+
+/// What the items of a batch read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Sources {
+    /// Each item has sources of its own.
+    Own,
+    /// All have the same source, which a GPU then fetches from its memory only once.
+    Shared,
 }
 
 impl Operation {
@@ -135,6 +232,8 @@ impl Operation {
             Self::Concat { .. } => OperationKind::Concat,
             Self::Split { .. } => OperationKind::Split,
             Self::Quantize(_) => OperationKind::Quantize,
+            Self::Slots(_) => OperationKind::Slots,
+            Self::Batch { .. } => OperationKind::Batch,
         }
     }
 }
@@ -148,6 +247,8 @@ pub enum OperationKind {
     Concat,
     Split,
     Quantize,
+    Slots,
+    Batch,
 }
 
 impl fmt::Display for OperationKind {
@@ -157,6 +258,8 @@ impl fmt::Display for OperationKind {
             Self::Concat => "concat",
             Self::Split => "split",
             Self::Quantize => "quantize",
+            Self::Slots => "slots operation",
+            Self::Batch => "batch",
         })
     }
 }
@@ -173,9 +276,9 @@ pub enum Role {
     SrcScale(usize),
     /// The scales of the destination with this number.
     DstScale(usize),
-    /// The source's second, single scale.
+    /// The source's second scale.
     SrcGlobalScale,
-    /// The destination's second, single scale.
+    /// The destination's second scale.
     DstGlobalScale,
     /// The source's zero points.
     SrcZeroPoint,
@@ -193,16 +296,34 @@ pub enum Role {
     Position,
     /// The integers that say which slices of the source are read.
     SrcIndex,
+    /// The integers that say which slices of the destination are written.
+    DstIndex,
+    /// The integers of a [`Count`].
+    Count,
+    /// See [`Paging::requests`].
+    Requests,
+    /// See [`Paging::positions`].
+    Positions,
+    /// See [`Paging::starts`].
+    Starts,
     /// Memory that one stage of a primitive leaves for another. The primitive brings its own.
     Scratch(usize),
 }
 
 impl Role {
+    /// Whether it holds an index, a count, or what slots are made from.
+    pub fn holds_indices(self) -> bool {
+        use Role::{Count, DstIndex, Positions, Requests, SrcIndex, Starts};
+        matches!(self, SrcIndex | DstIndex | Count | Requests | Positions | Starts)
+    }
+
     /// The argument's name in messages: `src` in a reorder, `src 2` in a concat.
     pub fn name(self, operation: OperationKind) -> String {
         match self {
             Self::Src(number) if operation == OperationKind::Concat => format!("src {number}"),
             Self::Dst(number) if operation == OperationKind::Split => format!("dst {number}"),
+            Self::Src(_) if operation == OperationKind::Slots => "page table".into(),
+            Self::Dst(_) if operation == OperationKind::Slots => "slots".into(),
             Self::Src(_) => "src".into(),
             Self::Dst(_) => "dst".into(),
             Self::SrcScale(number) => Self::Src(number).name(operation) + " scale",
@@ -217,6 +338,11 @@ impl Role {
             Self::Seed => "seed".into(),
             Self::Position => "position".into(),
             Self::SrcIndex => "src index".into(),
+            Self::DstIndex => "dst index".into(),
+            Self::Count => "count".into(),
+            Self::Requests => "requests".into(),
+            Self::Positions => "positions".into(),
+            Self::Starts => "starts".into(),
             Self::Scratch(number) => format!("scratch {number}"),
         }
     }

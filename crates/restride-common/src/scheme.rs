@@ -1,14 +1,16 @@
 //! How a quantize finds its scales and zero points.
 
-use crate::{Rounding, Scale, ZeroPoint};
+use crate::{Attributes, PostOp, Rounding, Scale, Scaling, ZeroPoint};
 
 /// The choices of a quantize. A parameter with a value is given, and one with a buffer is found.
 /// A global scale in a buffer can be either: it is given if its buffer is bound as an input.
 ///
 /// ```text
-/// global_scale = the tensor's largest magnitude / (limit * the scale type's largest number)
-/// scale        = the group's largest magnitude / limit / global_scale
-/// dst          = convert(src * (1 / (scale * global_scale)) + zero_point)
+/// v            = src, and then the post-ops in order
+/// global_scale = the largest magnitude of all v / (limit * the scale type's largest number)
+/// magnitude    = the largest of the group's v, kept between its floor and its ceiling
+/// scale        = magnitude / limit / global_scale, kept between its floor and its ceiling
+/// dst          = convert(v * (1 / (scale * global_scale)) + zero_point)
 /// ```
 ///
 /// Where zero points are found, half of the group's range, with 0 in it, takes the place of its
@@ -23,6 +25,24 @@ pub struct Scheme {
     pub zero_point: Option<ZeroPoint>,
     /// One f32 for the whole tensor, which brings fp8 scales into their range.
     pub global_scale: Option<Scale>,
+    /// Whether the global scale's buffer is always read, and never found. Such a scale may also vary
+    /// along dims that have the scale's own groups, as one for each expert does.
+    pub global_scale_is_given: bool,
+    /// Applied to the source first. A sum is not allowed.
+    pub post_ops: Vec<PostOp>,
+    /// The least that a group's largest magnitude counts as.
+    pub magnitude_floor: Option<f32>,
+    /// The most that a group's largest magnitude counts as. Larger elements saturate.
+    pub magnitude_ceiling: Option<f32>,
+    /// The least scale.
+    pub scale_floor: Option<f32>,
+    /// The greatest scale.
+    pub scale_ceiling: Option<f32>,
+    /// Whether each scale is raised to the next power of two, after its floor and its ceiling. For
+    /// e8m0 that is [`ExponentRule::Ceil`].
+    pub power_of_two: bool,
+    /// Whether the scale divides, or its reciprocal multiplies.
+    pub scaling: Scaling,
     /// What a group's largest magnitude becomes. By default it is 127.5 or 7.5 for integers, and
     /// the largest number of a float.
     pub limit: Option<f32>,
@@ -36,12 +56,33 @@ pub struct Scheme {
 }
 
 impl Scheme {
+    /// The attributes of the reorder that writes the codes, once the parameters are found.
+    pub fn attributes(&self) -> Attributes {
+        Attributes {
+            post_ops: self.post_ops.clone(),
+            dst_scale: Some(self.scale.clone()),
+            dst_global_scale: self.global_scale.clone(),
+            dst_zero_point: self.zero_point.clone(),
+            scaling: self.scaling,
+            rounding: self.rounding,
+            ..Attributes::default()
+        }
+    }
+
     /// Symmetric codes with this scale, and the defaults.
     pub fn new(scale: Scale) -> Self {
         Self {
             scale,
             zero_point: None,
             global_scale: None,
+            global_scale_is_given: false,
+            post_ops: Vec::new(),
+            magnitude_floor: None,
+            magnitude_ceiling: None,
+            scale_floor: None,
+            scale_ceiling: None,
+            power_of_two: false,
+            scaling: Scaling::default(),
             limit: None,
             exponent_rule: ExponentRule::default(),
             zero_group_scale: None,

@@ -4,12 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_cpu_kernels::{SharedBytes, Simd};
-use restride_plan::{BufferFacts, BufferId, Plan, Refusal, Stage, candidates};
+use restride_plan::{BufferFacts, Plan, Refusal, Stage, candidates};
 use smallvec::SmallVec;
 
 use crate::memory::Memory;
 use crate::run;
-use crate::schedule::{Gaps, Schedule, implementations};
+use crate::schedule::{Gaps, Schedule, Volume, implementations};
+use crate::threads::share;
 
 /// A list with inline room for the buffers of most runs, so that those runs allocate nothing.
 type Several<T> = SmallVec<[T; 8]>;
@@ -29,7 +30,7 @@ pub struct Primitive {
     plan: Arc<Plan>,
     simd: Simd,
     /// One for each of the plan's stages.
-    stages: Vec<Arc<Schedules>>,
+    stages: Vec<Schedules>,
 }
 
 /// The two schedules that a stage can have. A run picks one by the kinds of its memories.
@@ -51,18 +52,10 @@ impl Primitive {
             let named = plan.implementation_for(stage, implementation);
             let usual = Schedule::new(stage, simd, Gaps::Loaded, named)?;
             run::reserve(&usual);
-            Ok(Arc::new(Schedules { usual, exact: OnceLock::new() }))
+            Ok(Schedules { usual, exact: OnceLock::new() })
         };
         let stages = plan.stages().iter().map(schedule).collect::<Result<_>>()?;
         Ok(Self { plan, simd, stages })
-    }
-
-    /// The primitive for the plan that [`Plan::given`] makes of this one's. It reuses the schedules
-    /// of the stages that remain.
-    pub fn given(&self, buffer: BufferId) -> Self {
-        let plan = Arc::new(self.plan.given(buffer));
-        let stages = self.stages[self.stages.len() - plan.stages().len()..].to_vec();
-        Self { plan, simd: self.simd, stages }
     }
 
     /// Its plan.
@@ -105,19 +98,54 @@ impl Primitive {
         memories.iter_mut().for_each(|memory| shared.push(memory.shared()));
         let memories = self.checked_memories(&shared, buffers)?;
         self.plan.check_scalars(scalars)?;
-        let stages = self.plan.stages().iter().zip(&self.stages);
-        // All schedules are found first, so that an error leaves the destinations as they were.
-        for (stage, schedules) in stages.clone() {
-            self.schedule_for(stage, schedules, &memories)?;
-        }
-        for (stage, schedules) in stages {
+        // All that can fail is done first, so that an error leaves the destinations as they were.
+        for (stage, schedules) in self.plan.stages().iter().zip(&self.stages) {
             let schedule = self.schedule_for(stage, schedules, &memories)?;
-            // SAFETY: the memories are borrowed for this call. `checked_memories` has shown that
-            // they hold the plan's elements, and that no written byte belongs to two buffers.
-            // `schedule_for` gives a schedule that reads no gaps of a gapped memory.
-            unsafe { run::stage(stage, schedule, &memories, scalars) };
+            // SAFETY: the memories are borrowed for this call, and hold the plan's elements.
+            unsafe { run::check_indices(stage, schedule, &memories) }?;
+        }
+        let mut first = 0;
+        for phase in self.plan.phases() {
+            // SAFETY: `checked_memories` has shown that the memories hold the plan's elements, and
+            // that no written byte belongs to two buffers.
+            unsafe { self.run_phase(phase, &self.stages[first..], &memories, scalars) };
+            first += phase.len();
         }
         Ok(())
+    }
+
+    /// Runs a phase's stages, whose schedules are the first of `schedules`. A small stage takes only
+    /// one thread, so the threads share those stages among them.
+    ///
+    /// # Safety
+    ///
+    /// The memories are borrowed, and have passed the plan's checks and [`Self::schedule_for`].
+    unsafe fn run_phase(
+        &self,
+        phase: &[Stage],
+        schedules: &[Schedules],
+        memories: &[SharedBytes<'_>],
+        scalars: &[u64],
+    ) {
+        let schedule = |at: usize| {
+            self.schedule_for(&phase[at], &schedules[at], memories).expect("it was made before")
+        };
+        // SAFETY: the caller vouches for the memories, and the schedule reads no gaps of a gapped one.
+        // Stages of one phase share no written element, and one that reads gaps which another may
+        // write runs alone.
+        let run = |at: usize| unsafe { run::stage(&phase[at], schedule(at), memories, scalars) };
+        if phase.len() == 1 {
+            return run(0);
+        }
+        let is_shared = |&at: &usize| {
+            schedule(at).setting.volume == Volume::Small
+                && !schedule(at).loads_gaps_of(|buffer| memories[buffer].is_writable())
+        };
+        if Volume::of((0..phase.len()).filter(is_shared).map(|at| &phase[at])) == Volume::Small {
+            return (0..phase.len()).for_each(run);
+        }
+        share(phase.len(), |numbers| numbers.filter(is_shared).for_each(run));
+        (0..phase.len()).filter(|at| !is_shared(at)).for_each(run);
     }
 
     /// Checks the memories against the plan, and gives the memory of each of its buffers.
@@ -140,7 +168,7 @@ impl Primitive {
                 let fix = "give a `Memory::Write` for a destination";
                 Error::new(
                     ErrorKind::InvalidArgument,
-                    arg.role.name(self.plan.operation()),
+                    self.plan.name(arg.item, arg.role),
                     problem,
                     fix,
                 )

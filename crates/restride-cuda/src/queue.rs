@@ -178,6 +178,10 @@ impl driver::Queue for Queue {
         self.stream.wait()
     }
 
+    fn is_recording(&self) -> Result<bool> {
+        self.stream.is_capturing()
+    }
+
     fn close(&self) {
         self.stream.close();
         lock(&self.captured).clear();

@@ -41,17 +41,19 @@ const GENERAL: [Implementation; 5] = [
 ];
 
 /// How a kernel shares a job among work-groups.
+#[derive(Clone)]
 enum Sharing {
     /// A work-group for each box of this schedule.
     Boxes(Box<Schedule>),
-    /// A thread for each element.
-    Elements,
+    /// A thread for each element, in work-groups of this size.
+    Elements { threads: i64 },
     /// An extension shares the job in its own way, which this text describes. All [`Grid::total`]
     /// work-groups are launched.
     Described(String),
 }
 
 /// What was chosen for a form, and what follows from that.
+#[derive(Clone)]
 pub(crate) struct Decision {
     pub(crate) implementation: &'static str,
     /// Why the implementations that were tried before the chosen one declined.
@@ -169,8 +171,8 @@ impl Attempt {
 }
 
 impl Implementation {
-    /// Whether it needs every extent built into the form, as an extension does.
-    pub(crate) fn needs_known_shapes(&self) -> bool {
+    /// Whether another crate writes its kernels.
+    pub(crate) fn is_extension(&self) -> bool {
         matches!(self.kind, Kind::Extension(_))
     }
 
@@ -181,6 +183,8 @@ impl Implementation {
         match &self.kind {
             Kind::Scheduled(pick) => {
                 require(*form.work() != Work::Fill, "a source", "this only fills")?;
+                let is_in_memory = form.classes[0].src().buffer_param.is_some();
+                require(is_in_memory, "a source in memory", "this computes offsets")?;
                 let schedule = pick(tilings)?;
                 let emitted = emit::boxes(self.name, form, &schedule, info)?;
                 Ok(Attempt::new(Sharing::Boxes(Box::new(schedule)), emitted))
@@ -190,7 +194,7 @@ impl Implementation {
                 require(is_plain_map, "a map of single elements", "this has other work")?;
                 let lookups = request.stage.lookups();
                 let can_look_up =
-                    !extension.reads_descriptors() && lookups.iter().all(|own| own.is_uniform());
+                    !extension.reads_descriptors() && lookups.iter().all(|own| own.is_slide());
                 require(
                     lookups.is_empty() || can_look_up,
                     "tensors that stay in place",
@@ -202,13 +206,10 @@ impl Implementation {
             Kind::Reference => {
                 let finds_nothing = form.work().grouping().is_none();
                 require(finds_nothing, "scales that are known", "they are to be found")?;
+                let sharing = Sharing::Elements { threads: emit::REFERENCE_THREADS };
                 Ok(match form.one_dst {
-                    true => Attempt::new(Sharing::Elements, emit::reference(form, info)?),
-                    false => Attempt {
-                        sharing: Sharing::Elements,
-                        grid: Grid::new(0, info),
-                        kernel: None,
-                    },
+                    true => Attempt::new(sharing, emit::reference(form, info)?),
+                    false => Attempt { sharing, grid: Grid::new(0, info), kernel: None },
                 })
             }
         }
@@ -216,11 +217,26 @@ impl Implementation {
 }
 
 impl Decision {
+    /// Its schedule, if its implementation has one.
+    pub(crate) fn schedule(&self) -> Option<&Schedule> {
+        match &self.sharing {
+            Sharing::Boxes(schedule) => Some(schedule),
+            Sharing::Elements { .. } | Sharing::Described(_) => None,
+        }
+    }
+
+    /// The same decision with another schedule on the same path.
+    pub(crate) fn with_schedule(self, schedule: Schedule) -> Self {
+        Self { sharing: Sharing::Boxes(Box::new(schedule)), ..self }
+    }
+
+    /// The same decision for the reference, with work-groups of another size.
+    pub(crate) fn with_reference_threads(self, threads: i64) -> Self {
+        Self { sharing: Sharing::Elements { threads }, ..self }
+    }
+
     pub(crate) fn choice(&self) -> Choice {
-        let tiling = match &self.sharing {
-            Sharing::Boxes(schedule) => Some(schedule.tiling.clone()),
-            Sharing::Elements | Sharing::Described(_) => None,
-        };
+        let tiling = self.schedule().map(|schedule| schedule.tiling.clone());
         Choice { implementation: self.implementation.to_owned(), tiling }
     }
 
@@ -238,17 +254,18 @@ impl Decision {
     pub(crate) fn work_groups(&self, job: &Job) -> u64 {
         match &self.sharing {
             Sharing::Boxes(schedule) => emit::box_count(&job.window, schedule),
-            Sharing::Elements => emit::reference_work_groups(job),
+            Sharing::Elements { threads } => emit::reference_work_groups(job, *threads),
             Sharing::Described(_) => self.grid.total,
         }
     }
 
-    pub(crate) fn describe(&self, job: &Job) -> String {
+    /// A line of text for a job, or for several, with this many work-groups.
+    pub(crate) fn describe(&self, work_groups: u64) -> String {
         let how = match &self.sharing {
             Sharing::Boxes(schedule) => schedule.to_string(),
-            Sharing::Elements => "a thread for each element".to_owned(),
+            Sharing::Elements { .. } => "a thread for each element".to_owned(),
             Sharing::Described(text) => text.clone(),
         };
-        format!("{}: {} work-groups; {how}", self.implementation, self.work_groups(job))
+        format!("{}: {work_groups} work-groups; {how}", self.implementation)
     }
 }

@@ -120,7 +120,7 @@ impl Generator<'_> {
     /// `[4, 3]` give `[index % 4, index / 4]`. There must be at least one size.
     pub fn group(&mut self, sizes: &[i64]) -> Vec<Expr> {
         let sizes: Vec<Expr> = sizes.iter().map(|&size| size.into()).collect();
-        emit::unflatten(&mut self.cx, &self.frame.work_group, &sizes)
+        emit::unflatten(&mut self.cx, self.frame.work_group(), &sizes)
     }
 
     /// Loads, converts and stores these points, leaving out any that are outside

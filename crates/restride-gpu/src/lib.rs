@@ -18,6 +18,7 @@
 //! | `choose` | tries the *implementations*, or ways to write a kernel, and makes a [`Choice`] |
 //! | `emit` | writes the kernel of a form and a choice in the IR of `restride_ir` |
 //! | `gpu` | compiles that kernel, and keeps it with its choice for the next job of the same form |
+//! | `fault` | brings the news of an index that is too large back from a kernel |
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
@@ -46,6 +47,7 @@ mod choose;
 mod declined;
 mod emit;
 pub mod extend;
+mod fault;
 mod form;
 mod general;
 mod gpu;

@@ -46,6 +46,7 @@ impl Builder {
             sub_group_size: None,
             max_groups,
             params: Vec::new(),
+            colliding: Vec::new(),
             locals: Vec::new(),
             types: Vec::new(),
             blocks: vec![Block::default()],
@@ -64,6 +65,7 @@ impl Builder {
     pub(crate) fn like(kernel: &Kernel) -> Self {
         let mut builder = Self::new(&kernel.name, kernel.group_size, kernel.max_groups);
         builder.kernel.params.clone_from(&kernel.params);
+        builder.kernel.colliding.clone_from(&kernel.colliding);
         builder.kernel.locals.clone_from(&kernel.locals);
         builder.with_sub_groups(kernel.sub_group_size)
     }
@@ -74,14 +76,26 @@ impl Builder {
 
     /// The kernel as it stands.
     pub fn finish(mut self) -> Kernel {
-        while let Some((condition, outer)) = self.guards.pop() {
-            let (rest, nothing) = (self.close_block(outer, Vec::new()), self.block(|_| Vec::new()));
-            self.branch(condition, rest, nothing);
-        }
+        self.close_guards(0);
         self.kernel
     }
 
-    /// Ends the threads where `condition` is false. It stands outside all other blocks.
+    /// How many calls of [`Self::continue_if`] are in force.
+    pub(crate) fn guard_depth(&self) -> usize {
+        self.guards.len()
+    }
+
+    /// Ends the blocks of each [`Self::continue_if`] but the first `kept`.
+    pub(crate) fn close_guards(&mut self, kept: usize) {
+        for (condition, outer) in self.guards.split_off(kept).into_iter().rev() {
+            let (rest, nothing) = (self.close_block(outer, Vec::new()), self.block(|_| Vec::new()));
+            self.branch(condition, rest, nothing);
+        }
+    }
+
+    /// Has the threads where `condition` is false skip the rest of the kernel. It may also stand in
+    /// an arm of a [`Context::branch`](crate::symbolic::Context::branch) that yields nothing, and
+    /// then they skip the rest of that arm.
     pub fn continue_if(&mut self, condition: Value) {
         let outer = self.open_block();
         self.guards.push((condition, outer));
@@ -102,6 +116,20 @@ impl Builder {
     pub fn local(&mut self, bytes: u32) -> LocalId {
         self.kernel.locals.push(bytes);
         LocalId::new(self.kernel.locals.len() - 1)
+    }
+
+    /// Makes a local array at least this large, so that several parts of a kernel can take turns
+    /// in it.
+    pub fn grow_local(&mut self, local: LocalId, bytes: u32) {
+        let size = &mut self.kernel.locals[local.index()];
+        *size = bytes.max(*size);
+    }
+
+    /// States that several threads may store to one address in a parameter's buffers, as those of a
+    /// scatter do if two indices are equal. Each element then gets one of their values, and the
+    /// interpreter does not count that as a race.
+    pub fn allow_collisions(&mut self, param: ParamId) {
+        self.kernel.colliding.push(param);
     }
 
     /// Declares the next parameter as a number, and reads it.

@@ -41,6 +41,8 @@ pub(crate) fn unary(op: UnaryOp, ty: Type, x: u64) -> u64 {
         UnaryOp::Log1p => f64::ln_1p,
         UnaryOp::Tanh => f64::tanh,
         UnaryOp::Erf => libm::erf,
+        UnaryOp::RoughExp2 => f64::exp2,
+        UnaryOp::RoughReciprocal => f64::recip,
     };
     narrow(ty, function(widen(ty, x)))
 }
@@ -52,9 +54,9 @@ pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
     if ty.is_float() {
         let (x, y) = (widen(ty, x), widen(ty, y));
         let value = match op {
-            Add => x + y,
+            Add | RoughAdd => x + y,
             Sub => x - y,
-            Mul => x * y,
+            Mul | RoughMul => x * y,
             Div => x / y,
             Pow => x.powf(y),
             MulHigh | Rem | Min | Max | And | Or | Xor | Shl | Shr | Sar => return None,
@@ -77,7 +79,7 @@ pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
         Shl => x << y,
         Shr => x >> y,
         Sar => (ty.signed(x) >> y) as u64,
-        Pow => return None,
+        Pow | RoughAdd | RoughMul => return None,
     };
     Some(bits & ty.all_ones())
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ids::{BlockId, Value};
+use crate::ids::{BlockId, ParamId, Value};
 use crate::op::{Op, Type};
 
 /// Something that a launch hands to a kernel.
@@ -56,6 +56,8 @@ pub struct Kernel {
     pub(crate) sub_group_size: Option<u32>,
     pub(crate) max_groups: u64,
     pub(crate) params: Vec<Param>,
+    /// The parameters whose buffers several threads may store to at one address.
+    pub(crate) colliding: Vec<ParamId>,
     pub(crate) locals: Vec<u32>,
     pub(crate) types: Vec<Type>,
     pub(crate) blocks: Vec<Block>,

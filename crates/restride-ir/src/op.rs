@@ -116,11 +116,17 @@ pub enum UnaryOp {
     Log1p,
     /// The hyperbolic tangent.
     Tanh,
-    /// The error function.
+    /// The error function. For an `F32`, the units are those in the last place of 1.
     Erf,
+    /// `2^x` of an `F32`, by the target's quickest instruction. This and the other *rough*
+    /// operations may be a few units in the last place off, and may take any subnormal for zero.
+    RoughExp2,
+    /// `1 / x` of an `F32`.
+    RoughReciprocal,
 }
 
-/// An operation on two values. Integers wrap. Floats round to nearest even and are never fused.
+/// An operation on two values. Integers wrap. Floats round to nearest even, and only the
+/// rough operations are ever fused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BinaryOp {
     /// The sum of integers or floats.
@@ -154,6 +160,11 @@ pub enum BinaryOp {
     Sar,
     /// A float to a power, which may be a few units in the last place off.
     Pow,
+    /// A sum of floats that the target may fuse with a [`Self::RoughMul`]. Both may take any
+    /// subnormal for zero.
+    RoughAdd,
+    /// A product of floats that the target may fuse with a [`Self::RoughAdd`].
+    RoughMul,
 }
 
 /// A comparison. With a NaN, only `Ne` holds.

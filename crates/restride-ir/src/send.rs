@@ -37,7 +37,7 @@ impl SendMessage {
 
     /// How many words it gives each thread.
     pub fn loaded_words(&self) -> usize {
-        if self.op == SendOp::Load { self.words() } else { 0 }
+        if matches!(self.op, SendOp::Load | SendOp::AtomicExchange) { self.words() } else { 0 }
     }
 
     /// How many `I32` words carry each thread's data.
@@ -63,6 +63,8 @@ pub enum SendOp {
     AtomicAdd,
     /// Keeps the greater of two signed 32-bit integers in one step. Only scattered messages do this.
     AtomicMax,
+    /// Replaces a 32-bit integer in one step, and gives the old one. Only scattered messages do this.
+    AtomicExchange,
     /// Adds the `F32` with these bits in one step. Only scattered messages do this.
     AtomicFloatAdd,
     /// The same by compare and exchange, which [`compile`](crate::compile) picks if it must.

@@ -238,13 +238,16 @@ impl Verifier<'_> {
             },
             Op::Builtin(_) => I64,
             Op::Unary(UnaryOp::Not, x) => self.operand(x, BITS)?,
+            Op::Unary(UnaryOp::RoughExp2 | UnaryOp::RoughReciprocal, x) => {
+                self.operand(x, &[Type::F32])?
+            }
             Op::Unary(_, x) => self.operand(x, FLOATS)?,
             Op::Binary(Add | Sub | Mul | Div, x, y) => self.pair(x, y, NUMBERS)?,
             Op::Binary(Rem | MulHigh | Min | Max | Shl | Shr | Sar, x, y) => {
                 self.pair(x, y, INTEGERS)?
             }
             Op::Binary(And | Or | Xor, x, y) => self.pair(x, y, BITS)?,
-            Op::Binary(Pow, x, y) => self.pair(x, y, FLOATS)?,
+            Op::Binary(Pow | RoughAdd | RoughMul, x, y) => self.pair(x, y, FLOATS)?,
             Op::Compare(CompareOp::Below, x, y) => self.pair(x, y, INTEGERS).and(Ok(Bool))?,
             Op::Compare(_, x, y) => self.pair(x, y, NUMBERS).and(Ok(Bool))?,
             Op::Select(condition, x, y) => {

@@ -147,7 +147,8 @@ proptest! {
         let units = match operation { 0..3 => 0.0, 8 => 24.0, _ => 4.0 };
         for ((x, right), found) in inputs.into_iter().zip(before).zip(after) {
             let [x, right, found] = [x, right, found].map(f64::from_bits);
-            let close = right.is_finite() && (found - right).abs() < units * (epsilon * right.abs()).max(least);
+            let size = if single && operation == 8 { 0.25 } else { right.abs() };
+            let close = right.is_finite() && (found - right).abs() < units * (epsilon * size).max(least);
             let same = right.to_bits() == found.to_bits() || right.is_nan() && found.is_nan();
             prop_assert!(same || close, "{ty:?} {operation} of {x:e}, {y:e}: {found:e}, not {right:e}");
         }

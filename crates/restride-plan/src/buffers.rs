@@ -62,7 +62,7 @@ impl Plan {
         check_count("scalars", scalars.len(), self.scalars.len())
     }
 
-    fn check_size(&self, BufferArg { role, desc, .. }: &BufferArg, len: u64) -> Result<()> {
+    fn check_size(&self, BufferArg { item, role, desc, .. }: &BufferArg, len: u64) -> Result<()> {
         let needed = desc.byte_range().end;
         let fix_for_a_parameter = match role {
             Role::SrcScale(_) | Role::DstScale(_) | Role::SrcZeroPoint | Role::DstZeroPoint => {
@@ -70,9 +70,12 @@ impl Plan {
             }
             Role::SrcGlobalScale | Role::DstGlobalScale => Some("give a single value of that type"),
             Role::Position => Some("give a single position, since a slide moves one whole window"),
+            role if role.holds_indices() => Some(
+                "give as many integers of that type as were described, or bind a view of the buffer",
+            ),
             _ => None,
         };
-        // Scales, zero points and positions must fit their buffer exactly, unless they are views. A
+        // Scales, zero points and indices must fit their buffer exactly, unless they are views. A
         // longer buffer suggests that the caller has given more values than the run would use.
         let too_long = fix_for_a_parameter.is_some()
             && desc.tag().is_some()
@@ -87,14 +90,14 @@ impl Plan {
             problem += &format!(" (dim {dim} is padded from {size} to {padded})");
         }
         let fix = fix_for_a_parameter.unwrap_or("size the buffer with `MemoryDesc::size_in_bytes`");
-        Err(Error::new(ErrorKind::BufferSize, role.name(self.operation), problem, fix))
+        Err(Error::new(ErrorKind::BufferSize, self.name(*item, *role), problem, fix))
     }
 
     fn overlap(&self, conflict: Conflict) -> Error {
         let (dst, other) = (&self.buffers[conflict.written], &self.buffers[conflict.other]);
-        let name = other.role.name(self.operation);
+        let name = self.name(other.item, other.role);
         let problem = format!("{} overlaps {name}, {}, in one buffer", dst.desc, other.desc);
         let fix = "write to another buffer, or to a view that shares no byte with it";
-        Error::new(ErrorKind::Overlap, dst.role.name(self.operation), problem, fix)
+        Error::new(ErrorKind::Overlap, self.name(dst.item, dst.role), problem, fix)
     }
 }

@@ -29,9 +29,25 @@ pub struct AxisMap {
     pub digits: SmallVec<[Digit; 2]>,
     /// The stride of the highest digit, which has no bound.
     pub stride: i64,
+    /// Whether the coordinate picks a lookup's integer, which then moves the offset. The axis itself
+    /// adds nothing in that case, but its points do not share their elements.
+    pub is_looked_up: bool,
 }
 
 impl AxisMap {
+    /// An axis with one digit.
+    pub(crate) fn linear(stride: i64) -> Self {
+        Self { stride, ..Self::default() }
+    }
+
+    /// An axis that adds a step of `self` for every `group` coordinates.
+    pub(crate) fn in_groups_of(mut self, group: i64) -> Self {
+        self.digits.insert(0, Digit { size: group, stride: 0 });
+        self.shift *= group;
+        self.coalesce();
+        self
+    }
+
     /// The product of the lower digits' sizes.
     pub fn block(&self) -> i64 {
         self.digits.iter().map(|digit| digit.size).product()
@@ -42,9 +58,9 @@ impl AxisMap {
         self.digits.first().map_or(self.stride, |digit| digit.stride)
     }
 
-    /// Whether every coordinate adds nothing to the offset.
+    /// Whether all coordinates have the same offset.
     pub fn is_constant(&self) -> bool {
-        self.stride == 0 && self.digits.iter().all(|digit| digit.stride == 0)
+        !self.is_looked_up && self.stride == 0 && self.digits.iter().all(|digit| digit.stride == 0)
     }
 
     /// What this coordinate adds to the offset.
@@ -121,8 +137,21 @@ impl Mapping {
         self.looked_up.iter().map(|own| own.map.offset(integers[own.lookup])).sum()
     }
 
-    /// The layout of a tensor, with an axis for each dim.
-    pub(crate) fn of(desc: &MemoryDesc) -> Self {
+    /// The mapping that gives all points of this many axes one offset.
+    pub(crate) fn constant(base: i64, rank: usize) -> Self {
+        Self { base, axes: vec![AxisMap::default(); rank], looked_up: Vec::new() }
+    }
+
+    /// Has a lookup's integer take the place of the coordinate on an axis.
+    pub(crate) fn look_up(&mut self, axis: usize, lookup: LookupId) {
+        let stand_in = AxisMap { is_looked_up: true, ..AxisMap::default() };
+        let map = std::mem::replace(&mut self.axes[axis], stand_in);
+        self.looked_up.push(LookedUp { lookup, map });
+    }
+
+    /// The layout of a tensor, with an axis for each dim. The `varying_dim` gets the same digits
+    /// whatever its size is.
+    pub(crate) fn of(desc: &MemoryDesc, varying_dim: Option<usize>) -> Self {
         let elements =
             (desc.byte_range().end as i64 * 8 / i64::from(desc.data_type().bits())).max(1);
         let axis = |dim: usize| {
@@ -131,31 +160,32 @@ impl Mapping {
                 blocks.map(|b| Digit { size: b.size as i64, stride: b.stride as i64 }).collect();
             // A highest digit that only takes the value 0 may have any stride, even one so large
             // that arithmetic on it would overflow. Clamping such a stride changes no offset.
-            let stride =
-                digits.pop().map_or(0, |highest| highest.stride.clamp(-elements, elements));
-            let mut axis = AxisMap { shift: desc.starts_in_block()[dim] as i64, digits, stride };
+            let varies = varying_dim == Some(dim);
+            let longest = if varies { elements.max(1 << 30) } else { elements };
+            let stride = digits.pop().map_or(0, |highest| highest.stride.clamp(-longest, longest));
+            let shift = desc.starts_in_block()[dim] as i64;
+            let mut axis = AxisMap { shift, digits, stride, is_looked_up: false };
             axis.coalesce();
-            axis.trim(desc.padded_dims()[dim] as i64);
+            if !varies {
+                axis.trim(desc.padded_dims()[dim] as i64);
+            }
             axis
         };
         let axes = (0..desc.rank()).map(axis).collect();
         Self { base: desc.offset() as i64, axes, looked_up: Vec::new() }
     }
 
-    /// The mapping from the points of `dims` into a tensor such as the scales, in which
-    /// `groups[dim]` neighbouring coordinates on each dim share one element.
-    pub(crate) fn grouped(desc: &MemoryDesc, dims: &[usize], groups: &[usize]) -> Self {
-        let mut mapping = Self::of(desc);
-        for ((axis, &size), &group) in mapping.axes.iter_mut().zip(dims).zip(groups) {
+    /// Turns the layout of a tensor such as the scales into the mapping from the points of `dims`, in
+    /// which `groups[dim]` neighbouring coordinates on each dim share one element.
+    pub(crate) fn grouped(mut self, dims: &[usize], groups: &[usize]) -> Self {
+        for ((axis, &size), &group) in self.axes.iter_mut().zip(dims).zip(groups) {
+            let map = std::mem::take(axis);
             if group >= size {
-                mapping.base += axis.offset(0);
-                *axis = AxisMap::default();
+                self.base += map.offset(0);
             } else {
-                axis.digits.insert(0, Digit { size: group as i64, stride: 0 });
-                axis.shift *= group as i64;
-                axis.coalesce();
+                *axis = map.in_groups_of(group as i64);
             }
         }
-        mapping
+        self
     }
 }

@@ -63,12 +63,17 @@ pub struct Operand {
 pub enum Storage {
     /// One of the plan's buffers.
     Buffer(BufferId),
-    /// No memory holds them: the value of each element is its own offset, as a u64. With a
+    /// No memory holds them: the value of each element is its own offset, in 64 bits. With a
     /// row-major mapping, this gives each point its position in the tensor.
     Offsets,
 }
 
 impl Operand {
+    /// The operand whose elements are the offsets of a mapping.
+    pub(crate) fn offsets(data_type: DataType, mapping: Mapping) -> Self {
+        Self { storage: Storage::Offsets, data_type, mapping }
+    }
+
     /// Its buffer, if it is in one.
     #[inline]
     pub fn buffer(&self) -> Option<BufferId> {
@@ -137,7 +142,7 @@ impl Piece {
     pub fn group_sizes(&self) -> Option<Vec<i64>> {
         let axes = self.per_group()?.mapping.axes.iter().zip(&self.spans);
         let sizes = axes.map(|(map, span)| match map.digits.first() {
-            _ if map.lowest_stride() != 0 => 1,
+            _ if map.is_looked_up || map.lowest_stride() != 0 => 1,
             Some(group) => group.size,
             None => span.padded_end,
         });

@@ -2,7 +2,7 @@
 
 use restride_common::{Error, ErrorKind, MemoryDesc, OperationKind, Result, Role};
 
-use crate::{BufferId, Known, Piece, REFERENCE, Stage, Storage, Work};
+use crate::{BufferId, Piece, REFERENCE, Rule, Stage, Storage, Timing, Work};
 
 /// A checked problem, reduced to what an engine needs. If there is nothing to write, as with an
 /// empty tensor, it has no stages.
@@ -13,13 +13,16 @@ pub struct Plan {
     pub(crate) stages: Vec<Stage>,
     pub(crate) buffers: Vec<BufferArg>,
     pub(crate) scalars: Vec<ScalarArg>,
-    pub(crate) layouts: Known,
+    /// The operation of each item, if this is a batch.
+    pub(crate) items: Vec<OperationKind>,
 }
 
 /// A buffer that a run needs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BufferArg {
+    /// The item of a batch that it belongs to, or else 0.
+    pub item: usize,
     /// What it is for.
     pub role: Role,
     /// Whether any stage writes it.
@@ -32,6 +35,8 @@ pub struct BufferArg {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ScalarArg {
+    /// The item of a batch that it belongs to, or else 0.
+    pub item: usize,
     /// What it is for.
     pub role: Role,
     /// The value given at creation: the seed, or else the bits of an f64.
@@ -49,12 +54,32 @@ impl Plan {
         self.join_dim
     }
 
-    /// The passes of a run, in order. Each starts when the one before is done.
+    /// An argument's name in messages.
+    pub fn name(&self, item: usize, role: Role) -> String {
+        match self.items.get(item) {
+            Some(&operation) => format!("item {item} {}", role.name(operation)),
+            None => role.name(self.operation),
+        }
+    }
+
+    /// The passes of a run, in an order in which they can be done one after the other.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
 
-    /// Whether this is the *main* stage, which writes the elements of the destinations. The others
+    /// Its stages by *phase*. Those of one phase may run at the same time, once the phase before is
+    /// done.
+    pub fn phases(&self) -> impl Iterator<Item = &[Stage]> {
+        self.stages.chunk_by(|_, next| next.timing != Timing::AfterEarlier)
+    }
+
+    /// Whether a run can meet an index that is too large.
+    pub fn checks_indices(&self) -> bool {
+        let mut lookups = self.stages.iter().flat_map(Stage::lookups);
+        lookups.any(|lookup| matches!(lookup.rule, Rule::Index { .. }))
+    }
+
+    /// Whether this is a *main* stage, which writes the elements of the destinations. The others
     /// prepare for it or complete it.
     pub fn is_main(&self, stage: &Stage) -> bool {
         let piece = &stage.pieces[0];
@@ -62,7 +87,7 @@ impl Plan {
         matches!((&*piece.work, role), (Work::Map { .. }, Role::Dst(_)))
     }
 
-    /// The pieces of the main stage: one for a reorder, and one for each part of a concat or a
+    /// The pieces of the first main stage: one for a reorder, and one for each part of a concat or a
     /// split that is not empty.
     pub fn pieces(&self) -> &[Piece] {
         self.stages.iter().find(|stage| self.is_main(stage)).map_or(&[], Stage::pieces)
@@ -93,7 +118,7 @@ impl Plan {
         &self.buffers[self.arguments().len()..]
     }
 
-    /// The buffer with this role, if there is one.
+    /// The first buffer with this role, if there is one.
     pub fn buffer(&self, role: Role) -> Option<BufferId> {
         self.buffers.iter().position(|arg| arg.role == role).map(BufferId::new)
     }
@@ -106,23 +131,6 @@ impl Plan {
     /// The numbers that a run needs.
     pub fn scalars(&self) -> &[ScalarArg] {
         &self.scalars
-    }
-
-    /// When the operands' strides and offsets become known. For the extents, see
-    /// [`Span::known`](crate::Span::known).
-    pub fn layouts_known(&self) -> Known {
-        self.layouts
-    }
-
-    /// The plan for a run in which the caller supplies the contents of `buffer`, such as a global
-    /// scale that this plan would find. It drops every stage up to the last one that writes the
-    /// buffer, and from then on only reads the buffer.
-    pub fn given(&self, buffer: BufferId) -> Self {
-        let filling = self.stages.iter().rposition(|stage| stage.writes(buffer));
-        let mut plan = self.clone();
-        plan.stages.drain(..filling.map_or(0, |last| last + 1));
-        plan.buffers[buffer].is_written = false;
-        plan
     }
 
     /// The plan for buffers whose tensors start some bytes later than this plan expects. That
@@ -152,7 +160,7 @@ impl Plan {
         let size = bits / 8;
         let problem = format!("starts {} bytes into an element of {ty}", lead % size);
         let fix = format!("wrap it at a multiple of {size} bytes");
-        Err(Error::new(ErrorKind::InvalidArgument, arg.role.name(self.operation), problem, fix))
+        Err(Error::new(ErrorKind::InvalidArgument, self.name(arg.item, arg.role), problem, fix))
     }
 }
 

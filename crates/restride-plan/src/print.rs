@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Arrangement, AxisMap, Comparison, Known, LookupId, Node, NodeId, Operand, Piece, Plan, Program,
-    Span, Stage, Storage, Work,
+    Arrangement, AxisMap, Comparison, FloatProgram, Known, LookupId, Node, NodeId, Operand, Piece,
+    Plan, Program, Rule, Span, Stage, Storage, Timing, Work,
 };
 
 impl Display for Plan {
@@ -16,7 +16,12 @@ impl Display for Plan {
         }
         for (number, stage) in self.stages.iter().enumerate() {
             if self.stages.len() > 1 {
-                writeln!(f, "stage {number}")?;
+                let timing = match stage.timing {
+                    Timing::AfterEarlier => "",
+                    Timing::Independent => ", at the same time",
+                    Timing::SameSource => ", at the same time and from the same source",
+                };
+                writeln!(f, "stage {number}{timing}")?;
             }
             self.write_stage(f, stage)?;
         }
@@ -30,10 +35,13 @@ impl Plan {
         match stage.arrangement {
             Arrangement::Single => {}
             Arrangement::Joined(join) => writeln!(f, "{count} pieces along axis {}", join.axis)?,
-            Arrangement::Independent => writeln!(f, "{count} independent pieces")?,
         }
         for (id, lookup) in LookupId::each(&stage.lookups) {
-            writeln!(f, "lookup {id} below {} in {}", lookup.count, self.operand(&lookup.index))?;
+            let rule = match lookup.rule {
+                Rule::Index { bound, .. } | Rule::Slide { bound } => format!("below {bound}"),
+                Rule::Count => format!("above [{}]", list(&lookup.position.mapping.axes)),
+            };
+            writeln!(f, "lookup {id} {rule} in {}", self.operand(&lookup.index))?;
         }
         for (number, piece) in stage.pieces.iter().enumerate() {
             writeln!(f, "piece {number} over [{}]", list(&piece.spans))?;
@@ -45,15 +53,17 @@ impl Plan {
         Ok(())
     }
 
-    fn name(&self, operand: &Operand) -> String {
+    fn operand_name(&self, operand: &Operand) -> String {
         match operand.storage {
-            Storage::Buffer(buffer) => self.buffers[buffer].role.name(self.operation),
+            Storage::Buffer(buffer) => {
+                self.name(self.buffers[buffer].item, self.buffers[buffer].role)
+            }
             Storage::Offsets => "offsets".to_owned(),
         }
     }
 
     fn operand(&self, operand: &Operand) -> String {
-        let (name, Operand { data_type, mapping, .. }) = (self.name(operand), operand);
+        let (name, Operand { data_type, mapping, .. }) = (self.operand_name(operand), operand);
         let mut text =
             format!("{name}: {data_type} at {}, strides [{}]", mapping.base, list(&mapping.axes));
         for looked_up in &mapping.looked_up {
@@ -63,14 +73,18 @@ impl Plan {
     }
 
     fn write_work(&self, f: &mut Formatter<'_>, piece: &Piece) -> fmt::Result {
+        if let Some(prelude) = piece.work.prelude() {
+            writeln!(f, "  first replaces src")?;
+            self.write_steps(f, piece, prelude)?;
+        }
         match &*piece.work {
             Work::Fill => writeln!(f, "  fills with zeros"),
-            Work::Reduce(accumulators) => accumulators.iter().try_for_each(|accumulator| {
+            Work::Reduce(reduce) => reduce.accumulators.iter().try_for_each(|accumulator| {
                 writeln!(f, "  accumulates {} at {:+}", accumulator.reduction, accumulator.distance)
             }),
             Work::Map { program, grouping } => {
                 for found in grouping.iter().flat_map(|grouping| &grouping.found) {
-                    writeln!(f, "  finds {}", self.name(&piece.inputs[found.input]))?;
+                    writeln!(f, "  finds {}", self.operand_name(&piece.inputs[found.input]))?;
                     self.write_program(f, piece, &found.program)?;
                 }
                 self.write_program(f, piece, program)
@@ -87,23 +101,34 @@ impl Plan {
         match program {
             Program::Copy => writeln!(f, "  copies bits"),
             Program::Integer => writeln!(f, "  saturates integers"),
-            Program::Float(program) => {
-                writeln!(f, "  computes in {}", program.number_type)?;
-                if program.source_to_odd {
-                    writeln!(f, "    src is rounded to odd")?;
-                }
-                NodeId::each(&program.nodes).try_for_each(|(id, &node)| {
-                    writeln!(f, "    v{id} = {}", self.node(piece, node))
-                })
-            }
+            Program::Float(program) => self.write_steps(f, piece, program),
         }
+    }
+
+    fn write_steps(
+        &self,
+        f: &mut Formatter<'_>,
+        piece: &Piece,
+        program: &FloatProgram,
+    ) -> fmt::Result {
+        writeln!(f, "  computes in {}", program.number_type)?;
+        if program.source_to_odd {
+            writeln!(f, "    src is rounded to odd")?;
+        }
+        NodeId::each(&program.nodes).try_for_each(|(id, &node)| {
+            let equals = if program.is_rough[id] { '~' } else { '=' };
+            writeln!(f, "    v{id} {equals} {}", self.node(piece, node))
+        })
     }
 
     fn node(&self, piece: &Piece, node: Node) -> String {
         match node {
-            Node::Input(input) => self.name(&piece.inputs[input]),
+            Node::Input(input) => self.operand_name(&piece.inputs[input]),
             Node::Reduced(reduction) => piece.work.reductions()[reduction].to_string(),
-            Node::Scalar(scalar) => self.scalars[piece.scalars[scalar]].role.name(self.operation),
+            Node::Scalar(scalar) => {
+                let arg = self.scalars[piece.scalars[scalar]];
+                self.name(arg.item, arg.role)
+            }
             Node::Const(bits) => f64::from_bits(bits).to_string(),
             Node::Unary(function, x) => format!("{function:?}(v{x})"),
             Node::Binary(function, x, y) => format!("{function:?}(v{x}, v{y})"),
@@ -131,6 +156,9 @@ impl Display for Span {
 
 impl Display for AxisMap {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.is_looked_up {
+            return f.write_str("looked up");
+        }
         for digit in &self.digits {
             write!(f, "{} for {} then ", digit.stride, digit.size)?;
         }

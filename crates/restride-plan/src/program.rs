@@ -35,6 +35,9 @@ pub struct FloatProgram {
     pub source_to_odd: bool,
     /// The steps. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
+    /// For each step, whether it is *rough*: a part of a transcendental post-op, which only has to
+    /// stay within a tolerance. An engine may fuse such steps, and estimate their reciprocals.
+    pub is_rough: Vec<bool>,
     /// How the result is converted to its type.
     pub mode: Mode,
 }
@@ -43,6 +46,23 @@ impl FloatProgram {
     /// The step that gives the result.
     pub fn result(&self) -> NodeId {
         NodeId::new(self.nodes.len() - 1)
+    }
+
+    /// Cuts it after a step, of which later steps read nothing but the result. The second program
+    /// finds that result as its source.
+    pub(crate) fn split_after(&self, last: NodeId) -> [Self; 2] {
+        let (mut first, mut second) = (self.clone(), self.clone());
+        first.nodes.truncate(last.index() + 1);
+        first.is_rough.truncate(last.index() + 1);
+        first.mode = Mode::default();
+
+        second.nodes.drain(..last.index());
+        second.is_rough.drain(..last.index());
+        second.nodes[0] = Node::Input(InputId::SOURCE);
+        for node in &mut second.nodes {
+            *node = node.with_operands(|operand| NodeId::new(operand.index() - last.index()));
+        }
+        [first, second]
     }
 
     /// Whether a conversion to or from this type computes in f64.

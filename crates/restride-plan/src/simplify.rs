@@ -1,6 +1,9 @@
 //! Rewrites a stage so that it has few axes and few digits, and every point keeps its offsets.
 
-use crate::{Arrangement, AxisId, AxisMap, Digit, Known, Operand, Piece, Side, Span, Stage};
+use crate::{
+    Arrangement, AxisId, AxisMap, Digit, Known, Operand, Piece, Plan, Side, Span, Stage, Timing,
+    Variability,
+};
 
 /// In a stage with up to this many joined pieces, a kernel can have separate code for each piece,
 /// so their digits need not be made alike.
@@ -12,6 +15,32 @@ const FEW_PIECES: usize = 4;
 struct Neighbours {
     outer: AxisId,
     inner: AxisId,
+}
+
+impl Plan {
+    /// Simplifies each stage. Those that have the same source keep the same axes.
+    pub(crate) fn simplify(&mut self) {
+        for stages in self.stages.chunk_by_mut(|_, next| next.timing == Timing::SameSource) {
+            match stages {
+                [only] => only.simplify(),
+                _ => simplify_together(stages),
+            }
+        }
+    }
+}
+
+/// Simplifies stages of one piece each as if they were the pieces of one stage.
+fn simplify_together(stages: &mut [Stage]) {
+    let mut all = Stage {
+        pieces: stages.iter().flat_map(|stage| stage.pieces.clone()).collect(),
+        lookups: stages.iter().flat_map(|stage| stage.lookups.clone()).collect(),
+        ..stages[0].clone()
+    };
+    all.simplify();
+    for stage in stages {
+        stage.pieces = all.pieces.drain(..1).collect();
+        stage.lookups = all.lookups.drain(..stage.lookups.len()).collect();
+    }
 }
 
 impl Stage {
@@ -27,9 +56,13 @@ impl Stage {
     }
 
     /// Removes each axis that has a single coordinate, since it only adds a constant to each
-    /// offset.
+    /// offset. The one axis whose extent varies stays, so that one token shares the kernel of many.
     fn remove_unit_axes(&mut self) {
-        let is_unit = |span: Span| span.start == 0 && span.end == 1 && span.padded_end == 1;
+        let has_varying_axis = self.variability == Variability::OneAxis;
+        let is_unit = |span: Span| {
+            let varies = has_varying_axis && span.known == Known::AtExecution;
+            span.start == 0 && span.end == 1 && span.padded_end == 1 && !varies
+        };
         for axis in AxisId::all(self.rank()).rev() {
             if self.pieces.iter().all(|piece| is_unit(piece.spans[axis])) {
                 for Operand { mapping, .. } in self.operands_mut() {
@@ -46,11 +79,12 @@ impl Stage {
         for piece in &mut self.pieces {
             piece.spans.push(Span { start: 0, end: 1, padded_end: 1, known: Known::AtCreation });
             for operand in piece.operands_mut() {
-                operand.mapping.axes.push(AxisMap { stride: 1, ..AxisMap::default() });
+                operand.mapping.axes.push(AxisMap::linear(1));
             }
         }
         for lookup in &mut self.lookups {
             lookup.index.mapping.axes.push(AxisMap::default());
+            lookup.position.mapping.axes.push(AxisMap::default());
         }
     }
 
@@ -79,7 +113,8 @@ impl Stage {
             };
             pair.outer != pair.inner
                 && self.pieces.iter().all(suits)
-                && self.lookups.iter().all(|lookup| pair.meet_in(&lookup.index, extent))
+                && (self.lookups.iter().flat_map(|lookup| [&lookup.index, &lookup.position]))
+                    .all(|operand| pair.meet_in(operand, extent))
         })
     }
 
@@ -144,7 +179,9 @@ impl Neighbours {
     fn meet_in(self, operand: &Operand, extent: i64) -> bool {
         let (outer, inner) = (&operand.mapping.axes[self.outer], &operand.mapping.axes[self.inner]);
         let past_the_end = (extent / inner.block()).checked_mul(inner.stride);
-        inner.shift == 0
+        !inner.is_looked_up
+            && !outer.is_looked_up
+            && inner.shift == 0
             && extent % inner.block() == 0
             && past_the_end == Some(outer.lowest_stride())
     }

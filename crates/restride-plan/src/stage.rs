@@ -1,6 +1,6 @@
-//! A stage: one pass over some pieces, how those lie to each other, and what they look up.
+//! A stage: one pass over some pieces, how those lie to each other, and when it may start.
 
-use crate::{AxisId, BufferId, Operand, Piece, Storage};
+use crate::{AxisId, BufferId, Lookup, Operand, Piece, Storage};
 
 /// One pass of a plan. Its points may run in any order, or all at once.
 ///
@@ -11,6 +11,33 @@ pub struct Stage {
     pub(crate) arrangement: Arrangement,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) lookups: Vec<Lookup>,
+    pub(crate) timing: Timing,
+    pub(crate) variability: Variability,
+}
+
+/// How a stage relates to the one before it. Stages that need not wait for each other make a
+/// *phase*, which a GPU can do in one launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Timing {
+    /// It starts a phase, once all earlier stages are done.
+    AfterEarlier,
+    /// It is independent of the other stages of its phase.
+    Independent,
+    /// It is independent too, but it has the axes and the source of the stage before it. An engine
+    /// that does both on one box at a time fetches that source only once.
+    SameSource,
+}
+
+/// How the stages of later plans will differ from a stage whose kernels they should share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Variability {
+    /// They will not.
+    Fixed,
+    /// Strides, offsets and the extent of one axis will differ. That extent may be anything.
+    OneAxis,
+    /// Strides, offsets and the extents that are [known](crate::Span::known) only at execution will
+    /// differ.
+    Layouts,
 }
 
 /// How a stage's pieces lie to each other.
@@ -20,8 +47,6 @@ pub enum Arrangement {
     Single,
     /// The pieces are the parts of one tensor.
     Joined(Join),
-    /// The pieces have nothing in common but the number of their axes.
-    Independent,
 }
 
 /// Pieces that lie end to end along an axis, each with its padding. On the other axes they all
@@ -43,16 +68,14 @@ pub enum Side {
     Destination,
 }
 
-/// An integer that each point reads from a tensor when the stage runs. Operands use it as one more
-/// coordinate, through [`Mapping::looked_up`](crate::Mapping::looked_up).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Lookup {
-    /// The integers, which are s32 or s64.
-    pub index: Operand,
-    /// The integers must lie in `0..count`. A point whose integer does not is skipped: it reads and
-    /// writes nothing.
-    pub count: i64,
+impl Side {
+    /// The opposite side.
+    pub fn other(self) -> Self {
+        match self {
+            Self::Source => Self::Destination,
+            Self::Destination => Self::Source,
+        }
+    }
 }
 
 impl Arrangement {
@@ -60,7 +83,7 @@ impl Arrangement {
     pub fn join(self) -> Option<Join> {
         match self {
             Self::Joined(join) => Some(join),
-            Self::Single | Self::Independent => None,
+            Self::Single => None,
         }
     }
 
@@ -70,20 +93,19 @@ impl Arrangement {
     }
 }
 
-impl Lookup {
-    /// Whether all points read the same integer, so that an engine can read it once.
-    pub fn is_uniform(&self) -> bool {
-        self.index.mapping.axes.iter().all(|axis| axis.is_constant())
-    }
-}
-
 impl Stage {
     pub(crate) fn single(piece: Piece) -> Self {
         Self::arranged(Arrangement::Single, vec![piece])
     }
 
     pub(crate) fn arranged(arrangement: Arrangement, pieces: Vec<Piece>) -> Self {
-        Self { arrangement, pieces, lookups: Vec::new() }
+        Self {
+            arrangement,
+            pieces,
+            lookups: Vec::new(),
+            timing: Timing::AfterEarlier,
+            variability: Variability::Fixed,
+        }
     }
 
     /// How its pieces lie to each other.
@@ -101,6 +123,21 @@ impl Stage {
         &self.lookups
     }
 
+    /// Whether its points can fare differently in its lookups, as they do with an index or a count.
+    pub fn has_slices(&self) -> bool {
+        self.lookups.iter().any(|lookup| !lookup.is_slide())
+    }
+
+    /// How it relates to the stage before it.
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    /// How the stages of later plans will differ from it.
+    pub fn variability(&self) -> Variability {
+        self.variability
+    }
+
     /// How many axes it has.
     pub fn rank(&self) -> usize {
         self.pieces[0].spans.len()
@@ -112,9 +149,9 @@ impl Stage {
         outputs.any(|output| output.storage == Storage::Buffer(buffer))
     }
 
-    /// The operands of all pieces, and the indices of the lookups.
+    /// The operands of all pieces, and those of the lookups.
     pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
-        let indices = self.lookups.iter_mut().map(|lookup| &mut lookup.index);
+        let indices = self.lookups.iter_mut().flat_map(|own| [&mut own.index, &mut own.position]);
         self.pieces.iter_mut().flat_map(Piece::operands_mut).chain(indices)
     }
 }

@@ -2,7 +2,7 @@
 
 use restride_common::function::Reduction;
 
-use crate::{InputId, Program};
+use crate::{FloatProgram, InputId, Program};
 
 /// What a piece does at each of its points.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,7 +12,7 @@ pub enum Work {
     /// Combines the source's element into what the destination holds. The points that share an
     /// element of the destination are a *group*. The order of the points does not matter, so an
     /// engine may cut the groups anywhere.
-    Reduce(Vec<Accumulator>),
+    Reduce(Reduce),
     /// Computes the destination's element from the inputs' elements.
     Map {
         /// The computation.
@@ -21,6 +21,15 @@ pub enum Work {
         /// reads them. An engine can do that only if it has a whole group at hand at once.
         grouping: Option<Grouping>,
     },
+}
+
+/// What a [`Work::Reduce`] takes from each group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduce {
+    /// See [`Work::prelude`].
+    pub prelude: Option<FloatProgram>,
+    /// The running results.
+    pub accumulators: Vec<Accumulator>,
 }
 
 /// One running result of a reduce, for each group.
@@ -39,6 +48,8 @@ pub struct Accumulator {
 /// element of those inputs are a *group*.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grouping {
+    /// See [`Work::prelude`].
+    pub prelude: Option<FloatProgram>,
     /// What is taken from the source's elements in each group.
     pub reductions: Vec<Reduction>,
     /// The inputs that follow from those, in the order in which they are computed.
@@ -77,6 +88,16 @@ impl Work {
         }
     }
 
+    /// The program that runs first at each point, if the groups are not reduced from the source as it
+    /// is. Its result, an f32, takes the place of the source's element for all that follows.
+    pub fn prelude(&self) -> Option<&FloatProgram> {
+        match self {
+            Self::Reduce(reduce) => reduce.prelude.as_ref(),
+            Self::Map { grouping, .. } => grouping.as_ref()?.prelude.as_ref(),
+            Self::Fill => None,
+        }
+    }
+
     /// Whether it only moves the source's bits.
     pub fn is_copy(&self) -> bool {
         matches!(self, Self::Map { program: Program::Copy, grouping: None })
@@ -90,7 +111,7 @@ impl Work {
     /// The reductions that it applies to each group, either for its accumulators or to find inputs.
     pub fn reductions(&self) -> Vec<Reduction> {
         match self {
-            Self::Reduce(accumulators) => accumulators.iter().map(|own| own.reduction).collect(),
+            Self::Reduce(reduce) => reduce.accumulators.iter().map(|own| own.reduction).collect(),
             Self::Map { grouping: Some(grouping), .. } => grouping.reductions.clone(),
             Self::Fill | Self::Map { grouping: None, .. } => Vec::new(),
         }

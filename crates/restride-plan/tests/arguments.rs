@@ -16,7 +16,7 @@ fn slides_share_one_lookup_with_the_positions_that_all_of_them_have() -> Result<
 
     let plan = Plan::of(&problem)?;
     let [lookup] = plan.stages()[0].lookups() else { panic!("{plan}") };
-    assert!(lookup.is_uniform() && lookup.count == 2, "{plan}");
+    assert!(lookup.is_slide() && lookup.rule.bound() == Some(2), "{plan}");
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use restride_common::DataType::{F4E2m1, F8E4m3, F32, S8, S32, U4};
 use restride_common::{
     Attributes, Compensation, MemoryDesc, Operation, Problem, Result, Role, Scale, Scheme,
 };
-use restride_plan::{Arrangement, Known, Plan, Variation, Work};
+use restride_plan::{Known, Plan, Variation, Work};
 
 fn kinds(plan: &Plan) -> String {
     let each = plan.stages().iter().map(|stage| match &*stage.pieces()[0].work {
@@ -34,10 +34,11 @@ fn a_quantize_is_one_stage_or_else_finds_its_scales_first() -> Result<()> {
 fn a_given_global_scale_drops_the_stages_that_find_it() -> Result<()> {
     let mut scheme = Scheme::new(Scale::per_group(&[(0, 1), (1, 16)]).data_type(F8E4m3));
     scheme.global_scale = Some(Scale::single());
-    let plan = Plan::of(&quantize(&MemoryDesc::row_major(&[4, 64], F4E2m1)?, scheme)?)?;
+    let plan = Plan::of(&quantize(&MemoryDesc::row_major(&[4, 64], F4E2m1)?, scheme.clone())?)?;
     assert_eq!(kinds(&plan), "fill, reduce, map, grouped map");
 
-    let given = plan.given(plan.buffer(Role::DstGlobalScale).unwrap());
+    scheme.global_scale_is_given = true;
+    let given = Plan::of(&quantize(&MemoryDesc::row_major(&[4, 64], F4E2m1)?, scheme)?)?;
     assert_eq!(kinds(&given), "grouped map");
     assert!(plan.writes(Role::DstGlobalScale) && !given.writes(Role::DstGlobalScale));
     Ok(())
@@ -63,11 +64,10 @@ fn a_compensation_is_a_fill_and_a_reduce_after_the_reorder() -> Result<()> {
 }
 
 #[test]
-fn one_stage_fills_the_last_bytes_of_all_odd_tensors() -> Result<()> {
+fn one_phase_fills_the_last_bytes_of_all_odd_tensors() -> Result<()> {
     let [whole, odd, even] = [10, 3, 4].map(|len| MemoryDesc::row_major(&[len], U4).unwrap());
     let plan = Plan::split(&whole, 0, &[odd.clone(), even, odd], &[])?;
-    assert_eq!(kinds(&plan), "map, fill");
-    let fill = &plan.stages()[1];
-    assert_eq!((fill.arrangement(), fill.pieces().len()), (Arrangement::Independent, 2));
+    assert_eq!(kinds(&plan), "map, fill, fill");
+    assert_eq!(Vec::from_iter(plan.phases().map(<[_]>::len)), [1, 2]);
     Ok(())
 }

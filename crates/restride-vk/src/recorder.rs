@@ -77,6 +77,10 @@ impl driver::Queue for Recorder {
         cannot_wait()
     }
 
+    fn is_recording(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     fn close(&self) {
         lock(&self.held).clear();
     }

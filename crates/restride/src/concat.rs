@@ -3,7 +3,7 @@
 use restride_common::{DataType, MemoryDesc, Operation, Problem, Result, Scale, Slide};
 use restride_plan::concat_destination;
 
-use crate::builder::{by_part, shared_methods};
+use crate::builder::{IntoProblem, Shared, by_part, lookup_methods, shared_methods};
 use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled concatenation of tensors in any mix of layouts and types.
@@ -30,7 +30,7 @@ impl Concat {
             dst: Dst::Picked(None),
             scales: Vec::new(),
             slide: None,
-            implementation: None,
+            shared: Shared::default(),
         }
     }
 
@@ -64,7 +64,7 @@ pub struct ConcatBuilder {
     dst: Dst,
     scales: Vec<(usize, Scale)>,
     slide: Option<Slide>,
-    implementation: Option<String>,
+    shared: Shared,
 }
 
 impl ConcatBuilder {
@@ -91,24 +91,39 @@ impl ConcatBuilder {
     pub fn dst_desc(&self) -> Result<MemoryDesc> {
         match &self.dst {
             Dst::Given(dst) => Ok((**dst).clone()),
-            &Dst::Picked(data_type) => concat_destination(&self.srcs, self.axis, data_type),
+            &Dst::Picked(data_type) => {
+                let moved = self.srcs.iter().map(|src| self.gathered(src));
+                concat_destination(&moved.collect::<Result<Vec<_>>>()?, self.axis, data_type)
+            }
         }
+    }
+
+    /// What the source's index makes of an input.
+    fn gathered(&self, src: &MemoryDesc) -> Result<MemoryDesc> {
+        let Some(index) = self.shared.src_index.as_ref().filter(|own| own.dim < src.rank()) else {
+            return Ok(src.clone());
+        };
+        let mut dims = src.dims().to_vec();
+        dims[index.dim] = index.desc.element_count();
+        MemoryDesc::with_tag(&dims, src.data_type(), &src.nearest_tag())
     }
 
     /// Makes the destination a window that moves with [`Binding::position`].
     pub fn slide(self, slide: Slide) -> Self {
         Self { slide: Some(slide), ..self }
     }
+}
 
-    fn problem(self) -> Result<Problem> {
+impl IntoProblem for ConcatBuilder {
+    fn into_problem(self) -> Result<Problem> {
         let dsts = vec![self.dst_desc()?];
-        let Self { srcs, axis, scales, slide, implementation, .. } = self;
+        let Self { srcs, axis, scales, slide, shared, .. } = self;
         let operation = Operation::Concat { axis, scales: by_part("scale", scales, srcs.len())? };
-        let mut problem = Problem::new(operation, srcs, dsts);
-        (problem.slides, problem.implementation) =
-            (Vec::from_iter(slide.map(Some)), implementation);
+        let mut problem = shared.added_to(Problem::new(operation, srcs, dsts));
+        problem.slides = Vec::from_iter(slide.map(Some));
         Ok(problem)
     }
 }
 
 shared_methods!(Concat, ConcatBuilder);
+lookup_methods!(ConcatBuilder);

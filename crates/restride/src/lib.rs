@@ -1,5 +1,5 @@
-//! Changes a tensor's layout and type, quantizes it, and joins or splits tensors, usually in one
-//! pass over the data. Every engine gives the same bits, except in a NaN's sign and payload and in
+//! Changes a tensor's layout and type, quantizes it, and joins, splits, gathers or scatters
+//! tensors, usually in one pass over the data. Every engine gives the same bits, except in a NaN's sign and payload and in
 //! transcendental post-ops.
 //!
 //! Host slices need no engine:
@@ -37,6 +37,7 @@
 //! [`Problem`], and create a [`Primitive`] from it.
 
 mod argument;
+mod batch;
 mod builder;
 mod concat;
 mod device;
@@ -49,9 +50,12 @@ mod one_step;
 mod primitive;
 mod quantize;
 mod reorder;
+mod slots;
 mod split;
 
 pub use argument::{Input, Output};
+pub use batch::{Batch, BatchBuilder};
+pub use builder::IntoProblem;
 pub use concat::{Concat, ConcatBuilder};
 pub use device::Device;
 pub use element::Element;
@@ -62,20 +66,21 @@ pub use primitive::{Binding, Bound, Emit, Explanation, Primitive};
 pub use quantize::{Quantize, QuantizeBuilder};
 pub use reorder::{Reorder, ReorderBuilder, reorder};
 pub use restride_common::{
-    Attributes, Binary, Block, Compensation, DataType, DisplayDims, Eltwise, Error, ErrorKind,
-    ExponentRule, Fp8Overflow, MAX_DIMS, MAX_INNER_BLOCKS, MAX_PARTS, MAX_POST_OPS, MemoryDesc,
-    Operation, OperationKind, PostOp, Problem, QuantParam, Result, Role, Rounding, Scale, Scheme,
-    Slide, Tag, ZeroPoint,
+    Attributes, Binary, Block, Compensation, Count, DataType, DisplayDims, Eltwise, Error,
+    ErrorKind, ExponentRule, Fp8Overflow, Index, MAX_DIMS, MAX_INNER_BLOCKS, MAX_PARTS,
+    MAX_POST_OPS, MemoryDesc, Operation, OperationKind, PageLayout, Paging, PostOp, Problem,
+    QuantParam, Result, Role, Rounding, Scale, Scaling, Scheme, Slide, Sources, Tag, ZeroPoint,
 };
 #[cfg(feature = "cuda")]
 pub use restride_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use restride_ocl as opencl;
-pub use restride_plan::Refusal;
+pub use restride_plan::{BufferArg, Refusal};
 #[cfg(feature = "vulkan")]
 pub use restride_vk as vulkan;
 #[cfg(feature = "gpu")]
 pub use restride_xpu as xpu;
 #[cfg(feature = "ze")]
 pub use restride_ze as ze;
+pub use slots::{Slots, SlotsBuilder};
 pub use split::{Split, SplitBuilder};

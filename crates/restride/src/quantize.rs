@@ -1,11 +1,12 @@
 //! A reorder that finds its own scales and zero points.
 
 use restride_common::{
-    ExponentRule, MemoryDesc, Operation, Problem, Result, Rounding, Scale, Scheme, ZeroPoint,
+    ExponentRule, MemoryDesc, Operation, PostOp, Problem, Result, Rounding, Scale, Scaling, Scheme,
+    ZeroPoint,
 };
 use restride_plan::Role;
 
-use crate::builder::{setters, shared_methods};
+use crate::builder::{IntoProblem, Shared, lookup_methods, setters, shared_methods};
 use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled quantization. See [`Scheme`] for its arithmetic.
@@ -31,7 +32,7 @@ impl Quantize {
     /// groups, and the type and layout of their scales.
     pub fn builder(src: &MemoryDesc, dst: &MemoryDesc, scale: Scale) -> QuantizeBuilder {
         let (src, dst) = (src.clone(), dst.clone());
-        QuantizeBuilder { src, dst, scheme: Scheme::new(scale), implementation: None }
+        QuantizeBuilder { src, dst, scheme: Scheme::new(scale), shared: Shared::default() }
     }
 
     /// The tensor that its scales make up, which tells the size of their buffer.
@@ -45,7 +46,7 @@ impl Quantize {
     }
 
     fn parameter(&self, role: Role) -> Option<&MemoryDesc> {
-        self.0.arguments().find(|&(own, _)| own == role).map(|(_, desc)| desc)
+        self.0.arguments().iter().find(|arg| arg.role == role).map(|arg| &arg.desc)
     }
 
     /// Names the source, and where the codes and the scales go.
@@ -55,7 +56,7 @@ impl Quantize {
         dst: impl Into<Output<'a>>,
         scales: impl Into<Output<'a>>,
     ) -> Binding<'a> {
-        self.0.bind([src], [dst]).output(Role::DstScale(0), scales)
+        self.0.bind([src], [dst]).found_scales(scales)
     }
 }
 
@@ -66,7 +67,7 @@ pub struct QuantizeBuilder {
     src: MemoryDesc,
     dst: MemoryDesc,
     scheme: Scheme,
-    implementation: Option<String>,
+    shared: Shared,
 }
 
 impl QuantizeBuilder {
@@ -87,19 +88,50 @@ impl QuantizeBuilder {
         zero_group_scale: f32;
         /// How the elements are rounded.
         rounding: Rounding;
+        /// The least that a group's largest magnitude counts as.
+        magnitude_floor: f32;
+        /// The most that a group's largest magnitude counts as. Larger elements saturate.
+        magnitude_ceiling: f32;
+        /// The least scale.
+        scale_floor: f32;
+        /// The greatest scale.
+        scale_ceiling: f32;
+        /// Whether the scale divides, or its reciprocal multiplies.
+        scaling: Scaling;
+    }
+
+    /// Raises each scale to the next power of two, after its floor and its ceiling.
+    pub fn power_of_two(mut self) -> Self {
+        self.scheme.power_of_two = true;
+        self
+    }
+
+    /// A second scale that is always read from [`Binding::dst_global_scale`]. It may vary along dims
+    /// on which the scale has groups of 1, as one for each expert does.
+    pub fn given_global_scale(mut self, scale: Scale) -> Self {
+        (self.scheme.global_scale, self.scheme.global_scale_is_given) = (Some(scale), true);
+        self
+    }
+
+    /// Appends a post-op, which is applied before the scales are found.
+    pub fn post_op(mut self, post_op: PostOp) -> Self {
+        self.scheme.post_ops.push(post_op);
+        self
     }
 
     /// Replaces all choices, the scale included.
     pub fn scheme(self, scheme: Scheme) -> Self {
         Self { scheme, ..self }
     }
+}
 
-    fn problem(self) -> Result<Problem> {
-        let Self { src, dst, scheme, implementation } = self;
-        let mut problem = Problem::new(Operation::Quantize(Box::new(scheme)), vec![src], vec![dst]);
-        problem.implementation = implementation;
-        Ok(problem)
+impl IntoProblem for QuantizeBuilder {
+    fn into_problem(self) -> Result<Problem> {
+        let Self { src, dst, scheme, shared } = self;
+        let operation = Operation::Quantize(Box::new(scheme));
+        Ok(shared.added_to(Problem::new(operation, vec![src], vec![dst])))
     }
 }
 
 shared_methods!(Quantize, QuantizeBuilder);
+lookup_methods!(QuantizeBuilder);

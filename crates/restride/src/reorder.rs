@@ -2,10 +2,10 @@
 
 use restride_common::{
     Attributes, Compensation, Fp8Overflow, MemoryDesc, PostOp, Problem, Result, Rounding, Scale,
-    Slide, ZeroPoint,
+    Scaling, Slide, ZeroPoint,
 };
 
-use crate::builder::{setters, shared_methods};
+use crate::builder::{IntoProblem, Shared, lookup_methods, setters, shared_methods};
 use crate::{Binding, Element, Engine, Input, Output, Primitive};
 
 /// Reorders one host slice into another on the CPU. Each comes with the tag of its layout, and
@@ -17,7 +17,8 @@ pub fn reorder<S: Element, D: Element>(
 ) -> Result<()> {
     let from = MemoryDesc::new(dims, S::DATA_TYPE, src.1).map_err(|error| error.within("src"))?;
     let to = MemoryDesc::new(dims, D::DATA_TYPE, dst.1).map_err(|error| error.within("dst"))?;
-    Reorder::builder(&from, &to).build(&Engine::cpu())?.bind(src.0, dst.0).run_and_wait()
+    let (src, dst) = (Input::from(src.0).described(&from), Output::from(dst.0).described(&to));
+    Engine::cpu().stream()?.reorder(src, dst)
 }
 
 /// A checked and compiled change of layout and type. See [`Attributes`] for its arithmetic.
@@ -25,14 +26,14 @@ pub fn reorder<S: Element, D: Element>(
 pub struct Reorder(Primitive);
 
 impl Reorder {
-    /// Starts a reorder between two tensors with the same dims.
+    /// Starts a reorder between two tensors with the same dims, except where an index looks one up.
     pub fn builder(src: &MemoryDesc, dst: &MemoryDesc) -> ReorderBuilder {
         ReorderBuilder {
             src: src.clone(),
             dst: dst.clone(),
             attributes: Attributes::default(),
             slide: None,
-            implementation: None,
+            shared: Shared::default(),
         }
     }
 
@@ -50,7 +51,7 @@ pub struct ReorderBuilder {
     dst: MemoryDesc,
     attributes: Attributes,
     slide: Option<Slide>,
-    implementation: Option<String>,
+    shared: Shared,
 }
 
 impl ReorderBuilder {
@@ -60,14 +61,16 @@ impl ReorderBuilder {
         src_scale: Scale;
         /// Divides the destination.
         dst_scale: Scale;
-        /// A second, single scale of the source.
+        /// A second scale of the source, usually a single one.
         src_global_scale: Scale;
-        /// A second, single scale of the destination.
+        /// A second scale of the destination, usually a single one.
         dst_global_scale: Scale;
         /// Is taken from the source.
         src_zero_point: ZeroPoint;
         /// Is added to the destination.
         dst_zero_point: ZeroPoint;
+        /// Whether the destination's scale divides, or its reciprocal multiplies.
+        scaling: Scaling;
         /// How the last step rounds.
         rounding: Rounding;
         /// What a value too large for an fp8 destination becomes.
@@ -95,14 +98,16 @@ impl ReorderBuilder {
     pub fn slide(self, slide: Slide) -> Self {
         Self { slide: Some(slide), ..self }
     }
+}
 
-    fn problem(self) -> Result<Problem> {
-        let Self { src, dst, attributes, slide, implementation } = self;
-        let mut problem = Problem::reorder(src, dst, attributes);
-        (problem.slides, problem.implementation) =
-            (Vec::from_iter(slide.map(Some)), implementation);
+impl IntoProblem for ReorderBuilder {
+    fn into_problem(self) -> Result<Problem> {
+        let Self { src, dst, attributes, slide, shared } = self;
+        let mut problem = shared.added_to(Problem::reorder(src, dst, attributes));
+        problem.slides = Vec::from_iter(slide.map(Some));
         Ok(problem)
     }
 }
 
 shared_methods!(Reorder, ReorderBuilder);
+lookup_methods!(ReorderBuilder);

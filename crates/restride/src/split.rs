@@ -2,7 +2,7 @@
 
 use restride_common::{MemoryDesc, Operation, Problem, Result, Scale, Slide};
 
-use crate::builder::{by_part, shared_methods};
+use crate::builder::{IntoProblem, Shared, by_part, lookup_methods, shared_methods};
 use crate::{Binding, Engine, Input, Output, Primitive};
 
 /// A checked and compiled split: the inverse of a concat, with a layout and type per output.
@@ -19,7 +19,7 @@ impl Split {
             dsts: dsts.to_vec(),
             scales: Vec::new(),
             slides: Vec::new(),
-            implementation: None,
+            shared: Shared::default(),
         }
     }
 
@@ -42,7 +42,7 @@ pub struct SplitBuilder {
     dsts: Vec<MemoryDesc>,
     scales: Vec<(usize, Scale)>,
     slides: Vec<(usize, Slide)>,
-    implementation: Option<String>,
+    shared: Shared,
 }
 
 impl SplitBuilder {
@@ -57,15 +57,18 @@ impl SplitBuilder {
         self.slides.push((output, slide));
         self
     }
+}
 
-    fn problem(self) -> Result<Problem> {
-        let Self { src, axis, dsts, scales, slides, implementation } = self;
+impl IntoProblem for SplitBuilder {
+    fn into_problem(self) -> Result<Problem> {
+        let Self { src, axis, dsts, scales, slides, shared } = self;
         let (scales, slides) =
             (by_part("scale", scales, dsts.len())?, by_part("slide", slides, dsts.len())?);
         let mut problem = Problem::new(Operation::Split { axis, scales }, vec![src], dsts);
-        (problem.slides, problem.implementation) = (slides, implementation);
-        Ok(problem)
+        problem.slides = slides;
+        Ok(shared.added_to(problem))
     }
 }
 
 shared_methods!(Split, SplitBuilder);
+lookup_methods!(SplitBuilder);

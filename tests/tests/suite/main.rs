@@ -3,6 +3,7 @@
 mod arrays;
 #[cfg(target_os = "linux")]
 mod awkward;
+mod batches;
 mod blobs;
 mod cache;
 mod compensation;
@@ -23,6 +24,7 @@ mod oclgrind;
 mod onednn;
 mod post_ops;
 mod quantize;
+mod serving;
 mod slides;
 mod stochastic;
 mod stored;

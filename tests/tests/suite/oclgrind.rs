@@ -1,13 +1,14 @@
 //! The generated OpenCL C under Oclgrind, which reports on standard error and still exits with 0.
 
 use restride::Engine;
+use restride_bench::random_serving;
 use restride_ir::symbolic::{Bits, Context, Element, Mask, Place, SendPlan};
 use restride_ir::{Builder, Param, Type, compile};
-use restride_tests::{conformance, runtime};
+use restride_tests::{conformance, conformance_of, runtime};
 use restride_xpu::Arg;
 
 /// Runs `body` in a process whose only platform is Oclgrind, and gives Oclgrind's reports.
-fn reports(body: fn()) -> Option<String> {
+fn reports(body: impl FnOnce()) -> Option<String> {
     let variables = [
         ("OCL_ICD_VENDORS", &*runtime("RESTRIDE_OCLGRIND_VENDORS")?),
         ("OCLGRIND_DATA_RACES", "1"),
@@ -28,6 +29,23 @@ fn random_problems_raise_no_report() {
         let accepted = conformance(&Engine::open("opencl").unwrap(), 500..536, 1500)
             .unwrap_or_else(|failures| panic!("{failures}"));
         assert_eq!(accepted.len(), 5, "{accepted:?}");
+    };
+    if let Some(reports) = reports(body) {
+        assert_eq!(reports, "");
+    }
+}
+
+#[test]
+fn random_problems_with_indices_raise_no_report() {
+    // Two equal indices race by definition.
+    let without_repeats = |seed| {
+        let mut problem = random_serving(seed, 600);
+        problem.indices.has_repeats = false;
+        problem
+    };
+    let body = || {
+        conformance_of(&Engine::open("opencl").unwrap(), 100..114, without_repeats)
+            .unwrap_or_else(|failures| panic!("{failures}"));
     };
     if let Some(reports) = reports(body) {
         assert_eq!(reports, "");

@@ -1,6 +1,7 @@
 //! Seeded random problems, small enough to interpret and odd enough to find faults.
 
 mod quantize;
+mod serving;
 
 use restride::DataType::{self, *};
 use restride::{
@@ -9,6 +10,8 @@ use restride::{
 };
 
 pub use self::quantize::random_quantize;
+pub use self::serving::random_serving;
+use self::serving::{Serving, Side};
 use crate::Scenario;
 use crate::data::Rng;
 
@@ -17,7 +20,7 @@ const SIZES: [usize; 24] =
 
 /// A valid problem with about `points` elements at most. A seed always gives the same one.
 pub fn random_problem(seed: u64, points: usize) -> Scenario {
-    let mut generator = Generator { rng: Rng::new(seed), points };
+    let mut generator = Generator::new(seed, points);
     generator.problem().expect("the generator makes only valid descriptors")
 }
 
@@ -27,9 +30,15 @@ type Groups = Vec<(usize, usize)>;
 struct Generator {
     rng: Rng,
     points: usize,
+    /// Present if the problems are to have what inference engines need, such as indices.
+    serving: Option<Serving>,
 }
 
 impl Generator {
+    fn new(seed: u64, points: usize) -> Self {
+        Self { rng: Rng::new(seed), points, serving: None }
+    }
+
     fn problem(&mut self) -> Result<Scenario> {
         let mut problem = if self.rng.below(5) < 3 { self.reorder()? } else { self.parts()? };
         problem.described_late = self.rng.one_in(6);
@@ -116,9 +125,10 @@ impl Generator {
     }
 
     fn reorder(&mut self) -> Result<Scenario> {
-        let (dims, from) = (self.dims(0, self.points), self.data_type());
+        let (dims, from) = (self.moved_dims()?, self.data_type());
         let to = if self.rng.one_in(3) { from } else { self.data_type() };
-        let (src, dst) = (self.any_desc(&dims, from, true)?, self.any_desc(&dims, to, false)?);
+        let (src, dst) =
+            (self.tensor(&dims, from, Side::Source)?, self.tensor(&dims, to, Side::Destination)?);
         let attributes =
             if self.rng.one_in(2) { self.attributes(&dims, to)? } else { Attributes::default() };
         Ok(Scenario::reorder(src, dst, attributes))
@@ -133,8 +143,14 @@ impl Generator {
             [3, 2, 2, 8].map(|times| self.rng.one_in(times));
         let (views, some_scaled) = (self.rng.one_in(3), self.rng.one_in(5));
         let (mut parts, mut scales) = (Vec::new(), Vec::new());
+        let [of_parts, of_whole] = if joins {
+            [Side::Source, Side::Destination]
+        } else {
+            [Side::Destination, Side::Source]
+        };
+        self.pick_lookups(&dims, Some(axis))?;
         for _ in 0..count {
-            let mut own = dims.clone();
+            let mut own = self.dims_on(&dims, of_parts);
             if !same_width {
                 own[axis] = self.rng.pick(&[
                     0,
@@ -164,7 +180,8 @@ impl Generator {
         dims[axis] = parts.iter().map(|part| part.dims()[axis]).sum();
         let whole_type = if self.rng.one_in(3) { self.data_type() } else { ty };
         let whole_tag = if self.rng.one_in(3) { self.tag(rank) } else { tag };
-        let whole = vec![self.desc(&dims, whole_type, &whole_tag, !joins)?];
+        let whole =
+            vec![self.desc(&self.dims_on(&dims, of_whole), whole_type, &whole_tag, !joins)?];
         let axis = axis as isize - self.rng.pick(&[0, 0, rank as isize]);
         Ok(match joins {
             true => Scenario::new(Operation::Concat { axis, scales }, parts, whole),
@@ -209,12 +226,13 @@ impl Generator {
 
     fn attributes(&mut self, dims: &[usize], to: DataType) -> Result<Attributes> {
         let mut attributes = Attributes::default();
-        attributes.src_scale = self.rng.one_in(3).then(|| self.scale(dims)).transpose()?;
-        attributes.dst_scale = self.rng.one_in(3).then(|| self.scale(dims)).transpose()?;
+        let [src, dst] = [Side::Source, Side::Destination].map(|side| self.dims_on(dims, side));
+        attributes.src_scale = self.rng.one_in(3).then(|| self.scale(&src)).transpose()?;
+        attributes.dst_scale = self.rng.one_in(3).then(|| self.scale(&dst)).transpose()?;
         attributes.src_zero_point =
-            self.rng.one_in(4).then(|| self.zero_point(dims)).transpose()?;
+            self.rng.one_in(4).then(|| self.zero_point(&src)).transpose()?;
         attributes.dst_zero_point =
-            self.rng.one_in(4).then(|| self.zero_point(dims)).transpose()?;
+            self.rng.one_in(4).then(|| self.zero_point(&dst)).transpose()?;
         attributes.src_global_scale = self.rng.one_in(10).then(Scale::single);
         attributes.dst_global_scale = self.rng.one_in(10).then(|| Scale::value(self.factor()));
         for _ in 0..self.rng.pick(&[0, 0, 1, 1, 2, 4]) {

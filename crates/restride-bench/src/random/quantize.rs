@@ -3,26 +3,32 @@
 use restride::DataType::{self, *};
 use restride::{ExponentRule, MemoryDesc, Operation, Result, Rounding, Scale, Scheme, ZeroPoint};
 
-use super::Generator;
+use super::{Generator, Side};
 use crate::Scenario;
-use crate::data::Rng;
 
 /// A valid quantize with about `points` elements at most. A seed always gives the same one.
 pub fn random_quantize(seed: u64, points: usize) -> Scenario {
-    let mut generator = Generator { rng: Rng::new(seed), points };
+    let mut generator = Generator::new(seed, points);
     generator.quantize().expect("the generator makes only valid descriptors")
 }
 
 impl Generator {
-    fn quantize(&mut self) -> Result<Scenario> {
-        let dims = self.dims(0, self.points);
+    pub(super) fn quantize(&mut self) -> Result<Scenario> {
+        let dims = self.moved_dims()?;
         let from = self.rng.pick(&[F32, F16, Bf16]);
         let to = self.rng.pick(&[S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1]);
         let (src, dst) = match self.rng.one_in(3) {
-            true => (MemoryDesc::row_major(&dims, from)?, MemoryDesc::row_major(&dims, to)?),
-            false => (self.any_desc(&dims, from, true)?, self.any_desc(&dims, to, false)?),
+            true => (
+                MemoryDesc::row_major(&self.dims_on(&dims, Side::Source), from)?,
+                MemoryDesc::row_major(&self.dims_on(&dims, Side::Destination), to)?,
+            ),
+            false => (
+                self.tensor(&dims, from, Side::Source)?,
+                self.tensor(&dims, to, Side::Destination)?,
+            ),
         };
-        let scheme = self.scheme(&dims, to)?;
+        let mut scheme = self.scheme(dst.dims(), to)?;
+        self.add_serving_choices(&mut scheme, &dims)?;
         let mut problem = Scenario::new(Operation::Quantize(scheme.into()), vec![src], vec![dst]);
         problem.described_late = self.rng.one_in(8);
         Ok(problem)
@@ -41,6 +47,7 @@ impl Generator {
         for dim in 0..dims.len() {
             if !self.rng.one_in(3) {
                 let size = self.rng.pick(&[1, 1, 1, 2, 3, 8, 16, 32, 128]);
+                let size = if self.is_scattered(dim) { 1 } else { size };
                 groups.push((dim, size));
                 counts[dim] = dims[dim].div_ceil(size);
             }

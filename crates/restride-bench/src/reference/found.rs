@@ -5,13 +5,30 @@ use restride::DataType::{self, E8m0};
 use restride::{ExponentRule, Role, Scheme};
 
 use super::arithmetic::Arithmetic;
-use super::{Reference, Values};
+use super::lookups::Fate;
+use super::{Place, Reference, Values, exactly};
+use crate::data::Contents;
 use crate::number::{decode, encode};
 use crate::scenario::Parameter;
 
 /// The greatest of 0 and a group's elements, and the greatest of 0 and their negatives. Both are
 /// infinite if an element is not finite.
 type Reach = (f64, f64);
+
+/// Which way a reach leans within the tolerance of a transcendental post-op.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bias {
+    None,
+    Low,
+    High,
+}
+
+/// A number kept between a floor and a ceiling, which are changed by `adjust` first.
+fn between(x: f64, floor: Option<f32>, ceiling: Option<f32>, adjust: impl Fn(f64) -> f64) -> f64 {
+    let [floor, ceiling] = [floor, ceiling].map(|bound| bound.map(|bound| adjust(bound.into())));
+    let x = ceiling.filter(|&ceiling| x > ceiling).unwrap_or(x);
+    floor.filter(|&floor| x < floor).unwrap_or(x)
+}
 
 fn largest(ty: DataType) -> f64 {
     // The first codes past the largest number are not finite, if there are any.
@@ -28,17 +45,50 @@ impl Reference<'_> {
         parameter: &Parameter,
         index: &[usize],
         actual: u64,
+        before: &Contents,
     ) -> Result<(), u64> {
-        let ty = parameter.desc.data_type();
+        let (ty, groups) = (parameter.desc.data_type(), |dim: usize| parameter.groups[dim]);
+        let old = || {
+            let offset = super::Locator::new(&parameter.desc).offset(index.iter().copied());
+            before.code(ty.bits(), offset)
+        };
         let is_padding = index.iter().zip(parameter.desc.dims()).any(|(at, size)| at >= size);
         let Some(scheme) = self.problem.scheme().filter(|_| !is_padding) else {
-            return if actual == 0 { Ok(()) } else { Err(0) };
+            let may_be_left = !self.lookups.are_none() && actual == old();
+            return if may_be_left { Ok(()) } else { exactly(0, actual) };
+        };
+        let mut firsts = self.lookups.points_for(index, groups);
+        firsts.retain(|first| self.lookups.fate(first, groups) != Fate::LeftOut);
+        let first = match &firsts[..] {
+            [] => return exactly(old(), actual),
+            [first] if self.lookups.fate(first, groups) == Fate::Zero => return exactly(0, actual),
+            [first] => first,
+            // Slices that go to one place mix their parameters.
+            _ => return Ok(()),
         };
         let arithmetic = Arithmetic { double: false, error: 0.0 };
-        let value = self.found(scheme, parameter, index, |value| arithmetic.round(value));
-        let expected = encode(ty, value, false, true);
-        let both_nan = value.is_nan() && decode(ty, actual).is_nan();
-        if actual == expected || both_nan { Ok(()) } else { Err(expected) }
+        let code = |reach: Reach| {
+            let value =
+                self.found(scheme, parameter, index, reach, |value| arithmetic.round(value));
+            encode(ty, value, false, true)
+        };
+        let (expected, value) =
+            (code(self.reach(&parameter.groups, first, Bias::None)), decode(ty, actual));
+        if actual == expected || value.is_nan() && decode(ty, expected).is_nan() {
+            return Ok(());
+        }
+        if !self.ways[0].has_tolerance() {
+            return Err(expected);
+        }
+        let [least, most] =
+            [Bias::Low, Bias::High].map(|bias| self.reach(&parameter.groups, first, bias));
+        let mut ends = [code(least), code(most), expected].map(|code| decode(ty, code)).to_vec();
+        // Within the tolerance of 0 lie the smallest scales, and the scale of a group of zeros.
+        if least.0.max(least.1) < 1e-5 {
+            ends.extend([0.0, decode(ty, code((0.0, 0.0)))]);
+        }
+        let between = ends.iter().any(|&end| end <= value) && ends.iter().any(|&end| end >= value);
+        if between || ends.iter().any(|end| end.is_nan()) { Ok(()) } else { Err(expected) }
     }
 
     /// `r` rounds to an f32.
@@ -47,6 +97,7 @@ impl Reference<'_> {
         scheme: &Scheme,
         parameter: &Parameter,
         index: &[usize],
+        (above, below): Reach,
         r: impl Fn(f64) -> f64,
     ) -> f64 {
         let (to, stored) = (self.dsts[0].data_type, scheme.scale.as_ref().data_type());
@@ -69,7 +120,6 @@ impl Reference<'_> {
                 }
             })
         };
-        let (above, below) = self.reach(&parameter.groups, index);
         let magnitude = above.max(below);
         match (parameter.role, codes) {
             _ if magnitude.is_infinite() => f64::NAN,
@@ -84,12 +134,18 @@ impl Reference<'_> {
             _ => {
                 let finds_zero_points =
                     scheme.zero_point.iter().any(|x| x.as_ref().value().is_none());
-                let mut scale = match (stored, finds_zero_points) {
-                    (E8m0, _) => power_of_two(scheme.exponent_rule, magnitude, limit),
-                    (_, true) => r(r(r(above / 2.0) + r(below / 2.0)) / limit),
-                    (_, false) => r(magnitude / limit),
-                };
+                let size =
+                    if finds_zero_points { r(r(above / 2.0) + r(below / 2.0)) } else { magnitude };
+                let size = between(size, scheme.magnitude_floor, scheme.magnitude_ceiling, |x| x);
+                let rule =
+                    if scheme.power_of_two { ExponentRule::Ceil } else { scheme.exponent_rule };
+                let is_a_power = scheme.power_of_two || stored == E8m0;
+                let mut scale =
+                    if is_a_power { power_of_two(rule, size, limit) } else { r(size / limit) };
                 scale = known(Role::DstGlobalScale).map_or(scale, |global| r(scale / global));
+                let raised =
+                    |x| if is_a_power { power_of_two(ExponentRule::Ceil, x, 1.0) } else { x };
+                scale = between(scale, scheme.scale_floor, scheme.scale_ceiling, raised);
                 if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
                     scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
                 } else if scale > largest(stored) {
@@ -101,19 +157,48 @@ impl Reference<'_> {
         }
     }
 
-    fn reach(&self, groups: &[usize], index: &[usize]) -> Reach {
-        let each = self.problem.srcs[0].dims().iter().zip(groups).zip(index);
-        let ranges = each.map(|((&size, &group), &at)| (at * group, group.min(size - at * group)));
-        let (ranges, src): (Vec<_>, _) = (ranges.collect(), &self.ways[0].src);
+    /// The reach of the group that starts at a point of the moved dims.
+    fn reach(&self, groups: &[usize], first: &[usize], bias: Bias) -> Reach {
+        let (way, to) = (&self.ways[0], self.dsts[0].data_type);
+        let each = way.part.dims.iter().zip(groups).zip(first);
+        let ranges: Vec<_> =
+            each.map(|((&size, &group), &at)| (at, group.min(size - at))).collect();
+        let is_plain = self.lookups.are_none() && way.part.attributes.post_ops.is_empty();
+        let code_at = |offset| self.inputs.srcs[0].code(way.src.data_type.bits(), offset);
+        let reach_of = |value: f64| {
+            if value.is_finite() { (value, -value) } else { (f64::INFINITY, f64::INFINITY) }
+        };
         let element = |mut rest: usize| {
             let point = ranges.iter().map(|&(start, len)| {
                 let within = rest % len;
                 rest /= len;
                 start + within
             });
-            let code = self.inputs.srcs[0].code(src.data_type.bits(), src.offset(point));
-            let value = decode(src.data_type, code);
-            if value.is_finite() { (value, -value) } else { (f64::INFINITY, f64::INFINITY) }
+            if is_plain {
+                return reach_of(decode(way.src.data_type, code_at(way.src.offset(point))));
+            }
+            let moved: Vec<usize> = point.collect();
+            if self.lookups.fate(&moved, |_| 1) != Fate::Moved {
+                return (0.0, 0.0);
+            }
+            let src = self.lookups.in_src(moved.clone());
+            let (code, place) = (
+                code_at(way.src.offset(src.iter().copied())),
+                Place { moved: &moved, src: &src, dst: &[] },
+            );
+            let reach = |error| {
+                reach_of(way.value(Arithmetic { double: false, error }, (code, &|| 0), &place, to))
+            };
+            match bias {
+                Bias::None => reach(0.0),
+                _ => {
+                    let ([x, y], pick) = (
+                        [-1.0, 1.0].map(reach),
+                        if bias == Bias::Low { f64::min } else { f64::max },
+                    );
+                    (pick(x.0, y.0), pick(x.1, y.1))
+                }
+            }
         };
         let greater = |x: f64, y: f64| if y > x { y } else { x };
         let wider = |x: Reach, y: Reach| (greater(x.0, y.0), greater(x.1, y.1));

@@ -120,8 +120,12 @@ fn quantization<'a>(
             "write ARG:common[:VALUE[:TYPE]] or ARG:POLICY[:TYPE[:G0xG1]]",
         )
     };
-    let dims = varying_dims(option, fields.first().ok_or_else(malformed)?, rank)?;
     let ty = |at: usize| fields.get(at).map_or(Ok(default), |name| name.parse());
+    // One value in a buffer, which benchdnn does not tell from one that the host gives.
+    if let ["single"] | ["single", _] = fields {
+        return Ok(Quantization::Groups(Vec::new(), ty(1)?));
+    }
+    let dims = varying_dims(option, fields.first().ok_or_else(malformed)?, rank)?;
     if fields.len() > 3 {
         return Err(malformed());
     } else if dims.is_empty() {

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use restride::{
-    Compensation, Concat, DataType, DisplayDims, Engine, Error, ErrorKind, MemoryDesc, Operation,
-    Primitive, Result,
+    Compensation, Concat, DataType, DisplayDims, Engine, Error, ErrorKind, MAX_PARTS, MemoryDesc,
+    Operation, Primitive, Problem, Result, Scaling,
 };
 
+use super::lookups::{IndexOption, parse_count};
 use super::quantize::parse_scheme;
 use super::{Driver, invalid, number, parse_attributes, parse_dims, parse_part_scales};
 use crate::scenario::{Crossing, Scenario};
@@ -30,12 +31,7 @@ impl Case {
             let dims = parse_dims(shape)?;
             Ok(if dims.is_empty() { "()".to_owned() } else { DisplayDims(&dims).to_string() })
         };
-        let shapes = match driver {
-            Driver::Reorder => respelled(shapes)?,
-            Driver::Concat => {
-                shapes.split(':').map(respelled).collect::<Result<Vec<_>>>()?.join(":")
-            }
-        };
+        let shapes = shapes.split(':').map(respelled).collect::<Result<Vec<_>>>()?.join(":");
         Ok(Self {
             driver,
             options: Vec::new(),
@@ -110,12 +106,53 @@ impl Case {
         created.map(drop).map_err(|error| error.within(format_args!("in `{self}`,")))
     }
 
-    /// The problem that it spells.
+    /// The problem that it spells. Several shapes of a reorder make a batch, and so does `--items`.
     pub fn problem(&self) -> Result<Scenario> {
-        let mut problem = match self.driver {
-            Driver::Reorder => self.reorder(),
-            Driver::Concat => self.concat(),
-        }?;
+        let mut items: Vec<Scenario> = match self.driver {
+            Driver::Reorder => self
+                .shapes
+                .split(':')
+                .map(|shape| self.placed(self.reorder(shape)?))
+                .collect::<Result<_>>()?,
+            Driver::Concat => vec![self.placed(self.concat()?)?],
+        };
+        let times: usize = number("--items", self.get("items").unwrap_or("1"))?;
+        let count = times.saturating_mul(items.len());
+        if !(1..=MAX_PARTS).contains(&count) {
+            return Err(invalid(
+                "--items",
+                format!("makes {count} items"),
+                format!("make 1 to {MAX_PARTS}"),
+            ));
+        } else if count == 1 {
+            return Ok(items.remove(0));
+        }
+        let problems = items.iter().map(|item| item.problem.clone()).cycle().take(count);
+        Ok(Scenario { problem: Problem::batch(problems.collect()), ..items.remove(0) })
+    }
+
+    /// The indices of the source and of the destination.
+    fn indices(&self, rank: usize) -> Result<[Option<IndexOption>; 2]> {
+        let [src, dst] = ["--src-index", "--dst-index"].map(|option| {
+            self.get(&option[2..]).map(|value| IndexOption::parse(option, value, rank)).transpose()
+        });
+        Ok([src?, dst?])
+    }
+
+    /// Gives a problem its indices, its count and its varying dim.
+    fn add_lookups(&self, problem: &mut Scenario, moved: &[usize]) -> Result<()> {
+        let [src, dst] = self.indices(moved.len())?;
+        problem.indices.run = src.iter().chain(&dst).map(|own| own.run).fold(1, usize::max);
+        problem.src_index = src.map(|own| own.index(moved)).transpose()?;
+        problem.dst_index = dst.map(|own| own.index(moved)).transpose()?;
+        problem.count = self.get("count").map(|value| parse_count(value, moved)).transpose()?;
+        problem.varying_dim =
+            self.get("varying-dim").map(|dim| number("--varying-dim", dim)).transpose()?;
+        Ok(())
+    }
+
+    /// A problem with its tensors moved by `--offsets`.
+    fn placed(&self, mut problem: Scenario) -> Result<Scenario> {
         let Some(offsets) = self.get("offsets") else { return Ok(problem) };
         let (src, dst) = offsets.split_once(':').ok_or_else(|| {
             invalid("--offsets", format!("{offsets:?} has no colon"), "write SRC:DST")
@@ -130,8 +167,10 @@ impl Case {
         Ok(problem)
     }
 
-    fn reorder(&self) -> Result<Scenario> {
-        let dims = parse_dims(&self.shapes)?;
+    fn reorder(&self, shape: &str) -> Result<Scenario> {
+        let dims = parse_dims(shape)?;
+        let [src_dims, dst_dims] =
+            self.indices(dims.len())?.map(|own| IndexOption::tensor_dims(&own, &dims));
         let strides = self.get("strides").unwrap_or(":");
         let (src_strides, dst_strides) = strides.split_once(':').ok_or_else(|| {
             invalid(
@@ -140,11 +179,11 @@ impl Case {
                 "write SRC:DST, where either may be empty",
             )
         })?;
-        let side = |name: &str, (ty, tag): (&str, &str), strides: &str| {
+        let side = |name: &str, dims: &[usize], (ty, tag): (&str, &str), strides: &str| {
             let ty: DataType = self.get(ty).unwrap_or("f32").parse()?;
             match self.get(tag).unwrap_or("abx") {
-                tag if strides.is_empty() => MemoryDesc::new(&dims, ty, tag),
-                "abx" => strided(&dims, ty, strides),
+                tag if strides.is_empty() => MemoryDesc::new(dims, ty, tag),
+                "abx" => strided(dims, ty, strides),
                 tag => Err(invalid(
                     "tag",
                     format!("is {tag}, but there are strides too"),
@@ -154,11 +193,18 @@ impl Case {
             .map_err(|error| error.within(name))
         };
         let (src, dst) = (
-            side("src", ("sdt", "stag"), src_strides)?,
-            side("dst", ("ddt", "dtag"), dst_strides)?,
+            side("src", &src_dims, ("sdt", "stag"), src_strides)?,
+            side("dst", &dst_dims, ("ddt", "dtag"), dst_strides)?,
         );
         let attributes = ["attr-scales", "attr-zero-points", "attr-post-ops", "attr-rounding-mode"];
         let mut attributes = parse_attributes(&dims, attributes.map(|option| self.get(option)))?;
+        attributes.scaling = match self.get("scaling") {
+            None | Some("reciprocal") => Scaling::Reciprocal,
+            Some("division") => Scaling::Division,
+            Some(other) => {
+                return Err(Error::unknown("--scaling", other, &["reciprocal", "division"]));
+            }
+        };
         if let Some(flags) = self.get("oflag").filter(|&flags| flags != "none") {
             if self.get("quantize").is_some() {
                 return Err(invalid(
@@ -171,10 +217,13 @@ impl Case {
                 flags.split('+').map(|flag| compensation(flag, &dst)).collect::<Result<_>>()?;
         }
         let operation = match self.get("quantize") {
-            Some(choices) => Operation::Quantize(parse_scheme(choices, &dims, attributes)?.into()),
+            Some(choices) => {
+                Operation::Quantize(parse_scheme(choices, &dst_dims, attributes)?.into())
+            }
             None => Operation::Reorder(attributes.into()),
         };
         let mut problem = Scenario::new(operation, vec![src], vec![dst]);
+        self.add_lookups(&mut problem, &dims)?;
         let late: u64 = number("--runtime-dim-mask", self.get("runtime-dim-mask").unwrap_or("0"))?;
         problem.described_late = late & ((1 << dims.len()) - 1) != 0;
         problem.crossing = match self.get("cross-engine") {
@@ -233,8 +282,19 @@ impl Case {
             tag => MemoryDesc::new(builder.dst_type(ty).dst_desc()?.dims(), ty, tag)
                 .map_err(|error| error.within("dst"))?,
         };
+        let [src_index, dst_index] = self.indices(dst.rank())?;
+        let resized = |desc: &MemoryDesc, index: &Option<IndexOption>| match index {
+            Some(_) => {
+                let dims = IndexOption::tensor_dims(index, desc.dims());
+                MemoryDesc::with_tag(&dims, desc.data_type(), &desc.nearest_tag())
+            }
+            None => Ok(desc.clone()),
+        };
+        let srcs = srcs.iter().map(|src| resized(src, &src_index)).collect::<Result<Vec<_>>>()?;
         let scales = parse_part_scales("msrc", &srcs, self.get("attr-scales"))?;
-        Ok(Scenario::new(Operation::Concat { axis, scales }, srcs, vec![dst]))
+        let dsts = vec![resized(&dst, &dst_index)?];
+        let mut problem = Scenario::new(Operation::Concat { axis, scales }, srcs, dsts);
+        self.add_lookups(&mut problem, dst.dims()).map(|()| problem)
     }
 }
 

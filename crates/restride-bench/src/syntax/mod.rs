@@ -5,6 +5,7 @@ mod batch;
 mod case;
 mod dims;
 mod eltwise;
+mod lookups;
 mod quantize;
 
 use std::collections::BTreeMap;
@@ -24,7 +25,7 @@ const MOST_CASES: usize = 1 << 18;
 const MOST_BYTES: usize = 64 << 20;
 
 /// The options that take a list, outermost first, and the drivers that have them.
-const LISTS: [(&str, Option<Driver>); 15] = [
+const LISTS: [(&str, Option<Driver>); 21] = [
     ("sdt", None),
     ("ddt", None),
     ("stag", None),
@@ -40,6 +41,12 @@ const LISTS: [(&str, Option<Driver>); 15] = [
     ("attr-rounding-mode", Some(Driver::Reorder)),
     ("runtime-dim-mask", Some(Driver::Reorder)),
     ("quantize", Some(Driver::Reorder)),
+    ("scaling", Some(Driver::Reorder)),
+    ("src-index", None),
+    ("dst-index", None),
+    ("count", None),
+    ("varying-dim", None),
+    ("items", None),
 ];
 /// The options whose commas do not multiply the cases.
 const FILTERS: [&str; 2] = ["impl", "skip-impl"];

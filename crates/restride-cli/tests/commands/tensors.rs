@@ -62,6 +62,36 @@ fn fortran_order_and_big_endian_arrays_keep_their_values() {
 }
 
 #[test]
+fn an_index_gathers_along_an_axis() {
+    let folder = with_image();
+    let put = |name, indices: &[i64]| {
+        let bytes = Vec::from_iter(indices.iter().flat_map(|index| index.to_le_bytes()));
+        folder.put(name, DataType::S64, &[indices.len()], &bytes);
+    };
+    put("picks.npy", &[2, -1]);
+    put("none.npy", &[]);
+    folder.put_floats("floats.npy", &[1], &[0.0]);
+    for engine in ["cpu", "interp"] {
+        folder.run(&format!(
+            "reorder image.npy out.npy --src-index=picks.npy --axis -1 --engine={engine}"
+        ));
+        assert_eq!(
+            folder.get("out.npy"),
+            Array::new(U8, &[1, 2, 2, 2], &[2, 0, 5, 0, 8, 0, 11, 0])
+        );
+        let too_large =
+            format!("reorder image.npy out.npy --src-index=picks.npy --engine={engine}");
+        folder.refuses(&too_large, &["src index: is 2 at 0, but src has 1 slices"]);
+    }
+    folder.run("reorder image.npy empty.npy --src-index=none.npy");
+    assert_eq!(folder.get("empty.npy").shape, [0, 2, 2, 3]);
+    folder
+        .refuses("reorder image.npy out.npy --src-index=floats.npy", &["src index", "f32", "s64"]);
+    folder
+        .refuses("reorder image.npy out.npy --src-index=picks.npy --axis=4", &["--axis", "4 dims"]);
+}
+
+#[test]
 fn attributes_read_their_files() {
     let folder = with_image();
     folder.put_floats("x.npy", &[2, 2], &[1.0, -2.0, 3.0, 400.0]);

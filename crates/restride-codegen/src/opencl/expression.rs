@@ -60,6 +60,9 @@ pub(super) fn unary(op: UnaryOp, ty: Type, x: &str) -> String {
         UnaryOp::Log1p => "log1p",
         UnaryOp::Tanh => "tanh",
         UnaryOp::Erf => "erf",
+        // OpenCL's `native_` functions promise no accuracy at all.
+        UnaryOp::RoughExp2 => "exp2",
+        UnaryOp::RoughReciprocal => return format!("1.0f / {x}"),
     };
     format!("{function}({x})")
 }
@@ -72,9 +75,9 @@ pub(super) fn binary(op: BinaryOp, ty: Type, x: &str, y: &str) -> String {
         BinaryOp::Min => return format!("as_{name}(min({signed_x}, {signed_y}))"),
         BinaryOp::Max => return format!("as_{name}(max({signed_x}, {signed_y}))"),
         BinaryOp::Sar => return format!("as_{name}({signed_x} >> {y})"),
-        BinaryOp::Add => "+",
+        BinaryOp::Add | BinaryOp::RoughAdd => "+",
         BinaryOp::Sub => "-",
-        BinaryOp::Mul => "*",
+        BinaryOp::Mul | BinaryOp::RoughMul => "*",
         BinaryOp::Div => "/",
         BinaryOp::Rem => "%",
         BinaryOp::And => "&",

@@ -37,6 +37,11 @@ impl Emitter<'_> {
             }
             SendOp::AtomicAdd => emit!(self, "{guard}red.{space}.add.u32 {address}, {data}"),
             SendOp::AtomicMax => emit!(self, "{guard}red.{space}.max.s32 {address}, {data}"),
+            SendOp::AtomicExchange => {
+                let old = self.register(results[0]);
+                emit!(self, "mov.b32 {old}, 0");
+                emit!(self, "{guard}atom.{space}.exch.b32 {old}, {address}, {data}");
+            }
             SendOp::ExchangedFloatAdd => {
                 let label = self.text.len();
                 if let Some(mask) = send.mask.map(|mask| self.register(mask)) {

@@ -1,4 +1,4 @@
-//! Operations without effects. Each float operation names its rounding, so none is fused.
+//! Operations without effects. A float operation that names its rounding is never fused.
 
 use restride_common::Result;
 use restride_ir::{
@@ -182,6 +182,8 @@ fn unary(op: UnaryOp, d: Register) -> Option<&'static str> {
         UnaryOp::Abs => Some("abs"),
         UnaryOp::Round => Some(if d.0 == Type::F32 { "cvt.rni.f32" } else { "cvt.rni.f64" }),
         UnaryOp::Sqrt => Some("sqrt.rn"),
+        UnaryOp::RoughExp2 => Some("ex2.approx.ftz"),
+        UnaryOp::RoughReciprocal => Some("rcp.approx.ftz"),
         UnaryOp::Exp | UnaryOp::Expm1 | UnaryOp::Log | UnaryOp::Log1p => None,
         UnaryOp::Tanh | UnaryOp::Erf => None,
     }
@@ -205,6 +207,8 @@ fn binary(op: BinaryOp, d: Register) -> Option<(&'static str, char)> {
         BinaryOp::Shl => ("shl", 'b'),
         BinaryOp::Shr => ("shr", 'u'),
         BinaryOp::Sar => ("shr", 's'),
+        BinaryOp::RoughAdd => ("add", 's'),
+        BinaryOp::RoughMul => ("mul", 's'),
         BinaryOp::Pow => return None,
     })
 }

@@ -13,11 +13,13 @@ use crate::lacks;
 /// How an operation is written.
 pub(super) enum Spelling {
     Core(S),
+    /// As an instruction that the driver may fuse with others.
+    Fusible(S),
     /// As a function of OpenCL's library, or of GLSL's if that has one that is good enough.
     Call(Cl, Option<Glsl>),
 }
 
-use Spelling::{Call, Core};
+use Spelling::{Call, Core, Fusible};
 
 impl<F: Flavour> Emitter<'_, F> {
     pub(super) fn id(&self, value: Value) -> Word {
@@ -134,6 +136,11 @@ impl<F: Flavour> Emitter<'_, F> {
                 return Ok(self.m.extract(half, product, 1));
             }
             Op::Unary(UnaryOp::Round, x) => return Ok(self.rounded(self.id(x), ty)),
+            Op::Unary(UnaryOp::RoughReciprocal, x) => {
+                let operands = [self.m.constant(ty, 1f32.to_bits().into()), self.id(x)];
+                let spelling = unary(UnaryOp::RoughReciprocal, ty);
+                return Ok(self.apply(spelling, ty, &operands).expect("both flavours divide"));
+            }
             Op::Unary(op, x) => (unary(op, ty), vec![x]),
             Op::Binary(op, x, y) => (binary(op, ty), vec![x, y]),
             Op::Compare(op, x, y) => (Core(compare(op, self.kernel.type_of(x))), vec![x, y]),
@@ -155,6 +162,11 @@ impl<F: Flavour> Emitter<'_, F> {
         let ty = self.m.scalar(ty);
         match (spelling, self.m.library) {
             (Core(op), _) => Some(self.m.op(op, ty, operands)),
+            (Fusible(op), _) => {
+                let id = self.m.b.id();
+                self.m.push(op, Some((ty, id)), operands);
+                Some(id)
+            }
             (Call(function, _), Library::OpenCl) => {
                 Some(self.m.call(function as Word, ty, operands))
             }
@@ -179,6 +191,8 @@ pub(super) fn unary(op: UnaryOp, ty: Type) -> Spelling {
         UnaryOp::Log1p => Call(Cl::log1p, None),
         UnaryOp::Tanh => Call(Cl::tanh, None),
         UnaryOp::Erf => Call(Cl::erf, None),
+        UnaryOp::RoughExp2 => Call(Cl::exp2, Some(Glsl::Exp2)),
+        UnaryOp::RoughReciprocal => Fusible(S::FDiv),
     }
 }
 
@@ -202,6 +216,8 @@ fn binary(op: BinaryOp, ty: Type) -> Spelling {
         BinaryOp::Min => Call(Cl::s_min, Some(Glsl::SMin)),
         BinaryOp::Max => Call(Cl::s_max, Some(Glsl::SMax)),
         BinaryOp::Pow => Call(Cl::pow, None),
+        BinaryOp::RoughAdd => Fusible(S::FAdd),
+        BinaryOp::RoughMul => Fusible(S::FMul),
     }
 }
 

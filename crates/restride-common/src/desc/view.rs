@@ -24,6 +24,16 @@ impl MemoryDesc {
         Self { offset, tag: None, ..self.clone() }.checked()
     }
 
+    /// Whether the two differ at most in where they start.
+    #[inline]
+    pub fn is_shift_of(&self, other: &Self) -> bool {
+        self.data_type == other.data_type
+            && self.dims == other.dims
+            && self.blocks == other.blocks
+            && self.padded_dims == other.padded_dims
+            && self.starts == other.starts
+    }
+
     /// The part with these `dims` that starts at `origin`: oneDNN's sub-memory. It may start and
     /// end inside a block, and it has a dim's padding if it reaches the end of that dim.
     pub fn window(&self, dims: &[usize], origin: &[usize]) -> Result<Self> {
@@ -90,6 +100,39 @@ impl MemoryDesc {
             tag,
             ..*self
         })
+    }
+
+    /// The tensor in which `dim` and the next dim have become one, whatever their strides are. That
+    /// turns a cache's page and its place in the page into a slot. Neither may have padding.
+    pub fn merge_dims(&self, dim: usize) -> Result<Self> {
+        let inner = dim.saturating_add(1);
+        let is_whole = |dim: usize| {
+            self.starts[dim] == 0
+                && self.blocks_of(dim).iter().map(|block| block.size).product::<usize>()
+                    == self.dims[dim]
+        };
+        if inner >= self.rank() || !is_whole(inner) || !is_whole(dim) {
+            let problem = format!("dims {dim} and {inner} of {self} cannot be merged");
+            let fix = "count dims from 0, and merge only dims without padding or partial blocks";
+            return Err(Error::new(ErrorKind::InvalidArgument, "dim", problem, fix));
+        }
+        let mut dims = self.dims.clone();
+        dims.remove(inner);
+        dims[dim] *= self.dims[inner];
+        if self.is_empty() {
+            return Self::row_major(&dims, self.data_type);
+        }
+        let old_dims = [inner].into_iter().chain((0..self.rank()).filter(|&old| old != inner));
+        let renumbered =
+            |block: &Block| Block { dim: block.dim - usize::from(block.dim > dim), ..*block };
+        let blocks: Vec<Block> =
+            old_dims.flat_map(|old| self.blocks_of(old)).map(renumbered).collect();
+        let (mut starts, mut padded_dims) = (self.starts.clone(), self.padded_dims.clone());
+        starts.remove(inner);
+        padded_dims.remove(inner);
+        padded_dims[dim] = dims[dim];
+        let merged = Self::with_blocks(&dims, self.data_type, &blocks, self.offset)?;
+        Self { starts, padded_dims, ..merged }.checked()
     }
 
     /// The same elements, in the same row-major order, under other dims.

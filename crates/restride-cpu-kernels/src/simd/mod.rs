@@ -14,6 +14,12 @@ pub const LINE: usize = 64;
 #[derive(Clone, Copy, Debug)]
 pub struct Simd(Token);
 
+impl PartialEq for Simd {
+    fn eq(&self, other: &Self) -> bool {
+        std::mem::discriminant(&self.0) == std::mem::discriminant(&other.0)
+    }
+}
+
 /// A *token* is a value that can exist only if the processor has the instructions that it is named
 /// for. Holding one makes it safe to run those instructions.
 #[derive(Clone, Copy, Debug)]

@@ -7,6 +7,8 @@ use restride_cpu_kernels::{LINE, Pair, SharedBytes, Stores, element_bytes};
 use restride_plan::Piece;
 
 use super::Arguments;
+use super::lookups::Fate;
+use super::slices::{Slice, each_zeros};
 use crate::schedule::outline::Translation;
 use crate::schedule::procedure::{Procedure, UnloadedSource};
 use crate::schedule::straight::Straight;
@@ -17,8 +19,8 @@ use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 #[derive(Clone, Copy)]
 pub(super) struct CurrentBox<'a> {
     pub(super) args: &'a Arguments<'a>,
-    /// The integer of each of the stage's lookups.
-    pub(super) integers: &'a [i64],
+    /// The position of the stage's slide, if it has one.
+    pub(super) slide: Option<i64>,
     /// How the box's pieces and buffers differ from those that its region was scheduled for.
     pub(super) translation: &'a Translation,
     /// Which steps of each shared loop the box has.
@@ -55,8 +57,8 @@ impl<'a> CurrentBox<'a> {
             unreachable!("this end is a tensor")
         };
         let replacement = self.translation.replacement(*original);
-        let moved: i64 =
-            looked_up.iter().map(|own| own.map.offset(self.integers[own.lookup])).sum();
+        let slid = |position| looked_up.iter().map(|own| own.map.offset(position)).sum::<i64>();
+        let moved = self.slide.map_or(0, slid);
         let first = end.first(self.shares) + replacement.distance + moved;
         Located { memory: self.args.memories[replacement.buffer], first }
     }
@@ -94,22 +96,37 @@ impl<'a> CurrentBox<'a> {
         let (size, halving) =
             (element_bytes(transfer.data_type) as i64, u32::from(transfer.stays_packed));
         let in_units = |elements: i64| (elements * size) >> halving;
+        let runs = |RunOffsets { starts, strides, count, len }, distance: Pair<i64>| Runs {
+            memories: Pair { from: from.memory, to: to.memory },
+            starts: Pair {
+                from: in_units(from.first + starts.from + distance.from),
+                to: in_units(to.first + starts.to + distance.to),
+            },
+            strides: Pair { from: in_units(strides.from), to: in_units(strides.to) },
+            count,
+            len: in_units(len),
+            unit,
+            direction,
+        };
         transfer.each_runs(
             self.shares,
             #[inline(always)]
-            |RunOffsets { starts, strides, count, len }| {
-                visit(&Runs {
-                    memories: Pair { from: from.memory, to: to.memory },
-                    starts: Pair {
-                        from: in_units(from.first + starts.from),
-                        to: in_units(to.first + starts.to),
+            |offsets| {
+                let Some(slices) = &transfer.slices else {
+                    return visit(&runs(offsets, Pair::default()));
+                };
+                self.each_slice(
+                    &transfer.ends,
+                    slices,
+                    #[inline(always)]
+                    |Slice { distance, fate }| match fate {
+                        Fate::Live => visit(&runs(offsets, distance)),
+                        Fate::Padding if direction != Direction::Load => {
+                            each_zeros(&runs(offsets, distance), &mut visit)
+                        }
+                        Fate::Padding | Fate::Skipped => {}
                     },
-                    strides: Pair { from: in_units(strides.from), to: in_units(strides.to) },
-                    count,
-                    len: in_units(len),
-                    unit,
-                    direction,
-                })
+                )
             },
         );
     }

@@ -6,29 +6,31 @@
 //! |---|---|
 //! | [`worker`] | keeps one thread's loads, steps and stores under way at the same time |
 //! | [`current`] | finds the addresses of the box at hand |
+//! | [`lookups`] | reads indices and counts, which [`survey`] checks and [`slices`] applies to a box |
 //! | [`steps`] | takes a box's steps, with [`conversion`] and [`groups`] for the longer ones |
 //! | [`reference`] | does without boxes, and takes one element at a time |
 
 mod conversion;
 mod current;
 mod groups;
+mod lookups;
 mod reference;
 mod scalar;
+mod slices;
 mod steps;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod worker;
 
+use restride_common::Result;
 use restride_cpu_kernels::SharedBytes;
-use restride_plan::{Lookup, Operand, Piece, Stage, Work};
-use smallvec::SmallVec;
+use restride_plan::{Operand, Piece, Rule, Stage, Work};
 
+use self::lookups::{Fate, Integers};
 use self::worker::Worker;
 use crate::schedule::{REFERENCE_POINTS, Schedule, Setting, Volume};
 use crate::threads::share;
-
-/// The integer of each of a stage's lookups.
-type Integers = SmallVec<[i64; 4]>;
 
 /// What all threads of a stage share.
 #[derive(Clone, Copy)]
@@ -46,38 +48,40 @@ impl Arguments<'_> {
     /// # Safety
     ///
     /// No other thread stores to that element.
+    #[inline(always)]
     unsafe fn read(&self, operand: &Operand, offset: i64) -> u64 {
         let Some(buffer) = operand.buffer() else { return offset as u64 };
         // SAFETY: the caller promises that no other thread stores to the element.
         unsafe { self.memories[buffer].read(operand.data_type.bits(), offset) }
     }
 
-    /// The integers that a point looks up. None if one is out of its range, which means that the
-    /// point is skipped.
-    fn look_up(&self, point: &[i64]) -> Option<Integers> {
-        let integer = |Lookup { index, count, .. }: &Lookup| {
-            // SAFETY: a stage does not write its own indices, and they overlap nothing that it
-            // writes.
-            let code = unsafe { self.read(index, index.mapping.offset(point)) };
-            let unused_bits = 64 - index.data_type.bits();
-            Some((code << unused_bits) as i64 >> unused_bits)
-                .filter(|own| (0..*count).contains(own))
-        };
-        self.stage.lookups().iter().map(integer).collect()
-    }
-
     /// Whether two tasks could access the same bytes in a way that is not atomic.
     fn tasks_could_race(&self, schedule: &Schedule) -> bool {
-        let lookups = self.stage.lookups();
-        let could_meet = |piece: &Piece| {
-            let accumulates = matches!(*piece.work, Work::Reduce(_));
-            // Two points that look up their own integers may find the same one.
-            piece.dst.mapping.looked_up.iter().any(|own| !lookups[own.lookup].is_uniform())
-                || accumulates && !self.memories[piece.dst_buffer()].updates_atomically()
+        let accumulates_unsafely = |piece: &Piece| {
+            matches!(*piece.work, Work::Reduce(_))
+                && !self.memories[piece.dst_buffer()].updates_atomically()
         };
-        self.stage.pieces().iter().any(could_meet)
+        self.stage.pieces().iter().any(accumulates_unsafely)
             || schedule.loads_gaps_of(|buffer| self.memories[buffer].is_writable())
+            || self.has_duplicates()
     }
+}
+
+/// Gives the error of a stage's first index that is too large.
+///
+/// # Safety
+///
+/// As for [`stage`].
+pub(crate) unsafe fn check_indices(
+    stage: &Stage,
+    schedule: &Schedule,
+    memories: &[SharedBytes<'_>],
+) -> Result<()> {
+    if !stage.lookups().iter().any(|lookup| matches!(lookup.rule, Rule::Index { .. })) {
+        return Ok(());
+    }
+    let args = Arguments { stage, setting: schedule.setting, memories, scalars: &[] };
+    args.find_fault().map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 /// Allocates the calling thread's workspace for a schedule, so that a later run on this thread need
@@ -110,12 +114,14 @@ pub(crate) unsafe fn stage(
                 unsafe { reference::run(args, piece, points) }
             });
         };
-        // A stage has regions only if all its points look up the same integers, so any point will
-        // do.
-        let Some(integers) = args.look_up(&[]) else { return };
+        // All points read the same position of a slide, so any point will do.
+        let mut slide = Integers::new();
+        if !stage.has_slices() && args.look_up(&[], &mut slide) == Fate::Skipped {
+            return;
+        }
         // SAFETY: each box runs once, and boxes that could race all run on one thread.
         Worker::with(schedule.needs, |worker| unsafe {
-            worker.run(args, &integers, regions, tasks)
+            worker.run(args, slide.first().copied(), regions, tasks)
         })
     };
     if schedule.setting.volume == Volume::Small || args.tasks_could_race(schedule) {

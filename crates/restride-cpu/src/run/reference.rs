@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::Arguments;
 use super::groups::{accumulate, result_of_one};
+use super::lookups::{Fate, Integers};
 use super::scalar::{Inputs, evaluate};
 
 /// A point whose elements no other thread stores to.
@@ -30,22 +31,29 @@ struct Point<'a> {
 pub(super) unsafe fn run(args: &Arguments<'_>, piece: &Piece, numbers: Range<usize>) {
     let mut coordinates: SmallVec<[i64; 12]> = smallvec::smallvec![0; piece.spans.len()];
     let (dst, memory) = (&piece.dst, args.memories[piece.dst_buffer()]);
+    let mut integers = Integers::new();
     for number in numbers {
         let mut rest = number as i64;
         for (at, span) in coordinates.iter_mut().zip(&piece.spans).rev() {
             (*at, rest) = (span.start + rest % span.padded_len(), rest / span.padded_len());
         }
-        let Some(integers) = args.look_up(&coordinates) else { continue };
+        let fate = args.look_up(&coordinates, &mut integers);
         let point = Point { args, piece, coordinates: &coordinates, integers: &integers };
-        let is_padding = coordinates.iter().zip(&piece.spans).any(|(at, span)| *at >= span.end);
+        let is_padding = fate == Fate::Padding
+            || coordinates.iter().zip(&piece.spans).any(|(at, span)| *at >= span.end);
         let code = match &*piece.work {
+            _ if fate == Fate::Skipped => continue,
+            Work::Reduce(_) if is_padding => continue,
             Work::Fill => 0,
             Work::Map { .. } if is_padding => 0,
             Work::Map { program, .. } => point.map(program),
-            Work::Reduce(accumulators) => {
-                let ty = piece.inputs[InputId::SOURCE].data_type;
-                for &Accumulator { reduction, distance } in accumulators {
-                    let result = result_of_one(reduction, ty, point.code(InputId::SOURCE));
+            Work::Reduce(reduce) => {
+                let (ty, code) = match &reduce.prelude {
+                    Some(prelude) => (DataType::F32, point.compute::<f32>(prelude, DataType::F32)),
+                    None => (piece.inputs[InputId::SOURCE].data_type, point.code(InputId::SOURCE)),
+                };
+                for &Accumulator { reduction, distance } in &reduce.accumulators {
+                    let result = result_of_one(reduction, ty, code);
                     // SAFETY: the caller promises that other threads access the accumulator only
                     // atomically.
                     unsafe {
@@ -80,16 +88,16 @@ impl Point<'_> {
                 convert_integer(from, self.piece.dst.data_type, self.code(InputId::SOURCE))
             }
             Program::Float(program) if program.number_type == DataType::F64 => {
-                self.compute::<f64>(program)
+                self.compute::<f64>(program, self.piece.dst.data_type)
             }
-            Program::Float(program) => self.compute::<f32>(program),
+            Program::Float(program) => self.compute::<f32>(program, self.piece.dst.data_type),
         }
     }
 
-    fn compute<F: Float>(&self, program: &FloatProgram) -> u64 {
+    fn compute<F: Float>(&self, program: &FloatProgram, to: DataType) -> u64 {
         let inputs = Decoding { point: self, to_odd: program.source_to_odd };
         let value: F = evaluate(&program.nodes, self.piece, self.args.scalars, &inputs);
-        value.encode(self.piece.dst.data_type, program.mode)
+        value.encode(to, program.mode)
     }
 }
 

@@ -30,6 +30,10 @@ pub(super) unsafe fn run(
                 workspace[bytes.clone()].fill(0);
                 advance(1);
             }
+            Step::Blank(transfer) => {
+                current.blank(transfer, workspace);
+                advance(1);
+            }
             Step::Move(step) => {
                 let (units, mut first) = (step.units(), 0);
                 // A move pauses after each unit so that the traffic can advance. A small stage has

@@ -1,7 +1,7 @@
 //! Runs the stages that do more than map elements: those with lookups, and those that reduce.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use restride_common::{Attributes, Compensation, DataType, MemoryDesc};
+use restride_common::{Attributes, Compensation, DataType, Index, MemoryDesc, Problem};
 use restride_plan::Plan;
 
 use crate::{Memory, Options, Primitive};
@@ -11,18 +11,20 @@ fn desc(dims: &[usize], ty: DataType) -> MemoryDesc {
 }
 
 #[test]
-fn each_row_is_gathered_by_its_own_index_or_skipped() {
+fn each_row_is_gathered_by_its_own_index_or_is_zeros() {
     let (src, dst) = (desc(&[3, 2], DataType::U8), desc(&[5, 2], DataType::U8));
-    let plan = Plan::gather(&src, &dst, 0, &desc(&[5], DataType::S32)).unwrap();
+    let mut problem = Problem::reorder(src, dst, Attributes::default());
+    problem.src_index = Some(Index::along(0, &desc(&[5], DataType::S32)));
+    let plan = Plan::of(&problem).unwrap();
     let primitive = Primitive::new(plan.into(), Options::default()).unwrap();
-    let (indices, mut rows) = ([2, -1, 0, 3, 2].map(i32::to_le), [9; 10]);
+    let (indices, mut rows) = ([2, -1, 0, 1, 2].map(i32::to_le), [9; 10]);
     let mut memories = [
         Memory::Read(&[1, 2, 3, 4, 5, 6]),
         Memory::Write(&mut rows),
         Memory::Read(cast_slice(&indices)),
     ];
     primitive.run(&mut memories, &[0, 1, 2], &[]).unwrap();
-    assert_eq!(rows, [5, 6, 9, 9, 1, 2, 9, 9, 5, 6]);
+    assert_eq!(rows, [5, 6, 0, 0, 1, 2, 3, 4, 5, 6]);
 }
 
 #[test]

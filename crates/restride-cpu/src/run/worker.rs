@@ -67,7 +67,7 @@ impl<'a> PickedBox<'a> {
 /// Turns a box's index into a [`CurrentBox`], and reuses one list of shares for all boxes.
 struct Cursor<'a> {
     args: &'a Arguments<'a>,
-    integers: &'a [i64],
+    slide: Option<i64>,
     shares: Shares,
 }
 
@@ -77,7 +77,7 @@ impl<'a> Cursor<'a> {
         placed.region.tiling.find_shares(index, &mut self.shares);
         CurrentBox {
             args: self.args,
-            integers: self.integers,
+            slide: self.slide,
             translation: placed.translation,
             shares: &self.shares,
         }
@@ -116,7 +116,7 @@ impl Worker {
         self.traffic.stores.reserve(bursts);
     }
 
-    /// Runs the boxes of these tasks. `integers` has the integer of each of the stage's lookups.
+    /// Runs the boxes of these tasks. `slide` is the position of the stage's slide.
     ///
     /// # Safety
     ///
@@ -125,14 +125,20 @@ impl Worker {
     pub(super) unsafe fn run(
         &mut self,
         args: &Arguments<'_>,
-        integers: &[i64],
+        slide: Option<i64>,
         regions: &Regions,
         tasks: impl Iterator<Item = Task>,
     ) {
         let aligned = self.memory.as_ptr().addr().wrapping_neg() % LINE;
         let both = &mut self.memory[aligned..][..2 * self.workspace_bytes];
         let (first, second) = both.split_at_mut(self.workspace_bytes);
-        let mut cursor = Cursor { args, integers, shares: Shares::new() };
+        let [mut cursor, mut picker, mut counter] =
+            [(); 3].map(|()| Cursor { args, slide, shares: Shares::new() });
+        let tasks = tasks.filter(|&Task { owner, index }| {
+            let placed = regions.placed(owner);
+            let corner = placed.region.counted_corner.as_ref();
+            !corner.is_some_and(|corner| counter.at(placed, index).is_beyond_count(corner))
+        });
         if args.setting.volume == Volume::Small {
             for Task { owner, index } in tasks {
                 let placed = regions.placed(owner);
@@ -143,7 +149,6 @@ impl Worker {
             }
             return;
         }
-        let mut picker = Cursor { args, integers, shares: Shares::new() };
         let boxes = tasks.map(|Task { owner, index }| {
             let placed = regions.placed(owner);
             let current = picker.at(placed, index);

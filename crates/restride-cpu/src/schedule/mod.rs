@@ -15,6 +15,7 @@
 //! | [`tiling`] | how large a region's boxes are |
 //! | [`image`] | how an operand's elements of one box lie in the workspace |
 //! | [`transfer`] | how they are loaded and stored |
+//! | [`slices`] | how an index or a count cuts those loads and stores |
 //! | [`steps`] | what happens to them in the workspace |
 //! | [`procedure`] | all loads, steps and stores of a box |
 //! | [`straight`] | whether a transpose can do without the workspace |
@@ -26,6 +27,7 @@ pub(crate) mod nest;
 pub(crate) mod outline;
 pub(crate) mod procedure;
 pub(crate) mod region;
+pub(crate) mod slices;
 pub(crate) mod steps;
 pub(crate) mod straight;
 #[cfg(test)]
@@ -35,7 +37,7 @@ pub(crate) mod transfer;
 
 use restride_common::Result;
 use restride_cpu_kernels::{Simd, Stores};
-use restride_plan::{BufferId, Lookup, Piece, REFERENCE, Refusal, Stage, candidates};
+use restride_plan::{BufferId, Piece, REFERENCE, Refusal, Stage, candidates};
 
 pub(crate) use self::image::Gaps;
 use self::nest::guide;
@@ -67,10 +69,11 @@ pub(crate) enum Volume {
 }
 
 impl Volume {
-    fn of(stage: &Stage) -> Self {
+    /// The volume of some stages together.
+    pub(crate) fn of<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Self {
         let bytes =
             |piece: &Piece| piece.points() / 2 * i64::from(guide(piece).data_type.bits() / 4);
-        match stage.pieces().iter().map(bytes).sum::<i64>() >> 10 {
+        match stages.into_iter().flat_map(Stage::pieces).map(bytes).sum::<i64>() >> 10 {
             ..256 => Self::Small,
             256..16_384 => Self::Medium,
             _ => Self::Large,
@@ -119,9 +122,8 @@ impl Schedule {
     /// The schedule of the first implementation that accepts a stage, or of the one that is
     /// `named`.
     pub(crate) fn new(stage: &Stage, simd: Simd, gaps: Gaps, named: Option<&str>) -> Result<Self> {
-        let setting = Setting { simd, gaps, volume: Volume::of(stage) };
-        let may_have_boxes =
-            named != Some(REFERENCE) && stage.lookups().iter().all(Lookup::is_uniform);
+        let setting = Setting { simd, gaps, volume: Volume::of([stage]) };
+        let may_have_boxes = named != Some(REFERENCE) && !computes_offsets(stage);
         let regions = may_have_boxes.then(|| Regions::new(stage, setting)).flatten();
         let mut refusals = Vec::new();
         for &implementation in candidates(&implementations(), |name| name, named)? {
@@ -158,6 +160,11 @@ impl Schedule {
     }
 }
 
+/// Whether a stage's source is not in memory. Only such a stage has lookups that depend on others.
+fn computes_offsets(stage: &Stage) -> bool {
+    stage.pieces()[0].src().is_some_and(|src| src.buffer().is_none())
+}
+
 /// Why an implementation declines a stage that has these regions, if it does.
 fn refusal(
     implementation: &'static str,
@@ -169,8 +176,8 @@ fn refusal(
         (_, None) if stage.pieces()[0].work.grouping().is_some() => {
             decline("boxes that hold whole groups", "it has none for these")
         }
-        (STREAM | TILE, None) if !stage.lookups().iter().all(Lookup::is_uniform) => {
-            decline("one index for all points", "each looks up its own")
+        (STREAM | TILE, None) if computes_offsets(stage) => {
+            decline("a source in memory", "this computes offsets")
         }
         (STREAM | TILE, None) => decline("blocks and groups that line up", "they seldom do"),
         (STREAM, Some(regions)) if regions.have_steps() => {

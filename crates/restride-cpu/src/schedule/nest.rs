@@ -84,10 +84,19 @@ impl Nest {
         self.loops.iter().map(|own| own.size).product()
     }
 
-    /// An operand's stride in one loop.
-    pub(crate) fn stride(&self, mapping: &Mapping, along: &AxisLoop) -> i64 {
+    /// What a step of one loop adds to an operand's offsets, beside what the lookups add.
+    pub(crate) fn exact_stride(&self, mapping: &Mapping, along: &AxisLoop) -> i64 {
         let (map, start) = (&mapping.axes[along.axis], self.origin[along.axis]);
         map.offset(start + along.weight) - map.offset(start)
+    }
+
+    /// An operand's stride in one loop, by which boxes and images are laid out. Slices that are looked
+    /// up count as if they were neighbours.
+    pub(crate) fn stride(&self, mapping: &Mapping, along: &AxisLoop) -> i64 {
+        if !mapping.axes[along.axis].is_looked_up {
+            return self.exact_stride(mapping, along);
+        }
+        mapping.looked_up[0].map.lowest_stride().abs().max(1).saturating_mul(along.weight)
     }
 
     /// An operand's strides in this nest's own loops, and then in the shared ones.

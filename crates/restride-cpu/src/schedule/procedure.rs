@@ -1,12 +1,14 @@
 //! A *procedure* is all that is done for one box of a region: its loads, its steps and its stores.
 
+use restride_common::DataType;
 use restride_cpu_kernels::moves::{Area, Move, has_squares};
 use restride_cpu_kernels::{LINE, Pair};
-use restride_plan::{Accumulator, InputId, LookedUp, Operand, Piece, Storage, Work};
+use restride_plan::{Accumulator, AxisId, InputId, LookedUp, Operand, Piece, Stage, Storage, Work};
 
 use super::Setting;
 use super::image::{Gaps, Image, Spacing};
 use super::nest::{Nest, Outline, Target, source};
+use super::slices::Deciding;
 use super::steps::{Cell, Output, Step, Steps};
 use super::tiling::Tiling;
 use super::transfer::{End, Transfer};
@@ -64,21 +66,22 @@ pub(super) enum Kind {
 impl Procedure {
     /// None if a box would be too large, or if there is no procedure of this kind.
     pub(super) fn new(
-        pieces: &[Piece],
+        stage: &Stage,
         setting: Setting,
         outline: &Outline,
         tiling: &Tiling,
         kind: Kind,
     ) -> Option<Self> {
         let (steps, procedure) = (Steps::new(setting.simd), Self::default());
+        let pieces = stage.pieces();
         let mut builder =
-            Builder { pieces, outline, tiling, kind, gaps: setting.gaps, steps, procedure };
+            Builder { stage, pieces, outline, tiling, kind, gaps: setting.gaps, steps, procedure };
         if let Some(copies) = builder.direct_copies() {
             builder.procedure.stores = copies;
         } else if kind == Kind::Direct {
             return None;
-        } else if let Work::Reduce(accumulators) = &*pieces[0].work {
-            builder.add_reduce(accumulators);
+        } else if let Work::Reduce(reduce) = &*pieces[0].work {
+            builder.add_reduce(&reduce.accumulators);
         } else if builder.add_transpose_of_nibbles().is_none() {
             builder.add_targets();
         }
@@ -97,6 +100,7 @@ impl Procedure {
 }
 
 struct Builder<'a> {
+    stage: &'a Stage,
     pieces: &'a [Piece],
     outline: &'a Outline,
     tiling: &'a Tiling,
@@ -130,6 +134,20 @@ impl<'a> Builder<'a> {
         Pair { from: end(source(piece)), to: end(&piece.dst) }
     }
 
+    /// A transfer that leaves out each slice that a lookup skips.
+    fn writing(&self, ends: Pair<End>, data_type: DataType, nest: &Nest) -> Transfer {
+        if !self.stage.has_slices() {
+            return Transfer::new(ends, data_type, &self.tiling.box_loops(nest), Gaps::Skipped);
+        }
+        let has_slices = |axis| self.stage.lookups().iter().any(|own| own.varies_along(axis));
+        Transfer::sliced(ends, data_type, nest, self.tiling, Deciding::All, has_slices)
+    }
+
+    /// Whether each slice of an operand lies where an index says.
+    fn is_gathered(&self, operand: &Operand) -> bool {
+        self.stage.has_slices() && !operand.mapping.looked_up.is_empty()
+    }
+
     /// Whether there is no padding, and nothing to convert.
     fn only_copies(&self) -> bool {
         !self.outline.targets.iter().any(Target::has_padding)
@@ -143,14 +161,7 @@ impl<'a> Builder<'a> {
         if !self.only_copies() || self.outline.cells().any(|cell| data_type(cell).bits() < 8) {
             return None;
         }
-        let copy = |cell| {
-            Transfer::new(
-                self.tensor_ends(cell),
-                data_type(cell),
-                &self.tiling.box_loops(cell),
-                Gaps::Skipped,
-            )
-        };
+        let copy = |cell| self.writing(self.tensor_ends(cell), data_type(cell), cell);
         let copies: Vec<Transfer> = self.outline.cells().map(copy).collect();
         let [bytes, runs] =
             [Transfer::bytes, Transfer::runs].map(|count| copies.iter().map(count).sum::<usize>());
@@ -191,6 +202,7 @@ impl<'a> Builder<'a> {
         let piece = &self.pieces[cell.piece];
         let (data_type, operands) = (piece.dst.data_type, [source(piece), &piece.dst]);
         if data_type.bits() != 4
+            || self.stage.has_slices()
             || !self.only_copies()
             || !operands.iter().all(|own| self.has_whole_bytes(cell, own))
         {
@@ -221,39 +233,35 @@ impl<'a> Builder<'a> {
 
     /// Makes room for an operand's image, and adds the load that fills it.
     fn loaded(&mut self, nest: &Nest, operand: &Operand, gaps: Gaps, spacing: Spacing) -> Image {
-        let (loops, from, ty) = (
-            self.tiling.box_loops(nest),
-            End::of_operand(operand, nest, self.tiling),
-            operand.data_type,
-        );
+        let (is_gathered, ty) = (self.is_gathered(operand), operand.data_type);
         let image =
-            self.steps.reserve_like(&Image::new(&loops, &from.strides, ty, gaps, spacing), ty);
-        self.procedure.loads.push(Transfer::new(
-            Pair { from, to: End::of_image(&image) },
-            ty,
-            &loops,
-            gaps,
-        ));
+            self.image(nest, operand, if is_gathered { Gaps::Skipped } else { gaps }, spacing);
+        let ends =
+            Pair { from: End::of_operand(operand, nest, self.tiling), to: End::of_image(&image) };
+        self.procedure.loads.push(if is_gathered {
+            let has_slices = |axis: AxisId| operand.mapping.axes[axis].is_looked_up;
+            Transfer::sliced(ends, ty, nest, self.tiling, Deciding::Own, has_slices)
+        } else {
+            Transfer::new(ends, ty, &self.tiling.box_loops(nest), gaps)
+        });
         image
     }
 
     /// Makes room for an operand's image, and adds the store that writes it to its tensor.
     fn stored(&mut self, nest: &Nest, operand: &Operand, spacing: Spacing) -> Image {
-        let (loops, to, ty) = (
-            self.tiling.box_loops(nest),
-            End::of_operand(operand, nest, self.tiling),
-            operand.data_type,
-        );
-        let image = self
-            .steps
-            .reserve_like(&Image::new(&loops, &to.strides, ty, Gaps::Skipped, spacing), ty);
-        self.procedure.stores.push(Transfer::new(
-            Pair { from: End::of_image(&image), to },
-            ty,
-            &loops,
-            Gaps::Skipped,
-        ));
+        let image = self.image(nest, operand, Gaps::Skipped, spacing);
+        let ends =
+            Pair { from: End::of_image(&image), to: End::of_operand(operand, nest, self.tiling) };
+        self.procedure.stores.push(self.writing(ends, operand.data_type, nest));
         image
+    }
+
+    /// Makes room for an operand's image.
+    fn image(&mut self, nest: &Nest, operand: &Operand, gaps: Gaps, spacing: Spacing) -> Image {
+        let (strides, ty) =
+            (nest.strides(&operand.mapping, &self.tiling.shared), operand.data_type);
+        let layout = Image::new(&self.tiling.box_loops(nest), &strides, ty, gaps, spacing);
+        self.steps.reserve_like(&layout, ty)
     }
 
     /// Leaves a cell's source unloaded, and gives its image in the tensor. None if this kind of
@@ -261,7 +269,8 @@ impl<'a> Builder<'a> {
     fn unloaded(&mut self, cell: &Nest) -> Option<Image> {
         let piece = &self.pieces[cell.piece];
         let ty = source(piece).data_type;
-        if self.kind != Kind::Unloaded || ty.bits() < 8 || piece.work.grouping().is_some() {
+        let needs_a_copy = piece.per_group().is_some() || self.is_gathered(source(piece));
+        if self.kind != Kind::Unloaded || ty.bits() < 8 || needs_a_copy {
             return None;
         }
         let (loops, from) =
@@ -341,7 +350,7 @@ impl<'a> Builder<'a> {
     /// [`Procedure::unloaded`].
     fn add_cell(
         &mut self,
-        PlacedCell { nest, inputs, output }: PlacedCell<'_>,
+        PlacedCell { nest, mut inputs, output }: PlacedCell<'_>,
         unloaded: Option<usize>,
     ) {
         let cell = self.cell(nest);
@@ -353,6 +362,7 @@ impl<'a> Builder<'a> {
         if let Some((grouping, in_group)) =
             grouping.as_ref().zip(nest.loops_in_group(cell.piece, &self.tiling.shared))
         {
+            inputs[InputId::SOURCE] = self.to_be_reduced(nest, &inputs);
             self.steps.add_finding(&cell, grouping, &in_group, &inputs);
         }
         self.steps.add_map(&cell, program, inputs, &output);
@@ -364,15 +374,33 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Adds the steps that make the image whose groups a cell reduces. It holds the results of the
+    /// prelude if there is one, and zeros in the slices that are not live.
+    fn to_be_reduced(&mut self, nest: &Nest, inputs: &[Image]) -> Image {
+        let (cell, mut image) = (self.cell(nest), inputs[InputId::SOURCE].clone());
+        if let Some(prelude) = cell.piece.work.prelude() {
+            image = self.steps.add_prelude(&cell, prelude, inputs);
+        }
+        if self.stage.has_slices() {
+            image = self.steps.unshared(&cell, &image);
+            let ends = Pair { from: End::of_image(&image), to: End::of_image(&image) };
+            self.steps.list.push(Step::Blank(self.writing(ends, image.data_type, nest)));
+        }
+        image
+    }
+
     /// Adds the loads and steps of a reduce. It has no stores, because its steps update the
     /// accumulators in their buffer.
     fn add_reduce(&mut self, accumulators: &[Accumulator]) {
         let (pieces, outline) = (self.pieces, self.outline);
-        let load =
-            |cell: &Nest| self.loaded(cell, source(&pieces[cell.piece]), self.gaps, Spacing::Dense);
-        let images: Vec<Image> = outline.cells().map(load).collect();
-        for (cell, image) in outline.cells().zip(images) {
+        let load = |cell: &Nest| {
+            let inputs = InputId::all(pieces[cell.piece].inputs.len());
+            inputs.map(|input| self.input(cell, input, Spacing::Dense)).collect()
+        };
+        let all_inputs: Vec<Vec<Image>> = outline.cells().map(load).collect();
+        for (cell, inputs) in outline.cells().zip(all_inputs) {
             let dst = End::of_operand(&pieces[cell.piece].dst, cell, self.tiling);
+            let image = self.to_be_reduced(cell, &inputs);
             self.steps.add_reduce(&self.cell(cell), accumulators, &image, &dst);
         }
     }

@@ -7,12 +7,13 @@ use std::fmt;
 
 use restride_common::DisplayDims;
 use restride_cpu_kernels::moves::UNIT_BYTES;
-use restride_plan::{Piece, Stage};
+use restride_plan::Stage;
 
 use super::Setting;
 use super::nest::{Few, Outline};
 use super::outline::{Neighbours, Outlines, Placement, Translation, outlines};
 use super::procedure::{Kind, Procedure};
+use super::slices::Corner;
 use super::steps::Step;
 use super::straight::Straight;
 use super::tiling::Tiling;
@@ -33,6 +34,8 @@ pub(crate) struct Region {
     pub(crate) shortcuts: Vec<Procedure>,
     /// The procedure that suits any box.
     pub(crate) general: Procedure,
+    /// Present if a count that skips a box's corner skips all of the box.
+    pub(crate) counted_corner: Option<Corner>,
 }
 
 /// A stage's regions, and each place in its tensors where one is used.
@@ -61,8 +64,7 @@ impl Regions {
     pub(super) fn new(stage: &Stage, setting: Setting) -> Option<Self> {
         [Neighbours::Together, Neighbours::Apart].into_iter().find_map(|neighbours| {
             let Outlines { distinct, placements } = outlines(stage, neighbours)?;
-            let distinct =
-                distinct.iter().map(|outline| Region::new(stage.pieces(), setting, outline));
+            let distinct = distinct.iter().map(|outline| Region::new(stage, setting, outline));
             Some(Self { distinct: distinct.collect::<Option<_>>()?, placements })
         })
     }
@@ -93,7 +95,8 @@ impl Regions {
 
 impl Region {
     /// The region for an outline, with the largest boxes that keep to the limits of a procedure.
-    fn new(pieces: &[Piece], setting: Setting, outline: &Outline) -> Option<Self> {
+    fn new(stage: &Stage, setting: Setting, outline: &Outline) -> Option<Self> {
+        let pieces = stage.pieces();
         if outline.cells().any(|cell| cell.cuts_groups(&pieces[cell.piece], &outline.shared)) {
             return None;
         }
@@ -104,7 +107,7 @@ impl Region {
         let most_bytes = MOST_BOX_BYTES << u32::from(may_stay_packed);
         (0..=most_bytes.ilog2()).find_map(|halvings| {
             Self::with_tiling(
-                pieces,
+                stage,
                 setting,
                 outline,
                 Tiling::new(pieces, outline, most_bytes >> halvings),
@@ -113,12 +116,12 @@ impl Region {
     }
 
     fn with_tiling(
-        pieces: &[Piece],
+        stage: &Stage,
         setting: Setting,
         outline: &Outline,
         tiling: Tiling,
     ) -> Option<Self> {
-        let procedure = |kind| Procedure::new(pieces, setting, outline, &tiling, kind);
+        let procedure = |kind| Procedure::new(stage, setting, outline, &tiling, kind);
         let general = procedure(Kind::General)?;
         // An unloaded source has its tensor's strides, and so may need slower steps. The extra work
         // must be at most half of what the load would cost.
@@ -128,13 +131,15 @@ impl Region {
         };
         let mut shortcuts = Vec::new();
         if !general.steps.is_empty() {
-            shortcuts.extend(procedure(Kind::Direct));
+            // Whether a direct copy stores whole lines would depend on each slice's place.
+            shortcuts.extend(procedure(Kind::Direct).filter(|_| !stage.has_slices()));
             shortcuts.extend(procedure(Kind::Unloaded).filter(is_faster));
         }
         let own_points: i64 = outline.targets.iter().map(|target| target.whole.points()).sum();
         Some(Self {
             points: own_points * tiling.counts.iter().product::<i64>(),
-            straight: Straight::all(pieces, setting, outline, &tiling),
+            straight: Straight::all(stage, setting, outline, &tiling),
+            counted_corner: Corner::if_counted_as_one(stage, outline, &tiling),
             tiling,
             shortcuts,
             general,

@@ -2,7 +2,7 @@
 
 use restride_cpu_kernels::moves::Transpose;
 use restride_cpu_kernels::{Pair, Stores};
-use restride_plan::Piece;
+use restride_plan::{Piece, Stage};
 
 use super::image::{Gaps, Image};
 use super::nest::{Few, Nest, Outline, source};
@@ -34,17 +34,17 @@ pub(crate) struct Straight {
 impl Straight {
     /// The straight transposes of a region, one for each size of box that can have one.
     pub(super) fn all(
-        pieces: &[Piece],
+        stage: &Stage,
         setting: Setting,
         outline: &Outline,
         tiling: &Tiling,
     ) -> Vec<Self> {
         let [target] = &outline.targets[..] else { return Vec::new() };
         let [cell] = &target.cells[..] else { return Vec::new() };
-        let piece = &pieces[cell.piece];
+        let piece = &stage.pieces()[cell.piece];
         let only_copies_bytes =
             piece.work.is_copy() && !target.has_padding() && piece.dst.data_type.bits() >= 8;
-        if setting.volume == Volume::Small || !only_copies_bytes {
+        if setting.volume == Volume::Small || !only_copies_bytes || stage.has_slices() {
             return Vec::new();
         }
         tiling

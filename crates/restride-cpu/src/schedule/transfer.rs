@@ -4,11 +4,12 @@
 use restride_common::DataType;
 use restride_cpu_kernels::copy::{Unit, most_bursts};
 use restride_cpu_kernels::{LINE, Pair};
-use restride_plan::{BufferId, LookedUp, Operand, Storage};
+use restride_plan::{AxisId, BufferId, LookedUp, Operand, Storage};
 
 use super::image::{Gaps, Image};
 use super::nest::{Few, Nest};
-use super::tiling::{BoxLoops, Share, Tiling};
+use super::slices::{Deciding, Slices};
+use super::tiling::{BoxLoops, Extent, Share, Tiling};
 
 /// Where a box's elements are at one end of a transfer.
 #[derive(Clone, Debug)]
@@ -41,7 +42,12 @@ impl End {
         Self {
             home,
             base: mapping.offset(&nest.origin),
-            strides: nest.strides(mapping, &tiling.shared),
+            strides: nest
+                .loops
+                .iter()
+                .chain(&tiling.shared)
+                .map(|along| nest.exact_stride(mapping, along))
+                .collect(),
         }
     }
 
@@ -54,6 +60,15 @@ impl End {
         match self.home {
             Home::Buffer(buffer, _) => Some(buffer),
             Home::Workspace(_) | Home::Offsets => None,
+        }
+    }
+
+    /// What the lookups add to its offsets.
+    #[inline(always)]
+    pub(crate) fn looked_up(&self) -> &[LookedUp] {
+        match &self.home {
+            Home::Buffer(_, looked_up) => looked_up,
+            Home::Workspace(_) | Home::Offsets => &[],
         }
     }
 
@@ -93,6 +108,8 @@ pub(crate) struct Transfer {
     /// Whether its elements have 4 bits, and stay two to a byte in the workspace. Each run then has
     /// whole bytes.
     pub(crate) stays_packed: bool,
+    /// Its slices, if it depends on an index or a count. Its runs are then those of one slice.
+    pub(crate) slices: Option<Box<Slices>>,
 }
 
 /// Runs of `len` elements at equal distances.
@@ -126,7 +143,40 @@ impl Transfer {
             len += (size - 1) * from;
             within_run.push(between_runs.remove(0));
         }
-        Self { ends, data_type, within_run, between_runs, has_gaps, stays_packed: false }
+        Self {
+            ends,
+            data_type,
+            within_run,
+            between_runs,
+            has_gaps,
+            stays_packed: false,
+            slices: None,
+        }
+    }
+
+    /// A transfer that goes slice by slice along the axes for which `has_slices` is true.
+    pub(super) fn sliced(
+        ends: Pair<End>,
+        data_type: DataType,
+        nest: &Nest,
+        tiling: &Tiling,
+        deciding: Deciding,
+        has_slices: impl Fn(AxisId) -> bool,
+    ) -> Self {
+        let mut within_slice = tiling.box_loops(nest);
+        let is_direct = ends.from.buffer().and(ends.to.buffer()).is_some();
+        let slices = Slices::new(nest, tiling, deciding, |at, axis| {
+            let strides = Pair { from: ends.from.strides[at], to: ends.to.strides[at] };
+            // An image has no stride within a group, whose one element goes with its first point.
+            let moves = is_direct || strides.from != 0 || strides.to != 0;
+            (has_slices(axis) && moves).then(|| {
+                within_slice.extents[at] = Extent { size: 1, is_whole: true };
+                strides
+            })
+        });
+        // The gaps of one slice may hold the elements of another.
+        let within_slice = Self::new(ends, data_type, &within_slice, Gaps::Skipped);
+        Self { slices: Some(Box::new(slices)), ..within_slice }
     }
 
     /// The bytes of each run of a full box.
@@ -138,7 +188,8 @@ impl Transfer {
 
     /// How many runs a full box has.
     pub(crate) fn runs(&self) -> usize {
-        self.between_runs.iter().map(|own| own.size as usize).product()
+        let slices = self.slices.as_ref().map_or(1, |slices| slices.count());
+        slices * self.between_runs.iter().map(|own| own.size as usize).product::<usize>()
     }
 
     /// The bytes of a full box.

@@ -10,7 +10,7 @@ use super::direct::move_points;
 use super::frame::{Frame, Grid};
 use super::own_box::OwnBox;
 use super::staged::move_staged;
-use super::{Emitted, unflatten};
+use super::{Emitted, Stored, unflatten};
 use crate::form::Form;
 use crate::schedule::Schedule;
 
@@ -24,6 +24,14 @@ pub(crate) fn box_count(window: &[Range<i64>], schedule: &Schedule) -> u64 {
     AxisId::each(window).map(along).product()
 }
 
+/// The most work-groups that a job of this form has.
+pub(super) fn most_boxes(form: &Form, schedule: &Schedule) -> u64 {
+    // If the window's bounds are open, the number of boxes is not known yet. The kernel is then
+    // written for a number that no job of this form exceeds.
+    let most = if form.is_huge { 1 << 60 } else { 1 << 30 };
+    form.known_window().map_or(most, |window| box_count(&window, schedule))
+}
+
 /// Writes the kernel of a schedule. It fails if a thread would store half a byte.
 pub(crate) fn boxes(
     name: &str,
@@ -31,23 +39,27 @@ pub(crate) fn boxes(
     schedule: &Schedule,
     info: &DeviceInfo,
 ) -> Result<Emitted, BridgeError> {
-    // If the window's bounds are open, the number of boxes is not known yet. The kernel is then
-    // written for a number that no job of this form exceeds.
-    let most = if form.is_huge { 1 << 60 } else { 1 << 30 };
-    let grid =
-        Grid::new(form.known_window().map_or(most, |window| box_count(&window, schedule)), info);
-    let mut context = grid.start_kernel(name, schedule.tiling.threads, schedule.sub_group_size);
-    let cx = &mut context;
-    let frame = &mut Frame::new(cx, form, grid);
+    let grid = Grid::new(most_boxes(form, schedule), info);
+    let mut cx = grid.start_kernel(name, schedule.tiling.threads, schedule.sub_group_size);
+    let mut frame = Frame::new(&mut cx, form, grid);
+    move_box(&mut frame, &mut cx, schedule)?;
+    frame.finish(&mut cx);
+    Ok(Emitted { kernel: cx.builder.finish(), grid })
+}
+
+/// Loads, converts and stores the work-group's box.
+pub(super) fn move_box(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Stored {
     let own = OwnBox { schedule, origin: origin(frame, cx, schedule) };
+    let with_halo = own.origin.iter().zip(&schedule.halo).map(|(at, halo)| at.clone() + -halo);
+    let is_thin = |axis: AxisId| schedule.tiling.extents[axis] + schedule.halo[axis] == 1;
+    frame.leave_if_not_counted(cx, &with_halo.collect::<Vec<_>>(), is_thin);
     match &schedule.staging {
-        Some(staging) => move_staged(frame, cx, &own, staging)?,
+        Some(staging) => move_staged(frame, cx, &own, staging),
         None => {
             let points = own.points(frame, cx, &schedule.stores[0]);
-            move_points(frame, cx, &points, Some(&own))?
+            move_points(frame, cx, &points, Some(&own))
         }
     }
-    Ok(Emitted { kernel: context.builder.finish(), grid })
 }
 
 /// The origin of the work-group's box.
@@ -69,7 +81,7 @@ fn origin(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Schedule) -> Vec<E
         indices[axis] = first;
     }
     if !axes.is_empty() {
-        for (axis, digit) in axes.into_iter().zip(unflatten(cx, &frame.work_group, &counts)) {
+        for (axis, digit) in axes.into_iter().zip(unflatten(cx, frame.work_group(), &counts)) {
             indices[axis] = digit + &indices[axis];
         }
     }

@@ -17,7 +17,7 @@ use super::frame::Frame;
 use super::loaded::{Loaded, Source};
 use super::own_box::OwnBox;
 use super::{Stored, program, unflatten};
-use crate::form::{Class, Operand};
+use crate::form::Class;
 use crate::schedule::{Groups, Point};
 
 /// What an element brings to a reduction, as a signed integer: its *key*. Keys let atomics on
@@ -64,39 +64,29 @@ fn combine(
 
 /// For each reduction, the key of the source's element at each point.
 fn keys(cx: &mut Context, loaded: &Loaded<'_>) -> Vec<Vec<Value>> {
-    let (ty, source) = (loaded.class.src().data_type, &loaded.inputs[InputId::SOURCE]);
+    let (ty, source) = (loaded.source_type, &loaded.inputs[InputId::SOURCE]);
     let mut of = |reduction| {
         source.iter().map(|&bits| key(&mut cx.builder, reduction, Typed { bits, ty })).collect()
     };
     loaded.class.work.reductions().into_iter().map(&mut of).collect()
 }
 
-/// The messages that access each loaded point's element of `operand`, which has one element for
-/// each group. `distance` is added to each offset.
-fn group_elements(
-    frame: &mut Frame<'_>,
-    cx: &mut Context,
-    loaded: &Loaded<'_>,
-    operand: &Operand,
-    distance: i64,
-) -> SendPlan {
-    let element = |(index, has_data): (usize, &Mask)| {
-        let element = frame.element(cx, operand, loaded.located(index), has_data.clone());
-        Element { offset: element.offset + distance, ..element }
-    };
-    let elements: Vec<Element> = loaded.has_data.iter().enumerate().map(element).collect();
-    SendPlan::new(cx, operand.data_type.bits(), &elements)
+/// The type of the elements that a class reduces.
+fn reduced_type(class: &Class) -> DataType {
+    if class.work.prelude().is_some() { DataType::F32 } else { class.src().data_type }
 }
 
-/// Combines keys into the accumulators in memory. There is one key for each accumulator and point.
+/// Combines keys into the accumulators in memory. There is one key for each accumulator and loaded
+/// point, and `masks` says which of those points count.
 fn accumulate(
     frame: &mut Frame<'_>,
     cx: &mut Context,
     loaded: &Loaded<'_>,
+    masks: &[Mask],
     accumulators: &[Accumulator],
     keys: &[Vec<Value>],
 ) {
-    let (dst, src_type) = (&loaded.class.dst, loaded.class.src().data_type);
+    let (dst, src_type) = (&loaded.class.dst, reduced_type(loaded.class));
     for (&Accumulator { reduction, distance }, keys) in accumulators.iter().zip(keys) {
         let b = &mut cx.builder;
         let in_accumulator_type = |&key: &Value| {
@@ -111,7 +101,12 @@ fn accumulate(
             b.binary_imm(And, bits, i32::MAX.into())
         };
         let values: Vec<Value> = keys.iter().map(in_accumulator_type).collect();
-        let words = group_elements(frame, cx, loaded, dst, distance);
+        let word = |(index, mask): (usize, &Mask)| {
+            let element = frame.reachable_element(cx, dst, loaded.located(index), mask.clone());
+            Element { offset: element.offset + distance, ..element }
+        };
+        let words: Vec<Element> = masks.iter().enumerate().map(word).collect();
+        let words = SendPlan::new(cx, dst.data_type.bits(), &words);
         combine(cx, reduction, &words, frame.place(dst), &values);
     }
 }
@@ -121,11 +116,12 @@ fn accumulate(
 pub(super) fn accumulate_elements(
     frame: &mut Frame<'_>,
     cx: &mut Context,
-    loaded: &Loaded<'_>,
+    loaded: &mut Loaded<'_>,
     accumulators: &[Accumulator],
 ) {
+    loaded.run_prelude(frame, cx);
     let keys = keys(cx, loaded);
-    accumulate(frame, cx, loaded, accumulators, &keys);
+    accumulate(frame, cx, loaded, &loaded.is_live, accumulators, &keys);
 }
 
 /// Reduces the box's groups. For a reduce, that is all of the work. For a map that finds inputs, it
@@ -138,7 +134,7 @@ pub(super) fn reduce_groups(
     loaded: &mut Loaded<'_>,
 ) -> Stored {
     let Some(groups) = &own_box.schedule.groups else { return Ok(()) };
-    let place = Place::Local(cx.builder.local(groups.bytes() as u32));
+    let place = frame.local(cx, groups.bytes());
     let local = LocalGroups { groups, origin: &own_box.origin, place };
     let (class, reductions) = (loaded.class, loaded.class.work.reductions());
     let owned =
@@ -154,8 +150,15 @@ pub(super) fn reduce_groups(
 
     let of_points: Vec<Element> =
         loaded.points.iter().map(|point| local.group_of(cx, point)).collect();
+    loaded.run_prelude(frame, cx);
+    // A point without data has loaded a zero, which changes no reduction. But a prelude can make
+    // anything of a zero, and a point that a lookup skips has loaded its element.
+    let mut counted = of_points.clone();
+    if class.work.prelude().is_some() || !frame.form.lookups.is_empty() {
+        counted.iter_mut().zip(&loaded.is_live).for_each(|(own, mask)| own.mask = mask.clone());
+    }
     for (word, keys) in keys(cx, loaded).iter().enumerate() {
-        combine(cx, reductions[word], &local.words(cx, &of_points, word), place, keys);
+        combine(cx, reductions[word], &local.words(cx, &counted, word), place, keys);
     }
     cx.builder.barrier();
 
@@ -226,9 +229,9 @@ impl LocalGroups<'_> {
         let key = |word: &SendPlan| word.load(cx, self.place)[0].code(&mut cx.builder, 32);
         let keys: Vec<Value> = words.iter().take(class.work.reductions().len()).map(key).collect();
         match &*class.work {
-            Work::Reduce(accumulators) => {
+            Work::Reduce(reduce) => {
                 let keys: Vec<Vec<Value>> = keys.into_iter().map(|key| vec![key]).collect();
-                accumulate(frame, cx, &loaded, accumulators, &keys);
+                accumulate(frame, cx, &loaded, &loaded.has_data, &reduce.accumulators, &keys);
                 Ok(())
             }
             Work::Map { grouping: Some(grouping), .. } => {
@@ -252,21 +255,20 @@ impl LocalGroups<'_> {
         words: &[SendPlan],
     ) -> Stored {
         let (class, results) = (loaded.class, grouping.reductions.iter().zip(keys));
-        let reduced: Vec<Typed> = results
-            .map(|(&reduction, &key)| result(reduction, key, class.src().data_type))
-            .collect();
+        let reduced: Vec<Typed> =
+            results.map(|(&reduction, &key)| result(reduction, key, reduced_type(class))).collect();
         for (found, word) in grouping.found.iter().zip(words) {
             let (operand, mut reads) = (&class.inputs[found.input], loaded.reads(frame, cx, 0));
             reads.reduced.clone_from(&reduced);
-            let code =
-                vec![Bits::Field(program::run(cx, &found.program, &reads, operand.data_type), 0)];
-            loaded.inputs[found.input].clone_from(&code);
-            let layers = [code];
-            group_elements(frame, cx, loaded, operand, 0).store(
-                cx,
-                frame.place(operand),
-                &layers,
-            )?;
+            let mut code = program::run(cx, &found.program, &reads, operand.data_type);
+            if frame.form.pads_by_index() {
+                code = loaded.zero_unless_live(cx, 0, code);
+            }
+            let layers = [vec![Bits::Field(code, 0)]];
+            loaded.inputs[found.input].clone_from(&layers[0]);
+            let element = frame.element(cx, operand, loaded.located(0), loaded.has_data[0].clone());
+            let element = SendPlan::new(cx, operand.data_type.bits(), &[element]);
+            element.store(cx, frame.place(operand), &layers)?;
             word.store(cx, self.place, &layers)?;
         }
         Ok(())

@@ -41,8 +41,12 @@ pub(crate) struct Loaded<'a> {
     /// For each point, whether it holds data. It does if it is active, is in this class and is not
     /// padding.
     pub(super) has_data: Vec<Mask>,
+    /// For each point, whether it holds data, and no lookup skips it or makes it padding.
+    pub(super) is_live: Vec<Mask>,
     /// For each of the class's inputs, its element at each point.
     pub(super) inputs: Vec<Vec<Bits>>,
+    /// The type of the source's elements among those.
+    pub(super) source_type: DataType,
 }
 
 impl<'a> Loaded<'a> {
@@ -56,21 +60,50 @@ impl<'a> Loaded<'a> {
         source: Source,
     ) -> Self {
         let pieces = points.iter().map(|point| frame.find_piece(cx, class, &point.at)).collect();
-        let mut loaded = Self { class, points, pieces, has_data: Vec::new(), inputs: Vec::new() };
+        let source_type = class.inputs.first().unwrap_or(&class.dst).data_type;
+        let (has_data, is_live, inputs) = Default::default();
+        let mut loaded = Self { class, points, pieces, has_data, is_live, inputs, source_type };
         for (index, point) in points.iter().enumerate() {
             let in_class = frame.holds_data(cx, class, loaded.located(index), |_| true);
             loaded.has_data.push(in_class.and(&point.active));
         }
         for (id, input) in InputId::each(&class.inputs) {
             let is_supplied = id == InputId::SOURCE && source == Source::Supplied;
-            let elements = if is_supplied || class.work.finds(id) || input.buffer_param.is_none() {
-                vec![Bits::Zero; points.len()]
-            } else {
-                loaded.load(frame, cx, id, input)
-            };
-            loaded.inputs.push(elements);
+            loaded.inputs.push(match input.buffer_param {
+                Some(_) if !is_supplied && !class.work.finds(id) => {
+                    loaded.load(frame, cx, id, input)
+                }
+                None if id == InputId::SOURCE => loaded.offsets(frame, cx, input),
+                _ => vec![Bits::Zero; points.len()],
+            });
+        }
+        for (point, has_data) in points.iter().zip(&loaded.has_data) {
+            let mut is_live = has_data.clone();
+            if !is_live.is_never() {
+                is_live = is_live.and(&frame.is_live(cx, &point.at));
+            }
+            loaded.is_live.push(is_live);
         }
         loaded
+    }
+
+    /// The elements of a source that is not in memory.
+    fn offsets(&self, frame: &mut Frame<'_>, cx: &mut Context, source: &Operand) -> Vec<Bits> {
+        let offset = |index| {
+            let offset = frame.offset(cx, &source.mapping, self.located(index));
+            let offset = cx.lower(&offset);
+            Bits::of(&mut cx.builder, offset)
+        };
+        (0..self.points.len()).map(offset).collect()
+    }
+
+    /// Runs the work's [prelude](restride_plan::Work::prelude), if it has one, and makes its results
+    /// the source's elements.
+    pub(super) fn run_prelude(&mut self, frame: &mut Frame<'_>, cx: &mut Context) {
+        let Some(prelude) = self.class.work.prelude() else { return };
+        let (program, all) = (Program::Float(prelude.clone()), 0..self.points.len());
+        let results = self.run(frame, cx, &program, all, DataType::F32, |_, _, code| code);
+        (self.inputs[InputId::SOURCE], self.source_type) = (results, DataType::F32);
     }
 
     pub(super) fn located(&self, index: usize) -> Located<'_> {
@@ -105,10 +138,14 @@ impl<'a> Loaded<'a> {
         self.inputs[InputId::SOURCE][points].copy_from_slice(source);
     }
 
-    /// Whether the program is emitted only once, in a loop over this many points, because it is
-    /// long.
+    /// Whether the class's program is emitted only once, in a loop over this many points, because it
+    /// is long.
     pub(super) fn computes_in_a_loop(&self, points: usize) -> bool {
-        matches!(self.class.work.program(), Some(Program::Float(program))
+        self.class.work.program().is_some_and(|program| self.is_worth_a_loop(program, points))
+    }
+
+    fn is_worth_a_loop(&self, program: &Program, points: usize) -> bool {
+        matches!(program, Program::Float(program)
             if program::is_worth_a_loop(program, points, self.inputs.len()))
     }
 
@@ -127,53 +164,65 @@ impl<'a> Loaded<'a> {
             Some(Program::Copy) => return self.inputs[InputId::SOURCE][points].to_vec(),
             Some(program) => program,
         };
-        let has_padding =
-            class.piece_len.is_some() || class.spans.iter().any(|span| span.end != span.padded_end);
+        let has_padding = class.piece_len.is_some()
+            || class.spans.iter().any(|span| span.end != span.padded_end)
+            || frame.form.pads_by_index();
         let has_neighbours = neighbours == Neighbours::ShareStores && frame.form.classes.len() > 1;
-        let result = |cx: &mut Context, index: usize, mut code: Value| {
+        self.run(frame, cx, program, points, to, |cx, index, code| {
             if has_padding || has_neighbours {
-                let has_data = cx.lower_mask(&self.has_data[index]);
-                let zero = cx.builder.int(cx.builder.type_of(code), 0);
-                code = cx.builder.select(has_data, code, zero);
+                self.zero_unless_live(cx, index, code)
+            } else {
+                code
             }
-            Bits::of(&mut cx.builder, code)
-        };
-
-        let mut results = vec![Bits::Zero; points.len()];
-        let live: Vec<usize> = points.clone().filter(|&at| !self.has_data[at].is_never()).collect();
-        if self.computes_in_a_loop(live.len()) {
-            let reads: Vec<Reads> =
-                live.iter().map(|&index| self.reads(frame, cx, index)).collect();
-            for (index, code) in
-                live.into_iter().zip(program::run_in_a_loop(cx, program, &reads, to))
-            {
-                results[index - points.start] = result(cx, index, code);
-            }
-        } else {
-            for index in live {
-                let code = self.run(frame, cx, program, index, to);
-                results[index - points.start] = result(cx, index, code);
-            }
-        }
-        results
+        })
     }
 
+    /// A point's code, or zero if the point is not live.
+    pub(super) fn zero_unless_live(&self, cx: &mut Context, index: usize, code: Value) -> Value {
+        let is_live = cx.lower_mask(&self.is_live[index]);
+        let zero = cx.builder.int(cx.builder.type_of(code), 0);
+        cx.builder.select(is_live, code, zero)
+    }
+
+    /// Runs a program at these points, and gives codes of the type `to`. Each goes through `finish`
+    /// with its point's index. A point that never has data gets zero.
     fn run(
         &self,
         frame: &mut Frame<'_>,
         cx: &mut Context,
         program: &Program,
-        index: usize,
+        points: Range<usize>,
         to: DataType,
-    ) -> Value {
-        let reads = self.reads(frame, cx, index);
-        program::run(cx, program, &reads, to)
+        finish: impl Fn(&mut Context, usize, Value) -> Value,
+    ) -> Vec<Bits> {
+        let mut results = vec![Bits::Zero; points.len()];
+        let mut keep = |cx: &mut Context, index: usize, code| {
+            let code = finish(cx, index, code);
+            results[index - points.start] = Bits::of(&mut cx.builder, code);
+        };
+        let some: Vec<usize> = points.clone().filter(|&at| !self.has_data[at].is_never()).collect();
+        if self.is_worth_a_loop(program, some.len()) {
+            let reads: Vec<Reads> =
+                some.iter().map(|&index| self.reads(frame, cx, index)).collect();
+            let codes = program::run_in_a_loop(cx, program, &reads, to);
+            some.into_iter().zip(codes).for_each(|(index, code)| keep(cx, index, code));
+        } else {
+            for index in some {
+                let reads = self.reads(frame, cx, index);
+                let code = program::run(cx, program, &reads, to);
+                keep(cx, index, code);
+            }
+        }
+        results
     }
 
     /// All that a program can read at a point, except the reductions of the point's group.
     pub(super) fn reads(&self, frame: &mut Frame<'_>, cx: &mut Context, index: usize) -> Reads {
         let point = self.located(index);
         let input = |(id, operand): (InputId, &Operand)| match operand.buffer_param {
+            _ if id == InputId::SOURCE => {
+                Input::Element(Typed { bits: self.inputs[id][index], ty: self.source_type })
+            }
             Some(_) => {
                 Input::Element(Typed { bits: self.inputs[id][index], ty: operand.data_type })
             }

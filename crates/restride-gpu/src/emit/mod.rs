@@ -19,9 +19,11 @@
 //! - The [`Frame`] declares the kernel's parameters, and turns the form's numbers into expressions.
 //!
 //! `boxes` writes the kernel of a schedule, through `direct` or `staged`. `reference` and `strided`
-//! write the two kernels that have no schedule.
+//! write the two kernels that have no schedule. `bundle` writes a kernel that has the code of several
+//! forms.
 
 mod boxes;
+mod bundle;
 mod convert;
 mod direct;
 mod frame;
@@ -39,10 +41,11 @@ use restride_ir::Kernel;
 use restride_ir::symbolic::{BridgeError, Context, Expr};
 
 pub(crate) use self::boxes::{box_count, boxes};
+pub(crate) use self::bundle::bundle;
 pub(crate) use self::direct::move_points;
 pub(crate) use self::frame::{Frame, Grid};
 pub(crate) use self::loaded::{Loaded, Neighbours, Source};
-pub(crate) use self::reference::{reference, reference_work_groups};
+pub(crate) use self::reference::{REFERENCE_THREADS, reference, reference_work_groups};
 
 /// A kernel before the IR's passes have optimized it, with the most work-groups that it may be
 /// launched with.

@@ -58,12 +58,26 @@ pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataTy
         Program::Integer => convert::integer(&mut cx.builder, reads.element(InputId::SOURCE), to),
         Program::Float(program) => {
             let mut steps: Vec<Value> = Vec::new();
-            for &node in &program.nodes {
-                steps.push(step(cx, program, node, &steps, reads));
+            for (&node, &is_rough) in program.nodes.iter().zip(&program.is_rough) {
+                let may_be_rough = is_rough && program.number_type == DataType::F32;
+                let rough =
+                    may_be_rough.then(|| rough_step(&mut cx.builder, node, &steps)).flatten();
+                steps.push(rough.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
             }
             convert::encode(&mut cx.builder, steps[program.result()], to, program.mode)
         }
     }
+}
+
+/// Emits a [rough](FloatProgram::is_rough) node in f32, if the device has a faster way for it.
+fn rough_step(b: &mut Builder, node: Node, steps: &[Value]) -> Option<Value> {
+    Some(match node {
+        Node::Unary(UnaryFn::Exp2, x) => b.unary(UnaryOp::RoughExp2, steps[x]),
+        Node::Unary(UnaryFn::Reciprocal, x) => b.unary(UnaryOp::RoughReciprocal, steps[x]),
+        Node::Binary(BinaryFn::Add, x, y) => b.binary(BinaryOp::RoughAdd, steps[x], steps[y]),
+        Node::Binary(BinaryFn::Mul, x, y) => b.binary(BinaryOp::RoughMul, steps[x], steps[y]),
+        _ => return None,
+    })
 }
 
 /// Emits one node of a program. `steps` holds the values of the nodes before it.
@@ -173,6 +187,11 @@ fn unary(b: &mut Builder, function: UnaryFn, x: Value) -> Value {
         UnaryFn::Reciprocal => {
             let one = b.float(b.type_of(x), 1.0);
             return b.binary(BinaryOp::Div, one, x);
+        }
+        UnaryFn::Exp2 => {
+            let factor = b.float(b.type_of(x), std::f64::consts::LN_2);
+            let exponent = b.binary(BinaryOp::Mul, x, factor);
+            return b.unary(UnaryOp::Exp, exponent);
         }
         UnaryFn::Binade => {
             let ty = b.type_of(x);

@@ -17,40 +17,48 @@ use super::{Emitted, Stored, unflatten};
 use crate::form::{Form, Job};
 use crate::schedule::Point;
 
-/// Every device allows work-groups of this size.
-const THREADS: i64 = 64;
+/// The size of its work-groups, which every device allows.
+pub(crate) const REFERENCE_THREADS: i64 = 64;
+/// No job has more work-groups.
+pub(super) const MOST_WORK_GROUPS: u64 = 1 << 52;
 
-/// How many work-groups a job needs. The threads cover the window, widened to the target's whole
-/// blocks.
-pub(crate) fn reference_work_groups(job: &Job) -> u64 {
+/// How many work-groups of this size a job needs. The threads cover the window, widened to the
+/// target's whole blocks.
+pub(crate) fn reference_work_groups(job: &Job, threads: i64) -> u64 {
     let covered = |axis: AxisId| {
         let block = job.form.classes[0].target().mapping.axes[axis].block();
         let (range, shift) = (&job.window[axis], job.target_shifts[axis]);
         ((range.end - 1 + shift) / block - (range.start + shift) / block + 1) * block
     };
-    (job.form.axes().map(covered).product::<i64>() as u64).div_ceil(THREADS as u64)
+    (job.form.axes().map(covered).product::<i64>() as u64).div_ceil(threads as u64)
 }
 
 /// Writes the reference kernel for a form that has one destination.
 pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<Emitted, BridgeError> {
-    let grid = Grid::new(1 << 55, info);
-    let mut context = grid.start_kernel("reference", THREADS, None);
-    let cx = &mut context;
-    let frame = &mut Frame::new(cx, form, grid);
-    let (index, class) = (&frame.work_group * THREADS + &cx.thread(), &form.classes[0]);
+    let grid = Grid::new(MOST_WORK_GROUPS, info);
+    let mut cx = grid.start_kernel("reference", REFERENCE_THREADS, None);
+    let mut frame = Frame::new(&mut cx, form, grid);
+    move_element(&mut frame, &mut cx, REFERENCE_THREADS)?;
+    frame.finish(&mut cx);
+    Ok(Emitted { kernel: cx.builder.finish(), grid })
+}
+
+/// Does the work of the thread's one point, in a work-group of this size.
+pub(super) fn move_element(frame: &mut Frame<'_>, cx: &mut Context, threads: i64) -> Stored {
+    let (index, class) = (frame.work_group() * threads + &cx.thread(), &frame.form.classes[0]);
     let own = Visit::new(frame, cx, &index);
-    if let Work::Reduce(accumulators) = &*class.work {
-        let loaded =
-            Loaded::new(frame, cx, class, std::slice::from_ref(&own.point), Source::InMemory);
-        accumulate_elements(frame, cx, &loaded, accumulators);
+    if let Work::Reduce(reduce) = &*class.work {
+        let points = std::slice::from_ref(&own.point);
+        let mut loaded = Loaded::new(frame, cx, class, points, Source::InMemory);
+        accumulate_elements(frame, cx, &mut loaded, &reduce.accumulators);
+        Ok(())
     } else if class.dst.bits() == 4 {
-        store_nibble(frame, cx, &index, &own)?;
+        store_nibble(frame, cx, &index, &own)
     } else {
         let layers = own.layers(frame, cx);
         let element = SendPlan::new(cx, class.dst.data_type.bits(), &[own.element]);
-        element.store(cx, frame.place(&class.dst), &layers)?;
+        element.store(cx, frame.place(&class.dst), &layers)
     }
-    Ok(Emitted { kernel: context.builder.finish(), grid })
 }
 
 /// The point of the thread with some index, and its element of the target.
@@ -132,14 +140,6 @@ impl Visit {
     }
 }
 
-/// A mask that holds where a `Bool` does.
-fn mask_of(cx: &mut Context, holds: Value) -> Mask {
-    let [one, zero] = [1, 0].map(|value| cx.builder.int(Type::I64, value));
-    let flag = cx.builder.select(holds, one, zero);
-    let flag = cx.symbol(flag, (0, 1), false);
-    cx.less(&0.into(), &flag)
-}
-
 /// Stores a 4-bit element as part of a whole byte. If both nibbles of the byte belong to points,
 /// the thread of the low nibble stores both. A nibble that belongs to no point keeps the bits that
 /// it had.
@@ -157,13 +157,17 @@ fn store_nibble(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr, own: &Vis
     let b = &mut cx.builder;
     let (is_low, free) = (b.compare_imm(CompareOp::Eq, parity, 0), b.unary(UnaryOp::Not, taken));
     let writes = b.binary(Or, is_low, free);
-    let writes = mask_of(cx, writes).and(&own.element.mask);
+    let writes = cx.mask_of(writes).and(&own.element.mask);
     let has_partner = next.is_at(cx, &high);
-    let partner = Visit { point: Point { active: mask_of(cx, has_partner), ..next.point }, ..next };
+    let partner = Visit { point: Point { active: cx.mask_of(has_partner), ..next.point }, ..next };
 
     frame.only_where(cx, &writes, |frame, cx| {
         let (plan, place) = (
-            SendPlan::new(cx, 8, &[Element::at(byte.clone(), Mask::always())]),
+            SendPlan::new(
+                cx,
+                8,
+                &[Element { offset: byte.clone(), mask: Mask::always(), ..own.element.clone() }],
+            ),
             frame.place(&class.dst),
         );
         let old = plan.load(cx, place)[0].code(&mut cx.builder, 8);

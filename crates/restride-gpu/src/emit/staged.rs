@@ -25,7 +25,7 @@ pub(super) fn move_staged(
     for (dim, origin) in layout.dims.iter_mut().zip(&own_box.origin) {
         dim.shift = dim.shift.clone() - origin;
     }
-    let place = Place::Local(cx.builder.local(image.bytes() as u32));
+    let place = frame.local(cx, image.bytes());
     let staged = StagedBox { own_box, place, layout, bits: image.bits as u32 };
     match own_box.schedule.tiling.converts_first {
         true => staged.convert_then_exchange(frame, cx, loads),

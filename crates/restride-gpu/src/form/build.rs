@@ -5,7 +5,7 @@ use std::sync::Arc;
 use restride_common::{DataType, Role};
 use restride_plan::{
     self as plan, AxisId, AxisMap, BufferId, InputId, Known, Mapping, Piece, PieceScalarId, Plan,
-    Program, Side, Stage, Work,
+    Program, Side, Stage, Variability, Work,
 };
 use restride_xpu::DeviceInfo;
 
@@ -35,9 +35,19 @@ pub(crate) enum Openness {
     Layouts,
     /// All extents are open.
     Everything,
+    /// Even the estimates of the extents are coarse, so that a batch of any shapes has few forms.
+    Anything,
 }
 
 impl Openness {
+    /// The least openness at which later plans can share a stage's kernels.
+    pub(crate) fn of(stage: &Stage) -> Self {
+        match stage.variability() {
+            Variability::Fixed => Self::Nothing,
+            Variability::OneAxis | Variability::Layouts => Self::Layouts,
+        }
+    }
+
     /// When a number counts as known, given that `least` is the first variant which opens it. From
     /// that variant on it is known at execution, and before that at creation.
     fn known(self, least: Self) -> Known {
@@ -107,6 +117,7 @@ impl Job {
         };
         Self {
             form: Arc::new(form),
+            is_main: plan.is_main(stage),
             window: window.iter().map(|span| span.start..span.padded_end).collect(),
             target_shifts: target(first).mapping.axes.iter().map(|axis| axis.shift).collect(),
             buffers,
@@ -175,7 +186,9 @@ impl<'a> Builder<'a> {
             let firsts = classes.iter().map(|class| &class[0]);
             let mut ends = firsts.flat_map(|piece| [Some(target(piece)), piece.src()]).flatten();
             let is_contiguous = ends.any(|end| end.mapping.axes[axis].lowest_stride() == 1);
-            let alignment = if is_contiguous { Alignment::Matters } else { Alignment::Irrelevant };
+            // A fill stores one element at a time.
+            let has_vectors = is_contiguous && *classes[0][0].work != Work::Fill;
+            let alignment = if has_vectors { Alignment::Matters } else { Alignment::Irrelevant };
             AxisFacts { alignment, bounds: Vec::new() }
         };
         let axes = AxisId::all(stage.rank()).map(facts).collect();
@@ -195,8 +208,7 @@ impl<'a> Builder<'a> {
         let known = self.openness.of_span(span);
         let extent = match known {
             Known::AtCreation => span.padded_len(),
-            // Sizes within a factor of 4 get one estimate, and so one kernel.
-            Known::AtExecution => 1 << (span.padded_len().ilog2() & !1).min(MOST_ESTIMATED_POWER),
+            Known::AtExecution => self.estimate(axis, span.padded_len()),
         };
         let AxisFacts { alignment, bounds } = &mut self.axes[axis];
         let [start, end, padded_end] = [span.start, span.end, span.padded_end].map(|bound| {
@@ -208,6 +220,28 @@ impl<'a> Builder<'a> {
             number
         });
         Span { start, end, padded_end, extent }
+    }
+
+    /// The axis whose extent may be anything in later plans, if there is one.
+    fn varying_axis(&self) -> Option<AxisId> {
+        let mut spans = AxisId::each(&self.stage.pieces()[0].spans);
+        let (axis, _) = spans.find(|(_, span)| span.known == Known::AtExecution)?;
+        (self.stage.variability() == Variability::OneAxis).then_some(axis)
+    }
+
+    /// What the schedule takes an open extent for. Extents with one estimate share a kernel.
+    fn estimate(&self, axis: AxisId, extent: i64) -> i64 {
+        let is_coarse = self.openness == Openness::Anything;
+        if self.varying_axis() == Some(axis) || is_coarse && self.stage.rank() == 1 {
+            return 1 << MOST_ESTIMATED_POWER;
+        }
+        match extent {
+            ..8 if is_coarse => 4,
+            8..128 if is_coarse => 32,
+            _ if is_coarse => 1 << MOST_ESTIMATED_POWER,
+            // Sizes within a factor of 4 get one estimate.
+            _ => 1 << (extent.ilog2() & !1).min(MOST_ESTIMATED_POWER),
+        }
     }
 
     fn class(&mut self, pieces: &[Piece], shared: &Shared) -> Class {
@@ -280,11 +314,14 @@ impl<'a> Builder<'a> {
     }
 
     fn lookup(&mut self, piece: &Piece, lookup: &plan::Lookup) -> Lookup {
-        let known = self.openness.known(Openness::Layouts);
-        Lookup {
-            index: self.operand(&[Version { piece, operand: &lookup.index }], Origin::Zero),
-            count: self.numbers.number(&[lookup.count], known, Alignment::Irrelevant),
-        }
+        let index = self.operand(&[Version { piece, operand: &lookup.index }], Origin::Zero);
+        // A position counts slices, so it depends on no layout.
+        let openness = std::mem::replace(&mut self.openness, Openness::Nothing);
+        let position = self.mapping(&[Version { piece, operand: &lookup.position }], Origin::Zero);
+        self.openness = openness;
+        let known = openness.known(Openness::Layouts);
+        let bound = |bound| self.numbers.number(&[bound], known, Alignment::Irrelevant);
+        Lookup { index, position, rule: lookup.rule.map(bound) }
     }
 
     /// An operand that is the same in all pieces of the job. `is_lone` says that `piece` is the
@@ -332,7 +369,7 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, versions: &[Version<'_>], origin: Origin) -> MappingForm {
-        let first = &versions[0].operand.mapping;
+        let (Version { piece, operand }, first) = (versions[0], &versions[0].operand.mapping);
         let axis = |axis: AxisId| {
             let map = |Version { piece, operand }: &Version<'_>| {
                 let mut map = operand.mapping.axes[axis].clone();
@@ -340,38 +377,71 @@ impl<'a> Builder<'a> {
                     if origin == Origin::StartOfPiece { piece.spans[axis].start } else { 0 };
                 map
             };
-            self.axis(&versions.iter().map(map).collect::<Vec<_>>(), first)
+            self.axis(&versions.iter().map(map).collect::<Vec<_>>(), versions[0])
         };
-        let axes = AxisId::all(first.axes.len()).map(axis).collect();
+        let mut axes: Vec<AxisForm> = AxisId::all(first.axes.len()).map(axis).collect();
         let bases: Vec<i64> = versions.iter().map(|own| own.operand.mapping.base).collect();
-        let base =
-            self.numbers.number(&bases, self.openness.known(Openness::Bases), Alignment::Matters);
+        let known = self.openness.known(Openness::Bases);
+        let base = self.numbers.number(&bases, known, alignment_in(piece));
         let looked_up = |(at, own): (usize, &plan::LookedUp)| {
             let maps = versions.iter().map(|own| own.operand.mapping.looked_up[at].map.clone());
-            LookedUpForm { lookup: own.lookup, map: self.axis(&maps.collect::<Vec<_>>(), first) }
+            let map = self.axis(&maps.collect::<Vec<_>>(), versions[0]);
+            LookedUpForm { lookup: own.lookup, map }
         };
-        let looked_up = first.looked_up.iter().enumerate().map(looked_up).collect();
+        let looked_up: Vec<_> = first.looked_up.iter().enumerate().map(looked_up).collect();
+        for (form, _) in axes.iter_mut().zip(&operand.mapping.axes).filter(|(_, x)| x.is_looked_up)
+        {
+            *form = AxisForm::looked_up(&looked_up[0].map);
+        }
         MappingForm { base, axes, looked_up, is_relative: origin == Origin::StartOfPiece }
     }
 
-    /// The [`AxisForm`] of one axis, from its map in each piece. `mapping` is the first piece's
-    /// whole mapping, which is needed to compare this axis's stride with the other strides.
-    fn axis(&mut self, maps: &[AxisMap], mapping: &Mapping) -> AxisForm {
+    /// The [`AxisForm`] of one axis, from its map in each piece. `first` is the first piece's whole
+    /// operand, which is needed to compare this axis's stride with the other strides.
+    fn axis(&mut self, maps: &[AxisMap], first: Version<'_>) -> AxisForm {
         let shifts: Vec<i64> = maps.iter().map(|map| map.shift).collect();
         let strides: Vec<i64> = maps.iter().map(|map| map.stride).collect();
+        let Mapping { axes, looked_up, .. } = &first.operand.mapping;
+        let all_maps = || axes.iter().chain(looked_up.iter().map(|own| &own.map));
         // A stride within a block is fixed by the layout, as the 1 and the 16 of `OIhw16i16o` are.
         // It does not change with the sizes, so it is always built in.
-        let digits = mapping.axes.iter().flat_map(|axis| &axis.digits);
+        let digits = all_maps().flat_map(|axis| &axis.digits);
         let within_block = digits.map(|digit| digit.stride.abs()).fold(1, i64::max);
         let is_fixed = strides.iter().all(|&x| x == strides[0] && x.abs() <= within_block);
-        let stride = if is_fixed { Num::Const(strides[0]) } else { self.layout_number(&strides) };
-        let finer = mapping.axes.iter().filter(|other| other.stride.abs() < strides[0].abs());
         let known = self.openness.known(Openness::Layouts);
+        let stride = match is_fixed {
+            true => Num::Const(strides[0]),
+            false => self.numbers.number(&strides, known, self.stride_alignment(strides[0], first)),
+        };
+        let finer = all_maps().filter(|other| other.stride.abs() < strides[0].abs());
         AxisForm {
-            shift: self.numbers.often_zero(&shifts, known, Alignment::Matters),
+            shift: self.numbers.often_zero(&shifts, known, alignment_in(first.piece)),
             digits: maps[0].digits.clone(),
             stride,
             sort_stride: stride.constant().unwrap_or_else(|| UNKNOWN_STRIDE + finer.count() as i64),
+            is_looked_up: false,
         }
     }
+
+    /// How much a kernel should know of what divides an open stride.
+    ///
+    /// A stride that steps over the varying axis grows with its extent, so it keeps only the
+    /// alignment of that axis's own stride. Where that is 1 in a source or a target, wide accesses
+    /// are worth a kernel for each alignment.
+    fn stride_alignment(&self, stride: i64, Version { piece, operand }: Version<'_>) -> Alignment {
+        let Some(axis) = self.varying_axis().filter(|_| *piece.work != Work::Fill) else {
+            return alignment_in(piece);
+        };
+        let is_main = operand == target(piece) || Some(operand) == piece.src();
+        match operand.mapping.axes[axis].stride.abs() {
+            1 if is_main => Alignment::Matters,
+            varying if varying <= stride.abs() => Alignment::SharedWith(varying),
+            _ => Alignment::Matters,
+        }
+    }
+}
+
+/// Whether the alignment of a piece's offsets matters. A fill stores one element at a time.
+fn alignment_in(piece: &Piece) -> Alignment {
+    if *piece.work == Work::Fill { Alignment::Irrelevant } else { Alignment::Matters }
 }

@@ -14,8 +14,9 @@ pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<
     let Some(join) = stage.arrangement().join() else {
         return stage.pieces().chunks(1).map(|piece| vec![piece]).collect();
     };
-    // The table, the tensor that all pieces share and each lookup's index take one buffer each.
-    let shared = 2 + stage.lookups().len();
+    // The table and the tensor that all pieces share take one buffer each. A lookup takes one for its
+    // index, and may need the fault record.
+    let shared = 2 + 2 * stage.lookups().len();
     let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
     let mut launches: Vec<Vec<&[Piece]>> = Vec::new();
     let mut used = 0;

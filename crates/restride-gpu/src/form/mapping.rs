@@ -37,6 +37,9 @@ pub(crate) struct AxisForm {
     /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among
     /// the operand's other open strides as the real one does.
     pub(crate) sort_stride: i64,
+    /// See [`restride_plan::AxisMap::is_looked_up`]. The stride is 0 then, and `sort_stride` is about
+    /// how far apart two slices lie.
+    pub(crate) is_looked_up: bool,
 }
 
 impl MappingForm {
@@ -52,7 +55,7 @@ impl AxisForm {
     /// An axis that adds 1 to the offset once in every `period` coordinates.
     pub(crate) fn counting(period: i64) -> Self {
         let digits = smallvec::smallvec![Digit { size: period, stride: 0 }];
-        Self { shift: Num::Const(0), digits, stride: Num::Const(1), sort_stride: 1 }
+        Self { digits, stride: Num::Const(1), sort_stride: 1, ..Self::constant() }
     }
 
     /// An axis that adds nothing to the offset.
@@ -62,7 +65,17 @@ impl AxisForm {
             digits: SmallVec::new(),
             stride: Num::Const(0),
             sort_stride: 0,
+            is_looked_up: false,
         }
+    }
+
+    /// An axis whose coordinate picks an integer, which `slices` turns into an offset. Neighbouring
+    /// slices may lie anywhere, so it sorts after the strides that are as long as their least
+    /// distance.
+    pub(super) fn looked_up(slices: &Self) -> Self {
+        let least = slices.stride_at(1).saturating_abs().max(1);
+        let sort_stride = least.checked_mul(2).map_or(least, |twice| twice + 1);
+        Self { sort_stride, is_looked_up: true, ..Self::constant() }
     }
 
     /// How many coordinates one block of the layout has on this axis, or 1 if the axis has no

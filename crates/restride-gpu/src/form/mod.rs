@@ -19,11 +19,13 @@
 //!   scales.
 //! - In a mapping, the **base** is added to every offset, and an axis's **shift** is added to the
 //!   coordinate before that is cut into digits.
+//! - A [`Bundle`] is several jobs of one phase that share a launch.
 //! - A **scalar** is a number that the caller gives beside the buffers, such as a random seed.
 //! - A [`Requirement`] is what a kernel may assume of an open number: its bounds, and a number that
 //!   divides it.
 
 mod build;
+mod bundle;
 mod classes;
 mod mapping;
 mod numbers;
@@ -33,9 +35,10 @@ use std::sync::Arc;
 
 use restride_common::DataType;
 use restride_ir::symbolic::Requirement;
-use restride_plan::{Arrangement, AxisId, BufferId, InputId, Work};
+use restride_plan::{Arrangement, AxisId, BufferId, InputId, Rule, Work};
 
 pub(crate) use self::build::Openness;
+pub(crate) use self::bundle::{Bundle, BundleForm, Member, Numbering, SectionForm};
 pub(crate) use self::classes::classes_by_launch;
 pub(crate) use self::mapping::{AxisForm, LookedUpForm, MappingForm};
 pub(crate) use self::numbers::{Num, Slot, Word};
@@ -44,6 +47,8 @@ pub(crate) use self::numbers::{Num, Slot, Word};
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub(crate) form: Arc<Form>,
+    /// Whether it belongs to a main stage.
+    pub(crate) is_main: bool,
     /// The coordinates that it covers on each axis, padding included.
     pub(crate) window: Vec<Range<i64>>,
     /// The shift on each axis in the mapping of the first class's [target](Class::target).
@@ -151,12 +156,13 @@ pub(crate) struct Operand {
     pub(crate) mapping: MappingForm,
 }
 
-/// An integer that each point reads from the tensor `index` and uses as one more coordinate: a
-/// [`restride_plan::Lookup`] whose numbers may be open.
+/// An integer that each point reads from the tensor `index`: a [`restride_plan::Lookup`] whose
+/// numbers may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lookup {
     pub(crate) index: Operand,
-    pub(crate) count: Num,
+    pub(crate) position: MappingForm,
+    pub(crate) rule: Rule<Num>,
 }
 
 /// A kernel's parameter that takes one buffer, or one for each piece of a class.
@@ -196,6 +202,16 @@ impl Form {
     /// The window's [`Span::extent`] on each axis.
     pub(crate) fn extents(&self) -> Vec<i64> {
         self.window.iter().map(|span| span.extent).collect()
+    }
+
+    /// Whether a negative index can make a point padding.
+    pub(crate) fn pads_by_index(&self) -> bool {
+        self.lookups.iter().any(|lookup| lookup.rule.pads())
+    }
+
+    /// Whether the kernel can meet an index that is too large, and so needs a record to report it in.
+    pub(crate) fn checks_indices(&self) -> bool {
+        self.lookups.iter().any(|lookup| matches!(lookup.rule, Rule::Index { .. }))
     }
 
     /// Whether the kernel writes the buffers that an operand is in.

@@ -6,7 +6,7 @@ use restride_xpu::DeviceInfo;
 
 /// The most open numbers that become arguments. One of the device's scalar arguments stays free for
 /// the index of a launch's first work-group.
-const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
+pub(super) const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
 
 /// A number in a form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,10 +42,12 @@ pub(crate) enum Word {
     ScalarAsF32(ScalarId),
 }
 
-/// Whether a kernel can gain from knowing what divides a number.
+/// Whether a kernel should know what divides a number.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Alignment {
     Matters,
+    /// Only what also divides this other number will hold in later problems.
+    SharedWith(i64),
     Irrelevant,
 }
 
@@ -138,8 +140,12 @@ impl Numbers {
 /// Weakens an exact requirement to one of a few coarse ones. Requirements are part of the form, so
 /// this lets many different values share a kernel.
 fn loosened(exact: Requirement, alignment: Alignment) -> Requirement {
-    let multiples: &[i64] = if alignment == Alignment::Matters { &[32, 8, 2] } else { &[] };
-    let multiple = multiples.iter().copied().find(|step| exact.multiple % step == 0).unwrap_or(1);
+    let lasting = match alignment {
+        Alignment::Matters => exact.multiple,
+        Alignment::SharedWith(other) => gcd(exact.multiple, other),
+        Alignment::Irrelevant => 1,
+    };
+    let multiple = [32, 8, 2].into_iter().find(|step| lasting % step == 0).unwrap_or(1);
     let bound = if exact.least.abs().max(exact.greatest) <= 1 << 30 { 1 << 30 } else { 1 << 61 };
     Requirement { multiple, least: if exact.least < 0 { -bound } else { 0 }, greatest: bound }
 }

@@ -1,74 +1,48 @@
 //! A *primitive* is a plan with its compiled kernels. This module *binds* one, which gives it its
-//! buffers and scalars, and runs it.
+//! buffers and scalars.
 
 use std::sync::Arc;
 
 use restride_common::{ErrorKind, Result};
 use restride_ir::VerifiedKernel;
-use restride_plan::{BufferFacts, BufferId, Plan, Refusal};
-use restride_xpu::{Arg, Buffer, Kernel, KernelBlob, Launch, Stream};
+use restride_plan::{BufferFacts, Plan, Refusal};
+use restride_xpu::{Buffer, Kernel, KernelBlob};
 
-use super::Gpu;
+use super::compile::Wishes;
+use super::launch::{Compiled, Given, PlannedLaunch, Portion};
+use super::{Bound, Gpu};
 use crate::choice::{Choice, SavedChoice};
 use crate::choose::Decision;
-use crate::form::{Job, Openness};
+use crate::form::Openness;
 
 /// A plan with its compiled kernels. [`Primitive::bind`] gives it buffers, and the result can be
 /// run.
 pub struct Primitive {
-    pub(super) gpu: Gpu,
-    pub(super) wishes: Wishes,
-    pub(super) plan: Arc<Plan>,
-    /// One for each of the plan's stages.
-    pub(super) stages: Vec<Arc<CompiledStage>>,
-}
-
-/// What the caller asked for at creation. It is kept because binding a misaligned buffer creates
-/// kernels again, and those must follow the same wishes.
-#[derive(Clone)]
-pub(super) struct Wishes {
-    pub(super) implementation: Option<&'static str>,
-    pub(super) choice: Option<Choice>,
-    pub(super) openness: Openness,
-}
-
-/// A stage's jobs, in the order in which they are launched.
-#[derive(Default)]
-pub(super) struct CompiledStage {
-    pub(super) jobs: Vec<CompiledJob>,
-    /// Why implementations declined any of its jobs, each reason once.
+    gpu: Gpu,
+    wishes: Wishes,
+    plan: Arc<Plan>,
+    launches: Vec<PlannedLaunch>,
+    /// Why implementations declined any job of a main stage, each reason once.
     refusals: Vec<Refusal>,
-}
-
-/// A job, with the decision and the kernel of its form.
-pub(super) struct CompiledJob {
-    pub(super) job: Job,
-    pub(super) compiled: Arc<Compiled>,
-}
-
-/// What all jobs of one form share.
-pub(super) struct Compiled {
-    pub(super) decision: Decision,
-    /// None if the reference was chosen for several destinations. See
-    /// [`Chosen::kernel`](crate::choose::Chosen::kernel).
-    pub(super) kernel: Option<CompiledKernel>,
-}
-
-/// A kernel that the driver has compiled, with the IR that it was compiled from.
-pub(super) struct CompiledKernel {
-    pub(super) ir: VerifiedKernel,
-    pub(super) kernel: Kernel,
-}
-
-impl CompiledStage {
-    pub(super) fn add_refusals(&mut self, refusals: &[Refusal]) {
-        refusals.iter().for_each(|refusal| add_if_new(&mut self.refusals, refusal.clone()));
-    }
 }
 
 fn add_if_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
     if !list.contains(&item) {
         list.push(item);
+    }
+}
+
+impl PlannedLaunch {
+    fn decided(&self) -> impl Iterator<Item = (&Portion, &Decision)> {
+        self.portions.iter().zip(&self.compiled.decisions)
+    }
+
+    fn describe(&self) -> String {
+        let describe = |(portion, decision): (&Portion, &Decision)| match portion.jobs {
+            1 => decision.describe(portion.work_groups),
+            jobs => format!("{}; for {jobs} stages", decision.describe(portion.work_groups)),
+        };
+        self.decided().map(describe).collect::<Vec<_>>().join(" | ")
     }
 }
 
@@ -79,43 +53,51 @@ impl std::fmt::Debug for Primitive {
 }
 
 impl Primitive {
-    fn jobs(&self) -> impl Iterator<Item = &CompiledJob> {
-        self.stages.iter().flat_map(|stage| &stage.jobs)
+    pub(super) fn new(
+        gpu: Gpu,
+        wishes: Wishes,
+        plan: Arc<Plan>,
+        launches: Vec<PlannedLaunch>,
+    ) -> Self {
+        let mut refusals = Vec::new();
+        for portion in launches.iter().flat_map(|own| &own.portions).filter(|own| own.is_main) {
+            portion.refusals.iter().for_each(|refusal| add_if_new(&mut refusals, refusal.clone()));
+        }
+        Self { gpu, wishes, plan, launches, refusals }
     }
 
-    fn main_stage(&self) -> Option<&CompiledStage> {
-        let main = self.plan.stages().iter().position(|stage| self.plan.is_main(stage))?;
-        Some(&self.stages[main])
+    fn decided(&self) -> impl Iterator<Item = (&Portion, &Decision)> {
+        self.launches.iter().flat_map(PlannedLaunch::decided)
     }
 
-    /// The implementations that run its main stage, each once. An empty tensor needs none.
+    /// The implementations that run its main stages, each once. An empty tensor needs none.
     pub fn implementations(&self) -> Vec<&'static str> {
         let mut names = Vec::new();
-        for own in self.main_stage().into_iter().flat_map(|stage| &stage.jobs) {
-            add_if_new(&mut names, own.compiled.decision.implementation);
+        for (_, decision) in self.decided().filter(|(portion, _)| portion.is_main) {
+            add_if_new(&mut names, decision.implementation);
         }
         names
     }
 
-    /// Why earlier implementations declined its main stage.
+    /// Why earlier implementations declined its main stages.
     pub fn refusals(&self) -> &[Refusal] {
-        self.main_stage().map_or(&[], |stage| &stage.refusals)
+        &self.refusals
     }
 
-    /// What was chosen for each launch.
+    /// What was chosen for each launch. One that does several stages has a choice for each kind.
     pub fn choices(&self) -> Vec<Choice> {
-        self.jobs().map(|own| own.compiled.decision.choice()).collect()
+        self.decided().map(|(_, decision)| decision.choice()).collect()
     }
 
     /// For each launch, a line of text that says how its points are shared among threads.
     pub fn schedules(&self) -> Vec<String> {
-        self.jobs().map(|own| own.compiled.decision.describe(&own.job)).collect()
+        self.launches.iter().map(PlannedLaunch::describe).collect()
     }
 
     /// Its kernels, each once and with its IR.
     pub fn kernels(&self) -> Vec<(VerifiedKernel, Kernel)> {
         let mut all: Vec<(VerifiedKernel, Kernel)> = Vec::new();
-        for CompiledKernel { ir, kernel } in self.jobs().flat_map(|own| &own.compiled.kernel) {
+        for Compiled { ir, kernel, .. } in self.launches.iter().map(|own| &*own.compiled) {
             if all.iter().all(|(known, _)| known != ir) {
                 all.push((ir.clone(), kernel.clone()));
             }
@@ -126,21 +108,15 @@ impl Primitive {
     /// Its choices and kernels, for [`Options::blob`](crate::Options::blob) in another process.
     /// `problem` is the text that [`KernelBlob::open`] will ask for.
     pub fn cache_blob(&self, problem: &str) -> Result<Vec<u8>> {
+        // A bundle's sections are chosen together, so their choices are not those of their forms.
+        let lone =
+            self.launches.iter().filter(|own| !own.is_bundle).flat_map(PlannedLaunch::decided);
         let mut choices: Vec<SavedChoice> =
-            self.jobs().map(|own| own.compiled.decision.saved(&own.job.form)).collect();
+            lone.map(|(portion, decision)| decision.saved(&portion.form)).collect();
         choices.sort_by_key(|saved| saved.form);
         choices.dedup_by_key(|saved| saved.form);
         let note = SavedChoice::to_note(&choices);
         KernelBlob::save_with_note(self.gpu.engine(), problem, &self.kernels(), note)
-    }
-
-    /// A primitive for a caller who supplies the contents of `buffer`, such as scales, which the
-    /// first stages would otherwise compute. It skips those stages, as [`Plan::given`] does, and
-    /// reuses the kernels of the others.
-    pub fn given(&self, buffer: BufferId) -> Self {
-        let plan = Arc::new(self.plan.given(buffer));
-        let stages = self.stages[self.stages.len() - plan.stages().len()..].to_vec();
-        Self { gpu: self.gpu.clone(), wishes: self.wishes.clone(), plan, stages }
     }
 
     /// Its plan.
@@ -179,42 +155,13 @@ impl Primitive {
         }
     }
 
-    /// Prepares the launches for arguments that have been checked. The order of a kernel's
-    /// arguments must match what [`Frame`](crate::emit::Frame) declares.
+    /// Prepares the launches for arguments that have been checked.
     fn bind_checked(&self, buffers: &[Buffer], scalars: &[u64]) -> Result<Bound> {
-        let mut launches = Vec::new();
-        for CompiledJob { job, compiled } in self.jobs() {
-            let Some(CompiledKernel { kernel, .. }) = &compiled.kernel else { continue };
-            let pick = |ids: &Vec<BufferId>| ids.iter().map(|&id| buffers[id].clone()).collect();
-            let mut args: Vec<Arg> = job.buffers.iter().map(pick).map(Arg::Buffers).collect();
-            if job.form.has_table {
-                let bytes = job.table.iter().flat_map(|word| word.bits(scalars).to_le_bytes());
-                args.push(Arg::Buffers(vec![
-                    self.gpu.engine().upload(&bytes.collect::<Vec<_>>())?,
-                ]));
-            }
-            args.extend(job.args.iter().map(|word| Arg::Scalar(word.bits(scalars))));
-            let (grid, count) = (compiled.decision.grid, compiled.decision.work_groups(job));
-            for first in (0..count).step_by(grid.per_launch as usize) {
-                let mut args = args.clone();
-                args.extend(grid.needs_several_launches().then_some(Arg::Scalar(first)));
-                // SAFETY: the kernel accesses only elements of the plan's descriptors, and writes
-                // each byte from one thread or atomically. The buffers hold those elements and do
-                // not overlap.
-                launches.push(unsafe { kernel.bind(grid.per_launch.min(count - first), args) }?);
-            }
-        }
-        Ok(Bound(launches.into()))
-    }
-}
-
-/// A primitive with its arguments, ready to run any number of times.
-#[derive(Clone, Debug)]
-pub struct Bound(Arc<[Launch]>);
-
-impl Bound {
-    /// Enqueues the work, without allocating or waiting.
-    pub fn run(&self, stream: &Stream) -> Result<()> {
-        self.0.iter().try_for_each(|launch| stream.launch(launch))
+        let (given, mut filled) =
+            (Given { engine: self.gpu.engine(), buffers, scalars }, Vec::new());
+        self.launches.iter().try_for_each(|launch| launch.fill(given, &mut filled))?;
+        let records = self.plan.checks_indices().then_some(&self.gpu.records);
+        // SAFETY: the buffers have passed the plan's checks.
+        unsafe { Bound::new(filled, records, self.gpu.engine()) }
     }
 }

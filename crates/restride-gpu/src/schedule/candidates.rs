@@ -62,6 +62,29 @@ pub(crate) fn cheapest(form: &Form, path: Path, info: &DeviceInfo, count: usize)
     best
 }
 
+/// The cheapest tiling on a path that has the box and the size of work-group of another form's
+/// tiling. None if that box is no candidate for this form.
+pub(crate) fn cheapest_like(
+    form: &Form,
+    path: Path,
+    model: &Tiling,
+    info: &DeviceInfo,
+) -> Option<Candidate> {
+    if !boxes(form).contains(&model.extents) {
+        return None;
+    }
+    let estimate = Estimate::of_box(form, path, &model.extents);
+    let rated =
+        variants(form, path, model.extents.clone(), info).into_iter().filter_map(|tiling| {
+            let tiling = Tiling { threads: model.threads, ..tiling };
+            Some(Candidate {
+                cost: estimate.clone().with_threads(form, &tiling, info)?.cost(),
+                tiling,
+            })
+        });
+    rated.min_by(|x, y| x.cost.total_cmp(&y.cost))
+}
+
 /// What the cost of a tiling is made of. None if it does not fit the device.
 pub(crate) fn terms(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Vec<TermAmount>> {
     let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);

@@ -56,7 +56,8 @@ impl<'a> Footprint<'a> {
         let mut covered: SmallVec<[i64; 8]> = smallvec::smallvec![1; extents.len()];
         let (mut count, mut len) = (0, 1);
         for digit in &digits {
-            if digit.stride != len || digit.weight != covered[digit.axis] {
+            let continues = digit.stride == len && digit.weight == covered[digit.axis];
+            if !continues || tensor.map(digit.axis).is_looked_up {
                 break;
             }
             let size = unbroken(tensor, extents, digit);

@@ -65,6 +65,7 @@ impl Access<'_> {
         let result = match self.op {
             SendOp::Load | SendOp::Prefetch => return self.data.copy_from_slice(bytes),
             SendOp::Store => return bytes.copy_from_slice(self.data),
+            SendOp::AtomicExchange => return bytes.swap_with_slice(self.data),
             SendOp::AtomicAdd => word(bytes).wrapping_add(word(self.data)),
             SendOp::AtomicMax => (word(bytes) as i32).max(word(self.data) as i32) as u32,
             SendOp::AtomicFloatAdd | SendOp::ExchangedFloatAdd => {
@@ -127,6 +128,8 @@ struct Appearance {
     number: u64,
     buffer: usize,
     writable: bool,
+    /// See [`Builder::allow_collisions`](crate::Builder::allow_collisions).
+    may_collide: bool,
 }
 
 pub(super) struct Globals<'a, 'b> {
@@ -145,11 +148,17 @@ impl<'a, 'b> Globals<'a, 'b> {
     ) -> Self {
         let uses = vec![None; buffers.len()];
         let mut globals = Self { buffers, params: Vec::new(), appearances: 0, uses };
-        for pair in kernel.params().iter().zip(args) {
+        for (param, pair) in kernel.params().iter().zip(args).enumerate() {
+            let may_collide = kernel.colliding.iter().any(|id| id.index() == param);
             let mut appearances = Vec::new();
             if let (&Param::Buffers { writable, .. }, InterpArg::Buffers(list)) = pair {
                 for &buffer in list {
-                    appearances.push(Appearance { number: globals.appearances, buffer, writable });
+                    appearances.push(Appearance {
+                        number: globals.appearances,
+                        buffer,
+                        writable,
+                        may_collide,
+                    });
                     globals.appearances += 1;
                     if writable {
                         globals.uses[buffer] = Some(FxHashMap::default());
@@ -167,7 +176,8 @@ impl<'a, 'b> Globals<'a, 'b> {
         index: u32,
         access: Access<'_>,
     ) -> Result<(), Fault> {
-        let Some(&Appearance { number, buffer, writable }) = self.params[param].get(index as usize)
+        let Some(&Appearance { number, buffer, writable, may_collide }) =
+            self.params[param].get(index as usize)
         else {
             let what = format_args!("in buffer {index} of {}", self.params[param].len());
             return Err(access.fault(FaultKind::OutOfBounds, what));
@@ -176,7 +186,7 @@ impl<'a, 'b> Globals<'a, 'b> {
             return Err(access.fault(FaultKind::ReadOnly, "in a buffer that is not writable"));
         }
         let range = access.range(self.buffers[buffer].len())?;
-        if let Some(pages) = &mut self.uses[buffer] {
+        if let Some(pages) = self.uses[buffer].as_mut().filter(|_| !may_collide) {
             let page = pages.entry(range.start / PAGE).or_insert_with(|| vec![Use::None; PAGE]);
             let owner = access.thread.wrapping_mul(self.appearances).wrapping_add(number);
             access.claim(&mut page[range.start % PAGE..][..range.len()], owner)?;

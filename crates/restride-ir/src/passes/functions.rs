@@ -1,12 +1,13 @@
 //! The transcendental functions from additions and multiplications, to a few units in the last
-//! place. A division that is not correctly rounded is good enough for them.
+//! place. A division that is not correctly rounded is good enough for them. In `F32`, the functions
+//! that activations are made of also use the target's own exponential and reciprocal.
 
 use std::f64::consts::{LN_2, LOG2_E, PI, SQRT_2};
 
 use super::term::{Format, Parts, Term};
 use crate::op::CompareOp::{Below, Eq, Lt, Ne};
 use crate::op::Type::F32;
-use crate::op::UnaryOp::{self, Abs, Neg, Round};
+use crate::op::UnaryOp::{self, Abs, Neg, RoughExp2, RoughReciprocal, Round};
 
 /// `ln 2` in two parts. The first has so few bits that its products with exponents are exact.
 const LN_2_HIGH: f64 = 0.693_359_375;
@@ -19,8 +20,8 @@ pub(super) fn unary(op: UnaryOp) -> Option<for<'a, 'b> fn([Term<'a, 'b>; 1]) -> 
         UnaryOp::Expm1 => |[x]| expm1(x),
         UnaryOp::Log => |[x]| log(x),
         UnaryOp::Log1p => |[x]| log1p(x),
-        UnaryOp::Tanh => |[x]| tanh(x),
-        UnaryOp::Erf => |[x]| erf(x),
+        UnaryOp::Tanh => |[x]| if x.ty() == F32 { single_tanh(x) } else { double_tanh(x) },
+        UnaryOp::Erf => |[x]| if x.ty() == F32 { single_erf(x) } else { double_erf(x) },
         _ => return None,
     })
 }
@@ -32,7 +33,7 @@ fn by_width<T>(x: Term<'_, '_>, single: T, double: T) -> T {
 fn polynomial<'a, 'b>(x: Term<'a, 'b>, lowest_first: impl Iterator<Item = f64>) -> Term<'a, 'b> {
     let coefficients: Vec<f64> = lowest_first.collect();
     let (&highest, rest) = coefficients.split_last().expect("a series has terms");
-    rest.iter().rfold(x.like(highest), |sum, &coefficient| sum * x + coefficient)
+    rest.iter().rfold(x.like(highest), |sum, &coefficient| sum.times_plus(x, coefficient))
 }
 
 /// `|x|`, but no more than `limit`. A NaN stays.
@@ -114,14 +115,37 @@ fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     with_sign_of(log(sum) + rounded_off, x)
 }
 
-fn tanh<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+fn single_tanh<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    /// Below this, the subtraction from 1 would cancel too many digits, so a series takes over.
+    const SERIES_LIMIT: f64 = 0.55;
+    let (size, power) = (x.unary(Abs), (x.unary(Abs) * (2.0 * LOG2_E)).unary(RoughExp2));
+    let large = (power + 1.0).unary(RoughReciprocal).times_plus(-2.0, 1.0);
+    // The Taylor series in odd powers, whose coefficients follow from `tanh' = 1 - tanh^2`.
+    let mut series = vec![1.0];
+    for k in 1..9 {
+        let square: f64 = (0..k).map(|at| series[at] * series[k - 1 - at]).sum();
+        series.push(-square / (2 * k + 1) as f64);
+    }
+    let small = size * polynomial(size * size, series.into_iter());
+    with_sign_of(small.when(size.is(Lt, SERIES_LIMIT), large), x)
+}
+
+/// Formula 7.1.26 of Abramowitz and Stegun's handbook, which is within 1.5e-7.
+fn single_erf<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    const SERIES: [f64; 5] = [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429];
+    let t = x.unary(Abs).times_plus(0.3275911, 1.0).unary(RoughReciprocal);
+    let tail = t * polynomial(t, SERIES.into_iter().map(|coefficient| -coefficient));
+    with_sign_of(tail.times_plus((x * x * -LOG2_E).unary(RoughExp2), 1.0), x)
+}
+
+fn double_tanh<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     let t = expm1(size_up_to(x, 20.0) * 2.0);
     with_sign_of(t / (t + 2.0), x)
 }
 
 /// `1 - e^(-x g(x))`, where `g` is so smooth that a short Chebyshev series gives it.
-fn erf<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
-    let (limit, terms) = by_width(x, (4.0, 12), (6.0, 34));
+fn double_erf<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    let (limit, terms) = (6.0, 34);
     let g =
         |x: f64| -if x < 1.0 { libm::log1p(-libm::erf(x)) } else { libm::log(libm::erfc(x)) } / x;
     let wave = |k: i32, node: i32| {

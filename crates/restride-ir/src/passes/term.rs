@@ -86,6 +86,11 @@ impl Term<'_, '_> {
         self.emit(|b| b.binary(op, self.value, y))
     }
 
+    /// `self * factor + addend`, which the target may do in one step.
+    pub(super) fn times_plus(self, factor: impl Operand, addend: impl Operand) -> Self {
+        self.binary(BinaryOp::RoughMul, factor).binary(BinaryOp::RoughAdd, addend)
+    }
+
     pub(super) fn is(self, op: CompareOp, y: impl Operand) -> Self {
         let y = y.beside(self);
         self.emit(|b| b.compare(op, self.value, y))

@@ -115,7 +115,9 @@ impl Context {
         let mut arm = |taken| {
             let (visible, outer) = (self.lowered.clone(), self.builder.open_block());
             self.depth += 1;
+            let guards = self.builder.guard_depth();
             let yields = body(self, taken)?;
+            self.builder.close_guards(guards);
             self.depth -= 1;
             self.lowered = visible;
             Ok(self.builder.close_block(outer, yields))

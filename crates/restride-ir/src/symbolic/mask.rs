@@ -77,6 +77,14 @@ impl Context {
         mask.0.iter().flatten().any(|negative| self.is_per_lane(negative))
     }
 
+    /// A mask that holds where a `Bool` does.
+    pub fn mask_of(&mut self, holds: Value) -> Mask {
+        let [one, zero] = [1, 0].map(|value| self.builder.int(Type::I64, value));
+        let flag = self.builder.select(holds, one, zero);
+        let flag = self.symbol(flag, (0, 1), false);
+        self.less(&0.into(), &flag)
+    }
+
     /// Emits a mask as a `Bool`.
     pub fn lower_mask(&mut self, mask: &Mask) -> Value {
         let mut all = self.builder.constant(Type::Bool, mask.0.is_some().into());

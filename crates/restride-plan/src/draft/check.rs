@@ -25,6 +25,15 @@ pub(super) fn tensor_counts(problem: &Problem) -> Result<()> {
     count("dsts", problem.dsts.len(), most(OperationKind::Split))
 }
 
+/// Checks that a tensor has the dim which the argument called `name` is for.
+pub(super) fn dim(name: &str, dim: usize, tensor: &MemoryDesc) -> Result<()> {
+    if dim < tensor.rank() {
+        return Ok(());
+    }
+    let problem = format!("is for dim {dim}, but the tensor is {}", DisplayDims(tensor.dims()));
+    Err(Error::new(ErrorKind::DimsMismatch, name, problem, "count dims from 0"))
+}
+
 /// Checks that the list called `name` has from 1 to `most` items.
 pub(super) fn count(name: &str, count: usize, most: usize) -> Result<()> {
     let kind = match count {
@@ -126,10 +135,6 @@ pub(super) fn quant_param(
         let fix = "store it as f32, f16, bf16, f8_e4m3, f8_e5m2 or e8m0";
         return invalid(ErrorKind::TypeMismatch, format!("is {ty}"), fix);
     }
-    if matches!(role, Role::SrcGlobalScale | Role::DstGlobalScale) && !param.groups().is_empty() {
-        let problem = format!("varies on (dim, group) {:?}", param.groups());
-        return invalid(ErrorKind::InvalidArgument, problem, "give a single value");
-    }
     let mut groups = vec![None; dims.len()];
     for &(dim, group) in param.groups() {
         let Some(slot) = groups.get_mut(dim) else {
@@ -159,17 +164,34 @@ pub(super) fn quant_param(
 
 /// Checks a post-op's tensor against the destination's dims. The tensor is repeated along the dims
 /// on which it has size 1.
-pub(super) fn broadcast(name: &str, desc: &MemoryDesc, dims: &[usize]) -> Result<GroupedTensor> {
+pub(super) fn broadcast(name: &str, desc: &MemoryDesc, dims: &[usize]) -> Result<()> {
     let fits = desc.dims().iter().zip(dims).all(|(&own, &size)| own == size || own == 1);
     if !fits || desc.rank() != dims.len() {
         let problem = format!("is {}, but dst is {}", DisplayDims(desc.dims()), DisplayDims(dims));
         let fix = "give it dst's rank, with each dim equal to dst's or 1";
         return Err(Error::new(ErrorKind::DimsMismatch, name, problem, fix));
     }
-    Ok(GroupedTensor { desc: desc.clone(), groups: broadcast_groups(desc) })
+    Ok(())
 }
 
-/// The group size on each dim, for a tensor that is repeated along its dims of size 1.
-pub(super) fn broadcast_groups(desc: &MemoryDesc) -> Vec<usize> {
-    desc.dims().iter().map(|&size| if size == 1 { WHOLE_DIM } else { 1 }).collect()
+/// Checks that a tensor holds integers that can be looked up.
+pub(super) fn integers(name: &str, desc: &MemoryDesc) -> Result<()> {
+    if ![S32, DataType::S64].contains(&desc.data_type()) {
+        let problem = format!("is {}", desc.data_type());
+        return Err(Error::new(ErrorKind::TypeMismatch, name, problem, "use s32 or s64"));
+    }
+    if (0..desc.rank()).any(|dim| desc.blocks_of(dim).len() > 1) {
+        let (problem, fix) = (format!("is {desc}, which has blocks"), "give it plain strides");
+        return Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix));
+    }
+    Ok(())
+}
+
+/// Checks that a tensor is a list of such integers.
+pub(super) fn list_of_integers(name: &str, desc: &MemoryDesc) -> Result<()> {
+    if desc.rank() != 1 {
+        let (problem, fix) = (format!("is {}", DisplayDims(desc.dims())), "reshape it to one dim");
+        return Err(Error::new(ErrorKind::DimsMismatch, name, problem, fix));
+    }
+    integers(name, desc)
 }

@@ -7,8 +7,8 @@
 use restride_common::DataType::{S4, S8, S32, U4, U8};
 use restride_common::{Compensation, DisplayDims, Error, ErrorKind, MemoryDesc, Result, Role};
 
-use super::{Draft, check};
-use crate::{Accumulator, Reduction, Stage, Work};
+use super::Draft;
+use crate::{Accumulator, Reduce, Reduction, Stage, Work};
 
 impl Draft<'_> {
     /// Adds two stages for each compensation: a fill that clears its sums, and a reduce that adds
@@ -18,13 +18,25 @@ impl Draft<'_> {
         for (number, Compensation { sums, factor, .. }) in compensations.iter().enumerate() {
             let role = Role::Compensation(number);
             check_sums(&self.name(role), sums, self.desc(dst))?;
+            if self.leaves_slices_alone() {
+                let (problem, fix) = (
+                    "sums all of dst, but only some slices are written",
+                    "leave out the dst index and the count",
+                );
+                return Err(Error::new(ErrorKind::InvalidArgument, self.name(role), problem, fix));
+            }
             let buffer = self.add_output(role, sums.clone())?;
             self.add_fill(buffer);
 
             let dims = self.desc(dst).dims();
-            let sums = self.grouped_operand(buffer, dims, &check::broadcast_groups(sums));
+            let sums = self.broadcast_operand(buffer, dims);
             let sum = Accumulator { reduction: Reduction::Sum { factor: *factor }, distance: 0 };
-            let piece = self.piece(dims, sums, vec![self.operand(dst)], Work::Reduce(vec![sum]));
+            let piece = self.piece(
+                dims,
+                sums,
+                vec![self.operand(dst)],
+                Work::Reduce(Reduce { prelude: None, accumulators: vec![sum] }),
+            );
             self.add_stage(Stage::single(piece));
         }
         Ok(())

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use restride_common::convert::Mode;
 use restride_common::{
     Attributes, DataType, Fp8Overflow, MemoryDesc, PostOp, QuantParam, Result, Role, Rounding,
+    Scaling,
 };
 
 use super::Draft;
 use super::check::{self, GroupedTensor};
 use super::formula::{Formula, equal};
-use crate::BinaryFn::{Add, Mul, Sub};
+use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::{
     BufferId, FloatProgram, InputId, Mapping, Node, NodeId, Operand, Piece, PieceScalarId, Program,
-    ScalarArg, ScalarId, Storage, UnaryFn, Work,
+    ScalarArg, ScalarId, Side, UnaryFn, Work,
 };
 
 /// The two buffers that a piece's elements move between.
@@ -37,7 +38,8 @@ impl Draft<'_> {
     ) -> Result<Piece> {
         check::attributes(attributes, self.desc(dst).data_type())?;
         let copy = Work::map(Program::Copy);
-        let piece = self.piece(dims, self.operand(dst), vec![self.operand(src)], copy);
+        let (from, to) = (self.tensor(src, Side::Source), self.tensor(dst, Side::Destination));
+        let piece = self.piece(dims, to, vec![from], copy);
         let mut builder = ProgramBuilder { draft: self, dims, piece, formula: Formula::default() };
         let result = builder.arithmetic(part, attributes)?;
         builder.finish(result, attributes)
@@ -71,11 +73,11 @@ impl ProgramBuilder<'_, '_> {
             number_type: if is_double { DataType::F64 } else { DataType::F32 },
             source_to_odd: self.formula.nodes.len() == 1
                 && FloatProgram::could_round_twice(from, to),
-            nodes: self.formula.nodes,
             mode: Mode {
                 toward_zero: attributes.rounding == Rounding::TowardZero,
                 saturate_fp8: attributes.fp8_overflow == Fp8Overflow::Saturate,
             },
+            ..self.formula.into_program()
         };
         Ok(Piece { work: Arc::new(Work::map(Program::Float(program))), ..self.piece })
     }
@@ -84,8 +86,8 @@ impl ProgramBuilder<'_, '_> {
     /// on its row-major position, so the result is the same for every layout.
     fn round_randomly(&mut self, value: NodeId, seed: u64) -> Result<()> {
         let (to, seed) = (self.piece.dst.data_type, self.scalar(Role::Seed, seed));
-        let mapping = Mapping::of(&MemoryDesc::row_major(self.dims, to)?);
-        let numbers = Operand { storage: Storage::Offsets, data_type: DataType::U64, mapping };
+        let mapping = Mapping::of(&MemoryDesc::row_major(self.dims, to)?, self.draft.varying_dim());
+        let numbers = Operand::offsets(DataType::U64, mapping);
         let counter = InputId::push(&mut self.piece.inputs, numbers);
         self.formula.push(Node::RoundRandomly { value, to, seed, counter });
         Ok(())
@@ -108,8 +110,12 @@ impl ProgramBuilder<'_, '_> {
         let scale = self.param(Role::DstScale(part), &attributes.dst_scale)?;
         let global = self.param(Role::DstGlobalScale, &attributes.dst_global_scale)?;
         if let Some(scale) = self.product(scale, global) {
-            let reciprocal = self.formula.unary(UnaryFn::Reciprocal, scale);
-            v = self.formula.binary(Mul, v, reciprocal);
+            v = if attributes.scaling == Scaling::Division {
+                self.formula.binary(Div, v, scale)
+            } else {
+                let reciprocal = self.formula.unary(UnaryFn::Reciprocal, scale);
+                self.formula.binary(Mul, v, reciprocal)
+            };
         }
         if let Some(zero_point) = self.param(Role::DstZeroPoint, &attributes.dst_zero_point)? {
             v = self.formula.binary(Add, v, zero_point);
@@ -163,25 +169,30 @@ impl ProgramBuilder<'_, '_> {
         param: &Option<impl AsRef<QuantParam>>,
     ) -> Result<Option<NodeId>> {
         let Some(param) = param.as_ref().map(AsRef::as_ref) else { return Ok(None) };
-        let tensor = check::quant_param(&self.draft.name(role), role, param, self.dims)?;
+        let side = match role {
+            Role::SrcScale(_) | Role::SrcGlobalScale | Role::SrcZeroPoint => Side::Source,
+            _ => Side::Destination,
+        };
+        let dims = self.draft.tensor_dims(self.dims, side);
+        let GroupedTensor { desc, groups } =
+            check::quant_param(&self.draft.name(role), role, param, &dims)?;
         Ok(Some(match param.value() {
             Some(value) => {
                 let scalar = self.scalar(role, value.to_bits());
                 self.formula.push(Node::Scalar(scalar))
             }
-            None => self.read_new_buffer(role, tensor),
+            None => {
+                let buffer = self.draft.add_input(role, desc);
+                self.read(self.draft.parameter(buffer, self.dims, &groups, side))
+            }
         }))
     }
 
     /// Reads a post-op's tensor.
     fn broadcast(&mut self, role: Role, desc: &MemoryDesc) -> Result<NodeId> {
-        let tensor = check::broadcast(&self.draft.name(role), desc, self.dims)?;
-        Ok(self.read_new_buffer(role, tensor))
-    }
-
-    fn read_new_buffer(&mut self, role: Role, tensor: GroupedTensor) -> NodeId {
-        let buffer = self.draft.add_input(role, tensor.desc);
-        self.read(self.draft.grouped_operand(buffer, self.dims, &tensor.groups))
+        check::broadcast(&self.draft.name(role), desc, self.dims)?;
+        let buffer = self.draft.add_input(role, desc.clone());
+        Ok(self.read(self.draft.broadcast_operand(buffer, self.dims)))
     }
 
     fn read(&mut self, operand: Operand) -> NodeId {
@@ -189,7 +200,8 @@ impl ProgramBuilder<'_, '_> {
     }
 
     fn scalar(&mut self, role: Role, bits: u64) -> PieceScalarId {
-        let scalar = ScalarId::push(&mut self.draft.plan.scalars, ScalarArg { role, bits });
+        let scalar =
+            ScalarId::push(&mut self.draft.plan.scalars, ScalarArg { item: 0, role, bits });
         PieceScalarId::push(&mut self.piece.scalars, scalar)
     }
 }

@@ -4,12 +4,13 @@
 // lint warns when a new post-op would fall into that arm.
 #![warn(clippy::wildcard_enum_match_arm)]
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
-use restride_common::{Binary, Eltwise};
+use restride_common::convert::Mode;
+use restride_common::{Binary, DataType, Eltwise};
 
 use crate::BinaryFn::{Add, Div, Mul, Pow, Sub};
-use crate::{BinaryFn, Comparison, Node, NodeId, Test, UnaryFn};
+use crate::{BinaryFn, Comparison, FloatProgram, Node, NodeId, Test, UnaryFn};
 
 /// From about this `x` on, `e^x` is too large for an f32.
 const EXP_OVERFLOWS: f64 = 88.7228;
@@ -18,6 +19,8 @@ const EXP_OVERFLOWS: f64 = 88.7228;
 #[derive(Default)]
 pub(super) struct Formula {
     pub(super) nodes: Vec<Node>,
+    /// See [`FloatProgram::is_rough`].
+    is_rough: Vec<bool>,
 }
 
 pub(super) fn less(left: NodeId, right: NodeId) -> Comparison {
@@ -34,7 +37,23 @@ pub(super) fn equal(left: NodeId, right: NodeId) -> Comparison {
 
 impl Formula {
     pub(super) fn push(&mut self, node: Node) -> NodeId {
+        self.is_rough.push(false);
         NodeId::push(&mut self.nodes, node)
+    }
+
+    /// The program that has these steps, computes in f32, and converts its result in the usual way.
+    pub(super) fn into_program(self) -> FloatProgram {
+        let Self { nodes, is_rough } = self;
+        let (number_type, mode) = (DataType::F32, Mode::default());
+        FloatProgram { number_type, source_to_odd: false, nodes, is_rough, mode }
+    }
+
+    /// Adds some steps, and marks them as rough.
+    fn roughly(&mut self, add: impl FnOnce(&mut Self) -> NodeId) -> NodeId {
+        let first = self.nodes.len();
+        let result = add(self);
+        self.is_rough[first..].fill(true);
+        result
     }
 
     pub(super) fn constant(&mut self, value: impl Into<f64>) -> NodeId {
@@ -131,12 +150,7 @@ impl Formula {
             Eltwise::Tanh => self.unary(UnaryFn::Tanh, x),
             Eltwise::Exp => self.unary(UnaryFn::Exp, x),
             Eltwise::Log => self.unary(UnaryFn::Log, x),
-            Eltwise::Logistic => {
-                let negated = self.unary(UnaryFn::Neg, x);
-                let power = self.unary(UnaryFn::Exp, negated);
-                let divisor = self.with_constant(Add, power, 1);
-                self.unary(UnaryFn::Reciprocal, divisor)
-            }
+            Eltwise::Logistic => self.roughly(|steps| steps.logistic(x, 1.0)),
             Eltwise::SoftRelu { alpha } => {
                 let scaled = self.with_constant(Mul, x, alpha);
                 let power = self.unary(UnaryFn::Exp, scaled);
@@ -145,28 +159,27 @@ impl Formula {
                 let limit = self.constant(EXP_OVERFLOWS);
                 self.select(at_most(limit, scaled), x, curve)
             }
-            Eltwise::Swish { alpha } => {
-                let scaled = self.with_constant(Mul, x, alpha);
-                let gate = self.eltwise(Eltwise::Logistic, scaled);
-                self.binary(Mul, x, gate)
-            }
-            Eltwise::Mish => {
-                let soft = self.eltwise(Eltwise::SoftRelu { alpha: 1.0 }, x);
-                let gate = self.unary(UnaryFn::Tanh, soft);
-                self.binary(Mul, x, gate)
-            }
-            Eltwise::GeluTanh => {
-                let square = self.binary(Mul, x, x);
-                let small = self.with_constant(Mul, square, 0.044715);
-                let factor = self.with_constant(Add, small, 1);
-                let scaled = self.with_constant(Mul, x, FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-                let argument = self.binary(Mul, scaled, factor);
-                self.gelu(x, UnaryFn::Tanh, argument)
-            }
-            Eltwise::GeluErf => {
-                let argument = self.with_constant(Mul, x, FRAC_1_SQRT_2);
-                self.gelu(x, UnaryFn::Erf, argument)
-            }
+            Eltwise::Swish { alpha } => self.roughly(|steps| {
+                let gate = steps.logistic(x, alpha.into());
+                steps.binary(Mul, x, gate)
+            }),
+            Eltwise::Mish => self.roughly(|steps| steps.mish(x)),
+            // Half of `1 + tanh(u)` is the logistic function of `2u`.
+            Eltwise::GeluTanh => self.roughly(|steps| {
+                let square = steps.binary(Mul, x, x);
+                let small = steps.with_constant(Mul, square, 0.044715);
+                let factor = steps.with_constant(Add, small, 1);
+                let cubic = steps.binary(Mul, x, factor);
+                let gate = steps.logistic(cubic, 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+                steps.binary(Mul, x, gate)
+            }),
+            Eltwise::GeluErf => self.roughly(|steps| {
+                let argument = steps.with_constant(Mul, x, FRAC_1_SQRT_2);
+                let curve = steps.unary(UnaryFn::Erf, argument);
+                let half = steps.with_constant(Mul, curve, 0.5);
+                let gate = steps.with_constant(Add, half, 0.5);
+                steps.binary(Mul, x, gate)
+            }),
             Eltwise::Pow { alpha, beta } => {
                 let power = self.with_constant(Pow, x, beta);
                 self.with_constant(Mul, power, alpha)
@@ -175,10 +188,26 @@ impl Formula {
         }
     }
 
-    fn gelu(&mut self, x: NodeId, curve: UnaryFn, argument: NodeId) -> NodeId {
-        let curve = self.unary(curve, argument);
-        let gate = self.with_constant(Add, curve, 1);
-        let half = self.with_constant(Mul, x, 0.5);
-        self.binary(Mul, half, gate)
+    /// `1 / (1 + e^(-factor * x))`.
+    fn logistic(&mut self, x: NodeId, factor: f64) -> NodeId {
+        let exponent = self.with_constant(Mul, x, -factor * LOG2_E);
+        let power = self.unary(UnaryFn::Exp2, exponent);
+        let divisor = self.with_constant(Add, power, 1);
+        self.unary(UnaryFn::Reciprocal, divisor)
+    }
+
+    /// `x * tanh(ln(1 + e^x))`, whose second factor is `n / (n + 2)` for `n = e^x * (e^x + 2)`.
+    fn mish(&mut self, x: NodeId) -> NodeId {
+        let exponent = self.with_constant(Mul, x, LOG2_E);
+        let power = self.unary(UnaryFn::Exp2, exponent);
+        let above = self.with_constant(Add, power, 2);
+        let n = self.binary(Mul, power, above);
+        let divisor = self.with_constant(Add, n, 2);
+        let reciprocal = self.unary(UnaryFn::Reciprocal, divisor);
+        let gate = self.binary(Mul, n, reciprocal);
+        let curve = self.binary(Mul, x, gate);
+        // From here on the second factor is 1 even in f64, and `n` would soon overflow.
+        let limit = self.constant(20);
+        self.select(less(limit, x), x, curve)
     }
 }

@@ -1,16 +1,19 @@
 //! Checks a problem and builds its plans.
 //!
 //! A *draft* is a plan whose axes are still the tensors' dims. Each module here adds buffers and
-//! stages to one, and [`Draft::finish`] simplifies them.
+//! stages to one, and those are simplified last.
 
+mod batch;
 mod check;
 mod compensation;
 mod elements;
 mod formula;
 mod groups;
-mod lookups;
+mod indices;
 mod parts;
 mod quantize;
+mod slides;
+mod slots;
 
 use std::sync::Arc;
 
@@ -19,15 +22,18 @@ use restride_common::{
     Result, Role, Scale,
 };
 
+use self::check::WHOLE_DIM;
 pub use self::check::destination as check_destination;
 use self::elements::Ends;
+use self::indices::DraftLookup;
 pub use self::parts::concat_destination;
 use crate::{
-    Arrangement, AxisMap, BufferArg, BufferId, Known, Mapping, Operand, Piece, Plan, Side, Span,
-    Stage, Storage, Work,
+    Arrangement, BufferArg, BufferId, Known, Mapping, Operand, Piece, Plan, Side, Span, Stage,
+    Storage, Timing, Variability, Work,
 };
 
-/// How later problems may differ from this one. Their plans should be able to share its kernels.
+/// How later problems may differ from this one, unless it names a
+/// [varying dim](Problem::varying_dim). Their plans should be able to share its kernels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Variation {
     /// Nothing does: the problem is known at creation.
@@ -41,8 +47,14 @@ impl Plan {
     /// The plans for a problem, the fastest first. They take the same arguments and give the same
     /// bits. Every engine takes the last one, and may decline the others.
     pub fn alternatives(problem: &Problem, variation: &Variation) -> Result<Vec<Self>> {
-        let drafts = Draft::alternatives(problem, variation)?;
-        drafts.into_iter().map(|draft| draft.finish(problem)).collect()
+        let mut plans = match &problem.operation {
+            Operation::Batch { items, sources } => {
+                batch::plans(problem, items, *sources, variation)?
+            }
+            _ => Draft::plans(problem, variation)?,
+        };
+        plans.iter_mut().for_each(Self::simplify);
+        Ok(plans)
     }
 
     /// The fastest plan for a problem that is known at creation.
@@ -82,18 +94,27 @@ impl Plan {
 #[derive(Clone)]
 pub(crate) struct Draft<'a> {
     pub(crate) plan: Plan,
+    problem: &'a Problem,
     variation: &'a Variation,
-    /// How many sources there are. They are the first buffers, and the destinations follow.
-    src_count: usize,
+    /// The problem's count and its indices.
+    lookups: Vec<DraftLookup>,
 }
 
 impl<'a> Draft<'a> {
-    pub(crate) fn alternatives(problem: &Problem, variation: &'a Variation) -> Result<Vec<Self>> {
+    /// The plans of a problem that is no batch, before they are simplified.
+    fn plans(problem: &'a Problem, variation: &'a Variation) -> Result<Vec<Plan>> {
+        Self::alternatives(problem, variation)?.into_iter().map(Self::finish).collect()
+    }
+
+    pub(crate) fn alternatives(
+        problem: &'a Problem,
+        variation: &'a Variation,
+    ) -> Result<Vec<Self>> {
         let mut draft = Self::new(problem, variation)?;
         match &problem.operation {
             Operation::Reorder(attributes) => {
                 let piece = draft.reorder(attributes)?;
-                draft.add_stage(Stage::single(piece));
+                draft.add_stage(draft.with_lookups(Stage::single(piece)));
                 draft.add_compensations(&attributes.compensations)?;
             }
             Operation::Concat { axis, scales } => {
@@ -103,42 +124,47 @@ impl<'a> Draft<'a> {
                 draft.add_parts(problem, Side::Source, *axis, scales)?
             }
             Operation::Quantize(scheme) => return draft.quantize(scheme),
+            Operation::Slots(paging) => draft.add_slots(paging)?,
             _ => unreachable!("restride-common is released with this crate"),
         }
         Ok(vec![draft])
     }
 
-    /// A draft that has a problem's sources and destinations, and no stage.
-    fn new(problem: &Problem, variation: &'a Variation) -> Result<Self> {
+    /// A draft that has a problem's sources, destinations and indices, and no stage. The sources are
+    /// the first buffers, and the destinations follow.
+    fn new(problem: &'a Problem, variation: &'a Variation) -> Result<Self> {
         check::tensor_counts(problem)?;
-        let layouts = match variation {
-            Variation::Nothing => Known::AtCreation,
-            Variation::AllBut(_) => Known::AtExecution,
-        };
+        if let Some(dim) = problem.varying_dim {
+            check::dim("varying dim", dim, &problem.dsts[0])?;
+        }
         let plan = Plan {
             operation: problem.operation.kind(),
             join_dim: None,
             stages: Vec::new(),
             buffers: Vec::new(),
             scalars: Vec::new(),
-            layouts,
+            items: Vec::new(),
         };
-        let mut draft = Self { plan, variation, src_count: problem.srcs.len() };
+        let mut draft = Self { plan, problem, variation, lookups: Vec::new() };
         for (number, desc) in problem.srcs.iter().enumerate() {
             draft.add_input(Role::Src(number), desc.clone());
         }
         for (number, desc) in problem.dsts.iter().enumerate() {
             draft.add_output(Role::Dst(number), desc.clone())?;
         }
+        draft.add_lookups()?;
         Ok(draft)
     }
 
-    /// Adds what every operation needs last, and then simplifies each stage.
-    fn finish(mut self, problem: &Problem) -> Result<Plan> {
-        self.fill_last_bytes(problem);
-        self.slide(&problem.slides)?;
-        self.plan.stages.iter_mut().for_each(Stage::simplify);
+    /// Adds what every operation needs last.
+    fn finish(mut self) -> Result<Plan> {
+        self.fill_last_bytes();
+        self.slide(&self.problem.slides)?;
         Ok(self.plan)
+    }
+
+    fn varying_dim(&self) -> Option<usize> {
+        self.problem.varying_dim
     }
 
     fn src(&self, number: usize) -> BufferId {
@@ -146,7 +172,7 @@ impl<'a> Draft<'a> {
     }
 
     fn dst(&self, number: usize) -> BufferId {
-        BufferId::new(self.src_count + number)
+        BufferId::new(self.problem.srcs.len() + number)
     }
 
     fn desc(&self, buffer: BufferId) -> &MemoryDesc {
@@ -158,12 +184,15 @@ impl<'a> Draft<'a> {
     }
 
     fn add_input(&mut self, role: Role, desc: MemoryDesc) -> BufferId {
-        BufferId::push(&mut self.plan.buffers, BufferArg { role, is_written: false, desc })
+        BufferId::push(&mut self.plan.buffers, BufferArg { item: 0, role, is_written: false, desc })
     }
 
     fn add_output(&mut self, role: Role, desc: MemoryDesc) -> Result<BufferId> {
         check::destination(&self.name(role), &desc)?;
-        Ok(BufferId::push(&mut self.plan.buffers, BufferArg { role, is_written: true, desc }))
+        Ok(BufferId::push(
+            &mut self.plan.buffers,
+            BufferArg { item: 0, role, is_written: true, desc },
+        ))
     }
 
     /// Adds a scratch buffer. Those come last in a plan, so all arguments must have been added
@@ -176,6 +205,11 @@ impl<'a> Draft<'a> {
     /// nothing.
     fn add_stage(&mut self, mut stage: Stage) {
         stage.pieces.retain(|piece| piece.spans.iter().all(|span| span.data_len() > 0));
+        stage.variability = match (self.varying_dim(), self.variation) {
+            (Some(_), _) => Variability::OneAxis,
+            (None, Variation::AllBut(_)) => Variability::Layouts,
+            (None, Variation::Nothing) => Variability::Fixed,
+        };
         match stage.pieces.len() {
             0 => {}
             1 => self.plan.stages.push(Stage { arrangement: Arrangement::Single, ..stage }),
@@ -186,25 +220,41 @@ impl<'a> Draft<'a> {
     /// A buffer's whole tensor, with an axis for each dim.
     fn operand(&self, buffer: BufferId) -> Operand {
         let desc = self.desc(buffer);
-        let (data_type, mapping) = (desc.data_type(), Mapping::of(desc));
+        let (data_type, mapping) = (desc.data_type(), Mapping::of(desc, self.varying_dim()));
         Operand { storage: Storage::Buffer(buffer), data_type, mapping }
     }
 
     /// A buffer's tensor, as an operand of a piece with these dims. On each dim, `groups[dim]`
     /// neighbouring coordinates share one of its elements.
     fn grouped_operand(&self, buffer: BufferId, dims: &[usize], groups: &[usize]) -> Operand {
-        let desc = self.desc(buffer);
-        let (data_type, mapping) = (desc.data_type(), Mapping::grouped(desc, dims, groups));
-        Operand { storage: Storage::Buffer(buffer), data_type, mapping }
+        self.grouped(self.operand(buffer), dims, groups)
+    }
+
+    fn grouped(&self, operand: Operand, dims: &[usize], groups: &[usize]) -> Operand {
+        // A group that covers the varying dim now need not cover it in a later problem.
+        let mut dims = dims.to_vec();
+        if let Some(size) = self.varying_dim().and_then(|dim| dims.get_mut(dim)) {
+            *size = WHOLE_DIM;
+        }
+        Operand { mapping: operand.mapping.grouped(&dims, groups), ..operand }
+    }
+
+    /// A buffer's tensor, repeated along its dims of size 1 for a piece with these dims.
+    fn broadcast_operand(&self, buffer: BufferId, dims: &[usize]) -> Operand {
+        let sizes = self.desc(buffer).dims().iter().zip(dims);
+        let group = |(&own, &size)| if own == 1 && size != 1 { WHOLE_DIM } else { 1 };
+        self.grouped_operand(buffer, dims, &sizes.map(group).collect::<Vec<_>>())
     }
 
     /// A piece over these dims, with no padding and no scalars.
     fn piece(&self, dims: &[usize], dst: Operand, inputs: Vec<Operand>, work: Work) -> Piece {
         let span = |(dim, &size): (usize, &usize)| {
-            let known = match self.variation {
-                Variation::AllBut(fixed) if !fixed.contains(&dim) => Known::AtExecution,
-                Variation::AllBut(_) | Variation::Nothing => Known::AtCreation,
+            let varies = match (self.varying_dim(), self.variation) {
+                (Some(varying), _) => dim == varying,
+                (None, Variation::AllBut(fixed)) => !fixed.contains(&dim),
+                (None, Variation::Nothing) => false,
             };
+            let known = if varies { Known::AtExecution } else { Known::AtCreation };
             Span { start: 0, end: size as i64, padded_end: size as i64, known }
         };
         let spans = dims.iter().enumerate().map(span).collect();
@@ -222,9 +272,11 @@ impl<'a> Draft<'a> {
     /// The piece that turns the only source into the only destination.
     fn reorder(&mut self, attributes: &Attributes) -> Result<Piece> {
         let (src, dst) = (self.src(0), self.dst(0));
-        let dims = self.desc(src).dims().to_vec();
-        if self.desc(dst).dims() != dims {
-            let (from, to) = (DisplayDims(&dims), DisplayDims(self.desc(dst).dims()));
+        self.check_lengths(self.desc(src).dims(), Side::Source)?;
+        self.check_lengths(self.desc(dst).dims(), Side::Destination)?;
+        let dims = self.moved_dims(self.desc(src).dims(), Side::Source);
+        if self.moved_dims(self.desc(dst).dims(), Side::Destination) != dims {
+            let [from, to] = [src, dst].map(|buffer| DisplayDims(self.desc(buffer).dims()));
             let problem = format!("has dims {to}, but src has {from}");
             let fix = "give both the same logical dims, and let their layouts differ";
             return Err(Error::new(ErrorKind::DimsMismatch, "dst", problem, fix));
@@ -234,21 +286,22 @@ impl<'a> Draft<'a> {
         Ok(piece)
     }
 
-    /// Adds the stage that zeroes the unused half of the last byte, in each written tensor that has
-    /// an odd number of 4-bit elements and owns that byte. A destination that slides is left out,
-    /// because it is only a window in a larger tensor.
-    fn fill_last_bytes(&mut self, problem: &Problem) {
-        let slides = |role| match role {
-            Role::Dst(number) => problem.slides.get(number).is_some_and(Option::is_some),
-            _ => false,
-        };
-        let written = BufferId::each(&self.plan.buffers).filter(|(_, arg)| arg.is_written);
-        let pieces = written.filter(|(_, arg)| !slides(arg.role)).filter_map(|(buffer, arg)| {
-            let base = arg.desc.spare_nibble()? as i64;
-            let mapping = Mapping { base, axes: vec![AxisMap::default()], looked_up: Vec::new() };
-            Some(self.piece(&[1], Operand { mapping, ..self.operand(buffer) }, vec![], Work::Fill))
-        });
-        self.add_stage(Stage::arranged(Arrangement::Independent, pieces.collect()));
+    /// Adds a phase that zeroes the unused half of the last byte, in each written tensor that has an
+    /// odd number of 4-bit elements and owns that byte. A tensor of which only a window or some
+    /// slices are written is left out.
+    fn fill_last_bytes(&mut self) {
+        let mut timing = Timing::AfterEarlier;
+        for buffer in BufferId::all(self.plan.buffers.len()) {
+            let BufferArg { role, is_written, ref desc, .. } = self.plan.buffers[buffer];
+            let slides = matches!(role, Role::Dst(number) if self.problem.slides.get(number).is_some_and(Option::is_some));
+            let is_written_whole = is_written && !slides && !self.leaves_slices_alone();
+            let Some(offset) = desc.spare_nibble().filter(|_| is_written_whole) else { continue };
+            let nibble =
+                Operand { mapping: Mapping::constant(offset as i64, 1), ..self.operand(buffer) };
+            let piece = self.piece(&[1], nibble, Vec::new(), Work::Fill);
+            self.add_stage(Stage { timing, ..Stage::single(piece) });
+            timing = Timing::Independent;
+        }
     }
 
     fn is(&self, operation: OperationKind) -> bool {

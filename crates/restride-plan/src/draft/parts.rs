@@ -23,7 +23,8 @@ impl Draft<'_> {
         scales: &[Option<Scale>],
     ) -> Result<()> {
         let tensors = Tensors::of(problem, whole);
-        let dim = tensors.check(axis, scales)?;
+        let dim = tensors.check(self, axis, scales)?;
+        self.check_seams(dim)?;
         let join = Join { axis: AxisId::new(dim), whole };
         let mut pieces: Vec<Piece> = Vec::new();
         // A split's parts have padding of their own, so a part may start later on the stage's axis
@@ -31,7 +32,7 @@ impl Draft<'_> {
         let mut start_in_whole = 0;
         for (part, desc) in tensors.parts.iter().enumerate() {
             let mut piece = self.part(part, desc, scales.get(part).cloned().flatten(), whole)?;
-            if desc.is_empty() {
+            if piece.spans.iter().any(|span| span.data_len() == 0) {
                 continue;
             }
             match whole {
@@ -54,7 +55,7 @@ impl Draft<'_> {
             last.spans[dim].padded_end = tensors.whole.padded_dims()[dim] as i64;
         }
         self.plan.join_dim = Some(dim);
-        self.add_stage(Stage::arranged(Arrangement::Joined(join), pieces));
+        self.add_stage(self.with_lookups(Stage::arranged(Arrangement::Joined(join), pieces)));
         Ok(())
     }
 
@@ -78,7 +79,7 @@ impl Draft<'_> {
                 Ends { part, src: self.src(0), dst: self.dst(part) }
             }
         };
-        self.map_elements(ends, desc.dims(), &attributes)
+        self.map_elements(ends, &self.moved_dims(desc.dims(), whole.other()), &attributes)
     }
 }
 
@@ -96,25 +97,37 @@ struct Tensors<'a> {
     part_name: &'static str,
     whole: &'a MemoryDesc,
     whole_name: &'static str,
+    whole_side: Side,
 }
 
 impl<'a> Tensors<'a> {
     fn of(Problem { srcs, dsts, .. }: &'a Problem, whole: Side) -> Self {
         match whole {
-            Side::Destination => {
-                Self { parts: srcs, part_name: "src", whole: &dsts[0], whole_name: "dst" }
-            }
-            Side::Source => {
-                Self { parts: dsts, part_name: "dst", whole: &srcs[0], whole_name: "src" }
-            }
+            Side::Destination => Self {
+                parts: srcs,
+                part_name: "src",
+                whole: &dsts[0],
+                whole_name: "dst",
+                whole_side: whole,
+            },
+            Side::Source => Self {
+                parts: dsts,
+                part_name: "dst",
+                whole: &srcs[0],
+                whole_name: "src",
+                whole_side: whole,
+            },
         }
     }
 
     /// Checks that the parts make up the whole, and gives the dim along which they do.
-    fn check(&self, axis: isize, scales: &[Option<Scale>]) -> Result<usize> {
-        let Self { parts, part_name, whole, whole_name } = *self;
+    fn check(&self, draft: &Draft<'_>, axis: isize, scales: &[Option<Scale>]) -> Result<usize> {
+        let Self { parts, part_name, whole, whole_name, whole_side } = *self;
         let Joined { axis, dims } = joined(part_name, parts, axis)?;
-        if whole.dims() != dims {
+        draft.check_lengths(&dims, whole_side.other())?;
+        draft.check_lengths(whole.dims(), whole_side)?;
+        if draft.moved_dims(whole.dims(), whole_side) != draft.moved_dims(&dims, whole_side.other())
+        {
             let (found, joined) = (DisplayDims(whole.dims()), DisplayDims(&dims));
             let problem =
                 format!("is {found}, but the {part_name}s join to {joined} on axis {axis}");

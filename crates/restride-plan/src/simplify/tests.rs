@@ -65,7 +65,7 @@ proptest! {
         shift in 0..5i64,
     ) {
         let digits = digits.into_iter().map(|(size, stride)| Digit { size, stride }).collect();
-        let before = AxisMap { shift, digits, stride };
+        let before = AxisMap { shift, digits, stride, is_looked_up: false };
         let mut after = before.clone();
         after.coalesce();
         prop_assert!((0..100).all(|at| before.offset(at) == after.offset(at)), "{after:?}");

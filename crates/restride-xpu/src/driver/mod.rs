@@ -172,6 +172,11 @@ pub trait Queue: Any + Send + Sync {
     /// Returns when the commands so far have ended, also if it reports that one failed.
     fn finish(&self) -> Result<()>;
 
+    /// Whether a command given now is only recorded, for the caller to replay on any queue.
+    fn is_recording(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Its stream is gone, so it can let go of what it kept for commands that the caller replays.
     fn close(&self) {}
 }

@@ -33,6 +33,7 @@ struct Allocation {
     engine: Engine,
     owners: Mutex<Vec<Box<dyn Send>>>,
     is_read_only: AtomicBool,
+    is_ordered: AtomicBool,
 }
 
 impl Drop for Allocation {
@@ -67,6 +68,7 @@ impl Buffer {
             engine: engine.clone(),
             owners: Mutex::default(),
             is_read_only: AtomicBool::new(false),
+            is_ordered: AtomicBool::new(true),
         }))
     }
 
@@ -79,6 +81,20 @@ impl Buffer {
     /// Whether it was [made read-only](Self::make_read_only).
     pub fn is_read_only(&self) -> bool {
         self.0.is_read_only.load(Ordering::Relaxed)
+    }
+
+    /// From now on, a launch that is bound to this buffer is not ordered against other streams' work
+    /// on it.
+    ///
+    /// # Safety
+    ///
+    /// It does no harm if those launches run at the same time as any other access to the buffer.
+    pub unsafe fn leave_unordered(&self) {
+        self.0.is_ordered.store(false, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.0.is_ordered.load(Ordering::Relaxed)
     }
 
     /// Keeps what owns wrapped memory. Dropping the buffer's last clone then waits for the work on it,

@@ -201,7 +201,8 @@ impl Launch {
     }
 
     pub(crate) fn accesses(&self) -> impl Iterator<Item = (&History, Access)> + Clone {
-        self.0.buffers.iter().map(|(buffer, access)| (buffer.history(), *access))
+        let ordered = self.0.buffers.iter().filter(|(buffer, _)| buffer.is_ordered());
+        ordered.map(|(buffer, access)| (buffer.history(), *access))
     }
 }
 

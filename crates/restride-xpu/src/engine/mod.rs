@@ -195,7 +195,10 @@ impl Engine {
         fit::check(kernel, self.info())?;
         // SAFETY: whoever opened the blob vouched for it, and it names this very kernel.
         let program = unsafe { self.0.device.restore(kernel, blob.binary(kernel)?) }?;
-        Ok(Kernel::new(self, Arc::new(Compiled::new(kernel, program))))
+        let compiled = Arc::new(Compiled::new(kernel, program));
+        // Binding with other descriptors may ask for the same kernel again.
+        lock(&self.0.cache).insert(kernel, Arc::clone(&compiled));
+        Ok(Kernel::new(self, compiled))
     }
 
     /// How many times the driver has compiled a kernel for this engine.

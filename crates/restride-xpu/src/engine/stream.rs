@@ -1,7 +1,8 @@
 //! An in-order queue of work, behind its checks.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use restride_common::{Error, ErrorKind, Result};
 
@@ -20,6 +21,7 @@ struct Shared {
     timeline: Arc<Timeline>,
     engine: Engine,
     may_record: bool,
+    attachment: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Stream {
@@ -28,6 +30,7 @@ impl Stream {
             timeline: Timeline::new(queue),
             engine: engine.clone(),
             may_record,
+            attachment: OnceLock::new(),
         }))
     }
 
@@ -38,10 +41,20 @@ impl Stream {
 
     /// The runtime's own queue, if it is of this type.
     pub fn runtime<T: Queue>(&self) -> Result<&T> {
-        (self.0.timeline.queue() as &dyn std::any::Any).downcast_ref().ok_or_else(|| {
+        (self.0.timeline.queue() as &dyn Any).downcast_ref().ok_or_else(|| {
             let problem = format!("on {} is of another kind", self.engine().info().name);
             Error::new(ErrorKind::InvalidArgument, "stream", problem, "ask the crate that made it")
         })
+    }
+
+    /// A value that the layer above keeps with this stream. It starts as the default.
+    ///
+    /// # Panics
+    ///
+    /// If it has been asked for as another type before.
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
+        let attachment = self.0.attachment.get_or_init(|| Box::new(T::default()));
+        attachment.downcast_ref().expect("a stream has one type of attachment")
     }
 
     /// Copies `data` into a buffer, and returns when that is done.
@@ -129,6 +142,12 @@ impl Stream {
     /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
     pub fn flush(&self) -> Result<()> {
         self.0.timeline.queue().flush()
+    }
+
+    /// Whether work that is given to it now is only recorded, in a graph or a command buffer that
+    /// the caller replays.
+    pub fn is_recording(&self) -> Result<bool> {
+        self.0.timeline.queue().is_recording()
     }
 
     /// Returns when the work so far is done.

@@ -71,6 +71,17 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// A second one like it, unless it borrows its bytes exclusively.
+    pub(crate) fn duplicate(&self) -> Option<Self> {
+        let data = match self.data {
+            Data::Buffer(ref buffer) => Data::Buffer(buffer.clone()),
+            Data::Slice(bytes) => Data::Slice(bytes),
+            Data::Number(bits) => Data::Number(bits),
+            _ => return None,
+        };
+        Some(Self { desc: self.desc, is_output: self.is_output, ..Self::new(data, self.data_type) })
+    }
+
     /// The descriptor that came with it.
     pub(crate) fn own_desc(&self) -> restride_common::Result<Option<&MemoryDesc>> {
         #[cfg(feature = "ndarray")]

@@ -197,6 +197,17 @@ impl Engine {
         Ok(self.alloc_bytes(desc.size_in_bytes())?.typed(Some(desc.data_type())))
     }
 
+    /// As [`Self::alloc`], in *pinned* memory: the host's, which the device reaches directly. An indexed
+    /// reorder to or from it swaps pages out or in. Where the device has no such memory, it is an error.
+    pub fn alloc_pinned(&self, desc: &MemoryDesc) -> Result<Buffer> {
+        let len = desc.size_in_bytes();
+        let buffer = with_gpu!(self, gpu => {
+            let pinned = gpu.engine().alloc_in(restride_xpu::MemoryKind::Host, len as u64)?;
+            Buffer::new(self, Storage::Device(pinned), len)
+        }, else self.alloc_bytes(len)?);
+        Ok(buffer.typed(Some(desc.data_type())))
+    }
+
     /// A buffer of zeros for tensors of any type.
     pub fn alloc_bytes(&self, bytes: usize) -> Result<Buffer> {
         Buffer::zeroed(self, bytes)

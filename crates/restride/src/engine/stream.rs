@@ -3,6 +3,7 @@
 use restride_common::{Error, ErrorKind, MemoryDesc, Result};
 use restride_cpu::Memory;
 
+use super::Backend;
 use super::buffer::Storage;
 use crate::element::{check_type, declared};
 use crate::host::{self, Guard, Lock, Locks, Several};
@@ -32,11 +33,21 @@ impl Stream {
         &self.engine
     }
 
-    /// Returns when the work so far is done.
+    /// Returns when the work so far is done. If that has met an index that was too large, this gives
+    /// the error that names it, once.
     pub fn wait(&self) -> Result<()> {
         #[cfg(feature = "gpu")]
         self.queue.iter().try_for_each(restride_xpu::Stream::wait)?;
-        Ok(())
+        self.check_indices()
+    }
+
+    /// Gives the error of an index that was too large in a device's work so far.
+    fn check_indices(&self) -> Result<()> {
+        match &self.engine.backend {
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => gpu.check_indices(self.device_queue()),
+            Backend::Cpu(_) => Ok(()),
+        }
     }
 
     /// Starts the work so far, which a driver may otherwise hold back until something waits for it.
@@ -88,7 +99,8 @@ impl Stream {
         Ok(values)
     }
 
-    /// Waits for the work so far, and fills `values` from a buffer, starting `offset` bytes in.
+    /// Waits for the work so far, and fills `values` from a buffer, starting `offset` bytes in. It
+    /// gives the error of an index as [`Self::wait`] does.
     pub fn read_into<T: Element>(
         &self,
         src: &Buffer,
@@ -97,6 +109,7 @@ impl Stream {
     ) -> Result<()> {
         self.check("src", src, offset, size_of_val(values))?;
         check_type(|| "src".into(), src.data_type, declared::<T>())?;
+        self.check_indices()?;
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
         match &src.storage {
             #[cfg(feature = "gpu")]

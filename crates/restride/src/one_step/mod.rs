@@ -1,5 +1,6 @@
 //! The calls that create, bind and run in one step.
 
+mod recent;
 #[cfg(feature = "gpu")]
 mod small;
 
@@ -12,11 +13,21 @@ use crate::{Input, Output, Primitive, Stream};
 type Few<T> = smallvec::SmallVec<[T; 4]>;
 
 /// An operation without attributes. A concat and a split have their axis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Plain {
     Reorder,
     Concat(isize),
     Split(isize),
+}
+
+impl Plain {
+    fn operation(self) -> Operation {
+        match self {
+            Self::Reorder => Operation::Reorder(Box::default()),
+            Self::Concat(axis) => Operation::Concat { axis, scales: Vec::new() },
+            Self::Split(axis) => Operation::Split { axis, scales: Vec::new() },
+        }
+    }
 }
 
 impl Stream {
@@ -64,16 +75,15 @@ impl Stream {
         srcs: impl IntoIterator<Item = Input<'a>>,
         dsts: impl IntoIterator<Item = Output<'a>>,
     ) -> Result<()> {
-        let (srcs, dsts) = (Few::from_iter(srcs), Few::from_iter(dsts));
+        let (mut srcs, mut dsts) = (Few::from_iter(srcs), Few::from_iter(dsts));
+        if self.run_if_plain(operation, &mut srcs, &mut dsts) {
+            return Ok(());
+        }
         #[cfg(feature = "gpu")]
         if self.run_if_small(operation, &srcs, &dsts)? {
             return Ok(());
         }
-        let operation = match operation {
-            Plain::Reorder => Operation::Reorder(Box::default()),
-            Plain::Concat(axis) => Operation::Concat { axis, scales: Vec::new() },
-            Plain::Split(axis) => Operation::Split { axis, scales: Vec::new() },
-        };
+        let operation = operation.operation();
         let name = |role: Role| role.name(operation.kind());
         let src_descs =
             srcs.iter().enumerate().map(|(at, src)| desc_of(&src.0, || name(Role::Src(at))));

@@ -3,15 +3,17 @@
 mod binding;
 mod bound;
 mod explain;
+mod relatives;
 
 use std::sync::Arc;
 
-use restride_common::{ErrorKind, MemoryDesc, Operation, Problem, Result, Role};
-use restride_plan::{BufferId, Plan, Variation};
+use restride_common::{ErrorKind, Problem, Result};
+use restride_plan::{BufferArg, Plan, Variation};
 
 pub use self::binding::Binding;
 pub use self::bound::Bound;
 pub use self::explain::{Emit, Explanation};
+use self::relatives::Relatives;
 use crate::engine::{Backend, check_no_blob};
 use crate::{Engine, Input, Output};
 
@@ -38,6 +40,7 @@ struct Parts {
     problem: Problem,
     engine: Engine,
     code: Code,
+    relatives: Relatives,
 }
 
 /// A plan, with what its engine has made of it.
@@ -114,39 +117,10 @@ impl Primitive {
                 created => break created?,
             }
         };
-        let primitive = Self(Arc::new(Parts { problem, engine: engine.clone(), code }));
+        let (engine, relatives) = (engine.clone(), Relatives::default());
+        let primitive = Self(Arc::new(Parts { problem, engine, code, relatives }));
         tracing::debug!("{}", primitive.explain().to_string().trim_end());
         Ok(primitive)
-    }
-
-    /// The primitive for this problem with other descriptors, which came with a run's arguments.
-    pub(crate) fn redescribed(&self, problem: Problem) -> Result<Self> {
-        let mut fixed_dims = Vec::new();
-        // One launch can find a group's scale only if its kernel knows the group's size. So a dim that
-        // lies within the groups is taken to be fixed, as long as it keeps its size from creation.
-        if let Operation::Quantize(scheme) = &problem.operation {
-            let (dims, first_dims) = (problem.srcs[0].dims(), self.problem().srcs[0].dims());
-            let is_within_groups =
-                |dim: usize| scheme.scale.as_ref().groups().iter().all(|group| group.0 != dim);
-            let is_fixed =
-                |&dim: &usize| is_within_groups(dim) && first_dims.get(dim) == Some(&dims[dim]);
-            fixed_dims.extend((0..dims.len()).filter(is_fixed));
-        }
-        Self::varying(problem, self.engine(), &Variation::AllBut(fixed_dims))
-    }
-
-    /// The primitive for a run that is given a buffer which this one would fill.
-    pub(crate) fn given(&self, buffer: BufferId) -> Self {
-        let code = match self.code() {
-            Code::Cpu(code) => Code::Cpu(code.given(buffer)),
-            #[cfg(feature = "gpu")]
-            Code::Gpu(code) => Code::Gpu(code.given(buffer)),
-        };
-        Self(Arc::new(Parts {
-            problem: self.problem().clone(),
-            engine: self.engine().clone(),
-            code,
-        }))
     }
 
     /// The problem that it was created from.
@@ -171,20 +145,19 @@ impl Primitive {
         }
     }
 
-    /// Each argument that a run needs a buffer for, and what that holds.
-    pub fn arguments(&self) -> impl Iterator<Item = (Role, &MemoryDesc)> {
-        self.plan().arguments().iter().map(|arg| (arg.role, &arg.desc))
+    /// Each argument that a run needs a buffer for.
+    pub fn arguments(&self) -> &[BufferArg] {
+        self.plan().arguments()
     }
 
     /// Names the sources and the destinations. [`Binding::input`] and [`Binding::output`] name the others.
+    /// For a batch it works as [`Batch::bind`](crate::Batch::bind) does.
     pub fn bind<'a>(
         &self,
         srcs: impl IntoIterator<Item = impl Into<Input<'a>>>,
         dsts: impl IntoIterator<Item = impl Into<Output<'a>>>,
     ) -> Binding<'a> {
-        let srcs = srcs.into_iter().enumerate().map(|(at, src)| (Role::Src(at), src.into().0));
-        let dsts = dsts.into_iter().enumerate().map(|(at, dst)| (Role::Dst(at), dst.into().0));
-        Binding { primitive: self.clone(), arguments: srcs.chain(dsts).collect() }
+        Binding::new(self, srcs.into_iter().map(Into::into), dsts.into_iter().map(Into::into))
     }
 
     /// How it runs, and why.

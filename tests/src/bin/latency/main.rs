@@ -16,7 +16,7 @@ const TOKENS: usize = 4096;
 
 #[derive(Parser)]
 struct Args {
-    /// `cuda`, `opencl` or `vulkan`.
+    /// `cpu`, `cuda`, `opencl` or `vulkan`.
     engine: String,
     /// Batch files whose creation is timed, named `*.reorder` or `*.concat`.
     files: Vec<PathBuf>,
@@ -28,6 +28,7 @@ fn main() -> Result<()> {
     engine.set_cache_folder(None);
     let stream = engine.stream()?;
     launches(&stream)?;
+    one_step_calls(&stream)?;
     appends(&stream)?;
 
     let (cases, folder) = (cases(&files)?, tempfile::tempdir()?);
@@ -73,7 +74,9 @@ fn report(
 
 fn launches(stream: &Stream) -> Result<()> {
     let (engine, wait) = (stream.engine(), || Ok(stream.wait()?));
-    bare::report(stream)?;
+    if engine.runtime().is_some() {
+        bare::report(stream)?;
+    }
     let [rows, columns] = ["ab", "ba"].map(|tag| MemoryDesc::new(&[8, 8], F32, tag));
     let (rows, columns, both) = (rows?, columns?, MemoryDesc::row_major(&[8, 16], F32)?);
     let src = stream.upload(&rows, &Vec::from_iter((0..64u8).map(f32::from)))?;
@@ -85,6 +88,21 @@ fn launches(stream: &Stream) -> Result<()> {
     let concat = concat.bind([&src, &src], &mut joined).prepare()?;
     report("a tiny concat", || Ok(concat.run(stream)?), wait)?;
     ensure!(stream.read::<f32>(&transposed)?[1] == 8.0 && stream.read::<f32>(&joined)?[9] == 1.0);
+    Ok(())
+}
+
+/// Reorders of 1,024 elements, prepared and in one step.
+fn one_step_calls(stream: &Stream) -> Result<()> {
+    let (engine, wait) = (stream.engine(), || Ok(stream.wait()?));
+    let rows = MemoryDesc::row_major(&[32, 32], F32)?;
+    for (name, ty, tag) in [("copy", F32, "ab"), ("cast", F16, "ab"), ("transpose", F32, "ba")] {
+        let to = MemoryDesc::new(rows.dims(), ty, tag)?;
+        let (src, mut dst) = (engine.alloc(&rows)?, engine.alloc(&to)?);
+        let bound = Reorder::builder(&rows, &to).build(engine)?.bind(&src, &mut dst).prepare()?;
+        report(&format!("a prepared {name} of 1,024"), || Ok(bound.run(stream)?), wait)?;
+        let at_once = || Ok(stream.reorder(src.view(&rows), dst.view_mut(&to))?);
+        report(&format!("a one-step {name} of 1,024"), at_once, wait)?;
+    }
     Ok(())
 }
 

@@ -51,6 +51,9 @@ impl Emitter<'_> {
             SendOp::AtomicMax => {
                 format!("atomic_max((volatile {space} int *)({address}), as_int({data}))")
             }
+            SendOp::AtomicExchange => {
+                return self.load(&guard, &ty, &format!("atomic_xchg({word}, {data})"), results);
+            }
             // OpenCL C 1.2 has no other way to add floats.
             SendOp::AtomicFloatAdd | SendOp::ExchangedFloatAdd => {
                 self.body.needs.insert(Need::AddFloat);
@@ -112,6 +115,7 @@ impl Emitter<'_> {
             )),
             SendOp::AtomicAdd
             | SendOp::AtomicMax
+            | SendOp::AtomicExchange
             | SendOp::AtomicFloatAdd
             | SendOp::ExchangedFloatAdd => unreachable!("the verifier keeps atomics off surfaces"),
         }

@@ -42,10 +42,8 @@ impl Emitter<'_, Function> {
             SendOp::AtomicAdd
             | SendOp::AtomicMax
             | SendOp::AtomicFloatAdd
-            | SendOp::ExchangedFloatAdd => {
-                self.atomic(send, data[0]);
-                Vec::new()
-            }
+            | SendOp::AtomicExchange
+            | SendOp::ExchangedFloatAdd => Vec::from_iter(self.atomic(send, data[0])),
         }
     }
 
@@ -125,7 +123,8 @@ impl Emitter<'_, Function> {
         slots.into_iter().map(|slot| m.op(Op::Load, element, &[slot])).collect()
     }
 
-    fn atomic(&mut self, send: &SendMessage, addend: Word) {
+    /// Gives the old value if the message loads it.
+    fn atomic(&mut self, send: &SendMessage, addend: Word) -> Option<Word> {
         let (word, float) = (self.m.int(32), self.m.float(32));
         let pointer =
             self.pointer(send, if send.op == SendOp::AtomicFloatAdd { float } else { word });
@@ -133,18 +132,21 @@ impl Emitter<'_, Function> {
         let scope =
             if matches!(send.memory, Memory::Local(_)) { Scope::Workgroup } else { Scope::Device };
         let (scope, relaxed) = (m.constant(Type::I32, scope as u64), m.constant(Type::I32, 0));
-        if let SendOp::AtomicAdd | SendOp::AtomicMax = send.op {
+        if send.op == SendOp::AtomicExchange {
+            return Some(m.op(Op::AtomicExchange, word, &[pointer, scope, relaxed, addend]));
+        } else if let SendOp::AtomicAdd | SendOp::AtomicMax = send.op {
             let op = if send.op == SendOp::AtomicAdd { Op::AtomicIAdd } else { Op::AtomicSMax };
             m.op(op, word, &[pointer, scope, relaxed, addend]);
-            return;
+            return None;
         }
         let addend = m.op(Op::Bitcast, float, &[addend]);
         if send.op == SendOp::AtomicFloatAdd {
             m.require_extension("SPV_EXT_shader_atomic_float_add", Capability::AtomicFloat32AddEXT);
             m.op(Op::AtomicFAddEXT, float, &[pointer, scope, relaxed, addend]);
-            return;
+            return None;
         }
         m.exchange_float_sum(pointer, scope, addend);
+        None
     }
 
     /// The message's address, as a pointer to this type.

@@ -91,8 +91,9 @@ impl Emitter<'_, Interface> {
         match send.op {
             SendOp::Load => return self.read(place, send.bytes),
             SendOp::Store => self.write(place, send.bytes, &data),
-            SendOp::AtomicAdd => self.atomic(Op::AtomicIAdd, place, data[0]),
-            SendOp::AtomicMax => self.atomic(Op::AtomicSMax, place, data[0]),
+            SendOp::AtomicAdd => _ = self.atomic(Op::AtomicIAdd, place, data[0]),
+            SendOp::AtomicMax => _ = self.atomic(Op::AtomicSMax, place, data[0]),
+            SendOp::AtomicExchange => return vec![self.atomic(Op::AtomicExchange, place, data[0])],
             SendOp::ExchangedFloatAdd => {
                 let (pointer, scope, float) =
                     (self.pointer(place, 4), self.scope(place), self.m.float(32));
@@ -174,9 +175,10 @@ impl Emitter<'_, Interface> {
         self.m.constant(Type::I32, scope as u64)
     }
 
-    fn atomic(&mut self, op: Op, place: Place, operand: Word) {
+    /// Gives the old value.
+    fn atomic(&mut self, op: Op, place: Place, operand: Word) -> Word {
         let (pointer, scope) = (self.pointer(place, 4), self.scope(place));
         let (word, relaxed) = (self.m.int(32), self.m.constant(Type::I32, 0));
-        self.m.op(op, word, &[pointer, scope, relaxed, operand]);
+        self.m.op(op, word, &[pointer, scope, relaxed, operand])
     }
 }

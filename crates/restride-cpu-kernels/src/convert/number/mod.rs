@@ -140,6 +140,7 @@ pub fn unary<F: Float>(function: UnaryFn, x: F) -> F {
         }
         UnaryFn::Sqrt => wide.sqrt(),
         UnaryFn::Exp => wide.exp(),
+        UnaryFn::Exp2 => wide.exp2(),
         UnaryFn::Expm1 => wide.exp_m1(),
         UnaryFn::Log => wide.ln(),
         UnaryFn::Log1p => wide.ln_1p(),

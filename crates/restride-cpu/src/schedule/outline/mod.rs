@@ -51,33 +51,31 @@ struct Original {
 /// The regions of a stage, or None if they have too many cells.
 pub(crate) fn outlines(stage: &Stage, neighbours: Neighbours) -> Option<Outlines> {
     let count = stage.pieces().len();
-    let (axis, pieces_at_a_time) = match stage.arrangement() {
-        Arrangement::Joined(join) => (join.axis, count),
-        Arrangement::Single | Arrangement::Independent => (AxisId::new(0), 1),
+    let axis = match stage.arrangement() {
+        Arrangement::Joined(join) => join.axis,
+        Arrangement::Single => AxisId::new(0),
     };
     let (mut all, mut originals) = (Outlines::default(), HashMap::<_, Original>::new());
     let mut cells_left = MOST_CELLS + CELLS_PER_PIECE * count;
-    for first in (0..count).step_by(pieces_at_a_time) {
-        let main = Axis { stage, axis, pieces: first..first + pieces_at_a_time, neighbours };
-        for segment in main.segments()? {
-            let description = (count > 1).then(|| Description::of(stage, axis, &segment));
-            let (regions, translation) = if let Some(own) = &description
-                && let Some(original) = originals.get(&own.shape)
-            {
-                (original.regions.clone(), Translation::between(&original.location, &own.location))
-            } else {
-                let first_region = all.distinct.len();
-                all.distinct.append(&mut outlines_of(&segment, &main, cells_left)?);
-                let regions = first_region..all.distinct.len();
-                if let Some(Description { shape, location }) = description {
-                    originals.insert(shape, Original { location, regions: regions.clone() });
-                }
-                (regions, Translation::default())
-            };
-            cells_left = cells_left.checked_sub(cell_count(&all.distinct[regions.clone()]))?;
-            let place = |region| Placement { region, translation: translation.clone() };
-            all.placements.extend(regions.map(place));
-        }
+    let main = Axis { stage, axis, pieces: 0..count, neighbours };
+    for segment in main.segments()? {
+        let description = (count > 1).then(|| Description::of(stage, axis, &segment));
+        let (regions, translation) = if let Some(own) = &description
+            && let Some(original) = originals.get(&own.shape)
+        {
+            (original.regions.clone(), Translation::between(&original.location, &own.location))
+        } else {
+            let first_region = all.distinct.len();
+            all.distinct.append(&mut outlines_of(&segment, &main, cells_left)?);
+            let regions = first_region..all.distinct.len();
+            if let Some(Description { shape, location }) = description {
+                originals.insert(shape, Original { location, regions: regions.clone() });
+            }
+            (regions, Translation::default())
+        };
+        cells_left = cells_left.checked_sub(cell_count(&all.distinct[regions.clone()]))?;
+        let place = |region| Placement { region, translation: translation.clone() };
+        all.placements.extend(regions.map(place));
     }
     Some(all)
 }

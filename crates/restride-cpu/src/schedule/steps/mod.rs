@@ -11,7 +11,9 @@ use restride_common::DataType;
 use restride_cpu_kernels::convert::GRAIN;
 use restride_cpu_kernels::moves::{Address, Move};
 use restride_cpu_kernels::{Loop, Simd, element_bytes};
-use restride_plan::{Accumulator, Grouping, InputId, Piece, Program, Reduction, Storage};
+use restride_plan::{
+    Accumulator, FloatProgram, Grouping, InputId, Piece, Program, Reduction, Storage,
+};
 
 pub(crate) use self::conversion::{Conversion, Instruction, Op, Scaled, Slot};
 use self::program::Readable;
@@ -19,7 +21,7 @@ pub(crate) use self::spread::Spread;
 use super::image::Image;
 use super::nest::Few;
 use super::tiling::{BoxLoops, Extent};
-use super::transfer::End;
+use super::transfer::{End, Transfer};
 
 /// About how many elements are reduced in one unit of work.
 pub(crate) const REDUCED_PER_UNIT: usize = 1024;
@@ -29,6 +31,9 @@ pub(crate) const REDUCED_PER_UNIT: usize = 1024;
 pub(crate) enum Step {
     /// Zeroes these bytes of the workspace, which is how a target gets its padding.
     Clear(Range<usize>),
+    /// Zeroes the slices of an image that are not live, so that they change no reduction. Both ends
+    /// of the transfer are that image.
+    Blank(Transfer),
     /// Selects the unloaded source that the following steps read, by its position in the
     /// procedure's list of those.
     PickSource(usize),
@@ -70,7 +75,7 @@ impl Step {
     pub(crate) fn work(&self) -> usize {
         match self {
             Self::PickSource(_) => 0,
-            Self::Clear(_) | Self::Accumulate(_) => 1,
+            Self::Clear(_) | Self::Blank(_) | Self::Accumulate(_) => 1,
             Self::Reduce(step) => step.work(),
             Self::Move(step) => step.units(),
             Self::Convert(step) => step.work(),
@@ -82,7 +87,11 @@ impl Step {
         match self {
             Self::Move(step) => step.source_reach(),
             Self::Convert(step) => step.source_reach,
-            Self::Clear(_) | Self::PickSource(_) | Self::Reduce(_) | Self::Accumulate(_) => 0,
+            Self::Clear(_)
+            | Self::Blank(_)
+            | Self::PickSource(_)
+            | Self::Reduce(_)
+            | Self::Accumulate(_) => 0,
         }
     }
 
@@ -94,7 +103,7 @@ impl Step {
     /// Its name in the description of a schedule. None if it is not worth listing there.
     pub(crate) fn name(&self) -> Option<&'static str> {
         Some(match self {
-            Self::PickSource(_) => return None,
+            Self::PickSource(_) | Self::Blank(_) => return None,
             Self::Clear(_) => "clear",
             Self::Move(step) => step.name(),
             Self::Convert(step) if step.scaled().is_some() => "scale",
@@ -186,6 +195,30 @@ impl Steps {
         let rearranged = self.reserve_like(layout, image.data_type);
         self.add_copy(cell, image, &rearranged);
         rearranged
+    }
+
+    /// An image in which no two points share an element. If they do in this one, this adds the move
+    /// that makes it.
+    pub(crate) fn unshared(&mut self, cell: &Cell<'_>, image: &Image) -> Image {
+        match is_broadcast(cell, image) {
+            true => self.rearranged(cell, image, &with_an_element_each(cell, image)),
+            false => image.clone(),
+        }
+    }
+
+    /// Adds the steps of a prelude, and gives the image of its results.
+    pub(crate) fn add_prelude(
+        &mut self,
+        cell: &Cell<'_>,
+        prelude: &FloatProgram,
+        inputs: &[Image],
+    ) -> Image {
+        let layout = with_an_element_each(cell, &inputs[InputId::SOURCE]);
+        let results = self.reserve_like(&layout, DataType::F32);
+        let (program, output) =
+            (Program::Float(prelude.clone()), Output::WholeTarget(results.clone()));
+        self.add_map(cell, &program, inputs.to_vec(), &output);
+        results
     }
 
     /// Adds the step that reduces each group of a source, and gives the image of its results, which
@@ -286,6 +319,18 @@ impl Steps {
     }
 }
 
+/// Whether some of a cell's points share an element of an image.
+fn is_broadcast(cell: &Cell<'_>, image: &Image) -> bool {
+    cell.loops.sizes().zip(&image.strides).any(|(size, &stride)| stride == 0 && size > 1)
+}
+
+/// A dense layout in the order of an image, with an element for each of a cell's points.
+fn with_an_element_each(cell: &Cell<'_>, image: &Image) -> Image {
+    let order =
+        image.strides.iter().map(|&stride| if stride == 0 { i64::MAX } else { stride as i64 });
+    Image::dense(&cell.loops, &order.collect::<Few<_>>(), image.data_type)
+}
+
 /// The layout in which a cell's elements are converted.
 ///
 /// A conversion also works through the gaps of its image, so the layout should have few gaps.
@@ -293,9 +338,7 @@ impl Steps {
 /// converts them in the source's layout and moves them afterwards.
 fn layout_for_converting(cell: &Cell<'_>, src: &Image, output: &Output) -> Image {
     let points: usize = cell.loops.sizes().product();
-    let is_broadcast =
-        cell.loops.sizes().zip(&src.strides).any(|(size, &stride)| stride == 0 && size > 1);
-    let src_suits = !is_broadcast && src.len <= points + points / 2;
+    let src_suits = !is_broadcast(cell, src) && src.len <= points + points / 2;
     match output {
         Output::WholeTarget(dst) if src_suits && dst.element_bytes() < src.element_bytes() => {
             src.clone()

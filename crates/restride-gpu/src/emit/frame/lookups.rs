@@ -1,83 +1,177 @@
 //! Reads the integers of a form's lookups. The tensor that holds them is the lookup's *index*.
 
 use restride_ir::BinaryOp::{Max, Min};
-use restride_ir::symbolic::{Context, Element, Expr, Mask, SendPlan};
+use restride_ir::symbolic::{Context, Expr, Mask, SendPlan};
 use restride_ir::{CompareOp, Conversion, Type, Value};
-use restride_plan::LookupId;
+use restride_plan::{AxisId, LookupId, Rule};
 
 use super::{Frame, InPiece, Located, Padding};
-use crate::form::{AxisForm, Lookup};
+use crate::form::{Lookup, MappingForm, Num};
+
+/// No tensor has this many slices, so a greater count means the same.
+const MOST_COUNT: i64 = 1 << 61;
 
 /// The integer that a lookup has read for a point.
 #[derive(Clone)]
 pub(super) struct Integer {
     pub(super) value: Expr,
-    /// Whether it is in range. If not, the point is skipped.
+    /// Whether it can serve as a coordinate.
     in_range: Mask,
+    /// Whether it lets the point be written, as data or as padding.
+    keeps: Mask,
 }
 
 impl Frame<'_> {
-    /// Reads each lookup that gives all points one integer. If that is out of range the kernel ends
-    /// here, so that no later access needs a mask for it.
-    pub(super) fn read_uniform_lookups(&mut self, cx: &mut Context) {
+    /// Reads the position of each slide, which all points share. If that is out of range the code
+    /// ends here, so that no later access needs a mask for it.
+    pub(super) fn read_slides(&mut self, cx: &mut Context) {
         let origin = vec![Expr::default(); self.form.window.len()];
         for (id, lookup) in LookupId::each(&self.form.lookups) {
-            if lookup.index.mapping.axes.iter().any(AxisForm::varies) {
-                continue;
-            }
-            let offset = self.index_offset(cx, lookup, &origin);
-            let integer =
-                self.load_integer(cx, lookup, Element::at(offset.clone(), Mask::always()));
-            let count = self.common(cx, lookup.count);
-            let (last, count) = (cx.greatest(&count) - 1, cx.lower(&count));
-            let in_range = cx.builder.compare(CompareOp::Below, integer, count);
+            let Rule::Slide { bound } = lookup.rule else { continue };
+            let integer = self.load_integer(cx, lookup, &origin, Mask::always());
+            let bound = self.common(cx, bound);
+            let (last, bound) = (cx.greatest(&bound) - 1, cx.lower(&bound));
+            let in_range = cx.builder.compare(CompareOp::Below, integer, bound);
             cx.builder.continue_if(in_range);
             let value = clamped(cx, integer, [0, last]);
             let value = cx.symbol(value, (0, last), true);
-            self.loads.integers.insert((id, offset), Integer { value, in_range: Mask::always() });
+            let integer = Integer { value, in_range: Mask::always(), keeps: Mask::always() };
+            let key = self.key(id, &origin);
+            self.loads.integers.insert(key, integer);
         }
     }
 
-    /// Whether all of a point's integers are in range. If one is not, the point is skipped.
-    pub(super) fn passes_lookups(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
+    /// Ends the code for a work-group if a count skips all of its box. `first` is the box's first
+    /// point, and `is_thin` says on which axes the box has only one coordinate.
+    pub(in crate::emit) fn leave_if_not_counted(
+        &mut self,
+        cx: &mut Context,
+        first: &[Expr],
+        is_thin: impl Fn(AxisId) -> bool,
+    ) {
+        let form = self.form;
+        for (id, Lookup { index, rule, .. }) in LookupId::each(&form.lookups) {
+            let has_one_count =
+                form.axes().all(|axis| is_thin(axis) || !index.mapping.axes[axis].varies());
+            if *rule == Rule::Count && has_one_count {
+                let is_counted = self.look_up(cx, id, first).keeps;
+                let is_counted = cx.lower_mask(&is_counted);
+                cx.builder.continue_if(is_counted);
+            }
+        }
+    }
+
+    /// Whether no lookup skips a point.
+    pub(super) fn is_kept(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
+        let ids = LookupId::all(self.form.lookups.len());
+        ids.fold(Mask::always(), |all, id| all.and(&self.look_up(cx, id, point).keeps))
+    }
+
+    /// Whether no lookup skips a point or makes it padding.
+    pub(in crate::emit) fn is_live(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
         let ids = LookupId::all(self.form.lookups.len());
         ids.fold(Mask::always(), |all, id| all.and(&self.look_up(cx, id, point).in_range))
     }
 
-    /// The integer that one lookup reads for a point. It is 0 for a point that has no element in
-    /// the index because it is padding or lies outside the window.
+    /// Whether the integers that a mapping looks up for a point are in range.
+    pub(super) fn is_reachable(
+        &mut self,
+        cx: &mut Context,
+        mapping: &MappingForm,
+        point: &[Expr],
+    ) -> Mask {
+        let ids = mapping.looked_up.iter().map(|own| own.lookup);
+        ids.fold(Mask::always(), |all, id| all.and(&self.look_up(cx, id, point).in_range))
+    }
+
+    /// What tells the points that fare alike in a lookup from the others. The counts matter too,
+    /// since an index beyond one is no fault.
+    fn key(&self, id: LookupId, point: &[Expr]) -> (LookupId, Vec<Expr>) {
+        let lookups = LookupId::each(&self.form.lookups);
+        let involved = lookups.filter(|&(other, lookup)| other == id || lookup.rule == Rule::Count);
+        let mappings = involved.flat_map(|(_, own)| [&own.index.mapping, &own.position]);
+        let varies = |&axis: &AxisId| mappings.clone().any(|own| own.axes[axis].varies());
+        (id, self.form.axes().filter(varies).map(|axis| point[axis].clone()).collect())
+    }
+
+    /// The integer that one lookup reads for a point. It is -1 for a point that has no element in
+    /// the index, because it is padding or lies outside the window.
     pub(super) fn look_up(&mut self, cx: &mut Context, id: LookupId, point: &[Expr]) -> Integer {
-        let (form, lookup) = (self.form, &self.form.lookups[id]);
-        let offset = self.index_offset(cx, lookup, point);
-        if let Some(known) = self.loads.integers.get(&(id, offset.clone())) {
+        let (form, lookup, key) = (self.form, &self.form.lookups[id], self.key(id, point));
+        if let Some(known) = self.loads.integers.get(&key) {
             return known.clone();
         }
         let mut mask = Mask::always();
-        for axis in form.axes().filter(|&axis| lookup.index.mapping.axes[axis].varies()) {
+        let varying: Vec<AxisId> =
+            form.axes().filter(|&axis| lookup.index.mapping.axes[axis].varies()).collect();
+        for &axis in &varying {
             mask = mask.and(&self.along(cx, &form.window[axis], &point[axis], Padding::Outside));
         }
-        let integer = self.load_integer(cx, lookup, Element::at(offset.clone(), mask));
-        // An integer out of range is clamped to -1 or to the greatest possible count. It stays out
-        // of range, and no offset that is computed from it overflows.
-        let count = self.common(cx, lookup.count);
-        let value = clamped(cx, integer, [-1, cx.greatest(&count)]);
-        let value = cx.symbol(value, (-1, cx.greatest(&count)), false);
-        let in_range = cx.at_least(&value, &0.into()).and(&cx.less(&value, &count));
-        let integer = Integer { value, in_range };
-        self.loads.integers.insert((id, offset), integer.clone());
+        let is_uniform = lookup.index.mapping.looked_up.is_empty()
+            && varying.iter().all(|&axis| cx.is_uniform(&point[axis]));
+        let raw = self.load_integer(cx, lookup, point, mask);
+        let position =
+            self.offset(cx, &lookup.position, Located { at: point, piece: &InPiece::default() });
+
+        // An integer out of range is clamped to -1 or to the greatest possible bound. It stays out of
+        // range, and the IR's passes can often compute its offsets in 32 bits.
+        let bound = lookup.rule.bound().map(|bound: Num| self.common(cx, bound));
+        let most = bound.as_ref().map_or_else(
+            || cx.greatest(&position).clamp(0, MOST_COUNT) + 1,
+            |bound| cx.greatest(bound),
+        );
+        let value = clamped(cx, raw, [-1, most]);
+        let value = cx.symbol(value, (-1, most), is_uniform);
+        let integer = match bound {
+            None => {
+                let is_counted = cx.less(&position, &value);
+                Integer { value, in_range: is_counted.clone(), keeps: is_counted }
+            }
+            Some(bound) => {
+                let is_below = cx.less(&value, &bound);
+                let in_range = cx.at_least(&value, &0.into()).and(&is_below);
+                let keeps = if lookup.rule.pads() { is_below } else { in_range.clone() };
+                let is_too_large = cx.at_least(&value, &bound).and(&self.is_counted(cx, point));
+                self.suspect(cx, id, &is_too_large, raw, &position);
+                Integer { value, in_range, keeps }
+            }
+        };
+        self.loads.integers.insert(key, integer.clone());
         integer
     }
 
-    fn index_offset(&mut self, cx: &mut Context, lookup: &Lookup, at: &[Expr]) -> Expr {
-        self.offset(cx, &lookup.index.mapping, Located { at, piece: &InPiece::default() })
+    /// Whether no count skips a point.
+    fn is_counted(&mut self, cx: &mut Context, point: &[Expr]) -> Mask {
+        let counts = LookupId::each(&self.form.lookups).filter(|(_, own)| own.rule == Rule::Count);
+        counts.fold(Mask::always(), |all, (id, _)| all.and(&self.look_up(cx, id, point).keeps))
     }
 
-    /// An element of a lookup's index, as an `I64`.
-    fn load_integer(&self, cx: &mut Context, lookup: &Lookup, element: Element) -> Value {
-        let bits = lookup.index.data_type.bits();
-        let loaded = SendPlan::new(cx, bits, &[element]).load(cx, self.place(&lookup.index))[0];
-        let code = loaded.code(&mut cx.builder, bits);
-        if bits == 32 { cx.builder.convert(Conversion::SignExtend, Type::I64, code) } else { code }
+    /// A point's element of a lookup's index as an `I64`, or -1 where it cannot be read.
+    fn load_integer(
+        &mut self,
+        cx: &mut Context,
+        lookup: &Lookup,
+        at: &[Expr],
+        mask: Mask,
+    ) -> Value {
+        let (index, point) = (&lookup.index, Located { at, piece: &InPiece::default() });
+        let mask = mask.and(&self.is_reachable(cx, &index.mapping, at));
+        let integer = if index.buffer_param.is_some() {
+            let (element, bits) =
+                (self.reachable_element(cx, index, point, mask.clone()), index.data_type.bits());
+            let loaded = SendPlan::new(cx, bits, &[element]).load(cx, self.place(index))[0];
+            let code = loaded.code(&mut cx.builder, bits);
+            if bits == 32 {
+                cx.builder.convert(Conversion::SignExtend, Type::I64, code)
+            } else {
+                code
+            }
+        } else {
+            let offset = self.offset(cx, &index.mapping, point);
+            cx.lower(&offset)
+        };
+        let (is_read, none) = (cx.lower_mask(&mask), cx.builder.int(Type::I64, -1));
+        cx.builder.select(is_read, integer, none)
     }
 }
 

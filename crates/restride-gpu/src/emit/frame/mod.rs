@@ -1,19 +1,23 @@
-//! Declares a kernel's parameters, and turns a form's numbers, bounds and mappings into
+//! Declares a form's parameters, and turns a form's numbers, bounds and mappings into
 //! expressions.
 
+mod faults;
 mod lookups;
 mod pieces;
 mod table;
 
+use restride_common::IndexKind;
 use restride_ir::symbolic::{Context, Dim, Element, Expr, Layout, Mask, Place, Requirement};
-use restride_ir::{Builder, Param, ParamId};
-use restride_plan::{AxisId, LookupId};
+use restride_ir::{Builder, LocalId, Param, ParamId};
+use restride_plan::{AxisId, LookupId, Rule};
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashMap;
 
+use self::faults::Suspect;
 use self::lookups::Integer;
 pub(crate) use self::pieces::InPiece;
 use self::pieces::OwnPiece;
+pub(super) use self::table::{Column, Table};
 use crate::form::{AxisForm, Class, Form, MappingForm, Num, Operand, Slot, Span};
 
 /// The most work-groups that a kernel may be launched with. Its code relies on these bounds.
@@ -34,6 +38,15 @@ impl Grid {
     /// index of its first work-group as its last argument.
     pub(crate) fn needs_several_launches(self) -> bool {
         self.total > self.per_launch
+    }
+
+    /// The work-group's index in all launches together. It declares the parameter that this may need.
+    pub(super) fn work_group(self, cx: &mut Context) -> Expr {
+        if !self.needs_several_launches() {
+            return cx.group();
+        }
+        let first = Requirement { multiple: 1, least: 0, greatest: self.total as i64 - 1 };
+        cx.group() + &cx.parameter(first)
     }
 
     /// Begins a kernel for this grid, with work-groups of `threads` threads.
@@ -72,43 +85,107 @@ struct Loads {
     /// a quotient. That is the coordinate divided by a common divisor of those starts, so
     /// coordinates with the same quotient are in the same piece.
     pieces: FxHashMap<(Num, Expr), Expr>,
-    /// The integers of lookups, by their offset in the index.
-    integers: FxHashMap<(LookupId, Expr), Integer>,
+    /// The integers of lookups, by the coordinates that they depend on.
+    integers: FxHashMap<(LookupId, Vec<Expr>), Integer>,
 }
 
-/// Gives a kernel the parameters of a form, and reads them. The parameters are the form's buffers,
-/// its table, its arguments, and the index of the launch's first work-group.
+/// Where a job's buffers are in a parameter, which may have those of other jobs too.
+#[derive(Clone)]
+pub(super) struct Buffers {
+    pub(super) param: ParamId,
+    /// The position of the job's first buffer.
+    pub(super) first: Expr,
+}
+
+impl Buffers {
+    /// Declares a parameter that has only one job's buffers.
+    pub(super) fn declare(cx: &mut Context, count: u32, writable: bool) -> Self {
+        Self { param: cx.builder.declare(Param::Buffers { count, writable }), first: 0.into() }
+    }
+}
+
+/// What the code of a form gets from its kernel.
+pub(super) struct Arguments {
+    /// The record in which to report an index that is too large.
+    pub(super) record: Option<ParamId>,
+    /// One for each of [`Form::buffer_params`].
+    pub(super) buffers: Vec<Buffers>,
+    pub(super) table: Option<Table>,
+    /// One for each of [`Form::args`].
+    pub(super) numbers: Vec<Expr>,
+    /// The work-group's index among those of its job.
+    pub(super) work_group: Expr,
+    /// Arrays in local memory that earlier code is done with.
+    pub(super) spare_locals: Vec<LocalId>,
+}
+
+/// Reads the parameters of a form for the code of one job.
 pub(crate) struct Frame<'a> {
     pub(crate) form: &'a Form,
-    buffer_params: Vec<ParamId>,
-    table: Option<ParamId>,
-    args: Vec<Expr>,
+    arguments: Arguments,
     loads: Loads,
+    /// For each lookup, the last of its integers that was too large in the current branch.
+    suspects: Vec<Option<Suspect>>,
     /// The one piece that the work-group takes, if it keeps to one.
     own_piece: Option<OwnPiece>,
-    /// The work-group's index in all launches together.
-    pub(crate) work_group: Expr,
+    /// How many arrays in local memory it has taken.
+    locals_taken: usize,
 }
 
 impl<'a> Frame<'a> {
-    /// Declares the form's parameters in `cx`, which must have none yet, and reads the lookups that
-    /// are the same for all points.
+    /// Declares the parameters of a kernel that has only this form, in a `cx` that has none yet. They
+    /// are the fault record, the form's buffers, its table, its arguments, and the index of the
+    /// launch's first work-group.
     pub(crate) fn new(cx: &mut Context, form: &'a Form, grid: Grid) -> Self {
-        let mut declare = |count, writable| cx.builder.declare(Param::Buffers { count, writable });
-        let buffer_params =
-            form.buffer_params.iter().map(|param| declare(param.count, param.writable)).collect();
-        let table = form.has_table.then(|| declare(1, false));
-        let args = form.args.iter().map(|&requirement| cx.parameter(requirement)).collect();
-        let mut work_group = cx.group();
-        if grid.needs_several_launches() {
-            let first = Requirement { multiple: 1, least: 0, greatest: grid.total as i64 - 1 };
-            work_group = work_group + &cx.parameter(first);
+        let record = form.checks_indices().then(|| Buffers::declare(cx, 1, true).param);
+        let params = form.buffer_params.iter();
+        let buffers = params.map(|own| Buffers::declare(cx, own.count, own.writable)).collect();
+        let table = form.has_table.then(|| Buffers::declare(cx, 1, false));
+        let table = table.map(|buffers| Table::new(cx, &buffers));
+        let numbers = form.args.iter().map(|&requirement| cx.parameter(requirement)).collect();
+        let (work_group, spare_locals) = (grid.work_group(cx), Vec::new());
+        Self::with(
+            cx,
+            form,
+            Arguments { record, buffers, table, numbers, work_group, spare_locals },
+        )
+    }
+
+    /// Starts the code of a form. That ends at once if a slide's position is out of range.
+    pub(super) fn with(cx: &mut Context, form: &'a Form, arguments: Arguments) -> Self {
+        let is_scatter = |rule| matches!(rule, Rule::Index { kind: IndexKind::Destination, .. });
+        if form.lookups.iter().any(|lookup| is_scatter(lookup.rule)) {
+            let written = form.buffer_params.iter().zip(&arguments.buffers);
+            for (_, buffers) in written.filter(|(param, _)| param.writable) {
+                cx.builder.allow_collisions(buffers.param);
+            }
         }
-        let loads = Loads::default();
-        let mut frame =
-            Self { form, buffer_params, table, args, loads, own_piece: None, work_group };
-        frame.read_uniform_lookups(cx);
+        let (loads, suspects) = (Loads::default(), vec![None; form.lookups.len()]);
+        let mut frame = Self { form, arguments, loads, suspects, own_piece: None, locals_taken: 0 };
+        frame.read_slides(cx);
         frame
+    }
+
+    /// Ends the form's code, and gives the arrays in local memory that later code may take over.
+    pub(super) fn finish(mut self, cx: &mut Context) -> Vec<LocalId> {
+        self.report_faults(cx);
+        self.arguments.spare_locals
+    }
+
+    /// The work-group's index among those of its job.
+    pub(crate) fn work_group(&self) -> &Expr {
+        &self.arguments.work_group
+    }
+
+    /// An array in local memory of at least this size.
+    pub(super) fn local(&mut self, cx: &mut Context, bytes: i64) -> Place {
+        let locals = &mut self.arguments.spare_locals;
+        match locals.get(self.locals_taken) {
+            Some(&local) => cx.builder.grow_local(local, bytes as u32),
+            None => locals.push(cx.builder.local(bytes as u32)),
+        }
+        self.locals_taken += 1;
+        Place::Local(locals[self.locals_taken - 1])
     }
 
     /// Emits `body` for the threads where `mask` holds.
@@ -121,13 +198,18 @@ impl<'a> Frame<'a> {
         if *mask == Mask::always() {
             return body(self, cx);
         }
-        // A value that is loaded inside the branch cannot be used after it, so the body's loads are
-        // forgotten again.
+        // A value that is loaded inside the branch cannot be used after it. So the body reports its
+        // own faults, and its loads are forgotten again.
         let (visible, condition) = (self.loads.clone(), cx.lower_mask(mask));
+        let outside = std::mem::replace(&mut self.suspects, vec![None; self.form.lookups.len()]);
         cx.branch(condition, |cx, holds| {
-            if holds { body(self, cx) } else { Ok(()) }.map(|()| Vec::new())
+            if holds {
+                body(self, cx)?;
+                self.report_faults(cx);
+            }
+            Ok(Vec::new())
         })?;
-        self.loads = visible;
+        (self.loads, self.suspects) = (visible, outside);
         Ok(())
     }
 
@@ -140,7 +222,7 @@ impl<'a> Frame<'a> {
     pub(crate) fn number(&mut self, cx: &mut Context, number: Num, piece: &InPiece) -> Expr {
         match number {
             Num::Const(value) => value.into(),
-            Num::Open(Slot::Arg(at), _) => self.args[at].clone(),
+            Num::Open(Slot::Arg(at), _) => self.arguments.numbers[at].clone(),
             Num::Open(Slot::Entry(at), requirement) => {
                 self.entry(cx, (at as i64).into(), requirement)
             }
@@ -225,9 +307,24 @@ impl<'a> Frame<'a> {
         Layout { dims, base: self.number(cx, mapping.base, point.piece) }.offset(cx, &coordinates)
     }
 
-    /// A point's element of an operand. It is accessed where `mask` holds and no lookup skips the
-    /// point.
+    /// A point's element of an operand. It is accessed where `mask` holds and the integers that it
+    /// looks up are in range. An operand that the kernel writes is also left alone where any lookup
+    /// skips the point.
     pub(crate) fn element(
+        &mut self,
+        cx: &mut Context,
+        operand: &Operand,
+        point: Located<'_>,
+        mut mask: Mask,
+    ) -> Element {
+        if !mask.is_never() && self.form.is_written(operand) {
+            mask = mask.and(&self.is_kept(cx, point.at));
+        }
+        self.reachable_element(cx, operand, point, mask)
+    }
+
+    /// As [`Self::element`], but only the operand's own lookups mask it.
+    pub(super) fn reachable_element(
         &mut self,
         cx: &mut Context,
         operand: &Operand,
@@ -237,10 +334,12 @@ impl<'a> Frame<'a> {
         if mask.is_never() {
             return Element::at(0.into(), mask);
         }
-        let mask = mask.and(&self.passes_lookups(cx, point.at));
-        let has_several =
-            operand.buffer_param.is_some_and(|at| self.form.buffer_params[at].count > 1);
-        let buffer = if has_several { point.piece.index.clone() } else { 0.into() };
+        let mask = mask.and(&self.is_reachable(cx, &operand.mapping, point.at));
+        let param = operand.buffer_param.expect("only operands in memory are accessed");
+        let mut buffer = self.arguments.buffers[param].first.clone();
+        if self.form.buffer_params[param].count > 1 {
+            buffer = buffer + &point.piece.index;
+        }
         Element { buffer, offset: self.offset(cx, &operand.mapping, point), mask }
     }
 
@@ -262,6 +361,6 @@ impl<'a> Frame<'a> {
     /// The buffers of an operand that is in memory.
     pub(crate) fn place(&self, operand: &Operand) -> Place {
         let param = operand.buffer_param.expect("only operands in memory are accessed");
-        Place::Global(self.buffer_params[param])
+        Place::Global(self.arguments.buffers[param].param)
     }
 }

@@ -1,11 +1,11 @@
 //! Which of a class's pieces a point or a work-group belongs to.
 
-use restride_ir::BinaryOp::{Add, Min, Mul, Sar};
-use restride_ir::symbolic::{Context, Expr, Mask, Requirement};
-use restride_ir::{Builder, CompareOp, Type, Value};
+use restride_ir::BinaryOp::{Add, Min, Mul};
+use restride_ir::CompareOp;
+use restride_ir::symbolic::{Context, Expr, Mask};
 
 use super::Frame;
-use super::table::{ENTRY_BYTES, bounded};
+use super::table::{Column, bounded};
 use crate::form::{Class, Num, Pieces, Ragged, Slot};
 use crate::schedule::ByPiece;
 
@@ -26,26 +26,18 @@ pub(super) struct OwnPiece {
     end: Expr,
 }
 
-/// A piece that a search looks at.
-struct Probe {
-    index: Value,
-    /// Its entry in the table's column of starts. An entry holds the start divided by the column's
-    /// [`Requirement::multiple`].
-    start: Value,
-}
-
 impl InPiece {
     fn start_of(index: Expr) -> Self {
         Self { index, from_start: 0.into() }
     }
 }
 
-/// The first entry of the column of starts, and what is known of the starts.
-fn column_of(ragged: Ragged) -> (i64, Requirement) {
-    match ragged.starts {
-        Num::Open(Slot::Column(first), requirement) => (first as i64, requirement),
-        _ => unreachable!("pieces are not empty, so their starts differ"),
-    }
+/// The column of the table that says where each piece starts.
+fn starts_of(ragged: Ragged) -> Column {
+    let Num::Open(Slot::Column(first), requirement) = ragged.starts else {
+        unreachable!("pieces are not empty, so their starts differ")
+    };
+    Column { first: first as i64, len: ragged.count, requirement }
 }
 
 impl Frame<'_> {
@@ -83,36 +75,12 @@ impl Frame<'_> {
             return known.clone();
         }
         let wanted = cx.lower(&key.1);
-        let has_begun =
-            |b: &mut Builder, probe: Probe| b.compare(CompareOp::Le, probe.start, wanted);
-        let index = self.last_piece(&mut cx.builder, ragged, has_begun);
+        let index = self.table().search(&mut cx.builder, starts_of(ragged), |b, start| {
+            b.compare(CompareOp::Le, start.entry, wanted)
+        });
         let index = cx.symbol(index, (0, ragged.count - 1), cx.is_uniform(&key.1));
         self.loads.pieces.insert(key, index.clone());
         index
-    }
-
-    /// A binary search for the last piece for which `holds` is true. It must be true up to some
-    /// piece and false after it. The first piece is never tested.
-    fn last_piece(
-        &self,
-        b: &mut Builder,
-        ragged: Ragged,
-        holds: impl Fn(&mut Builder, Probe) -> Value,
-    ) -> Value {
-        let (first, requirement) = column_of(ragged);
-        // Each step waits for the load of the step before. So the search keeps its position as an
-        // offset in bytes, which the next load can use without a multiplication.
-        let index_at =
-            |b: &mut Builder, offset| b.binary_imm(Sar, offset, ENTRY_BYTES.ilog2().into());
-        let mut offset = b.int(Type::I64, 0);
-        for step in (0..ragged.count.ilog2()).rev().map(|power| 1 << power) {
-            let start = self.load_entry(b, offset, first + step, requirement);
-            let next = b.binary_imm(Add, offset, step * ENTRY_BYTES);
-            let probe = Probe { index: index_at(b, next), start };
-            let goes_on = holds(b, probe);
-            offset = b.select(goes_on, next, offset);
-        }
-        index_at(b, offset)
     }
 
     /// Gives the work-group one piece of the only class, and returns the index of its box on the
@@ -131,11 +99,11 @@ impl Frame<'_> {
         let Pieces::Ragged(ragged) = self.form.classes[0].pieces else {
             unreachable!("only ragged pieces are taken one by one")
         };
-        let (requirement, count) = (column_of(ragged).1, ragged.count);
+        let (requirement, count) = (starts_of(ragged).requirement, ragged.count);
         let (multiple, pair_end) =
             (requirement.multiple, cx.lower(&(&(pair.clone() + 1) * extent)));
-        let index = self.last_piece(&mut cx.builder, ragged, |b, probe| {
-            let start = bounded(b, probe.start, requirement);
+        let index = self.table().search(&mut cx.builder, starts_of(ragged), |b, probe| {
+            let start = bounded(b, probe.entry, requirement);
             let start = b.binary_imm(Mul, start, multiple);
             let moved = b.binary_imm(Mul, probe.index, shared_boxes * extent);
             let first_pair = b.binary(Add, start, moved);

@@ -1,15 +1,100 @@
-//! Loads from a job's table of numbers.
+//! Loads from a table of numbers.
 
 use restride_ir::symbolic::{Bits, Context, Expr, Requirement};
-use restride_ir::{BinaryOp, Builder, Conversion, Memory, SendMessage, SendOp, Type, Value};
+use restride_ir::{
+    BinaryOp, Builder, Conversion, Memory, ParamId, SendMessage, SendOp, Type, Value,
+};
 
-use super::Frame;
+use super::{Buffers, Frame};
 
-/// The size of an entry of the table, even of one whose number fits in 32 bits.
-pub(super) const ENTRY_BYTES: i64 = 8;
+/// The size of an entry of a table, even of one whose number fits in 32 bits.
+const ENTRY_BYTES: i64 = 8;
+
+/// The buffer that holds a job's table, or a bundle's.
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    param: ParamId,
+    /// The buffer's position in that parameter, as an `I32`.
+    position: Value,
+}
+
+impl Table {
+    pub(in crate::emit) fn new(cx: &mut Context, buffers: &Buffers) -> Self {
+        let first = cx.lower(&buffers.first);
+        let position = cx.builder.convert(Conversion::Truncate, Type::I32, first);
+        Self { param: buffers.param, position }
+    }
+
+    /// The number in the entry with this index.
+    pub(crate) fn number(self, cx: &mut Context, index: &Expr, requirement: Requirement) -> Expr {
+        let offset = cx.lower(&(index * ENTRY_BYTES));
+        let value = self.load(&mut cx.builder, offset, 0, requirement);
+        let value = bounded(&mut cx.builder, value, requirement);
+        let symbol = cx.symbol(value, requirement.argument_bounds(), cx.is_uniform(index));
+        &symbol * requirement.multiple
+    }
+
+    /// Loads the entry that comes `skipped` entries after the one at this `offset` in bytes.
+    fn load(self, b: &mut Builder, offset: Value, skipped: i64, requirement: Requirement) -> Value {
+        let table = b.buffer(self.param, self.position);
+        let bytes = if fits_32_bits(requirement) { 4 } else { 8 };
+        let mut send = SendMessage::new(SendOp::Load, Memory::Global(table), offset, bytes);
+        send.displacement = skipped * ENTRY_BYTES;
+        match b.send(send)[..] {
+            [low, high] => Bits::Pair(low, high).code(b, 64),
+            ref words => b.convert(Conversion::SignExtend, Type::I64, words[0]),
+        }
+    }
+
+    /// A binary search in a column, for the last of its entries for which `holds` is true. That must
+    /// be true up to some entry and false after it. The first entry is never tested.
+    pub(crate) fn search(
+        self,
+        b: &mut Builder,
+        column: Column,
+        holds: impl Fn(&mut Builder, Probe) -> Value,
+    ) -> Value {
+        // Each step waits for the load of the step before. So the search keeps its position as an
+        // offset in bytes, which the next load can use without a multiplication.
+        let index_at = |b: &mut Builder, offset| {
+            b.binary_imm(BinaryOp::Sar, offset, ENTRY_BYTES.ilog2().into())
+        };
+        let mut offset = b.int(Type::I64, 0);
+        for step in (0..column.len.ilog2()).rev().map(|power| 1 << power) {
+            let entry = self.load(b, offset, column.first + step, column.requirement);
+            let next = b.binary_imm(BinaryOp::Add, offset, step * ENTRY_BYTES);
+            let probe = Probe { index: index_at(b, next), entry };
+            let goes_on = holds(b, probe);
+            offset = b.select(goes_on, next, offset);
+        }
+        index_at(b, offset)
+    }
+}
+
+/// Consecutive entries of a table.
+#[derive(Clone, Copy)]
+pub(crate) struct Column {
+    /// The index of the first.
+    pub(crate) first: i64,
+    /// How many there are, which is a power of two.
+    pub(crate) len: i64,
+    pub(crate) requirement: Requirement,
+}
+
+/// An entry that a search looks at.
+pub(crate) struct Probe {
+    /// Its position in the column.
+    pub(crate) index: Value,
+    /// What it holds: its number, divided by the column's [`Requirement::multiple`].
+    pub(crate) entry: Value,
+}
 
 impl Frame<'_> {
-    /// The number in the entry with this index.
+    pub(super) fn table(&self) -> Table {
+        self.arguments.table.expect("a form with entries has a table")
+    }
+
+    /// The number in the entry of the job's table with this index.
     pub(super) fn entry(
         &mut self,
         cx: &mut Context,
@@ -19,32 +104,9 @@ impl Frame<'_> {
         if let Some(known) = self.loads.entries.get(&index) {
             return known.clone();
         }
-        let offset = cx.lower(&(&index * ENTRY_BYTES));
-        let value = self.load_entry(&mut cx.builder, offset, 0, requirement);
-        let value = bounded(&mut cx.builder, value, requirement);
-        let symbol = cx.symbol(value, requirement.argument_bounds(), cx.is_uniform(&index));
-        let number = &symbol * requirement.multiple;
+        let number = self.table().number(cx, &index, requirement);
         self.loads.entries.insert(index, number.clone());
         number
-    }
-
-    /// Loads the entry that comes `skipped` entries after the one at this `offset` in bytes.
-    pub(super) fn load_entry(
-        &self,
-        b: &mut Builder,
-        offset: Value,
-        skipped: i64,
-        requirement: Requirement,
-    ) -> Value {
-        let zero = b.int(Type::I32, 0);
-        let table = b.buffer(self.table.expect("a form with entries has a table"), zero);
-        let bytes = if fits_32_bits(requirement) { 4 } else { 8 };
-        let mut send = SendMessage::new(SendOp::Load, Memory::Global(table), offset, bytes);
-        send.displacement = skipped * ENTRY_BYTES;
-        match b.send(send)[..] {
-            [low, high] => Bits::Pair(low, high).code(b, 64),
-            ref words => b.convert(Conversion::SignExtend, Type::I64, words[0]),
-        }
     }
 }
 

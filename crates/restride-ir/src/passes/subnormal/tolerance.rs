@@ -6,8 +6,10 @@
 use super::Facts;
 use super::magnitude::{absorbing_exponent, constant_exponent, greater_constant};
 use crate::ids::Value;
-use crate::op::BinaryOp::{Add, Mul, Sub};
-use crate::op::UnaryOp::{Abs, Erf, Exp, Expm1, Log1p, Neg, Round, Tanh};
+use crate::op::BinaryOp::{Add, Mul, RoughAdd, RoughMul, Sub};
+use crate::op::UnaryOp::{
+    Abs, Erf, Exp, Expm1, Log1p, Neg, RoughExp2, RoughReciprocal, Round, Tanh,
+};
 use crate::op::{Conversion, Op, Type};
 use crate::passes::term::Format;
 
@@ -99,6 +101,10 @@ fn of_operands(facts: &Facts<'_>, op: &Op, result: Tolerance) -> Option<Toleranc
         Op::Select(..) | Op::Unary(Neg | Abs, _) => result,
         Op::Unary(Round, _) => signed(-2),
         Op::Unary(Exp | Expm1 | Log1p | Tanh | Erf, _) => signed(FUNCTION_EXPONENT),
+        // These may flush a subnormal operand anyway.
+        Op::Unary(RoughExp2 | RoughReciprocal, _) | Op::Binary(RoughAdd | RoughMul, ..) => {
+            signed(Format::of(ty).least_normal_exponent())
+        }
         Op::Convert(Conversion::FloatToInt { .. }, ..) => unsigned(-2),
         // Less than half of the least code rounds to zero.
         Op::Convert(Conversion::Encode { format, .. }, ..) => {

@@ -245,6 +245,14 @@ impl SendPlan {
         }
     }
 
+    /// Replaces the only element of a tile of 32-bit ones atomically, and gives what it held. That is
+    /// zero if its mask fails.
+    pub fn exchange(&self, cx: &mut Context, place: Place, value: Value) -> Value {
+        let Some(only) = self.messages.first() else { return cx.builder.int(Type::I32, 0) };
+        let send = self.send(cx, SendOp::AtomicExchange, place, only, &only.mask);
+        cx.builder.send(SendMessage { data: smallvec![value], ..send })[0]
+    }
+
     /// A message for each slot.
     fn singles(&self) -> impl Iterator<Item = Message> {
         self.messages.iter().flat_map(|message| {

@@ -9,59 +9,100 @@ mod rules;
 
 use std::sync::Arc;
 
-use restride_common::convert::Mode;
-use restride_common::{Attributes, DataType, MemoryDesc, Result, Role, Scheme};
+use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result, Role, Scheme};
 
 use self::rules::{Rules, SIZE};
-use super::elements::Ends;
+use super::check::{self, WHOLE_DIM};
 use super::formula::Formula;
-use super::groups::group_sizes;
-use super::{Draft, check, pad};
+use super::groups::Groups;
+use super::{Draft, pad};
 use crate::{
-    BufferId, FloatProgram, Found, Grouping, InputId, Node, Piece, PieceScalarId, Program,
-    Reduction, ScalarId, Stage, Work,
+    FloatProgram, Found, Grouping, InputId, Node, NodeId, Piece, PieceScalarId, Program, Reduction,
+    ScalarId, Side, Stage, Timing, Work,
 };
 
 impl<'a> Draft<'a> {
     /// The two ways to quantize. The first finds each group's parameters in the stage that writes
     /// the codes, so it reads the source once. The second finds them in a pass of their own.
     pub(super) fn quantize(mut self, scheme: &Scheme) -> Result<Vec<Self>> {
-        let mut attributes = Attributes::default();
-        attributes.dst_scale = Some(scheme.scale.clone());
-        attributes.dst_global_scale = scheme.global_scale.clone();
-        attributes.dst_zero_point = scheme.zero_point.clone();
-        attributes.rounding = scheme.rounding;
-        let mut piece = self.reorder(&attributes)?;
-        let (src, dst) = (self.desc(self.src(0)).clone(), piece.dst.data_type);
-        let rules = Rules::new(src.data_type(), dst, scheme)?;
-        for arg in &mut self.plan.buffers[2..] {
-            check::destination(&arg.role.name(self.plan.operation), &arg.desc)?;
-            arg.is_written = true;
-        }
-        if src.is_empty() {
+        let mut piece = self.reorder(&scheme.attributes())?;
+        let rules =
+            Rules::new(piece.inputs[InputId::SOURCE].data_type, piece.dst.data_type, scheme)?;
+        let dims = self.moved_dims(self.desc(self.src(0)).dims(), Side::Source);
+        let sizes = self.group_sizes(scheme, dims.len())?;
+        let groups = Groups { dims: &dims, sizes: &sizes };
+        self.mark_found_as_written(scheme)?;
+        if dims.contains(&0) {
             return Ok(vec![self]);
         }
 
-        let grouping = self.grouping(&piece, &rules);
-        if let Some(global) = self.input_with(&piece, Role::DstGlobalScale) {
+        let (prelude, from_values) = self.split_at_scale(&piece);
+        let grouping = self.grouping(&piece, &rules, prelude.clone());
+        if let Some(global) =
+            self.input_with(&piece, Role::DstGlobalScale).filter(|_| !scheme.global_scale_is_given)
+        {
             // Every group's scale depends on the global scale, so both plans find that first, in
             // stages of its own.
             let found = vec![found(global, rules.global_scale(Node::Reduced(SIZE)))];
-            let whole = Grouping { reductions: vec![Reduction::LargestMagnitude], found };
-            self.add_finding(src.dims(), &with_grouping(&piece, &whole), &whole)?;
+            let whole = Grouping { prelude, reductions: vec![Reduction::LargestMagnitude], found };
+            let one_group = Groups { dims: &dims, sizes: &vec![WHOLE_DIM; dims.len()] };
+            self.add_finding(one_group, &piece, &whole)?;
         }
-        let placings = self.find_in_scratch(src.dims(), &mut piece, &grouping)?;
-        let fused_piece = with_grouping(&piece, &grouping);
+        let completing = self.complete_parameters(groups, &mut piece, &grouping)?;
+        let work = Work::Map { program: from_values, grouping: Some(grouping.clone()) };
+        let fused_piece = Piece { work: Arc::new(work), ..piece.clone() };
 
-        let (mut fused, mut apart) = (self.clone(), self);
-        apart.add_finding(src.dims(), &fused_piece, &grouping)?;
-        apart.add_stage(Stage::single(piece));
-        fused.add_stage(Stage::single(fused_piece));
-        for placing in placings {
-            fused.add_stage(Stage::single(placing.clone()));
-            apart.add_stage(Stage::single(placing));
+        let mut drafts = Vec::new();
+        if self.groups_share_lookups(&sizes) {
+            drafts.push((self.clone(), fused_piece));
         }
-        Ok(vec![fused, apart])
+        self.add_finding(groups, &piece, &grouping)?;
+        drafts.push((self, piece));
+        let finish = |(mut draft, main): (Self, Piece)| {
+            draft.add_stage(draft.with_lookups(Stage::single(main)));
+            completing.iter().for_each(|stage| draft.add_stage(stage.clone()));
+            draft
+        };
+        Ok(drafts.into_iter().map(finish).collect())
+    }
+
+    /// The size of a group on each dim. A group that is scattered cannot have several slices, since
+    /// they may go anywhere.
+    fn group_sizes(&self, scheme: &Scheme, rank: usize) -> Result<Vec<usize>> {
+        let mut sizes = vec![WHOLE_DIM; rank];
+        for &(dim, size) in scheme.scale.as_ref().groups() {
+            if size > 1 && self.index(Side::Destination).is_some_and(|index| index.dim == dim) {
+                let problem =
+                    format!("has groups of {size} on dim {dim}, which the dst index looks up");
+                let fix = "give each slice scales of its own, or let them not vary on that dim";
+                return Err(Error::new(ErrorKind::InvalidArgument, "dst scale", problem, fix));
+            }
+            sizes[dim] = size;
+        }
+        Ok(sizes)
+    }
+
+    fn mark_found_as_written(&mut self, scheme: &Scheme) -> Result<()> {
+        let global = (!scheme.global_scale_is_given).then_some(Role::DstGlobalScale);
+        for role in [Role::DstScale(0), Role::DstZeroPoint].into_iter().chain(global) {
+            let Some(buffer) = self.plan.buffer(role) else { continue };
+            check::destination(&self.name(role), self.desc(buffer))?;
+            self.check_whole_bytes(buffer)?;
+            self.plan.buffers[buffer].is_written = true;
+        }
+        Ok(())
+    }
+
+    /// Cuts the program that writes the codes in two: the post-ops if there are any, and the steps
+    /// that make codes of their results. Those start by reading the scale.
+    fn split_at_scale(&self, piece: &Piece) -> (Option<FloatProgram>, Program) {
+        let Some(Program::Float(program)) = piece.work.program() else {
+            unreachable!("a scale is applied in floating point")
+        };
+        let scale = self.input_with(piece, Role::DstScale(0)).map(Node::Input);
+        let before = program.nodes.iter().take_while(|&&node| Some(node) != scale).count();
+        let [post_ops, rest] = program.split_after(NodeId::new(before - 1));
+        ((before > 1).then_some(post_ops), Program::Float(rest))
     }
 
     /// The input of a piece that is the argument with this role.
@@ -72,7 +113,7 @@ impl<'a> Draft<'a> {
 
     /// The grouping by which the piece that writes the codes finds its scales. It finds the zero
     /// points too, unless the scheme has none or gives their value.
-    fn grouping(&self, piece: &Piece, rules: &Rules) -> Grouping {
+    fn grouping(&self, piece: &Piece, rules: &Rules, prelude: Option<FloatProgram>) -> Grouping {
         let is_global = |&scalar: &ScalarId| self.plan.scalars[scalar].role == Role::DstGlobalScale;
         let global_value = piece.scalars.iter().position(is_global).map(PieceScalarId::new);
         let global_input = self.input_with(piece, Role::DstGlobalScale);
@@ -82,56 +123,67 @@ impl<'a> Draft<'a> {
         if let Some(zero_point) = self.input_with(piece, Role::DstZeroPoint) {
             all.push(found(zero_point, rules.zero_point(Node::Input(scale))));
         }
-        Grouping { reductions: rules.reductions.to_vec(), found: all }
+        Grouping { prelude, reductions: rules.reductions.to_vec(), found: all }
     }
 
-    /// Redirects the parameters that cannot be stored directly to scratch buffers, and gives the
-    /// pieces that then copy them from there to the caller's buffers.
+    /// The stages that complete what a piece finds, to follow the one that writes the codes.
     ///
-    /// A piece stores what it finds as whole bytes, and writes no padding for it. So this is needed
-    /// for parameters of 4 bits, and for those whose layout has padding.
-    fn find_in_scratch(
+    /// A piece stores what it finds as whole bytes, and writes no padding for it. So fills write the
+    /// padding at the same time. A parameter of 4 bits is redirected to a scratch buffer, and is
+    /// copied from there afterwards.
+    fn complete_parameters(
         &mut self,
-        dims: &[usize],
+        groups: Groups<'_>,
         piece: &mut Piece,
         grouping: &Grouping,
-    ) -> Result<Vec<Piece>> {
-        let sizes = group_sizes(&with_grouping(piece, grouping));
-        let mut placings = Vec::new();
+    ) -> Result<Vec<Stage>> {
+        let (counts, mut stages) = (groups.counts(), Vec::new());
         for found in &grouping.found {
-            let place: BufferId = piece.inputs[found.input].buffer().expect("it is an argument");
-            let desc = self.desc(place).clone();
-            let is_narrow = desc.data_type().bits() < 8;
-            if !is_narrow && desc.dims() == desc.padded_dims() {
+            let place = self.by_group(&piece.inputs[found.input], &counts);
+            let buffer = place.buffer().expect("it is an argument");
+            let desc = self.desc(buffer).clone();
+            // The padding needs the digits that only it reaches.
+            let place = if place.mapping.looked_up.is_empty() {
+                self.operand(buffer)
+            } else {
+                self.tensor(buffer, Side::Destination)
+            };
+            let mut whole = self.piece(&counts, place, Vec::new(), Work::Fill);
+            pad(&mut whole, &desc);
+            if desc.data_type().bits() >= 8 {
+                stages.extend(self.padding_fills(&whole, groups));
                 continue;
             }
-            let ty = if is_narrow { DataType::S8 } else { desc.data_type() };
-            let scratch = self.add_scratch(MemoryDesc::row_major(desc.dims(), ty)?)?;
-            piece.inputs[found.input] = self.grouped_operand(scratch, dims, &sizes);
-            let ends = Ends { part: 0, src: scratch, dst: place };
-            let mut placing = self.map_elements(ends, desc.dims(), &Attributes::default())?;
-            pad(&mut placing, &desc);
-            placings.push(placing);
+            let scratch = self.add_scratch(MemoryDesc::row_major(&counts, DataType::S8)?)?;
+            piece.inputs[found.input] = self.grouped_operand(scratch, groups.dims, groups.sizes);
+            whole.inputs.push(self.operand(scratch));
+            whole.work = Arc::new(Work::map(Program::Integer));
+            stages.push(self.with_lookups_of_groups(Stage::single(whole), groups.sizes));
         }
-        Ok(placings)
+        Ok(stages)
+    }
+
+    /// The stages that zero the padding of a piece that fills a parameter, one for each padded dim.
+    fn padding_fills(&self, whole: &Piece, groups: Groups<'_>) -> Vec<Stage> {
+        let (mut rest, mut stages) = (whole.clone(), Vec::new());
+        let looked_up = whole.dst.mapping.axes.iter().position(|axis| axis.is_looked_up);
+        for dim in (0..whole.spans.len()).filter(|&dim| Some(dim) != looked_up) {
+            let (mut piece, span) = (rest.clone(), whole.spans[dim]);
+            piece.dst.mapping.axes[dim].shift += span.end;
+            piece.spans[dim].end = span.padded_end - span.end;
+            piece.spans[dim].padded_end = piece.spans[dim].end;
+            rest.spans[dim].padded_end = span.end;
+            let stage = Stage { timing: Timing::Independent, ..Stage::single(piece) };
+            stages.push(if looked_up.is_some() {
+                self.with_lookups_of_padding(stage, groups.sizes, dim)
+            } else {
+                stage
+            });
+        }
+        stages
     }
 }
 
 fn found(input: InputId, formula: Formula) -> Found {
-    let program = FloatProgram {
-        number_type: DataType::F32,
-        source_to_odd: false,
-        nodes: formula.nodes,
-        mode: Mode::default(),
-    };
-    Found { input, program: Program::Float(program) }
-}
-
-/// A copy of a map's piece that finds the grouping's inputs instead of reading them.
-fn with_grouping(piece: &Piece, grouping: &Grouping) -> Piece {
-    let program = piece.work.program().expect("a reorder is a map").clone();
-    Piece {
-        work: Arc::new(Work::Map { program, grouping: Some(grouping.clone()) }),
-        ..piece.clone()
-    }
+    Found { input, program: Program::Float(formula.into_program()) }
 }

@@ -7,7 +7,7 @@ use restride_common::DataType::{
     Bf16, E8m0, F4E2m1, F8E4m3, F8E5m2, F16, F32, S4, S8, S32, U4, U8,
 };
 use restride_common::convert::{Mode, decode_f32, encode_f32};
-use restride_common::{DataType, Error, ErrorKind, ExponentRule, Result, Scheme};
+use restride_common::{DataType, Error, ErrorKind, ExponentRule, PostOp, Result, Scheme};
 
 use crate::BinaryFn::{Add, Div, Mul};
 use crate::draft::formula::{Formula, less};
@@ -22,6 +22,9 @@ const BELOW: ReductionId = ReductionId::new(1);
 /// subnormal.
 const LEAST_GLOBAL_SCALE: f32 = f32::from_bits(27 << 23);
 
+/// The greatest floor or ceiling, 2^127. A greater one has no power of two above it.
+const MOST_BOUND: f32 = f32::from_bits(254 << 23);
+
 /// The numbers that the formulas need, taken from a scheme that has passed its checks.
 pub(super) struct Rules {
     pub(super) reductions: &'static [Reduction],
@@ -29,11 +32,63 @@ pub(super) struct Rules {
     /// The value that a scale should map a group's largest magnitude to. With zero points, it maps
     /// half of the group's range to this.
     limit: f32,
-    exponent_rule: ExponentRule,
+    /// How a scale becomes a power of two, if it does.
+    exponent_rule: Option<ExponentRule>,
+    magnitudes: Bounds,
+    scales: Bounds,
     /// The scale of a group whose own scale would be too small to store, such as a group of zeros.
     zero_group_scale: f32,
     /// The least and the greatest value of an integer destination. It is unused for a float one.
     codes: RangeInclusive<f32>,
+}
+
+/// The least and the most that a number may be.
+#[derive(Clone, Copy)]
+struct Bounds {
+    floor: Option<f32>,
+    ceiling: Option<f32>,
+}
+
+impl Bounds {
+    /// Checks the bounds of what messages call `name`.
+    fn new(name: &str, floor: Option<f32>, ceiling: Option<f32>) -> Result<Self> {
+        for (end, bound) in [("floor", floor), ("ceiling", ceiling)] {
+            if let Some(bound) =
+                bound.filter(|bound| !(f32::MIN_POSITIVE..=MOST_BOUND).contains(bound))
+            {
+                return invalid(
+                    &format!("{name} {end}"),
+                    format!("is {bound:e}"),
+                    "give a number from 2^-126 to 2^127",
+                );
+            }
+        }
+        if let Some((floor, ceiling)) =
+            floor.zip(ceiling).filter(|(floor, ceiling)| floor > ceiling)
+        {
+            let problem = format!("is {floor:e}, but the ceiling is {ceiling:e}");
+            return invalid(&format!("{name} floor"), problem, "give one that is not above it");
+        }
+        Ok(Self { floor, ceiling })
+    }
+
+    /// Each bound raised to the next power of two.
+    fn as_powers_of_two(self) -> Self {
+        let mantissa = (1 << 23) - 1;
+        let raise = |bound: f32| f32::from_bits((bound.to_bits() + mantissa) & !mantissa);
+        Self { floor: self.floor.map(raise), ceiling: self.ceiling.map(raise) }
+    }
+
+    /// Adds the steps that keep `x` within them.
+    fn apply(self, formula: &mut Formula, mut x: NodeId) -> NodeId {
+        if let Some(ceiling) = self.ceiling.map(|bound| formula.constant(bound)) {
+            x = formula.select(less(ceiling, x), ceiling, x);
+        }
+        if let Some(floor) = self.floor.map(|bound| formula.constant(bound)) {
+            x = formula.select(less(x, floor), floor, x);
+        }
+        x
+    }
 }
 
 /// The largest finite number of a floating-point type.
@@ -80,6 +135,13 @@ impl Rules {
         }
         let is_symmetric = check_zero_point(dst, scheme)?;
         check_global_scale(scheme)?;
+        if let Some(number) =
+            scheme.post_ops.iter().position(|own| matches!(own, PostOp::Sum { .. }))
+        {
+            let (problem, fix) =
+                ("is a sum, but dst has no scales yet", "add a tensor with a binary post-op");
+            return invalid(&format!("post-op {number}"), problem.into(), fix);
+        }
         let codes = dst.integer_range().map(|(least, greatest)| least as f32..=greatest as f32);
         let half_range = codes.as_ref().map(|codes| (codes.end() - codes.start()) / 2.0);
         let limit = scheme.limit.or(half_range).unwrap_or_else(|| largest(dst));
@@ -92,6 +154,10 @@ impl Rules {
                 let problem = format!("is {rule:?}, but the scales are {scale_type}");
                 return invalid("exponent rule", problem, "leave it out, or store them as e8m0");
             }
+            rule @ ExponentRule::Even { .. } if scheme.power_of_two => {
+                let problem = format!("is {rule:?}, but the scales are raised to a power of two");
+                return invalid("exponent rule", problem, "leave one of the two out");
+            }
             ExponentRule::Even { mantissa_bits: bits @ 23.. } => {
                 let problem = format!("rounds to {bits} mantissa bits");
                 return invalid("exponent rule", problem, "give at most 22");
@@ -103,6 +169,11 @@ impl Rules {
             let problem = format!("is {scale:e}, but the scales are {scale_type}");
             return invalid("zero group scale", problem, format!("give one in {storable:?}"));
         }
+        let exponent_rule = match scheme.power_of_two {
+            true => Some(ExponentRule::Ceil),
+            false => (scale_type == E8m0).then_some(scheme.exponent_rule),
+        };
+        let scales = Bounds::new("scale", scheme.scale_floor, scheme.scale_ceiling)?;
         Ok(Self {
             reductions: match is_symmetric {
                 true => &[Reduction::LargestMagnitude],
@@ -110,7 +181,9 @@ impl Rules {
             },
             scale_type,
             limit,
-            exponent_rule: scheme.exponent_rule,
+            exponent_rule,
+            magnitudes: Bounds::new("magnitude", scheme.magnitude_floor, scheme.magnitude_ceiling)?,
+            scales: if exponent_rule.is_some() { scales.as_powers_of_two() } else { scales },
             zero_group_scale: scheme.zero_group_scale.unwrap_or(f32::from(scale_type != E8m0)),
             codes: codes.unwrap_or(0.0..=0.0),
         })
@@ -139,14 +212,16 @@ impl Rules {
             let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
             size = formula.binary(Add, above, below);
         }
-        let mut scale = match self.scale_type {
-            E8m0 => self.power_of_two(&mut formula, size),
-            _ => formula.with_constant(Div, size, self.limit),
+        let bounded = self.magnitudes.apply(&mut formula, size);
+        let mut scale = match self.exponent_rule {
+            Some(rule) => self.power_of_two(&mut formula, rule, bounded),
+            None => formula.with_constant(Div, bounded, self.limit),
         };
         if let Some(global) = global {
             let global = formula.push(global);
             scale = formula.binary(Div, scale, global);
         }
+        let scale = self.scales.apply(&mut formula, scale);
         let [least, greatest, otherwise] =
             [least_scale(self.scale_type), largest(self.scale_type), self.zero_group_scale]
                 .map(|number| formula.constant(number));
@@ -155,13 +230,13 @@ impl Rules {
         if_finite(formula, size, scale)
     }
 
-    /// Adds the steps for an e8m0 scale, which is a power of two. The exponent rule decides when
+    /// Adds the steps for a scale that is a power of two. The exponent rule decides when
     /// the magnitude gets the next higher power.
-    fn power_of_two(&self, formula: &mut Formula, magnitude: NodeId) -> NodeId {
+    fn power_of_two(&self, formula: &mut Formula, rule: ExponentRule, magnitude: NodeId) -> NodeId {
         let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
         let power = formula.unary(UnaryFn::Binade, magnitude);
         let floor = formula.with_constant(Mul, power, 1.0 / limit_power);
-        let (test, mantissa) = match self.exponent_rule {
+        let (test, mantissa) = match rule {
             ExponentRule::Ceil => (Test::Lt, self.limit / limit_power),
             ExponentRule::Even { mantissa_bits } => {
                 (Test::Le, 2.0 - 0.5 / (1u32 << mantissa_bits) as f32)
@@ -237,6 +312,18 @@ fn check_global_scale(scheme: &Scheme) -> Result<()> {
     if ![F8E4m3, F8E5m2].contains(&scale_type) {
         let problem = format!("is set, but the scales are {scale_type}");
         return invalid(NAME, problem, "leave it out, or store them as fp8");
+    }
+    if scheme.power_of_two {
+        let problem = "is set, but the scales are raised to a power of two".into();
+        return invalid(NAME, problem, "leave one of the two out");
+    }
+    let has_own_groups =
+        |group| !scheme.global_scale_is_given || !scheme.scale.as_ref().groups().contains(group);
+    if global.groups().iter().any(has_own_groups) {
+        let problem = format!("varies on (dim, group) {:?}", global.groups());
+        let fix =
+            "have a single value found, or give values that vary as the scale does on those dims";
+        return invalid(NAME, problem, fix);
     }
     match global.value().map(|value| value as f32) {
         Some(value) if !(LEAST_GLOBAL_SCALE..=f32::MAX).contains(&value) => {

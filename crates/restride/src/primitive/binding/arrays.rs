@@ -4,7 +4,7 @@ use restride_common::{Attributes, DisplayDims, MemoryDesc, Problem, Result, Tag}
 use restride_cpu::Memory;
 use restride_plan::Role;
 
-use super::Binding;
+use super::{Binding, Place};
 use crate::argument::array::{forwards, is_backwards, refusal};
 use crate::argument::{Argument, Data};
 use crate::{Engine, Input, Output, Primitive, Stream};
@@ -13,12 +13,13 @@ fn is_row_major(desc: &MemoryDesc) -> bool {
     desc.tag() == Some(&Tag::row_major(desc.rank()))
 }
 
-/// Checks that an array is what the primitive takes in this role, apart from its strides.
-fn check(primitive: &Primitive, role: Role, array: &MemoryDesc) -> Result<()> {
-    let plan = primitive.plan();
-    let Some(arg) = plan.buffers().iter().find(|arg| arg.role == role) else { return Ok(()) };
+/// Checks that an array is what the primitive takes in this place, apart from its strides.
+fn check(primitive: &Primitive, place: Place, array: &MemoryDesc) -> Result<()> {
+    let Some(arg) = primitive.arguments().iter().find(|arg| place.covers(arg)) else {
+        return Ok(());
+    };
     let squeezed = |x: &MemoryDesc| Vec::from_iter(x.dims().iter().copied().filter(|&x| x != 1));
-    let fits = match role {
+    let fits = match place.role {
         Role::Src(_) | Role::Dst(_) => is_row_major(&arg.desc) || arg.desc == *array,
         _ => {
             is_row_major(&arg.desc) && (array.rank() == 1 || squeezed(array) == squeezed(&arg.desc))
@@ -29,25 +30,28 @@ fn check(primitive: &Primitive, role: Role, array: &MemoryDesc) -> Result<()> {
     }
     let (ty, dims) = (array.data_type(), DisplayDims(array.dims()));
     let problem = format!("is an array of {ty} {dims}, but was created as {}", arg.desc);
-    Err(refusal(role.name(plan.operation()), problem))
+    Err(refusal(place.name(primitive.problem()), problem))
 }
 
 /// Runs a binding that has arrays. One goes through a row-major copy if it is a parameter, if it is
 /// written backwards, or if it has gaps and the engine is a device.
 pub(crate) fn run(mut binding: Binding<'_>, stream: &Stream) -> Result<()> {
     let (cpu, mut results) = (Engine::cpu(), Vec::new());
-    for (role, argument) in &mut binding.arguments {
+    for (place, argument) in &mut binding.arguments {
         let Some(desc) = argument.own_desc()?.filter(|_| argument.array.is_some()).cloned() else {
             continue;
         };
-        check(&binding.primitive, *role, &desc)?;
-        let is_tensor = matches!(role, Role::Src(_) | Role::Dst(_));
-        let cannot_travel = matches!(argument.data, Data::Gapped(_)) && !stream.engine().is_cpu();
+        check(&binding.primitive, *place, &desc)?;
+        let is_tensor = matches!(place.role, Role::Src(_) | Role::Dst(_));
+        // An array with gaps can neither travel nor be lent to several items.
+        let cannot_travel = matches!(argument.data, Data::Gapped(_))
+            && (!stream.engine().is_cpu() || place.item.is_none());
         if is_tensor && !is_backwards(argument, &desc) && !cannot_travel {
             continue;
         }
         let dense = MemoryDesc::row_major(desc.dims(), desc.data_type())?;
-        let copy = cpu.alloc(&dense)?;
+        // An index must be on the primitive's engine.
+        let copy = if place.role.holds_indices() { stream.engine() } else { &cpu }.alloc(&dense)?;
         let stand_in = Argument {
             array: is_tensor.then(|| Box::new(Ok(dense.clone()))),
             is_output: argument.is_output,

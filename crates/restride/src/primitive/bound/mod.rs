@@ -72,7 +72,7 @@ impl Resolved<'_> {
                 let fix = "upload it first, or call `run` without `prepare`";
                 Err(Error::new(
                     ErrorKind::InvalidArgument,
-                    arg.role.name(plan.operation()),
+                    plan.name(arg.item, arg.role),
                     problem,
                     fix,
                 ))

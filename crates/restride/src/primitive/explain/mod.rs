@@ -63,14 +63,18 @@ impl Explanation {
     }
 
     /// How often a run reads the source: once, unless a quantize measures it first. A global
-    /// scale in a buffer counts as one that is found; a run that is given it makes one pass less.
+    /// scale in a buffer counts as one that is found; a run that is given it makes one pass less. For a
+    /// batch it is the most of any item.
     pub fn passes(&self) -> usize {
         let plan = self.0.plan();
-        let reduces_source = |piece: &&Piece| {
-            matches!(*piece.work, Work::Reduce(_))
-                && piece.src().and_then(|src| src.buffer()) == plan.buffer(Role::Src(0))
+        let measured_item = |piece: &Piece| {
+            let arg = &plan.buffers()[piece.src()?.buffer()?];
+            (matches!(*piece.work, Work::Reduce(_)) && arg.role == Role::Src(0)).then_some(arg.item)
         };
-        1 + plan.stages().iter().map(|stage| &stage.pieces()[0]).filter(reduces_source).count()
+        let mut items: Vec<usize> =
+            plan.stages().iter().filter_map(|stage| measured_item(&stage.pieces()[0])).collect();
+        items.sort_unstable();
+        1 + items.chunk_by(|x, y| x == y).map(<[_]>::len).max().unwrap_or(0)
     }
 
     /// One of its forms, as UTF-8 unless that is a binary. The CPU has only a plan.

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use restride_common::{MemoryDesc, Result};
-use restride_plan::{Piece, Plan, Role};
+use restride_plan::{Plan, Stage};
 
 use self::pipeline::Pipeline;
 use super::Resolved;
@@ -86,10 +86,10 @@ fn union(ranges: &mut [Range<usize>]) -> Vec<Range<usize>> {
 
 /// Whether a destination's old bytes matter, because a sum reads them or some are not written.
 fn keeps_old_bytes(plan: &Plan, dst: &MemoryDesc) -> bool {
+    let may_need_old_bytes =
+        |stage: &Stage| !stage.lookups().is_empty() || stage.pieces()[0].reads_dst();
     let bits = dst.padded_dims().iter().product::<usize>() * dst.data_type().bits() as usize;
-    bits != dst.byte_range().len() * 8
-        || plan.buffer(Role::Position).is_some()
-        || plan.pieces().first().is_some_and(Piece::reads_dst)
+    bits != dst.byte_range().len() * 8 || plan.stages().iter().any(may_need_old_bytes)
 }
 
 /// Copies a range of an argument to an offset in a buffer of the stream's engine.

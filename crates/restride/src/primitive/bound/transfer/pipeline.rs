@@ -57,7 +57,7 @@ impl Pipeline {
         // These all depend on more of the tensor than a slice knows of.
         let whole_only = matches!(attributes.rounding, Rounding::Stochastic { .. })
             || dst.spare_nibble().is_some()
-            || resolved.primitive.plan().buffer(Role::Position).is_some()
+            || resolved.primitive.plan().stages().iter().any(|stage| !stage.lookups().is_empty())
             || !attributes.compensations.is_empty();
         // The CPU's work is done when its call returns, so there is nothing to overlap.
         let whole_only = whole_only || resolved.primitive.engine().is_cpu();
@@ -72,7 +72,9 @@ impl Pipeline {
         };
 
         let size = lead.dims()[dim];
-        let scales = [&attributes.src_scale, &attributes.dst_scale]
+        let Attributes { src_scale, dst_scale, src_global_scale, dst_global_scale, .. } =
+            &**attributes;
+        let scales = [src_scale, dst_scale, src_global_scale, dst_global_scale]
             .into_iter()
             .flatten()
             .filter_map(|scale| group(scale, dim));
@@ -188,6 +190,8 @@ impl Pipeline {
         match arg.role {
             Role::SrcScale(_) => group(attributes.src_scale.as_ref()?, self.dim),
             Role::DstScale(_) => group(attributes.dst_scale.as_ref()?, self.dim),
+            Role::SrcGlobalScale => group(attributes.src_global_scale.as_ref()?, self.dim),
+            Role::DstGlobalScale => group(attributes.dst_global_scale.as_ref()?, self.dim),
             Role::SrcZeroPoint => group(attributes.src_zero_point.as_ref()?, self.dim),
             Role::DstZeroPoint => group(attributes.dst_zero_point.as_ref()?, self.dim),
             Role::Operand(_) | Role::Condition(_) => (arg.desc.dims()[self.dim] > 1).then_some(1),

@@ -1,0 +1,105 @@
+//! Reads the integers of a stage's lookups, for one point or for a line of points.
+
+use restride_plan::{AxisId, Lookup, Rule};
+use smallvec::SmallVec;
+
+use super::Arguments;
+
+/// The integer of each of a stage's lookups.
+pub(super) type Integers = SmallVec<[i64; 8]>;
+
+/// What the lookups make of a point. Of two fates, the later one holds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fate {
+    Live,
+    /// It is written as zero bits.
+    Padding,
+    Skipped,
+}
+
+impl Fate {
+    /// The fate that one lookup gives to the point at this position.
+    #[inline(always)]
+    pub(super) fn by(rule: Rule, integer: i64, position: i64) -> Self {
+        match rule.bound() {
+            None if position < integer => Self::Live,
+            Some(bound) if (0..bound).contains(&integer) => Self::Live,
+            Some(_) if integer < 0 && rule.pads() => Self::Padding,
+            _ => Self::Skipped,
+        }
+    }
+}
+
+/// Points at equal distances along one axis.
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a> {
+    pub(super) first: &'a [i64],
+    pub(super) axis: AxisId,
+    /// How many coordinates lie between two of them.
+    pub(super) step: i64,
+}
+
+impl Line<'_> {
+    /// The position of each point in a lookup.
+    #[inline(always)]
+    pub(super) fn positions(self, lookup: &Lookup) -> impl Iterator<Item = i64> + use<> {
+        let mapping = &lookup.position.mapping;
+        let (first, step) =
+            (mapping.offset(self.first), mapping.axes[self.axis].stride * self.step);
+        (0..).map(move |at| first + at * step)
+    }
+}
+
+impl Arguments<'_> {
+    /// An element of a lookup's index.
+    #[inline(always)]
+    fn integer(&self, Lookup { index, .. }: &Lookup, offset: i64) -> i64 {
+        // SAFETY: a stage does not write its own indices, and they overlap nothing that it writes.
+        let code = unsafe { self.read(index, offset) };
+        if index.data_type.bits() == 32 { i64::from(code as i32) } else { code as i64 }
+    }
+
+    /// Whether a point has an element in a lookup's index. Padding may have none.
+    fn has_integer(&self, lookup: &Lookup, point: &[i64]) -> bool {
+        let spans = self.stage.pieces()[0].spans.iter().zip(point);
+        spans
+            .zip(&lookup.index.mapping.axes)
+            .all(|((span, &at), map)| at < span.end || map.is_constant())
+    }
+
+    /// Reads the integers of a point, up to the first lookup that skips it. One that the point does
+    /// not have is -1.
+    pub(super) fn look_up(&self, point: &[i64], integers: &mut Integers) -> Fate {
+        let mut fate = Fate::Live;
+        integers.clear();
+        for lookup @ Lookup { index, position, rule, .. } in self.stage.lookups() {
+            let offset = index.mapping.offset(point) + index.mapping.looked_up_offset(integers);
+            let integer =
+                if self.has_integer(lookup, point) { self.integer(lookup, offset) } else { -1 };
+            integers.push(integer);
+            fate = fate.max(Fate::by(*rule, integer, position.mapping.offset(point)));
+            if fate == Fate::Skipped {
+                break;
+            }
+        }
+        fate
+    }
+
+    /// Fills `integers` with what a lookup reads along a line. It must not depend on other lookups.
+    #[inline(always)]
+    pub(super) fn look_up_line(&self, lookup: &Lookup, line: Line<'_>, integers: &mut [i64]) {
+        let (mapping, start) = (&lookup.index.mapping, line.first[line.axis]);
+        let (map, end) = (&mapping.axes[line.axis], self.stage.pieces()[0].spans[line.axis].end);
+        let first = mapping.offset(line.first);
+        if !self.has_integer(lookup, line.first) {
+            return integers.fill(-1);
+        } else if map.is_constant() {
+            return integers.fill(self.integer(lookup, first));
+        }
+        let others = first - map.offset(start);
+        for (integer, step) in integers.iter_mut().zip(0..) {
+            let at = start + step * line.step;
+            *integer = if at < end { self.integer(lookup, others + map.offset(at)) } else { -1 };
+        }
+    }
+}

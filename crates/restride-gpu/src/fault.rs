@@ -1,0 +1,104 @@
+//! How a kernel tells the host of an index that is too large.
+//!
+//! It does so in a *record*, which is a small buffer of zeros. The first thread that meets such an
+//! index claims the record and fills it in. Each stream has a record of its own, so the error goes to
+//! whoever waits for the work that caused it. Recorded work may be replayed on any stream, so it uses
+//! one record that the whole engine shares.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use restride_common::{IndexFault, IndexKind, Result};
+use restride_xpu::driver::lock;
+use restride_xpu::{Buffer, Engine, Stream};
+
+/// The 32-bit word that is not zero once a thread has claimed the record.
+pub(crate) const CLAIM_WORD: i64 = 0;
+/// The position of the first of four 64-bit fields. They are those of an [`IndexFault`], in order.
+pub(crate) const FIRST_FIELD: i64 = 1;
+const RECORD_BYTES: usize = 40;
+
+pub(crate) struct Record {
+    pub(crate) buffer: Buffer,
+    /// Whether any work may have written it since it was last read.
+    is_in_use: AtomicBool,
+}
+
+/// A record that is allocated when it is first needed.
+#[derive(Default)]
+struct Lazy(Mutex<Option<Arc<Record>>>);
+
+/// An engine's records.
+#[derive(Default)]
+pub(crate) struct Records {
+    shared: Lazy,
+    /// The record that was used last. New launches are bound to it, since most programs stay on one
+    /// stream.
+    latest: Lazy,
+}
+
+impl Lazy {
+    fn get(&self) -> Option<Arc<Record>> {
+        lock(&self.0).clone()
+    }
+
+    fn get_or_allocate(&self, engine: &Engine) -> Result<Arc<Record>> {
+        let mut record = lock(&self.0);
+        if let Some(record) = &*record {
+            return Ok(Arc::clone(record));
+        }
+        let buffer = engine.upload(&[0; RECORD_BYTES])?;
+        // SAFETY: kernels claim a record atomically, and nothing but an error's text depends on what
+        // it holds.
+        unsafe { buffer.leave_unordered() };
+        Ok(Arc::clone(record.insert(Arc::new(Record { buffer, is_in_use: false.into() }))))
+    }
+}
+
+impl Records {
+    /// The record that the next run will probably use. This also allocates the shared record, because
+    /// nothing can be allocated while a stream is recording.
+    pub(crate) fn likely(&self, engine: &Engine) -> Result<Arc<Record>> {
+        let shared = self.shared.get_or_allocate(engine)?;
+        Ok(self.latest.get().unwrap_or(shared))
+    }
+
+    /// The record for work that is given to a stream now. The caller must
+    /// [mark](Record::mark_as_in_use) it afterwards.
+    pub(crate) fn for_work_on(&self, stream: &Stream) -> Result<Arc<Record>> {
+        let lazy = if stream.is_recording()? { &self.shared } else { stream.attachment::<Lazy>() };
+        let record = lazy.get_or_allocate(stream.engine())?;
+        *lock(&self.latest.0) = Some(Arc::clone(&record));
+        Ok(record)
+    }
+
+    /// Gives the error of the first index that was too large in a stream's work so far, or in any
+    /// replayed work. It waits for the stream if there may be one.
+    pub(crate) fn check(&self, stream: &Stream) -> Result<()> {
+        let own = stream.attachment::<Lazy>().get();
+        let own = own.filter(|record| record.is_in_use.swap(false, Ordering::AcqRel));
+        // Recorded work can be replayed at any time, so the shared record stays in use.
+        let shared = self.shared.get().filter(|record| record.is_in_use.load(Ordering::Acquire));
+        own.into_iter().chain(shared).try_for_each(|record| record.take_fault(stream))
+    }
+}
+
+impl Record {
+    pub(crate) fn mark_as_in_use(&self) {
+        self.is_in_use.store(true, Ordering::Release);
+    }
+
+    /// Gives the fault that it holds as an error, and clears it.
+    fn take_fault(&self, stream: &Stream) -> Result<()> {
+        let mut bytes = [0; RECORD_BYTES];
+        stream.read(&self.buffer, 0, &mut bytes)?;
+        let [claim, kind, position, value, bound] =
+            std::array::from_fn(|at| i64::from_le_bytes(bytes.as_chunks().0[at]));
+        if claim == 0 {
+            return Ok(());
+        }
+        stream.write(&self.buffer, 0, &[0; RECORD_BYTES])?;
+        let kind = IndexKind::ALL.get(kind as usize).copied().unwrap_or(IndexKind::Source);
+        Err(IndexFault { kind, position, value, bound }.into())
+    }
+}

@@ -1,0 +1,282 @@
+//! Takes a plan's phases from their pieces to launches of compiled kernels.
+
+use std::sync::Arc;
+
+use restride_common::{Error, Result};
+use restride_plan::{Piece, Plan, REFERENCE, Stage, Timing, Variability};
+use restride_xpu::{DeviceInfo, KernelBlob};
+use rustc_hash::FxHashSet;
+
+use super::bundle::{Agreed, agree};
+use super::launch::{Compiled, PlannedLaunch};
+use super::{CacheKey, Cached, Forms, Gpu, bounded};
+use crate::choice::{Choice, SavedChoice};
+use crate::choose::{Chosen, Decision, Implementations};
+use crate::emit::{self, Emitted};
+use crate::extend::Request;
+use crate::form::{Bundle, BundleForm, Form, Job, Member, Openness, classes_by_launch};
+use crate::general::has_long_runs;
+
+/// A stage with more jobs than this, or a phase with more forms, leaves numbers open so that its jobs
+/// can share code. Compiling each by itself would cost more time than that saves.
+const MOST_SPECIALIZED: usize = 4;
+/// A job gets its sizes and strides built in, even if they were to be open, when it has more points
+/// than this and no long runs. For such a job, a large transpose for example, the faster kernel
+/// saves more time than its compilation takes.
+const MOST_GENERIC_POINTS: i64 = 1 << 22;
+
+/// What the caller asked for at creation. It is kept because binding a misaligned buffer creates
+/// kernels again, and those must follow the same wishes.
+#[derive(Clone)]
+pub(super) struct Wishes {
+    pub(super) implementation: Option<&'static str>,
+    pub(super) choice: Option<Choice>,
+    /// The least openness of any stage.
+    pub(super) openness: Openness,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Compiler<'a> {
+    pub(super) gpu: &'a Gpu,
+    pub(super) plan: &'a Plan,
+    pub(super) wishes: &'a Wishes,
+    pub(super) blob: Option<&'a KernelBlob<'a>>,
+}
+
+/// The pieces of one job, and how they are to be compiled.
+#[derive(Clone)]
+struct Order<'a> {
+    stage: &'a Stage,
+    classes: Vec<&'a [Piece]>,
+    implementation: Option<&'static str>,
+    choice: Option<&'a Choice>,
+    openness: Openness,
+}
+
+impl<'a> Compiler<'a> {
+    fn info(self) -> &'a DeviceInfo {
+        self.gpu.engine.info()
+    }
+
+    /// The launches of all phases, in order.
+    pub(super) fn launches(self) -> Result<Vec<PlannedLaunch>> {
+        let mut launches = Vec::new();
+        for phase in self.plan.phases() {
+            let mut bundled = Vec::new();
+            for stage in phase {
+                let mut orders = self.orders(stage)?;
+                // Two jobs of one stage may each have a nibble of the byte at their seam.
+                let has_nibbles = stage.pieces().iter().any(|own| own.dst.data_type.bits() == 4);
+                if phase.len() > 1 && self.may_bundle()? && !(has_nibbles && orders.len() > 1) {
+                    bundled.append(&mut orders);
+                }
+                orders
+                    .iter()
+                    .try_for_each(|own| self.add_job(own, self.job(own), &mut launches))?;
+            }
+            self.add_bundles(&bundled, &mut launches)?;
+        }
+        Ok(launches)
+    }
+
+    /// Whether the caller's wishes let jobs share a kernel. An extension writes whole kernels, and a
+    /// choice fixes the size of a work-group.
+    fn may_bundle(self) -> Result<bool> {
+        Ok(self.wishes.choice.is_none() && !self.is_extension(self.wishes.implementation)?)
+    }
+
+    fn is_extension(self, named: Option<&str>) -> Result<bool> {
+        let named = named.map(|name| self.gpu.implementations.find(name)).transpose()?;
+        Ok(named.is_some_and(|named| named.is_extension()))
+    }
+
+    /// An order for each of a stage's jobs.
+    fn orders(self, stage: &'a Stage) -> Result<Vec<Order<'a>>> {
+        let Self { plan, wishes, .. } = self;
+        let implementation = plan.implementation_for(stage, wishes.implementation);
+        let choice = wishes.choice.as_ref().filter(|_| plan.is_main(stage));
+        let (jobs, mut openness) =
+            (classes_by_launch(stage, self.info()), wishes.openness.max(Openness::of(stage)));
+        if jobs.len() > MOST_SPECIALIZED {
+            openness = Openness::Everything;
+        }
+        // An extension needs every extent built in.
+        if self.is_extension(implementation)? && openness > Openness::Bases {
+            openness = Openness::Nothing;
+        }
+        let order = |classes| Order { stage, classes, implementation, choice, openness };
+        Ok(jobs.into_iter().map(order).collect())
+    }
+
+    /// The job of an order, with more or fewer numbers open than was asked where that pays.
+    fn job(self, Order { stage, classes, implementation, openness, .. }: &Order<'_>) -> Job {
+        let job = |openness| Job::new(self.plan, stage, classes, openness, self.info());
+        if *implementation == Some(REFERENCE) {
+            // The reference is slow either way, so one kernel may as well serve all sizes.
+            return job(Openness::Everything.max(*openness));
+        }
+        let generic = job(*openness);
+        let is_worth_its_own_kernel = *openness > Openness::Bases
+            && stage.variability() != Variability::OneAxis
+            && generic.points() > MOST_GENERIC_POINTS
+            && !has_long_runs(&generic.form);
+        if is_worth_its_own_kernel { job(Openness::Bases) } else { generic }
+    }
+
+    /// The jobs of a phase, at the least openness that gives them few forms.
+    fn alike_jobs(self, orders: &[Order<'_>]) -> Vec<Job> {
+        let jobs = |least: Openness| -> Vec<Job> {
+            let opened =
+                orders.iter().map(|own| Order { openness: own.openness.max(least), ..own.clone() });
+            opened.map(|order| self.job(&order)).collect()
+        };
+        let has_few_forms = |jobs: &Vec<Job>| {
+            jobs.iter().map(|job| &job.form).collect::<FxHashSet<_>>().len() <= MOST_SPECIALIZED
+        };
+        let mut tried = [Openness::Nothing, Openness::Everything].into_iter().map(jobs);
+        tried.find(has_few_forms).unwrap_or_else(|| jobs(Openness::Anything))
+    }
+
+    /// Adds the launches of jobs that may run at the same time.
+    fn add_bundles(self, orders: &[Order<'_>], launches: &mut Vec<PlannedLaunch>) -> Result<()> {
+        let members = self.alike_jobs(orders).into_iter().zip(orders).enumerate();
+        let members = members.map(|(number, (job, order))| Member {
+            job,
+            number,
+            shares_source: order.stage.timing() == Timing::SameSource,
+        });
+        for bundle in Bundle::pack(members.collect(), self.info()) {
+            let is_lone = bundle.jobs().count() == 1;
+            if let Some(compiled) = if is_lone { None } else { self.bundle(&bundle, orders)? } {
+                launches.push(PlannedLaunch::of_bundle(&bundle, compiled));
+                continue;
+            }
+            for section in bundle.sections {
+                for (job, number) in section.jobs.into_iter().zip(section.numbers) {
+                    self.add_job(&orders[number], job, launches)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A bundle's kernel, or None if its jobs cannot share one.
+    fn bundle(self, bundle: &Bundle, orders: &[Order<'_>]) -> Result<Option<Arc<Compiled>>> {
+        let form = bundle.form();
+        let orders: Vec<&Order<'_>> =
+            bundle.sections.iter().map(|own| &orders[own.numbers[0]]).collect();
+        let implementations = orders.iter().map(|order| order.implementation).collect();
+        let key = CacheKey { forms: Forms::Bundle(form.clone()), implementations };
+        if let Some(known) = self.cached(&key) {
+            return Ok(known.compiled);
+        }
+        let (general, mut decisions) = (Implementations::new(&[]), Vec::new());
+        for (section, order) in form.sections.iter().zip(orders) {
+            let chosen =
+                general.choose(&self.request(order, &section.form), order.implementation)?;
+            decisions.extend(chosen.kernel.map(|_| chosen.decision));
+        }
+        let has_all = decisions.len() == form.sections.len();
+        let emitted = has_all.then(|| self.emit_bundle(&form, decisions)).flatten();
+        let compiled =
+            emitted.map(|(decisions, emitted)| self.compile(decisions, emitted)).transpose()?;
+        self.remember(key, Cached { compiled: compiled.clone(), refusals: Vec::new() });
+        Ok(compiled)
+    }
+
+    fn emit_bundle(
+        self,
+        form: &BundleForm,
+        own: Vec<Decision>,
+    ) -> Option<(Vec<Decision>, Emitted)> {
+        let Agreed { decisions, threads } = agree(form, own, self.info())?;
+        let schedules: Vec<_> = decisions.iter().map(Decision::schedule).collect();
+        let emitted = emit::bundle(form, &schedules, threads, self.info()).ok()?;
+        let local_bytes: u32 =
+            emitted.kernel.locals().iter().map(|bytes| bytes.next_multiple_of(16)).sum();
+        (local_bytes <= self.info().local_memory_bytes).then_some((decisions, emitted))
+    }
+
+    /// Adds the launch of a job that has a kernel to itself.
+    fn add_job(self, order: &Order<'_>, job: Job, launches: &mut Vec<PlannedLaunch>) -> Result<()> {
+        let Cached { compiled, refusals } = self.lone(order, &job.form)?;
+        if let Some(compiled) = compiled {
+            launches.push(PlannedLaunch::of_job(job, compiled));
+            return Ok(());
+        }
+        // The reference was chosen for several destinations, so each piece becomes a job of its own.
+        let first = launches.len();
+        for piece in order.classes.iter().flat_map(|class| class.chunks(1)) {
+            let (classes, implementation) = (vec![piece], Some(REFERENCE));
+            let order = Order { classes, implementation, choice: None, ..*order };
+            self.add_job(&order, self.job(&order), launches)?;
+        }
+        launches[first].portions[0].refusals = refusals;
+        Ok(())
+    }
+
+    fn lone(self, order: &Order<'_>, form: &Arc<Form>) -> Result<Cached> {
+        let (forms, implementations) = (Forms::Job(Arc::clone(form)), vec![order.implementation]);
+        let key = CacheKey { forms, implementations };
+        if let Some(known) = self.cached(&key).filter(|_| order.choice.is_none()) {
+            return Ok(known);
+        }
+        let Chosen { decision, kernel } = self.choose(order, form)?;
+        let (is_by_form, grid, refusals) =
+            (decision.is_by_form, decision.grid, decision.refusals.clone());
+        let compiled = kernel.map(|kernel| self.compile(vec![decision], Emitted { kernel, grid }));
+        let cached = Cached { compiled: compiled.transpose()?, refusals };
+        if is_by_form && order.choice.is_none() {
+            self.remember(key, cached.clone());
+        }
+        Ok(cached)
+    }
+
+    fn cached(self, key: &CacheKey) -> Option<Cached> {
+        bounded(&self.gpu.cache).get(key).filter(|_| self.blob.is_none()).cloned()
+    }
+
+    fn remember(self, key: CacheKey, cached: Cached) {
+        if self.blob.is_none() {
+            bounded(&self.gpu.cache).insert(key, cached);
+        }
+    }
+
+    fn request<'r>(self, order: &Order<'r>, form: &'r Form) -> Request<'r>
+    where
+        'a: 'r,
+    {
+        Request {
+            plan: self.plan,
+            stage: order.stage,
+            engine: &self.gpu.engine,
+            blob: self.blob,
+            form,
+        }
+    }
+
+    fn choose(self, order: &Order<'_>, form: &Form) -> Result<Chosen> {
+        let (request, implementations) = (self.request(order, form), &self.gpu.implementations);
+        let saved = self.blob.map(|blob| SavedChoice::find(blob, form)).transpose()?.flatten();
+        match (order.choice, saved) {
+            (Some(choice), _) => implementations.follow(&request, choice),
+            (None, Some(saved)) => implementations.restore(&request, &saved),
+            (None, None) => implementations.choose(&request, order.implementation),
+        }
+    }
+
+    fn compile(
+        self,
+        decisions: Vec<Decision>,
+        Emitted { kernel, grid }: Emitted,
+    ) -> Result<Arc<Compiled>> {
+        let (engine, name) = (&self.gpu.engine, kernel.name().to_owned());
+        let ir = restride_ir::compile(kernel, engine.info().features)
+            .map_err(|error| Error::internal(name, error))?;
+        let kernel = match self.blob {
+            Some(blob) => engine.kernel_from_blob(&ir, blob)?,
+            None => engine.kernel(&ir)?,
+        };
+        Ok(Arc::new(Compiled { decisions, grid, ir, kernel }))
+    }
+}

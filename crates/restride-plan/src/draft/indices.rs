@@ -1,0 +1,277 @@
+//! Gives a draft's stages the lookups of its problem's indices and count.
+//!
+//! The stages run over the *moved* dims. Those are a tensor's own dims, except that the dim which an
+//! index looks up has the length of that index.
+
+use restride_common::{
+    Count, DataType, DisplayDims, Error, ErrorKind, Index, IndexKind, MemoryDesc, OperationKind,
+    Result, Role,
+};
+
+use super::Draft;
+use super::check::{self, WHOLE_DIM};
+use crate::{AxisMap, BufferId, Lookup, LookupId, Mapping, Operand, Rule, Side, Stage};
+
+/// An index or a count, from which each stage that needs it gets a [`Lookup`].
+#[derive(Clone)]
+pub(super) struct DraftLookup {
+    buffer: BufferId,
+    /// The dim whose slices it picks or counts.
+    dim: usize,
+    /// The dims along which its integers differ.
+    varies_on: Vec<usize>,
+    rule: Rule,
+}
+
+fn role_and_kind(side: Side) -> (Role, IndexKind) {
+    match side {
+        Side::Source => (Role::SrcIndex, IndexKind::Source),
+        Side::Destination => (Role::DstIndex, IndexKind::Destination),
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// Checks the problem's count and its indices, and adds their buffers.
+    pub(super) fn add_lookups(&mut self) -> Result<()> {
+        // The count comes first, since the indices beyond it may hold anything.
+        if let Some(count) = &self.problem.count {
+            self.add_count(count)?;
+        }
+        for (side, tensors) in
+            [(Side::Source, &self.problem.srcs), (Side::Destination, &self.problem.dsts)]
+        {
+            let Some(&Index { dim, ref desc, .. }) = self.index(side) else { continue };
+            let (role, kind) = role_and_kind(side);
+            check::list_of_integers(&self.name(role), desc)?;
+            tensors.iter().try_for_each(|tensor| check::dim(&self.name(role), dim, tensor))?;
+            let rule = Rule::Index { bound: tensors[0].dims()[dim] as i64, kind };
+            let buffer = self.add_input(role, desc.clone());
+            self.lookups.push(DraftLookup { buffer, dim, varies_on: vec![dim], rule });
+        }
+        for number in 0..self.problem.dsts.len() {
+            self.check_whole_bytes(self.dst(number))?;
+        }
+        if self.is(OperationKind::Slots) && !self.lookups.is_empty() {
+            let name = self.name(self.plan.buffers[self.lookups[0].buffer].role);
+            let (problem, fix) =
+                ("is set for a slots operation", "mark padding with negative requests");
+            return Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix));
+        }
+        Ok(())
+    }
+
+    fn add_count(&mut self, &Count { dim, ref desc, .. }: &Count) -> Result<()> {
+        const NAME: &str = "count";
+        check::integers(NAME, desc)?;
+        check::dim(NAME, dim, &self.problem.dsts[0])?;
+        let varies_on: Vec<usize> = (0..desc.rank()).filter(|&dim| desc.dims()[dim] != 1).collect();
+        if !varies_on.is_empty() {
+            let dims = self.moved_dims(self.problem.dsts[0].dims(), Side::Destination);
+            check::broadcast(NAME, desc, &dims)?;
+        }
+        if varies_on.contains(&dim) {
+            let problem = format!("is {}, but counts along dim {dim}", DisplayDims(desc.dims()));
+            return Err(Error::new(
+                ErrorKind::DimsMismatch,
+                NAME,
+                problem,
+                "give it the size 1 there",
+            ));
+        }
+        let buffer = self.add_input(Role::Count, desc.clone());
+        self.lookups.push(DraftLookup { buffer, dim, varies_on, rule: Rule::Count });
+        Ok(())
+    }
+
+    pub(super) fn index(&self, side: Side) -> Option<&'a Index> {
+        match side {
+            Side::Source => self.problem.src_index.as_ref(),
+            Side::Destination => self.problem.dst_index.as_ref(),
+        }
+    }
+
+    /// Whether a run may leave some slices of the destinations as they were.
+    pub(super) fn leaves_slices_alone(&self) -> bool {
+        self.problem.dst_index.is_some() || self.problem.count.is_some()
+    }
+
+    /// The moved dims of a tensor with these dims.
+    pub(super) fn moved_dims(&self, dims: &[usize], side: Side) -> Vec<usize> {
+        let mut dims = dims.to_vec();
+        if let Some(index) = self.index(side).filter(|index| index.dim < dims.len()) {
+            dims[index.dim] = index.desc.element_count();
+        }
+        dims
+    }
+
+    /// The way back of [`Self::moved_dims`].
+    pub(super) fn tensor_dims(&self, moved: &[usize], side: Side) -> Vec<usize> {
+        let mut dims = moved.to_vec();
+        if let Some(lookup) = self.lookup_of(side).map(|id| &self.lookups[id]) {
+            dims[lookup.dim] = lookup.rule.bound().expect("an index has a bound") as usize;
+        }
+        dims
+    }
+
+    /// Checks that the other side's index has an integer for each slice that is moved on this side.
+    pub(super) fn check_lengths(&self, dims: &[usize], side: Side) -> Result<()> {
+        let Some(Index { dim, desc, .. }) = self.index(side.other()) else { return Ok(()) };
+        let (len, slices) = (desc.element_count(), self.moved_dims(dims, side).get(*dim).copied());
+        let Some(slices) = slices.filter(|&slices| slices != len) else { return Ok(()) };
+        let name = if side == Side::Source { "src" } else { "dst" };
+        let problem =
+            format!("has {len} integers, but {slices} slices of {name} are moved on dim {dim}");
+        let fix = format!("give one for each, or take a view of {name} with `MemoryDesc::narrow`");
+        Err(Error::new(
+            ErrorKind::DimsMismatch,
+            self.name(role_and_kind(side.other()).0),
+            problem,
+            fix,
+        ))
+    }
+
+    /// Refuses an index or a count that differs along the dim of a concat's or a split's seams.
+    pub(super) fn check_seams(&self, dim: usize) -> Result<()> {
+        let crosses = |own: &&DraftLookup| own.dim == dim || own.varies_on.contains(&dim);
+        let Some(lookup) = self.lookups.iter().find(crosses) else { return Ok(()) };
+        let problem = format!("runs along dim {dim}, which is the {}'s axis", self.plan.operation);
+        let fix = "use a batch of reorders, and give each a view of the integers";
+        let name = self.name(self.plan.buffers[lookup.buffer].role);
+        Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix))
+    }
+
+    /// Refuses a written tensor of 4-bit elements in which two slices that the destination's index
+    /// picks could share a byte. Two threads would race for it.
+    pub(super) fn check_whole_bytes(&self, buffer: BufferId) -> Result<()> {
+        let desc = self.desc(buffer);
+        let Some(&Index { dim, .. }) = self.index(Side::Destination) else { return Ok(()) };
+        if desc.data_type().bits() > 4
+            || desc.dims()[dim] <= 1
+            || desc.is_empty()
+            || has_whole_bytes(desc, dim)
+        {
+            return Ok(());
+        }
+        let problem = format!("is {desc}, whose slices on dim {dim} may share bytes");
+        let fix = "give it an even offset, and even strides but for a stride of 1 on another dim";
+        let name = self.name(self.plan.buffers[buffer].role);
+        Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix))
+    }
+
+    fn lookup_of(&self, side: Side) -> Option<LookupId> {
+        let is_own =
+            |own: &DraftLookup| self.plan.buffers[own.buffer].role == role_and_kind(side).0;
+        self.lookups.iter().position(is_own).map(LookupId::new)
+    }
+
+    /// A buffer's tensor as one side of a piece. A scratch buffer has the moved dims, and any other
+    /// is looked up by that side's index.
+    pub(super) fn tensor(&self, buffer: BufferId, side: Side) -> Operand {
+        let mut operand = self.operand(buffer);
+        let is_scratch = matches!(self.plan.buffers[buffer].role, Role::Scratch(_));
+        if let Some(id) = self.lookup_of(side).filter(|_| !is_scratch) {
+            operand.mapping.look_up(self.lookups[id].dim, id);
+        }
+        operand
+    }
+
+    /// As [`Self::grouped_operand`], for the scales or zero points of one side. They are looked up
+    /// with their tensor if they vary along its index's dim.
+    pub(super) fn parameter(
+        &self,
+        buffer: BufferId,
+        dims: &[usize],
+        groups: &[usize],
+        side: Side,
+    ) -> Operand {
+        let Some(id) = self.lookup_of(side).filter(|&id| groups[self.lookups[id].dim] != WHOLE_DIM)
+        else {
+            return self.grouped_operand(buffer, dims, groups);
+        };
+        let (dim, mut dims) = (self.lookups[id].dim, dims.to_vec());
+        dims[dim] = WHOLE_DIM;
+        let mut operand = self.grouped_operand(buffer, &dims, groups);
+        operand.mapping.look_up(dim, id);
+        operand
+    }
+
+    /// Whether all points of a group read the same integers.
+    pub(super) fn groups_share_lookups(&self, groups: &[usize]) -> bool {
+        self.lookups.iter().all(|lookup| lookup.is_constant_within(groups))
+    }
+
+    /// A stage over the moved dims, with all lookups.
+    pub(super) fn with_lookups(&self, stage: Stage) -> Stage {
+        let Some(rank) = stage.pieces.first().map(|piece| piece.spans.len()) else { return stage };
+        self.with_lookups_of_groups(stage, &vec![1; rank])
+    }
+
+    /// A stage that has a point for each group of the moved dims, with the lookups that give all
+    /// points of a group the same integer. A count skips a group if it skips the group's first point.
+    pub(super) fn with_lookups_of_groups(&self, mut stage: Stage, groups: &[usize]) -> Stage {
+        let kept =
+            || LookupId::each(&self.lookups).filter(|(_, own)| own.is_constant_within(groups));
+        for looked_up in stage.operands_mut().flat_map(|operand| &mut operand.mapping.looked_up) {
+            let id = kept().position(|(id, _)| id == looked_up.lookup);
+            looked_up.lookup = LookupId::new(id.expect("an operand's own lookup is kept"));
+        }
+        for (_, own) in kept() {
+            stage.lookups.push(self.lookup(own, groups));
+            // Padding belongs to no slice, unless it lies within one or follows a gather's last.
+            for piece in stage.pieces.iter_mut().filter(|_| !own.rule.pads()) {
+                for &dim in own.varies_on.iter().chain([&own.dim]) {
+                    piece.spans[dim].padded_end = piece.spans[dim].end;
+                }
+            }
+        }
+        stage
+    }
+
+    /// As [`Self::with_lookups_of_groups`], for a stage that fills the padding beyond the groups on
+    /// one dim. It has no piece left if that padding belongs to no slice.
+    pub(super) fn with_lookups_of_padding(
+        &self,
+        mut stage: Stage,
+        groups: &[usize],
+        dim: usize,
+    ) -> Stage {
+        if self.lookups.iter().any(|own| own.dim == dim || own.varies_on.contains(&dim)) {
+            stage.pieces.clear();
+        }
+        self.with_lookups_of_groups(stage, groups)
+    }
+
+    fn lookup(&self, own: &DraftLookup, groups: &[usize]) -> Lookup {
+        let desc = self.desc(own.buffer);
+        let [mut index, mut position] =
+            [desc.offset() as i64, 0].map(|base| Mapping::constant(base, groups.len()));
+        let strides = Mapping::of(desc, (desc.rank() == 1).then_some(0)).axes;
+        for &dim in &own.varies_on {
+            index.axes[dim] = strides[if own.rule == Rule::Count { dim } else { 0 }].clone();
+        }
+        if groups[own.dim] != WHOLE_DIM {
+            position.axes[own.dim] = AxisMap::linear(groups[own.dim].min(i32::MAX as usize) as i64);
+        }
+        Lookup {
+            index: Operand { mapping: index, ..self.operand(own.buffer) },
+            position: Operand::offsets(DataType::S64, position),
+            rule: own.rule,
+        }
+    }
+}
+
+impl DraftLookup {
+    fn is_constant_within(&self, groups: &[usize]) -> bool {
+        self.varies_on.iter().all(|&dim| groups[dim] == 1)
+    }
+}
+
+/// Whether each byte of a 4-bit tensor belongs to one slice on `dim` at most. That is sure if every
+/// step is even, except for one of 1 on another dim that starts on a byte.
+fn has_whole_bytes(desc: &MemoryDesc, dim: usize) -> bool {
+    let mut blocks = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim));
+    desc.offset().is_multiple_of(2)
+        && blocks.all(|block| {
+            block.size <= 1 || block.stride % 2 == 0 || block.stride == 1 && block.dim != dim
+        })
+}

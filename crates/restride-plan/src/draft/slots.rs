@@ -1,0 +1,121 @@
+//! The stages that make slots from a page table. They need no arithmetic of their own: each step of
+//! [`Paging`]'s formula is a lookup, and the slot is an offset.
+
+use restride_common::{DataType, DisplayDims, Error, ErrorKind, IndexKind, Paging, Result, Role};
+
+use super::{Draft, check};
+use crate::{
+    AxisMap, Digit, LookedUp, Lookup, LookupId, Mapping, Operand, Program, Rule, Stage, Work,
+};
+
+/// No slot is larger, so that no offset overflows.
+const MOST_SLOTS: i64 = 1 << 60;
+const MOST_PAGE_SIZE: usize = 1 << 24;
+
+/// The lookups of each token, in the order in which they are read.
+#[derive(Default)]
+struct Chain(Vec<Lookup>);
+
+impl Chain {
+    fn push(&mut self, index: Operand, bound: i64, kind: IndexKind) -> LookupId {
+        let token = Mapping { axes: vec![AxisMap::linear(1)], ..Mapping::constant(0, 1) };
+        let position = Operand::offsets(DataType::S64, token);
+        LookupId::push(&mut self.0, Lookup { index, position, rule: Rule::Index { bound, kind } })
+    }
+}
+
+/// The mapping that depends on a token only through these lookups.
+fn through<const N: usize>(base: i64, maps: [(LookupId, AxisMap); N]) -> Mapping {
+    let looked_up = maps.into_iter().map(|(lookup, map)| LookedUp { lookup, map }).collect();
+    Mapping { looked_up, ..Mapping::constant(base, 1) }
+}
+
+impl Draft<'_> {
+    /// Adds a stage that sets every slot to -1, and then one that writes those of the tokens which no
+    /// lookup skips.
+    pub(super) fn add_slots(&mut self, paging: &Paging) -> Result<()> {
+        self.check_paging(paging)?;
+        let (page_size, mut chain) = (paging.page_size as i64, Chain::default());
+        let (table, sizes) = (self.operand(self.src(0)), self.desc(self.src(0)).dims().to_vec());
+        let (base, pages) = (table.mapping.base, sizes[sizes.len() - 1] as i64);
+
+        let requests = self.add_input(Role::Requests, paging.requests.clone());
+        let count = paging.starts.as_ref().map_or(sizes[0], |starts| starts.element_count());
+        let request = chain.push(self.operand(requests), count as i64, IndexKind::Request);
+        // The position of a token without a request may hold anything, so it is read after that.
+        let positions = self.add_input(Role::Positions, paging.positions.clone());
+        let mut positions = self.operand(positions);
+        positions.mapping.looked_up.push(LookedUp { lookup: request, map: AxisMap::default() });
+        let room = pages.saturating_mul(page_size).min(MOST_SLOTS);
+        let position = chain.push(positions, room, IndexKind::Position);
+
+        let entry = match &paging.starts {
+            None => {
+                let [rows, columns] = [0, 1].map(|dim| table.mapping.axes[dim].clone());
+                through(base, [(request, rows), (position, columns.in_groups_of(page_size))])
+            }
+            Some(starts) => {
+                let starts = self.add_input(Role::Starts, starts.clone());
+                let starts = self.operand(starts);
+                let mapping =
+                    through(starts.mapping.base, [(request, starts.mapping.axes[0].clone())]);
+                let start = chain.push(Operand { mapping, ..starts }, pages, IndexKind::Start);
+                let page_of = AxisMap::linear(1).in_groups_of(page_size);
+                let sum = through(0, [(start, AxisMap::linear(1)), (position, page_of)]);
+                let entry =
+                    chain.push(Operand::offsets(DataType::S64, sum), pages, IndexKind::Entry);
+                through(base, [(entry, table.mapping.axes[0].clone())])
+            }
+        };
+        let slots = self.desc(self.dst(0)).clone();
+        let most_slots = if slots.data_type() == DataType::S32 { 1 << 31 } else { MOST_SLOTS };
+        let page = chain.push(
+            Operand { mapping: entry, ..table },
+            most_slots / page_size,
+            IndexKind::Page,
+        );
+        let digits = smallvec::smallvec![Digit { size: page_size, stride: 1 }];
+        let in_page = AxisMap { digits, ..AxisMap::default() };
+        let slot = through(0, [(page, AxisMap::linear(page_size)), (position, in_page)]);
+
+        for (mapping, lookups) in [(Mapping::constant(-1, 1), Vec::new()), (slot, chain.0)] {
+            let (dst, src) = (self.operand(self.dst(0)), Operand::offsets(DataType::S64, mapping));
+            let piece = self.piece(slots.dims(), dst, vec![src], Work::map(Program::Integer));
+            self.add_stage(Stage { lookups, ..Stage::single(piece) });
+        }
+        Ok(())
+    }
+
+    fn check_paging(
+        &self,
+        Paging { page_size, requests, positions, starts, .. }: &Paging,
+    ) -> Result<()> {
+        let (table, slots) = (self.desc(self.src(0)), self.desc(self.dst(0)));
+        if !(1..=MOST_PAGE_SIZE).contains(page_size) {
+            let (problem, fix) = (format!("is {page_size}"), format!("give 1 to {MOST_PAGE_SIZE}"));
+            return Err(Error::new(ErrorKind::InvalidArgument, "page size", problem, fix));
+        }
+        check::integers("page table", table)?;
+        if table.rank() != 2 - usize::from(starts.is_some()) {
+            let problem = format!("is {}", DisplayDims(table.dims()));
+            let fix =
+                "give a row for each request, or one dim and the starts of the requests in it";
+            return Err(Error::new(ErrorKind::DimsMismatch, "page table", problem, fix));
+        }
+        starts.iter().try_for_each(|starts| check::list_of_integers("starts", starts))?;
+        for (name, desc) in [("slots", slots), ("requests", requests), ("positions", positions)] {
+            check::list_of_integers(name, desc)?;
+            if desc.dims() != slots.dims() {
+                let problem =
+                    format!("are {}, but there are {} slots", desc.dims()[0], slots.dims()[0]);
+                return Err(Error::new(
+                    ErrorKind::DimsMismatch,
+                    name,
+                    problem,
+                    "give one for each token",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
