@@ -14,6 +14,7 @@ pub mod stress;
     include_str!("../../docs/layouts.md"),
     include_str!("../../docs/library.md"),
     include_str!("../../docs/quantization.md"),
+    include_str!("../../docs/serving.md"),
 )]
 struct Manual;
 

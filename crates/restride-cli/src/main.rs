@@ -39,7 +39,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Changes a tensor's layout and type
     #[command(after_help = help::REORDER)]
-    Reorder(reorder::Args),
+    Reorder(Box<reorder::Args>),
     /// Joins tensors along an axis
     #[command(after_help = help::CONCAT)]
     Concat(parts::ConcatArgs),

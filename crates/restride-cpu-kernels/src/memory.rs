@@ -116,6 +116,26 @@ impl<'a> SharedBytes<'a> {
         u64::from_le_bytes(code)
     }
 
+    /// Reads neighbouring signed integers of 32 or 64 `bits`, from the one with the offset `first` on.
+    ///
+    /// # Safety
+    ///
+    /// No other thread stores to them.
+    #[inline]
+    pub unsafe fn read_integers(self, bits: u32, first: i64, integers: &mut [i64]) {
+        let size = if bits == 32 { 4 } else { 8 };
+        let start = self.address(first * size as i64, integers.len() * size);
+        for (at, integer) in integers.iter_mut().enumerate() {
+            // SAFETY: `address` has checked the bounds, and the caller rules out stores.
+            *integer = unsafe {
+                match bits {
+                    32 => start.cast::<i32>().add(at).read_unaligned().into(),
+                    _ => start.cast::<i64>().add(at).read_unaligned(),
+                }
+            };
+        }
+    }
+
     /// Writes the low `bits` of a code to the element with this offset.
     ///
     /// # Safety

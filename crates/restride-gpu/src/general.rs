@@ -126,7 +126,8 @@ pub(crate) fn stream(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     let Rated { cost, schedule } = tilings.best(Path::Vectors)?;
 
     let points = tilings.form().extents().into_iter().fold(1, i64::saturating_mul);
-    let trusts_the_model = points >= LARGE_POINTS && tilings.info.lanes >= MANY_LANES;
+    let is_surely_large = points >= LARGE_POINTS && tilings.form().known_window().is_some();
+    let trusts_the_model = is_surely_large && tilings.info.lanes >= MANY_LANES;
     let gain = if trusts_the_model { 0.0 } else { LEAST_GAIN };
     let may_be_beaten = matches!(tilings.wanted, Wanted::Cheapest) && cost > 1.0 + gain;
     let is_beaten = may_be_beaten && tilings.staged().is_ok_and(|staged| staged.cost + gain < cost);

@@ -57,7 +57,7 @@ pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
             Add | RoughAdd => x + y,
             Sub => x - y,
             Mul | RoughMul => x * y,
-            Div => x / y,
+            Div | CoarseDiv => x / y,
             Pow => x.powf(y),
             MulHigh | Rem | Min | Max | And | Or | Xor | Shl | Shr | Sar => return None,
         };
@@ -79,7 +79,7 @@ pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
         Shl => x << y,
         Shr => x >> y,
         Sar => (ty.signed(x) >> y) as u64,
-        Pow | RoughAdd | RoughMul => return None,
+        Pow | RoughAdd | RoughMul | CoarseDiv => return None,
     };
     Some(bits & ty.all_ones())
 }

@@ -18,7 +18,9 @@ pub struct Features {
     pub fp8_conversions: bool,
     /// Its division and square root are correctly rounded.
     pub exact_division: bool,
-    /// It has the exponentials, the logarithms, `Tanh`, `Erf` and `Pow`.
+    /// It has a fast `CoarseDiv`.
+    pub coarse_division: bool,
+    /// It has `Pow`, and in `F64` the exponentials, the logarithms, `Tanh` and `Erf`.
     pub functions: bool,
     /// It keeps subnormals. The rewrite is slower only where the data or a scale is near them.
     pub subnormals: bool,

@@ -165,6 +165,12 @@ pub enum BinaryOp {
     RoughAdd,
     /// A product of floats that the target may fuse with a [`Self::RoughAdd`].
     RoughMul,
+    /// A quotient of `F32`s that is only to be rounded to a type of 8 bits or fewer, or to f16. It
+    /// compares with every number of 12 significant bits as the correctly rounded quotient does, unless
+    /// both are below `2^-60`. The divisor must be from `2^-23` to 4, or else 0, infinite or NaN, and
+    /// its sign bit must be clear. Most of the work depends on the divisor alone, so this is far
+    /// faster than [`Self::Div`] where many quotients share one.
+    CoarseDiv,
 }
 
 /// A comparison. With a NaN, only `Ne` holds.

@@ -248,6 +248,7 @@ impl Verifier<'_> {
             }
             Op::Binary(And | Or | Xor, x, y) => self.pair(x, y, BITS)?,
             Op::Binary(Pow | RoughAdd | RoughMul, x, y) => self.pair(x, y, FLOATS)?,
+            Op::Binary(CoarseDiv, x, y) => self.pair(x, y, &[Type::F32])?,
             Op::Compare(CompareOp::Below, x, y) => self.pair(x, y, INTEGERS).and(Ok(Bool))?,
             Op::Compare(_, x, y) => self.pair(x, y, NUMBERS).and(Ok(Bool))?,
             Op::Select(condition, x, y) => {

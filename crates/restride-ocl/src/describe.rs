@@ -71,6 +71,8 @@ fn limits(device: Device) -> opencl3::Result<DeviceInfo> {
     let single = device.single_fp_config()?;
     info.features.f64 = info.extensions.iter().any(|name| name == "cl_khr_fp64");
     info.features.f16_conversions = true;
+    info.features.bf16_encoding = query::compute_capability(device) >= [8, 0];
+    info.features.fp8_conversions = query::compute_capability(device) >= [8, 9];
     info.features.functions = true;
     info.features.subnormals = single & CL_FP_DENORM != 0;
     info.features.exact_division = single & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;

@@ -28,6 +28,8 @@ const fn of(extension: &'static str, code: u32) -> Question {
 const IP_VERSION: Question = of("cl_intel_device_attribute_query", 0x4250);
 const FEATURES: Question = of("cl_intel_device_attribute_query", 0x4256);
 const SUB_GROUP_SIZES: Question = of("cl_intel_required_subgroup_size", 0x4108);
+const COMPUTE_CAPABILITY: [Question; 2] =
+    [of("cl_nv_device_attribute_query", 0x4000), of("cl_nv_device_attribute_query", 0x4001)];
 const WARP_SIZE: Question = of("cl_nv_device_attribute_query", 0x4003);
 const WAVEFRONT_WIDTH: Question = of("cl_amd_device_attribute_query", 0x4043);
 const UUID: Question = of("cl_khr_device_uuid", 0x106a);
@@ -159,6 +161,11 @@ fn number(device: Device, question: Question) -> u64 {
 /// How many threads an NVIDIA or AMD GPU runs in step.
 pub(crate) fn lanes(device: Device) -> Option<u32> {
     [WARP_SIZE, WAVEFRONT_WIDTH].map(|x| number(device, x) as u32).into_iter().find(|&x| x > 0)
+}
+
+/// An NVIDIA GPU's major and minor compute capability, or zeros.
+pub(crate) fn compute_capability(device: Device) -> [u32; 2] {
+    COMPUTE_CAPABILITY.map(|question| number(device, question) as u32)
 }
 
 pub(crate) fn uuid(device: Device) -> Option<[u8; 16]> {

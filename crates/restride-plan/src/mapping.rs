@@ -64,6 +64,7 @@ impl AxisMap {
     }
 
     /// What this coordinate adds to the offset.
+    #[inline]
     pub fn offset(&self, coordinate: i64) -> i64 {
         let mut rest = coordinate + self.shift;
         let mut offset = 0;

@@ -160,6 +160,7 @@ impl DeviceInfo {
         let features = &mut self.features;
         (features.f64, features.f16_conversions) = (true, true);
         (features.exact_division, features.subnormals) = (true, true);
+        features.coarse_division = true;
         features.bf16_encoding = capability >= (8, 0);
         features.fp8_conversions = capability >= (8, 9);
     }

@@ -132,9 +132,13 @@ fn lookups_that_make_no_sense_are_refused_at_creation() {
             ErrorKind::DimsMismatch,
             "dst index: has 3 integers",
         ),
-        (scatter().dst_index(index(2, &[2], S32)), ErrorKind::InvalidArgument, "dst index: "),
+        (
+            scatter().dst_index(index(2, &[2], S32)),
+            ErrorKind::DimsMismatch,
+            "dst index: is for dim 2",
+        ),
         (scatter().count(count(0, &[2, 1])), ErrorKind::DimsMismatch, "count: is 2x1"),
-        (scatter().varying_dim(2), ErrorKind::InvalidArgument, "varying dim: "),
+        (scatter().varying_dim(2), ErrorKind::DimsMismatch, "varying dim: "),
         (nibbles.dst_index(index(0, &[2], S32)), ErrorKind::InvalidArgument, "dst: is u4 4x3"),
     ];
     for (builder, kind, start) in refused {

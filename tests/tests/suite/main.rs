@@ -10,6 +10,7 @@ mod compensation;
 mod conformance;
 mod conversions;
 mod cpu;
+mod division;
 mod dlpack;
 mod faults;
 mod inference;

@@ -97,7 +97,9 @@ impl Emitter<'_> {
                 self.define(results[0], &expression::builtin(builtin, kernel.sub_group_size()));
             }
             Op::Unary(op, x) => {
-                self.define(results[0], &expression::unary(op, kernel.type_of(x), self.text(x)));
+                let operand = self.text(x).to_owned();
+                let text = expression::unary(op, kernel.type_of(x), &operand, &mut self.body.needs);
+                self.define(results[0], &text);
             }
             Op::Binary(op, x, y) => {
                 let text = expression::binary(op, kernel.type_of(x), self.text(x), self.text(y));

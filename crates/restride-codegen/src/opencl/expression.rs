@@ -46,7 +46,10 @@ pub(super) fn builtin(builtin: Builtin, sub_group_size: Option<u32>) -> String {
     }
 }
 
-pub(super) fn unary(op: UnaryOp, ty: Type, x: &str) -> String {
+pub(super) fn unary(op: UnaryOp, ty: Type, x: &str, needs: &mut Needs) -> String {
+    if matches!(op, UnaryOp::RoughExp2 | UnaryOp::RoughReciprocal) {
+        needs.insert(Need::Rough);
+    }
     let function = match op {
         UnaryOp::Not if ty == Type::Bool => return format!("!{x}"),
         UnaryOp::Not => return format!("~{x}"),
@@ -60,9 +63,8 @@ pub(super) fn unary(op: UnaryOp, ty: Type, x: &str) -> String {
         UnaryOp::Log1p => "log1p",
         UnaryOp::Tanh => "tanh",
         UnaryOp::Erf => "erf",
-        // OpenCL's `native_` functions promise no accuracy at all.
-        UnaryOp::RoughExp2 => "exp2",
-        UnaryOp::RoughReciprocal => return format!("1.0f / {x}"),
+        UnaryOp::RoughExp2 => "rough_exp2",
+        UnaryOp::RoughReciprocal => "rough_reciprocal",
     };
     format!("{function}({x})")
 }
@@ -78,7 +80,7 @@ pub(super) fn binary(op: BinaryOp, ty: Type, x: &str, y: &str) -> String {
         BinaryOp::Add | BinaryOp::RoughAdd => "+",
         BinaryOp::Sub => "-",
         BinaryOp::Mul | BinaryOp::RoughMul => "*",
-        BinaryOp::Div => "/",
+        BinaryOp::Div | BinaryOp::CoarseDiv => "/",
         BinaryOp::Rem => "%",
         BinaryOp::And => "&",
         BinaryOp::Or => "|",
@@ -130,6 +132,18 @@ pub(super) fn convert(
         Conversion::Encode { format: SmallFloat::F16, .. } if from == Type::F32 => {
             needs.insert(Need::EncodeF16);
             format!("encode_f16({x})")
+        }
+        Conversion::Decode(format @ (SmallFloat::E4m3 | SmallFloat::E5m2)) => {
+            needs.insert(Need::Ptx);
+            format!("decode_{}({x})", format!("{format:?}").to_lowercase())
+        }
+        Conversion::Encode { format: format @ SmallFloat::Bf16, .. }
+        | Conversion::Encode {
+            format: format @ (SmallFloat::E4m3 | SmallFloat::E5m2),
+            saturate: true,
+        } if from == Type::F32 => {
+            needs.insert(Need::Ptx);
+            format!("encode_{}({x})", format!("{format:?}").to_lowercase())
         }
         Conversion::Decode(_) | Conversion::Encode { .. } => return None,
     })

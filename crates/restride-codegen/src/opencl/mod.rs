@@ -17,9 +17,11 @@ use crate::buffers::BufferParam;
 /// It takes the parameters in order, each buffer as an argument of its own. Division and square
 /// root of `F32` are correctly rounded only with `-cl-fp32-correctly-rounded-divide-sqrt`.
 ///
+/// Conversions of bf16 and fp8 become inline PTX, which only NVIDIA's driver takes.
+///
 /// # Errors
 ///
-/// If the kernel converts a small float other than f16 to or from `F32`.
+/// If the kernel has a conversion of a small float that no target has.
 pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
     let Body { text, mut needs } = Body::emit(kernel)?;
     if kernel.params().iter().any(|param| matches!(param, Param::Scalar { ty: Type::F64, .. })) {
@@ -60,6 +62,9 @@ enum Need {
     F64,
     DecodeF16,
     EncodeF16,
+    /// The conversions of bf16 and fp8.
+    Ptx,
+    Rough,
     AddFloat,
     /// The choice among the buffers of the parameter with this index.
     Choice(usize),
@@ -88,6 +93,40 @@ static inline uint encode_f16(float value)
 }
 ";
 
+// A function that is not called is not compiled, so an older card can have those that it knows.
+const PTX: &str = "\
+#define ENCODE(name, instruction) static inline uint encode_##name(float value) \\
+    { ushort code; asm(instruction : \"=h\"(code) : \"f\"(value)); return code; }
+#define DECODE(name) static inline float decode_##name(uint code) \\
+    { uint pair; float value; \\
+      asm(\"cvt.rn.f16x2.\" #name \"x2 %0, %1;\" : \"=r\"(pair) : \"h\"((ushort)code)); \\
+      asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(value) : \"h\"((ushort)pair)); return value; }
+ENCODE(bf16, \"cvt.rn.bf16.f32 %0, %1;\")
+ENCODE(e4m3, \"cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;\")
+ENCODE(e5m2, \"cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;\")
+DECODE(e4m3)
+DECODE(e5m2)
+";
+
+// OpenCL's `native_` functions promise no accuracy at all. NVIDIA's instructions do.
+const ROUGH: &str = "\
+#ifdef __NV_CL_C_VERSION
+static inline float rough_exp2(float x)
+{
+    asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x));
+    return x;
+}
+static inline float rough_reciprocal(float x)
+{
+    asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x));
+    return x;
+}
+#else
+#define rough_exp2(x) exp2(x)
+#define rough_reciprocal(x) (1.0f / (x))
+#endif
+";
+
 const ADD_FLOAT: &str = "\
 #define ADD_FLOAT(word, bits) \\
     for (uint old = 0, seen; (seen = atomic_cmpxchg(word, old, as_uint(as_float(old) + as_float(bits)))) != old;) old = seen
@@ -99,6 +138,8 @@ impl Need {
             Self::F64 => "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n".to_owned(),
             Self::DecodeF16 => DECODE_F16.to_owned(),
             Self::EncodeF16 => ENCODE_F16.to_owned(),
+            Self::Ptx => PTX.to_owned(),
+            Self::Rough => ROUGH.to_owned(),
             Self::AddFloat => ADD_FLOAT.to_owned(),
             Self::Choice(param) => choice(param, BufferParam::of(kernel, param)),
         }

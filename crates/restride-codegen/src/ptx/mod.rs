@@ -8,9 +8,9 @@ use std::fmt::Write;
 use restride_common::Result;
 use restride_ir::{Block, Inst, Kernel, Loop, Op, Param, Type, Value, VerifiedKernel};
 
-/// Scratch registers of 16, 32 and 64 bits, and a predicate. None is live between instructions.
-const SCRATCH: &str =
-    "    .reg .b16 %h, %g;\n    .reg .b32 %t, %u;\n    .reg .b64 %w;\n    .reg .pred %q;\n";
+/// Scratch registers of 16, 32 and 64 bits, and a predicate. Only `%inverse` is live between
+/// instructions.
+const SCRATCH: &str = "    .reg .b16 %h, %g;\n    .reg .b32 %t, %u;\n    .reg .b64 %w;\n    .reg .pred %q;\n    .reg .f32 %inverse;\n";
 
 /// A PTX module with this one kernel, named by [`Kernel::entry_point`], for the oldest architecture
 /// from sm_70 on that has its conversions.
@@ -32,6 +32,7 @@ pub fn ptx(kernel: &VerifiedKernel) -> Result<String> {
         kernel,
         slots: slots.collect(),
         facts: vec![Fact::None; kernel.value_count()],
+        inverted: None,
         text: String::new(),
         architecture: Architecture::Volta,
     };
@@ -85,6 +86,8 @@ struct Emitter<'a> {
     /// The first word of each parameter.
     slots: Vec<u32>,
     facts: Vec<Fact>,
+    /// The value whose reciprocal is in the register `%inverse`, on every way to this instruction.
+    inverted: Option<Value>,
     text: String,
     architecture: Architecture,
 }
@@ -139,6 +142,7 @@ impl Emitter<'_> {
     /// Emits a block, and moves what it yields to `results`.
     #[expect(clippy::wildcard_enum_match_arm, reason = "`value` tells the others apart")]
     fn block(&mut self, block: &Block, results: &[Value]) -> Result<()> {
+        self.inverted = None;
         for Inst { op, results, .. } in &block.insts {
             match *op {
                 Op::Send(ref send) => self.send(send, results)?,
@@ -156,6 +160,7 @@ impl Emitter<'_> {
             }
         }
         self.assign(results, &block.yields);
+        self.inverted = None;
         Ok(())
     }
 

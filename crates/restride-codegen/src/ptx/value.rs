@@ -36,6 +36,7 @@ impl Emitter<'_> {
                 let (name, x) = (unary(op, d).ok_or_else(missing)?, self.register(x));
                 emit!(self, "{name}.{} {d}, {x}", d.typed('b'));
             }
+            Op::Binary(BinaryOp::CoarseDiv, x, y) => self.divide_coarsely(d, x, y),
             Op::Binary(op, x, y) => {
                 match (op, self.facts[x.index()], self.facts[y.index()]) {
                     (BinaryOp::Shl, Fact::Half, Fact::Constant(16)) => {
@@ -165,6 +166,24 @@ impl Emitter<'_> {
         Some(())
     }
 
+    /// Multiplies by the reciprocal, which quotients with one divisor share, and corrects the product
+    /// by its exact remainder.
+    fn divide_coarsely(&mut self, d: Register, dividend: Value, divisor: Value) {
+        let (x, y) = (self.register(dividend), self.register(divisor));
+        if self.inverted.replace(divisor) != Some(divisor) {
+            emit!(self, "rcp.rn.f32 %inverse, {y}");
+        }
+        emit!(self, "mul.rn.f32 {d}, {x}, %inverse");
+        // With these signs a zero keeps its own.
+        emit!(self, "neg.f32 %t, {x}");
+        emit!(self, "fma.rn.f32 %t, {d}, {y}, %t");
+        emit!(self, "neg.f32 %t, %t");
+        emit!(self, "fma.rn.f32 %t, %t, %inverse, {d}");
+        // An infinity or a zero divisor makes a NaN of that, and then the product is right.
+        emit!(self, "setp.num.f32 %q, %t, %t");
+        emit!(self, "selp.f32 {d}, %t, {d}, %q");
+    }
+
     fn fp8_pair(&mut self, format: SmallFloat) -> Option<&'static str> {
         self.architecture = Architecture::Ada;
         match format {
@@ -196,7 +215,7 @@ fn binary(op: BinaryOp, d: Register) -> Option<(&'static str, char)> {
         BinaryOp::Add => (either("add", "add.rn"), 's'),
         BinaryOp::Sub => (either("sub", "sub.rn"), 's'),
         BinaryOp::Mul => (either("mul.lo", "mul.rn"), 's'),
-        BinaryOp::Div => (either("div", "div.rn"), 'u'),
+        BinaryOp::Div | BinaryOp::CoarseDiv => (either("div", "div.rn"), 'u'),
         BinaryOp::MulHigh => ("mul.hi", 'u'),
         BinaryOp::Rem => ("rem", 'u'),
         BinaryOp::Min => ("min", 's'),

@@ -204,7 +204,7 @@ fn binary(op: BinaryOp, ty: Type) -> Spelling {
         BinaryOp::Add => by_type(S::IAdd, S::FAdd),
         BinaryOp::Sub => by_type(S::ISub, S::FSub),
         BinaryOp::Mul => by_type(S::IMul, S::FMul),
-        BinaryOp::Div => by_type(S::UDiv, S::FDiv),
+        BinaryOp::Div | BinaryOp::CoarseDiv => by_type(S::UDiv, S::FDiv),
         BinaryOp::And => by_type(S::BitwiseAnd, S::LogicalAnd),
         BinaryOp::Or => by_type(S::BitwiseOr, S::LogicalOr),
         BinaryOp::Xor => by_type(S::BitwiseXor, S::LogicalNotEqual),

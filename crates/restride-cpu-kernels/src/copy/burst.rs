@@ -126,7 +126,7 @@ impl Burst {
 }
 
 #[inline(always)]
-fn prefetch<I: Isa>(isa: I, start: *const u8, bytes: usize) {
+pub(super) fn prefetch<I: Isa>(isa: I, start: *const u8, bytes: usize) {
     let (mut line, end) = (start.map_addr(|address| address & !(LINE - 1)), start.addr() + bytes);
     while line.addr() + 3 * LINE < end {
         (0..4).for_each(|at| isa.prefetch(line.wrapping_add(at * LINE)));
@@ -207,7 +207,13 @@ unsafe fn pack<I: Isa>(
 ///
 /// Both ranges are valid, and they do not overlap.
 #[inline(always)]
-unsafe fn store<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize, stores: Stores) {
+pub(super) unsafe fn store<I: Isa>(
+    isa: I,
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+    stores: Stores,
+) {
     let head = to.addr().wrapping_neg() % LINE;
     // SAFETY: the caller gives valid ranges, and these parts make them up.
     unsafe {

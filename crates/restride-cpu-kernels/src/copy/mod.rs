@@ -5,10 +5,12 @@
 //! computes.
 
 mod burst;
+mod listed;
 mod traffic;
 
 pub(crate) use self::burst::copy_in;
 use self::burst::{BURST_BYTES, Burst, Kind};
+pub use self::listed::ListedRuns;
 pub use self::traffic::{Queue, Traffic};
 use crate::simd::{Isa, Kernel, LINE};
 use crate::{Pair, SharedBytes, Simd, Stores};

@@ -96,6 +96,13 @@ impl Arguments<'_> {
         } else if map.is_constant() {
             return integers.fill(self.integer(lookup, first));
         }
+        let are_neighbours = map.digits.is_empty() && map.stride * line.step == 1;
+        let are_present = start + (integers.len() as i64 - 1) * line.step < end;
+        if let Some(buffer) = lookup.index.buffer().filter(|_| are_neighbours && are_present) {
+            let bits = lookup.index.data_type.bits();
+            // SAFETY: a stage does not write its own indices, and they overlap nothing that it writes.
+            return unsafe { self.memories[buffer].read_integers(bits, first, integers) };
+        }
         let others = first - map.offset(start);
         for (integer, step) in integers.iter_mut().zip(0..) {
             let at = start + step * line.step;

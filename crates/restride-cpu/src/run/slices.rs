@@ -1,6 +1,6 @@
 //! Finds where each slice of the current box is, and what becomes of it.
 
-use restride_cpu_kernels::copy::{Direction, Runs};
+use restride_cpu_kernels::copy::{Direction, ListedRuns, Runs};
 use restride_cpu_kernels::{Pair, SharedBytes, element_bytes};
 use restride_plan::{AxisId, LookupId, Rule};
 
@@ -11,7 +11,7 @@ use crate::schedule::slices::{Corner, Deciding, Slices};
 use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 
 /// How many slices are looked up at once.
-const AT_ONCE: usize = 64;
+const AT_ONCE: usize = 256;
 /// What the slices that are padding are stored from.
 static ZEROS: [u8; 4096] = [0; 4096];
 
@@ -42,8 +42,15 @@ impl CurrentBox<'_> {
         slices: &Slices,
         mut visit: impl FnMut(Slice),
     ) {
+        self.each_line(ends, slices, |line| line.iter().copied().for_each(&mut visit))
+    }
+
+    /// As [`Self::each_slice`], with up to [`AT_ONCE`] slices at a time.
+    #[inline(always)]
+    fn each_line(&self, ends: &Pair<End>, slices: &Slices, mut visit: impl FnMut(&[Slice])) {
         let (inner, outer) = slices.loops.split_first().expect("there is at least one");
         let (corner, len) = (slices.corner.point(self.shares), inner.size(self.shares));
+        let mut all = [Slice { distance: Pair::default(), fate: Fate::Live }; AT_ONCE];
         for mut rest in 0..outer.iter().map(|own| own.size(self.shares)).product::<i64>() {
             let (mut point, mut distance): (Few<i64>, Pair<i64>) =
                 (corner.clone(), Pair::default());
@@ -55,18 +62,15 @@ impl CurrentBox<'_> {
                 distance.to += step * own.strides.to;
             }
             for first in (0..len).step_by(AT_ONCE) {
-                let mut all: [Slice; AT_ONCE] = std::array::from_fn(|at| {
-                    let step = first + at as i64;
-                    let from = distance.from + step * inner.strides.from;
-                    Slice {
-                        distance: Pair { from, to: distance.to + step * inner.strides.to },
-                        fate: Fate::Live,
-                    }
-                });
                 let some = &mut all[..AT_ONCE.min((len - first) as usize)];
+                for (slice, step) in some.iter_mut().zip(first..) {
+                    let from = distance.from + step * inner.strides.from;
+                    let to = distance.to + step * inner.strides.to;
+                    *slice = Slice { distance: Pair { from, to }, fate: Fate::Live };
+                }
                 let line = Line { first: &point, axis: inner.along.axis, step: inner.along.weight };
                 self.apply_lookups(ends, slices.deciding, line, some);
-                some.iter().copied().for_each(&mut visit);
+                visit(some);
                 point[inner.along.axis] += AT_ONCE as i64 * inner.along.weight;
             }
         }
@@ -88,6 +92,18 @@ impl CurrentBox<'_> {
                 continue;
             }
             self.args.look_up_line(lookup, line, integers);
+            // In the usual line every slice is live and the maps are linear, which takes far less time.
+            let is_linear = [from, to].into_iter().flatten().all(|map| map.digits.is_empty());
+            let all_live = |bound| integers.iter().all(|&integer| (integer as u64) < bound as u64);
+            if is_linear && lookup.rule.bound().is_some_and(all_live) {
+                let starts = [from, to].map(|map| map.map_or(0, |map| map.offset(0)));
+                let strides = [from, to].map(|map| map.map_or(0, |map| map.stride));
+                for (slice, integer) in slices.iter_mut().zip(&*integers) {
+                    slice.distance.from += starts[0] + integer * strides[0];
+                    slice.distance.to += starts[1] + integer * strides[1];
+                }
+                continue;
+            }
             for ((slice, &integer), position) in
                 slices.iter_mut().zip(&*integers).zip(line.positions(lookup))
             {
@@ -100,6 +116,48 @@ impl CurrentBox<'_> {
                 }
             }
         }
+    }
+
+    /// Does a transfer that [is listed](Transfer::is_listed).
+    ///
+    /// # Safety
+    ///
+    /// No other thread races for the box's elements.
+    pub(super) unsafe fn copy_listed(&self, transfer: &Transfer) {
+        let slices = transfer.slices.as_deref().expect("a listed transfer has slices");
+        let (from, to) = (self.in_tensor(&transfer.ends.from), self.in_tensor(&transfer.ends.to));
+        let (setting, size) = (self.args.setting, element_bytes(transfer.data_type) as i64);
+        let mut live = [Pair::default(); AT_ONCE];
+        let mut copy = |line: &[Slice], first: Pair<i64>, len: i64| {
+            let (len, stores, mut count) = ((len * size) as usize, setting.volume.stores(), 0);
+            for Slice { distance, fate } in line {
+                let start = Pair {
+                    from: (first.from + distance.from) * size,
+                    to: (first.to + distance.to) * size,
+                };
+                live[count] = start;
+                count += usize::from(*fate == Fate::Live);
+                if *fate == Fate::Padding {
+                    let memories = Pair { from: SharedBytes::reading(&ZEROS), to: to.memory };
+                    let starts = &[Pair { from: 0, ..start }];
+                    // SAFETY: the caller rules out races.
+                    unsafe { ListedRuns { memories, starts, len, stores }.copy(setting.simd) };
+                }
+            }
+            let memories = Pair { from: from.memory, to: to.memory };
+            // SAFETY: the caller rules out races, and a plan's destinations overlap no source.
+            unsafe {
+                ListedRuns { memories, starts: &live[..count], len, stores }.copy(setting.simd)
+            };
+        };
+        self.each_line(&transfer.ends, slices, |line| {
+            transfer.each_runs(self.shares, |RunOffsets { starts, strides, count, len }| {
+                for run in 0..count {
+                    let from = from.first + starts.from + run * strides.from;
+                    copy(line, Pair { from, to: to.first + starts.to + run * strides.to }, len);
+                }
+            })
+        });
     }
 
     /// Runs a [`Step::Blank`](crate::schedule::steps::Step::Blank).

@@ -1,8 +1,6 @@
 //! Looks through a stage's indices before anything is written.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use restride_common::{IndexFault, IndexKind};
 use restride_plan::{AxisId, Lookup, Rule, Stage};
@@ -40,23 +38,56 @@ impl Lines {
         (self.sizes.iter().product::<i64>() / self.sizes[self.axis]) as usize * self.per_row
     }
 
-    /// Calls `visit` with each line and its length, on many threads if there are many.
-    fn each(&self, visit: impl Fn(Line<'_>, usize) + Sync) {
-        let work = |numbers: &mut dyn Iterator<Item = usize>| {
-            for number in numbers {
-                let (mut first, mut rest) = (self.sizes.clone(), (number / self.per_row) as i64);
-                for axis in AxisId::all(first.len()).filter(|&axis| axis != self.axis) {
-                    (first[axis], rest) = (rest % self.sizes[axis], rest / self.sizes[axis]);
-                }
-                first[self.axis] = (number % self.per_row * LINE_POINTS) as i64;
-                let len = LINE_POINTS.min((self.sizes[self.axis] - first[self.axis]) as usize);
-                visit(Line { first: &first, axis: self.axis, step: 1 }, len);
-            }
-        };
+    /// The line with this number, whose first point is written to `first`, and its length.
+    fn line<'a>(&self, number: usize, first: &'a mut Few<i64>) -> (Line<'a>, usize) {
+        let mut rest = (number / self.per_row) as i64;
+        first.clone_from(&self.sizes);
+        for axis in AxisId::all(first.len()).filter(|&axis| axis != self.axis) {
+            (first[axis], rest) = (rest % self.sizes[axis], rest / self.sizes[axis]);
+        }
+        first[self.axis] = (number % self.per_row * LINE_POINTS) as i64;
+        let len = LINE_POINTS.min((self.sizes[self.axis] - first[self.axis]) as usize);
+        (Line { first, axis: self.axis, step: 1 }, len)
+    }
+
+    /// Has `work` take the numbers of the lines, on many threads if there are many.
+    fn share(&self, work: impl Fn(&mut dyn Iterator<Item = usize>) + Sync) {
         if self.count() < MANY_LINES {
             work(&mut (0..self.count()))
         } else {
             share(self.count(), work)
+        }
+    }
+}
+
+/// A bit for each slice of a destination, which is set once an index has named that slice.
+struct Marks {
+    words: Vec<u64>,
+    /// This is not 0 if a slice has been named twice.
+    repeated: u64,
+}
+
+impl Marks {
+    fn new(words: usize) -> Self {
+        Self { words: vec![0; words], repeated: 0 }
+    }
+
+    /// Marks these slices, but for the negative ones.
+    fn mark(&mut self, slices: &[i64]) {
+        for slice in slices {
+            if let Some(word) = self.words.get_mut((slice >> 6) as usize) {
+                let bit = 1 << (slice & 63);
+                self.repeated |= *word & bit;
+                *word |= bit;
+            }
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.repeated |= other.repeated;
+        for (word, theirs) in self.words.iter_mut().zip(&other.words) {
+            self.repeated |= *word & theirs;
+            *word |= theirs;
         }
     }
 }
@@ -76,12 +107,23 @@ impl Arguments<'_> {
                 }
             }
         };
-        Lines::new(self.stage).each(|line, len| {
-            if has_chain {
-                return self.each_last_integer(line, len, note);
-            }
-            for lookup in lookups.iter().filter(|own| own.rule != Rule::Count) {
-                self.each_counted_integer(lookup, line, len, |value, at| note(lookup, value, at));
+        let lines = Lines::new(self.stage);
+        lines.share(|numbers| {
+            let (mut point, mut integers) = (Few::new(), [0; LINE_POINTS]);
+            for number in numbers {
+                let (line, len) = lines.line(number, &mut point);
+                if has_chain {
+                    self.each_last_integer(line, len, note);
+                    continue;
+                }
+                for lookup in lookups {
+                    let Rule::Index { bound, .. } = lookup.rule else { continue };
+                    self.look_up_counted(lookup, line, &mut integers[..len]);
+                    if let Some(at) = integers[..len].iter().position(|&value| value >= bound) {
+                        let position = line.positions(lookup).nth(at).expect("they do not end");
+                        note(lookup, integers[at], position);
+                    }
+                }
             }
         });
         first.into_inner().expect("no holder panics")
@@ -94,47 +136,39 @@ impl Arguments<'_> {
         let Some(lookup) = self.stage.lookups().iter().find(is_of_dst) else { return false };
         let words = lookup.rule.bound().map_or(0, |bound| (bound as usize).div_ceil(64));
         // Marks for far more slices than there are points would take longer than the work itself.
-        if words as i64 > self.stage.pieces()[0].points() {
+        if words as i64 > self.stage.pieces()[0].points() / 8 {
             return true;
         }
-        let (marks, found): (Vec<_>, _) =
-            ((0..words).map(|_| AtomicU64::new(0)).collect(), AtomicBool::new(false));
-        Lines::new(self.stage).each(|line, len| {
-            self.each_counted_integer(lookup, line, len, |slice, _| {
-                let (word, bit) = (marks.get((slice >> 6) as usize), 1 << (slice & 63));
-                if word.is_some_and(|word| word.fetch_or(bit, Relaxed) & bit != 0) {
-                    found.store(true, Relaxed);
-                }
-            })
+        // Each thread marks slices on its own, since atomics would take longer than copying short ones.
+        let (lines, all) = (Lines::new(self.stage), Mutex::new(Marks::new(words)));
+        lines.share(|numbers| {
+            let (mut point, mut integers, mut own) =
+                (Few::new(), [0; LINE_POINTS], Marks::new(words));
+            for number in numbers {
+                let (line, len) = lines.line(number, &mut point);
+                self.look_up_counted(lookup, line, &mut integers[..len]);
+                own.mark(&integers[..len]);
+            }
+            all.lock().expect("no holder panics").merge(&own);
         });
-        found.into_inner()
+        all.into_inner().expect("no holder panics").repeated != 0
     }
 
-    /// Calls `visit` with an index's integer and its position, for each point that no count skips.
+    /// As [`Self::look_up_line`], but with -1 for each point that a count skips.
     #[inline(always)]
-    fn each_counted_integer(
-        &self,
-        lookup: &Lookup,
-        line: Line<'_>,
-        len: usize,
-        mut visit: impl FnMut(i64, i64),
-    ) {
-        let [mut integers, mut counts] = [[0; LINE_POINTS]; 2];
-        self.look_up_line(lookup, line, &mut integers[..len]);
+    fn look_up_counted(&self, lookup: &Lookup, line: Line<'_>, integers: &mut [i64]) {
+        self.look_up_line(lookup, line, integers);
         for count in self.stage.lookups().iter().filter(|own| own.rule == Rule::Count) {
-            self.look_up_line(count, line, &mut counts[..len]);
+            let counts = &mut [0; LINE_POINTS][..integers.len()];
+            self.look_up_line(count, line, counts);
             for ((integer, &limit), position) in
-                integers.iter_mut().zip(&counts[..len]).zip(line.positions(count))
+                integers.iter_mut().zip(&*counts).zip(line.positions(count))
             {
                 if Fate::by(Rule::Count, limit, position) == Fate::Skipped {
                     *integer = -1;
                 }
             }
         }
-        integers[..len]
-            .iter()
-            .zip(line.positions(lookup))
-            .for_each(|(&value, at)| visit(value, at));
     }
 
     /// Calls `visit` with the last lookup that each point reads, its integer and its position.
@@ -146,5 +180,25 @@ impl Arguments<'_> {
             visit(last, integers[integers.len() - 1], last.position.mapping.offset(&point));
             point[line.axis] += 1;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Marks;
+
+    #[test]
+    fn a_slice_is_repeated_if_one_thread_or_two_name_it_twice() {
+        let repeats = |first: &[i64], second: &[i64]| {
+            let [mut own, mut other] = [2; 2].map(Marks::new);
+            own.mark(first);
+            other.mark(second);
+            own.merge(&other);
+            own.repeated != 0
+        };
+        assert!(!repeats(&[0, 64, -1, -1], &[1, 127, -1]));
+        assert!(repeats(&[70, 3, 70], &[]));
+        assert!(repeats(&[], &[5, 5]));
+        assert!(repeats(&[127], &[0, 127]));
     }
 }

@@ -44,13 +44,15 @@ struct PickedBox<'a> {
 enum Way<'a> {
     Straight(&'a Straight),
     Procedure(&'a Procedure),
+    /// These transfers are all that it takes, and each [is listed](Transfer::is_listed).
+    Listed(&'a [Transfer]),
 }
 
 impl<'a> PickedBox<'a> {
     fn procedure(self) -> Option<&'a Procedure> {
         match self.way {
             Way::Procedure(procedure) => Some(procedure),
-            Way::Straight(_) => None,
+            Way::Straight(_) | Way::Listed(_) => None,
         }
     }
 
@@ -154,8 +156,11 @@ impl Worker {
             let current = picker.at(placed, index);
             let straight =
                 placed.region.straight.iter().find(|own| current.starts_of(own).is_some());
-            let way = straight
-                .map_or_else(|| Way::Procedure(procedure_for(&current, placed)), Way::Straight);
+            let way = match straight {
+                Some(straight) => Way::Straight(straight),
+                None if placed.region.is_listed => Way::Listed(&placed.region.general.stores),
+                None => Way::Procedure(procedure_for(&current, placed)),
+            };
             PickedBox { placed, index, way }
         });
         // SAFETY: the caller rules out races for the elements of all these boxes.
@@ -281,6 +286,11 @@ impl<'a> Pipeline<'a> {
                         &mut advance,
                     )
                 }
+            }
+            Way::Listed(transfers) => {
+                let current = self.cursor.at(placed, index);
+                // SAFETY: the caller rules out races for the box's elements.
+                transfers.iter().for_each(|transfer| unsafe { current.copy_listed(transfer) });
             }
             Way::Straight(straight) => {
                 let prefetches = match next {

@@ -362,7 +362,7 @@ impl<'a> Builder<'a> {
         if let Some((grouping, in_group)) =
             grouping.as_ref().zip(nest.loops_in_group(cell.piece, &self.tiling.shared))
         {
-            inputs[InputId::SOURCE] = self.to_be_reduced(nest, &inputs);
+            inputs[InputId::SOURCE] = self.image_to_reduce(nest, &inputs);
             self.steps.add_finding(&cell, grouping, &in_group, &inputs);
         }
         self.steps.add_map(&cell, program, inputs, &output);
@@ -376,7 +376,7 @@ impl<'a> Builder<'a> {
 
     /// Adds the steps that make the image whose groups a cell reduces. It holds the results of the
     /// prelude if there is one, and zeros in the slices that are not live.
-    fn to_be_reduced(&mut self, nest: &Nest, inputs: &[Image]) -> Image {
+    fn image_to_reduce(&mut self, nest: &Nest, inputs: &[Image]) -> Image {
         let (cell, mut image) = (self.cell(nest), inputs[InputId::SOURCE].clone());
         if let Some(prelude) = cell.piece.work.prelude() {
             image = self.steps.add_prelude(&cell, prelude, inputs);
@@ -384,7 +384,7 @@ impl<'a> Builder<'a> {
         if self.stage.has_slices() {
             image = self.steps.unshared(&cell, &image);
             let ends = Pair { from: End::of_image(&image), to: End::of_image(&image) };
-            self.steps.list.push(Step::Blank(self.writing(ends, image.data_type, nest)));
+            self.steps.list.push(Step::Blank(Box::new(self.writing(ends, image.data_type, nest))));
         }
         image
     }
@@ -400,7 +400,7 @@ impl<'a> Builder<'a> {
         let all_inputs: Vec<Vec<Image>> = outline.cells().map(load).collect();
         for (cell, inputs) in outline.cells().zip(all_inputs) {
             let dst = End::of_operand(&pieces[cell.piece].dst, cell, self.tiling);
-            let image = self.to_be_reduced(cell, &inputs);
+            let image = self.image_to_reduce(cell, &inputs);
             self.steps.add_reduce(&self.cell(cell), accumulators, &image, &dst);
         }
     }

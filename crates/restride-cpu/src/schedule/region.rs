@@ -34,6 +34,8 @@ pub(crate) struct Region {
     pub(crate) shortcuts: Vec<Procedure>,
     /// The procedure that suits any box.
     pub(crate) general: Procedure,
+    /// Whether the general procedure only has stores that [are listed](Transfer::is_listed).
+    pub(crate) is_listed: bool,
     /// Present if a count that skips a box's corner skips all of the box.
     pub(crate) counted_corner: Option<Corner>,
 }
@@ -140,6 +142,7 @@ impl Region {
             points: own_points * tiling.counts.iter().product::<i64>(),
             straight: Straight::all(stage, setting, outline, &tiling),
             counted_corner: Corner::if_counted_as_one(stage, outline, &tiling),
+            is_listed: general.steps.is_empty() && general.stores.iter().all(Transfer::is_listed),
             tiling,
             shortcuts,
             general,

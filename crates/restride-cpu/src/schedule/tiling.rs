@@ -20,6 +20,8 @@ const SHORT_RUN_BYTES: i64 = 256;
 const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
+/// The same for a gather or a scatter, whose prefetches start afresh in each box.
+const LEAST_INDEXED_BOX_BYTES: i64 = 128 << 10;
 
 /// How a region's shared loops are divided into boxes.
 #[derive(Clone, Debug)]
@@ -130,6 +132,8 @@ struct Limits {
     most: i64,
     /// A box with more would not stay in the cache while it is worked on.
     cached: i64,
+    /// A box with fewer should grow.
+    least: i64,
 }
 
 impl Tiling {
@@ -142,12 +146,18 @@ impl Tiling {
         let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
         // A transpose goes over its whole box several times, and a lone copy comes back to each row
         // of its source. Other work needs only a small part of its box in the cache at a time.
+        let looks_up = |operand: &Operand| operand.mapping.axes.iter().any(|own| own.is_looked_up);
+        let is_indexed =
+            looks_up(dst) || cell.is_some_and(|cell| looks_up(source(&pieces[cell.piece])));
         let revisits = cell.is_some_and(|cell| {
             let (piece, is_alone) = (&pieces[cell.piece], outline.cells().count() == 1);
-            cell.transposes(piece, &shared) || is_alone && cell.copies_runs(piece, &shared)
+            cell.transposes(piece, &shared)
+                || is_alone && !is_indexed && cell.copies_runs(piece, &shared)
         });
         let cache = if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES) } else { ROOMY_CACHE_BYTES };
-        let limits = Limits { most: most_bytes, cached: most_bytes * cache / ROOMY_CACHE_BYTES };
+        let least = if is_indexed { LEAST_INDEXED_BOX_BYTES } else { LEAST_BOX_BYTES };
+        let limits =
+            Limits { most: most_bytes, cached: most_bytes * cache / ROOMY_CACHE_BYTES, least };
 
         shared.sort_by_key(|along| target.stride(&dst.mapping, along).abs());
         // A box that was shrunk to fit the cache has short runs. Its loads gain most if the next
@@ -191,7 +201,7 @@ impl Tiling {
             };
             let for_runs = shortest.filter(|run| run.bytes < LONG_RUN_BYTES).map(|run| run.shared);
             let unfinished = (0..shared.len()).find(|&at| counts[at] < shared[at].size);
-            let for_size = unfinished.filter(|_| box_bytes < LEAST_BOX_BYTES);
+            let for_size = unfinished.filter(|_| box_bytes < limits.least);
             let Some(at) = for_runs.or(for_size) else { return };
             // The count doubles, but a loop of which the box has a third or more is taken whole if
             // it fits, since that can join its runs.

@@ -2,7 +2,7 @@
 //! another.
 
 use restride_common::DataType;
-use restride_cpu_kernels::copy::{Unit, most_bursts};
+use restride_cpu_kernels::copy::{ListedRuns, Unit, most_bursts};
 use restride_cpu_kernels::{LINE, Pair};
 use restride_plan::{AxisId, BufferId, LookedUp, Operand, Storage};
 
@@ -184,6 +184,13 @@ impl Transfer {
         let len =
             1 + self.within_run.iter().map(|own| (own.size - 1) * own.strides.from).sum::<i64>();
         (len as usize * self.data_type.bits() as usize).div_ceil(8)
+    }
+
+    /// Whether it copies short slices from one tensor straight to another. Those are copied from a
+    /// list, and not by the traffic.
+    pub(crate) fn is_listed(&self) -> bool {
+        let is_direct = self.ends.from.buffer().and(self.ends.to.buffer()).is_some();
+        self.slices.is_some() && is_direct && self.run_bytes() <= ListedRuns::MOST_BYTES
     }
 
     /// How many runs a full box has.

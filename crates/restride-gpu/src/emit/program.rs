@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use restride_common::DataType;
 use restride_ir::symbolic::{Bits, Context, Expr};
 use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
-use restride_plan::{BinaryFn, FloatProgram, InputId, Node, Program, Test, UnaryFn};
+use restride_plan::{BinaryFn, FloatProgram, InputId, Node, NodeId, Program, Test, UnaryFn};
 
 use super::convert::{self, Typed};
 use super::stochastic;
@@ -58,15 +58,42 @@ pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataTy
         Program::Integer => convert::integer(&mut cx.builder, reads.element(InputId::SOURCE), to),
         Program::Float(program) => {
             let mut steps: Vec<Value> = Vec::new();
-            for (&node, &is_rough) in program.nodes.iter().zip(&program.is_rough) {
-                let may_be_rough = is_rough && program.number_type == DataType::F32;
-                let rough =
-                    may_be_rough.then(|| rough_step(&mut cx.builder, node, &steps)).flatten();
-                steps.push(rough.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
+            for (id, &node) in NodeId::each(&program.nodes) {
+                let (b, is_single) = (&mut cx.builder, program.number_type == DataType::F32);
+                let faster = match node {
+                    _ if is_single && program.is_rough[id] => rough_step(b, node, &steps),
+                    Node::Binary(BinaryFn::Div, x, y)
+                        if is_single && id == program.result() && is_coarse(to) =>
+                    {
+                        Some(divide_coarsely(b, steps[x], steps[y]))
+                    }
+                    _ => None,
+                };
+                steps.push(faster.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
             }
             convert::encode(&mut cx.builder, steps[program.result()], to, program.mode)
         }
     }
+}
+
+/// Whether a [`BinaryOp::CoarseDiv`] gives the same code of this type as an exact division.
+fn is_coarse(ty: DataType) -> bool {
+    ty == DataType::F16 || ty.bits() <= 8 && ![DataType::Bool, DataType::E8m0].contains(&ty)
+}
+
+/// Emits a [`BinaryOp::CoarseDiv`] of any two `F32`s. Both are first multiplied by the power of two,
+/// with a sign, that brings the divisor into the range which that needs.
+fn divide_coarsely(b: &mut Builder, x: Value, y: Value) -> Value {
+    let bits = b.convert(Conversion::Bitcast, Type::I32, y);
+    let (sign, exponent) =
+        (b.binary_imm(BinaryOp::And, bits, 1 << 31), b.binary_imm(BinaryOp::And, bits, 0xff << 23));
+    let (mirror, exponent) =
+        (b.int(Type::I32, 254 << 23), b.binary_imm(BinaryOp::Min, exponent, 253 << 23));
+    let inverse = b.binary(BinaryOp::Sub, mirror, exponent);
+    let factor = b.binary(BinaryOp::Or, inverse, sign);
+    let factor = b.convert(Conversion::Bitcast, Type::F32, factor);
+    let [x, y] = [x, y].map(|operand| b.binary(BinaryOp::Mul, operand, factor));
+    b.binary(BinaryOp::CoarseDiv, x, y)
 }
 
 /// Emits a [rough](FloatProgram::is_rough) node in f32, if the device has a faster way for it.

@@ -112,6 +112,8 @@ impl Job {
             args: numbers.requirements,
             has_table: !numbers.table.is_empty(),
             is_huge: points > 1 << 28,
+            rereading_axis: rereading_axis(stage, first),
+            crowd: 1,
             sector_bits: 8 * i64::from(info.sector_bytes),
             line_bits: 8 * i64::from(info.line_bytes),
         };
@@ -126,10 +128,30 @@ impl Job {
         }
     }
 
+    /// The same job, as one of this many that run at the same time.
+    pub(crate) fn among(mut self, jobs: usize) -> Self {
+        // Counts within a factor of 4 share a form.
+        Arc::make_mut(&mut self.form).crowd = 1 << (jobs.ilog2() & !1);
+        self
+    }
+
     /// How many points it has, with the padding.
     pub(crate) fn points(&self) -> i64 {
         self.window.iter().map(|range| range.end - range.start).fold(1, i64::saturating_mul)
     }
+}
+
+/// See [`Form::rereading_axis`].
+fn rereading_axis(stage: &Stage, piece: &Piece) -> Option<AxisId> {
+    /// A source of up to this many elements stays in the cache as a whole.
+    const CACHED_ELEMENTS: i64 = 1 << 21;
+
+    let mapping = &piece.src()?.mapping;
+    let (axis, _) = AxisId::each(&mapping.axes).find(|(_, map)| map.is_looked_up)?;
+    let slices = stage.lookups()[mapping.looked_up[0].lookup].rule.bound()?;
+    let across = AxisId::each(&piece.spans).filter(|(other, _)| *other != axis);
+    let elements = across.map(|(_, span)| span.end).fold(slices, i64::saturating_mul);
+    (piece.spans[axis].end / 2 >= slices && elements > CACHED_ELEMENTS).then_some(axis)
 }
 
 /// A piece's destination, or its source if it reduces, as in [`Class::target`].
@@ -186,9 +208,8 @@ impl<'a> Builder<'a> {
             let firsts = classes.iter().map(|class| &class[0]);
             let mut ends = firsts.flat_map(|piece| [Some(target(piece)), piece.src()]).flatten();
             let is_contiguous = ends.any(|end| end.mapping.axes[axis].lowest_stride() == 1);
-            // A fill stores one element at a time.
-            let has_vectors = is_contiguous && *classes[0][0].work != Work::Fill;
-            let alignment = if has_vectors { Alignment::Matters } else { Alignment::Irrelevant };
+            let alignment =
+                if is_contiguous { alignment_in(&classes[0][0]) } else { Alignment::Irrelevant };
             AxisFacts { alignment, bounds: Vec::new() }
         };
         let axes = AxisId::all(stage.rank()).map(facts).collect();
@@ -429,7 +450,8 @@ impl<'a> Builder<'a> {
     /// alignment of that axis's own stride. Where that is 1 in a source or a target, wide accesses
     /// are worth a kernel for each alignment.
     fn stride_alignment(&self, stride: i64, Version { piece, operand }: Version<'_>) -> Alignment {
-        let Some(axis) = self.varying_axis().filter(|_| *piece.work != Work::Fill) else {
+        let Some(axis) = self.varying_axis().filter(|_| alignment_in(piece) == Alignment::Matters)
+        else {
             return alignment_in(piece);
         };
         let is_main = operand == target(piece) || Some(operand) == piece.src();
@@ -441,7 +463,11 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Whether the alignment of a piece's offsets matters. A fill stores one element at a time.
+/// Whether the alignment of a piece's offsets matters. Without a source in memory it is left to the
+/// reference kernel, which stores one element at a time.
 fn alignment_in(piece: &Piece) -> Alignment {
-    if *piece.work == Work::Fill { Alignment::Irrelevant } else { Alignment::Matters }
+    match piece.src().and_then(plan::Operand::buffer) {
+        Some(_) => Alignment::Matters,
+        None => Alignment::Irrelevant,
+    }
 }

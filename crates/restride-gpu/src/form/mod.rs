@@ -83,6 +83,11 @@ pub(crate) struct Form {
     pub(crate) has_table: bool,
     /// Whether the job has so many points that the index of a work-group may not fit in 31 bits.
     pub(crate) is_huge: bool,
+    /// The axis of a gather that has at least twice as many indices as its source has slices, if
+    /// that source is too large for the cache. Only speed depends on it.
+    pub(crate) rereading_axis: Option<AxisId>,
+    /// About how many jobs fill the device together with this one. Only speed depends on it.
+    pub(crate) crowd: i64,
     /// The size in bits of a *sector*, which is the least that the device's memory transfers.
     pub(crate) sector_bits: i64,
     /// The size in bits of a *line*, which is what neighbouring threads should cover together when

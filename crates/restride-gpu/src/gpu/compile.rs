@@ -128,7 +128,7 @@ impl<'a> Compiler<'a> {
         let jobs = |least: Openness| -> Vec<Job> {
             let opened =
                 orders.iter().map(|own| Order { openness: own.openness.max(least), ..own.clone() });
-            opened.map(|order| self.job(&order)).collect()
+            opened.map(|order| self.job(&order).among(orders.len())).collect()
         };
         let has_few_forms = |jobs: &Vec<Job>| {
             jobs.iter().map(|job| &job.form).collect::<FxHashSet<_>>().len() <= MOST_SPECIALIZED

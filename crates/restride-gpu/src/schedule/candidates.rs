@@ -181,6 +181,19 @@ fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
         all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
     }
 
+    // A gather that rereads its source works in narrow strips. Several slices of such a strip make
+    // a box of a useful size.
+    if let Some(axis) = form.rereading_axis {
+        let strips: Vec<Extents> =
+            all.iter().filter(|extents| extents[axis] == 1).cloned().collect();
+        for (mut extents, power) in
+            strips.iter().flat_map(|strip| (1..=4).map(|power| (strip.clone(), power)))
+        {
+            extents[axis] = form.window[axis].extent.min(1 << power);
+            all.push(extents);
+        }
+    }
+
     // A scale's groups may lie along an axis that neither tensor's runs follow. The boxes so far
     // then cut those groups, so that several boxes load the same scale. Each such box is therefore
     // also tried with a whole group on that axis.

@@ -18,6 +18,9 @@ const NEAR_BYTES: f64 = 128e3;
 /// All the work-groups that run at the same time, a *wave*, move about this many bytes between
 /// them.
 const WAVE_BYTES: f64 = 4e6;
+/// A gather that rereads its source takes about this many bytes of each slice at a time. A few thousand
+/// such parts fit a cache, and each still makes a long run.
+const STRIP_BYTES: f64 = 512.0;
 /// With this much local memory for each thread, a device runs all the threads that it can.
 const AMPLE_LOCAL_BYTES: f64 = 64.0;
 /// No box takes more local memory than this, which is what CUDA gives without being asked.
@@ -59,6 +62,7 @@ fn point_bytes(form: &Form) -> f64 {
 
 /// How boxes of some size cover the window.
 struct Cover {
+    /// How many there are, with those of the jobs that run at the same time.
     boxes: f64,
     /// How many of the window's points a box has, on average.
     points_per_box: f64,
@@ -67,9 +71,9 @@ struct Cover {
 impl Cover {
     fn new(form: &Form, extents: &[i64]) -> Self {
         let axes = form.window.iter().zip(extents);
-        let boxes = axes.map(|(span, extent)| div_ceil(span.extent, *extent) as f64).product();
+        let boxes: f64 = axes.map(|(span, extent)| div_ceil(span.extent, *extent) as f64).product();
         let points: f64 = form.window.iter().map(|span| span.extent as f64).product();
-        Self { boxes, points_per_box: points / boxes }
+        Self { boxes: boxes * form.crowd as f64, points_per_box: points / boxes }
     }
 }
 
@@ -111,6 +115,12 @@ impl Estimate {
             Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.pages(extents));
         estimate.add(Term::Pages, pages.sum::<f64>() / box_bytes);
         estimate.add(Term::IdlePoints, points / points_per_box - 1.0);
+        if let Some(axis) = form.rereading_axis {
+            // Where a wide strip overflows the cache, its source is fetched again and again.
+            let src_bits = form.classes[0].src().bits() as f64;
+            let strip_bytes = points / extents[axis] as f64 * src_bits / 8.0;
+            estimate.add(Term::ParameterBytes, doublings(strip_bytes / STRIP_BYTES));
+        }
         estimate
             .add(Term::Halo, skew.map_or(0.0, |skew| skew.halo as f64 / extents[skew.axis] as f64));
         estimate.add(Term::Direct, f64::from(path != Path::Local));

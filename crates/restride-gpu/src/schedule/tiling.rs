@@ -106,7 +106,9 @@ impl Tiling {
         let src_finest = src.iter().flatten().take(1);
         let preferred = dst.iter().take(self.dst_axes_first).chain(src_finest).chain(&dst).copied();
         let mut order = Vec::new();
-        for axis in preferred.chain(form.axes()) {
+        // A gather that reads each slice many times does all slices of one narrow strip first, so that
+        // the strip stays in the cache.
+        for axis in form.rereading_axis.into_iter().chain(preferred).chain(form.axes()) {
             if !order.contains(&axis) {
                 order.push(axis);
             }

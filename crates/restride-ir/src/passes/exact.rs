@@ -57,6 +57,28 @@ pub(super) fn divide<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
     (magnitude | (top.sign ^ bottom.sign)).cast()
 }
 
+/// A [`CoarseDiv`](crate::BinaryOp::CoarseDiv), given the divisor's correctly rounded reciprocal.
+///
+/// It starts from the number of 12 bits that is nearest to an estimate. That has exact products with
+/// both halves of the divisor, so its remainder is exact wherever it is small enough to matter.
+pub(super) fn divide_coarsely<'a, 'b>([x, y, reciprocal]: [Term<'a, 'b>; 3]) -> Term<'a, 'b> {
+    const UPPER_12_BITS: i64 = -1 << 12;
+    let y_high = (y.cast() & UPPER_12_BITS).cast();
+    let y_low = y - y_high;
+    // The correction must pass half of the last place exactly if the true one does. That holds for a
+    // factor whose rounded product is above 1 with each float above the divisor, and with no other.
+    let is_enough = x.like(1.0).is(Lt, (y.cast() + 1).cast() * reciprocal);
+    let factor = reciprocal.when(is_enough, (reciprocal.cast() + 1).cast());
+
+    let estimate = x * reciprocal;
+    let near = ((estimate.cast() + (1 << 11)) & UPPER_12_BITS).cast();
+    // In this order the steps keep the sign of a zero.
+    let excess = (near * y_high - x) + near * y_low;
+    let quotient = near - excess * factor;
+    // An infinity or a zero divisor makes a NaN of that, and then the estimate is right.
+    quotient.when(quotient.is(Eq, quotient), estimate)
+}
+
 pub(super) fn square_root<'a, 'b>([x]: [Term<'a, 'b>; 1]) -> Term<'a, 'b> {
     let format @ Format { stored, bias, .. } = Format::of(x.ty());
     let Parts { sign, ordinary, mantissa, exponent, scaled } = Parts::of(x);

@@ -52,6 +52,11 @@ fn as_normal<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     ((x.cast() & sign) | (1i64 << stored)).when(is_subnormal, x.cast()).cast()
 }
 
+/// A quotient to a few units in the last place. It may be 0 if the divisor is huge.
+fn quotient<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>) -> Term<'a, 'b> {
+    if x.ty() == F32 { x * y.unary(RoughReciprocal) } else { x / y }
+}
+
 /// The upper half of the mantissa. A product of two such floats is exact.
 fn upper_half<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     (x.cast() & (-1i64 << (Format::of(x.ty()).stored / 2 + 1))).cast()
@@ -81,17 +86,38 @@ fn expm1<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     with_sign_of(exponentials(x, x.like(0.0)).1, x)
 }
 
+/// An ordinary float's magnitude as `(1 + f) * 2^e`, with `f` as near to 0 as it can be.
+#[derive(Clone, Copy)]
+struct Reduced<'a, 'b> {
+    f: Term<'a, 'b>,
+    e: Term<'a, 'b>,
+    /// `ln(1 + f)` is twice the inverse hyperbolic tangent of this.
+    s: Term<'a, 'b>,
+}
+
+impl<'a, 'b> Reduced<'a, 'b> {
+    fn of(parts: &Parts<'a, 'b>) -> Self {
+        let (m, ty) = (parts.scaled, parts.scaled.ty());
+        let (small, exponent) = (m.is(Lt, SQRT_2), parts.exponent - Format::of(ty).bias);
+        let (f, e) =
+            (m.when(small, m * 0.5) - 1.0, exponent.when(small, exponent + 1).to_float(ty));
+        Self { f, e, s: quotient(f, f + 2.0) }
+    }
+
+    /// What follows `2s` in the series of `ln(1 + f)`.
+    fn tail(&self) -> Term<'a, 'b> {
+        let (s, series) =
+            (self.s, (1..by_width(self.s, 6, 12)).map(|k| 2.0 / f64::from(2 * k + 1)));
+        s * s * s * polynomial(s * s, series)
+    }
+}
+
 /// `ln |x|` of an ordinary float as a sum, whose first part has half a mantissa.
 fn extended_log<'a, 'b>(parts: &Parts<'a, 'b>) -> (Term<'a, 'b>, Term<'a, 'b>) {
-    let (m, ty) = (parts.scaled, parts.scaled.ty());
-    let (small, exponent) = (m.is(Lt, SQRT_2), parts.exponent - Format::of(ty).bias);
-    let (f, e) = (m.when(small, m * 0.5) - 1.0, exponent.when(small, exponent + 1).to_float(ty));
-    // `ln(1 + f)` is twice the inverse hyperbolic tangent of this.
-    let s = f / (f + 2.0);
+    let reduced @ Reduced { f, e, s } = Reduced::of(parts);
     let (s_high, f_high) = (upper_half(s), upper_half(f));
-    let s_low = (f - s_high * 2.0 - s_high * f_high - s_high * (f - f_high)) / (f + 2.0);
-    let series = (1..by_width(m, 6, 12)).map(|k| 2.0 / f64::from(2 * k + 1));
-    let tail = s_low * 2.0 + s * s * s * polynomial(s * s, series) + e * LN_2_LOW;
+    let s_low = quotient(f - s_high * 2.0 - s_high * f_high - s_high * (f - f_high), f + 2.0);
+    let tail = s_low * 2.0 + reduced.tail() + e * LN_2_LOW;
     let (first, second) = (e * LN_2_HIGH, s_high * 2.0);
     let high = upper_half(first + second + tail);
     (high, first - high + second + tail)
@@ -104,14 +130,20 @@ fn special_log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 
 fn log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     let parts = Parts::of(x);
-    let (high, low) = extended_log(&parts);
+    let size = if x.ty() == F32 {
+        let reduced = Reduced::of(&parts);
+        reduced.e.times_plus(LN_2, reduced.s.times_plus(2.0, reduced.tail()))
+    } else {
+        let (high, low) = extended_log(&parts);
+        high + low
+    };
     let is_negative = as_normal(x).is(Lt, 0.0);
-    x.like(f64::NAN).when(is_negative, (high + low).when(parts.ordinary, special_log(x)))
+    x.like(f64::NAN).when(is_negative, size.when(parts.ordinary, special_log(x)))
 }
 
 fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     let sum = x + 1.0;
-    let rounded_off = ((x - (sum - 1.0)) / sum).when(Parts::of(sum).ordinary, 0.0);
+    let rounded_off = quotient(x - (sum - 1.0), sum).when(Parts::of(sum).ordinary, 0.0);
     with_sign_of(log(sum) + rounded_off, x)
 }
 

@@ -53,11 +53,19 @@ impl Legalize {
         smallvec![match op {
             Op::Convert(conversion, to, x) => self.convert(b, conversion, to, x),
             Op::Binary(BinaryOp::Div, x, y) if inexact => rewrite(b, [x, y], exact::divide),
+            Op::Binary(BinaryOp::CoarseDiv, x, y) if !self.features.coarse_division => {
+                let one = b.float(Type::F32, 1.0);
+                let reciprocal = self.legal(b, Op::Binary(BinaryOp::Div, one, y), types)[0];
+                rewrite(b, [x, y, reciprocal], exact::divide_coarsely)
+            }
             Op::Unary(UnaryOp::Sqrt, x) if inexact => rewrite(b, [x], exact::square_root),
             Op::Binary(BinaryOp::Pow, x, y) if !self.features.functions => {
                 rewrite(b, [x, y], functions::pow)
             }
-            Op::Unary(op, x) => match functions::unary(op).filter(|_| !self.features.functions) {
+            // In `F32` the rewrites are faster than a target's own functions, which are more precise.
+            Op::Unary(op, x) => match functions::unary(op)
+                .filter(|_| !self.features.functions || types == [Type::F32])
+            {
                 Some(formula) => rewrite(b, [x], formula),
                 None => b.unary(op, x),
             },

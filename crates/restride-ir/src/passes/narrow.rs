@@ -39,7 +39,7 @@ impl Emitter<'_> {
                     Shl => shifts,
                     Shr => shifts && natural(x),
                     Sar => shifts && fits(x),
-                    MulHigh | Pow | RoughAdd | RoughMul => false,
+                    MulHigh | Pow | RoughAdd | RoughMul | CoarseDiv => false,
                 };
                 if !same_result {
                     return None;

@@ -3,9 +3,9 @@
 use super::term::Term;
 use crate::builder::Builder;
 use crate::ids::Value;
-use crate::op::BinaryOp::{Add, And, Max, Min, Mul, Or, Shl, Shr, Sub};
+use crate::op::BinaryOp::{Add, And, Max, Min, Or, Shl, Shr, Sub};
 use crate::op::CompareOp::{Eq, Lt, Ne};
-use crate::op::Conversion::{Bitcast, IntToFloat};
+use crate::op::Conversion::Bitcast;
 use crate::op::Type::{F32, I32};
 use crate::op::{SmallFloat, UnaryOp};
 
@@ -31,12 +31,14 @@ pub(super) fn decode(b: &mut Builder, format: SmallFloat, code: Value) -> Value 
     let magnitude = b.binary_imm(And, code, (1 << (bits - 1)) - 1);
     let aligned = b.binary_imm(Shl, magnitude, 23 - mantissa);
     let normal = b.binary_imm(Add, aligned, (127 - bias) << 23);
-    let steps = b.convert(IntToFloat { signed: true }, F32, magnitude);
-    let step = b.constant(F32, ((128 - bias - mantissa) << 23) as u64);
-    let subnormal = b.binary(Mul, steps, step);
+    // That has a hidden bit, which a subnormal lacks. Twice it, less the least normal number, is a
+    // subnormal's value, and is no less than a normal one's.
+    let (size, least) =
+        (b.convert(Bitcast, F32, normal), b.constant(F32, ((128 - bias) << 23) as u64));
+    let twice = b.binary(Add, size, size);
+    let subnormal = b.binary(Sub, twice, least);
     let subnormal = b.convert(Bitcast, I32, subnormal);
-    let is_subnormal = b.compare_imm(Lt, magnitude, 1 << mantissa);
-    let finite = b.select(is_subnormal, subnormal, normal);
+    let finite = b.binary(Min, normal, subnormal);
     let special = b.binary_imm(Or, aligned, INFINITY);
     let is_finite = b.compare_imm(Lt, magnitude, special_codes(format).0);
     let unsigned = b.select(is_finite, finite, special);
@@ -49,32 +51,37 @@ pub(super) fn decode(b: &mut Builder, format: SmallFloat, code: Value) -> Value 
 pub(super) fn encode(b: &mut Builder, format: SmallFloat, saturate: bool, x: Value) -> Value {
     let ((mantissa, bias), bits) = (format.mantissa_and_bias(), format.bits());
     let ((special, nan), dropped) = (special_codes(format), 23 - mantissa);
-    let raw = b.convert(Bitcast, I32, x);
-    let code = if format == SmallFloat::Bf16 {
-        round_off(b, raw, dropped)
-    } else {
-        let saturates = bits == 8 && saturate;
-        let largest = ((special - i64::from(saturates)) << dropped) + ((127 - bias) << 23);
-        let magnitude = b.binary_imm(And, raw, i32::MAX.into());
-        let magnitude = b.binary_imm(Min, magnitude, largest);
-        let exponent = b.binary_imm(And, magnitude, INFINITY);
-        let exponent = b.binary_imm(Max, exponent, (128 - bias) << 23);
-        // The anchor's last bit has the weight of the result's, so the sum rounds and counts the
-        // steps. Its low bits also take the format's bias off.
-        let low_bits = (1 << (bits - 1)) - 1;
-        let anchor =
-            b.binary_imm(Add, exponent, (dropped << 23) + ((bias - 128) << mantissa & low_bits));
-        let [size, anchor] = [magnitude, anchor].map(|bits| b.convert(Bitcast, F32, bits));
-        let sum = b.binary(Add, size, anchor);
-        let (steps, binade) = (b.convert(Bitcast, I32, sum), b.binary_imm(Shr, exponent, dropped));
-        let unsigned = b.binary(Add, steps, binade);
-        let unsigned = b.binary_imm(And, unsigned, low_bits);
-        let sign = b.binary_imm(Shr, raw, 32 - bits);
-        let sign = b.binary_imm(And, sign, 1 << (bits - 1));
-        b.binary(Or, unsigned, sign)
-    };
-    let (is_nan, nan) = (b.compare(Ne, x, x), b.int(I32, nan));
-    b.select(is_nan, nan, code)
+    let (raw, is_nan) = (b.convert(Bitcast, I32, x), b.compare(Ne, x, x));
+    if format == SmallFloat::Bf16 {
+        let (code, nan) = (round_off(b, raw, dropped), b.int(I32, nan));
+        return b.select(is_nan, nan, code);
+    }
+    let saturates = bits == 8 && saturate;
+    let largest = ((special - i64::from(saturates)) << dropped) + ((127 - bias) << 23);
+    let (size, largest) = (b.unary(UnaryOp::Abs, x), b.constant(F32, largest as u64));
+    let is_below = b.compare(Lt, size, largest);
+    let size = b.select(is_below, size, largest);
+    let magnitude = b.convert(Bitcast, I32, size);
+    let exponent = b.binary_imm(And, magnitude, INFINITY);
+    let exponent = b.binary_imm(Max, exponent, (128 - bias) << 23);
+    // The anchor's last bit has the weight of the result's, so the sum rounds and counts the steps. Its
+    // low bits also take the format's bias off.
+    let low_bits = (1 << (bits - 1)) - 1;
+    let anchor =
+        b.binary_imm(Add, exponent, (dropped << 23) + ((bias - 128) << mantissa & low_bits));
+    let anchor = b.convert(Bitcast, F32, anchor);
+    let sum = b.binary(Add, size, anchor);
+    // The code is put together in the top bits, where the sign already is. A GPU has the fewest units
+    // for logic and right shifts, and this way needs the fewest of those.
+    let (steps, below_code) = (b.convert(Bitcast, I32, sum), 32 - bits);
+    let (steps, binade) =
+        (b.binary_imm(Shl, steps, below_code), b.binary_imm(Shl, exponent, below_code - dropped));
+    let unsigned = b.binary(Add, steps, binade);
+    let (unsigned, sign) =
+        (b.binary_imm(And, unsigned, i32::MAX.into()), b.binary_imm(And, raw, 1 << 31));
+    let (code, nan) = (b.binary(Or, unsigned, sign), b.int(I32, nan << below_code));
+    let code = b.select(is_nan, nan, code);
+    b.binary_imm(Shr, code, below_code)
 }
 
 /// The code of a magnitude `x` is the least of `2x`, `x + 2`, `x / 2 + 4` and 7, rounded. Floats do

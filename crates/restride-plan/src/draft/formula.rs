@@ -155,7 +155,7 @@ impl Formula {
                 let scaled = self.with_constant(Mul, x, alpha);
                 let power = self.unary(UnaryFn::Exp, scaled);
                 let logarithm = self.unary(UnaryFn::Log1p, power);
-                let curve = self.with_constant(Div, logarithm, alpha);
+                let curve = self.with_constant(Mul, logarithm, 1.0 / f64::from(alpha));
                 let limit = self.constant(EXP_OVERFLOWS);
                 self.select(at_most(limit, scaled), x, curve)
             }

@@ -214,8 +214,8 @@ fn indexer_k_quant_and_cache_keeps_a_pages_scales_after_its_rows() -> Result<()>
     let plain =
         Quantize::builder(&desc(&[T, 128], Bf16, "ab"), &codes, Scale::per_dim(0).layout(&scales));
     let plain = plain.magnitude_floor(1e-4).scaling(Scaling::Division).dst_index(by_slot());
-    let variants: [(_, fn(f32) -> f32); 2] =
-        [(plain.clone(), |scale| scale), (plain.power_of_two(), raised)];
+    let unchanged: fn(f32) -> f32 = |scale| scale;
+    let variants = [(plain.clone(), unchanged), (plain.power_of_two(), raised)];
     variants.into_iter().enumerate().try_for_each(|(case, (builder, stored))| {
         on_each_engine(case, |bench| {
             let (quantize, cache) =

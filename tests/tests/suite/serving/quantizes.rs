@@ -396,8 +396,10 @@ fn asymmetric_int8_has_a_zero_point_for_each_token() -> Result<()> {
     })
 }
 
+type Activation = fn(f64) -> f64;
+
 /// The activation of a row's first half times its second half, for each row of `2 * width` elements.
-fn gated(x: &[f32], width: usize, activation: fn(f64) -> f64) -> Vec<f32> {
+fn gated(x: &[f32], width: usize, activation: Activation) -> Vec<f32> {
     let row = |row: &[f32]| {
         Vec::from_iter((0..width).map(|at| activation(row[at].into()) as f32 * row[width + at]))
     };
@@ -416,10 +418,10 @@ fn gelu(x: f64) -> f64 {
 fn an_activation_times_a_second_view_is_quantized() -> Result<()> {
     // A power of two hides the last bits of a magnitude, in which the engines' functions differ.
     let fp8 = Peer { bits: Bits::WithinOneStep, ..PEERS[2] };
-    let clamped: fn(f64) -> f64 = |x| silu(x.min(7.0));
+    let clamped: Activation = |x| silu(x.min(7.0));
     let (swish, clip) =
         (Eltwise::Swish { alpha: 1.0 }, Eltwise::Clip { alpha: f32::MIN, beta: 7.0 });
-    let cases: [(Peer, &[Eltwise], fn(f64) -> f64); 4] = [
+    let cases: [(Peer, &[Eltwise], Activation); 4] = [
         (fp8, &[swish], silu),
         (fp8, &[Eltwise::GeluTanh], gelu),
         (fp8, &[clip, swish], clamped),

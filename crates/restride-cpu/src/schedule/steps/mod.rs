@@ -33,7 +33,7 @@ pub(crate) enum Step {
     Clear(Range<usize>),
     /// Zeroes the slices of an image that are not live, so that they change no reduction. Both ends
     /// of the transfer are that image.
-    Blank(Transfer),
+    Blank(Box<Transfer>),
     /// Selects the unloaded source that the following steps read, by its position in the
     /// procedure's list of those.
     PickSource(usize),

@@ -6,7 +6,7 @@
 use super::Facts;
 use super::magnitude::{absorbing_exponent, constant_exponent, greater_constant};
 use crate::ids::Value;
-use crate::op::BinaryOp::{Add, Mul, RoughAdd, RoughMul, Sub};
+use crate::op::BinaryOp::{Add, CoarseDiv, Mul, RoughAdd, RoughMul, Sub};
 use crate::op::UnaryOp::{
     Abs, Erf, Exp, Expm1, Log1p, Neg, RoughExp2, RoughReciprocal, Round, Tanh,
 };
@@ -105,6 +105,8 @@ fn of_operands(facts: &Facts<'_>, op: &Op, result: Tolerance) -> Option<Toleranc
         Op::Unary(RoughExp2 | RoughReciprocal, _) | Op::Binary(RoughAdd | RoughMul, ..) => {
             signed(Format::of(ty).least_normal_exponent())
         }
+        // Its divisor is at least 2^-23, and one more bit is for its rounding.
+        Op::Binary(CoarseDiv, ..) => Tolerance { sign: Sign::MustStay, ..result.less(24) },
         Op::Convert(Conversion::FloatToInt { .. }, ..) => unsigned(-2),
         // Less than half of the least code rounds to zero.
         Op::Convert(Conversion::Encode { format, .. }, ..) => {

@@ -16,6 +16,9 @@ pub(crate) fn emit(
         Emit::Plan | Emit::Ir => {
             return Ok(kernels.flat_map(|ir| ir.to_string().into_bytes()).collect());
         }
+        Emit::OpenCl if engine.info().extensions.iter().any(|name| name.starts_with("cl_nv_")) => {
+            (Target::OpenClCWithPtx, usize::MAX)
+        }
         Emit::OpenCl => (Target::OpenClC, usize::MAX),
         Emit::Spirv => (Target::Spirv, 1),
         #[cfg(feature = "vulkan")]
