@@ -20,7 +20,7 @@ const HIDDEN_COMMAND: &str = "within-time-limit";
 pub(crate) fn cargo_test(words: &str) -> Result<Command> {
     // A list of strings in JSON is one in TOML too.
     let runner = serde_json::to_string(&(std::env::current_exe()?, HIDDEN_COMMAND))?;
-    let mut test = cargo("test --locked --config");
+    let mut test = cargo("test --locked --no-fail-fast --config");
     test.arg(format!("target.'cfg(all())'.runner={runner}")).args(words.split_whitespace());
     Ok(test)
 }

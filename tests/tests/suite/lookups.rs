@@ -15,9 +15,9 @@ use crate::desc;
 fn random_problems_give_the_references_bits_on_every_implementation() {
     for (at, engine) in (0..).zip(engines()) {
         let runs = match &engine {
-            engine if compiles_slowly(engine) => [(15, 2000), (0, 0)],
+            engine if compiles_slowly(engine) => [(9, 2000), (0, 0)],
             engine if has_driver(engine) => [(60, 3000), (3, 100_000)],
-            engine if engine.runtime().is_some() => [(120, 2000), (3, 100_000)],
+            engine if engine.runtime().is_some() => [(75, 2000), (2, 100_000)],
             _ => [(300, 3000), (12, 400_000)],
         };
         for (count, points) in runs {

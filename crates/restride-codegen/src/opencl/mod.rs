@@ -29,7 +29,7 @@ pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
     }
     let prelude: String = needs.iter().map(|need| need.definition(kernel) + "\n").collect();
     let name = kernel.entry_point();
-    let sub_groups = kernel.sub_group_size().map_or(String::new(), |size| {
+    let sub_groups = kernel.sub_group_size().map_or(NOT_VECTORIZED.to_owned(), |size| {
         format!(" __attribute__((intel_reqd_sub_group_size({size})))")
     });
     let size = kernel.group_size();
@@ -45,6 +45,11 @@ pub fn opencl_c(kernel: &VerifiedKernel) -> Result<String> {
          void {name}({params})\n{{\n{locals}{text}}}\n"
     ))
 }
+
+/// Intel's CPU runtime merges threads into vectors, and can then store where a thread's condition
+/// forbids it. This attribute turns that off, and no other driver has its extension.
+const NOT_VECTORIZED: &str =
+    "\n#ifdef cl_intel_vec_len_hint\n__attribute__((intel_vec_len_hint(1)))\n#endif";
 
 /// Accesses of different widths meet in one memory, so their types opt out of alias analysis.
 const HEADER: &str = "\

@@ -39,6 +39,9 @@ pub(super) struct Effort {
     pub(super) idle_threads: f64,
 }
 
+/// About how many instructions a thread runs to read a lookup, to check it and to apply it.
+const LOOKUP_INSTRUCTIONS: f64 = 128.0;
+
 /// Counts the [`Effort`] of one tiling.
 struct Counter<'a> {
     form: &'a Form,
@@ -88,6 +91,7 @@ impl Counter<'_> {
         if is_staged {
             self.add_staging(&mut effort);
         }
+        effort.instructions += LOOKUP_INSTRUCTIONS * form.lookups.len() as f64;
         effort.instructions += 2.0 * effort.messages + effort.local_messages;
         effort
     }

@@ -214,7 +214,16 @@ impl Engine {
     }
 
     pub(crate) fn is_cpu(&self) -> bool {
-        matches!(self.backend, Backend::Cpu(_))
+        self.simd().is_some()
+    }
+
+    /// The instruction set, if this is the CPU.
+    pub(crate) fn simd(&self) -> Option<Simd> {
+        match self.backend {
+            Backend::Cpu(simd) => Some(simd),
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(_) => None,
+        }
     }
 
     /// Whether they share their buffers. All CPU engines do.

@@ -12,7 +12,7 @@ use restride_plan::Plan;
 
 use super::{Few, Plain};
 use crate::argument::{Argument, Data};
-use crate::engine::{Backend, Storage};
+use crate::engine::Storage;
 use crate::host::{Guard, HostBuffer};
 use crate::{Input, Output, Stream};
 
@@ -44,11 +44,7 @@ impl Stream {
         srcs: &mut [Input<'a>],
         dsts: &mut [Output<'a>],
     ) -> bool {
-        let simd = match self.engine().backend {
-            Backend::Cpu(simd) => simd,
-            #[cfg(feature = "gpu")]
-            Backend::Gpu(_) => return false,
-        };
+        let Some(simd) = self.engine().simd() else { return false };
         let sources = srcs.len();
         let all =
             srcs.iter_mut().map(|src| &mut src.0).chain(dsts.iter_mut().map(|dst| &mut dst.0));
