@@ -18,11 +18,20 @@ pub enum UnaryFn {
     Sqrt,
     Exp,
     Exp2,
+    /// `e^x - 1`, for an `x` that is not positive.
     Expm1,
     Log,
+    /// `ln(1 + x)`, for an `x` from 0 to 1.
     Log1p,
     Tanh,
     Erf,
+}
+
+impl UnaryFn {
+    /// Whether it takes a series of steps on a GPU.
+    pub fn is_transcendental(self) -> bool {
+        matches!(self, Self::Exp | Self::Expm1 | Self::Log | Self::Log1p | Self::Tanh | Self::Erf)
+    }
 }
 
 /// A function of two floats. `Pow` is as exact as the engine's own.

@@ -106,6 +106,16 @@ fn describe(ordinal: i32) -> Result<Found> {
     let mut info = DeviceInfo::minimal(&name, &driver, DeviceKind::Gpu);
     let units = ask(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     info.describe_cuda((major, minor), units, memory as u64);
+    // A driver that does not tell its clocks leaves the hint as it is.
+    let rate = |attribute| ask(attribute).ok().filter(|&value| value > 0).map(u64::from);
+    if let Some(clock) = rate(sys::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)
+        && let Some(memory_clock) = rate(sys::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)
+        && let Some(bus_bits) = rate(sys::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)
+    {
+        // The bus moves data twice in each of its cycles.
+        info.bytes_per_cycle =
+            (memory_clock * bus_bits / 4 / clock / u64::from(units.max(1))) as u32;
+    }
     if info.features.fp8_conversions && version < 12_010 {
         info.features.fp8_conversions = false;
         let reason = "The hardware's fp8 conversions are not used, since they need CUDA 12.1.";

@@ -104,13 +104,16 @@ impl Implementations {
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
         let chosen = self.first_that_takes(request, named, wanted)?;
-        if let (Some(schedule), None) = (chosen.decision.schedule(), named) {
-            // The later implementations would be slower still, so the form is refused.
-            general::check_one_pass_pays(request.form, &schedule.tiling).map_err(|own| {
-                Refusal::new(chosen.decision.implementation, own.needs, own.found)
-            })?;
+        let (Some(Schedule { tiling, .. }), None) = (chosen.decision.schedule(), named) else {
+            return Ok(chosen);
+        };
+        // The later implementations would be slower still, so the form is refused.
+        general::check_one_pass_pays(request.form, tiling)
+            .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
+        match general::after_review(request.form, tiling, request.engine.info()) {
+            Some(better) => self.first_that_takes(request, None, Wanted::Reviewed(&better)),
+            None => Ok(chosen),
         }
-        Ok(chosen)
     }
 
     /// Takes a caller's choice. It is an error if that choice is not safe for the form.

@@ -11,6 +11,7 @@ use restride_xpu::DeviceInfo;
 
 use crate::declined::{Declined, require};
 use crate::form::Form;
+use crate::review;
 use crate::schedule::{self, Candidate, Overhung, Path, Schedule, Tiling};
 
 /// If source and destination share only runs of fewer bytes than this, local memory is faster.
@@ -38,6 +39,8 @@ pub(crate) enum Wanted<'a> {
     Unchecked(&'a Tiling),
     /// A tiling that needs no check, because it was saved or listed for the same form.
     KnownSafe(&'a Tiling),
+    /// The winner of a review, which needs no check either.
+    Reviewed(&'a Tiling),
 }
 
 /// A form's best schedule on each path. Each is worked out when it is first asked for.
@@ -78,6 +81,9 @@ impl<'a> Tilings<'a> {
             let found = format_args!("the given tiling is {tiling:?}");
             require(tiling.path == path, format_args!("a tiling on the path {path:?}"), found)?;
         }
+        if let Wanted::Reviewed(tiling) = self.wanted {
+            require(tiling.path == path, "to be the fastest way", "another one is faster")?;
+        }
         if let Wanted::Unchecked(tiling) = self.wanted {
             schedule::check_safe(form, tiling, info)?;
         }
@@ -85,7 +91,9 @@ impl<'a> Tilings<'a> {
             Schedule::new(self.overhung(), tiling, info).map(|schedule| Rated { cost, schedule })
         };
         let best = self.best_by_path[path as usize].get_or_init(|| match self.wanted {
-            Wanted::Unchecked(tiling) | Wanted::KnownSafe(tiling) => rated(0.0, tiling.clone()),
+            Wanted::Unchecked(tiling) | Wanted::KnownSafe(tiling) | Wanted::Reviewed(tiling) => {
+                rated(0.0, tiling.clone())
+            }
             Wanted::Cheapest | Wanted::CheapestOnItsPath => {
                 let mut candidates = schedule::cheapest(form, path, info, CANDIDATES).into_iter();
                 candidates.find_map(|candidate| rated(candidate.cost, candidate.tiling))
@@ -102,18 +110,45 @@ impl<'a> Tilings<'a> {
 
     /// The wanted schedule through local memory, if the form can be staged at all.
     fn staged(&self) -> Result<Rated, Declined> {
-        let form = self.form();
-        let needs = "all parts to meet in one tensor without gaps";
-        require(form.one_src || form.one_dst, needs, "the outputs have padding between them")?;
-        require(!matches!(form.work(), Work::Reduce(_)), "elements to store", "this only reduces")?;
-        if let Some(side) = schedule::strided_side(form) {
-            return Err(Declined::new(
-                "src and dst to have a stride of 1",
-                format!("{side} has none"),
-            ));
-        }
+        check_stageable(self.form())?;
         self.best(Path::Local)
     }
+
+    /// The paths that an implementation would take for the form.
+    fn suitable_paths(&self) -> Vec<Path> {
+        let (streams, stages) = (has_long_runs(self.form()), check_stageable(self.form()).is_ok());
+        let paths =
+            [(Path::Vectors, streams), (Path::Local, stages), (Path::Words, !streams && !stages)];
+        paths.into_iter().filter_map(|(path, suits)| suits.then_some(path)).collect()
+    }
+}
+
+/// Declines a form that cannot go through local memory.
+fn check_stageable(form: &Form) -> Result<(), Declined> {
+    let needs = "all parts to meet in one tensor without gaps";
+    require(form.one_src || form.one_dst, needs, "the outputs have padding between them")?;
+    require(!matches!(form.work(), Work::Reduce(_)), "elements to store", "this only reduces")?;
+    match schedule::strided_side(form) {
+        Some(side) => {
+            Err(Declined::new("src and dst to have a stride of 1", format!("{side} has none")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The tilings of a form that a review would look at.
+pub(crate) fn shortlist(form: &Form, info: &DeviceInfo) -> Vec<Tiling> {
+    let tilings = Tilings::new(form, info, Wanted::Cheapest);
+    review::shortlist(tilings.form(), &tilings.suitable_paths(), info)
+}
+
+/// The tiling that a review prefers to the cost model's `usual` one, if the form is worth a review.
+pub(crate) fn after_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> Option<Tiling> {
+    // The weights come from GPUs with many lanes. Elsewhere, finer distinctions would be guesses.
+    if info.lanes < MANY_LANES || !review::is_worth_a_review(form, usual, info) {
+        return None;
+    }
+    review::best(form, &shortlist(form, info), info).filter(|best| best != usual)
 }
 
 /// Declines to find groups' parameters in the pass that writes their codes, if that costs more than a pass of
@@ -138,13 +173,8 @@ pub(crate) fn worth_timing(form: &Form, info: &DeviceInfo, count: usize) -> Vec<
     /// About how many tilings a box has.
     const TILINGS_OF_A_BOX: usize = 8;
     let tilings = Tilings::new(form, info, Wanted::CheapestOnItsPath);
-    let usable = [stream, stage].into_iter().filter_map(|pick| pick(&tilings).ok());
-    let mut paths: Vec<Path> = usable.map(|schedule| schedule.tiling.path).collect();
-    if paths.is_empty() {
-        paths.push(Path::Words);
-    }
     let cheapest = |path| schedule::cheapest(tilings.form(), path, info, count * TILINGS_OF_A_BOX);
-    let mut all: Vec<Candidate> = paths.into_iter().flat_map(cheapest).collect();
+    let mut all: Vec<Candidate> = tilings.suitable_paths().into_iter().flat_map(cheapest).collect();
     all.sort_by(Candidate::by_cost);
     let mut kept: Vec<Tiling> = Vec::new();
     for Candidate { tiling, .. } in all {

@@ -15,6 +15,7 @@
 //! |---|---|
 //! | `form` | cuts the stage into *jobs*, and notes in a *form* what a job's kernel may assume |
 //! | `schedule` | ranks the ways to share a form's points among work-groups and threads |
+//! | `review` | ranks the best of those again for a hard form, by the `census` of their kernels |
 //! | `choose` | tries the *implementations*, or ways to write a kernel, and makes a [`Choice`] |
 //! | `emit` | writes the kernel of a form and a choice in the IR of `restride_ir` |
 //! | `gpu` | compiles that kernel, tunes it on request, and keeps it with its choice for the next job of the same form |
@@ -42,6 +43,7 @@
 //! # Ok::<(), restride_common::Error>(())
 //! ```
 
+mod census;
 mod choice;
 mod choose;
 mod declined;
@@ -51,10 +53,13 @@ mod fault;
 mod form;
 mod general;
 mod gpu;
+mod review;
+mod samples;
 mod schedule;
 mod tuning;
 
 pub use choice::Choice;
 pub use gpu::{Bound, Gpu, Options, Primitive, SmallCall, View};
+pub use samples::sample_buffers;
 pub use schedule::{Candidate, Path, TermAmount, Tiling};
 pub use tuning::Tuning;

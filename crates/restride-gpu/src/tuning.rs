@@ -3,17 +3,20 @@
 //! The *cost model* estimates a tiling's time as a weighted sum of *terms*. Each term counts one
 //! thing that takes time, such as a thread's loads.
 
+use std::sync::Arc;
+
 use restride_plan::Plan;
 use restride_xpu::DeviceInfo;
 
 use crate::form::{Form, Job, Openness, classes_by_launch};
 use crate::schedule::{self, Candidate, Overhung, Path, TermAmount, Tiling};
+use crate::{general, review};
 
 /// The tilings of the first launch of a plan's main stage. [`Choice::tiled`](crate::Choice::tiled)
 /// turns one into a choice.
 #[derive(Debug)]
 pub struct Tuning<'a> {
-    form: Form,
+    form: Arc<Form>,
     info: &'a DeviceInfo,
 }
 
@@ -23,16 +26,22 @@ impl<'a> Tuning<'a> {
         let stage = plan.stages().iter().find(|stage| plan.is_main(stage))?;
         let job =
             Job::new(plan, stage, &classes_by_launch(stage, info)[0], Openness::Nothing, info);
-        Some(Self { form: Overhung::new(&job.form).form.into_owned(), info })
+        Some(Self { form: job.form, info })
     }
 
     /// The `count` cheapest tilings on a path, the cheapest first.
     pub fn cheapest(&self, path: Path, count: usize) -> Vec<Candidate> {
-        schedule::cheapest(&self.form, path, self.info, count)
+        schedule::cheapest(&Overhung::new(&self.form).form, path, self.info, count)
     }
 
-    /// How much a tiling has of each term of the cost. None if it does not fit the device.
+    /// The cheapest tilings from many boxes and all suitable paths. A hard form takes one of these.
+    pub fn shortlist(&self) -> Vec<Tiling> {
+        general::shortlist(&self.form, self.info)
+    }
+
+    /// How much a tiling has of each term of the cost, with those of its written kernel.
+    /// None if it does not fit the device.
     pub fn terms(&self, tiling: &Tiling) -> Option<Vec<TermAmount>> {
-        schedule::terms(&self.form, tiling, self.info)
+        Some(review::reviewed(&self.form, tiling, self.info)?.terms())
     }
 }

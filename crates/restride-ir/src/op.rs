@@ -49,7 +49,7 @@ pub struct Loop {
 
 impl Op {
     /// The blocks inside it.
-    pub(crate) fn blocks(&self) -> Vec<BlockId> {
+    pub fn blocks(&self) -> Vec<BlockId> {
         match *self {
             Self::If(_, then, otherwise) => vec![then, otherwise],
             Self::Loop(Loop { body, .. }) => vec![body],
@@ -108,11 +108,11 @@ pub enum UnaryOp {
     /// `e^x`. This and the functions below may be a few units in the last place off, and may be
     /// zero in place of a tiny result on a target without subnormals.
     Exp,
-    /// `e^x - 1`.
+    /// `e^x - 1`. For a positive `F32`, the error may grow with `x`.
     Expm1,
     /// The natural logarithm.
     Log,
-    /// `ln(1 + x)`.
+    /// `ln(1 + x)`, for an `x` from 0 to 1 or a NaN.
     Log1p,
     /// The hyperbolic tangent.
     Tanh,

@@ -126,7 +126,12 @@ proptest! {
         y in float(),
     ) {
         let (ty, other) = if single { (Type::F32, Type::F64) } else { (Type::F64, Type::F32) };
-        let inputs: Vec<u64> = xs.iter().map(|x| x[usize::from(single)].to_bits()).collect();
+        let in_domain = |x: f64| match operation {
+            4 if single => -x.abs(),
+            6 => x.abs().min(x.abs().recip()),
+            _ => x,
+        };
+        let inputs: Vec<u64> = xs.iter().map(|x| in_domain(x[usize::from(single)]).to_bits()).collect();
         let y = y[usize::from(single)];
         let kernel = kernel(4, |cx, input| {
             use UnaryOp::*;
@@ -335,4 +340,24 @@ fn the_bridge_refuses_what_a_surface_cannot_do() {
     assert_eq!(send(SendOp::AtomicAdd, 512, &8.into()), Err(BridgeError::AtomicOnSurface));
     assert_eq!(send(SendOp::Load, 512, &group), Err(BridgeError::SymbolicTile));
     assert!(matches!(send(SendOp::Load, 528, &8.into()), Err(BridgeError::Surface(_))));
+}
+
+#[test]
+fn quotients_of_ordinary_floats_are_correctly_rounded_without_the_target() {
+    let kernel = kernel((1 << 17) / u64::from(THREADS), |cx, input| {
+        let b = &mut cx.builder;
+        let [x, y] = [input, b.binary_imm(Shr, input, 32)].map(|half| {
+            let bits = b.convert(Conversion::Truncate, Type::I32, half);
+            b.convert(Conversion::Bitcast, Type::F32, bits)
+        });
+        let quotient = b.binary(Div, x, y);
+        stored(b, quotient, 5)
+    });
+    let mantissas = [0, 1, 2, 0x40_0000, 0x55_5555, 0x7f_fffe, 0x7f_ffff];
+    let edges =
+        mantissas.iter().flat_map(|x| mantissas.map(|y| (x | y << 32) | 0x3f80_0000_3f80_0000));
+    let leaping = (0u64..).map(|at| at.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let inputs = Vec::from_iter(edges.chain(leaping).take(1 << 17));
+    let [before, after] = before_and_after(kernel, &inputs);
+    assert_eq!(inputs.iter().zip(before.iter().zip(&after)).find(|(_, (x, y))| x != y), None);
 }

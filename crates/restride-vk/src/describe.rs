@@ -12,7 +12,6 @@ use crate::floats::Floats;
 
 /// Each buffer of a list is a branch at every access that goes through descriptors.
 const MOST_DESCRIPTORS: u32 = 16;
-const NVIDIA: u32 = 0x10de;
 /// Addresses go in a table, which has room for any number.
 const MOST_ADDRESSES: u32 = 4096;
 
@@ -84,10 +83,6 @@ pub(crate) unsafe fn describe(
         limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
     info.max_groups = limits.max_compute_work_group_count[0].min(i32::MAX as u32).into();
     info.lanes = eleven.subgroup_size;
-    if base.vendor_id == NVIDIA {
-        // Its driver leaves far less of a processor's memory to work-groups here than in CUDA.
-        info.local_bytes_per_thread = 16;
-    }
     info.local_memory_bytes = limits.max_compute_shared_memory_size;
     (info.max_buffer_args, info.max_alloc_bytes) =
         (MOST_ADDRESSES, eleven.max_memory_allocation_size.min(sizes.max_buffer_size));

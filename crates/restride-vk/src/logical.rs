@@ -88,12 +88,15 @@ unsafe fn create(
         let families = instance.get_physical_device_queue_family_properties(physical_device);
         (families, has_extension(instance, physical_device, khr::portability_subset::NAME))
     };
-    let computes =
-        |family: &vk::QueueFamilyProperties| family.queue_flags.contains(vk::QueueFlags::COMPUTE);
-    let queue_family = families.iter().position(computes).ok_or_else(|| {
-        let name = &description.info.name;
-        unavailable(format_args!("{name} has no queue that computes"), "use another device")
-    })? as u32;
+    // Beside graphics, NVIDIA's driver leaves far less of a processor's memory to work-groups. So a family
+    // that cannot draw comes first.
+    let can = |at: usize, flag| families[at].queue_flags.contains(flag);
+    let computing = (0..families.len()).filter(|&at| can(at, vk::QueueFlags::COMPUTE));
+    let queue_family =
+        computing.min_by_key(|&at| can(at, vk::QueueFlags::GRAPHICS)).ok_or_else(|| {
+            let name = &description.info.name;
+            unavailable(format_args!("{name} has no queue that computes"), "use another device")
+        })? as u32;
 
     let queues = [vk::DeviceQueueCreateInfo::default()
         .queue_family_index(queue_family)

@@ -41,8 +41,9 @@ pub struct DeviceInfo {
     pub lanes: u32,
     /// How many elements a thread can hold without running out of registers. A hint as well.
     pub elements_per_thread: u32,
-    /// How much local memory a thread can have before fewer threads run at once. Also a hint.
-    pub local_bytes_per_thread: u32,
+    /// How many bytes the memory can move for each processor in one of its cycles. The more it is, the
+    /// fewer instructions a kernel can spend on a byte. Also a hint.
+    pub bytes_per_cycle: u32,
     /// The bytes that memory moves at the least. A store to a part of them costs more. Also a hint.
     pub sector_bytes: u32,
     /// The bytes that neighbouring threads should cover with one access. Also a hint.
@@ -87,7 +88,7 @@ impl DeviceInfo {
             max_groups: 65_535,
             lanes: 8,
             elements_per_thread: 256,
-            local_bytes_per_thread: 64,
+            bytes_per_cycle: 12,
             sector_bytes: 32,
             line_bytes: 128,
             local_memory_bytes: 16 << 10,

@@ -62,7 +62,7 @@ fn each_schedule_passes_on_the_shapes_that_it_is_for() {
         (
             Driver::Reorder,
             "ref:any",
-            "--sdt=s8 --ddt=s4 --stag=BA4b2b3a --strides=:209x1 4x201".into(),
+            "--impl=ref:any --sdt=s8 --ddt=s4 --stag=BA4b2b3a --strides=:209x1 4x201".into(),
         ),
         // Mesa widened these integers to f64 without rounding them to f32 first.
         (Driver::Reorder, "stream", "--sdt=s32 --attr-scales=src:per_tensor 64x64".into()),

@@ -86,15 +86,24 @@ fn narrow_parts_and_odd_rows_in_whole_vectors() -> Result<()> {
     let ragged =
         |rows: usize| [3, 1, 17, 6, 2, 11, 5].map(|width| format!("{rows}x{width}")).join(":");
     let has_spans: fn(&Tiling) -> bool = |own| own.path == Path::Local && !own.converts_first;
-    let realigns: fn(&Tiling) -> bool = |tiling| tiling.realigns;
+    let is_widened: fn(&Tiling) -> bool =
+        |own| own.path == Path::Local && !own.converts_first && !own.realigns;
     let is_one_run: fn(&Tiling) -> bool = |own| own.extents[1] % 2 == 1 && own.extents[2] % 2 == 1;
     let cases = [
         (Concat, format!("--sdt=u8 --ddt=u8 --axis=1 {}", ragged(256)), has_spans),
         (Concat, format!("--sdt=u8 --ddt=f16 --axis=1 --offsets=3:0 {}", ragged(211)), has_spans),
         (Concat, format!("--sdt=f32 --ddt=s8 --axis=1 {}", ragged(97)), has_spans),
         (Concat, format!("--sdt=f64 --ddt=f64 --axis=1 {}", ragged(33)), has_spans),
-        (Reorder, "--sdt=u8 --ddt=u8 --dtag=acb 3x13x1111".into(), realigns),
-        (Reorder, "--sdt=f16 --ddt=s8 --dtag=acb --offsets=1:0 2x7x555".into(), realigns),
+        (Reorder, "--sdt=u8 --ddt=u8 --dtag=acb 3x13x1111".into(), is_widened),
+        (Reorder, "--sdt=f16 --ddt=s8 --dtag=acb --offsets=1:0 2x7x555".into(), is_widened),
+        (Reorder, "--sdt=u8 --ddt=u8 --dtag=cba --offsets=7:0 131x3x101".into(), is_widened),
+        (Reorder, "--sdt=u16 --ddt=u16 --dtag=ba --offsets=0:3 528x67".into(), is_widened),
+        (Reorder, "--sdt=s4 --ddt=s4 --dtag=cba 262x3x203".into(), is_widened),
+        (
+            Reorder,
+            "--sdt=u4 --ddt=f16 --dtag=ba --attr-scales=src:per_dim_1 77x301".into(),
+            is_widened,
+        ),
         (Reorder, "--sdt=u8 --ddt=u8 --dtag=acb --offsets=5:3 7x13x61".into(), is_one_run),
         (Reorder, "--sdt=s4 --ddt=s4 --dtag=acb 10x29x37".into(), is_one_run),
         (Reorder, "--sdt=bf16 --ddt=u8 --dtag=acb --attr-post-ops=sum 5x31x33".into(), is_one_run),
@@ -106,6 +115,31 @@ fn narrow_parts_and_odd_rows_in_whole_vectors() -> Result<()> {
             assert!(check(&gpu, &case(*driver, line).problem()?, count, *wanted)? > 0, "{line}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn spans_of_rows_that_are_wider_than_a_round_go_in_strips() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let parts = Vec::from_iter((0..90).map(|part| format!("70x{}", 1 + part * 7 % 23))).join(":");
+    let problem = case(Concat, &format!("--sdt=u8 --ddt=u8 --axis=1 {parts}")).problem()?;
+    assert!(check(&gpu, &problem, 4, |own| own.path == Path::Local && !own.converts_first)? > 1);
+    Ok(())
+}
+
+#[test]
+fn a_hard_form_takes_the_winner_of_a_review_of_its_shortlist() -> Result<()> {
+    let gpu = Gpu::new(restride_xpu::Engine::interpreter(None)?);
+    let mut overruled = 0;
+    for dims in ["1355736x11x18", "877242x102x3", "412978x130x5", "2760x79x1231"] {
+        let problem = case(Reorder, &format!("--sdt=s4 --ddt=s4 --dtag=acb {dims}")).problem()?;
+        let plan = Arc::new(Plan::of(&problem)?);
+        let shortlist = Tuning::new(&plan, gpu.engine().info()).unwrap().shortlist();
+        let chosen = gpu.create(plan, Options::default())?.choices().remove(0).tiling.unwrap();
+        assert!(shortlist.contains(&chosen), "{dims}");
+        overruled += usize::from(chosen != shortlist[0]);
+    }
+    assert!(overruled > 0);
     Ok(())
 }
 
@@ -133,8 +167,8 @@ fn misaligned_runs_and_ragged_parts() -> Result<()> {
             "--sdt=bf16 --ddt=s8 --axis=2 --stag=acb --dtag=abc 9x3x85:9x3x2:9x3x31:9x3x7:9x3x197",
             in_rows,
         ),
-        (Reorder, "--sdt=u8 --ddt=u8 --dtag=ba 67x203", realigns),
-        (Reorder, "--sdt=bf16 --ddt=f32 --dtag=ba --offsets=1:3 35x131", realigns),
+        (Reorder, "--sdt=u8 --ddt=u8 --strides=211x1:1x67 67x203", realigns),
+        (Reorder, "--sdt=bf16 --ddt=s8 --dtag=ba --offsets=1:3 35x131", realigns),
         (Reorder, "--sdt=u4 --ddt=f16 --dtag=ba --offsets=2:0 40x198", realigns),
         (Concat, "--sdt=u8 --ddt=u8 --axis=0 3001:67:33:1290:4097:35:801", by_piece),
         (
@@ -169,7 +203,7 @@ fn misaligned_destinations_are_stored_in_whole_sectors() -> Result<()> {
         (Reorder, "--ddt=f16 --stag=cba --attr-post-ops=sum --offsets=0:15 3x11x528", early),
         (Concat, "--axis=0 --stag=ba:ab --dtag=ab --offsets=0:7 35x264:9x264", early),
         (Reorder, "--sdt=u4 --ddt=u4 --stag=ba --offsets=0:6 130x2114", skewed),
-        (Reorder, "--sdt=bf16 --ddt=s4 --dtag=ba 1030x96", skewed),
+        (Reorder, "--sdt=bf16 --ddt=s4 --dtag=ba 2054x288", skewed),
     ];
     for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
         let (gpu, mut runner) = (Gpu::new(engine.runtime().unwrap().clone()), Runner::new(engine)?);
@@ -182,6 +216,25 @@ fn misaligned_destinations_are_stored_in_whole_sectors() -> Result<()> {
                 assert!(explained.contains(how), "{line}: {explained}");
                 assert!(check(&gpu, &case.problem()?, 4, |_| true)? > 1, "{line}");
             }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_that_share_a_byte_with_their_neighbours_are_tiled_too() -> Result<()> {
+    let cases = [
+        "--sdt=s4 --ddt=s4 --dtag=acb 3x133x261",
+        "--sdt=u4 --ddt=u4 --dtag=ba 391x67",
+        "--sdt=f16 --ddt=s4 --dtag=cba --attr-post-ops=sum 263x3x35",
+        "--sdt=u4 --ddt=u4 --strides=70x1:1x265 262x70",
+    ];
+    for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
+        let gpu = Gpu::new(engine.runtime().unwrap().clone());
+        for line in share(engine, &cases) {
+            let count = if has_driver(engine) { 1 } else { 6 };
+            let is_staged = |tiling: &Tiling| tiling.path == Path::Local;
+            assert!(check(&gpu, &case(Reorder, line).problem()?, count, is_staged)? > 0, "{line}");
         }
     }
     Ok(())

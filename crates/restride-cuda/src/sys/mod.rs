@@ -32,7 +32,10 @@ pub(crate) const CUDA_SUCCESS: CUresult = CUresult(0);
 pub(crate) const CUDA_ERROR_OUT_OF_MEMORY: CUresult = CUresult(2);
 pub(crate) const CUDA_ERROR_UNSUPPORTED_PTX_VERSION: CUresult = CUresult(222);
 
+pub(crate) const CU_DEVICE_ATTRIBUTE_CLOCK_RATE: u32 = 13;
 pub(crate) const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
+pub(crate) const CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: u32 = 36;
+pub(crate) const CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: u32 = 37;
 pub(crate) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(crate) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
 pub(crate) const CU_EVENT_DEFAULT: u32 = 0;

@@ -8,6 +8,7 @@ use restride_xpu::DeviceInfo;
 
 use super::direct::move_points;
 use super::frame::{Frame, Grid};
+use super::half_bytes::store_half_bytes;
 use super::own_box::OwnBox;
 use super::spans::move_spans;
 use super::staged::move_staged;
@@ -54,6 +55,9 @@ pub(super) fn move_box(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Sched
     let with_halo = own.origin.iter().zip(&schedule.halo).map(|(at, halo)| at.clone() + -halo);
     let is_thin = |axis: AxisId| schedule.tiling.extents[axis] + schedule.halo[axis] == 1;
     frame.leave_if_not_counted(cx, &with_halo.collect::<Vec<_>>(), is_thin);
+    if schedule.splits_bytes {
+        store_half_bytes(frame, cx, &own)?;
+    }
     match (&schedule.staging, schedule.spans) {
         (Some(staging), _) => move_staged(frame, cx, &own, staging),
         (None, Some(spans)) => move_spans(frame, cx, &own, spans),

@@ -28,6 +28,7 @@ mod convert;
 mod direct;
 mod frame;
 mod groups;
+mod half_bytes;
 mod loaded;
 mod own_box;
 mod program;
@@ -36,6 +37,7 @@ mod spans;
 mod staged;
 mod stochastic;
 pub(crate) mod strided;
+mod widened;
 
 use restride_ir::BinaryOp::{Div, Max, Rem};
 use restride_ir::Kernel;

@@ -1,9 +1,8 @@
 //! The box of the current work-group, and the current thread's points in it.
 
 use restride_ir::symbolic::{Context, Expr, Mask};
-use restride_plan::Side;
 
-use super::frame::Frame;
+use super::frame::{Frame, Padding};
 use crate::form::Class;
 use crate::schedule::{Point, Schedule, Walk};
 
@@ -15,6 +14,11 @@ pub(crate) struct OwnBox<'a> {
 }
 
 impl OwnBox<'_> {
+    /// The coordinates from the tensor's origin of a point that has these from the box's.
+    pub(super) fn placed(&self, at: &[Expr]) -> Vec<Expr> {
+        at.iter().zip(&self.origin).map(|(x, origin)| x.clone() + origin).collect()
+    }
+
     /// A thread's points in a walk, with coordinates from the tensor's origin.
     pub(super) fn points(
         &self,
@@ -22,20 +26,28 @@ impl OwnBox<'_> {
         cx: &mut Context,
         walk: &Walk,
     ) -> Vec<Point> {
-        let placed = |at: &[Expr]| -> Vec<Expr> {
-            at.iter().zip(&self.origin).map(|(x, origin)| x.clone() + origin).collect()
-        };
-        let class = &frame.form.classes[0];
-        let followed = if walk.clipped_to == Some(Side::Source) { class.src() } else { &class.dst };
+        let dst = &frame.form.classes[0].dst;
         let offset = |cx: &mut Context, at: &[Expr]| {
-            frame.shared_element(cx, followed, &placed(at), Mask::always()).offset
+            frame.shared_element(cx, dst, &self.placed(at), Mask::always()).offset
         };
         let points = walk.points(cx, self.schedule.tiling.threads, offset).into_iter();
         let point = |Point { at, active }| {
-            let at = placed(&at);
+            let at = self.placed(&at);
             Point { active: frame.in_own_piece(cx, &at).and(&active), at }
         };
-        points.map(point).collect()
+        let mut points: Vec<Point> = points.map(point).collect();
+        if self.schedule.splits_bytes && walk.is_skewed() {
+            // A byte is left out unless both of its points are inside the tensor.
+            let window = &frame.form.window;
+            for byte in points.chunks_mut(2) {
+                let inside = |all: Mask, own: &Point| {
+                    all.and(&frame.inside(cx, window, &own.at, Padding::Inside))
+                };
+                let is_whole = byte.iter().fold(byte[0].active.clone(), inside);
+                byte.iter_mut().for_each(|own| own.active = is_whole.clone());
+            }
+        }
+        points
     }
 
     /// Whether the box, with its halo, has points of a class.

@@ -156,10 +156,9 @@ fn step(
 /// must also have at least as many instructions as the moves between registers that
 /// [`run_in_a_loop`] adds to each iteration.
 pub(super) fn is_worth_a_loop(program: &FloatProgram, points: usize, inputs: usize) -> bool {
-    use UnaryFn::{Erf, Exp, Expm1, Log, Log1p, Tanh};
     let instructions = |node: &Node| match node {
-        Node::Unary(Exp | Expm1 | Log | Log1p | Tanh | Erf, _)
-        | Node::Binary(BinaryFn::Pow, ..) => FUNCTION_INSTRUCTIONS,
+        Node::Unary(function, _) if function.is_transcendental() => FUNCTION_INSTRUCTIONS,
+        Node::Binary(BinaryFn::Pow, ..) => FUNCTION_INSTRUCTIONS,
         Node::Const(_) => 0,
         _ => 1,
     };

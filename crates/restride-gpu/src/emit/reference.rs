@@ -45,15 +45,23 @@ pub(crate) fn reference(form: &Form, info: &DeviceInfo) -> Result<Emitted, Bridg
 
 /// Does the work of the thread's one point, in a work-group of this size.
 pub(super) fn move_element(frame: &mut Frame<'_>, cx: &mut Context, threads: i64) -> Stored {
-    let (index, class) = (frame.work_group() * threads + &cx.thread(), &frame.form.classes[0]);
-    let own = Visit::new(frame, cx, &index);
+    move_numbered_element(frame, cx, &(frame.work_group() * threads + &cx.thread()))
+}
+
+/// Does the work of the point that the thread with this index has in the reference kernel.
+pub(super) fn move_numbered_element(
+    frame: &mut Frame<'_>,
+    cx: &mut Context,
+    index: &Expr,
+) -> Stored {
+    let (own, class) = (Visit::new(frame, cx, index), &frame.form.classes[0]);
     if let Work::Reduce(reduce) = &*class.work {
         let points = std::slice::from_ref(&own.point);
         let mut loaded = Loaded::new(frame, cx, class, points, Source::InMemory);
         accumulate_elements(frame, cx, &mut loaded, &reduce.accumulators);
         Ok(())
     } else if class.dst.bits() == 4 {
-        store_nibble(frame, cx, &index, &own)
+        store_nibble(frame, cx, index, &own)
     } else {
         let layers = own.layers(frame, cx);
         let element = SendPlan::new(cx, class.dst.data_type.bits(), &[own.element]);

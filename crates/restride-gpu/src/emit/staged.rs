@@ -11,31 +11,38 @@ use super::frame::{Frame, Padding};
 use super::groups::reduce_groups;
 use super::loaded::{Loaded, Neighbours, Source};
 use super::own_box::OwnBox;
+use super::widened::load_widened;
 use crate::form::{Class, Span};
-use crate::schedule::{Point, Staging, Walk};
+use crate::schedule::{Ends, Point, Staging, Walk};
 
 /// Loads, converts and stores the work-group's box, by way of its image.
 pub(super) fn move_staged(
     frame: &mut Frame<'_>,
     cx: &mut Context,
     own_box: &OwnBox<'_>,
-    Staging { loads, image }: &Staging,
+    Staging { loads, image, .. }: &Staging,
 ) -> Stored {
     let mut layout = image.layout();
     for (dim, origin) in layout.dims.iter_mut().zip(&own_box.origin) {
         dim.shift = dim.shift.clone() - origin;
     }
-    if image.phases > 1 {
-        let first =
-            frame.shared_element(cx, frame.form.classes[0].src(), &own_box.origin, Mask::always());
-        layout.base = cx.div_mod(&first.offset, image.phases).1;
-    }
     let place = frame.local(cx, image.bytes());
-    let staged = StagedBox { own_box, place, layout, bits: image.bits as u32 };
-    match own_box.schedule.tiling.converts_first {
-        true => staged.convert_then_exchange(frame, cx, loads),
-        false => staged.exchange_then_convert(frame, cx, &loads[0]),
+    let mut staged = StagedBox { own_box, place, layout, bits: image.bits as u32 };
+    if own_box.schedule.tiling.converts_first {
+        return staged.convert_then_exchange(frame, cx, loads);
     }
+    match loads[0].ends {
+        Ends::Widened => {
+            staged.layout.base = load_widened(frame, cx, own_box, &loads[0], image, place)?
+        }
+        Ends::Exact | Ends::Clipped => staged.bring_source(frame, cx, &loads[0])?,
+    }
+    cx.builder.barrier();
+    for (class, walk) in frame.form.classes.iter().zip(&own_box.schedule.stores) {
+        let is_met = own_box.meets(frame, cx, class);
+        frame.only_where(cx, &is_met, |frame, cx| staged.convert_out(frame, cx, class, walk))?;
+    }
+    Ok(())
 }
 
 /// A box and its image in local memory.
@@ -61,7 +68,7 @@ struct InImage<'a> {
     points: &'a [Point],
     /// The points that lie outside these spans on the seam axis are left out. The other axes need
     /// no mask, because the image has room for the whole box, and points outside the tensor hold
-    /// zeros there.
+    /// zeros there. After a widened walk they may hold anything, but they are then no padding either.
     within: Option<&'a [Span]>,
 }
 
@@ -119,14 +126,8 @@ impl StagedBox<'_> {
         Ok(())
     }
 
-    /// One walk leaves the source in local memory, and then each class converts and stores its own
-    /// points.
-    fn exchange_then_convert(
-        &self,
-        frame: &mut Frame<'_>,
-        cx: &mut Context,
-        load: &Walk,
-    ) -> Stored {
+    /// Leaves the source in local memory as it is.
+    fn bring_source(&self, frame: &mut Frame<'_>, cx: &mut Context, load: &Walk) -> Stored {
         let form = frame.form;
         let (src, points) = (form.classes[0].src(), self.own_box.points(frame, cx, load));
         let element = |point: &Point| {
@@ -136,13 +137,7 @@ impl StagedBox<'_> {
         };
         let elements: Vec<Element> = points.iter().map(element).collect();
         let codes = cx.load(src.data_type.bits(), &elements, frame.place(src));
-        self.store(frame, cx, InImage { points: &points, within: None }, codes, src.data_type)?;
-        cx.builder.barrier();
-        for (class, walk) in form.classes.iter().zip(&self.own_box.schedule.stores) {
-            let is_met = self.own_box.meets(frame, cx, class);
-            frame.only_where(cx, &is_met, |frame, cx| self.convert_out(frame, cx, class, walk))?;
-        }
-        Ok(())
+        self.store(frame, cx, InImage { points: &points, within: None }, codes, src.data_type)
     }
 
     /// Takes a class's source from the image, and stores its results.

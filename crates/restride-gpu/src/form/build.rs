@@ -101,12 +101,13 @@ impl Job {
             writable: written.contains(&list[0]),
         };
         let points = window.iter().map(|span| span.padded_len()).fold(1, i64::saturating_mul);
-        let form = Form {
+        let mut form = Form {
             window: spans,
             arrangement: stage.arrangement(),
             classes,
             one_dst,
             one_src,
+            has_dense_source: false,
             lookups,
             buffer_params: buffers.iter().map(param).collect(),
             args: numbers.requirements,
@@ -117,6 +118,7 @@ impl Job {
             sector_bits: 8 * i64::from(info.sector_bytes),
             line_bits: 8 * i64::from(info.line_bytes),
         };
+        form.has_dense_source = form.is_source_dense();
         Self {
             form: Arc::new(form),
             is_main: plan.is_main(stage),
@@ -316,8 +318,13 @@ impl<'a> Builder<'a> {
         }
         let starts: Vec<i64> = spans.iter().map(|span| span.start).collect();
         let mean_width = (last.end - first.start) / count as i64;
+        let column = self.numbers.number(&starts, known, Alignment::Matters);
+        // A directory's length is built in, so open widths cannot have one.
+        let directory = (known == Known::AtCreation)
+            .then(|| self.numbers.directory(&starts[..count], column.multiple()));
         Pieces::Ragged(Ragged {
-            starts: self.numbers.number(&starts, known, Alignment::Matters),
+            starts: column,
+            directory: directory.flatten(),
             count: spans.len() as i64,
             mean_width: 1 << mean_width.ilog2().min(MOST_ESTIMATED_POWER),
         })

@@ -75,6 +75,9 @@ pub(crate) struct Form {
     pub(crate) one_dst: bool,
     /// Whether all points come from one tensor through one mapping.
     pub(crate) one_src: bool,
+    /// Whether the points take each element between the source's first and its last once, with no blocks
+    /// and with sizes that are built in. A thread may then load elements that it does not need.
+    pub(crate) has_dense_source: bool,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) buffer_params: Vec<BufferParam>,
     /// What the kernel may assume of each number that it gets as an argument.
@@ -139,7 +142,7 @@ pub(crate) enum Pieces {
         /// The number of pieces, rounded up to a power of two.
         count: i64,
     },
-    /// Their widths differ or are open, so a binary search finds the piece.
+    /// Their widths differ or are open, so a directory or a binary search finds the piece.
     Ragged(Ragged),
 }
 
@@ -152,6 +155,19 @@ pub(crate) struct Ragged {
     pub(crate) count: i64,
     /// About how wide a piece is. Only speed depends on it.
     pub(crate) mean_width: i64,
+    /// What saves a search in `starts`, if the table has it.
+    pub(crate) directory: Option<Directory>,
+}
+
+/// Bytes of the table that hold the index of a piece. There is one for each multiple of the
+/// [spacing](Pieces::spacing), from the first piece's start to the last one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Directory {
+    /// The entry of the table at which they start.
+    pub(crate) entry: i64,
+    /// The multiples that the first byte and the last stand for.
+    pub(crate) first: i64,
+    pub(crate) last: i64,
 }
 
 /// A tensor that a class reads or writes: a [`restride_plan::Operand`] whose numbers may be open.
@@ -210,6 +226,25 @@ impl Form {
     /// The window's [`Span::extent`] on each axis.
     pub(crate) fn extents(&self) -> Vec<i64> {
         self.window.iter().map(|span| span.extent).collect()
+    }
+
+    /// Whether it has no seams, lookups or groups.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.seam_axis().is_none() && self.lookups.is_empty() && self.per_group().is_none()
+    }
+
+    /// Works out [`Self::has_dense_source`].
+    fn is_source_dense(&self) -> bool {
+        let Some(src) = self.classes[0].inputs.first() else { return false };
+        let mut axes = Vec::from_iter(src.mapping.axes.iter().zip(&self.window));
+        axes.sort_by_key(|(map, span)| (map.sort_stride, span.extent));
+        let continued = |len: i64, (map, span): (&AxisForm, &Span)| {
+            let continues = map.digits.is_empty() && map.stride == Num::Const(len);
+            len.checked_mul(span.extent).filter(|_| continues && span.end == span.padded_end)
+        };
+        self.is_plain()
+            && self.known_window().is_some()
+            && axes.into_iter().try_fold(1, continued).is_some()
     }
 
     /// Whether a negative index can make a point padding.

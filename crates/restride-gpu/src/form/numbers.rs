@@ -4,6 +4,8 @@ use restride_ir::symbolic::{Requirement, gcd};
 use restride_plan::{Known, ScalarId};
 use restride_xpu::DeviceInfo;
 
+use super::Directory;
+
 /// The most open numbers that become arguments. One of the device's scalar arguments stays free for
 /// the index of a launch's first work-group.
 pub(super) const MOST_ARGS: usize = DeviceInfo::SCALAR_ARGS as usize - 1;
@@ -117,6 +119,23 @@ impl Numbers {
     /// Adds a scalar, with a value for each piece. The kernel assumes nothing about its bits.
     pub(super) fn scalar(&mut self, words: &[Word]) -> Num {
         self.place(words, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
+    }
+
+    /// Adds the directory of pieces with these starts, which are multiples of `spacing`. None if it would be
+    /// too long.
+    pub(super) fn directory(&mut self, starts: &[i64], spacing: i64) -> Option<Directory> {
+        /// A longer one would be for pieces so wide that a thread seldom searches for one.
+        const MOST_BYTES: i64 = 1 << 16;
+        let [first, last] = [starts[0], starts[starts.len() - 1]].map(|start| start / spacing);
+        if last - first >= MOST_BYTES || starts.len() > 1 << u8::BITS {
+            return None;
+        }
+        let piece = |at: i64| (starts.partition_point(|&start| start <= at * spacing) - 1) as u8;
+        let word =
+            |at: i64| i64::from_le_bytes(std::array::from_fn(|byte| piece(at + byte as i64)));
+        let entry = self.table.len() as i64;
+        self.table.extend((first..=last).step_by(size_of::<i64>()).map(word).map(Word::Number));
+        Some(Directory { entry, first, last })
     }
 
     /// Finds a slot for an open number: a column if the pieces' values differ, or else an argument,

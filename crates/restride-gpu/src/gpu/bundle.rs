@@ -8,7 +8,7 @@ use restride_xpu::DeviceInfo;
 use crate::choose::Decision;
 use crate::emit::REFERENCE_THREADS;
 use crate::form::{BundleForm, SectionForm};
-use crate::schedule::{self, Overhung, Path, Schedule, Tiling};
+use crate::schedule::{self, Estimate, Overhung, Path, Schedule, Tiling};
 
 /// How many of one section's tilings are tried for a box that suits the others too.
 const BOXES_TRIED: usize = 24;
@@ -43,7 +43,7 @@ pub(super) fn agree(
         };
         let overhung = Overhung::new(&section.form);
         let tiling = Tiling { threads, ..own.tiling.clone() };
-        schedule::terms(&overhung.form, &tiling, info)?;
+        Estimate::of(&overhung.form, &tiling, info)?;
         let mut schedule = Schedule::new(&overhung, tiling, info)?;
         (schedule.order, schedule.sub_group_size) = (own.order.clone(), None);
         Some(decision.with_schedule(schedule))

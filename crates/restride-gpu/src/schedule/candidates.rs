@@ -4,7 +4,7 @@ use restride_plan::AxisId;
 use restride_xpu::DeviceInfo;
 use rustc_hash::FxHashSet;
 
-use super::cost::{Estimate, TermAmount};
+use super::cost::Estimate;
 use super::digits::round_up;
 use super::groups::least_extents;
 use super::tensor::Tensor;
@@ -111,12 +111,6 @@ pub(crate) fn others_of_its_box(form: &Form, tiling: &Tiling, info: &DeviceInfo)
         .collect()
 }
 
-/// What the cost of a tiling is made of. None if it does not fit the device.
-pub(crate) fn terms(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Vec<TermAmount>> {
-    let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
-    Some(estimate.with_threads(form, tiling, info)?.terms())
-}
-
 /// Declines a caller's tiling unless it could have been a candidate.
 ///
 /// The emitter trusts a tiling. If a box cut a group, for example, two work-groups would race to
@@ -143,7 +137,7 @@ pub(crate) fn check_safe(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Res
     });
     require(is_variant, "choices that suit its box and the device", &found)?;
 
-    let fits = terms(form, tiling, info).is_some();
+    let fits = Estimate::of(form, tiling, info).is_some();
     require(fits, "a box that fits its threads and the local memory", &found)
 }
 

@@ -3,15 +3,16 @@
 use restride_plan::{AxisId, Side, Work};
 use restride_xpu::DeviceInfo;
 
+use super::Schedule;
 use super::digits::div_ceil;
 use super::effort::Effort;
 use super::footprint::{Footprint, Skew};
 use super::groups::Groups;
 use super::outline::{ByPiece, Outline, staged_bits};
-use super::spans::Spans;
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling, reads_dst};
-use super::weights::{NAMES, Term, WEIGHTS};
+use super::weights::{NAMES, REVIEWING_WEIGHTS, Term, WEIGHTS};
+use crate::census::Census;
 use crate::form::Form;
 
 /// The work-groups that start together move about this many bytes between them.
@@ -24,6 +25,11 @@ const WAVE_BYTES: f64 = 4e6;
 const STRIP_BYTES: f64 = 512.0;
 /// With this much local memory for each thread, a device runs all the threads that it can.
 const AMPLE_LOCAL_BYTES: f64 = 64.0;
+/// About how many threads a core of a GPU can run at once, and how many registers they share.
+const CORE_THREADS: f64 = 2048.0;
+const CORE_REGISTERS: f64 = 65536.0;
+/// The memory is kept busy if the boxes that a core works on at once have this many bytes.
+const AMPLE_BYTES_UNDER_WAY: f64 = 131072.0;
 /// No box takes more local memory than this, which is what CUDA gives without being asked.
 const MOST_LOCAL_BYTES: i64 = 48 << 10;
 /// A thread may have this many points if its box holds groups, so that 256 threads can take a group
@@ -45,7 +51,7 @@ pub struct TermAmount {
 
 /// How much a tiling has of each term.
 #[derive(Clone)]
-pub(super) struct Estimate([f64; WEIGHTS.len()]);
+pub(crate) struct Estimate([f64; WEIGHTS.len()]);
 
 /// How many times 1 must be doubled to reach `ratio`, or 0 for a ratio below 1.
 fn doublings(ratio: f64) -> f64 {
@@ -54,6 +60,12 @@ fn doublings(ratio: f64) -> f64 {
 
 fn doublings_squared(ratio: f64) -> f64 {
     doublings(ratio).powi(2)
+}
+
+/// How many times as fast as an H100's a device's memory is, beside its cores. A thread's work for a byte
+/// then counts that many times. No card outside these bounds has been timed.
+fn haste(info: &DeviceInfo) -> f64 {
+    (f64::from(info.bytes_per_cycle) / 12.0).clamp(1.0, 1.4)
 }
 
 /// The bytes that an average point has in its source and its target together.
@@ -87,12 +99,64 @@ impl Estimate {
         self.0[term as usize]
     }
 
-    pub(super) fn cost(&self) -> f64 {
-        1.0 + self.0.iter().zip(WEIGHTS).map(|(amount, weight)| amount * weight).sum::<f64>()
+    pub(crate) fn cost(&self) -> f64 {
+        self.weighted_by(WEIGHTS)
     }
 
-    pub(super) fn terms(&self) -> Vec<TermAmount> {
+    /// The cost in a review, once it [has a census](Self::with_census).
+    pub(crate) fn reviewed_cost(&self) -> f64 {
+        self.weighted_by(REVIEWING_WEIGHTS)
+    }
+
+    fn weighted_by(&self, weights: &[f64]) -> f64 {
+        1.0 + self.0.iter().zip(weights).map(|(amount, weight)| amount * weight).sum::<f64>()
+    }
+
+    pub(crate) fn terms(&self) -> Vec<TermAmount> {
         NAMES.iter().zip(self.0).map(|(name, amount)| TermAmount { name, amount }).collect()
+    }
+
+    /// All terms of a tiling, but for those of its written kernel. None if it does not fit the device.
+    pub(crate) fn of(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Self> {
+        Self::of_box(form, tiling.path, &tiling.extents).with_threads(form, tiling, info)
+    }
+
+    /// Adds the terms that only a schedule's written kernel shows.
+    pub(crate) fn with_census(
+        mut self,
+        form: &Form,
+        schedule: &Schedule,
+        census: Census,
+        info: &DeviceInfo,
+    ) -> Self {
+        let threads = schedule.tiling.threads as f64;
+        let box_bytes = Cover::new(form, &schedule.tiling.extents).points_per_box
+            * point_bytes(form)
+            / haste(info);
+        let bytes = box_bytes / threads;
+        let instructions = census.instructions() / bytes;
+        self.add(Term::WrittenInstructions, instructions);
+        self.add(Term::WrittenInstructionsSquared, instructions.powi(2));
+        self.add(Term::WrittenMessages, census.messages / bytes);
+        self.add(Term::WrittenLocalMessages, census.local_messages / bytes);
+        self.add(Term::WrittenRareInstructions, census.rare_instructions / bytes);
+        self.add(Term::WrittenRegisters, doublings_squared(census.registers / 32.0));
+        let bank_cycles = schedule.staging.as_ref().map_or(0.0, |staging| staging.cost);
+        self.add(
+            Term::WrittenBankCycles,
+            (bank_cycles * f64::from(info.lanes) / box_bytes).powi(2),
+        );
+
+        let local_room = CORE_THREADS * AMPLE_LOCAL_BYTES / census.local_bytes.max(1.0);
+        let register_room = CORE_REGISTERS / census.registers.clamp(32.0, 255.0) / threads;
+        let at_once =
+            (CORE_THREADS / threads).min(local_room).min(register_room).floor().clamp(1.0, 32.0);
+        self.add(Term::WrittenWithFewWorkGroups, doublings(8.0 / at_once) * instructions);
+        self.add(
+            Term::WrittenWithFewBytes,
+            doublings_squared(AMPLE_BYTES_UNDER_WAY / at_once / box_bytes),
+        );
+        self
     }
 
     /// The terms that depend only on the box and the path. The other terms can only add to the
@@ -140,8 +204,8 @@ impl Estimate {
             if let Some(skew) = skew.filter(|_| stores) {
                 run.alignment = skew.alignment;
             }
-            if let Some(spans) = Spans::of(form, path, extents).filter(|_| !stores) {
-                (run.len, run.alignment) = (run.len * spans.rows, spans.rows);
+            if let Some(rows) = tensor.packed_rows(extents).filter(|_| !stores) {
+                (run.len, run.alignment) = (run.len * rows, rows);
             }
             // Each run starts and ends at a multiple of `2^granule` bits.
             let granule = ((run.alignment | run.len) * tensor.bits()).trailing_zeros();
@@ -195,7 +259,7 @@ impl Estimate {
             return None;
         }
         let outline = Outline::new(form, tiling);
-        let local_bytes = outline.loaded.iter().product::<i64>() * staged_bits(form, tiling) / 8
+        let local_bytes = outline.image_len() * staged_bits(form, tiling, &outline) / 8
             + outline.groups.as_ref().map_or(0, Groups::bytes);
         if local_bytes > i64::from(info.local_memory_bytes).min(MOST_LOCAL_BYTES) {
             return None;
@@ -208,19 +272,18 @@ impl Estimate {
         let thread_bytes =
             cover.points_per_box / (1.0 + repeated_share) * point_bytes(form) / threads;
         let effort = Effort::of(form, tiling, &outline, info);
-        self.add_effort(form, &effort, thread_bytes, info);
+        self.add_effort(form, &effort, thread_bytes / haste(info), info);
         self.add(Term::IdlePoints, repeated_share);
         self.add(Term::Seams, repeated_share * self.amount(Term::Messages));
         self.add_joined_runs(form, tiling, &outline);
 
         // In a small tensor, more threads matter more than what each one has to do.
         let enough_bytes = (thread_bytes * threads * cover.boxes / 65536.0).clamp(16.0, 64.0);
-        self.add(Term::ThinThreads, doublings_squared(enough_bytes / thread_bytes));
+        self.add(Term::ThinThreads, doublings_squared(haste(info) * enough_bytes / thread_bytes));
         self.add(Term::FatThreads, doublings(thread_bytes / 16.0) * point_bytes(form) / 8.0);
-        let local_per_thread = f64::from(info.local_bytes_per_thread);
         self.add(
             Term::Crowding,
-            doublings_squared(local_bytes as f64 / threads / local_per_thread),
+            doublings_squared(local_bytes as f64 / threads / AMPLE_LOCAL_BYTES),
         );
         self.add(Term::WideGroups, doublings_squared(threads / 512.0));
         self.add(Term::NarrowGroups, doublings_squared(512.0 / threads));
@@ -237,9 +300,6 @@ impl Estimate {
         self.add(Term::UnrolledArithmetic, (unrolled - HARMLESS_UNROLLING).max(0.0));
 
         self.add(Term::SourceOrder, f64::from(tiling.dst_axes_first == 0));
-        let scarcity = doublings(AMPLE_LOCAL_BYTES / local_per_thread);
-        self.add(Term::ScarceSourceOrder, scarcity * self.amount(Term::SourceOrder));
-        self.add(Term::ScarceLocalMessages, scarcity * self.amount(Term::LocalMessages));
         Some(self)
     }
 
@@ -277,7 +337,7 @@ impl Estimate {
         for (tensor, side) in Tensor::on_both_sides(form) {
             let [own, near, wave] = [&tiling.extents, &near_box, &wave_box]
                 .map(|extents| Footprint::new(tensor, &tensor.in_whole_blocks(extents)).run);
-            if side == Side::Source && outline.spans.is_some() {
+            if side == Side::Source && tensor.packed_rows(&tiling.extents).is_some() {
                 // The spans of neighbouring boxes continue each other.
                 continue;
             }

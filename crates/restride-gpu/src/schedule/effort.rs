@@ -1,6 +1,7 @@
 //! Counts what one thread of a tiling does, without generating its code.
 
-use restride_plan::{Program, Side, Work};
+use restride_ir::{Conversion, Features, SmallFloat, Type};
+use restride_plan::{BinaryFn, Node, Program, Side};
 use restride_xpu::DeviceInfo;
 
 use super::digits::{common_power_of_two, div_ceil};
@@ -48,6 +49,7 @@ struct Counter<'a> {
     form: &'a Form,
     tiling: &'a Tiling,
     outline: &'a Outline,
+    features: Features,
     /// How the digits of each of the outline's load walks are shared out. `stores` has the same for
     /// its store walks.
     loads: Vec<Shares>,
@@ -65,13 +67,13 @@ impl Effort {
             walks.iter().map(|walk| Shares::of(walk, tiling.threads, info.lanes.into())).collect()
         };
         let (loads, stores) = (shares(&outline.loads), shares(&outline.stores));
-        Counter { form, tiling, outline, loads, stores }.count()
+        Counter { form, tiling, outline, features: info.features, loads, stores }.count()
     }
 }
 
 impl Counter<'_> {
     fn count(&self) -> Effort {
-        let Self { form, tiling, outline, loads, stores } = self;
+        let Self { form, tiling, outline, loads, stores, .. } = self;
         let (mut effort, is_staged) = (Effort::default(), tiling.path == Path::Local);
         let loading = if is_staged { loads } else { stores };
         let computing = if is_staged && tiling.converts_first { loads } else { stores };
@@ -119,10 +121,11 @@ impl Counter<'_> {
         let has_many_seams = tensor.own_axis().is_some()
             && !tiling.by_piece
             && (tensor.class.pieces != Pieces::One || tensor.seam_distance() < 64 * longest);
-        if has_many_seams && tiling.path != Path::Local {
+        let is_ragged = matches!(tensor.class.pieces, Pieces::Ragged(_));
+        if has_many_seams && (tiling.path != Path::Local || is_ragged) {
             in_a_row = in_a_row.min(run.vector(bits)).min(tensor.seam_alignment());
         }
-        let aligned = if shares.is_clipped { longest } else { in_a_row.min(run.vector(bits)) };
+        let aligned = if shares.is_aligned { longest } else { in_a_row.min(run.vector(bits)) };
         let mut per_message = aligned as f64;
         if side == Side::Source && aligned * bits < WORD_BITS && in_a_row >= 8 * aligned {
             // Such a vector is realigned: it is loaded as words, and two or four narrow ends.
@@ -161,30 +164,32 @@ impl Counter<'_> {
         if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
             // A thread searches for a piece once for each interval of its points that can have no
             // seam inside.
-            let finds =
-                |period| presence * shares.stretches_met(axis, period, &tiling.extents) as f64;
+            let finds = |period| match self.outline.stores[0].strips(tiling.threads) {
+                Some(strips) => (strips * shares.vector_len) as f64,
+                None => presence * shares.stretches_met(axis, period, &tiling.extents) as f64,
+            };
             match class.pieces {
                 Pieces::One => {}
                 Pieces::Uniform { width, .. } => {
                     effort.table_loads += finds(width);
                     effort.instructions += finds(width) * 8.0;
                 }
-                Pieces::Ragged(Ragged { starts, count, .. }) => {
-                    let steps = f64::from(count.ilog2()) + 2.0;
+                Pieces::Ragged(ragged @ Ragged { starts, .. }) => {
+                    let steps = table_loads(ragged);
                     effort.table_loads += finds(starts.multiple()) * steps;
                     effort.instructions += finds(starts.multiple()) * (5.0 * steps);
                 }
             }
         }
         effort.instructions +=
-            presence * shares.points() as f64 * instructions_per_point(&class.work);
+            presence * shares.points() as f64 * instructions_per_point(class, self.features);
     }
 
     /// Adds the loads of whole spans, and their way through local memory.
     fn add_spans(&self, effort: &mut Effort, spans: Spans) {
         let (vectors, stores) =
             (div_ceil(spans.vectors(), self.tiling.threads) as f64, &self.stores[0]);
-        let (points, steps) = (stores.points() as f64, f64::from(spans.parts.ilog2()) + 2.0);
+        let (points, steps) = (stores.points() as f64, table_loads(spans.pieces));
         effort.messages += vectors;
         effort.registers += vectors * (VECTOR_BITS / WORD_BITS) as f64;
         effort.table_loads += vectors * steps;
@@ -198,9 +203,9 @@ impl Counter<'_> {
     /// Adds the stores to local memory and the loads from it. The image is taken to have the
     /// source's order or the target's, whichever needs fewer messages.
     fn add_staging(&self, effort: &mut Effort) {
-        let Self { form, tiling, outline, loads, stores } = self;
+        let Self { form, tiling, outline, loads, stores, .. } = self;
         let (sources, targets) = (Tensor::sources(form), Tensor::targets(form));
-        let bits = staged_bits(form, tiling);
+        let bits = staged_bits(form, tiling, outline);
         let messages_with = |image: Tensor<'_>| {
             let of = |(tensor, shares)| self.local_messages(tensor, shares, image, bits);
             let storing: f64 = targets.clone().zip(stores).map(of).sum();
@@ -248,7 +253,7 @@ impl Counter<'_> {
         }
         let per_message = if !tensor.is_shared || shares.is_skewed() {
             1
-        } else if goes_along && shares.is_clipped {
+        } else if goes_along && shares.is_aligned {
             shares.vector_len.min(VECTOR_BITS / bits)
         } else if goes_along {
             let run = Footprint::new(tensor, &self.outline.loaded).run;
@@ -260,11 +265,29 @@ impl Counter<'_> {
     }
 }
 
+/// How many loads it takes to find one of some ragged pieces, and then its start and its stride.
+fn table_loads(pieces: Ragged) -> f64 {
+    2.0 + if pieces.directory.is_some() { 1.0 } else { pieces.count.ilog2().into() }
+}
+
 /// About how many instructions it takes to compute one element.
-fn instructions_per_point(work: &Work) -> f64 {
-    match work.program() {
-        None | Some(Program::Copy) => 0.5,
-        Some(Program::Integer) => 4.0,
-        Some(Program::Float(program)) => 3.0 + program.nodes.len() as f64,
-    }
+fn instructions_per_point(class: &Class, features: Features) -> f64 {
+    let program = match class.work.program() {
+        None | Some(Program::Copy) => return 0.5,
+        Some(Program::Integer) => return 4.0,
+        Some(Program::Float(program)) => program,
+    };
+    let is_native =
+        |format| features.converts(Conversion::Encode { format, saturate: true }, Type::F32);
+    let encoding = match SmallFloat::of(class.dst.data_type).filter(|&format| !is_native(format)) {
+        None => 0,
+        Some(SmallFloat::Bf16 | SmallFloat::E2m1) => 6,
+        Some(_) => 14,
+    };
+    let step = |node: &Node| match node {
+        Node::Unary(function, _) if function.is_transcendental() => 12,
+        Node::Binary(BinaryFn::Pow, ..) => 40,
+        _ => 1,
+    };
+    f64::from(3 + encoding + program.nodes.iter().map(step).sum::<i32>())
 }

@@ -40,6 +40,8 @@ pub(super) struct Skew {
     pub(super) halo: i64,
     /// Each run starts at an offset that is a multiple of this.
     pub(super) alignment: i64,
+    /// Whether the tensor's rows may start or end in the middle of a byte.
+    pub(super) splits_bytes: bool,
 }
 
 impl Run {
@@ -91,26 +93,47 @@ impl<'a> Footprint<'a> {
             && run.len >= 2 * alignment
             && last.weight == tensor.map(last.axis).block()
             && extents[last.axis] < form.window[last.axis].extent;
-        let is_needed = run.alignment < alignment && run.alignment * tensor.bits() >= 8;
+        let splits_bytes = run.alignment * tensor.bits() < 8;
+        let may_split_bytes =
+            || path == Path::Local && self.is_plain() && form.known_window().is_some();
+        let is_needed = run.alignment < alignment && (!splits_bytes || may_split_bytes());
         let halo = div_ceil(alignment, last.stride) * last.weight;
-        (is_possible && is_needed).then_some(Skew { axis: last.axis, halo, alignment })
+        (is_possible && is_needed).then_some(Skew {
+            axis: last.axis,
+            halo,
+            alignment,
+            splits_bytes,
+        })
     }
 
-    /// Whether a staged box takes this tensor by a clipped walk. It does if it is one long run of whole bytes
+    /// Whether a staged box stores this tensor by a clipped walk. It does if it is one long run of whole bytes
     /// there, of which an aligned access could not even take a word.
     pub(super) fn is_clipped(&self, path: Path, extents: &[i64]) -> bool {
         /// In a shorter run, the narrow accesses at the two ends would be too large a part.
         const LEAST_BITS: i64 = 32 * VECTOR_BITS;
-        let (Self { tensor, run, .. }, form) = (self, self.tensor.form);
-        let is_plain = form.seam_axis().is_none()
-            && form.lookups.is_empty()
-            && form.per_group().is_none()
-            && tensor.operand.mapping.axes.iter().all(|map| map.digits.is_empty());
+        let Self { tensor, run, .. } = self;
         path == Path::Local
             && (8..WORD_BITS).contains(&(run.vector(tensor.bits()) * tensor.bits()))
             && run.len == extents.iter().product::<i64>()
             && run.len * tensor.bits() >= LEAST_BITS
-            && is_plain
+            && self.is_plain()
+    }
+
+    /// Whether the tensor has no blocks, and its form has no seams, lookups or groups.
+    fn is_plain(&self) -> bool {
+        let Tensor { form, operand, .. } = self.tensor;
+        form.is_plain() && operand.mapping.axes.iter().all(|map| map.digits.is_empty())
+    }
+
+    /// Whether a staged box that converts afterwards loads this source by a widened walk. It does if its runs
+    /// are a few vectors long, and an aligned access could not even take a word of them.
+    pub(super) fn is_widened(&self) -> bool {
+        /// In a shorter run, too much of what is loaded would lie beyond its ends.
+        const LEAST_BITS: i64 = 3 * VECTOR_BITS;
+        let Self { tensor, run, .. } = self;
+        tensor.form.has_dense_source
+            && run.vector(tensor.bits()) * tensor.bits() < WORD_BITS
+            && run.len * tensor.bits() >= LEAST_BITS
     }
 
     /// Walks the box from `corner` in this tensor's order, with vectors of up to `vector` elements.

@@ -27,8 +27,8 @@ pub(crate) struct Image {
     /// The bits that an element takes in local memory.
     pub(crate) bits: i64,
     /// The image starts as far past a multiple of this as the box does in the source. That is 1, unless a
-    /// clipped walk brings its vectors.
-    pub(crate) phases: i64,
+    /// widened walk brings its vectors.
+    phases: i64,
 }
 
 /// What an image must be like.
@@ -36,7 +36,7 @@ pub(super) struct Wishes<'a> {
     /// The lowest coordinates in the image, relative to the box's origin. They are negative where
     /// there is a halo.
     pub(super) corner: &'a [i64],
-    /// The box's digits in the order that the image is to have.
+    /// The box's digits in the order that the image is to have, with that tensor's strides.
     pub(super) digits: &'a [Digit],
     pub(super) bits: i64,
     /// No padding may lie inside a vector of this many elements.
@@ -60,9 +60,42 @@ impl Image {
     /// The image that serves these samples best, and its cost. The cost is the samples' cycles,
     /// times a factor that grows with the memory that the padding takes. None if no image fits.
     pub(super) fn best(wishes: &Wishes<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
+        let mut images =
+            if wishes.phases > 1 { Self::congruent(wishes) } else { Self::padded(wishes) };
+        let least_bytes = images[0].bytes() as f64;
+        images.retain(|image| image.bytes() <= wishes.most_bytes);
+        let costs = images.into_iter().map(|image| {
+            let cycles: f64 = samples.iter().map(|sample| sample.cycles(&image)).sum();
+            let growth = image.bytes() as f64 / least_bytes;
+            (image, cycles * growth.sqrt())
+        });
+        costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
+    }
+
+    /// The images for a widened walk, the smallest first. Each stride differs from the source's by whole
+    /// vectors, so that a vector which is aligned there is aligned here too. No two runs share a vector.
+    fn congruent(wishes: &Wishes<'_>) -> Vec<Self> {
+        let Wishes { digits, dense_digits, phases: vector, .. } = *wishes;
+        let with_padding = |padding: Option<Padding>| {
+            let (mut digits, mut least) =
+                (Digits::from(digits), volume(&digits[..dense_digits]) + vector - 1);
+            for (at, digit) in digits.iter_mut().enumerate().skip(dense_digits) {
+                least += padding.filter(|own| own.digit == at).map_or(0, |own| own.elements);
+                digit.stride = least + (digit.stride - least).rem_euclid(vector);
+                least = digit.stride * digit.size;
+            }
+            Self::with_strides(wishes, digits)
+        };
+        let paddings = (dense_digits..digits.len()).flat_map(|digit| {
+            (1..4).map(move |vectors| Some(Padding { digit, elements: vectors * vector }))
+        });
+        [None].into_iter().chain(paddings).map(with_padding).collect()
+    }
+
+    /// The image without padding, and then those with one.
+    fn padded(wishes: &Wishes<'_>) -> Vec<Self> {
         let Wishes { digits, bits, vector, .. } = *wishes;
-        let dense = Self::new(wishes, digits.into(), None);
-        let mut images = vec![dense.clone()];
+        let mut images = vec![Self::new(wishes, digits.into(), None)];
         for (at, digit) in digits.iter().enumerate().skip(wishes.dense_digits) {
             // The padding may come after any power of two of a digit's values.
             for low_size in [1, 2, 4, 8, 16, 32, 64] {
@@ -80,13 +113,7 @@ impl Image {
                 }
             }
         }
-        images.retain(|image| image.bytes() <= wishes.most_bytes);
-        let costs = images.into_iter().map(|image| {
-            let cycles: f64 = samples.iter().map(|sample| sample.cycles(&image)).sum();
-            let growth = image.bytes() as f64 / dense.bytes() as f64;
-            (image, cycles * growth.sqrt())
-        });
-        costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
+        images
     }
 
     /// The image in which these digits, the finest first, follow each other with no gap other than
@@ -98,6 +125,10 @@ impl Image {
             digit.stride = stride + padding.map_or(0, |padding| padding.elements);
             stride = digit.stride * digit.size;
         }
+        Self::with_strides(wishes, digits)
+    }
+
+    fn with_strides(wishes: &Wishes<'_>, mut digits: Digits) -> Self {
         digits.retain(|digit| digit.size > 1);
         digits.sort_by_key(|digit| (digit.axis, digit.weight));
         Self { corner: wishes.corner.to_vec(), digits, bits: wishes.bits, phases: wishes.phases }
@@ -167,7 +198,7 @@ impl Sample {
         // The destination's real strides are not known here. Any odd stride, such as 13, will do,
         // because it moves neighbouring runs back by different amounts.
         let lanes = (0..lanes.min(walk.units())).flat_map(|lane| unit(lane, 13).take(1)).collect();
-        Self { unit: first, lanes, units: walk.units(), is_skewed: walk.skewed_digits() > 0 }
+        Self { unit: first, lanes, units: walk.units(), is_skewed: walk.is_skewed() }
     }
 
     /// The cycles for which the whole walk keeps the banks busy, plus half a cycle for each

@@ -32,8 +32,10 @@
 //! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
 //!   sector, so that neighbouring boxes do not store parts of the same sector. The **halo** is
 //!   how many coordinates before the box's origin its points can then lie.
-//! - A walk is **clipped** if the box is one run that starts anywhere. Its vectors are aligned in memory,
-//!   so the first and the last reach beyond the run, and their points there are left out.
+//! - A store walk is **clipped** if the box is one run that starts anywhere. Its vectors are aligned in
+//!   memory, so the first and the last reach beyond the run, and their points there are left out.
+//! - A load walk is **widened** if it takes all the aligned vectors that hold a part of one of its runs.
+//!   They go to the image whole, where each run is as misaligned as in the source.
 //! - An [`Overhang`] starts all boxes early by one amount. It aligns the stores more cheaply than a
 //!   skew, but only if all runs are misaligned by that same amount.
 //! - A [`Tiling`] is the free choices of a schedule, and all else follows from it. The **cost
@@ -69,10 +71,12 @@ use restride_plan::AxisId;
 use restride_xpu::DeviceInfo;
 
 pub use self::candidates::Candidate;
-pub(crate) use self::candidates::{cheapest, cheapest_like, check_safe, others_of_its_box, terms};
+pub(crate) use self::candidates::{cheapest, cheapest_like, check_safe, others_of_its_box};
+pub(crate) use self::cost::Estimate;
 pub use self::cost::TermAmount;
 use self::footprint::Footprint;
 pub(crate) use self::groups::Groups;
+pub(crate) use self::image::Image;
 pub(crate) use self::outline::ByPiece;
 use self::outline::Outline;
 pub(crate) use self::overhang::{Overhang, Overhung};
@@ -81,7 +85,7 @@ pub(crate) use self::spans::Spans;
 pub(crate) use self::staging::Staging;
 use self::tensor::Tensor;
 pub use self::tiling::{Path, Tiling};
-pub(crate) use self::walk::{Point, Walk};
+pub(crate) use self::walk::{Ends, Point, Walk, WidenedVector};
 use crate::form::{Form, Num};
 
 /// The widest access of one thread.
@@ -98,6 +102,8 @@ pub(crate) struct Schedule {
     pub(crate) tiling: Tiling,
     /// The halo on each axis.
     pub(crate) halo: Vec<i64>,
+    /// Whether it is skewed, and the destination's rows may start or end in the middle of a byte.
+    pub(crate) splits_bytes: bool,
     overhang: Option<Overhang>,
     /// The axes in the order in which work-groups count their boxes, the fastest first.
     pub(crate) order: Vec<AxisId>,
@@ -142,10 +148,11 @@ impl Schedule {
             (stores, sub_group_size) = (vec![walk], Some(BLOCK_LANES as u32));
         }
         let (order, overhang) = (tiling.box_order(form), overhung.overhang);
-        let Outline { halo, spans, by_piece, groups, .. } = outline;
+        let Outline { halo, splits_bytes, spans, by_piece, groups, .. } = outline;
         Some(Self {
             tiling,
             halo,
+            splits_bytes,
             overhang,
             order,
             stores,
@@ -211,7 +218,7 @@ impl fmt::Display for Schedule {
             let describe = |walk: &Walk| format!("{} of {}", walk.rounds(*threads), walk.vector);
             walks.iter().map(describe).collect::<Vec<_>>().join(", ")
         };
-        if let Some(Staging { loads, image }) = &self.staging {
+        if let Some(Staging { loads, image, .. }) = &self.staging {
             write!(f, "; load rounds: {}; {} bytes of local memory", rounds(loads), image.bytes())?;
         }
         if let Some(spans) = self.spans {
@@ -223,6 +230,9 @@ impl fmt::Display for Schedule {
         write!(f, "; store rounds: {}", rounds(&self.stores))?;
         if let Some(size) = self.sub_group_size {
             write!(f, "; sub-groups of {size}")?;
+        }
+        if self.staging.as_ref().is_some_and(|own| own.loads[0].ends == Ends::Widened) {
+            f.write_str("; loads widened to whole vectors")?;
         }
         if self.by_piece.is_some() {
             f.write_str("; one piece at a time")?;

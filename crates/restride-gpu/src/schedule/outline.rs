@@ -1,7 +1,7 @@
 //! A schedule's *outline* is the part of it that is quick to work out. The cost model needs only
 //! that part, so it can rank many tilings.
 
-use restride_plan::{AxisId, Side};
+use restride_plan::AxisId;
 
 use super::VECTOR_BITS;
 use super::digits::{Digit, div_ceil, round_up};
@@ -10,13 +10,15 @@ use super::groups::Groups;
 use super::spans::Spans;
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling};
-use super::walk::Walk;
+use super::walk::{Ends, Walk};
 use crate::form::{Form, Pieces, Ragged};
 
 /// A schedule without its image, which takes long to choose.
 pub(super) struct Outline {
     /// The halo on each axis.
     pub(super) halo: Vec<i64>,
+    /// See [`Skew::splits_bytes`].
+    pub(super) splits_bytes: bool,
     /// The extents of what is loaded: the box with its halo. A staged box without seams is also
     /// widened to the source's whole blocks, and to whole vectors if it realigns those.
     pub(super) loaded: Vec<i64>,
@@ -51,8 +53,8 @@ impl Outline {
             halo[skew.axis] = skew.halo;
         }
         let mut loaded: Vec<i64> = form.axes().map(|axis| extents[axis] + halo[axis]).collect();
-        let (mut loads, stores);
-        loads = Vec::new();
+        let (mut loads, mut stores, spans) =
+            (Vec::new(), Vec::new(), Spans::of(form, tiling.path, extents));
         if tiling.path == Path::Local {
             if let Some(src) = Tensor::sources(form).next().filter(|_| form.seam_axis().is_none()) {
                 loaded = src.in_whole_blocks(&loaded);
@@ -67,11 +69,14 @@ impl Outline {
                     return own.walk(vec![0; rank], extents, tiling.vector, skew);
                 }
                 let sector = (form.sector_bits / target.bits()).max(tiling.vector);
-                Walk::clipped(rank, &own.digits, Side::Destination, tiling.vector, sector)
+                Walk::clipped(rank, &own.digits, tiling.vector, sector)
             };
-            stores = Tensor::targets(form).map(store).collect();
+            stores.extend(Tensor::targets(form).map(store));
+            if let Some(spans) = spans {
+                stores[0] = stores[0].clone().in_columns(spans.width);
+            }
         } else {
-            stores = vec![direct_walk(&lead, tiling, skew)];
+            stores.push(direct_walk(&lead, tiling, skew));
         }
         let by_piece = form.seam_axis().zip(ragged_pieces(form)).filter(|_| tiling.by_piece);
         let by_piece = by_piece.map(|(axis, Ragged { count, .. })| {
@@ -81,12 +86,25 @@ impl Outline {
         let groups = Groups::new(form, extents, &loaded);
         Self {
             halo,
+            splits_bytes: skew.is_some_and(|skew| skew.splits_bytes),
             loaded,
             loads,
             stores,
-            spans: Spans::of(form, tiling.path, extents),
+            spans,
             by_piece,
             groups,
+        }
+    }
+
+    pub(super) fn is_widened(&self) -> bool {
+        self.loads.first().is_some_and(|walk| walk.ends == Ends::Widened)
+    }
+
+    /// About how many elements the image of a staged box has room for.
+    pub(super) fn image_len(&self) -> i64 {
+        match self.is_widened() {
+            true => self.loads[0].units() * self.loads[0].vector,
+            false => self.loaded.iter().product(),
         }
     }
 
@@ -112,16 +130,17 @@ fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -
     // as it would for a shared source.
     let is_shared = src.own_axis().is_none_or(|axis| halo[axis] > 0);
     let mut footprint = Footprint::new(Tensor { is_shared, ..src }, loaded);
-    if halo.iter().all(|&halo| halo == 0) && footprint.is_clipped(tiling.path, loaded) {
+    let corner = halo.iter().map(|halo| -halo).collect();
+    if !tiling.converts_first && !tiling.realigns && footprint.is_widened() {
         let vector = VECTOR_BITS / src.bits();
-        return Walk::clipped(loaded.len(), &footprint.digits, Side::Source, vector, vector);
+        return Walk::widened(corner, &footprint.digits, footprint.run.digits, vector);
     }
     footprint.run.alignment = match tiling.realigns {
         // Every number divides 0, so this walk takes the longest vectors that its runs allow.
         true => 0,
         false => footprint.run.alignment.min(Footprint::new(src, loaded).run.alignment),
     };
-    footprint.walk(halo.iter().map(|halo| -halo).collect(), loaded, i64::MAX, None)
+    footprint.walk(corner, loaded, i64::MAX, None)
 }
 
 /// The one walk of a box that goes through registers.
@@ -136,7 +155,7 @@ fn direct_walk(lead: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Wal
 }
 
 /// The least width that an element has in local memory, or 0 if the box is not staged.
-pub(super) fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
+pub(super) fn staged_bits(form: &Form, tiling: &Tiling, outline: &Outline) -> i64 {
     if tiling.path != Path::Local {
         0
     } else if tiling.converts_first {
@@ -144,7 +163,8 @@ pub(super) fn staged_bits(form: &Form, tiling: &Tiling) -> i64 {
     } else {
         // 4-bit elements stay packed only if the stores can take several rows at once.
         let lead = Footprint::new(Tensor::lead(form), &tiling.extents);
-        let least = if lead.run.len * lead.tensor.bits() < form.line_bits { 8 } else { 4 };
+        let is_short = lead.run.len * lead.tensor.bits() < form.line_bits;
+        let least = if is_short && !outline.is_widened() { 8 } else { 4 };
         Tensor::sources(form).map(Tensor::bits).fold(least, i64::max)
     }
 }

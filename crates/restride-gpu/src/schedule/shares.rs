@@ -10,7 +10,7 @@ use restride_plan::AxisId;
 
 use super::digits::{Digit, Digits, div_ceil, spanned_by, volume};
 use super::tensor::Tensor;
-use super::walk::Walk;
+use super::walk::{Ends, Walk};
 use crate::form::AxisForm;
 
 /// A walk's digits, sorted by what they count: the points of a vector, the lanes, or a thread's
@@ -30,8 +30,8 @@ pub(super) struct Shares {
     per_round: Digits,
     pub(super) vector_len: i64,
     pub(super) round_count: i64,
-    /// Whether the walk is clipped, so that its vectors are aligned whatever its run is.
-    pub(super) is_clipped: bool,
+    /// Whether the walk is clipped or widened, so that its vectors are aligned whatever its runs are.
+    pub(super) is_aligned: bool,
     /// The axis along which a skewed walk's runs are moved back.
     skewed_axis: Option<AxisId>,
     /// A skewed run starts at an offset that is a multiple of this.
@@ -97,8 +97,8 @@ impl Shares {
             per_point: digits[..per_point].into(),
             per_round: if by_round.is_clean { Digits::new() } else { by_vector.above },
             vector_len: walk.vector,
-            round_count: div_ceil(volume(&digits) / walk.vector, per_round),
-            is_clipped: walk.clipped_to.is_some(),
+            round_count: walk.rounds(threads) * volume(walk.rows.as_slice()),
+            is_aligned: walk.ends != Ends::Exact,
             skewed_axis: digits[..skewed].last().map(|digit| digit.axis),
             skew_alignment: walk.skew_alignment,
         }

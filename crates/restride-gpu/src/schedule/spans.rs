@@ -8,7 +8,7 @@ use restride_plan::AxisId;
 
 use super::VECTOR_BITS;
 use super::tiling::Path;
-use crate::form::{Form, Pieces};
+use crate::form::{Form, Pieces, Ragged};
 
 /// How the spans of a box lie in local memory.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +22,7 @@ pub(crate) struct Spans {
     /// How many elements a vector has. Each span is followed by a gap of that many, so that the spans start
     /// in different banks.
     pub(crate) vector: i64,
-    /// The number of parts, rounded up to a power of two.
-    pub(super) parts: i64,
+    pub(super) pieces: Ragged,
 }
 
 impl Spans {
@@ -46,12 +45,11 @@ impl Spans {
             && span.end == span.padded_end
             && ragged.starts.multiple() % vector != 0;
         let dst = &class.dst.mapping;
-        let stores_sectors = dst.axes[row_axis].stride.constant() == Some(width)
-            && [dst.base_multiple(), rows * width]
-                .iter()
-                .all(|len| len * class.dst.bits() % form.sector_bits == 0);
-        let suits_the_box = extents[seam_axis] == width && rows % vector == 0 && stores_sectors;
-        let spans = Self { row_axis, seam_axis, rows, width, vector, parts: ragged.count };
+        let needs_no_skew = dst.axes[row_axis].stride.constant() == Some(width)
+            && dst.base_multiple() * class.dst.bits() % form.sector_bits == 0
+            && rows * width * class.dst.bits() % VECTOR_BITS == 0;
+        let suits_the_box = extents[seam_axis] == width && rows % vector == 0 && needs_no_skew;
+        let spans = Self { row_axis, seam_axis, rows, width, vector, pieces: ragged };
         (suits_the_form && suits_the_box).then_some(spans)
     }
 
@@ -62,6 +60,6 @@ impl Spans {
 
     /// The local memory that they need.
     pub(crate) fn bytes(self) -> i64 {
-        (self.vectors() + self.parts) * VECTOR_BITS / 8
+        (self.vectors() + self.pieces.count) * VECTOR_BITS / 8
     }
 }

@@ -14,7 +14,7 @@ use super::image::{Image, Sample, Wishes, is_realigned};
 use super::outline::Outline;
 use super::tensor::Tensor;
 use super::tiling::Tiling;
-use super::walk::Walk;
+use super::walk::{Ends, Walk};
 use crate::form::Form;
 
 /// How a box gets into local memory, and how it lies there.
@@ -23,6 +23,8 @@ pub(crate) struct Staging {
     /// One walk for all classes if they share a source, or one for each.
     pub(crate) loads: Vec<Walk>,
     pub(crate) image: Image,
+    /// The cost of that image, from [`Image::best`].
+    pub(super) cost: f64,
 }
 
 /// One way to stage a box.
@@ -30,8 +32,6 @@ pub(super) struct Staged {
     pub(super) staging: Staging,
     /// The walks that take the box out of local memory again.
     pub(super) stores: Vec<Walk>,
-    /// The cost of its image, from [`Image::best`].
-    cost: f64,
 }
 
 /// Stages a box with an image in the source's order or in the destination's, whichever is cheaper.
@@ -44,7 +44,7 @@ pub(super) fn stage(
 ) -> Option<Staged> {
     let orders = [Side::Source, Side::Destination].into_iter();
     let ways = orders.filter_map(|order| in_order_of(order, form, tiling, outline, info));
-    ways.min_by(|x, y| x.cost.total_cmp(&y.cost))
+    ways.min_by(|x, y| x.staging.cost.total_cmp(&y.staging.cost))
 }
 
 /// Stages a box with an image in the order of one side. None if that side is not one tensor that
@@ -61,8 +61,7 @@ fn in_order_of(
         Side::Source => (src, &outline.loads, dst, &outline.stores),
         Side::Destination => (dst, &outline.stores, src, &outline.loads),
     };
-    let is_clipped = outline.loads[0].clipped_to.is_some();
-    if !tensor.is_shared || is_clipped && order == Side::Destination {
+    if !tensor.is_shared || outline.is_widened() && order == Side::Destination {
         return None;
     }
     let (digits, vector) = (tensor.digits(&outline.loaded), along[0].vector);
@@ -79,8 +78,9 @@ fn in_order_of(
         None => walk.clone(),
     };
     let (along, across): (_, Vec<Walk>) = (along.clone(), across.iter().map(with_rows).collect());
-    let samples: Vec<Sample> =
-        along.iter().chain(&across).map(|walk| Sample::of(walk, info.lanes.into())).collect();
+    // A widened walk fills the image with whole vectors, one after the other.
+    let sampled = along.iter().chain(&across).filter(|walk| walk.ends != Ends::Widened);
+    let samples: Vec<Sample> = sampled.map(|walk| Sample::of(walk, info.lanes.into())).collect();
     let wishes = Wishes {
         corner: &outline.halo.iter().map(|halo| -halo).collect::<Vec<_>>(),
         digits: &digits,
@@ -89,15 +89,15 @@ fn in_order_of(
         // A realigned run is read in whole words, so it may have no padding inside. A run that is
         // read element by element gains from padding.
         dense_digits: match is_realigned(vector, bits) {
-            _ if is_clipped => digits.len(),
+            _ if outline.is_widened() => along[0].inner.len(),
             true => along[0].skewed_digits(),
             false => 0,
         },
-        phases: if is_clipped { vector } else { 1 },
+        phases: if outline.is_widened() { vector } else { 1 },
         most_bytes: i64::from(info.local_memory_bytes)
             - outline.groups.as_ref().map_or(0, Groups::bytes),
     };
     let (image, cost) = Image::best(&wishes, &samples)?;
     let (loads, stores) = if order == Side::Source { (along, across) } else { (across, along) };
-    Some(Staged { staging: Staging { loads, image }, stores, cost })
+    Some(Staged { staging: Staging { loads, image, cost }, stores })
 }

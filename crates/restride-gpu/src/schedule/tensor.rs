@@ -199,6 +199,16 @@ impl<'a> Tensor<'a> {
         }
     }
 
+    /// How many rows a box has, if this source's ragged parts [have packed rows](Class::has_packed_rows) and
+    /// the box is wider than most of them. All of a part's rows in the box are then one run.
+    pub(super) fn packed_rows(self, extents: &[i64]) -> Option<i64> {
+        let (axis, Pieces::Ragged(ragged)) = (self.own_axis()?, self.class.pieces) else {
+            return None;
+        };
+        let rows = extents.iter().product::<i64>() / extents[axis];
+        (self.class.has_packed_rows && extents[axis] >= 4 * ragged.mean_width).then_some(rows)
+    }
+
     /// About how many of its elements lie between two seams.
     pub(super) fn seam_distance(self) -> i64 {
         let distance = |axis| self.piece_width(axis).saturating_mul(self.map(axis).stride_at(1));

@@ -3,11 +3,12 @@
 use restride_xpu::DeviceInfo;
 
 use super::WORD_BITS;
-use super::digits::round_up;
+use super::digits::{div_ceil, round_up};
 use super::footprint::Footprint;
 use super::outline::{Outline, ragged_pieces};
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling, reads_dst};
+use super::walk::Ends;
 use crate::form::Form;
 
 /// A work-group is not halved to fewer threads than this. A size that is picked to make whole
@@ -33,7 +34,7 @@ pub(super) fn variants(
     });
     let converts = form.one_src && form.one_dst && !form.work().is_copy();
     let outline = Outline::new(form, &usual);
-    if outline.stores[0].clipped_to.is_some() {
+    if outline.stores[0].ends == Ends::Clipped {
         usual.vector = usual.vector.min(MOST_CLIPPED_POINTS);
     }
     let in_source_order = Tiling { dst_axes_first: 0, ..usual.clone() };
@@ -52,16 +53,18 @@ pub(super) fn variants(
     if is_staged && converts && !reads_dst(form) && form.per_group().is_none() {
         also(|tiling| tiling.converts_first = !tiling.converts_first);
     }
-    let loads_vectors =
-        outline.spans.is_some() || outline.loads.iter().any(|own| own.clipped_to.is_some());
-    if is_staged && is_misaligned && !loads_vectors {
-        also(|tiling| tiling.realigns = true);
-    }
     if path == Path::Vectors && is_misaligned && usual.vector >= 4 {
         also(|tiling| tiling.vector /= 4);
     }
     if path == Path::Vectors && ragged_pieces(form).is_some() {
         also(|tiling| tiling.by_piece = true);
+    }
+    if is_staged && is_misaligned && outline.spans.is_none() {
+        // A widened walk does better than realigning.
+        let narrow = all.iter().filter(|tiling| !Outline::new(form, tiling).is_widened());
+        all.extend(Vec::from_iter(
+            narrow.map(|tiling| Tiling { realigns: true, ..tiling.clone() }),
+        ));
     }
     let resized = all.iter().flat_map(|tiling| {
         let sizes = work_group_sizes(form, tiling, info).into_iter();
@@ -73,14 +76,18 @@ pub(super) fn variants(
 /// The lengths of a store to try, the usual one first.
 ///
 /// Where a thread picks single elements out of local memory, it needs an address for each of its vector's. So
-/// shorter vectors are tried there, down to a word if the thread keeps those addresses between rounds.
+/// shorter vectors are tried there, down to a word, with which the lanes seldom meet in a bank.
 fn vector_lengths(form: &Form, usual: &Tiling, outline: &Outline) -> Vec<i64> {
     let (store, mut lengths) = (&outline.stores[0], vec![usual.vector]);
-    let is_irregular = !form.one_src || outline.is_skewed() || store.clipped_to.is_some();
+    let is_irregular = !form.one_src
+        || outline.is_skewed()
+        || store.ends == Ends::Clipped
+        || store.period().is_some()
+        || outline.is_widened();
     if usual.path == Path::Local && is_irregular {
         let (half, word) = (usual.vector / 2, (WORD_BITS / Tensor::lead(form).bits()).max(1));
         lengths.extend((half >= 4).then_some(half));
-        lengths.extend((store.period().is_some() && word < half).then_some(word));
+        lengths.extend((word < half).then_some(word));
     }
     lengths
 }
@@ -100,7 +107,10 @@ fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64>
     let mut sizes: Vec<i64> = [tiling.threads].into_iter().chain(halved).chain(doubled).collect();
     let in_periods =
         stores[0].period().filter(|_| tiling.path == Path::Local).into_iter().flat_map(|period| {
-            [most / 2, most].map(|limit| round_up(limit / period * period, lanes))
+            [most / 2, most].map(|limit| {
+                let strip = div_ceil(period, div_ceil(period, limit));
+                round_up(strip.max(limit / period * period), lanes)
+            })
         });
     for size in fitting.into_iter().chain(in_periods.filter(|&size| size >= FEW_THREADS)) {
         sizes.extend((!sizes.contains(&size)).then_some(size));

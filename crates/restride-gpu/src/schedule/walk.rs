@@ -1,7 +1,7 @@
 //! How a work-group's threads share the points of a box.
 
 use restride_ir::symbolic::{Context, Expr, Mask, gcd};
-use restride_plan::{AxisId, Side};
+use restride_plan::AxisId;
 
 use super::digits::{Digit, Digits, common_power_of_two, div_ceil, spanned_by, volume};
 
@@ -25,8 +25,36 @@ pub(crate) struct Walk {
     /// If this is above 1, the walk is skewed: the inner digits count through one run, whose start
     /// is moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
-    /// If the walk is clipped, the side whose run it goes along. That run's start is moved back as in a skew.
-    pub(crate) clipped_to: Option<Side>,
+    pub(crate) ends: Ends,
+    /// If the threads must stay in their columns, the walk's [period](Self::period), however long it is.
+    kept_period: Option<i64>,
+}
+
+/// What a walk does at the ends of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ends {
+    /// Its vectors start and end with the run.
+    Exact,
+    /// The run's start is moved back as in a skew, and the points beyond its ends are left out.
+    Clipped,
+    /// The run's start is moved back likewise, and whatever lies beyond its ends is loaded too.
+    Widened,
+}
+
+/// The units that a work-group's threads take at one time.
+#[derive(Clone, Copy)]
+struct Round {
+    /// The first thread's.
+    first: i64,
+    count: i64,
+}
+
+/// One of a thread's vectors in a widened walk.
+pub(crate) struct WidenedVector {
+    /// The first point of its run.
+    pub(crate) run: Point,
+    /// How many vectors of that run come before it.
+    pub(crate) number: Expr,
 }
 
 /// One of a thread's points.
@@ -45,28 +73,34 @@ impl Walk {
         let vector = common_power_of_two([vector, volume(digits)]);
         let (inner, outer) = digits.split_at(spanned_by(digits, vector));
         let (inner, outer) = (inner.into(), outer.into());
-        Self { corner, inner, outer, vector, rows: None, skew_alignment: 1, clipped_to: None }
-    }
-
-    /// A clipped walk along the run that these digits count through. It starts at the multiple of `alignment`
-    /// before the run.
-    pub(super) fn clipped(
-        rank: usize,
-        digits: &[Digit],
-        side: Side,
-        vector: i64,
-        alignment: i64,
-    ) -> Self {
-        let (corner, inner, outer) = (vec![0; rank], digits.into(), Digits::new());
         Self {
             corner,
             inner,
             outer,
             vector,
             rows: None,
-            skew_alignment: alignment,
-            clipped_to: Some(side),
+            skew_alignment: 1,
+            ends: Ends::Exact,
+            kept_period: None,
         }
+    }
+
+    /// A clipped walk along the run that these digits count through. It starts at the multiple of `alignment`
+    /// before the run.
+    pub(super) fn clipped(rank: usize, digits: &[Digit], vector: i64, alignment: i64) -> Self {
+        let walk = Self::new(vec![0; rank], digits, 1).skewed(digits.len(), alignment);
+        Self { vector, ends: Ends::Clipped, ..walk }
+    }
+
+    /// A widened walk, whose first `count` digits count through a run.
+    pub(super) fn widened(corner: Vec<i64>, digits: &[Digit], count: usize, vector: i64) -> Self {
+        Self { vector, ends: Ends::Widened, ..Self::new(corner, digits, 1).skewed(count, vector) }
+    }
+
+    /// Keeps each thread in its columns of rows that have `width` points. If a period is more than a round,
+    /// it is cut into strips, and the threads go down one strip after the other.
+    pub(super) fn in_columns(self, width: i64) -> Self {
+        Self { kept_period: Some(width / gcd(width, self.vector)), ..self }
     }
 
     /// Cuts the first digit into rows of `row_len` points, and gives each unit one vector in each
@@ -109,7 +143,7 @@ impl Walk {
 
     /// The sizes of the digits that number the units.
     fn unit_sizes(&self) -> impl Iterator<Item = i64> {
-        let lead = if self.clipped_to.is_some() { self.skew_alignment - 1 } else { 0 };
+        let lead = if self.ends == Ends::Exact { 0 } else { self.skew_alignment - 1 };
         let vectors = div_ceil(lead + volume(&self.inner), self.vector);
         std::iter::once(vectors).chain(self.outer.iter().map(|digit| digit.size))
     }
@@ -131,6 +165,11 @@ impl Walk {
     /// their own. That is worth leaving a few threads idle, as long as it takes at most a quarter
     /// more rounds.
     pub(super) fn units_per_round(&self, threads: i64) -> i64 {
+        match self.kept_period {
+            Some(period) if period <= threads => return threads / period * period,
+            Some(period) => return div_ceil(period, div_ceil(period, threads)),
+            None => {}
+        }
         let rounds = |per_round: i64| div_ceil(self.units(), per_round);
         let (mut best, mut below) = (threads, 1);
         for size in self.unit_sizes() {
@@ -150,6 +189,9 @@ impl Walk {
     pub(super) fn period(&self) -> Option<i64> {
         /// No work-group has more threads.
         const LONGEST: i64 = 512;
+        if self.kept_period.is_some() {
+            return self.kept_period;
+        }
         let (_, row) = self.inner.split_last().filter(|_| self.outer.is_empty())?;
         let of_finest = |count| volume(&row[..count]) / gcd(volume(&row[..count]), self.vector);
         (1..=row.len()).rev().map(of_finest).find(|period| (2..=LONGEST).contains(period))
@@ -157,7 +199,26 @@ impl Walk {
 
     /// How many rounds a work-group of this size needs for the box.
     pub(super) fn rounds(&self, threads: i64) -> i64 {
-        div_ceil(self.units(), self.units_per_round(threads))
+        let step = self.units_per_round(threads);
+        match self.kept_period.filter(|&period| period > step) {
+            Some(period) => div_ceil(period, step) * (self.units() / period),
+            None => div_ceil(self.units(), step),
+        }
+    }
+
+    /// In how many of its rounds a thread comes to other columns, if it is kept in those.
+    pub(super) fn strips(&self, threads: i64) -> Option<i64> {
+        self.kept_period.map(|period| div_ceil(period, threads))
+    }
+
+    /// Its rounds, in the order in which they are emitted.
+    fn each_round(&self, threads: i64) -> impl Iterator<Item = Round> + use<> {
+        let (step, units) = (self.units_per_round(threads), self.units());
+        let period = self.kept_period.filter(|&period| period > step).unwrap_or(units);
+        (0..period).step_by(step as usize).flat_map(move |column| {
+            let firsts = (column..units).step_by(period as usize);
+            firsts.map(move |first| Round { first, count: step.min(period - column) })
+        })
     }
 
     /// The numbers of threads with which one round counts through whole digits. They are the
@@ -170,13 +231,9 @@ impl Walk {
     }
 
     /// How many of the finest digits count through a run that the skew moves back, or 0 without a
-    /// skew. A clipped load has none, since the image is moved along with it.
+    /// skew. A widened walk has none, since the image is moved along with it.
     pub(super) fn skewed_digits(&self) -> usize {
-        if self.skew_alignment > 1 && self.clipped_to != Some(Side::Source) {
-            self.inner.len()
-        } else {
-            0
-        }
+        if self.skew_alignment > 1 && self.ends != Ends::Widened { self.inner.len() } else { 0 }
     }
 
     /// All points of the current thread, with coordinates relative to the box's origin. `offset`
@@ -187,16 +244,82 @@ impl Walk {
         threads: i64,
         mut offset: impl FnMut(&mut Context, &[Expr]) -> Expr,
     ) -> Vec<Point> {
-        let (thread, step) = (cx.thread(), self.units_per_round(threads));
-        let mut points = Vec::new();
-        for first in (0..self.units()).step_by(step as usize) {
-            let active = cx.less(&thread, &step.min(self.units() - first).into());
+        let (thread, mut points) = (cx.thread(), Vec::new());
+        for Round { first, count } in self.each_round(threads) {
+            let active = cx.less(&thread, &count.into());
             let unit = self.unit(cx, &(thread.clone() + first), &mut offset);
             points.extend(
                 unit.into_iter().map(|own| Point { active: own.active.and(&active), ..own }),
             );
         }
         points
+    }
+
+    /// All vectors of the current thread in a widened walk, with coordinates relative to the box's origin.
+    pub(crate) fn widened_vectors(&self, cx: &mut Context, threads: i64) -> Vec<WidenedVector> {
+        let vector = |Round { first, count }| {
+            let (thread, active) = (cx.thread(), cx.less(&cx.thread(), &count.into()));
+            let (at, number) = self.locate(cx, &(thread + first));
+            WidenedVector { run: Point { at, active }, number }
+        };
+        self.each_round(threads).map(vector).collect()
+    }
+
+    /// The first point of each run that the current thread has, if the threads take a run each.
+    pub(crate) fn runs(&self, cx: &mut Context, threads: i64) -> Vec<Point> {
+        let count = volume(&self.outer);
+        let run = |first: i64| {
+            let (number, mut at) = (cx.thread() + first, self.corner());
+            let active = cx.less(&number, &count.into());
+            advance(cx, &mut at, &self.outer, number);
+            Point { at, active }
+        };
+        (0..count).step_by(threads as usize).map(run).collect()
+    }
+
+    pub(crate) fn is_skewed(&self) -> bool {
+        self.skewed_digits() > 0
+    }
+
+    /// The lowest coordinates that it counts from.
+    pub(crate) fn corner(&self) -> Vec<Expr> {
+        self.corner.iter().map(|&at| at.into()).collect()
+    }
+
+    /// The number of points in a vector.
+    pub(crate) fn vector(&self) -> i64 {
+        self.vector
+    }
+
+    /// The number of points in a run of a skewed or widened walk.
+    pub(crate) fn run_len(&self) -> i64 {
+        volume(&self.inner)
+    }
+
+    /// The axis on which such a run ends.
+    pub(crate) fn run_axis(&self) -> AxisId {
+        self.inner.last().expect("a run has digits").axis
+    }
+
+    /// The axes that such a run goes through.
+    pub(crate) fn inner_axes(&self) -> impl Iterator<Item = AxisId> {
+        self.inner.iter().map(|digit| digit.axis)
+    }
+
+    /// The axes that tell such runs apart.
+    pub(crate) fn outer_axes(&self) -> impl Iterator<Item = AxisId> {
+        self.outer.iter().map(|digit| digit.axis)
+    }
+
+    /// The point at which the inner digits of a unit start, and the number of its vector from there.
+    fn locate(&self, cx: &mut Context, index: &Expr) -> (Vec<Expr>, Expr) {
+        let (rest, vector) = match self.unit_sizes().next().filter(|_| !self.outer.is_empty()) {
+            Some(vectors) => cx.div_mod(index, vectors),
+            None => (0.into(), index.clone()),
+        };
+        let mut start = self.corner();
+        advance(cx, &mut start, &self.outer, rest);
+        (start, vector)
     }
 
     /// One unit's points.
@@ -206,12 +329,7 @@ impl Walk {
         index: &Expr,
         offset: &mut impl FnMut(&mut Context, &[Expr]) -> Expr,
     ) -> Vec<Point> {
-        let (rest, vector) = match self.outer.is_empty() {
-            true => (0.into(), index.clone()),
-            false => cx.div_mod(index, volume(&self.inner) / self.vector),
-        };
-        let mut start: Vec<Expr> = self.corner.iter().map(|&at| at.into()).collect();
-        advance(cx, &mut start, &self.outer, rest);
+        let (start, vector) = self.locate(cx, index);
         let mut first = &vector * self.vector;
         if self.skew_alignment > 1 {
             let offset = offset(cx, &start);
@@ -223,7 +341,7 @@ impl Walk {
                 let mut point = start.clone();
                 advance(cx, &mut point, self.rows.as_slice(), row.into());
                 let (in_run, mut active) = (first.clone() + position, Mask::always());
-                if self.clipped_to.is_some() {
+                if self.ends == Ends::Clipped {
                     let end = volume(&self.inner).into();
                     active = cx.at_least(&in_run, &0.into()).and(&cx.less(&in_run, &end));
                 }

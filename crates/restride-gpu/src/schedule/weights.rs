@@ -1,7 +1,8 @@
 //! The terms of the cost model, and their weights. `cargo xtask fit` rewrites the numbers.
 //!
 //! A *term* counts one thing that takes time. To get a tiling's cost, multiply its amount of each
-//! term by that term's weight, and add all the products to 1.
+//! term by that term's weight, and add all the products to 1. Each term has two weights. The first ranks all
+//! tilings of any form, and the second ranks the shortlist of a hard form in its review.
 //!
 //! The parent module defines *run*, *sector*, *line* and *message*. A *ragged run* starts or ends
 //! inside a sector, which has nothing to do with ragged pieces. "For each byte" means divided by
@@ -9,12 +10,13 @@
 //! each time that the size gets twice as bad.
 
 macro_rules! terms {
-    ($($(#[$doc:meta])* $name:ident = $weight:literal,)*) => {
+    ($($(#[$doc:meta])* $name:ident = [$weight:literal, $reviewing:literal],)*) => {
         #[derive(Clone, Copy)]
         pub(super) enum Term { $($(#[$doc])* $name),* }
 
         pub(super) const NAMES: &[&str] = &[$(stringify!($name)),*];
         pub(super) const WEIGHTS: &[f64] = &[$($weight),*];
+        pub(super) const REVIEWING_WEIGHTS: &[f64] = &[$($reviewing),*];
     };
 }
 
@@ -22,127 +24,142 @@ terms! {
     // Each run in memory has a cost of its own. These terms count runs, for each byte.
 
     /// Loaded runs of whole lines.
-    LineLoads = 1.53,
+    LineLoads = [1.5, 1.49],
     /// Loaded runs of whole pairs of sectors.
-    PairLoads = 6.33,
+    PairLoads = [6.59, 15.9],
     /// Loaded runs of whole sectors.
-    SectorLoads = 6.23,
+    SectorLoads = [5.66, 6.19],
     /// Loaded runs that are ragged.
-    RaggedLoads = 4.97,
+    RaggedLoads = [7.9, 6.39],
     /// Stored runs of whole lines.
-    LineStores = 3.3,
+    LineStores = [3.27, 2.7],
     /// Stored runs of whole pairs of sectors.
-    PairStores = 1.29,
+    PairStores = [1.25, 1.17],
     /// Stored runs of whole sectors.
-    SectorStores = 3.54,
+    SectorStores = [3.45, 6.83],
     /// Stored runs that are ragged.
-    RaggedStores = 34.6,
+    RaggedStores = [30.7, 20.3],
     /// Stored runs that are ragged, and that the next work-group does not continue.
-    BrokenStores = 32.6,
+    BrokenStores = [32.6, 24.3],
     /// Stored runs that are not whole lines, if the program has read them before.
-    RereadStores = 50.0,
+    RereadStores = [50.0, 50.0],
     /// The loaded runs that are left after joining those of the work-groups that start together.
-    NearLoads = 1.4,
+    NearLoads = [1.42, 1.27],
     /// The stored runs that are left after joining those of the work-groups that start together.
-    NearStores = 1.2,
+    NearStores = [1.18, 0.979],
     /// The loaded runs that are left after joining those of all work-groups that run at the same
     /// time.
-    LoneLoads = 4.47,
+    LoneLoads = [4.43, 6.58],
     /// What takes the place of `LoneLoads` if a box's loaded runs are ragged.
-    LoneRaggedLoads = 24.4,
+    LoneRaggedLoads = [24.4, 28.4],
     /// The stored runs that are left after joining those of all work-groups that run at the same
     /// time.
-    LoneStores = 3.44,
+    LoneStores = [3.43, 2.45],
     /// What takes the place of `LoneStores` if the box is skewed.
-    LoneSkewedStores = 27.5,
+    LoneSkewedStores = [25.9, 22.7],
 
     // Other traffic with memory, for each byte.
 
     /// The pages that a box touches.
-    Pages = 2.0,
+    Pages = [1.98, 1.93],
     /// The doublings by which a gather that rereads its source takes too much of each slice at a time.
-    WideStrip = 0.231,
+    WideStrip = [0.231, 0.231],
     /// The bytes of a box's extra operands, such as scales.
-    ParameterBytes = 0.23,
+    ParameterBytes = [0.228, 0.199],
     /// The unused bytes in the sectors that hold those operands, beyond an eighth of the box's
     /// bytes.
-    ParameterSectors = 0.209,
+    ParameterSectors = [0.206, 0.191],
     /// The boxes of a reduce, each of which ends with an atomic that all others may wait for.
-    Atomics = 1200.0,
+    Atomics = [1200.0, 1200.0],
 
     // Work that moves nothing new.
 
     /// The points outside the tensor that a box covers, for each point inside.
-    IdlePoints = 0.0726,
+    IdlePoints = [0.0762, 0.0907],
     /// The points that a skewed box loads beyond its own, for each of its own.
-    Halo = 0.0789,
+    Halo = [0.0789, 0.0608],
     /// The threads that have no part in the shorter walk of a staged box, for each thread that has.
-    IdleThreads = 0.0255,
+    IdleThreads = [0.0252, 0.0198],
 
     // What a thread does, for each byte. `Effort` counts these.
 
     /// Messages to global memory.
-    Messages = 0.145,
+    Messages = [0.172, 0.0825],
     /// The global messages that are sent twice, because a box that crosses a seam goes to a
     /// work-group for each piece.
-    Seams = 0.301,
+    Seams = [0.3, 0.301],
     /// The square of the lines that messages touch. They cost little until the cache is saturated.
-    LinesSquared = 0.0000493,
+    LinesSquared = [0.0000496, 0.0000526],
     /// Messages to local memory.
-    LocalMessages = 0.0362,
+    LocalMessages = [0.0321, 0.0204],
     /// Cycles that are lost to conflicts between banks of local memory.
-    BankConflicts = 0.0309,
+    BankConflicts = [0.0312, 0.0197],
     /// Loads from the table of pieces.
-    TableLoads = 0.00641,
+    TableLoads = [0.0527, 0.306],
     /// Visits to a group's words in local memory.
-    GroupVisits = 2.2,
+    GroupVisits = [2.28, 3.66],
     /// Instructions.
-    Instructions = 0.00523,
+    Instructions = [0.00545, 0.0231],
     /// The square of the instructions. They cost little as long as loads hide them.
-    InstructionsSquared = 0.000162,
+    InstructionsSquared = [0.000164, 0.000184],
 
     // Sizes that keep too few loads under way. These terms count doublings, or their squares.
 
     /// A box with many bytes.
-    LargeBox = 0.00302,
+    LargeBox = [0.00317, 0.0179],
     /// A box with few bytes.
-    SmallBox = 0.0155,
+    SmallBox = [0.0153, 0.0227],
     /// So few boxes that some of the device has none.
-    FewBoxes = 0.01,
+    FewBoxes = [0.01, 0.01],
     /// A thread that moves few bytes.
-    ThinThreads = 0.0129,
+    ThinThreads = [0.0159, 0.00995],
     /// A thread that moves many bytes, times the bytes of a point.
-    FatThreads = 0.0202,
+    FatThreads = [0.018, 0.0282],
     /// A thread with many registers that wait for loads.
-    Registers = 0.000817,
+    Registers = [0.000833, 0.000871],
     /// A thread that takes more local memory than the device can give each thread without running
     /// fewer of them.
-    Crowding = 0.00689,
+    Crowding = [0.00625, 0.0114],
     /// A work-group with many threads.
-    WideGroups = 0.023,
+    WideGroups = [0.0232, 0.0234],
     /// A work-group with few threads.
-    NarrowGroups = 0.00022,
+    NarrowGroups = [0.000216, 0.000224],
     /// A work-group with many threads, times the amount of `InstructionsSquared`. Few such
     /// work-groups fit on a core, so there is no other to load while one computes.
-    WideWithArithmetic = 0.00163,
+    WideWithArithmetic = [0.00174, 0.000661],
     /// A work-group with many threads whose points have few bytes. It is slow for the same reason
     /// as `WideWithArithmetic`.
-    WideWithNarrowPoints = 0.109,
+    WideWithNarrowPoints = [0.115, 0.106],
     /// Arithmetic that is written out for very many points of a thread.
-    UnrolledArithmetic = 0.0441,
+    UnrolledArithmetic = [0.0295, 0.00884],
+
+    // What the census of a written kernel shows, mostly for each byte. These are 0 until a review,
+    // and the fit knows them by the start of their names.
+
+    /// Instructions.
+    WrittenInstructions = [0.0, 0.0138],
+    /// The square of the instructions.
+    WrittenInstructionsSquared = [0.0, 0.000196],
+    /// Messages to global memory.
+    WrittenMessages = [0.0, 0.0582],
+    /// Messages to local memory.
+    WrittenLocalMessages = [0.0, 0.0485],
+    /// Instructions that only run at the edges of runs or for unusual numbers.
+    WrittenRareInstructions = [0.0, 0.0181],
+    /// The square of the cycles for which the image keeps the banks of local memory busy.
+    WrittenBankCycles = [0.0, 0.0246],
+    /// The square of the doublings by which a thread has many registers.
+    WrittenRegisters = [0.0, 0.0141],
+    /// The doublings by which a core has too few work-groups for some to load while others compute, times
+    /// the instructions.
+    WrittenWithFewWorkGroups = [0.0, 0.00491],
+    /// The square of the doublings by which the boxes of a core's work-groups are too small together.
+    WrittenWithFewBytes = [0.0, 0.0275],
 
     // Choices, each of which is 1 or 0.
 
     /// The path through registers, on which a work-group's loads and stores drift apart.
-    Direct = 0.0226,
+    Direct = [0.0235, 0.0548],
     /// Work-groups that follow the source's order, and so scatter their stores.
-    SourceOrder = 0.00839,
-
-    // Two terms cost more on a device with little local memory for each thread. The *scarcity* is
-    // how often that memory must be doubled to reach `AMPLE_LOCAL_BYTES`.
-
-    /// The amount of `SourceOrder`, times that scarcity.
-    ScarceSourceOrder = 0.00478,
-    /// The amount of `LocalMessages`, times that scarcity.
-    ScarceLocalMessages = 0.0362,
+    SourceOrder = [0.00882, 0.00843],
 }

@@ -4,10 +4,10 @@
 
 use super::term::{Format, Parts, Term};
 use crate::op::BinaryOp::{Max, Min, MulHigh, Sar};
-use crate::op::CompareOp::{Eq, Lt};
+use crate::op::CompareOp::{Below, Eq, Lt};
 use crate::op::Conversion::{SignExtend, Truncate};
 use crate::op::Type::I64;
-use crate::op::UnaryOp::Sqrt;
+use crate::op::UnaryOp::{RoughReciprocal, Sqrt};
 
 /// The bits of the float nearest to `digits`, or to a little more if not `exact`. There are two
 /// more digits than the mantissa has, and `exponent` is the biased one of the highest.
@@ -55,6 +55,40 @@ pub(super) fn divide<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
     let ours = assemble([digits, remainder(nearest).is(Eq, 0), exponent], format);
     let magnitude = ours.when(top.ordinary & bottom.ordinary, native.cast() & !format.sign);
     (magnitude | (top.sign ^ bottom.sign)).cast()
+}
+
+/// Whether two `F32`s are so far from the ends of the range that their quotient is a normal float.
+pub(super) fn are_moderate<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    let Format { stored, bias, .. } = Format::of(x.ty());
+    // The shift drops the sign. The exponents may be from -62 to 61.
+    let is_moderate = |x: Term<'a, 'b>| {
+        ((x.cast() << 1) - ((bias - 62) << (stored + 1))).is(Below, 124i64 << (stored + 1))
+    };
+    is_moderate(x) & is_moderate(y)
+}
+
+/// As [`divide`] for operands that [are moderate](are_moderate), in a third of the steps.
+pub(super) fn divide_moderate<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
+    /// Adding this float to a small number rounds it, and leaves the integer in the sum's low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let Format { stored, bias, .. } = Format::of(x.ty());
+    let (hidden, one) = (1i64 << stored, bias << stored);
+    let [top, bottom] = [x, y].map(|own| own.cast() & (hidden - 1));
+    // Doubling a smaller dividend puts the quotient of the mantissas between 1 and 2.
+    let doubled = top.like(1).when(top.is(Lt, bottom), 0);
+    let (dividend, divisor) = ((top | hidden) << (doubled + stored), bottom | hidden);
+    let inverse = (bottom | one).cast().unary(RoughReciprocal);
+    let estimate = (((top | one) + (doubled << stored)).cast() * inverse).cast() - (one - hidden);
+
+    // The products wrap, but their small differences do not. No quotient lies on a tie.
+    let remainder = |digits| dividend - divisor * digits;
+    let error = remainder(estimate).to_float(x.ty()) * inverse;
+    let floor = error.times_plus(1.0 / hidden as f64, -0.5) + f64::from(ROUNDER);
+    let below = estimate + floor.cast() - i64::from(ROUNDER.to_bits());
+    let digits = (below + 1).when(divisor.is(Lt, remainder(below) << 1), below);
+    // This subtracts the exponents, and the signs with them. The hidden bit adds the last 1.
+    let exponent = (x.cast() - top) - (y.cast() - bottom) - (doubled << stored) + (one - hidden);
+    (exponent + digits).cast()
 }
 
 /// A [`CoarseDiv`](crate::BinaryOp::CoarseDiv), given the divisor's correctly rounded reciprocal.

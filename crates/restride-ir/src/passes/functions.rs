@@ -5,6 +5,7 @@
 use std::f64::consts::{LN_2, LOG2_E, PI, SQRT_2};
 
 use super::term::{Format, Parts, Term};
+use crate::op::BinaryOp::RoughMul;
 use crate::op::CompareOp::{Below, Eq, Lt, Ne};
 use crate::op::Type::F32;
 use crate::op::UnaryOp::{self, Abs, Neg, RoughExp2, RoughReciprocal, Round};
@@ -16,8 +17,10 @@ const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
 /// The rewrite of a function of one value, if it is one of these.
 pub(super) fn unary(op: UnaryOp) -> Option<for<'a, 'b> fn([Term<'a, 'b>; 1]) -> Term<'a, 'b>> {
     Some(match op {
-        UnaryOp::Exp => |[x]| exponentials(x, x.like(0.0)).0,
-        UnaryOp::Expm1 => |[x]| expm1(x),
+        UnaryOp::Exp => {
+            |[x]| if x.ty() == F32 { single_exp(x) } else { exponentials(x, x.like(0.0)).0 }
+        }
+        UnaryOp::Expm1 => |[x]| if x.ty() == F32 { single_expm1(x) } else { expm1(x) },
         UnaryOp::Log => |[x]| log(x),
         UnaryOp::Log1p => |[x]| log1p(x),
         UnaryOp::Tanh => |[x]| if x.ty() == F32 { single_tanh(x) } else { double_tanh(x) },
@@ -142,9 +145,29 @@ fn log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 }
 
 fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
-    let sum = x + 1.0;
-    let rounded_off = quotient(x - (sum - 1.0), sum).when(Parts::of(sum).ordinary, 0.0);
-    with_sign_of(log(sum) + rounded_off, x)
+    // It is twice the inverse hyperbolic tangent of `s`, which is at most a third.
+    let s = quotient(x, x + 2.0);
+    let series = (0..by_width(x, 7, 17)).map(|k| 2.0 / f64::from(2 * k + 1));
+    s.binary(RoughMul, polynomial(s.binary(RoughMul, s), series))
+}
+
+fn single_exp<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    /// Adding this rounds to a whole number, and leaves that in the lowest bits with the exponent's bias.
+    const ROUNDER: f64 = (3 << 22 | 127) as f64;
+    let x = with_sign_of(size_up_to(x, 110.0), x);
+    // The result is `e^r * 2^n * 2^n`, since `2^2n` may be out of range.
+    let biased = x.times_plus(LOG2_E / 2.0, ROUNDER);
+    let (n, power) = (biased - ROUNDER, (biased.cast() << 23).cast());
+    let r = n.times_plus(-2.0 * LN_2_LOW, n.times_plus(-2.0 * LN_2_HIGH, x));
+    (r * LOG2_E).unary(RoughExp2) * power * power
+}
+
+fn single_expm1<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+    /// Below this, the subtraction of 1 would cancel too many digits, so a series takes over.
+    const SERIES_LIMIT: f64 = 0.5;
+    let series = (1..9).map(|k| 1.0 / f64::from((1..=k).product::<i32>()));
+    let large = (x * LOG2_E).unary(RoughExp2) - 1.0;
+    (x * polynomial(x, series)).when(x.unary(Abs).is(Lt, SERIES_LIMIT), large)
 }
 
 fn single_tanh<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {

@@ -52,10 +52,14 @@ impl Legalize {
         let inexact = types.iter().any(|ty| ty.is_float()) && !self.features.exact_division;
         smallvec![match op {
             Op::Convert(conversion, to, x) => self.convert(b, conversion, to, x),
-            Op::Binary(BinaryOp::Div, x, y) if inexact => rewrite(b, [x, y], exact::divide),
+            Op::Binary(BinaryOp::Div, x, y) if inexact => divide(b, [x, y]),
             Op::Binary(BinaryOp::CoarseDiv, x, y) if !self.features.coarse_division => {
                 let one = b.float(Type::F32, 1.0);
-                let reciprocal = self.legal(b, Op::Binary(BinaryOp::Div, one, y), types)[0];
+                // It has no branch, so that the optimizer finds the quotients that share it.
+                let reciprocal = match inexact {
+                    true => rewrite(b, [one, y], exact::divide),
+                    false => b.binary(BinaryOp::Div, one, y),
+                };
                 rewrite(b, [x, y, reciprocal], exact::divide_coarsely)
             }
             Op::Unary(UnaryOp::Sqrt, x) if inexact => rewrite(b, [x], exact::square_root),
@@ -92,6 +96,9 @@ impl Legalize {
                 rewrite(b, [x], small_float::encode_e2m1)
             }
             Conversion::Encode { format, saturate } => small_float::encode(b, format, saturate, x),
+            Conversion::Decode(format) if format.bits() <= 8 && self.features.f16_conversions => {
+                rewrite(b, [x], |[code]| small_float::decode_as_f16(format, code))
+            }
             Conversion::Decode(format) => small_float::decode(b, format, x),
             _ => unreachable!("every target has the other conversions"),
         }
@@ -124,4 +131,18 @@ impl Legalize {
         };
         (0..*count).flat_map(element).collect()
     }
+}
+
+/// A correctly rounded quotient. In `F32` a short way serves all but extreme operands.
+fn divide(b: &mut Builder, operands: [Value; 2]) -> Value {
+    if b.type_of(operands[0]) != Type::F32 {
+        return rewrite(b, operands, exact::divide);
+    }
+    let are_moderate = rewrite(b, operands, exact::are_moderate);
+    let [short, long] = [exact::divide_moderate, exact::divide].map(|formula| {
+        let outer = b.open_block();
+        let quotient = rewrite(b, operands, formula);
+        b.close_block(outer, vec![quotient])
+    });
+    b.branch(are_moderate, short, long)[0]
 }

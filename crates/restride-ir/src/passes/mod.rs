@@ -18,18 +18,23 @@ use smallvec::SmallVec;
 use crate::builder::Builder;
 use crate::features::Features;
 use crate::ids::Value;
-use crate::kernel::{Block, Kernel};
-use crate::op::{Loop, Op, Type};
+use crate::kernel::{Block, Inst, Kernel};
+use crate::op::{BinaryOp, Loop, Op, Type};
 use crate::verify::{VerifiedKernel, VerifyError, verify};
 
 /// Verifies a kernel, rewrites what the target lacks, and runs the optimizing passes: constant
 /// folding, value numbering, range analysis, division by multiplication and dead code removal.
 pub fn compile(kernel: Kernel, features: Features) -> Result<VerifiedKernel, VerifyError> {
     let verified = verify(kernel)?;
-    // Only an optimized kernel shows which elements share a scale, and so a check of it.
-    let protected = (!features.subnormals && subnormal::has_arithmetic(&verified))
-        .then(|| subnormal::protect(&optimize(&verified), features));
-    let kernel = protected.as_ref().unwrap_or(&verified);
+    // Only an optimized kernel shows which elements share a scale, and so a check or a division by it.
+    let rewritten = if !features.subnormals && subnormal::has_arithmetic(&verified) {
+        Some(subnormal::protect(&optimize(&verified), features))
+    } else {
+        let divides = |inst: &Inst| matches!(inst.op, Op::Binary(BinaryOp::Div, x, _) if verified.type_of(x).is_float());
+        let is_exact = features.exact_division && features.subnormals;
+        (!is_exact && verified.insts().any(divides)).then(|| optimize(&verified))
+    };
+    let kernel = rewritten.as_ref().unwrap_or(&verified);
     verify(optimize(&rebuild(kernel, &mut legalize::Legalize::new(features))))
 }
 

@@ -3,9 +3,9 @@
 use super::term::Term;
 use crate::builder::Builder;
 use crate::ids::Value;
-use crate::op::BinaryOp::{Add, And, Max, Min, Or, Shl, Shr, Sub};
+use crate::op::BinaryOp::{Add, And, Max, Min, Or, Sar, Shl, Shr, Sub};
 use crate::op::CompareOp::{Eq, Lt, Ne};
-use crate::op::Conversion::Bitcast;
+use crate::op::Conversion::{Bitcast, Decode};
 use crate::op::Type::{F32, I32};
 use crate::op::{SmallFloat, UnaryOp};
 
@@ -45,6 +45,26 @@ pub(super) fn decode(b: &mut Builder, format: SmallFloat, code: Value) -> Value 
     let sign = b.binary_imm(And, on_top, 1 << 31);
     let signed = b.binary(Or, unsigned, sign);
     b.convert(Bitcast, F32, signed)
+}
+
+/// Decodes a format of 8 bits or fewer with the target's decoding of f16, which takes half as many steps.
+/// The code's fields go to those of an f16, whose subnormals then line up with the format's own.
+pub(super) fn decode_as_f16<'a, 'b>(format: SmallFloat, code: Term<'a, 'b>) -> Term<'a, 'b> {
+    let ((mantissa, bias), bits) = (format.mantissa_and_bias(), format.bits());
+    let (half_mantissa, half_bias) = SmallFloat::F16.mantissa_and_bias();
+    let (gained, magnitudes) = (half_mantissa - mantissa, (1 << (bits - 1)) - 1);
+    // The shift down copies the sign into the f16's sign bit.
+    let spread = (code << (32 - bits)).binary(Sar, 32 - bits - gained);
+    let half = (spread & (0x8000 | magnitudes << gained)).convert(Decode(SmallFloat::F16), F32);
+    if bias == half_bias {
+        return half;
+    }
+    let number = half * 2f64.powi((half_bias - bias) as i32);
+    match format {
+        // Its last code would be 480, but stands for NaN.
+        SmallFloat::E4m3 => number.when(number.unary(UnaryOp::Abs).is(Lt, 480.0), f64::NAN),
+        _ => number,
+    }
 }
 
 /// For the formats of 8 and 16 bits.

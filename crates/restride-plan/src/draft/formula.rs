@@ -12,8 +12,9 @@ use restride_common::{Binary, DataType, Eltwise};
 use crate::BinaryFn::{Add, Div, Mul, Pow, Sub};
 use crate::{BinaryFn, Comparison, FloatProgram, Node, NodeId, Test, UnaryFn};
 
-/// From about this `x` on, `e^x` is too large for an f32.
-const EXP_OVERFLOWS: f64 = 88.7228;
+/// Where a function within a tolerance bends at zero, it is compared with this. That gives one answer for
+/// all subnormals, so a device that flushes them needs no care.
+const NEARLY_ZERO: f32 = f32::MIN_POSITIVE;
 
 /// A growing list of steps. Each method adds some, and returns the one with its result.
 #[derive(Default)]
@@ -142,23 +143,16 @@ impl Formula {
                 let gate = self.eltwise(Eltwise::HardSigmoid { alpha, beta }, x);
                 self.binary(Mul, x, gate)
             }
-            Eltwise::Elu { alpha } => {
-                let curve = self.unary(UnaryFn::Expm1, x);
-                let scaled = self.with_constant(Mul, curve, alpha);
-                self.positive_or(x, scaled)
-            }
+            Eltwise::Elu { alpha } => self.roughly(|steps| {
+                let (curve, least) = (steps.unary(UnaryFn::Expm1, x), steps.constant(NEARLY_ZERO));
+                let scaled = steps.with_constant(Mul, curve, alpha);
+                steps.select(less(least, x), x, scaled)
+            }),
             Eltwise::Tanh => self.unary(UnaryFn::Tanh, x),
             Eltwise::Exp => self.unary(UnaryFn::Exp, x),
             Eltwise::Log => self.unary(UnaryFn::Log, x),
             Eltwise::Logistic => self.roughly(|steps| steps.logistic(x, 1.0)),
-            Eltwise::SoftRelu { alpha } => {
-                let scaled = self.with_constant(Mul, x, alpha);
-                let power = self.unary(UnaryFn::Exp, scaled);
-                let logarithm = self.unary(UnaryFn::Log1p, power);
-                let curve = self.with_constant(Mul, logarithm, 1.0 / f64::from(alpha));
-                let limit = self.constant(EXP_OVERFLOWS);
-                self.select(at_most(limit, scaled), x, curve)
-            }
+            Eltwise::SoftRelu { alpha } => self.roughly(|steps| steps.soft_relu(x, alpha)),
             Eltwise::Swish { alpha } => self.roughly(|steps| {
                 let gate = steps.logistic(x, alpha.into());
                 steps.binary(Mul, x, gate)
@@ -194,6 +188,20 @@ impl Formula {
         let power = self.unary(UnaryFn::Exp2, exponent);
         let divisor = self.with_constant(Add, power, 1);
         self.unary(UnaryFn::Reciprocal, divisor)
+    }
+
+    /// `ln(1 + e^s) / alpha` for `s = alpha * x`. That logarithm is `max(s, 0) + ln(1 + e^-|s|)`.
+    fn soft_relu(&mut self, x: NodeId, alpha: f32) -> NodeId {
+        let (scaled, zero) = (self.with_constant(Mul, x, alpha), self.constant(0));
+        let (least, size) = (self.constant(NEARLY_ZERO), self.unary(UnaryFn::Abs, scaled));
+        let exponent = self.with_constant(Mul, size, -LOG2_E);
+        let power = self.unary(UnaryFn::Exp2, exponent);
+        let logarithm = self.unary(UnaryFn::Log1p, power);
+        let (bend, ramp) = (
+            self.with_constant(Mul, logarithm, 1.0 / f64::from(alpha)),
+            self.select(less(least, scaled), x, zero),
+        );
+        self.binary(Add, ramp, bend)
     }
 
     /// `x * tanh(ln(1 + e^x))`, whose second factor is `n / (n + 2)` for `n = e^x * (e^x + 2)`.

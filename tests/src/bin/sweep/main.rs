@@ -14,12 +14,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use restride_bench::{Case, Rng};
-use restride_gpu::{Candidate, Choice, Gpu, Options, Path, Primitive, Tiling, Tuning};
-use restride_plan::{Plan, Role};
+use restride_gpu::{
+    Candidate, Choice, Gpu, Options, Path, Primitive, Tiling, Tuning, sample_buffers,
+};
+use restride_plan::Plan;
 use restride_tests::{cases, unless_declined};
-use restride_xpu::{Buffer, DeviceInfo, DeviceKind, Engine, Stream};
+use restride_xpu::{Engine, Stream};
 
-use self::timings::{TimedCase, Timing};
+use self::timings::{TimedCase, TimedDevice, Timing};
 
 const PASSES: usize = 2;
 /// For one case. No process times anything until all have compiled.
@@ -46,21 +48,23 @@ struct Args {
     /// About how many tilings of each case to try.
     #[arg(long, default_value_t = 32)]
     tilings: usize,
-    /// How many of those are the cheapest by the present weights. The others are a sample.
-    #[arg(long, default_value_t = 6)]
-    cheapest: usize,
+    /// How many of those come from the shortlist of the present weights. The others are a sample.
+    #[arg(long, default_value_t = 16)]
+    shortlisted: usize,
     /// Begins no case after this many seconds.
     #[arg(long, default_value_t = 3600)]
     seconds: u64,
-    /// Times nothing. The files are earlier output, which it prints with the model's terms.
+    /// Times nothing. The files are earlier output from this device, which it prints with the model's terms.
     #[arg(long)]
-    terms: bool,
+    terms: Option<TimedDevice>,
 }
 
 /// A case whose kernels are compiled.
 struct Ready<'a> {
     case: &'a Case,
     plan: Arc<Plan>,
+    /// The cost model's own choice.
+    usual: Primitive,
     variants: Vec<Variant>,
 }
 
@@ -71,11 +75,8 @@ struct Variant {
 
 fn main() -> Result<()> {
     let (args, start) = (Args::parse(), Instant::now());
-    if args.terms {
-        return args
-            .files
-            .iter()
-            .try_for_each(|file| timings::print_terms(file, &h100(args.runtime)));
+    if let Some(device) = args.terms {
+        return args.files.iter().try_for_each(|file| timings::print_terms(file, device));
     }
     let cases = cases(&args.files)?;
     let lock = File::create(std::env::temp_dir().join("restride-sweep.lock"))?;
@@ -97,27 +98,22 @@ fn main() -> Result<()> {
             let primitive = unless_declined(gpu.create(Arc::clone(&plan), options)).transpose()?;
             Some(primitive.map(|primitive| Variant { tiling, primitive }))
         };
+        // A quantize that needs two passes is refused, since its plan has only one.
+        let Some(usual) = unless_declined(gpu.create(Arc::clone(&plan), Options::default()))?
+        else {
+            continue;
+        };
         let (all, begun) = (tilings(&tuning, &args), Instant::now());
         let in_time = all.into_iter().take_while(|_| begun.elapsed() < MOST_COMPILING);
         let variants = in_time.filter_map(compile).collect::<restride::Result<Vec<_>>>()?;
-        ready.push(Ready { case, plan, variants });
+        ready.push(Ready { case, plan, usual, variants });
     }
     lock.unlock()?;
     lock.lock()?;
     ready.into_iter().try_for_each(|ready| report(ready, gpu.engine()))
 }
 
-/// What a runtime says of the device on which the repository's timings were taken.
-fn h100(runtime: Runtime) -> DeviceInfo {
-    let mut info = DeviceInfo::minimal("H100", "CUDA", DeviceKind::Gpu);
-    info.describe_cuda((9, 0), 132, 80 << 30);
-    if let Runtime::Vulkan = runtime {
-        info.local_bytes_per_thread = 16;
-    }
-    info
-}
-
-/// The cheapest tilings, and a sample of the plausible rest, some with a choice changed.
+/// Some tilings of the shortlist, and a sample of the plausible rest, some with a choice changed.
 fn tilings(tuning: &Tuning<'_>, args: &Args) -> Vec<Tiling> {
     const CHANGES: [fn(&mut Tiling); 4] = [
         |tiling| tiling.threads = (tiling.threads / 64 * 32).max(32),
@@ -127,17 +123,17 @@ fn tilings(tuning: &Tuning<'_>, args: &Args) -> Vec<Tiling> {
     ];
     let paths = [Path::Vectors, Path::Local].map(|path| tuning.cheapest(path, 6 * args.tilings));
     let least = paths.iter().flatten().map(|ranked| ranked.cost).fold(f64::MAX, f64::min);
-    let (mut all, mut rng) = (Vec::new(), Rng::new(args.tilings as u64));
+    let (mut all, mut rng) = (tuning.shortlist(), Rng::new(args.tilings as u64));
+    while all.len() > args.shortlisted {
+        all.remove(rng.below(all.len()));
+    }
     for ranked in &paths {
         let Some(best) = ranked.first().filter(|best| best.cost < least + 0.5) else { continue };
         // A path that seems to lose gets a third as many.
         let share = if best.cost < least + 0.1 { 1 } else { 3 };
         let plausible: &[Candidate] =
             &ranked[..ranked.partition_point(|other| other.cost < best.cost + 0.2)];
-        all.extend(
-            plausible.iter().take(args.cheapest.div_ceil(share)).map(|own| own.tiling.clone()),
-        );
-        let sampled = args.tilings.saturating_sub(args.cheapest) / share;
+        let sampled = args.tilings.saturating_sub(args.shortlisted) / share;
         for at in 0..sampled {
             let changes_best = at < CHANGES.len().min(sampled / 3);
             let mut tiling =
@@ -151,43 +147,26 @@ fn tilings(tuning: &Tuning<'_>, args: &Args) -> Vec<Tiling> {
     all
 }
 
-fn report(Ready { case, plan, variants }: Ready<'_>, engine: &Engine) -> Result<()> {
+fn report(Ready { case, plan, usual, variants }: Ready<'_>, engine: &Engine) -> Result<()> {
     let stream = engine.stream()?;
-    let buffers =
-        plan.buffers().iter().map(|arg| match (arg.role, arg.desc.byte_range().end as u64) {
-            (Role::Dst(_), bytes) => engine.alloc(bytes),
-            (_, bytes) => varied(&stream, bytes),
-        });
-    let buffers = buffers.collect::<restride::Result<Vec<_>>>()?;
+    let buffers = sample_buffers(&plan, &stream)?;
     let scalars: Vec<u64> = plan.scalars().iter().map(|scalar| scalar.bits).collect();
     // What disturbs a batch can only slow it down, and seldom hits the same one in each pass.
-    let mut times = vec![f64::MAX; variants.len()];
+    let all = Vec::from_iter(variants.iter().map(|own| &own.primitive).chain([&usual]));
+    let mut times = vec![f64::MAX; all.len()];
     for _ in 0..PASSES {
-        for (least, Variant { primitive, .. }) in times.iter_mut().zip(&variants) {
+        for (least, primitive) in times.iter_mut().zip(&all) {
             let bound = primitive.bind(&buffers, &scalars)?;
             *least = least.min(time(&stream, || bound.run(&stream))?);
         }
     }
+    let speed = |seconds: f64| case.problem()?.bytes().map(|bytes| bytes as f64 / seconds / 1e9);
+    let (usual, best) = (times[variants.len()], times.iter().copied().fold(f64::MAX, f64::min));
+    eprintln!("{:.0} GB/s, and {:.0} at best: {case}", speed(usual)?, speed(best)?);
     let timings =
         variants.iter().zip(times).map(|(own, seconds)| Timing::new(&own.tiling, seconds));
     println!("{}", serde_json::to_string(&TimedCase::new(case, timings.collect()))?);
     Ok(())
-}
-
-/// Bytes that are ordinary numbers in every type.
-fn varied(stream: &Stream, bytes: u64) -> restride::Result<Buffer> {
-    let (buffer, mut rng) = (stream.engine().alloc(bytes)?, Rng::new(bytes));
-    let mut filled = bytes.min(1 << 16);
-    stream.write(
-        &buffer,
-        0,
-        &(0..filled).map(|_| 0x30 + rng.below(32) as u8).collect::<Vec<_>>(),
-    )?;
-    while filled < bytes {
-        stream.copy(&buffer, 0, &buffer, filled, filled.min(bytes - filled))?;
-        filled *= 2;
-    }
-    Ok(buffer)
 }
 
 fn time(stream: &Stream, run: impl Fn() -> restride::Result<()>) -> restride::Result<f64> {

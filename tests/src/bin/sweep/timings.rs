@@ -1,15 +1,45 @@
 //! The format of the files in `tests/timings`, which have a line of JSON for each case.
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use restride_bench::{Case, Driver, parse};
 use restride_gpu::{Tiling, Tuning};
 use restride_plan::Plan;
-use restride_xpu::DeviceInfo;
+use restride_xpu::{DeviceInfo, DeviceKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// The speed that counts as 1. The fit needs only the ratios within a case.
-const COPY_BYTES_PER_MICROSECOND: f64 = 3e6;
+/// The devices on which the repository's timings were taken. Each has a file of its name.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum TimedDevice {
+    H100Cuda,
+    H200Cuda,
+    H200Vulkan,
+}
+
+impl TimedDevice {
+    /// What it is like, as far as that bears on a kernel.
+    fn info(self) -> DeviceInfo {
+        let mut info = DeviceInfo::minimal("timed", "any", DeviceKind::Gpu);
+        info.describe_cuda((9, 0), 132, 80 << 30);
+        if self != Self::H100Cuda {
+            info.bytes_per_cycle = 18;
+        }
+        if self == Self::H200Vulkan {
+            info.features = Default::default();
+            (info.features.f64, info.features.f16_conversions) = (true, true);
+        }
+        info
+    }
+
+    /// The speed of a copy, which counts as 1.
+    fn bytes_per_microsecond(self) -> f64 {
+        match self {
+            Self::H100Cuda => 3e6,
+            Self::H200Cuda | Self::H200Vulkan => 4.2e6,
+        }
+    }
+}
 
 /// The fields of a tiling, in the order in which a timing lists them.
 const FIELDS: [&str; 8] = [
@@ -54,7 +84,8 @@ impl TimedCase {
 
 /// Prints a line of JSON for each timed case in a file. It has each tiling's speed as a fraction of a
 /// copy's, and its amount of each term of the cost model as that is now.
-pub(crate) fn print_terms(file: &std::path::Path, info: &DeviceInfo) -> Result<()> {
+pub(crate) fn print_terms(file: &std::path::Path, device: TimedDevice) -> Result<()> {
+    let info = &device.info();
     for line in std::fs::read_to_string(file)?.lines() {
         let TimedCase { case, timings } = serde_json::from_str(line)?;
         let words = Vec::from_iter(case.split(' '));
@@ -66,7 +97,7 @@ pub(crate) fn print_terms(file: &std::path::Path, info: &DeviceInfo) -> Result<(
         for timing in &timings {
             let Some(terms) = tuning.terms(&timing.tiling()?) else { continue };
             let microseconds = timing.0[0].as_f64().context("a timing starts with a number")?;
-            let fraction = problem.bytes()? as f64 / microseconds / COPY_BYTES_PER_MICROSECOND;
+            let fraction = problem.bytes()? as f64 / microseconds / device.bytes_per_microsecond();
             let terms =
                 Map::from_iter(terms.iter().map(|term| (term.name.to_owned(), json!(term.amount))));
             rows.push(json!({ "fraction": fraction, "terms": terms }));

@@ -75,9 +75,14 @@ impl Frame<'_> {
             return known.clone();
         }
         let wanted = cx.lower(&key.1);
-        let index = self.table().search(&mut cx.builder, starts_of(ragged), |b, start| {
-            b.compare(CompareOp::Le, start.entry, wanted)
-        });
+        let index = match ragged.directory {
+            Some(directory) => {
+                self.table().listed_piece(&mut cx.builder, directory, wanted, ragged.count)
+            }
+            None => self.table().search(&mut cx.builder, starts_of(ragged), |b, start| {
+                b.compare(CompareOp::Le, start.entry, wanted)
+            }),
+        };
         let index = cx.symbol(index, (0, ragged.count - 1), cx.is_uniform(&key.1));
         self.loads.pieces.insert(key, index.clone());
         index

@@ -6,6 +6,7 @@ use restride_ir::{
 };
 
 use super::{Buffers, Frame};
+use crate::form::Directory;
 
 /// The size of an entry of a table, even of one whose number fits in 32 bits.
 const ENTRY_BYTES: i64 = 8;
@@ -44,6 +45,25 @@ impl Table {
             [low, high] => Bits::Pair(low, high).code(b, 64),
             ref words => b.convert(Conversion::SignExtend, Type::I64, words[0]),
         }
+    }
+
+    /// The index that a directory of `count` pieces has for a multiple, or for the nearest one that it lists.
+    pub(super) fn listed_piece(
+        self,
+        b: &mut Builder,
+        directory: Directory,
+        multiple: Value,
+        count: i64,
+    ) -> Value {
+        let raised = b.binary_imm(BinaryOp::Max, multiple, directory.first);
+        let offset = b.binary_imm(BinaryOp::Min, raised, directory.last);
+        let table = Memory::Global(b.buffer(self.param, self.position));
+        let mut send = SendMessage::new(SendOp::Load, table, offset, 1);
+        send.displacement = directory.entry * ENTRY_BYTES - directory.first;
+        let byte = b.send(send)[0];
+        // This changes no value, but it shows the bound to the IR's passes.
+        let index = b.binary_imm(BinaryOp::And, byte, count - 1);
+        b.convert(Conversion::ZeroExtend, Type::I64, index)
     }
 
     /// A binary search in a column, for the last of its entries for which `holds` is true. That must

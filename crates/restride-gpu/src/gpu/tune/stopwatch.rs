@@ -3,18 +3,17 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use restride_common::{Result, Role};
-use restride_plan::{BufferArg, BufferId, Plan, Stage};
+use restride_common::Result;
+use restride_plan::Plan;
 use restride_xpu::{Buffer, Engine, Launch, Stream};
 
 use crate::fault::RECORD_BYTES;
 use crate::gpu::launch::{Given, PlannedLaunch};
+use crate::samples::sample_buffers;
 
 /// About how long a timed batch of runs takes. Starting and waiting for it takes a hundredth of that.
 const BATCH_TIME: Duration = Duration::from_millis(2);
 const MOST_RUNS: u128 = 100;
-/// A buffer repeats a pattern of this length.
-const PATTERN_BYTES: usize = 1 << 16;
 
 pub(super) struct Stopwatch<'a> {
     engine: &'a Engine,
@@ -63,40 +62,7 @@ impl<'a> Stopwatch<'a> {
 impl Setup {
     fn new(engine: &Engine, plan: &Plan) -> Result<Self> {
         let stream = engine.stream()?;
-        let filled = |(id, arg): (BufferId, &BufferArg)| match integers(plan, id) {
-            Some(bytes) => engine.upload(&bytes),
-            None => with_ordinary_numbers(&stream, arg.desc.byte_range().end as u64),
-        };
-        let buffers = BufferId::each(plan.buffers()).map(filled).collect::<Result<_>>()?;
+        let buffers = sample_buffers(plan, &stream)?;
         Ok(Self { stream, buffers, record: engine.alloc(RECORD_BYTES as u64)? })
     }
-}
-
-/// The bytes of a buffer that a lookup reads. A count leaves nothing out, and an index leaps about.
-fn integers(plan: &Plan, buffer: BufferId) -> Option<Vec<u8>> {
-    const LARGE_PRIME: u64 = 2_654_435_761;
-    let mut lookups = plan.stages().iter().flat_map(Stage::lookups);
-    let bound = lookups.find(|lookup| lookup.index.buffer() == Some(buffer))?.rule.bound();
-    let BufferArg { role, desc, .. } = &plan.buffers()[buffer];
-    let integer = |at: u64| match role {
-        Role::Count => i32::MAX as u64,
-        _ => at.wrapping_mul(LARGE_PRIME) % bound.unwrap_or(1).max(1) as u64,
-    };
-    let size = desc.data_type().bits() as usize / 8;
-    let bytes = (0..).flat_map(|at| integer(at).to_le_bytes().into_iter().take(size));
-    Some(bytes.take(desc.byte_range().end).collect())
-}
-
-/// A buffer whose bytes are ordinary numbers in every type. Zeros and subnormals may take other paths.
-fn with_ordinary_numbers(stream: &Stream, bytes: u64) -> Result<Buffer> {
-    let buffer = stream.engine().alloc(bytes)?;
-    let pattern = (0..PATTERN_BYTES.min(bytes as usize)).map(|at| 0x30 + (at * 7 % 23) as u8);
-    let pattern: Vec<u8> = pattern.collect();
-    stream.write(&buffer, 0, &pattern)?;
-    let mut filled = pattern.len() as u64;
-    while filled < bytes {
-        stream.copy(&buffer, 0, &buffer, filled, filled.min(bytes - filled))?;
-        filled *= 2;
-    }
-    Ok(buffer)
 }

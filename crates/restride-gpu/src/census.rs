@@ -1,0 +1,104 @@
+//! Counts what a thread of a written kernel does, which the cost model can only estimate.
+
+use restride_ir::{Block, Conversion, Inst, Kernel, Memory, Op, Type};
+
+/// What one thread of an optimized kernel does.
+///
+/// The emitter puts the usual case into the first arm of each branch, such as a vector that lies wholly
+/// inside the tensor. So only those arms count, except in [`Self::rare_instructions`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Census {
+    /// Its instructions other than messages. One on 64-bit integers counts twice.
+    arithmetic: f64,
+    /// Its loads and stores in global memory.
+    pub(crate) messages: f64,
+    /// Its loads and stores in local memory.
+    pub(crate) local_messages: f64,
+    /// The instructions in the second arms of its branches.
+    pub(crate) rare_instructions: f64,
+    /// The most words that it keeps at one time, if nothing is reordered.
+    pub(crate) registers: f64,
+    /// The local memory of its whole work-group.
+    pub(crate) local_bytes: f64,
+}
+
+impl Census {
+    pub(crate) fn of(kernel: &Kernel) -> Self {
+        let local_bytes = kernel.locals().iter().sum::<u32>().into();
+        let mut census =
+            Self { registers: most_live_words(kernel), local_bytes, ..Self::default() };
+        census.add_block(kernel, kernel.body(), 1.0);
+        census
+    }
+
+    pub(crate) fn instructions(self) -> f64 {
+        self.arithmetic + self.messages + self.local_messages
+    }
+
+    /// Adds a block that runs this many times.
+    fn add_block(&mut self, kernel: &Kernel, block: &Block, times: f64) {
+        for Inst { op, results, .. } in &block.insts {
+            match op {
+                Op::Const(..) | Op::Param(_) | Op::Builtin(_) | Op::Barrier => {}
+                Op::Convert(Conversion::Bitcast | Conversion::Truncate, ..) => {}
+                Op::Send(send) if matches!(send.memory, Memory::Local(_)) => {
+                    self.local_messages += times;
+                }
+                Op::Send(_) => self.messages += times,
+                Op::If(_, usual, rare) => {
+                    self.add_block(kernel, kernel.block(*usual), times);
+                    let mut aside = Self::default();
+                    aside.add_block(kernel, kernel.block(*rare), times);
+                    self.rare_instructions += aside.instructions() + aside.rare_instructions;
+                }
+                Op::Loop(repeated) => {
+                    let count = kernel.insts().find_map(|inst| match inst.op {
+                        Op::Const(_, bits) if inst.results[0] == repeated.count => Some(bits),
+                        _ => None,
+                    });
+                    let times = times * count.unwrap_or(1) as f64;
+                    self.add_block(kernel, kernel.block(repeated.body), times);
+                    self.arithmetic += times * repeated.initial.len() as f64;
+                }
+                _ if kernel.type_of(results[0]) == Type::I64 => self.arithmetic += 2.0 * times,
+                _ => self.arithmetic += times,
+            }
+        }
+    }
+}
+
+/// How many registers a value of this type takes. Conditions have registers of their own.
+fn words(ty: Type) -> f64 {
+    match ty {
+        Type::I64 | Type::F64 => 2.0,
+        Type::Bool => 0.0,
+        _ => 1.0,
+    }
+}
+
+/// See [`Census::registers`]. It goes backwards through the outermost block, where a value is live from its
+/// last use up to its definition.
+fn most_live_words(kernel: &Kernel) -> f64 {
+    let mut is_outer = vec![false; kernel.value_count()];
+    for inst in kernel.body().insts.iter().filter(|inst| !matches!(inst.op, Op::Const(..))) {
+        inst.results.iter().for_each(|value| is_outer[value.index()] = true);
+    }
+    let (mut is_live, mut live, mut most) = (vec![false; kernel.value_count()], 0.0, 0f64);
+    for inst in kernel.body().insts.iter().rev() {
+        for result in inst.results.iter().filter(|value| is_live[value.index()]) {
+            live -= words(kernel.type_of(*result));
+        }
+        let mut pending = vec![inst];
+        while let Some(Inst { op, .. }) = pending.pop() {
+            pending.extend(op.blocks().into_iter().flat_map(|id| &kernel.block(id).insts));
+            op.clone().for_each_operand(|value| {
+                if is_outer[value.index()] && !std::mem::replace(&mut is_live[value.index()], true)
+                {
+                    live += words(kernel.type_of(*value));
+                }
+            });
+        }
+        most = most.max(live);
+    }
+    most
+}

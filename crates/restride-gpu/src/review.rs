@@ -1,0 +1,77 @@
+//! Takes a second look at the best tilings of a form that is hard to schedule.
+//!
+//! The cost model guesses what a thread does, and may be far off where sizes are odd or programs are long.
+//! Writing a kernel takes about a millisecond and shows it exactly. So the *review* writes the kernels of a
+//! *shortlist* of tilings, and ranks those again with the terms that follow from each one's [`Census`].
+
+use restride_xpu::DeviceInfo;
+
+use crate::census::Census;
+use crate::emit;
+use crate::form::Form;
+use crate::schedule::{Candidate, Estimate, Overhung, Path, Schedule, Tiling, cheapest};
+
+/// A form is *hard* if the tiling that the cost model ranks first costs more than this once it is written.
+const HARD_COST: f64 = 1.2;
+/// A form with fewer points is done sooner than its review would be, even after thousands of runs.
+const LEAST_POINTS: i64 = 1 << 22;
+/// How many tilings the shortlist has from the cheapest path. It has a third as many from another.
+const SHORTLISTED: usize = 24;
+/// At most this many of them have the same box.
+const OF_ONE_BOX: usize = 3;
+const MOST_THREADS: usize = 8;
+
+/// Whether a form is surely large, and is hard. `usual` is the tiling that the cost model ranks first.
+pub(crate) fn is_worth_a_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> bool {
+    let points = form.extents().into_iter().fold(1, i64::saturating_mul);
+    let is_hard = || reviewed(form, usual, info).is_some_and(|own| own.reviewed_cost() > HARD_COST);
+    points >= LEAST_POINTS && form.known_window().is_some() && is_hard()
+}
+
+/// The cheapest tilings on some paths, from many boxes.
+pub(crate) fn shortlist(form: &Form, paths: &[Path], info: &DeviceInfo) -> Vec<Tiling> {
+    let of_path = |&path: &Path| {
+        let mut kept: Vec<Candidate> = Vec::new();
+        for candidate in cheapest(form, path, info, 4 * SHORTLISTED) {
+            let alike = kept.iter().filter(|own| own.tiling.extents == candidate.tiling.extents);
+            if alike.count() < OF_ONE_BOX {
+                kept.push(candidate);
+            }
+        }
+        (!kept.is_empty()).then_some(kept)
+    };
+    let mut lists: Vec<Vec<Candidate>> = paths.iter().filter_map(of_path).collect();
+    lists.sort_by(|x, y| x[0].by_cost(&y[0]));
+    let lengths = std::iter::once(SHORTLISTED).chain(std::iter::repeat(SHORTLISTED / 3));
+    let kept = lists.into_iter().zip(lengths).flat_map(|(list, len)| list.into_iter().take(len));
+    kept.map(|candidate| candidate.tiling).collect()
+}
+
+/// A tiling's estimate with the terms of its written kernel. None if it has no kernel on this device.
+pub(crate) fn reviewed(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Estimate> {
+    let overhung = Overhung::new(form);
+    let estimate = Estimate::of(&overhung.form, tiling, info)?;
+    let schedule = Schedule::new(&overhung, tiling.clone(), info)?;
+    let written = emit::boxes("review", form, &schedule, info).ok()?.kernel;
+    let census = Census::of(&*restride_ir::compile(written, info.features).ok()?);
+    Some(estimate.with_census(&overhung.form, &schedule, census, info))
+}
+
+/// The tiling that is cheapest once it is written. Of several such, it is the first.
+pub(crate) fn best(form: &Form, tilings: &[Tiling], info: &DeviceInfo) -> Option<Tiling> {
+    let rated = |tiling: &Tiling| {
+        Some(Candidate {
+            cost: reviewed(form, tiling, info)?.reviewed_cost(),
+            tiling: tiling.clone(),
+        })
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    std::thread::scope(|scope| {
+        let shares = tilings.chunks(tilings.len().div_ceil(threads).max(1));
+        let start =
+            |share| scope.spawn(move || Vec::from_iter(<[_]>::iter(share).filter_map(rated)));
+        let writing = Vec::from_iter(shares.map(start));
+        let all = writing.into_iter().flat_map(|own| own.join().expect("a review does not panic"));
+        all.min_by(Candidate::by_cost).map(|candidate| candidate.tiling)
+    })
+}
