@@ -12,7 +12,7 @@ use crate::form::Form;
 use crate::schedule::{Candidate, Estimate, Overhung, Path, Schedule, Tiling, cheapest};
 
 /// A form is *hard* if the tiling that the cost model ranks first costs more than this once it is written.
-const HARD_COST: f64 = 1.2;
+const HARD_COST: f64 = 1.3;
 /// A form with fewer points is done sooner than its review would be, even after thousands of runs.
 const LEAST_POINTS: i64 = 1 << 22;
 /// How many tilings the shortlist has from the cheapest path. It has a third as many from another.
