@@ -152,6 +152,7 @@ fn a_scale_for_each_column_of_a_large_matrix_is_found_in_a_pass_of_its_own() -> 
         Ok::<_, restride::Error>(primitive.explain().to_string().matches("work-groups").count())
     };
     assert_eq!([launches("16384x7168")?, launches("512x7168")?], [4, 1]);
+    assert_eq!(launches("--dtag=ba 6272x14336")?, 4);
     Ok(())
 }
 

@@ -27,13 +27,14 @@ pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
 }
 
 /// How many times as many sectors the boxes access as they would with the longest runs that the form has, on
-/// the side where that is most. Loads count half, since the cache serves a sector to several boxes.
+/// the side where that is most. Loads of whole words count half, since the cache serves a sector to several boxes.
 pub(crate) fn sector_waste(form: &Form, extents: &[i64]) -> f64 {
     let waste = |(tensor, side): (Tensor<'_>, Side)| {
         let [own, best] = [extents, &form.extents()].map(|extents| {
-            Footprint::new(tensor, extents).run.len.min(form.sector_bits / tensor.bits()) as f64
+            Footprint::new(tensor, extents).run.len.min(form.sector_bits / tensor.bits())
         });
-        best / own * if side == Side::Source { 0.5 } else { 1.0 }
+        let is_cheap = side == Side::Source && own * tensor.bits() % 32 == 0;
+        best as f64 / own as f64 * if is_cheap { 0.5 } else { 1.0 }
     };
     Tensor::on_both_sides(form).map(waste).fold(1.0, f64::max)
 }
