@@ -31,7 +31,7 @@ REVIEWING_STIFFNESS = 0.0005
 HARD_COST = 1.3
 """A case is reviewed if its first pick costs more by the weights of a review, as in `review.rs`."""
 SLOW = 0.88
-"""The weights of a review are fitted to the cases whose first pick is below this share of a copy."""
+"""A review's weights are fitted to the cases whose first pick is below this share of a copy."""
 HOPELESS = 0.25
 """A tiling below this share of its case's best speed says nothing about the good ones."""
 STEPS = 400

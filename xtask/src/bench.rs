@@ -11,15 +11,19 @@ use crate::shell::{build, command, restride, root, run};
 /// For a GPU it installs nothing, since the software runtimes would hide its driver. The CPU's peers are among the runtimes.
 pub(crate) fn bench(engines: &str) -> Result<()> {
     let runtimes = engines.starts_with("cpu").then(Runtimes::install).transpose()?;
-    let python =
-        runtimes.as_ref().and_then(Runtimes::python_path).map_or("python3", String::as_str);
+    let python = runtimes.as_ref().map_or(Ok("python3".into()), Runtimes::torch)?;
     let (mut script, charts) = (command(python, "-m bench --engines"), root().join("docs/charts"));
     std::fs::create_dir_all(&charts)?;
     build("build --release --package restride-tests --bin peers")?;
     let binary = restride("--release")?;
     script.arg(engines).arg("--programs").args(binary.parent()).arg("--out").arg(charts);
     script.args(cases::FILES.map(|file| root().join("tests/cases").join(file)));
-    script.args(runtimes.is_none().then(|| root().join("tests/cases").join(cases::QUANTIZES)));
+    script.args(
+        cases::SLOW
+            .iter()
+            .chain([&cases::QUANTIZES])
+            .map(|file| root().join("tests/cases").join(file)),
+    );
     script.envs(runtimes.iter().flat_map(|runtimes| &runtimes.variables));
     run(script.current_dir(root().join("tests/python")))
 }

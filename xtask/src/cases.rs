@@ -7,7 +7,8 @@ use crate::shell::root;
 pub(crate) const FILES: [&str; 3] = ["ttc57.reorder", "models.reorder", "models.concat"];
 pub(crate) const QUANTIZES: &str = "quantize.reorder";
 /// Jobs of the kinds that are hard to schedule.
-pub(crate) const SLOW: [&str; 2] = ["slow.reorder", "slow.concat"];
+pub(crate) const SLOW: [&str; 4] =
+    ["slow.reorder", "slow.concat", "varied.reorder", "varied.concat"];
 
 /// `reorder` or `concat`.
 pub(crate) fn driver(file: &str) -> &str {

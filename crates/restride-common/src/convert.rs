@@ -236,7 +236,7 @@ pub fn convert_integer(from: DataType, to: DataType, bits: u64) -> u64 {
 /// The magnitude goes up when `random` is below `2^32` times its share of the way there, rounded
 /// down. The grid has the subnormals and goes on past the largest number. NaN and infinity stay,
 /// and so does every value unless `ty` is f16, bf16, fp8 or fp4.
-#[inline]
+#[inline(always)]
 pub fn round_stochastic_f64(ty: DataType, value: f64, random: u32) -> f64 {
     let (mantissa, bias) = match ty {
         _ if !value.is_finite() => return value,

@@ -53,13 +53,13 @@ pub struct Pair<T> {
     pub to: T,
 }
 
-/// A loop that steps through two arrays at once.
+/// A loop that steps through two arrays at once. A `Loop<isize>` may go backward through the first.
 #[derive(Clone, Copy, Debug)]
-pub struct Loop {
+pub struct Loop<Stride = usize> {
     /// How many steps it takes.
     pub size: usize,
     /// Its stride in the array that is read.
-    pub from: usize,
+    pub from: Stride,
     /// Its stride in the array that is written.
     pub to: usize,
 }
@@ -69,7 +69,26 @@ impl Loop {
     /// can be merged into one.
     #[inline]
     pub fn is_continued_by(self, next: Self) -> bool {
-        self.from * self.size == next.from && self.to * self.size == next.to
+        self.signed().leads_into(next.signed())
+    }
+
+    /// The same loop, in the type that could go backward.
+    #[inline]
+    pub fn signed(self) -> Loop<isize> {
+        Loop { size: self.size, from: self.from as isize, to: self.to }
+    }
+}
+
+impl Loop<isize> {
+    /// As [`Loop::is_continued_by`].
+    #[inline]
+    fn leads_into(self, next: Self) -> bool {
+        self.from * self.size as isize == next.from && self.to * self.size == next.to
+    }
+
+    /// None if it goes backward.
+    fn forward(self) -> Option<Loop> {
+        Some(Loop { size: self.size, from: self.from.try_into().ok()?, to: self.to })
     }
 }
 

@@ -7,8 +7,8 @@ use restride_common::function::Reduction;
 use crate::simd::{Isa, Kernel, keep_loop};
 use crate::{Loop, Simd};
 
-/// How many elements are combined side by side.
-const LANES: usize = 16;
+/// How many elements of a long group are combined side by side. What is left of it goes by a quarter of that.
+const LANES: usize = 64;
 
 /// Combines the elements of two loops into their groups' results.
 ///
@@ -86,17 +86,29 @@ impl Reduce<'_> {
         let (codes, results) =
             (cast_slice::<u8, Code>(self.codes), cast_slice_mut::<u8, R>(self.results));
         let update = |result: &mut R, value: R| *result = swap(combine(swap(*result), value));
+        // Short groups that follow each other need no loop of their own.
+        macro_rules! in_groups_of {
+            ($($len:literal),*) => {$(
+                if (inner.from, inner.to, inner.size, outer.from, outer.to) == (1, 0, $len, $len, 1) {
+                    for (result, group) in results[..outer.size].iter_mut().zip(codes.as_chunks::<$len>().0) {
+                        update(result, group.iter().map(|&code| value(code)).fold(R::zeroed(), &combine));
+                        keep_loop();
+                    }
+                    return;
+                }
+            )*};
+        }
+        in_groups_of!(16, 32, 64, 128);
         for row in 0..outer.size {
             let (codes, results) = (&codes[row * outer.from..], &mut results[row * outer.to..]);
             match (inner.from, inner.to) {
                 (1, 0) => {
-                    let (blocks, rest) = codes[..inner.size].as_chunks::<LANES>();
-                    let mut lanes = [R::zeroed(); LANES];
-                    for block in blocks {
-                        (0..LANES).for_each(|at| lanes[at] = combine(lanes[at], value(block[at])));
-                        keep_loop();
-                    }
-                    let of_blocks = lanes.into_iter().fold(R::zeroed(), &combine);
+                    let (long, rest) = codes[..inner.size].as_chunks::<LANES>();
+                    let (short, rest) = rest.as_chunks::<{ LANES / 4 }>();
+                    let of_blocks = combine(
+                        side_by_side(long, &value, &combine),
+                        side_by_side(short, &value, &combine),
+                    );
                     update(
                         &mut results[0],
                         rest.iter().map(|&code| value(code)).fold(of_blocks, &combine),
@@ -115,6 +127,24 @@ impl Reduce<'_> {
             }
         }
     }
+}
+
+/// Combines the values of all elements of some blocks.
+#[inline(always)]
+fn side_by_side<Code: Pod, R: Pod, const N: usize>(
+    blocks: &[[Code; N]],
+    value: &impl Fn(Code) -> R,
+    combine: &impl Fn(R, R) -> R,
+) -> R {
+    if blocks.is_empty() {
+        return R::zeroed();
+    }
+    let mut lanes = [R::zeroed(); N];
+    for block in blocks {
+        (0..N).for_each(|at| lanes[at] = combine(lanes[at], value(block[at])));
+        keep_loop();
+    }
+    lanes.into_iter().fold(R::zeroed(), combine)
 }
 
 #[test]

@@ -1,9 +1,13 @@
 """Runs the cases on restride's engines and on the peers, prints a summary, and draws the charts."""
 
 import argparse
+import ctypes
 import json
 import os
 import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -11,10 +15,30 @@ from typing import Any
 
 from .charts import Rows, chart
 from .crew import Crew
+from .problem import Unsupported
+
+SMALL_PAGES = "in small pages"
 
 
-def lines(*words: str) -> list[Any]:
-    return [*map(json.loads, subprocess.check_output(words, text=True).splitlines())]
+def lines(*words: str, before: Callable[[], object] | None = None) -> list[Any]:
+    output = subprocess.check_output(words, text=True, preexec_fn=before)
+    return [*map(json.loads, output.splitlines())]
+
+
+def refuse_huge_pages() -> None:
+    """Linux then gives this process and its children only small pages."""
+    set_thp_disable = 41
+    if ctypes.CDLL(None).prctl(set_thp_disable, 1, 0, 0, 0) != 0:
+        raise OSError("the system keeps its huge pages")
+
+
+def in_small_pages(args: argparse.Namespace, file: Path, case: str) -> float:
+    """The microseconds of a case on buffers as a `Vec` or a slice of an array may have them."""
+    words = ["bench", "--mode=P", "--json", f"--{file.suffix[1:]}", f"--engine={args.engines}"]
+    # Two elements are the least that keeps those of 4 bits in their bytes.
+    words += ["--offsets=2:2", *case.split()]
+    (line,) = lines(str(args.programs / "restride"), *words, before=refuse_huge_pages)
+    return float(line["time_us"])
 
 
 def note_if_above_limit(line: dict[str, Any], engine: str) -> None:
@@ -23,16 +47,21 @@ def note_if_above_limit(line: dict[str, Any], engine: str) -> None:
         print(f"{line['name']} is above the limit on {engine}, at {fraction:.2f} of copy speed")
 
 
-def measure_cpu(args: argparse.Namespace, file: Path) -> Rows:
+def measure_cpu(args: argparse.Namespace, file: Path, crew: Crew | None) -> Rows:
     rows: Rows = {}
     dnnl = [f"--dnnl={args.dnnl}"] if args.dnnl else []
     has_numpy = find_spec("numpy") and find_spec("ml_dtypes")
     for line in lines(str(args.programs / "peers"), f"--engine={args.engines}", *dnnl, str(file)):
         times = {args.engines: line["time_us"], **line["peers"]}
+        if sys.platform == "linux":
+            times[SMALL_PAGES] = in_small_pages(args, file, line["case"])
         if has_numpy:
             from .numpy_peer import microseconds
 
-            times["NumPy"] = microseconds(line["case"])
+            with suppress(Unsupported):
+                times["NumPy"] = microseconds(line["case"])
+        if crew:
+            times.update(*crew.times([line["case"]]))
         note_if_above_limit(line, args.engines)
         rows[line["name"]] = {name: line["copy_us"] / us for name, us in times.items() if us}
     return rows
@@ -89,10 +118,11 @@ def main() -> None:
     args = parser.parse_args()
     engines = args.engines.split(",")
     on_cpu = engines[0].startswith("cpu")
-    crew = Crew() if not on_cpu and find_spec("torch") else None
+    engines += [SMALL_PAGES] if on_cpu and sys.platform == "linux" else []
+    crew = Crew(on_cpu) if find_spec("torch") else None
     of_models: Rows = {}
     for file in args.files:
-        rows = measure_cpu(args, file) if on_cpu else measure_gpus(args, file, crew)
+        rows = (measure_cpu if on_cpu else measure_gpus)(args, file, crew)
         summarize(file.name, rows, engines)
         if file.stem == "models":
             of_models.update(rows)

@@ -6,7 +6,7 @@ Rows = dict[str, dict[str, float]]
 
 # Okabe and Ito's colours, which most people can tell apart.
 OURS = ["#0072b2", "#56b4e9", "#009e73"]
-PEERS = ["#999999", "#d55e00", "#e69f00"]
+PEERS = ["#999999", "#d55e00", "#e69f00", "#cc79a7", "#000000"]
 LEFT, WIDTH, TOP, ROW, MOST = 200, 560, 64, 17, 1.1
 
 
@@ -28,10 +28,12 @@ def chart(title: str, rows: Rows, ours: list[str], peers: list[str]) -> str:
         f'<text x="10" y="20" font-size="14" font-weight="bold">{escape(title)}</text>',
         f'<text x="{LEFT}" y="{bottom + 32}">fraction of copy speed</text>',
     ]
-    for at, (name, colour) in enumerate(reversed(series)):
+    x = 20
+    for name, colour in reversed(series):
         label = f"restride {name}" if name in ours else name
-        shapes.append(mark(20 + 125 * at, 40, colour, name in ours))
-        shapes.append(f'<text x="{30 + 125 * at}" y="44">{escape(label)}</text>')
+        shapes.append(mark(x, 40, colour, name in ours))
+        shapes.append(f'<text x="{x + 10}" y="44">{escape(label)}</text>')
+        x += 30 + 6 * len(label)
     for tick in range(int(most * 4) + 1):
         x, colour = round(LEFT + WIDTH * tick / 4 / most), "#333" if tick == 4 else "#ccc"
         shapes.append(f'<path d="M{x} {TOP - 8}V{bottom}" stroke="{colour}"/>')

@@ -1,4 +1,4 @@
-"""Processes that compile the GPU peers' cases side by side, and then time them one by one."""
+"""Processes that compile the frameworks' cases side by side, and then time them one by one."""
 
 import multiprocessing
 import os
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from multiprocessing.synchronize import Barrier, Lock
 
-from .problem import WrongOutput
+from .problem import Unsupported, WrongOutput
 
 MOST_WORKERS = 6
 """Each holds a case's tensors and temporaries on the GPU, up to 11 GiB."""
@@ -22,7 +22,7 @@ def join(shared_barrier: Barrier, shared_turn: Lock) -> None:
     barrier, turn = shared_barrier, shared_turn
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     signal.signal(signal.SIGALRM, give_up)
-    from . import gpu_peers  # noqa: F401, since it takes long
+    from . import frameworks  # noqa: F401, since it takes long
 
 
 def give_up(*_: object) -> None:
@@ -30,7 +30,7 @@ def give_up(*_: object) -> None:
 
 
 def work(case: str | None) -> dict[str, float]:
-    from .gpu_peers import prepare
+    from .frameworks import prepare
 
     timers = {}
     try:
@@ -39,6 +39,8 @@ def work(case: str | None) -> dict[str, float]:
             timers[name] = timer
     except WrongOutput:
         raise
+    except Unsupported:
+        pass
     except Exception as error:
         print(f"after {[*timers]}, a peer failed on {case:.120}: {error!r:.300}", file=sys.stderr)
     finally:
@@ -50,15 +52,18 @@ def work(case: str | None) -> dict[str, float]:
 
 
 def tiny_calls() -> str:
-    from . import gpu_peers
+    from . import frameworks
 
-    return gpu_peers.tiny_calls()
+    return frameworks.tiny_calls()
 
 
 class Crew:
-    def __init__(self) -> None:
+    def __init__(self, on_cpu: bool) -> None:
+        if on_cpu:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         context = multiprocessing.get_context("spawn")
-        self.size = min(MOST_WORKERS, os.cpu_count() or 1)
+        # On the CPU, even a worker that waits would take threads from the one that is timed.
+        self.size = 1 if on_cpu else min(MOST_WORKERS, os.cpu_count() or 1)
         self.pool = context.Pool(self.size, join, (context.Barrier(self.size), context.Lock()))
         # Nothing is timed while they start.
         self.pool.map(work, [None] * self.size, 1)

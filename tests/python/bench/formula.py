@@ -7,17 +7,6 @@ from .problem import Problem, Tensor
 
 Array = Any
 
-TYPES = {
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f8_e4m3": "float8_e4m3fn",
-    "s32": "int32",
-    "s8": "int8",
-    "u8": "uint8",
-    "s4": "uint8",
-    "u4": "uint8",
-}
 LIMITS = {"s8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15), "f8_e4m3": (-448, 448)}
 
 
@@ -28,6 +17,7 @@ class Library(Protocol):
     def permute(self, x: Array, axes: list[int]) -> Array: ...
     def pad(self, x: Array, ends: list[int]) -> Array: ...
     def concat(self, parts: list[Array], axis: int) -> Array: ...
+    def gelu(self, x: Array) -> Array: ...
 
 
 def to_logical(library: Library, x: Array, tensor: Tensor) -> Array:
@@ -79,6 +69,7 @@ def convert(
             ]
             values = given[name].reshape([n for count in parameter.shape for n in (count, 1)])
             x = step(x.reshape(split), values).reshape(x.shape)
+    x = library.gelu(x) if problem.has_gelu else x
     to = problem.dst.type
     if to in LIMITS and (problem.parameters or to != problem.srcs[part].type):
         x = (x if to == "f8_e4m3" else x.round()).clip(*LIMITS[to])

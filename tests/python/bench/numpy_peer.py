@@ -1,15 +1,14 @@
 """NumPy, whose copies are cut into a slice for each thread."""
 
 import os
-import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
 
-from .formula import TYPES, Array
-from .problem import Problem, Tensor, WrongOutput
+from .formula import Array
+from .problem import TYPES, Problem, Tensor, WrongOutput
+from .timing import microseconds_on_cpu
 
 THREADS = os.cpu_count() or 1
 LEAST_SHARED = 1 << 18
@@ -52,7 +51,8 @@ def check(problem: Problem, srcs: list[Array], dst: Array) -> None:
 def is_plain(problem: Problem) -> bool:
     """Whether it only permutes, casts and joins."""
     has_blocks = any(x.blocks or x.type[1:] == "4" for x in [*problem.srcs, problem.dst])
-    return not (problem.parameters or problem.sum or has_blocks)
+    computes = problem.parameters or problem.sum or problem.has_gelu or problem.quantize
+    return not (computes or has_blocks)
 
 
 def slices(dst: Array, srcs: list[Array], axis: int) -> list[tuple[Array, ...]]:
@@ -78,7 +78,7 @@ def copy_in_threads(dst: Array, srcs: list[Array], axis: int) -> Array:
 
 
 def microseconds(case: str) -> float | None:
-    """None unless the case only permutes, casts and joins. The timing is that of `peers`."""
+    """None unless the case only permutes, casts and joins."""
     problem = Problem.parse(case)
     tensors = [*problem.srcs, problem.dst]
     if not is_plain(problem):
@@ -86,16 +86,6 @@ def microseconds(case: str) -> float | None:
     src_arrays, dst_array = [varied(src, 0) for src in problem.srcs], varied(problem.dst, 20)
     *srcs, dst = map(logical, [*src_arrays, dst_array], tensors)
     copies = slices(dst, srcs, problem.axis or 0)
-
-    def batch(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
-            copy_slices(copies)
-        return (time.perf_counter() - start) * 1e6 / runs
-
-    first = batch(1)
-    runs = min(max(int(2e4 / first), 1), 1000)
-    warm = batch(runs)
-    result = min(first, warm) if warm > 1e5 else statistics.median(batch(runs) for _ in range(5))
+    result = microseconds_on_cpu(lambda: copy_slices(copies))
     check(problem, src_arrays, dst_array)
     return result

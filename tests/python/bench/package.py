@@ -21,9 +21,9 @@ import torch
 
 import restride
 
-from .formula import TYPES, Array
+from .formula import Array
 from .numpy_peer import THREADS, check, copy_in_threads, is_plain, logical, varied
-from .problem import Problem
+from .problem import TYPES, Problem
 
 Ways = dict[str, Callable[[], Any]]
 

@@ -4,6 +4,28 @@ import re
 from dataclasses import dataclass
 from math import prod
 
+TYPES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8_e4m3": "float8_e4m3fn",
+    "s32": "int32",
+    "s16": "int16",
+    "u16": "uint16",
+    "s8": "int8",
+    "u8": "uint8",
+    "s4": "uint8",
+    "u4": "uint8",
+}
+OPTIONS = {"sdt", "ddt", "stag", "dtag", "axis", "quantize"} | {
+    f"attr-{name}" for name in ("scales", "zero-points", "post-ops")
+}
+
+
+class Unsupported(Exception):
+    """The peers in Python have no way to write this case."""
+
 
 class WrongOutput(Exception):
     """A peer did not compute its case, so its time means nothing."""
@@ -34,6 +56,11 @@ class Tensor:
     def digits(self) -> list[tuple[int, int]]:
         """The dim and the size of each axis of the array that holds it."""
         return [(dim, self.padded[dim] // self.block(dim)) for dim in self.order] + [*self.blocks]
+
+    @property
+    def is_an_array(self) -> bool:
+        """Whether the libraries have its type, and its rows have whole bytes."""
+        return self.type in TYPES and (self.type[1:] != "4" or self.digits[-1][1] % 2 == 0)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +100,7 @@ class Problem:
     parameters: dict[str, Parameter]
     """By names such as `scales src`, `zero-points src` and `scales msrc1`."""
     sum: float | None
+    has_gelu: bool
     quantize: list[str]
     """The choices of `--quantize`, with which the destination's parameters are found."""
 
@@ -94,8 +122,15 @@ class Problem:
             for text in filter(None, options.get(f"attr-{kind}", "").split("+")):
                 owner, *rest = text.split(":")
                 parameters[f"{kind} {owner}"] = Parameter.parse(rest, dims, type)
-        post_op = options.get("attr-post-ops")
+        post_op, *factor = options.get("attr-post-ops", "").split(":")
         choices = [*filter(None, options.get("quantize", "").split("+"))]
-        return Problem(
-            srcs, dst, axis, parameters, float(post_op[4:]) if post_op else None, choices
-        )
+        is_transposed = dst.order != tuple(sorted(dst.order))
+        if (
+            set(options) - OPTIONS
+            or post_op not in ("", "sum", "gelu_erf")
+            or not all(x.is_an_array for x in (srcs if choices else [*srcs, dst]))
+            or (choices and is_transposed)
+        ):
+            raise Unsupported(case)
+        scale_of_sum = float(factor[0]) if post_op == "sum" else None
+        return Problem(srcs, dst, axis, parameters, scale_of_sum, post_op == "gelu_erf", choices)

@@ -2,8 +2,8 @@
 
 import torch
 
-from .formula import LIMITS, TYPES, Array
-from .problem import Problem
+from .formula import LIMITS, Array
+from .problem import TYPES, Problem
 
 LARGEST = {"s8": 127.5, "s4": 7.5, "u4": 7.5, "f8_e4m3": 448, "f4_e2m1": 6}
 

@@ -200,9 +200,56 @@ fn one_loop_scales_between_each_wide_and_narrow_type() {
         line += " --stag=ab --dtag=ab 13x174";
         for engine in cpus() {
             let report = checked_report(&engine, &line);
-            assert_ne!(report.contains("scale;"), report.contains("portable"), "{line}: {report}");
+            assert_ne!(report.contains("recode"), report.contains("portable"), "{line}: {report}");
         }
     }
+}
+
+#[test]
+fn large_outputs_are_right_at_any_address() {
+    let cases = [
+        ("--sdt=bf16 --ddt=f32 4200000", "write runs"),
+        ("--sdt=u4 --ddt=f32 --attr-scales=src:per_dim_0 130x32768", "write runs"),
+        ("--sdt=s8 --ddt=f32 --dtag=ba --attr-scales=src:per_dim_1 4112x1030", "write runs"),
+        ("--sdt=f64 --ddt=f64 --dtag=ba 2056x1030", "straight"),
+    ];
+    for ((line, way), offsets) in
+        cases.into_iter().flat_map(|case| ["0:0", "0:2", "2:13"].map(|own| (case, own)))
+    {
+        let report = checked_report(&Engine::cpu(), &format!("--offsets={offsets} {line}"));
+        assert!(report.contains(way) || report.contains("portable"), "{line}: {report}");
+    }
+}
+
+#[test]
+fn a_source_that_goes_backward_is_loaded_in_long_runs() {
+    for line in [
+        "--strides=999x-1: 70x999",
+        "--strides=999x3x-1: 70x333x3",
+        "--strides=-999x-3x1: --dtag=acb 70x333x3",
+    ] {
+        for (engine, types) in cpus().iter().flat_map(|x| {
+            ["--sdt=u8 --ddt=u8", "--sdt=s4 --ddt=f16", "--sdt=f32"].map(|own| (x, own))
+        }) {
+            let report = checked_report(engine, &format!("{types} {line}"));
+            let bytes =
+                report.split_once("load runs of ").and_then(|(_, rest)| rest.split(' ').next());
+            assert!(
+                bytes.is_some_and(|bytes| bytes.parse::<u32>().unwrap() >= 256),
+                "{line}: {report}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_scale_for_each_column_of_a_tall_matrix_is_found_in_a_stage_of_its_own() {
+    let stages = |dims: &str| {
+        let line =
+            format!("--sdt=bf16 --ddt=s8 --attr-scales=dst:per_dim_1 --quantize=scales {dims}");
+        checked_report(&Engine::cpu(), &line).matches("boxes of").count()
+    };
+    assert_eq!([stages("9000x130"), stages("130x9000")], [4, 1]);
 }
 
 #[test]

@@ -7,16 +7,18 @@
 //! A *parameter* is an operand with far fewer values than there are elements, such as a scale. A
 //! list of [`Stretch`]es says which of those values each element of a chunk has.
 
+mod blocks;
 mod fixed;
 mod number;
-mod scaled;
+mod random;
+pub mod recode;
 #[cfg(test)]
 mod tests;
 
 pub use self::number::arithmetic::{Operation, Parameter, Pattern, Stretch};
-pub use self::number::codes::BLOCK;
 pub use self::number::{Float, Number, binary, holds, round_randomly, unary};
-pub use self::scaled::Scaling;
+pub use self::random::{Draw, IndexRun};
+pub use crate::simd::BLOCK;
 
 /// The most elements that a kernel takes at a time. A few arrays of that many fit the fastest
 /// cache.

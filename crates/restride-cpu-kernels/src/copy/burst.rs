@@ -111,6 +111,10 @@ impl Burst {
         }
         match kind {
             Kind::Prefetch => {}
+            // These are the single elements of a tensor that has no stride of 1.
+            Kind::Bytes if len == 1 => each!(|from, to| copy_in::<1>(from, to, 1)),
+            Kind::Bytes if len == 2 => each!(|from, to| copy_in::<2>(from, to, 2)),
+            Kind::Bytes if len == 4 => each!(|from, to| copy_in::<4>(from, to, 4)),
             Kind::Bytes if streams && self.stores_lines() => {
                 each!(|from, to| stream(isa, from, to, len))
             }
@@ -241,7 +245,7 @@ unsafe fn stream<I: Isa>(isa: I, from: *const u8, to: *mut u8, len: usize) {
     let mut at = 0;
     while at < len {
         // SAFETY: the caller gives valid ranges, and a destination that is made of lines.
-        unsafe { isa.stream(from.add(at), to.add(at)) };
+        unsafe { isa.stream(from.add(at), to.add(at), LINE) };
         at += LINE;
     }
 }

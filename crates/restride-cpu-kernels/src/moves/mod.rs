@@ -20,6 +20,7 @@ pub use self::nibbles::has_squares;
 use self::repeats::Repeats;
 pub use self::repeats::offsets;
 use self::shuffle::Shuffle;
+use self::transpose::Interleave;
 pub use self::transpose::{Prefetches, Transpose};
 use crate::copy::copy_in;
 use crate::simd::{Isa, Kernel, LINE, ShuffleKernel, Shuffler, Simd};
@@ -30,6 +31,31 @@ pub const UNIT_BYTES: usize = 2048;
 
 /// The loops of a move.
 pub type Loops = SmallVec<[Loop; 8]>;
+
+/// The loops of a move that may go backward through its source.
+pub type SignedLoops = SmallVec<[Loop<isize>; 8]>;
+
+fn signed(loops: &[Loop]) -> SignedLoops {
+    loops.iter().map(|own| own.signed()).collect()
+}
+
+/// None if one of the loops goes backward.
+fn forward(loops: &[Loop<isize>]) -> Option<Loops> {
+    loops.iter().map(|own| own.forward()).collect()
+}
+
+/// The bytes from a move's first element to the first of one of its parts.
+#[derive(Clone, Copy, Debug, Default)]
+struct Skipped {
+    from: isize,
+    to: usize,
+}
+
+impl Skipped {
+    fn along(along: Loop<isize>, steps: usize) -> Self {
+        Self { from: along.from * steps as isize, to: along.to * steps }
+    }
+}
 
 /// Where an array starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +85,18 @@ impl Address {
 /// Rewrites loops over elements as loops over bytes, and merges those that continue each other. The
 /// first of the resulting loops is over the *row*, which is the bytes that lie next to each other
 /// on both sides.
-fn in_bytes(loops: &[Loop], element_bytes: usize) -> Loops {
-    let scale =
-        |own: &Loop| Loop { from: own.from * element_bytes, to: own.to * element_bytes, ..*own };
-    let mut scaled: Loops = loops.iter().map(scale).filter(|own| own.size > 1).collect();
+fn in_bytes(loops: &[Loop<isize>], element_bytes: usize) -> SignedLoops {
+    let scale = |own: &Loop<isize>| Loop {
+        from: own.from * element_bytes as isize,
+        to: own.to * element_bytes,
+        ..*own
+    };
+    let mut scaled: SignedLoops = loops.iter().map(scale).filter(|own| own.size > 1).collect();
     scaled.sort_by_key(|own| own.to);
-    let mut joined: Loops = smallvec::smallvec![Loop { size: element_bytes, from: 1, to: 1 }];
+    let mut joined: SignedLoops = smallvec::smallvec![Loop { size: element_bytes, from: 1, to: 1 }];
     for next in scaled {
         match joined.last_mut() {
-            Some(last) if last.is_continued_by(next) => last.size *= next.size,
+            Some(last) if last.leads_into(next) => last.size *= next.size,
             _ => joined.push(next),
         }
     }
@@ -81,6 +110,7 @@ enum Body {
     Row(usize, Repeats),
     Shuffle(Shuffle, Repeats),
     Transpose(Transpose),
+    Interleave(Interleave),
     /// Transposes squares of nibbles in place.
     Squares(Squares),
 }
@@ -110,36 +140,68 @@ impl Move {
         loops: &[Loop],
         element_bytes: usize,
     ) -> Vec<Self> {
+        Self::plan_signed(simd, from, to, &signed(loops), element_bytes)
+    }
+
+    /// As [`Self::plan`], for loops that may go backward from the address of their first element.
+    pub fn plan_signed(
+        simd: Simd,
+        from: Address,
+        to: usize,
+        loops: &[Loop<isize>],
+        element_bytes: usize,
+    ) -> Vec<Self> {
         let joined = in_bytes(loops, element_bytes);
         let (row, loops) = (joined[0].size, &joined[1..]);
-        let extent = |stride: fn(&Loop) -> usize| {
-            joined.iter().map(|own| (own.size - 1) * stride(own)).sum::<usize>() + 1
+        let extent = |stride: fn(&Loop<isize>) -> isize| {
+            joined.iter().map(|own| (own.size - 1) * stride(own).max(0) as usize).sum::<usize>()
         };
-        let ends =
-            Pair { from: from.offset + extent(|own| own.from), to: to + extent(|own| own.to) };
-        let new = |skipped: Pair<usize>, body: Body| {
+        assert!(extent(|own| -own.from) <= from.offset, "a move stays in its memories");
+        let ends = Pair {
+            from: from.offset + extent(|own| own.from) + 1,
+            to: to + extent(|own| own.to as isize) + 1,
+        };
+        let new = |skipped: Skipped, body: Body| {
             let (count, bytes, beyond) = match &body {
                 Body::Row(bytes, repeats) => (repeats.len(), *bytes, 0),
                 Body::Shuffle(own, repeats) => {
                     (repeats.len(), own.bytes().min(UNIT_BYTES / 16), LINE)
                 }
-                Body::Transpose(own) => (own.tiles(), own.tile_bytes(), 0),
+                Body::Transpose(own) => (own.tiles(), own.tile_bytes(), own.overreach()),
+                Body::Interleave(own) => (own.repeats.len(), own.tile_bytes(), LINE),
                 Body::Squares(_) => unreachable!("they are planned as nibbles"),
             };
             Self {
                 body,
                 reads: from.area,
-                starts: Pair { from: from.offset + skipped.from, to: to + skipped.to },
+                starts: Pair {
+                    from: from.offset.strict_add_signed(skipped.from),
+                    to: to + skipped.to,
+                },
                 reach: Pair { from: ends.from + beyond, to: ends.to + beyond },
                 count,
                 per_unit: (UNIT_BYTES / bytes).max(1),
             }
         };
-        if let Some(transpose) = Transpose::of_rows(simd, row, loops) {
-            return vec![new(Pair::default(), Body::Transpose(transpose))];
+        let forward = forward(loops);
+        let transposed = |other_cost: f32| {
+            let loops = forward.as_ref()?;
+            if let Some(transpose) = Transpose::of_rows(simd, row, loops, other_cost) {
+                return Some(vec![new(Skipped::default(), Body::Transpose(transpose))]);
+            }
+            let each = Interleave::plan(simd, row, loops, other_cost).into_iter();
+            Some(Vec::from_iter(each.map(|own| new(own.skipped, Body::Interleave(own)))))
+                .filter(|all| !all.is_empty())
+        };
+        if let Some(moves) = transposed(0.0) {
+            return moves;
         }
+        // A side has short rows. A transpose wastes a part of each lane on those, so it has to be clearly the cheaper.
         let shuffles = Shuffle::plan(simd, row, loops, to);
-        if !shuffles.is_empty() {
+        let cost = shuffles.first().map_or(3.0 / row as f32, |own| own.shuffle.cost());
+        if let Some(moves) = transposed(0.75 * cost) {
+            return moves;
+        } else if !shuffles.is_empty() {
             let each = shuffles.into_iter();
             return each
                 .map(|own| new(own.skipped, Body::Shuffle(own.shuffle, own.repeats)))
@@ -147,8 +209,9 @@ impl Move {
         }
         // A long row is cut into units, so that the traffic can advance between them.
         let rows = |skipped: usize, bytes: usize, size: usize| {
-            let repeats = Repeats::new(&[&[Loop { size, from: bytes, to: bytes }], loops].concat());
-            new(Pair { from: skipped, to: skipped }, Body::Row(bytes, repeats))
+            let repeats =
+                Repeats::new(&[&[Loop { size, from: bytes, to: bytes }.signed()], loops].concat());
+            new(Skipped::along(joined[0], skipped), Body::Row(bytes, repeats))
         };
         let (units, rest) = (row / UNIT_BYTES, row % UNIT_BYTES);
         let whole_units = (units > 0).then(|| rows(0, UNIT_BYTES, units));
@@ -211,6 +274,7 @@ impl Move {
                 simd.shuffle(Bodies { body: (shuffle, repeats), from, to, range })
             }
             Body::Transpose(body) => simd.run(Bodies { body, from, to, range }),
+            Body::Interleave(body) => simd.run(Bodies { body, from, to, range }),
             Body::Squares(body) => simd.run(Bodies { body, from, to, range }),
         }
     }
@@ -221,6 +285,7 @@ impl Move {
             Body::Row(..) => "rows",
             Body::Shuffle(..) => "shuffle",
             Body::Transpose(_) => "transpose",
+            Body::Interleave(_) => "interleave",
             Body::Squares(_) => "squares",
         }
     }
@@ -278,6 +343,16 @@ impl Kernel for Bodies<&Transpose> {
     fn run<I: Isa>(self, _: I) {
         // SAFETY: its loops are within the reach, and a value of `I` exists only if the processor
         // has those instructions.
+        unsafe { self.body.run::<I>(self.range, self.from, self.to) }
+    }
+}
+
+impl Kernel for Bodies<&Interleave> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<I: Isa>(self, _: I) {
+        // SAFETY: its loops and a lane more are within the reach, and `I` proves the instructions.
         unsafe { self.body.run::<I>(self.range, self.from, self.to) }
     }
 }

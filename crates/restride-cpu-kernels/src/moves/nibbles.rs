@@ -54,7 +54,7 @@ impl Squares {
             }
         }
         moved.extend_from_slice(&rows);
-        (Self { bytes, distance, repeats: Repeats::new(&rows) }, moved)
+        (Self { bytes, distance, repeats: Repeats::new(&super::signed(&rows)) }, moved)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use super::Loops;
-use super::repeats::{Repeats, offsets};
+use super::repeats::{Offsets, Repeats, signed_offsets};
+use super::{SignedLoops, Skipped};
+use crate::Loop;
 use crate::simd::{Pick, ShuffleSizes, Shuffler, Simd};
-use crate::{Loop, Pair};
 
 /// The most source vectors that one store picks bytes from. A vector that needs more is stored in
 /// parts.
@@ -31,7 +31,7 @@ struct Store {
 pub(super) struct RepeatedShuffle {
     pub(super) shuffle: Shuffle,
     /// The bytes before its first tile.
-    pub(super) skipped: Pair<usize>,
+    pub(super) skipped: Skipped,
     pub(super) repeats: Repeats,
 }
 
@@ -39,7 +39,12 @@ impl Shuffle {
     /// The shuffles that move rows of `row` bytes along these loops, to the offset `to` of the
     /// workspace. There is one for the whole tiles, and one more if rows are left over. There are
     /// none if copying row by row is faster.
-    pub(super) fn plan(simd: Simd, row: usize, loops: &[Loop], to: usize) -> Vec<RepeatedShuffle> {
+    pub(super) fn plan(
+        simd: Simd,
+        row: usize,
+        loops: &[Loop<isize>],
+        to: usize,
+    ) -> Vec<RepeatedShuffle> {
         let Some(sizes) = simd.shuffle_sizes().filter(|sizes| row < sizes.input) else {
             return Vec::new();
         };
@@ -56,13 +61,13 @@ impl Shuffle {
             // An aligned store never touches two cache lines, but a tile may need more stores if
             // they are aligned. So both forms are planned, and the one with fewer accesses is kept.
             let [aligned, tight] = [sizes.output, 1]
-                .map(|alignment| Self::new(offsets(&tile), sizes, first, alignment));
-            let repeat = Loop { size: count, from: cut.from * size, to: cut.to * size };
-            let rest: Loops =
+                .map(|alignment| Self::new(signed_offsets(&tile), sizes, first, alignment));
+            let repeat = Loop { size: count, from: cut.from * size as isize, to: cut.to * size };
+            let rest: SignedLoops =
                 [repeat].into_iter().chain(loops[last + 1..].iter().copied()).collect();
             RepeatedShuffle {
                 shuffle: if aligned.accesses() <= tight.accesses() { aligned } else { tight },
-                skipped: Pair { from: skipped * cut.from, to: skipped * cut.to },
+                skipped: Skipped::along(cut, skipped),
                 repeats: Repeats::new(&rest),
             }
         };
@@ -76,10 +81,10 @@ impl Shuffle {
 
     /// The shuffle that moves bytes with these offsets, to a tile at the offset `first` of the
     /// workspace. Each store starts at a multiple of `alignment` there.
-    fn new(mut bytes: Vec<Pair<u32>>, sizes: ShuffleSizes, first: usize, alignment: usize) -> Self {
+    fn new(mut bytes: Vec<Offsets>, sizes: ShuffleSizes, first: usize, alignment: usize) -> Self {
         bytes.sort_unstable_by_key(|byte| byte.to);
         let (mut stores, mut rest) = (Vec::new(), &mut bytes[..]);
-        let place = |byte: &Pair<u32>| first + byte.to as usize;
+        let place = |byte: &Offsets| first + byte.to as usize;
         while let Some(start) = rest.first().map(|byte| place(byte) / alignment * alignment) {
             let own;
             (own, rest) =
@@ -87,8 +92,8 @@ impl Shuffle {
             own.sort_unstable();
             let mut picks: Vec<Pick> = Vec::new();
             for byte in own.iter() {
-                let (from, to) = (byte.from as usize, place(byte) - start);
-                if picks.last().is_none_or(|pick| from >= pick.from + sizes.input) {
+                let (from, to) = (byte.from as isize, place(byte) - start);
+                if picks.last().is_none_or(|pick| from >= pick.from + sizes.input as isize) {
                     picks.push(Pick { from, places: [0x80; 64], mask: 0 });
                 }
                 let pick = picks.last_mut().expect("one was just added if there was none");
@@ -106,6 +111,11 @@ impl Shuffle {
     /// How many loads and stores a tile takes.
     fn accesses(&self) -> usize {
         self.stores.iter().map(|store| store.picks.len() + 1).sum()
+    }
+
+    /// About how many instructions it takes for each byte.
+    pub(super) fn cost(&self) -> f32 {
+        2.0 * self.accesses() as f32 / self.bytes as f32
     }
 
     pub(super) fn bytes(&self) -> usize {

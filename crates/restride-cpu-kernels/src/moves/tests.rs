@@ -24,8 +24,17 @@ fn run_all(simd: Simd, moves: &[Move], source: &[u8], workspace: &mut [u8]) {
 #[test]
 fn every_element_gets_to_its_place() {
     let mut kinds = BTreeSet::new();
-    let shapes: [&[usize]; 5] =
-        [&[67, 45, 2], &[3, 200, 2], &[2500, 2, 2], &[16, 16, 16], &[5, 3, 7]];
+    let shapes: [&[usize]; 9] = [
+        &[67, 45, 2],
+        &[3, 200, 2],
+        &[2500, 2, 2],
+        &[16, 16, 16],
+        &[5, 3, 7],
+        &[75, 13, 2],
+        &[13, 75, 2],
+        &[99, 7, 3],
+        &[7, 3, 99],
+    ];
     for simd in Simd::available() {
         for (sizes, order) in shapes
             .iter()
@@ -51,7 +60,41 @@ fn every_element_gets_to_its_place() {
             }
         }
     }
-    assert!(kinds.contains("rows") && kinds.contains("transpose"), "{kinds:?}");
+    assert!(
+        ["rows", "transpose", "interleave"].iter().all(|kind| kinds.contains(kind)),
+        "{kinds:?}"
+    );
+}
+
+#[test]
+fn loops_go_backward() {
+    for (simd, bytes) in Simd::available().flat_map(|simd| [1, 2, 4, 8].map(|bytes| (simd, bytes)))
+    {
+        for [inner, outer] in [[-1, 1], [1, -1], [-1, -1]] {
+            let loops =
+                [Loop { size: 3, from: inner, to: 1 }, Loop { size: 77, from: 3 * outer, to: 3 }];
+            let first = (2 * -inner.min(0) + 228 * -outer.min(0)) as usize;
+            let source: Vec<u8> =
+                (0..231 * bytes + LINE).map(|at| (at * 131 + at / 251) as u8).collect();
+            let (mut workspace, from) =
+                (vec![0; source.len()], Address { area: Area::Source, offset: first * bytes });
+            run_all(
+                simd,
+                &Move::plan_signed(simd, from, 0, &loops, bytes),
+                &source,
+                &mut workspace,
+            );
+            for (at, element) in workspace.chunks(bytes).take(231).enumerate() {
+                let from = first as isize + at as isize % 3 * inner + at as isize / 3 * 3 * outer;
+                assert_eq!(
+                    element,
+                    &source[from as usize * bytes..][..bytes],
+                    "{} {loops:?}",
+                    simd.name()
+                );
+            }
+        }
+    }
 }
 
 #[test]

@@ -3,16 +3,15 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType;
-use restride_cpu_kernels::convert::{
-    CHUNK, Float, GRAIN, Number, Operation, Parameter, Scaling, round_randomly,
-};
+use restride_cpu_kernels::convert::{CHUNK, Draw, Float, GRAIN, Number, Operation, Parameter};
 use restride_cpu_kernels::moves::Area;
 use restride_cpu_kernels::{Simd, element_bytes};
-use restride_plan::Piece;
+use restride_plan::{Piece, PieceScalarId};
 
 use super::current::CurrentBox;
 use super::scalar::{NoInputs, evaluate};
-use crate::schedule::steps::{Conversion, Instruction, Op, Scaled, Slot, Spread};
+use crate::schedule::steps::{Conversion, Indices, Instruction, Op, Slot, Spread};
+use crate::schedule::tiling::Share;
 
 /// Runs a [`Conversion`] on the current box. As it goes, it calls `advance` with the units of work
 /// that it has done since the last call.
@@ -26,8 +25,15 @@ pub(super) fn run(
     let (args, piece) = (current.args, current.piece(conversion.piece));
     for start in (0..conversion.len).step_by(CHUNK) {
         let len = (conversion.len - start).min(CHUNK).next_multiple_of(GRAIN);
-        let chunk =
-            Chunk { simd: args.setting.simd, piece, scalars: args.scalars, source, start, len };
+        let chunk = Chunk {
+            simd: args.setting.simd,
+            piece,
+            scalars: args.scalars,
+            shares: current.shares,
+            source,
+            start,
+            len,
+        };
         let mut execute = |instruction: &Instruction| match conversion.number_type {
             DataType::F32 => chunk.compute::<f32>(instruction, workspace),
             DataType::F64 => chunk.compute::<f64>(instruction, workspace),
@@ -47,6 +53,7 @@ struct Chunk<'a> {
     piece: &'a Piece,
     /// The plan's scalars.
     scalars: &'a [u64],
+    shares: &'a [Share],
     source: &'a [u8],
     start: usize,
     len: usize,
@@ -133,7 +140,9 @@ impl Chunk<'_> {
             Op::Decode(..) | Op::Encode(..) => {
                 return self.decode_or_encode::<F>(instruction, workspace);
             }
-            Op::Scaled(scaled) => return self.scale(scaled, instruction.result, workspace),
+            Op::Draw(indices, seed) => {
+                return self.draw(indices, *seed, instruction.result, workspace);
+            }
             Op::Spread(_) | Op::WithParameter(..) => GRAIN,
             _ => 0,
         };
@@ -156,32 +165,23 @@ impl Chunk<'_> {
             Op::DecodeToOdd(ty, codes) => {
                 return F::decode_all_to_odd(self.simd, ty, reader.codes(codes, ty), results);
             }
-            Op::RoundRandomly { values: x, to, seed, counters } => {
-                let (seed, counters) =
-                    (self.scalars[self.piece.scalars[seed]], reader.values::<u64>(counters));
-                for ((result, &x), &counter) in results.iter_mut().zip(values(x)).zip(counters) {
-                    *result = round_randomly(x, to, seed, u64::from_le(counter));
-                }
-                return;
+            Op::RoundRandomly { values: x, to, words } => {
+                Operation::RoundRandomly(to, values(x), reader.values(words))
             }
-            Op::Decode(..) | Op::Encode(..) | Op::Scaled(_) => unreachable!("they were done above"),
+            Op::Decode(..) | Op::Encode(..) | Op::Draw(..) => unreachable!("they were done above"),
         };
         F::compute(self.simd, operation, results);
     }
 
-    #[inline(always)]
-    fn scale(&self, scaled: &Scaled, result: Slot, workspace: &mut [u8]) {
-        let (dst, reader) =
-            self.split(workspace, result, (self.len + GRAIN) * element_bytes(scaled.types.to));
-        let mut kernel = Scaling {
-            types: scaled.types,
-            src: reader.bytes_from(scaled.codes),
-            dst,
-            scale: reader.parameter(&scaled.scale),
-            zero_point: scaled.zero_point.as_ref().map(|spread| reader.parameter(spread)),
-            saturate_fp8: scaled.mode.saturate_fp8,
-            prefetch_distance: scaled.prefetch_distance,
+    fn draw(&self, indices: &Indices, seed: PieceScalarId, result: Slot, workspace: &mut [u8]) {
+        let (words, _) = self.split(workspace, result, self.len * size_of::<u32>());
+        let kernel = Draw {
+            seed: self.scalars[self.piece.scalars[seed]],
+            base: indices.end.first(self.shares) as u64,
+            step: indices.step as u64,
+            runs: &indices.runs[self.start / CHUNK],
+            words: cast_slice_mut(words),
         };
-        kernel.run(self.simd);
+        kernel.draw(self.simd);
     }
 }

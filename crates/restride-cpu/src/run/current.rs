@@ -1,6 +1,7 @@
 //! The box that a thread is working on: where its elements are in this run's memories, and which of
 //! its region's [ways](crate::schedule::region) suit it.
 
+use restride_common::DataType;
 use restride_cpu_kernels::copy::{Direction, Runs, Unit};
 use restride_cpu_kernels::moves::Prefetches;
 use restride_cpu_kernels::{LINE, Pair, SharedBytes, Stores, element_bytes};
@@ -34,12 +35,24 @@ pub(super) struct Located<'a> {
     pub(super) first: i64,
 }
 
-impl Located<'_> {
+impl<'a> Located<'a> {
+    /// The byte of the first element.
+    #[inline(always)]
+    fn first_byte(self, data_type: DataType) -> i64 {
+        self.first * i64::from(data_type.bits() / 4) / 2
+    }
+
+    /// The memory from the first element on.
+    #[inline(always)]
+    pub(super) fn bytes(self, data_type: DataType) -> SharedBytes<'a> {
+        self.memory.skipping(self.first_byte(data_type) as usize)
+    }
+
     /// The address of the first element. It panics unless the memory has `reach` bytes from there
     /// on.
     #[inline(always)]
-    fn address(self, element_bytes: usize, reach: usize) -> *mut u8 {
-        self.memory.address(self.first * element_bytes as i64, reach)
+    pub(super) fn address(self, data_type: DataType, reach: usize) -> *mut u8 {
+        self.memory.address(self.first_byte(data_type), reach)
     }
 }
 
@@ -63,34 +76,26 @@ impl<'a> CurrentBox<'a> {
         Located { memory: self.args.memories[replacement.buffer], first }
     }
 
-    /// Calls `visit` with the runs that a transfer copies for this box. A load of an input of
-    /// offsets has nothing to copy from, so this writes those offsets into the workspace itself.
-    ///
-    /// # Safety
-    ///
-    /// No other thread uses the workspace.
+    /// Calls `visit` with the runs that a transfer copies for this box.
     #[inline(always)]
-    pub(super) unsafe fn each_runs(
+    pub(super) fn each_runs(
         &self,
         transfer: &Transfer,
         workspace: SharedBytes<'_>,
         mut visit: impl FnMut(&Runs<'_>),
     ) {
-        let in_workspace = |offset: usize| Located { memory: workspace.skipping(offset), first: 0 };
-        let Pair { from, to } = &transfer.ends;
-        let (from, to, direction) = match (&from.home, &to.home) {
-            (Home::Offsets, &Home::Workspace(offset)) => {
-                // SAFETY: the caller promises that no other thread uses the workspace.
-                return unsafe { self.write_offsets(transfer, workspace.skipping(offset)) };
+        let locate = |end: &End| match end.home {
+            Home::Workspace(offset) => {
+                Located { memory: workspace.skipping(offset), first: end.base }
             }
-            (_, &Home::Workspace(offset)) => {
-                (self.in_tensor(from), in_workspace(offset), Direction::Load)
-            }
-            (&Home::Workspace(offset), _) => {
-                (in_workspace(offset), self.in_tensor(to), Direction::Store)
-            }
-            _ => (self.in_tensor(from), self.in_tensor(to), Direction::Direct),
+            Home::Buffer(..) | Home::Offsets => self.in_tensor(end),
         };
+        let direction = match (&transfer.ends.from.home, &transfer.ends.to.home) {
+            (_, Home::Workspace(_)) => Direction::Load,
+            (Home::Workspace(_), _) => Direction::Store,
+            _ => Direction::Direct,
+        };
+        let (from, to) = (locate(&transfer.ends.from), locate(&transfer.ends.to));
         let is_unpacked = transfer.data_type.bits() == 4 && !transfer.stays_packed;
         let unit = if is_unpacked { Unit::Nibble } else { Unit::Byte };
         let (size, halving) =
@@ -131,48 +136,39 @@ impl<'a> CurrentBox<'a> {
         );
     }
 
-    /// Fills the image of an input whose elements are their own offsets.
-    ///
-    /// # Safety
-    ///
-    /// No other thread uses the image.
-    unsafe fn write_offsets(&self, transfer: &Transfer, image: SharedBytes<'_>) {
-        let first = transfer.ends.from.first(self.shares);
-        transfer.each_runs(self.shares, |RunOffsets { starts, strides, count, len }| {
-            for run in 0..count {
-                let (from, to) =
-                    (first + starts.from + run * strides.from, starts.to + run * strides.to);
-                // SAFETY: the caller promises that no other thread uses the image.
-                (0..len)
-                    .for_each(|step| unsafe { image.write(64, to + step, (from + step) as u64) });
-            }
-        });
-    }
-
     /// The bytes that the steps may read of a source that stays in its tensor. None if they pass
     /// the end of the buffer, are misaligned, or are in a memory that is writable or gapped.
     #[inline(always)]
     pub(super) fn unloaded(&self, source: &UnloadedSource) -> Option<&'a [u8]> {
-        let Located { memory, first } = self.in_tensor(&source.load.ends.from);
-        let size = element_bytes(source.load.data_type);
-        let bytes = memory.as_slice()?.get(first as usize * size..)?.get(..source.reach)?;
-        (bytes.as_ptr().addr() & (size - 1) == 0).then_some(bytes)
+        let (located, ty) = (self.in_tensor(&source.load.ends.from), source.load.data_type);
+        let bytes = located
+            .memory
+            .as_slice()?
+            .get(located.first_byte(ty) as usize..)?
+            .get(..source.reach)?;
+        (bytes.as_ptr().addr() & (element_bytes(ty) - 1) == 0).then_some(bytes)
     }
 
-    /// Whether this box can use one of its region's shortcuts. A shortcut with steps must be able
-    /// to read each source in its tensor. One without steps copies directly, and if its stores are
-    /// streamed, they must be whole cache lines.
+    /// Whether the box has this many steps of each shared loop.
+    #[inline(always)]
+    fn has_counts(&self, counts: &[i64]) -> bool {
+        self.shares.iter().map(|share| &share.count).eq(counts)
+    }
+
+    /// Whether this box can use one of its region's shortcuts. Its steps must be able to read each unloaded source in its tensor. What
+    /// goes to the destination without passing the workspace must be whole cache lines, if the stores are streamed.
     #[inline(always)]
     pub(super) fn allows(&self, shortcut: &Procedure) -> bool {
-        if !shortcut.steps.is_empty() {
-            return shortcut.unloaded.iter().all(|source| self.unloaded(source).is_some());
-        }
+        let direct = if shortcut.steps.is_empty() { &shortcut.stores } else { &shortcut.unstored };
         let stores_lines = |store: &Transfer| {
-            let start = self.in_tensor(&store.ends.to).address(element_bytes(store.data_type), 0);
-            store.stores_lines_from(start.addr())
+            store.stores_lines_from(
+                self.in_tensor(&store.ends.to).address(store.data_type, 0).addr(),
+            )
         };
-        self.args.setting.volume.stores() == Stores::Cached
-            || shortcut.stores.iter().all(stores_lines)
+        shortcut.counts.as_ref().is_none_or(|counts| self.has_counts(counts))
+            && (self.args.setting.volume.stores() == Stores::Cached
+                || direct.iter().all(stores_lines))
+            && shortcut.unloaded.iter().all(|source| self.unloaded(source).is_some())
     }
 
     /// The addresses at which a straight transpose of this box starts, in the source and in the
@@ -180,12 +176,12 @@ impl<'a> CurrentBox<'a> {
     /// would not be whole cache lines.
     #[inline(always)]
     pub(super) fn starts_of(&self, straight: &Straight) -> Option<Pair<*mut u8>> {
-        if !self.shares.iter().map(|share| &share.count).eq(&straight.counts) {
+        if !self.has_counts(&straight.counts) {
             return None;
         }
-        let Straight { ends, reach, element_bytes, .. } = straight;
-        let from = self.in_tensor(&ends.from).address(*element_bytes, reach.from);
-        let to = self.in_tensor(&ends.to).address(*element_bytes, reach.to);
+        let Straight { ends, reach, data_type, .. } = straight;
+        let from = self.in_tensor(&ends.from).address(*data_type, reach.from);
+        let to = self.in_tensor(&ends.to).address(*data_type, reach.to);
         let is_cached = self.args.setting.volume.stores() == Stores::Cached;
         (is_cached || to.addr().is_multiple_of(LINE)).then_some(Pair { from, to })
     }

@@ -2,6 +2,7 @@
 
 use restride_common::DataType;
 use restride_common::convert::{convert_integer, decode_f32};
+use restride_cpu_kernels::moves::Area;
 use restride_cpu_kernels::reduce::Reduce;
 use restride_cpu_kernels::{Loop, Pair, SharedBytes};
 use restride_plan::Reduction;
@@ -56,14 +57,16 @@ fn offsets(loops: &[Loop]) -> impl Iterator<Item = Pair<usize>> {
 pub(super) fn reduce(
     current: &CurrentBox<'_>,
     step: &Reducing,
+    source: &[u8],
     workspace: &mut [u8],
     advance: &mut dyn FnMut(usize),
 ) {
-    let Reducing { reduction, own_sizes, src, results: image } = step;
+    let Reducing { reduction, own_sizes, src, results: image, .. } = step;
     let loops = loops(current, own_sizes, &src.strides, |at| image.strides[at]);
     let (before, after) = workspace.split_at_mut(image.address.offset);
+    let area = if src.address.area == Area::Source { source } else { before };
     let (codes, results) =
-        (&before[src.address.offset..][..src.bytes()], &mut after[..image.bytes()]);
+        (&area[src.address.offset..][..src.bytes()], &mut after[..image.bytes()]);
     results.fill(0);
     let (inner, outer, mut work_left) = (loops[0], loops[1], step.work());
     let rows_at_a_time = (2 * REDUCED_PER_UNIT).div_ceil(inner.size);

@@ -7,13 +7,14 @@
 //! | [`worker`] | keeps one thread's loads, steps and stores under way at the same time |
 //! | [`current`] | finds the addresses of the box at hand |
 //! | [`lookups`] | reads indices and counts, which [`survey`] checks and [`slices`] applies to a box |
-//! | [`steps`] | takes a box's steps, with [`conversion`] and [`groups`] for the longer ones |
+//! | [`steps`] | takes a box's steps, with [`conversion`], [`recoding`] and [`groups`] for the longer ones |
 //! | [`reference`] | does without boxes, and takes one element at a time |
 
 mod conversion;
 mod current;
 mod groups;
 mod lookups;
+mod recoding;
 mod reference;
 mod scalar;
 mod slices;

@@ -9,7 +9,7 @@ use restride_cpu_kernels::copy::Traffic;
 use restride_cpu_kernels::moves::Prefetches;
 use restride_cpu_kernels::{LINE, SharedBytes, Stores};
 
-use super::current::CurrentBox;
+use super::current::{CurrentBox, Located};
 use super::{Arguments, steps};
 use crate::schedule::procedure::Procedure;
 use crate::schedule::region::{Needs, Placed, Regions};
@@ -61,7 +61,8 @@ impl<'a> PickedBox<'a> {
     /// procedure keeps the images that it loads apart from those that it stores.
     fn clashes_with(self, finished: Self) -> bool {
         self.procedure().zip(finished.procedure()).is_some_and(|(own, other)| {
-            !std::ptr::eq(own, other) && own.workspace_bytes.min(other.workspace_bytes) > 0
+            let stores_images = other.workspace_bytes > 0 && !other.stores.is_empty();
+            !std::ptr::eq(own, other) && !own.loads.is_empty() && stores_images
         })
     }
 }
@@ -76,13 +77,14 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     #[inline(always)]
     fn at(&mut self, placed: Placed<'a>, index: usize) -> CurrentBox<'_> {
-        placed.region.tiling.find_shares(index, &mut self.shares);
-        CurrentBox {
-            args: self.args,
-            slide: self.slide,
-            translation: placed.translation,
-            shares: &self.shares,
-        }
+        let (args, slide, translation) = (self.args, self.slide, placed.translation);
+        let early = placed.region.skew.as_ref().map_or(0, |skew| {
+            let Located { memory, first } =
+                CurrentBox { args, slide, translation, shares: &[] }.in_tensor(&skew.end);
+            skew.early_steps(memory.address(0, 0).addr(), first)
+        });
+        placed.region.find_shares(index, early, &mut self.shares);
+        CurrentBox { args, slide, translation, shares: &self.shares }
     }
 }
 
@@ -136,8 +138,8 @@ impl Worker {
         let aligned = self.memory.as_ptr().addr().wrapping_neg() % LINE;
         let both = &mut self.memory[aligned..][..2 * self.workspace_bytes];
         let (first, second) = both.split_at_mut(self.workspace_bytes);
-        let [mut cursor, mut picker, mut counter] =
-            [(); 3].map(|()| Cursor { args, slide, shares: Shares::new() });
+        let [mut cursor, ahead, mut picker, mut counter] =
+            [(); 4].map(|()| Cursor { args, slide, shares: Shares::new() });
         let tasks = tasks.filter(|&Task { owner, index }| {
             let placed = regions.placed(owner);
             let corner = placed.region.counted_corner.as_ref();
@@ -153,9 +155,12 @@ impl Worker {
             }
             return;
         }
-        let boxes = tasks.map(|Task { owner, index }| {
+        let boxes = tasks.filter_map(|Task { owner, index }| {
             let placed = regions.placed(owner);
             let current = picker.at(placed, index);
+            if current.shares.iter().any(|share| share.count <= 0) {
+                return None;
+            }
             let straight =
                 placed.region.straight.iter().find(|own| current.starts_of(own).is_some());
             let way = match straight {
@@ -163,11 +168,11 @@ impl Worker {
                 None if placed.region.is_listed => Way::Listed(&placed.region.general.stores),
                 None => Way::Procedure(procedure_for(&current, placed)),
             };
-            PickedBox { placed, index, way }
+            Some(PickedBox { placed, index, way })
         });
         // SAFETY: the caller rules out races for the elements of all these boxes.
         unsafe {
-            Pipeline { cursor, traffic: &mut self.traffic, working: first, moving: second }
+            Pipeline { cursor, ahead, traffic: &mut self.traffic, working: first, moving: second }
                 .run(boxes)
         };
         if args.setting.volume.stores() == Stores::Streamed {
@@ -188,12 +193,12 @@ unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace:
         for transfer in transfers {
             // SAFETY: the workspace is borrowed exclusively, and the caller rules out races for the
             // box's elements.
-            unsafe { current.each_runs(transfer, workspace, |runs| runs.copy(simd)) };
+            current.each_runs(transfer, workspace, |runs| unsafe { runs.copy(simd) });
         }
     };
     copy(&procedure.loads, workspace);
     // SAFETY: the caller promises that the procedure suits the box, and rules out races.
-    unsafe { steps::run(current, procedure, workspace, &mut |_| {}) };
+    unsafe { steps::run(current, None, procedure, workspace, &mut |_| {}) };
     copy(&procedure.stores, workspace);
 }
 
@@ -201,6 +206,8 @@ unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace:
 /// and the *finished* box is being stored.
 struct Pipeline<'a> {
     cursor: Cursor<'a>,
+    /// A second cursor, for looking at the next box meanwhile.
+    ahead: Cursor<'a>,
     traffic: &'a mut Traffic,
     /// The workspace in which the steps are taken.
     working: &'a mut [u8],
@@ -240,21 +247,16 @@ impl<'a> Pipeline<'a> {
         if let Some(PickedBox { placed, index, way: Way::Procedure(procedure) }) = next {
             let current = self.cursor.at(placed, index);
             for load in &procedure.loads {
-                // SAFETY: the workspace is this thread's.
-                unsafe { current.each_runs(load, workspace, |runs| loads.add(runs)) };
+                current.each_runs(load, workspace, |runs| loads.add(runs));
             }
             for source in procedure.unloaded.iter().filter(|source| !source.is_prefetched) {
-                // SAFETY: the workspace is this thread's.
-                unsafe {
-                    current.each_runs(&source.load, workspace, |runs| loads.add_prefetch(runs))
-                };
+                current.each_runs(&source.load, workspace, |runs| loads.add_prefetch(runs));
             }
         }
         if let Some(PickedBox { placed, index, way: Way::Procedure(procedure) }) = finished {
             let current = self.cursor.at(placed, index);
             for store in &procedure.stores {
-                // SAFETY: the workspace is this thread's.
-                unsafe { current.each_runs(store, workspace, |runs| stores.add(runs)) };
+                current.each_runs(store, workspace, |runs| stores.add(runs));
             }
         }
     }
@@ -278,15 +280,12 @@ impl<'a> Pipeline<'a> {
         let Some(PickedBox { placed, index, way }) = loaded else { return };
         match way {
             Way::Procedure(procedure) => {
-                // SAFETY: the caller promises that the procedure suits the box, and rules out
-                // races.
+                let next = next.filter(|next| std::ptr::eq(next.placed.region, placed.region));
+                let next = next.map(|next| self.ahead.at(next.placed, next.index));
+                let current = self.cursor.at(placed, index);
+                // SAFETY: the caller promises that the procedure suits the box, and rules out races.
                 unsafe {
-                    steps::run(
-                        &self.cursor.at(placed, index),
-                        procedure,
-                        self.working,
-                        &mut advance,
-                    )
+                    steps::run(&current, next.as_ref(), procedure, self.working, &mut advance)
                 }
             }
             Way::Listed(transfers) => {

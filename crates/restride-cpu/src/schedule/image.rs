@@ -103,6 +103,18 @@ impl Image {
         Self::new(loops, strides, data_type, Gaps::Skipped, Spacing::Dense)
     }
 
+    /// An image with this one's order and no gaps but those of `spacing`, in which each point has an element of its own.
+    pub(crate) fn compacted(&self, loops: &BoxLoops, spacing: Spacing) -> Self {
+        let order =
+            self.strides.iter().map(|&stride| if stride == 0 { i64::MAX } else { stride as i64 });
+        Self::new(loops, &order.collect::<Few<_>>(), self.data_type, Gaps::Skipped, spacing)
+    }
+
+    /// Whether it has two elements in a byte, as only a tensor itself does.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.data_type.bits() == 4 && self.address.area != Area::Workspace
+    }
+
     /// An image that is the tensor itself, with no copy in the workspace. None if a stride is
     /// negative, or if the elements lie too far apart for the 32-bit offsets of a move.
     pub(crate) fn in_tensor(

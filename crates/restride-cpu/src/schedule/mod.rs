@@ -13,8 +13,10 @@
 //! |---|---|
 //! | [`outline`] | which points make each region, as the loops that [`nest`] defines |
 //! | [`tiling`] | how large a region's boxes are |
+//! | [`skew`] | how they move with a destination that does not start on a cache line |
 //! | [`image`] | how an operand's elements of one box lie in the workspace |
 //! | [`transfer`] | how they are loaded and stored |
+//! | [`mirror`] | how a source with negative strides is loaded |
 //! | [`slices`] | how an index or a count cuts those loads and stores |
 //! | [`steps`] | what happens to them in the workspace |
 //! | [`procedure`] | all loads, steps and stores of a box |
@@ -23,10 +25,12 @@
 
 mod cache;
 pub(crate) mod image;
+mod mirror;
 pub(crate) mod nest;
 pub(crate) mod outline;
 pub(crate) mod procedure;
 pub(crate) mod region;
+mod skew;
 pub(crate) mod slices;
 pub(crate) mod steps;
 pub(crate) mod straight;
@@ -190,7 +194,7 @@ fn refusal(
 fn task_ends(stage: &Stage, regions: Option<&Regions>) -> Vec<usize> {
     let of_reference = |piece: &Piece| (piece.points() as usize).div_ceil(REFERENCE_POINTS);
     let mut ends: Vec<usize> = match regions {
-        Some(regions) => regions.each_placed().map(|placed| placed.region.tiling.boxes()).collect(),
+        Some(regions) => regions.each_placed().map(|placed| placed.region.tasks()).collect(),
         None => stage.pieces().iter().map(of_reference).collect(),
     };
     (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);

@@ -9,23 +9,28 @@ use restride_common::DisplayDims;
 use restride_cpu_kernels::moves::UNIT_BYTES;
 use restride_plan::Stage;
 
-use super::Setting;
 use super::nest::{Few, Outline};
 use super::outline::{Neighbours, Outlines, Placement, Translation, outlines};
 use super::procedure::{Kind, Procedure};
+use super::skew::Skew;
 use super::slices::Corner;
 use super::steps::Step;
 use super::straight::Straight;
-use super::tiling::Tiling;
+use super::tiling::{Share, Shares, Tiling};
 use super::transfer::Transfer;
+use super::{Setting, Volume};
 
 /// The most bytes of a box in its source and its destination together.
 const MOST_BOX_BYTES: i64 = 256 << 10;
+
+/// The most sizes of box for which a region has a procedure that writes the destination itself.
+const MOST_UNSTORED_SIZES: usize = 4;
 
 /// A box takes the first of a region's ways that suits its size and its addresses.
 #[derive(Debug)]
 pub(crate) struct Region {
     pub(crate) tiling: Tiling,
+    pub(crate) skew: Option<Skew>,
     /// The points of a full box.
     points: i64,
     /// The straight transposes, at most one for each size of box.
@@ -123,6 +128,9 @@ impl Region {
         outline: &Outline,
         tiling: Tiling,
     ) -> Option<Self> {
+        if !tiling.suits_groups(stage.pieces(), outline) && setting.volume != Volume::Small {
+            return None;
+        }
         let procedure = |kind| Procedure::new(stage, setting, outline, &tiling, kind);
         let general = procedure(Kind::General)?;
         // An unloaded source has its tensor's strides, and so may need slower steps. The extra work
@@ -134,12 +142,16 @@ impl Region {
         let mut shortcuts = Vec::new();
         if !general.steps.is_empty() {
             // Whether a direct copy stores whole lines would depend on each slice's place.
+            let unstored =
+                |tiling| Procedure::new(stage, setting, outline, &tiling, Kind::Unstored);
+            shortcuts.extend(tiling.of_each_size().take(MOST_UNSTORED_SIZES).filter_map(unstored));
             shortcuts.extend(procedure(Kind::Direct).filter(|_| !stage.has_slices()));
             shortcuts.extend(procedure(Kind::Unloaded).filter(is_faster));
         }
         let own_points: i64 = outline.targets.iter().map(|target| target.whole.points()).sum();
         Some(Self {
             points: own_points * tiling.counts.iter().product::<i64>(),
+            skew: Skew::new(stage, setting, outline, &tiling),
             straight: Straight::all(stage, setting, outline, &tiling),
             counted_corner: Corner::if_counted_as_one(stage, outline, &tiling),
             is_listed: general.steps.is_empty() && general.stores.iter().all(Transfer::is_listed),
@@ -147,6 +159,38 @@ impl Region {
             shortcuts,
             general,
         })
+    }
+
+    /// How many boxes there may be along a shared loop.
+    #[inline(always)]
+    fn boxes_along(&self, at: usize) -> usize {
+        let is_skewed = self.skew.as_ref().is_some_and(|skew| skew.shared == at);
+        (self.tiling.shared[at].size as usize).div_ceil(self.tiling.counts[at] as usize)
+            + usize::from(is_skewed)
+    }
+
+    /// How many boxes there may be. With a skew, some of them are empty.
+    pub(crate) fn tasks(&self) -> usize {
+        (0..self.tiling.shared.len()).map(|at| self.boxes_along(at)).product()
+    }
+
+    /// Replaces `shares` by those of the box with this index, if the boxes of the skew's loop start so many steps `early`.
+    #[inline(always)]
+    pub(crate) fn find_shares(&self, mut index: usize, early: i64, shares: &mut Shares) {
+        shares.clear();
+        for (at, (along, &count)) in self.tiling.shared.iter().zip(&self.tiling.counts).enumerate()
+        {
+            let mut first =
+                if self.skew.as_ref().is_some_and(|skew| skew.shared == at) { -early } else { 0 };
+            if index > 0 && count < along.size {
+                let boxes = self.boxes_along(at);
+                (first, index) = (first + (index % boxes) as i64 * count, index / boxes);
+            }
+            shares.push(Share {
+                first: first.max(0),
+                count: along.size.min(first + count) - first.max(0),
+            });
+        }
     }
 }
 
@@ -178,6 +222,9 @@ impl fmt::Display for Region {
         }
         if !steps.is_empty() {
             write!(f, "; {}; {} bytes of workspace", steps.join(", "), fastest.workspace_bytes)?;
+        }
+        if let Some(bytes) = longest_run(&fastest.unstored) {
+            return write!(f, "; write runs of {bytes} bytes");
         }
         longest_run(&fastest.stores)
             .map_or(Ok(()), |bytes| write!(f, "; store runs of {bytes} bytes"))

@@ -1,5 +1,6 @@
 //! A *straight* transpose takes a box from the source into the destination, with no workspace.
 
+use restride_common::DataType;
 use restride_cpu_kernels::moves::Transpose;
 use restride_cpu_kernels::{Pair, Stores};
 use restride_plan::{Piece, Stage};
@@ -26,7 +27,7 @@ pub(crate) struct Straight {
     pub(crate) ends: Pair<End>,
     /// The bytes from a box's first element to the end of its last.
     pub(crate) reach: Pair<usize>,
-    pub(crate) element_bytes: usize,
+    pub(crate) data_type: DataType,
     /// An offset in each cache line of a box's source.
     pub(crate) source_lines: Vec<u32>,
 }
@@ -85,7 +86,7 @@ impl Straight {
             transpose,
             ends: Pair { from, to },
             reach: Pair { from: src.bytes(), to: dst.bytes() },
-            element_bytes,
+            data_type,
         })
     }
 }

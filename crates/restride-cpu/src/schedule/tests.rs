@@ -5,7 +5,7 @@ use restride_plan::Plan;
 
 use super::nest::{AxisLoop, Nest};
 use super::outline::{Neighbours, outlines};
-use super::tiling::{Shares, Tiling};
+use super::tiling::Shares;
 use super::*;
 
 fn reorder(dims: &[usize], from: &str, to: &str) -> Plan {
@@ -92,17 +92,20 @@ fn the_offsets_of_a_cell_follow_from_its_strides() {
 }
 
 #[test]
-fn boxes_divide_the_shared_loops_and_keep_to_their_limit() {
-    let plan = reorder(&[1000, 777], "ab", "ba");
-    let outline = &outlines(&plan.stages()[0], Neighbours::Together).unwrap().distinct[0];
-    let (tiling, mut shares) = (Tiling::new(plan.pieces(), outline, 64 << 10), Shares::new());
-    let points_of = |index| {
-        tiling.find_shares(index, &mut shares);
-        shares.iter().map(|share| share.count).product::<i64>()
-    };
-    let points: Vec<i64> = (0..tiling.boxes()).map(points_of).collect();
-    assert_eq!(points.iter().sum::<i64>(), 1000 * 777);
-    assert!(points.iter().all(|&points| points * 8 <= 64 << 10) && points[0] * 8 > 16 << 10);
+fn boxes_divide_the_shared_loops_with_any_skew_and_keep_to_their_limit() {
+    let plan = reorder(&[4000, 1777], "ab", "ba");
+    let schedule = Schedule::new(&plan.stages()[0], Simd::default(), Gaps::Loaded, None).unwrap();
+    let (region, mut shares) = (schedule.regions.as_ref().unwrap().placed(0).region, Shares::new());
+    assert!(region.skew.is_some());
+    for early in [0, 1, 15] {
+        let points_of = |index| {
+            region.find_shares(index, early, &mut shares);
+            shares.iter().map(|share| share.count.max(0)).product::<i64>()
+        };
+        let points: Vec<i64> = (0..region.tasks()).map(points_of).collect();
+        assert_eq!(points.iter().sum::<i64>(), 4000 * 1777);
+        assert!(points.iter().all(|&points| points * 8 <= 256 << 10) && points[0] * 8 > 16 << 10);
+    }
 }
 
 #[test]

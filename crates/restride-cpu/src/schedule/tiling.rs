@@ -5,7 +5,7 @@
 
 use restride_cpu_kernels::moves::Loops;
 use restride_cpu_kernels::{LINE, Loop, element_bytes};
-use restride_plan::{Operand, Piece};
+use restride_plan::{Operand, Piece, Work};
 use smallvec::SmallVec;
 
 use super::cache::CACHE_BYTES;
@@ -22,6 +22,9 @@ const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 const LEAST_BOX_BYTES: i64 = 32 << 10;
 /// The same for a gather or a scatter, whose prefetches start afresh in each box.
 const LEAST_INDEXED_BOX_BYTES: i64 = 128 << 10;
+
+/// A box of a reduce should have this many points of each of its groups.
+const LEAST_REDUCED_POINTS: i64 = 128;
 
 /// How a region's shared loops are divided into boxes.
 #[derive(Clone, Debug)]
@@ -179,6 +182,21 @@ impl Tiling {
                 counts[at] = shared[at].size;
             }
         }
+        // Each result of a reduce goes to memory by itself, so a box should have many points for each.
+        if let Some(cell) = cell.filter(|cell| matches!(*pieces[cell.piece].work, Work::Reduce(_)))
+        {
+            let in_group =
+                |along: &AxisLoop| cell.stride(&pieces[cell.piece].dst.mapping, along) == 0;
+            let own_points: i64 =
+                cell.loops.iter().filter(|own| in_group(own)).map(|own| own.size).product();
+            let mut wanted = LEAST_REDUCED_POINTS.min(most_bytes / LINE as i64) / own_points;
+            for (count, along) in
+                counts.iter_mut().zip(&shared).filter(|(_, along)| in_group(along))
+            {
+                *count = wanted.clamp(1, along.size);
+                wanted /= *count;
+            }
+        }
         let mut tiling = Self { shared, counts };
         tiling.grow(&sides, bytes_per_shared_point(pieces, outline), limits);
         tiling.even_out(&sides);
@@ -229,6 +247,17 @@ impl Tiling {
         }
     }
 
+    /// False if a box that finds inputs has very short runs for the sake of whole groups, as one of a few whole
+    /// columns does. Reading the source once more, in a stage of its own, is then faster.
+    pub(super) fn suits_groups(&self, pieces: &[Piece], outline: &Outline) -> bool {
+        outline.cells().filter(|cell| pieces[cell.piece].work.grouping().is_some()).all(|cell| {
+            [source(&pieces[cell.piece]), &pieces[cell.piece].dst].into_iter().all(|operand| {
+                let run = Side::new(cell, operand, &self.shared).run(&self.counts);
+                run.is_none_or(|run| run.bytes >= LINE as i64)
+            })
+        })
+    }
+
     pub(crate) fn box_loops(&self, nest: &Nest) -> BoxLoops {
         let own =
             nest.loops.iter().map(|along| Extent { size: along.size as usize, is_whole: true });
@@ -260,20 +289,6 @@ impl Tiling {
     pub(crate) fn boxes(&self) -> usize {
         let each = self.shared.iter().zip(&self.counts);
         each.map(|(along, &count)| (along.size as usize).div_ceil(count as usize)).product()
-    }
-
-    /// Replaces `shares` by those of the box with this index.
-    #[inline(always)]
-    pub(crate) fn find_shares(&self, mut index: usize, shares: &mut Shares) {
-        shares.clear();
-        for (along, &count) in self.shared.iter().zip(&self.counts) {
-            let mut first = 0;
-            if index > 0 && count < along.size {
-                let boxes = (along.size as usize).div_ceil(count as usize);
-                (first, index) = ((index % boxes) as i64 * count, index / boxes);
-            }
-            shares.push(Share { first, count: count.min(along.size - first) });
-        }
     }
 }
 

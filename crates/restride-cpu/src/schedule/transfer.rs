@@ -28,7 +28,7 @@ pub(crate) enum Home {
     Buffer(BufferId, Vec<LookedUp>),
     /// The workspace, from this byte on. The offset is the same for every box.
     Workspace(usize),
-    /// No memory holds them: each element is its own offset, as in [`Storage::Offsets`].
+    /// No memory holds them: each element is its own offset, as in [`Storage::Offsets`]. No transfer has such an end.
     Offsets,
 }
 
@@ -136,11 +136,11 @@ impl Transfer {
         while let Some(&TransferLoop { size, strides: Pair { from, to }, .. }) =
             between_runs.first()
             && from == to
-            && gaps.continue_run(len as usize, from, data_type)
+            && gaps.continue_run(len as usize, from.abs(), data_type)
             && within_run.last().is_none_or(|last| last.shared.is_none())
         {
-            has_gaps |= from > len;
-            len += (size - 1) * from;
+            has_gaps |= from.abs() > len;
+            len += (size - 1) * from.abs();
             within_run.push(between_runs.remove(0));
         }
         Self {
@@ -181,8 +181,11 @@ impl Transfer {
 
     /// The bytes of each run of a full box.
     pub(crate) fn run_bytes(&self) -> usize {
-        let len =
-            1 + self.within_run.iter().map(|own| (own.size - 1) * own.strides.from).sum::<i64>();
+        let len = 1 + self
+            .within_run
+            .iter()
+            .map(|own| (own.size - 1) * own.strides.from.abs())
+            .sum::<i64>();
         (len as usize * self.data_type.bits() as usize).div_ceil(8)
     }
 
@@ -214,7 +217,7 @@ impl Transfer {
     /// Whether a full box that starts at this address stores only whole cache lines.
     pub(crate) fn stores_lines_from(&self, address: usize) -> bool {
         let strides = self.between_runs.iter().fold(0, |all, own| all | own.strides.to as usize);
-        let stride_bytes = strides.wrapping_mul(self.data_type.bits() as usize / 8);
+        let stride_bytes = strides.wrapping_mul(self.data_type.bits() as usize) / 8;
         (address | self.run_bytes() | stride_bytes).is_multiple_of(LINE)
     }
 
@@ -239,11 +242,15 @@ impl Transfer {
     #[inline(always)]
     pub(crate) fn each_runs(&self, shares: &[Share], mut visit: impl FnMut(RunOffsets)) {
         let size = |own: &TransferLoop| own.shared.map_or(own.size, |at| shares[at].count);
-        let len =
-            1 + self.within_run.iter().map(|own| (size(own) - 1) * own.strides.from).sum::<i64>();
+        // A run that has a backward loop starts before its first point.
+        let (mut len, mut start) = (1, 0);
+        for own in &self.within_run {
+            let distance = (size(own) - 1) * own.strides.from;
+            (len, start) = (len + distance.abs(), start + distance.min(0));
+        }
         let finest = self.between_runs.first();
         let (count, strides) = finest.map_or((1, Pair::default()), |own| (size(own), own.strides));
-        let mut runs = RunOffsets { starts: Pair::default(), strides, count, len };
+        let mut runs = RunOffsets { starts: Pair { from: start, to: start }, strides, count, len };
         // Each loop has two steps or more, so a box with more loops than this would be too large.
         let mut steps_taken = [0; 16];
         'runs: loop {

@@ -1,10 +1,15 @@
 //! Arithmetic on arrays of numbers.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use restride_common::DataType;
+use restride_common::convert::round_stochastic_f64;
 use restride_common::function::{BinaryFn, Test, UnaryFn};
 
-use super::{Float, binary, holds, unary};
+use super::real::Double;
+use super::{Float, binary, functions, holds, unary};
+use crate::convert::random::round_block_randomly;
 use crate::convert::{CHUNK, GRAIN};
-use crate::simd::{Isa, Kernel, keep_loop};
+use crate::simd::{Floats, Isa, Kernel, Words, keep_loop};
 
 /// A stretch is written this many values at a time. That may overwrite the start of the next
 /// stretch, which is written afterwards.
@@ -83,6 +88,8 @@ pub enum Operation<'a, F> {
     Binary(BinaryFn, [&'a [F]; 2]),
     /// The third number if the test holds between the first two, and else the fourth.
     Select(Test, [&'a [F]; 4]),
+    /// The number rounded stochastically to one of this type, by the element's random word.
+    RoundRandomly(DataType, &'a [F], &'a [u32]),
 }
 
 pub(super) struct Arithmetic<'a, F> {
@@ -104,17 +111,35 @@ macro_rules! with_constant {
     };
 }
 
+/// Stores one of the transcendental [`functions`] of each element's operands. A function that was passed as a value might not be inlined.
+macro_rules! transcendental {
+    ($isa:ident, $results:ident = $function:ident($($x:ident),*)) => {
+        if const { matches!(F::TYPE, DataType::F32) } {
+            for (at, results) in cast_slice_mut($results).iter_mut().enumerate() {
+                *results = functions::$function($(Floats::of($isa, cast_slice($x)[at])),*).numbers();
+                keep_loop();
+            }
+        } else {
+            $(let $x = &$x[..$results.len()];)*
+            for (at, result) in $results.iter_mut().enumerate() {
+                *result = F::nearest(functions::$function($(Double::<I>::new($x[at].into())),*).0);
+            }
+        }
+    };
+}
+
 impl<F: Float> Kernel for Arithmetic<'_, F> {
     type Output = ();
 
     #[inline(always)]
-    fn run<I: Isa>(self, _: I) {
+    fn run<I: Isa>(self, isa: I) {
         use {BinaryFn::*, UnaryFn::*};
         let Self { operation, results } = self;
+        let is_single = const { matches!(F::TYPE, DataType::F32) };
         match operation {
             Operation::Fill(value) => results.fill(value),
             Operation::Spread(parameter) => {
-                let unused = bytemuck::cast_slice(&[0u64; CHUNK + GRAIN]);
+                let unused = cast_slice(&[0u64; CHUNK + GRAIN]);
                 parameter.apply(results, unused, |_, y| y)
             }
             Operation::WithParameter(function, x, parameter) => with_constant!(
@@ -122,6 +147,15 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
                 [Add, Sub, Mul, Div],
                 parameter.apply(results, x, |x, y| binary(function, x, y))
             ),
+            Operation::Unary(Exp, x) => transcendental!(isa, results = exp(x)),
+            Operation::Unary(Exp2, x) => transcendental!(isa, results = exp2(x)),
+            Operation::Unary(Expm1, x) => transcendental!(isa, results = expm1(x)),
+            Operation::Unary(Log, x) => transcendental!(isa, results = log(x)),
+            Operation::Unary(Log1p, x) => transcendental!(isa, results = log1p(x)),
+            Operation::Unary(Tanh, x) => transcendental!(isa, results = tanh(x)),
+            Operation::Unary(Erf, x) if is_single => {
+                transcendental!(isa, results = single_erf(x))
+            }
             Operation::Unary(function, x) => with_constant!(
                 function,
                 [Neg, Abs, Round, Binade, Reciprocal, Sqrt],
@@ -129,6 +163,7 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
                     *result = unary(function, x);
                 }
             ),
+            Operation::Binary(Pow, [x, y]) => transcendental!(isa, results = pow(x, y)),
             Operation::Binary(function, [x, y]) => with_constant!(
                 function,
                 [Add, Sub, Mul, Div],
@@ -145,6 +180,19 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
                         *result = if holds(test, left, right) { x } else { y };
                     }
                 )
+            }
+            Operation::RoundRandomly(ty, x, words) if is_single => {
+                let operands = cast_slice(x).iter().zip(words.as_chunks().0);
+                for (results, (&x, &words)) in cast_slice_mut(results).iter_mut().zip(operands) {
+                    *results = round_block_randomly(ty, Floats::of(isa, x), Words::of(isa, words))
+                        .numbers();
+                    keep_loop();
+                }
+            }
+            Operation::RoundRandomly(ty, x, words) => {
+                for ((result, &x), &word) in results.iter_mut().zip(x).zip(words) {
+                    *result = F::nearest(round_stochastic_f64(ty, x.into(), word));
+                }
             }
         }
     }

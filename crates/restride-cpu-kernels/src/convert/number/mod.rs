@@ -1,7 +1,9 @@
 //! The types in which kernels compute, and the functions of single numbers.
 
 pub(super) mod arithmetic;
-pub(super) mod codes;
+mod codes;
+mod functions;
+mod real;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 

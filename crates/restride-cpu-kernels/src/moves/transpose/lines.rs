@@ -92,7 +92,11 @@ impl Transpose {
                         });
                         unrolled!(
                             at < N,
-                            isa.stream(lines[at].as_ptr().cast(), to.add(dst_rows[at] as usize))
+                            isa.stream(
+                                lines[at].as_ptr().cast(),
+                                to.add(dst_rows[at] as usize),
+                                LINE
+                            )
                         );
                     }
                 }

@@ -5,13 +5,15 @@
 //!
 //! The rows of either side may span several loops, so their offsets come from tables.
 
+mod interleave;
 mod lines;
 
 use std::ops::Range;
 
+pub(super) use self::interleave::Interleave;
 pub use self::lines::Prefetches;
 use super::repeats::offsets;
-use super::{Loops, in_bytes};
+use super::{Loops, forward, in_bytes, signed};
 use crate::simd::{Isa, Kernel, LINE, Lanes, Simd};
 use crate::{Loop, Pair, Stores};
 
@@ -101,8 +103,8 @@ impl Transpose {
     /// The transpose for loops whose strides count elements. None unless the source and the
     /// destination each have rows of 16 bytes or more, and those rows run along different loops.
     pub fn new(simd: Simd, loops: &[Loop], element_bytes: usize) -> Option<Self> {
-        let joined = in_bytes(loops, element_bytes);
-        Self::of_rows(simd, joined[0].size, &joined[1..])
+        let joined = forward(&in_bytes(&signed(loops), element_bytes))?;
+        Self::of_rows(simd, joined[0].size, &joined[1..], 0.0)
     }
 
     /// Does the whole transpose, and accesses nothing but its elements. If its stores are streamed,
@@ -132,7 +134,15 @@ impl Transpose {
     }
 
     /// As [`Self::new`], for strides in bytes and elements of `element` bytes.
-    pub(super) fn of_rows(simd: Simd, element: usize, loops: &[Loop]) -> Option<Self> {
+    ///
+    /// It also takes source rows of less than a lane, if that costs fewer instructions for each byte than `other_cost`. It then reads a
+    /// whole lane of each.
+    pub(super) fn of_rows(
+        simd: Simd,
+        element: usize,
+        loops: &[Loop],
+        other_cost: f32,
+    ) -> Option<Self> {
         if ![1, 2, 4, 8].contains(&element) {
             return None;
         }
@@ -144,7 +154,9 @@ impl Transpose {
             dst_row.extend(&mut others, enough, |own| own.to);
         }
         let (src_bytes, dst_bytes) = (src_row.bytes, dst_row.bytes);
-        if src_bytes.min(dst_bytes) < LANE {
+        if dst_bytes < LANE
+            || src_bytes < LANE && cost_with_short_rows(simd, element, src_bytes) >= other_cost
+        {
             return None;
         }
         // A row's last tile overlaps the one before, which wastes less with a narrower vector.
@@ -159,14 +171,23 @@ impl Transpose {
                 first_src_row: first / element as u32,
             })
         });
+        let mut dst_rows: Vec<u32> =
+            offsets(&src_row.loops).into_iter().map(|pair| pair.to).collect();
+        // What lies past a short row goes to the place of the first one, which is stored last.
+        dst_rows.resize(dst_rows.len().max(LANE / element), 0);
         Some(Self {
             element,
             vector,
             src_rows: offsets(&dst_row.loops).into_iter().map(|pair| pair.from).collect(),
-            dst_rows: offsets(&src_row.loops).into_iter().map(|pair| pair.to).collect(),
+            dst_rows,
             bands: bands.collect(),
             together: LINE / vector,
         })
+    }
+
+    /// How many bytes it may read past its last element.
+    pub(super) fn overreach(&self) -> usize {
+        if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
     pub(crate) fn tiles(&self) -> usize {
@@ -234,9 +255,9 @@ impl Transpose {
                             (self.load::<V, BYTES, N>(band, from), to.add(band.to as usize));
                         unrolled!(
                             at < N,
-                            to.add(*dst_rows.add(at) as usize)
+                            to.add(*dst_rows.add(N - 1 - at) as usize)
                                 .cast::<V>()
-                                .write_unaligned(rows[at])
+                                .write_unaligned(rows[N - 1 - at])
                         );
                     }
                 }
@@ -270,10 +291,17 @@ impl Transpose {
             let row = |at: usize| from.add(*src_rows.add(at) as usize);
             let mut rows = [V::gather(|_| from); N];
             unrolled!(at < N, rows[at] = V::gather(|lane| row(lane * N + at)));
-            unrolled!(_round < N.ilog2(), rows = interleave::<V, BYTES, N>(rows));
+            unrolled!(_round < N.ilog2(), rows = zip_halves::<V, BYTES, N>(rows));
             rows
         }
     }
+}
+
+/// About how many instructions a transpose takes for each byte, if the rows of one side have only `row_bytes` of a lane.
+fn cost_with_short_rows(simd: Simd, element: usize, row_bytes: usize) -> f32 {
+    let (lanes, rounds) =
+        (simd.vector_bytes().min(2 * LANE) / LANE, (LANE / element).ilog2() as usize);
+    (1 + rounds + lanes) as f32 / (row_bytes * lanes) as f32
 }
 
 /// One round of a transpose in registers.
@@ -282,7 +310,7 @@ impl Transpose {
 ///
 /// The processor has the instructions of `V`.
 #[inline(always)]
-unsafe fn interleave<V: Lanes, const BYTES: usize, const N: usize>(old: [V; N]) -> [V; N] {
+unsafe fn zip_halves<V: Lanes, const BYTES: usize, const N: usize>(old: [V; N]) -> [V; N] {
     let mut rows = old;
     // SAFETY: the caller promises that the processor has the instructions of `V`.
     unsafe {

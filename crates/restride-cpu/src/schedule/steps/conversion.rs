@@ -4,12 +4,11 @@
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
-use restride_cpu_kernels::Pair;
 use restride_cpu_kernels::convert::CHUNK;
 use restride_cpu_kernels::moves::Address;
 use restride_plan::{BinaryFn, Node, PieceScalarId, Test, UnaryFn};
 
-use super::Spread;
+use super::{Indices, Spread};
 use crate::schedule::image::Image;
 
 #[derive(Debug)]
@@ -62,26 +61,14 @@ pub(crate) enum Op {
     Binary(BinaryFn, [Slot; 2]),
     /// The third number if the test holds between the first two, and else the fourth.
     Select(Test, [Slot; 4]),
+    /// Gives each element the random word for its index and this seed.
+    Draw(Box<Indices>, PieceScalarId),
+    /// Rounds each number stochastically to one of the type `to`.
     RoundRandomly {
         values: Slot,
         to: DataType,
-        seed: PieceScalarId,
-        counters: Slot,
+        words: Slot,
     },
-    Scaled(Box<Scaled>),
-}
-
-/// All instructions of a quantize or a dequantize, fused into one that keeps its numbers in
-/// registers.
-#[derive(Debug)]
-pub(crate) struct Scaled {
-    pub(crate) codes: Slot,
-    pub(crate) types: Pair<DataType>,
-    pub(crate) mode: Mode,
-    pub(crate) scale: Spread,
-    pub(crate) zero_point: Option<Spread>,
-    /// How many bytes ahead it prefetches its codes. It is 0 if they need no prefetch.
-    pub(crate) prefetch_distance: usize,
 }
 
 impl Slot {
@@ -96,7 +83,8 @@ impl Op {
         match self {
             Self::Decode(ty, _) | Self::Encode(ty, ..) if ty.is_float() && ty.bits() <= 8 => 3,
             Self::Encode(..) => 2,
-            Self::Scaled(_) => 3,
+            Self::Unary(function, _) if function.is_transcendental() => 4,
+            Self::Draw(..) | Self::RoundRandomly { .. } => 4,
             _ => 1,
         }
     }
@@ -105,13 +93,5 @@ impl Op {
 impl Conversion {
     pub(super) fn work(&self) -> usize {
         self.len.div_ceil(CHUNK) * self.per_chunk.iter().map(|own| own.op.work()).sum::<usize>()
-    }
-
-    /// Its only instruction, if it has been fused into one.
-    pub(super) fn scaled(&self) -> Option<&Scaled> {
-        match &self.per_chunk[..] {
-            [Instruction { op: Op::Scaled(scaled), .. }] => Some(scaled),
-            _ => None,
-        }
     }
 }

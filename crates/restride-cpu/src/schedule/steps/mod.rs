@@ -1,24 +1,25 @@
 //! The steps that turn the images of a box's inputs into those of its targets.
 
 mod conversion;
-mod fuse;
+mod indices;
 mod program;
+mod recoding;
 mod spread;
 
 use std::ops::Range;
 
 use restride_common::DataType;
 use restride_cpu_kernels::convert::GRAIN;
-use restride_cpu_kernels::moves::{Address, Move};
-use restride_cpu_kernels::{Loop, Simd, element_bytes};
-use restride_plan::{
-    Accumulator, FloatProgram, Grouping, InputId, Piece, Program, Reduction, Storage,
-};
+use restride_cpu_kernels::moves::{Address, Area, Move};
+use restride_cpu_kernels::{Loop, Pair, Simd, element_bytes};
+use restride_plan::{Accumulator, FloatProgram, Grouping, InputId, Piece, Program, Reduction};
 
-pub(crate) use self::conversion::{Conversion, Instruction, Op, Scaled, Slot};
+pub(crate) use self::conversion::{Conversion, Instruction, Op, Slot};
+pub(crate) use self::indices::Indices;
 use self::program::Readable;
+pub(crate) use self::recoding::{Recoding, Sink, Terms};
 pub(crate) use self::spread::Spread;
-use super::image::Image;
+use super::image::{Image, Spacing};
 use super::nest::Few;
 use super::tiling::{BoxLoops, Extent};
 use super::transfer::{End, Transfer};
@@ -39,6 +40,7 @@ pub(crate) enum Step {
     PickSource(usize),
     Move(Move),
     Convert(Conversion),
+    Recode(Box<Recoding>),
     Reduce(Reducing),
     Accumulate(Accumulating),
 }
@@ -49,8 +51,10 @@ pub(crate) struct Reducing {
     pub(crate) reduction: Reduction,
     /// The sizes of the cell's own loops.
     pub(crate) own_sizes: Few<usize>,
+    /// How many elements a full box has.
+    points: usize,
     pub(crate) src: Image,
-    /// The image with one element for each group. It lies after `src` in the workspace.
+    /// The image with one element for each group. If `src` is in the workspace too, this lies after it.
     pub(crate) results: Image,
 }
 
@@ -66,7 +70,7 @@ pub(crate) struct Accumulating {
 
 impl Reducing {
     pub(crate) fn work(&self) -> usize {
-        self.src.len.div_ceil(REDUCED_PER_UNIT)
+        self.points.div_ceil(REDUCED_PER_UNIT)
     }
 }
 
@@ -79,6 +83,7 @@ impl Step {
             Self::Reduce(step) => step.work(),
             Self::Move(step) => step.units(),
             Self::Convert(step) => step.work(),
+            Self::Recode(step) => step.work(),
         }
     }
 
@@ -87,6 +92,8 @@ impl Step {
         match self {
             Self::Move(step) => step.source_reach(),
             Self::Convert(step) => step.source_reach,
+            Self::Recode(step) => step.source_reach(),
+            Self::Reduce(step) if step.src.address.area == Area::Source => step.src.bytes(),
             Self::Clear(_)
             | Self::Blank(_)
             | Self::PickSource(_)
@@ -97,7 +104,7 @@ impl Step {
 
     /// Whether it prefetches an unloaded source by itself.
     pub(crate) fn prefetches(&self) -> bool {
-        matches!(self, Self::Convert(step) if step.scaled().is_some_and(|own| own.prefetch_distance > 0))
+        matches!(self, Self::Recode(step) if step.rows_ahead > 0)
     }
 
     /// Its name in the description of a schedule. None if it is not worth listing there.
@@ -106,7 +113,7 @@ impl Step {
             Self::PickSource(_) | Self::Blank(_) => return None,
             Self::Clear(_) => "clear",
             Self::Move(step) => step.name(),
-            Self::Convert(step) if step.scaled().is_some() => "scale",
+            Self::Recode(_) => "recode",
             Self::Convert(_) => "convert",
             Self::Reduce(_) => "reduce",
             Self::Accumulate(_) => "accumulate",
@@ -131,6 +138,8 @@ pub(crate) struct Cell<'a> {
     /// The position of that piece in the stage.
     pub(crate) piece_index: usize,
     pub(crate) loops: BoxLoops,
+    /// Its input of indices, if it rounds stochastically.
+    pub(crate) indices: Option<End>,
 }
 
 /// The image that a cell's results go to, and whether the cell has that image to itself.
@@ -139,6 +148,20 @@ pub(crate) enum Output {
     WholeTarget(Image),
     /// Other cells' elements, or padding, may lie between its own.
     PartOfTarget(Image),
+    /// The results go straight to the destination, which only a recode can do.
+    Tensor(Image, End),
+}
+
+impl Output {
+    fn image(&self) -> &Image {
+        let (Self::WholeTarget(image) | Self::PartOfTarget(image) | Self::Tensor(image, _)) = self;
+        image
+    }
+
+    /// Whether results in this layout can be written to it as one array, with their gaps.
+    fn is_whole_with(&self, layout: &Image) -> bool {
+        matches!(self, Self::WholeTarget(image) if image.strides == layout.strides)
+    }
 }
 
 impl Cell<'_> {
@@ -177,6 +200,18 @@ impl Steps {
         self.in_use = before;
     }
 
+    /// As [`Self::with_temporaries`], but takes the steps back if `add` gives None.
+    fn attempt(&mut self, add: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
+        let (len, in_use, workspace_bytes) = (self.list.len(), self.in_use, self.workspace_bytes);
+        let added = add(self);
+        self.in_use = in_use;
+        if added.is_none() {
+            self.list.truncate(len);
+            self.workspace_bytes = workspace_bytes;
+        }
+        added
+    }
+
     fn add_move(&mut self, from: &Image, to: usize, loops: &[Loop]) {
         let moves = Move::plan(self.simd, from.address, to, loops, from.element_bytes());
         self.list.extend(moves.into_iter().map(Step::Move));
@@ -201,7 +236,7 @@ impl Steps {
     /// that makes it.
     pub(crate) fn unshared(&mut self, cell: &Cell<'_>, image: &Image) -> Image {
         match is_broadcast(cell, image) {
-            true => self.rearranged(cell, image, &with_an_element_each(cell, image)),
+            true => self.rearranged(cell, image, &image.compacted(&cell.loops, Spacing::Dense)),
             false => image.clone(),
         }
     }
@@ -212,13 +247,13 @@ impl Steps {
         cell: &Cell<'_>,
         prelude: &FloatProgram,
         inputs: &[Image],
-    ) -> Image {
-        let layout = with_an_element_each(cell, &inputs[InputId::SOURCE]);
+    ) -> Option<Image> {
+        let layout = inputs[InputId::SOURCE].compacted(&cell.loops, Spacing::Dense);
         let results = self.reserve_like(&layout, DataType::F32);
         let (program, output) =
             (Program::Float(prelude.clone()), Output::WholeTarget(results.clone()));
-        self.add_map(cell, &program, inputs.to_vec(), &output);
-        results
+        self.add_map(cell, &program, inputs.to_vec(), &output)?;
+        Some(results)
     }
 
     /// Adds the step that reduces each group of a source, and gives the image of its results, which
@@ -234,6 +269,7 @@ impl Steps {
         let step = Reducing {
             reduction,
             own_sizes: cell.own_sizes(),
+            points: cell.loops.sizes().product(),
             src: src.clone(),
             results: results.clone(),
         };
@@ -288,47 +324,54 @@ impl Steps {
         });
     }
 
-    /// Adds the steps that compute a cell's results from the images of its inputs.
+    /// Adds the steps that compute a cell's results from the images of its inputs. None if only a recode could read that source or write that output,
+    /// and there is none.
     pub(crate) fn add_map(
         &mut self,
         cell: &Cell<'_>,
         program: &Program,
         mut inputs: Vec<Image>,
         output: &Output,
-    ) {
-        let (Output::WholeTarget(dst) | Output::PartOfTarget(dst)) = output;
-        if *program == Program::Copy {
-            return self.add_copy(cell, &inputs[InputId::SOURCE], dst);
+    ) -> Option<()> {
+        let (src, dst) = (&inputs[InputId::SOURCE], output.image());
+        let terms = Terms::of(
+            self.simd,
+            cell.piece,
+            program,
+            Pair { from: src.data_type, to: dst.data_type },
+        );
+        if terms
+            .and_then(|terms| {
+                self.attempt(|steps| steps.add_recoded(cell, &terms, &inputs, output))
+            })
+            .is_some()
+        {
+            return Some(());
+        } else if src.is_packed() || matches!(output, Output::Tensor(..)) {
+            return None;
+        } else if *program == Program::Copy {
+            self.add_copy(cell, src, dst);
+            return Some(());
         }
-        let layout = layout_for_converting(cell, &inputs[InputId::SOURCE], output);
+        let layout = layout_for_converting(cell, src, output);
         self.with_temporaries(|steps| {
-            for (input, operand) in InputId::each(&cell.piece.inputs) {
-                // A conversion spreads the other inputs over the elements by itself.
-                if input == InputId::SOURCE || operand.storage == Storage::Offsets {
-                    inputs[input] = steps.rearranged(cell, &inputs[input], &layout);
-                }
-            }
+            // A conversion spreads the other inputs over the elements by itself.
+            inputs[InputId::SOURCE] = steps.rearranged(cell, &inputs[InputId::SOURCE], &layout);
             let readable = Readable { inputs: &inputs, reduced: &[] };
-            if matches!(output, Output::WholeTarget(_)) && layout.strides == dst.strides {
+            if output.is_whole_with(&layout) {
                 return program::add(steps, cell, program, readable, dst);
             }
             let results = steps.reserve_like(&layout, dst.data_type);
             program::add(steps, cell, program, readable, &results);
             steps.add_copy(cell, &results, dst);
         });
+        Some(())
     }
 }
 
 /// Whether some of a cell's points share an element of an image.
 fn is_broadcast(cell: &Cell<'_>, image: &Image) -> bool {
     cell.loops.sizes().zip(&image.strides).any(|(size, &stride)| stride == 0 && size > 1)
-}
-
-/// A dense layout in the order of an image, with an element for each of a cell's points.
-fn with_an_element_each(cell: &Cell<'_>, image: &Image) -> Image {
-    let order =
-        image.strides.iter().map(|&stride| if stride == 0 { i64::MAX } else { stride as i64 });
-    Image::dense(&cell.loops, &order.collect::<Few<_>>(), image.data_type)
 }
 
 /// The layout in which a cell's elements are converted.
@@ -339,15 +382,21 @@ fn with_an_element_each(cell: &Cell<'_>, image: &Image) -> Image {
 fn layout_for_converting(cell: &Cell<'_>, src: &Image, output: &Output) -> Image {
     let points: usize = cell.loops.sizes().product();
     let src_suits = !is_broadcast(cell, src) && src.len <= points + points / 2;
-    match output {
+    let usual = match output {
         Output::WholeTarget(dst) if src_suits && dst.element_bytes() < src.element_bytes() => {
             src.clone()
         }
         Output::WholeTarget(dst) => dst.clone(),
-        Output::PartOfTarget(_) if src_suits => src.clone(),
-        Output::PartOfTarget(dst) => {
-            let order: Few<i64> = dst.strides.iter().map(|&stride| stride as i64).collect();
-            Image::dense(&cell.loops, &order, dst.data_type)
-        }
-    }
+        _ if src_suits => src.clone(),
+        _ => output.image().compacted(&cell.loops, Spacing::Dense),
+    };
+    // Random words take a quarter of the time in the order of their indices, which is worth further moves.
+    let Some(end) = &cell.indices else { return usual };
+    let by_index = Image::dense(&cell.loops, &end.strides, src.data_type);
+    let layouts = [Some(&usual), src_suits.then_some(src), Some(&by_index)];
+    let found = layouts
+        .into_iter()
+        .flatten()
+        .find(|own| Indices::are_consecutive_in(&cell.loops, end, own));
+    found.unwrap_or(&usual).clone()
 }

@@ -9,9 +9,9 @@ use restride_common::DataType;
 use restride_common::convert::Mode;
 use restride_cpu_kernels::convert::{CHUNK, GRAIN};
 use restride_cpu_kernels::moves::{Address, Area};
-use restride_plan::{InputId, Node, NodeId, Program, ReductionId};
+use restride_plan::{BinaryFn, FloatProgram, InputId, Node, NodeId, Piece, Program, ReductionId};
 
-use super::{Cell, Conversion, Instruction, Op, Slot, Spread, Step, Steps, fuse};
+use super::{Cell, Conversion, Indices, Instruction, Op, Slot, Spread, Step, Steps};
 use crate::schedule::image::Image;
 
 /// The images that a program can read.
@@ -31,7 +31,19 @@ enum Dependence {
 }
 
 impl Dependence {
-    fn of_each(nodes: &[Node]) -> Vec<Self> {
+    /// An input that has one value for all points, such as a global scale, does not count beside another image.
+    fn of_each(piece: &Piece, nodes: &[Node]) -> Vec<Self> {
+        let is_single = |own: Self| match own {
+            Self::Input(input) => {
+                input != InputId::SOURCE
+                    && piece.inputs[input]
+                        .mapping
+                        .axes
+                        .iter()
+                        .all(|axis| axis.is_constant() && !axis.is_looked_up)
+            }
+            _ => false,
+        };
         let mut all: Vec<Self> = Vec::with_capacity(nodes.len());
         for &node in nodes {
             let own = match node {
@@ -44,6 +56,8 @@ impl Dependence {
                 match (sum, all[operand]) {
                     (Self::None, other) | (other, Self::None) => other,
                     (one, other) if one == other => one,
+                    (one, other) if is_single(other) => one,
+                    (one, other) if is_single(one) => other,
                     _ => Self::Several,
                 }
             }));
@@ -63,19 +77,53 @@ pub(super) fn add(
     let (nodes, number_type, mode) = match program {
         Program::Float(program) => (&program.nodes[..], program.number_type, program.mode),
         Program::Copy | Program::Integer => {
-            (&[Node::Input(InputId::SOURCE)][..], DataType::S64, Mode::default())
+            // An f32 holds narrow integers exactly, and a vector has twice as many of those.
+            let is_narrow = readable.inputs[InputId::SOURCE].data_type.bits() <= 16;
+            let number_type = if is_narrow && results.data_type.bits() <= 16 {
+                DataType::F32
+            } else {
+                DataType::S64
+            };
+            (&[Node::Input(InputId::SOURCE)][..], number_type, Mode::default())
         }
     };
     let to_odd = matches!(program, Program::Float(program) if program.source_to_odd);
     let context = Context {
         cell,
         nodes,
-        dependences: &Dependence::of_each(nodes),
+        dependences: &Dependence::of_each(cell.piece, nodes),
         number_type,
         to_odd,
         readable,
     };
     Builder::new(context, results).finish(steps, NodeId::new(nodes.len() - 1), mode);
+}
+
+/// Whether a node is constant, or depends only on one input that is not the source.
+pub(super) fn is_parameter(piece: &Piece, nodes: &[Node], node: NodeId) -> bool {
+    match Dependence::of_each(piece, nodes)[node] {
+        Dependence::None => true,
+        Dependence::Input(input) => input != InputId::SOURCE,
+        Dependence::Reduced(_) | Dependence::Several => false,
+    }
+}
+
+/// Adds the steps that compute a node which [is a parameter](is_parameter), and spreads its values over a layout.
+pub(super) fn spread(
+    steps: &mut Steps,
+    cell: &Cell<'_>,
+    program: &FloatProgram,
+    readable: Readable<'_>,
+    node: NodeId,
+    layout: &Image,
+) -> Spread {
+    let FloatProgram { nodes, number_type, .. } = program;
+    let dependences = &Dependence::of_each(cell.piece, nodes);
+    let context =
+        Context { cell, nodes, dependences, number_type: *number_type, to_odd: false, readable };
+    let one_for_all =
+        Image { strides: layout.strides.iter().map(|_| 0).collect(), len: 1, ..layout.clone() };
+    context.spread(steps, node, context.only_image(node).unwrap_or(&one_for_all), layout)
 }
 
 /// What all conversions of one program share.
@@ -97,6 +145,13 @@ impl<'a> Context<'a> {
             Dependence::Reduced(reduction) => Some(&self.readable.reduced[reduction]),
             Dependence::None | Dependence::Several => None,
         }
+    }
+
+    /// Adds the conversion that computes a node's values in the layout of `image`, and spreads those over `layout`.
+    fn spread(self, steps: &mut Steps, node: NodeId, image: &Image, layout: &Image) -> Spread {
+        let values = steps.reserve_like(image, self.number_type);
+        Builder::new(self, &values).finish(steps, node, Mode::default());
+        Spread::new(steps, self.cell, &values, layout)
     }
 
     fn is_constant(self, node: NodeId) -> bool {
@@ -122,6 +177,10 @@ struct Builder<'a> {
     results: &'a Image,
     /// For each node, the slot that has its values, once it has an instruction.
     slots: Vec<Option<Slot>>,
+    /// For each node, how many nodes that read it have no instruction yet.
+    readers_left: Vec<usize>,
+    /// The temporary arrays that no later instruction reads. Using them again keeps all in the fastest cache.
+    free: Vec<Slot>,
     conversion: Conversion,
 }
 
@@ -135,7 +194,20 @@ impl<'a> Builder<'a> {
             once: Vec::new(),
             per_chunk: Vec::new(),
         };
-        Self { context, results, slots: vec![None; context.nodes.len()], conversion }
+        let mut readers_left = vec![0; context.nodes.len()];
+        context
+            .nodes
+            .iter()
+            .flat_map(|node| node.operands())
+            .for_each(|operand| readers_left[operand] += 1);
+        Self {
+            context,
+            results,
+            slots: vec![None; context.nodes.len()],
+            readers_left,
+            free: Vec::new(),
+            conversion,
+        }
     }
 
     /// Adds the conversion whose results are a node's values.
@@ -151,7 +223,7 @@ impl<'a> Builder<'a> {
                 .per_chunk
                 .push(Instruction { op: Op::Encode(ty, mode, values), result }),
         }
-        steps.list.push(Step::Convert(fuse::fused(self.conversion, steps.simd)));
+        steps.list.push(Step::Convert(self.conversion));
     }
 
     /// The slot that has a node's values. This adds the instructions that compute them, unless it
@@ -172,18 +244,32 @@ impl<'a> Builder<'a> {
                 op => op,
             }
         };
+        let result = self.add_instruction(steps, op);
+        for operand in self.context.nodes[node].operands() {
+            self.readers_left[operand] -= 1;
+            if self.readers_left[operand] == 0 && !self.context.is_constant(operand) {
+                self.free.extend(self.slots[operand]);
+            }
+        }
+        *self.slots[node].insert(result)
+    }
+
+    /// Adds an instruction whose results go to a temporary array, and gives the slot of that array.
+    fn add_instruction(&mut self, steps: &mut Steps, op: Op) -> Slot {
         // A processor makes a load wait for a recent store to the same offset in another page. So
         // each temporary array is half a chunk longer than it needs to be, which gives neighbouring
         // arrays different offsets in their pages.
         let len = self.results.len.min(CHUNK + CHUNK / 2 - GRAIN);
-        let address = Address::in_workspace(steps.reserve(len, self.context.number_type));
-        let Conversion { once, per_chunk, .. } = &mut self.conversion;
-        let (list, result) = (
-            if matches!(op, Op::Fill(_)) { once } else { per_chunk },
-            Slot { address, advance: 0 },
-        );
+        let mut fresh = || Slot {
+            address: Address::in_workspace(steps.reserve(len, self.context.number_type)),
+            advance: 0,
+        };
+        let (list, result) = match op {
+            Op::Fill(_) => (&mut self.conversion.once, fresh()),
+            _ => (&mut self.conversion.per_chunk, self.free.pop().unwrap_or_else(fresh)),
+        };
         list.push(Instruction { op, result });
-        *self.slots[node].insert(result)
+        result
     }
 
     /// Computes a node that depends on one parameter alone. This adds a conversion over the
@@ -191,18 +277,20 @@ impl<'a> Builder<'a> {
     fn parameter(&self, steps: &mut Steps, node: NodeId) -> Option<Spread> {
         let image =
             self.context.only_image(node).filter(|image| image.strides != self.results.strides)?;
-        let values = steps.reserve_like(image, self.context.number_type);
-        Builder::new(self.context, &values).finish(steps, node, Mode::default());
-        Some(Spread::new(steps, self.context.cell, &values, self.results))
+        Some(self.context.spread(steps, node, image, self.results))
     }
 
     /// The operation for a node that is neither constant nor computed from one parameter alone.
     fn op(&mut self, steps: &mut Steps, node: NodeId) -> Op {
-        let Context { nodes, readable, .. } = self.context;
+        let Context { cell, nodes, readable, .. } = self.context;
         match nodes[node] {
             Node::Input(input) => self.decode(&readable.inputs[input]),
             Node::Reduced(reduction) => self.decode(&readable.reduced[reduction]),
             Node::Unary(function, x) => Op::Unary(function, self.values(steps, x)),
+            // A power takes so long that its exponent may as well be an array.
+            Node::Binary(BinaryFn::Pow, x, y) => {
+                Op::Binary(BinaryFn::Pow, [x, y].map(|operand| self.values(steps, operand)))
+            }
             Node::Binary(function, x, y) if self.context.is_constant(y) => {
                 let constant =
                     Spread::uniform(self.values(steps, y).address.offset, self.results.len);
@@ -216,9 +304,11 @@ impl<'a> Builder<'a> {
                 let operands = [condition.left, condition.right, then, otherwise];
                 Op::Select(condition.test, operands.map(|operand| self.values(steps, operand)))
             }
-            Node::RoundRandomly { value, to, seed, counter } => {
-                let counters = Slot::of(&readable.inputs[counter]);
-                Op::RoundRandomly { values: self.values(steps, value), to, seed, counters }
+            Node::RoundRandomly { value, to, seed, .. } => {
+                let end = cell.indices.as_ref().expect("it has an input of indices");
+                let indices = Box::new(Indices::new(&cell.loops, end, self.results));
+                let words = self.add_instruction(steps, Op::Draw(indices, seed));
+                Op::RoundRandomly { values: self.values(steps, value), to, words }
             }
             Node::Scalar(_) | Node::Const(_) => unreachable!("they are constant"),
         }

@@ -3,7 +3,7 @@
 //! It does so with a list of [`Stretch`]es. A *stretch* is some neighbouring elements of one chunk,
 //! which either share one value or have consecutive values.
 
-use restride_cpu_kernels::convert::{CHUNK, Parameter, Pattern, Stretch};
+use restride_cpu_kernels::convert::{BLOCK, CHUNK, Parameter, Pattern, Stretch};
 use restride_cpu_kernels::moves::{Loops, offsets};
 use restride_cpu_kernels::{Loop, Pair};
 
@@ -15,7 +15,7 @@ use crate::schedule::image::Image;
 const LEAST_SAME: usize = 16;
 /// The same for [`Pattern::Consecutive`].
 const LEAST_CONSECUTIVE: usize = 32;
-/// A short row of values that repeats is written out until it has about this many elements.
+/// A short row of values that repeats is written out until it has at least this many elements, in whole blocks.
 const REPEATED_LEN: usize = 128;
 
 #[derive(Clone, Debug)]
@@ -72,8 +72,10 @@ impl Spread {
         let mut moved = Loops::from(&*inner);
         // A loop that only repeats the same values need not be written out in full.
         let last = &mut moved[count - 1];
-        if last.from == 0 && last.size > REPEATED_LEN.div_ceil(last.to) {
-            last.size = REPEATED_LEN.div_ceil(last.to);
+        let to_whole_blocks = BLOCK >> last.to.trailing_zeros().min(BLOCK.ilog2());
+        let repeats = REPEATED_LEN.div_ceil(last.to).next_multiple_of(to_whole_blocks);
+        if last.from == 0 && last.size > repeats {
+            last.size = repeats;
             row.period = last.size * last.to;
         }
         let mut len = row.period;
@@ -113,22 +115,27 @@ impl Spread {
         Self { offset, pattern, stretches, chunk_starts }
     }
 
-    /// Whether the two have the same pattern, and their stretches cover the same elements.
-    pub(super) fn lines_up_with(&self, other: &Self) -> bool {
-        let [ours, theirs] =
-            [self, other].map(|spread| spread.stretches.iter().map(|own| (own.start, own.len)));
-        self.pattern == other.pattern && self.chunk_starts == other.chunk_starts && ours.eq(theirs)
+    pub(super) fn pattern(&self) -> Pattern {
+        self.pattern
     }
 
-    /// How many elements there are in its stretches, if each is rounded up to whole blocks.
-    pub(super) fn len_in_blocks_of(&self, block: usize) -> usize {
-        self.stretches.iter().map(|own| (own.len as usize).next_multiple_of(block)).sum()
-    }
-
-    /// Whether any stretch starts elsewhere than at a multiple of `block`. The last block of such a
-    /// stretch can pass the end of the image.
-    pub(super) fn starts_within_blocks(&self, block: usize) -> bool {
-        self.stretches.iter().any(|own| !(own.start as usize).is_multiple_of(block))
+    /// Its stretches as if the whole image were one chunk.
+    pub(super) fn whole_stretches(&self) -> Vec<Stretch> {
+        let mut all: Vec<Stretch> = Vec::new();
+        for (chunk, ends) in self.chunk_starts.windows(2).enumerate() {
+            for own in &self.stretches[ends[0] as usize..ends[1] as usize] {
+                let start = (chunk * CHUNK) as u32 + own.start;
+                let is_continued = |last: &&mut Stretch| {
+                    let passed = if self.pattern == Pattern::Same { 0 } else { last.len };
+                    last.start + last.len == start && last.from + passed == own.from
+                };
+                match all.last_mut().filter(is_continued) {
+                    Some(last) => last.len += own.len,
+                    None => all.push(Stretch { start, ..*own }),
+                }
+            }
+        }
+        all
     }
 
     /// The parameter in the chunk with this number.

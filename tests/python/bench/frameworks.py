@@ -1,4 +1,4 @@
-"""PyTorch eager, `torch.compile` and JAX."""
+"""PyTorch eager and `torch.compile`, and on a GPU also JAX."""
 
 import os
 import statistics
@@ -11,12 +11,14 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from . import formula
-from .formula import TYPES, Array
-from .problem import Problem, WrongOutput
+from .formula import Array
+from .problem import TYPES, Problem, WrongOutput
 from .quantize import quantized
+from .timing import microseconds_on_cpu
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SAMPLE = 100_000
+torch.set_num_threads(os.cpu_count() or 1)
 
 Call = Callable[[], Array]
 Peer = tuple[Callable[[Problem, list[Array], dict[str, Array]], Call], Callable[[Array], object]]
@@ -34,6 +36,9 @@ class Torch:
 
     def concat(self, parts: list[Array], axis: int) -> Array:
         return torch.cat(parts, axis)
+
+    def gelu(self, x: Array) -> Array:
+        return torch.nn.functional.gelu(x)
 
 
 def varied(shape: tuple[int, ...], type: str, low: float, high: float) -> Array:
@@ -97,6 +102,9 @@ def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call
         def concat(self, parts: list[Array], axis: int) -> Array:
             return jnp.concatenate(parts, axis)
 
+        def gelu(self, x: Array) -> Array:
+            return jax.nn.gelu(x.astype(jnp.float32), approximate=False)
+
     def function(srcs: list[Array], given: dict[str, Array]) -> Array:
         return Jax().cast(formula.result(Jax(), problem, srcs, given), problem.dst.type)
 
@@ -134,7 +142,7 @@ def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
     srcs = [varied(src.shape, src.type, -8, 8) for src in problem.srcs]
     given = {} if problem.quantize else inputs(problem)
     peers: dict[str, Peer] = {"PyTorch": (eager, wait_for_torch)}
-    if find_spec("jax") and not problem.quantize:
+    if DEVICE == "cuda" and find_spec("jax") and not problem.quantize:
         peers["JAX"] = (jitted, lambda x: x.block_until_ready())
     peers["torch.compile"] = (compiled, wait_for_torch)
     samples: list[Array] = []
@@ -144,7 +152,8 @@ def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
         samples.append(stored[:: len(stored) // SAMPLE | 1].clone())
         if (samples[0] != samples[-1]).float().mean() > 0.01:
             raise WrongOutput(f"{name} and PyTorch disagree on {case}")
-        yield name, partial(microseconds, call, wait)
+        on_gpu = partial(microseconds, call, wait)
+        yield name, on_gpu if DEVICE == "cuda" else partial(microseconds_on_cpu, call)
 
 
 def tiny_calls() -> str:

@@ -1,0 +1,230 @@
+//! What a generic kernel may ask of an instruction set.
+
+use bytemuck::Pod;
+
+use super::{BLOCK, LINE, Words};
+
+/// A vector of 16-byte lanes. Its functions may be called only if the processor has this vector's
+/// instructions. A value of an [`Isa`] that names the vector proves that.
+pub(crate) trait Lanes: Pod {
+    /// Loads each lane from the address that `lane` gives for its index.
+    unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self;
+
+    /// Interleaves the elements of two vectors, which have `BYTES` bytes each, within each lane.
+    /// The first result has the elements from the lanes' low halves, and the second has the rest.
+    unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2];
+
+    /// Stores it around the caches, at an address that is aligned to its size. [`Isa::fence`] must
+    /// follow before anything else accesses those bytes.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut u8) {
+        // SAFETY: the caller gives the address of a vector.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+}
+
+/// How many bytes one byte shuffle can pick from, and how many it gives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ShuffleSizes {
+    pub(crate) input: usize,
+    pub(crate) output: usize,
+}
+
+/// A *pick* is one source vector of a byte shuffle, and the bytes that the result takes from it.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 needs all of it"))]
+pub(crate) struct Pick {
+    /// The offset at which the source vector starts.
+    pub(crate) from: isize,
+    /// For each byte of the result, its place in that vector, or 0x80 if it is not from there.
+    pub(crate) places: [u8; 64],
+    /// A bit for each byte that is from there.
+    pub(crate) mask: u64,
+}
+
+/// Proof that the processor has a byte shuffle.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) trait Shuffler: Copy {
+    /// Gives a function that does the shuffle. It loads each pick's vector at that pick's offset
+    /// from its first argument, and stores the picked bytes at its second argument.
+    ///
+    /// # Safety
+    ///
+    /// Wherever the function is called, a whole vector can be read at each pick, and a whole vector
+    /// can be read and rewritten at the second argument.
+    unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8);
+}
+
+/// As a [`Kernel`], for any byte shuffle.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) trait ShuffleKernel {
+    fn run<S: Shuffler>(self, shuffler: S);
+}
+
+/// How two lanes are compared. With a NaN, no comparison of floats holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Comparison {
+    LessFloats,
+    EqualFloats,
+    LessSigned,
+}
+
+/// What fills the upper bits of an integer that is widened.
+#[derive(Clone, Copy)]
+pub(crate) enum Extension {
+    Zeros,
+    Sign,
+}
+
+/// The two halves of a product of 64 bits.
+pub(crate) struct Product<T> {
+    pub(crate) low: T,
+    pub(crate) high: T,
+}
+
+/// Declares operations on two vectors.
+macro_rules! declare {
+    ($($name:ident),*) => {
+        $(fn $name(self, x: Self::Wide, y: Self::Wide) -> Self::Wide;)*
+    };
+}
+
+/// Defines operations on two vectors, each by one of the processor's instructions.
+#[allow(unused_macros, reason = "some targets have only the portable code")]
+macro_rules! instructions {
+    ($($name:ident => $instruction:expr),* $(,)?) => {$(
+        #[inline(always)]
+        fn $name(self, x: Self::Wide, y: Self::Wide) -> Self::Wide {
+            let (x, y) = (bytemuck::cast(x), bytemuck::cast(y));
+            // SAFETY: `self` proves that the processor has the instruction.
+            bytemuck::cast(unsafe { $instruction(x, y) })
+        }
+    )*};
+}
+#[allow(unused_imports, reason = "some targets have only the portable code")]
+pub(super) use instructions;
+
+/// Proof that the processor has an instruction set, with that set's operations.
+///
+/// Those on vectors treat them as *words* of 32 bits, which hold unsigned integers unless a name says otherwise. Kernels use them
+/// through [`Words`](super::Words) and [`Floats`](super::Floats). Codes in arrays are little-endian.
+pub(crate) trait Isa: Copy {
+    /// Its widest vector. The next two types are its narrower ones, and a set with fewer than three
+    /// sizes repeats one.
+    type Wide: Lanes;
+    type Medium: Lanes;
+    type Narrow: Lanes;
+    /// As many of the widest vectors as hold a [`BLOCK`] of words.
+    type Block: Pod + AsRef<[Self::Wide]> + AsMut<[Self::Wide]>;
+
+    /// Whether it has vector code of its own. It then converts f16s, which are called *halves* here, and
+    /// multiplies and adds in one instruction.
+    const IS_NATIVE: bool = true;
+
+    declare!(and, or, xor, add, subtract, multiply, min, max);
+    // The counts of these are below 32.
+    declare!(shift_left, shift_right);
+    declare!(add_floats, subtract_floats, multiply_floats, divide_floats);
+    // In these, only `y` may be a NaN, which then gives a NaN.
+    declare!(min_floats, max_floats);
+
+    fn splat(self, word: u32) -> Self::Wide;
+
+    fn multiply_wide(self, x: Self::Wide, factor: u32) -> Product<Self::Wide>;
+
+    /// `x * y + z` in floats, which is rounded once or twice.
+    fn multiply_add(self, x: Self::Wide, y: Self::Wide, z: Self::Wide) -> Self::Wide;
+
+    /// The third word if the comparison holds between the first two, and else the fourth.
+    fn select(self, comparison: Comparison, operands: [Self::Wide; 4]) -> Self::Wide;
+
+    fn signed_to_floats(self, x: Self::Wide) -> Self::Wide;
+
+    /// Rounds floats of up to 2^16 to the nearest even integers. Only the low 16 bits of a result count,
+    /// and those of a NaN's are zero.
+    fn round_to_integers(self, x: Self::Wide) -> Self::Wide;
+
+    fn widen_bytes(self, codes: [u8; BLOCK], extension: Extension) -> Self::Block;
+
+    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block;
+
+    /// Converts halves to floats.
+    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block;
+
+    /// Narrows words to their lowest bytes.
+    fn narrow_to_bytes(self, words: Self::Block) -> [u8; BLOCK];
+
+    /// Narrows words that are below 2^16 to pairs of bytes.
+    fn narrow_to_pairs(self, words: Self::Block) -> [u16; BLOCK];
+
+    /// Converts floats to halves.
+    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK];
+
+    /// Narrows words to their lowest bytes, and sets the bit with the number `sign_bit` in each whose float has a sign.
+    #[inline(always)]
+    fn narrow_with_signs(
+        self,
+        words: Self::Block,
+        floats: Self::Block,
+        sign_bit: u32,
+    ) -> [u8; BLOCK] {
+        let signs = Words::new(self, floats) >> (31 - sign_bit) & 1 << sign_bit;
+        self.narrow_to_bytes((Words::new(self, words) | signs).block())
+    }
+
+    /// Puts bytes that are below 16 two to a byte, the first of them in the low half.
+    fn pack_nibbles(self, bytes: [u8; BLOCK]) -> [u8; BLOCK / 2];
+
+    /// The reverse of [`Self::pack_nibbles`].
+    fn unpack_nibbles(self, bytes: [u8; BLOCK / 2]) -> [u8; BLOCK];
+
+    /// Replaces each byte, which is below 16, by that entry of a table.
+    fn look_up(self, table: [u8; 16], bytes: [u8; BLOCK]) -> [u8; BLOCK];
+
+    /// Gives the same block, but keeps the compiler from going on with one of its vectors before all are computed. It
+    /// would do that to save registers.
+    #[inline(always)]
+    fn keep_together(self, block: Self::Block) -> Self::Block {
+        block
+    }
+
+    /// Gives the same halves, but keeps the compiler from computing them in narrower vectors.
+    #[inline(always)]
+    fn keep_whole(self, halves: [u16; BLOCK]) -> [u16; BLOCK] {
+        halves
+    }
+
+    /// Copies `bytes`, which are 16, 32 or a multiple of 64, with streamed stores. [`Isa::fence`] must follow
+    /// before anything else accesses them. This is fast only if their whole cache lines are stored at about the same time.
+    ///
+    /// # Safety
+    ///
+    /// Both pointers are valid for that many bytes, and `to` is aligned to them or to a line.
+    #[inline(always)]
+    unsafe fn stream(self, from: *const u8, to: *mut u8, bytes: usize) {
+        /// # Safety
+        ///
+        /// As above, and the processor has `V`.
+        #[inline(always)]
+        unsafe fn in_vectors<V: Lanes>(from: *const u8, to: *mut u8, bytes: usize) {
+            for at in (0..bytes).step_by(size_of::<V>()) {
+                // SAFETY: the caller gives valid addresses, and has the instructions.
+                unsafe { from.add(at).cast::<V>().read_unaligned().stream(to.add(at)) }
+            }
+        }
+        // SAFETY: the caller vouches for the addresses, and `self` proves the instructions.
+        unsafe {
+            match bytes {
+                LINE.. => in_vectors::<Self::Wide>(from, to, bytes),
+                32.. => in_vectors::<Self::Medium>(from, to, bytes),
+                _ => in_vectors::<Self::Narrow>(from, to, bytes),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn fence(self) {}
+
+    #[inline(always)]
+    fn prefetch(self, _: *const u8) {}
+}
