@@ -6,7 +6,7 @@ use crate::simd::{Isa, Kernel, LINE};
 use crate::{Simd, Stores};
 
 /// How far the prefetches run ahead of the copies.
-const AHEAD_BYTES: usize = 2 << 10;
+const AHEAD_BYTES: usize = 8 << 10;
 
 /// Bursts that wait to be copied.
 #[derive(Debug, Default)]

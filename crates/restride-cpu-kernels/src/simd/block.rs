@@ -161,6 +161,13 @@ impl<I: Isa> Floats<I> {
         Self(each_vector!(isa, |x, factor, term| isa.multiply_add(x, factor, term)).together())
     }
 
+    /// See [`Isa::rough_reciprocal`].
+    #[inline(always)]
+    pub(crate) fn rough_reciprocal(self) -> Self {
+        let Self(x @ Words { isa, .. }) = self;
+        Self(each_vector!(isa, |x| isa.rough_reciprocal(x)))
+    }
+
     /// See [`Isa::round_to_integers`].
     #[inline(always)]
     pub(crate) fn round_to_integers(self) -> Words<I> {

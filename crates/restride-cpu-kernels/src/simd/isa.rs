@@ -135,6 +135,12 @@ pub(crate) trait Isa: Copy {
     /// `x * y + z` in floats, which is rounded once or twice.
     fn multiply_add(self, x: Self::Wide, y: Self::Wide, z: Self::Wide) -> Self::Wide;
 
+    /// The reciprocals of floats of moderate size, to about a unit in the last place.
+    #[inline(always)]
+    fn rough_reciprocal(self, x: Self::Wide) -> Self::Wide {
+        self.divide_floats(self.splat(1f32.to_bits()), x)
+    }
+
     /// The third word if the comparison holds between the first two, and else the fourth.
     fn select(self, comparison: Comparison, operands: [Self::Wide; 4]) -> Self::Wide;
 

@@ -117,7 +117,7 @@ impl Region {
                 stage,
                 setting,
                 outline,
-                Tiling::new(pieces, outline, most_bytes >> halvings),
+                Tiling::new(pieces, outline, setting.volume, most_bytes >> halvings),
             )
         })
     }

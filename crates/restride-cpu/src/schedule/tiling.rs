@@ -8,6 +8,7 @@ use restride_cpu_kernels::{LINE, Loop, element_bytes};
 use restride_plan::{Operand, Piece, Work};
 use smallvec::SmallVec;
 
+use super::Volume;
 use super::cache::CACHE_BYTES;
 use super::nest::{AxisLoop, Few, Nest, Outline, guide, source};
 
@@ -20,8 +21,9 @@ const SHORT_RUN_BYTES: i64 = 256;
 const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
-/// The same for a gather or a scatter, whose prefetches start afresh in each box.
-const LEAST_INDEXED_BOX_BYTES: i64 = 128 << 10;
+/// The same for a gather or a scatter, whose prefetches start afresh in each box, and for a stage that is large enough
+/// to keep all threads busy with such boxes.
+const LEAST_LONG_BOX_BYTES: i64 = 128 << 10;
 
 /// A box of a reduce should have this many points of each of its groups.
 const LEAST_REDUCED_POINTS: i64 = 128;
@@ -141,7 +143,12 @@ struct Limits {
 
 impl Tiling {
     /// Boxes whose source and destination together have up to `most_bytes`.
-    pub(crate) fn new(pieces: &[Piece], outline: &Outline, most_bytes: i64) -> Self {
+    pub(crate) fn new(
+        pieces: &[Piece],
+        outline: &Outline,
+        volume: Volume,
+        most_bytes: i64,
+    ) -> Self {
         // The tiling is chosen for the first target and the largest cell alone, and the others
         // follow it.
         let (target, cell) =
@@ -157,8 +164,14 @@ impl Tiling {
             cell.transposes(piece, &shared)
                 || is_alone && !is_indexed && cell.copies_runs(piece, &shared)
         });
-        let cache = if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES) } else { ROOMY_CACHE_BYTES };
-        let least = if is_indexed { LEAST_INDEXED_BOX_BYTES } else { LEAST_BOX_BYTES };
+        // Even a roomy cache may be shared with another thread.
+        let cache =
+            if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES / 2) } else { ROOMY_CACHE_BYTES };
+        let least = if is_indexed || volume == Volume::Large {
+            LEAST_LONG_BOX_BYTES
+        } else {
+            LEAST_BOX_BYTES
+        };
         let limits =
             Limits { most: most_bytes, cached: most_bytes * cache / ROOMY_CACHE_BYTES, least };
 

@@ -123,7 +123,7 @@ pub(super) fn tanh<R: Real>(x: R) -> R {
 /// `ln(1 + x)`, for an `x` from 0 to 1.
 #[inline(always)]
 pub(super) fn log1p<R: Real>(x: R) -> R {
-    let s = x / (x + x.like(2.0));
+    let s = x * (x + x.like(2.0)).rough_reciprocal();
     s * polynomial(s * s, &LOG_SERIES[..by_width::<R>(7, 17)])
 }
 
@@ -144,7 +144,7 @@ impl<R: Real> Reduced<R> {
         let raised = x.like(R::STORED.into()).when_less(x, least_normal, x.like(0.0));
         let Split { mantissa, exponent } = (x * power_of_two(raised)).split();
         let f = mantissa - x.like(1.0);
-        Self { f, e: exponent - raised, s: f / (f + x.like(2.0)) }
+        Self { f, e: exponent - raised, s: f * (f + x.like(2.0)).rough_reciprocal() }
     }
 
     /// What follows `2s` in the series of `ln(1 + f)`.
@@ -178,7 +178,7 @@ pub(super) fn single_erf<R: Real>(x: R) -> R {
     for _ in 0..4 {
         power = power * power;
     }
-    (x.like(1.0) - x.like(1.0) / power).with_sign_of(x)
+    (x.like(1.0) - power.rough_reciprocal()).with_sign_of(x)
 }
 
 /// `|x|^y`. The logarithm is kept as a sum of two floats, since `y` multiplies its error.
@@ -186,7 +186,8 @@ pub(super) fn single_erf<R: Real>(x: R) -> R {
 fn size_of_power<R: Real>(x: R, y: R) -> R {
     let (reduced @ Reduced { f, e, s }, two) = (Reduced::of(x.abs()), x.like(2.0));
     let (s_high, f_high, y_high) = (s.upper_half(), f.upper_half(), y.upper_half());
-    let s_low = (f - s_high * two - s_high * f_high - s_high * (f - f_high)) / (f + two);
+    let s_low =
+        (f - s_high * two - s_high * f_high - s_high * (f - f_high)) * (f + two).rough_reciprocal();
     let tail = e.times_plus(x.like(LN_2_LOW), s_low.times_plus(two, reduced.tail()));
     let (first, second) = (e * x.like(LN_2_HIGH), s_high * two);
     let high = (first + second + tail).upper_half();

@@ -18,6 +18,8 @@ pub(super) trait Real:
     fn like(self, value: f64) -> Self;
     /// `self * factor + term`, which is rounded once or twice.
     fn times_plus(self, factor: Self, term: Self) -> Self;
+    /// The reciprocal of a number of moderate size, to about a unit in the last place.
+    fn rough_reciprocal(self) -> Self;
     fn abs(self) -> Self;
     /// Its magnitude with the sign of another.
     fn with_sign_of(self, other: Self) -> Self;
@@ -55,6 +57,11 @@ impl<I: Isa> Real for Floats<I> {
     #[inline(always)]
     fn times_plus(self, factor: Self, term: Self) -> Self {
         self.times_plus(factor, term)
+    }
+
+    #[inline(always)]
+    fn rough_reciprocal(self) -> Self {
+        self.rough_reciprocal()
     }
 
     #[inline(always)]
@@ -150,6 +157,11 @@ impl<I: Isa> Real for Double<I> {
         } else {
             self * factor + term
         }
+    }
+
+    #[inline(always)]
+    fn rough_reciprocal(self) -> Self {
+        Self::new(1.0 / self.0)
     }
 
     #[inline(always)]

@@ -80,6 +80,20 @@ impl Isa for Avx512 {
         }
     }
 
+    /// An estimate and one step of Newton's method take a fifth of the time of Intel's division.
+    #[inline(always)]
+    fn rough_reciprocal(self, x: __m512i) -> __m512i {
+        // SAFETY: `self` proves the features.
+        cast(unsafe {
+            let estimate = _mm512_rcp14_ps(cast(x));
+            _mm512_fmadd_ps(
+                _mm512_fnmadd_ps(cast(x), estimate, _mm512_set1_ps(1.0)),
+                estimate,
+                estimate,
+            )
+        })
+    }
+
     #[inline(always)]
     fn select(self, comparison: Comparison, [x, y, then, otherwise]: [__m512i; 4]) -> __m512i {
         // SAFETY: `self` proves the features.

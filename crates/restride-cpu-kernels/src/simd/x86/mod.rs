@@ -123,8 +123,9 @@ macro_rules! common_items {
 
         #[inline(always)]
         fn prefetch(self, at: *const u8) {
+            // Intel's cores can wait for three times as many lines in their second cache as in their first.
             // SAFETY: every x86-64 processor has it, and it takes any address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
         }
     };
 }
