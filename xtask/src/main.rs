@@ -9,6 +9,7 @@ mod debian;
 mod drivers;
 mod fit;
 mod fuzz;
+mod instructions;
 mod large_drivers;
 mod lists;
 mod platforms;
@@ -53,6 +54,8 @@ enum Task {
     Drivers(drivers::Args),
     /// Tests for Arm under qemu, and compiles for macOS and Windows, with the oldest Rust
     Platforms,
+    /// Counts the instructions of the CPU's hot loops with NEON and with AVX2, under qemu
+    Instructions,
     /// Runs the cases past 2^32 bytes or elements, which need up to 33 GiB
     Large {
         /// The engines [default: cpu, and each GPU]
@@ -135,6 +138,7 @@ fn main() -> Result<()> {
         Task::Conformance(args) => lists::conformance(&args, &Runtimes::install()?),
         Task::Drivers(args) => drivers::check(&args, &mut Runtimes::install()?),
         Task::Platforms => platforms::check(&Runtimes::install()?),
+        Task::Instructions => instructions::count(&Runtimes::install()?),
         Task::Large { engine } => lists::large(engine),
         Task::Weights => checks::weights(&Runtimes::install()?),
         Task::Checkpoints { checks } => checks::checkpoints(&checks, &Runtimes::install()?),

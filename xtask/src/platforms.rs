@@ -10,9 +10,9 @@ use crate::runtimes::Runtimes;
 use crate::shell::{command, exists, root, run, write_script};
 
 const RUST: &str = "1.94.0";
-const ARM: &str = "aarch64-unknown-linux-gnu";
+pub(crate) const ARM: &str = "aarch64-unknown-linux-gnu";
 const TARGETS: [&str; 3] = [ARM, "aarch64-apple-darwin", "x86_64-pc-windows-msvc"];
-const EMULATOR: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
+pub(crate) const EMULATOR: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
 /// These start their own program again or preload a library, which an emulated process cannot.
 const NOT_EMULATED: &str = "--skip doctor --skip faults::a_ --skip cuda --skip missing_driver \
                             --skip a_second_process --skip the_environment_moves";
@@ -33,10 +33,9 @@ pub(crate) fn check(runtimes: &Runtimes) -> Result<()> {
     let wrapper = folder.join("restride-on-arm");
     let binary = format!("$(dirname \"$0\")/{ARM}/debug/restride");
     write_script(&wrapper, &format!("exec {EMULATOR} \"{binary}\" \"$@\"\n"))?;
-    let tests = "--package restride-cpu --package restride-cli --package restride-tests --tests";
+    let tests = "--package restride-cpu-kernels --package restride-cpu --package restride-cli --package restride-tests --tests";
     let mut test =
         cargo(&format!("test --locked --no-fail-fast --target {ARM} {tests} -- {NOT_EMULATED}"));
-    test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
     test.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", EMULATOR);
     // The runtimes are for this processor, so their tests have to be left out.
     runtimes
@@ -50,7 +49,7 @@ pub(crate) fn check(runtimes: &Runtimes) -> Result<()> {
 }
 
 /// Gives the folder of that Rust's programs.
-fn install(runtimes: &Runtimes) -> Result<PathBuf> {
+pub(crate) fn install(runtimes: &Runtimes) -> Result<PathBuf> {
     debian::install(&["qemu-user", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     let libraries = TARGETS.map(|target| format!("rust-std-{target}={RUST}")).join(" ");
     let packages = format!("actionlint rust={RUST} {libraries}");
@@ -63,9 +62,10 @@ fn install(runtimes: &Runtimes) -> Result<PathBuf> {
 }
 
 /// That Rust's cargo, with warnings denied.
-fn cargo(tools: &Path, folder: &Path, words: &str) -> Command {
+pub(crate) fn cargo(tools: &Path, folder: &Path, words: &str) -> Command {
     let mut cargo = command(tools.join("cargo"), words);
     cargo.env("RUSTC", tools.join("rustc")).env("CARGO_TARGET_DIR", folder);
     cargo.env("RUSTFLAGS", "-D warnings").env("CARGO_PROFILE_DEV_DEBUG", "false");
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
     cargo
 }

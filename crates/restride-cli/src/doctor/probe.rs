@@ -90,7 +90,7 @@ fn finding(is_used: bool, feature: &str, otherwise: &str) -> Finding {
 }
 
 fn instruction_sets() -> Vec<Finding> {
-    let sets = ["avx512", "avx2", "portable"];
+    let sets = ["avx512", "avx2", "neon", "portable"];
     let has = |set: &&&str| Engine::open(&format!("cpu:{set}")).is_ok();
     let best = sets.iter().find(has);
     let relevant = if cfg!(target_arch = "x86_64") { &sets[..] } else { &sets[2..] };

@@ -23,8 +23,8 @@ pub use self::stream::Stream;
 use crate::Device;
 
 #[rustfmt::skip]
-const NAMES: [&str; 14] = [
-    "cpu", "cpu:avx512", "cpu:avx2", "cpu:portable", "gpu", "cuda", "cuda:0", "vulkan", "vulkan:0",
+const NAMES: [&str; 15] = [
+    "cpu", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable", "gpu", "cuda", "cuda:0", "vulkan", "vulkan:0",
     "opencl", "opencl:0", "ze", "ze:0", "interp",
 ];
 
@@ -93,7 +93,7 @@ impl Engine {
     /// | Name | Engine |
     /// |---|---|
     /// | `cpu` | the host's threads |
-    /// | `cpu:SET` | the same with one instruction set: `avx512`, `avx2` or `portable` |
+    /// | `cpu:SET` | the same with one instruction set: `avx512`, `avx2`, `neon` or `portable` |
     /// | `cuda`, `cuda:N` | an NVIDIA GPU, by its CUDA ordinal |
     /// | `vulkan`, `vulkan:N` | a Vulkan device; GPUs are numbered first |
     /// | `opencl`, `opencl:N` | an OpenCL device; GPUs are numbered first |
@@ -119,7 +119,7 @@ impl Engine {
             ("cpu", _) if matches!(detail, None | Some("0")) => {
                 check_no_blob(blob).map(|()| Self::cpu())
             }
-            ("cpu", _) if matches!(detail, Some("avx512" | "avx2" | "portable")) => {
+            ("cpu", _) if matches!(detail, Some("avx512" | "avx2" | "neon" | "portable")) => {
                 check_no_blob(blob)?;
                 let simd = Simd::available().find(|simd| Some(simd.name()) == detail);
                 let lacks =
