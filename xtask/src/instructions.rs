@@ -13,8 +13,9 @@ use crate::runtimes::Runtimes;
 use crate::shell::{command, output, root, run};
 
 const X86: &str = "x86_64-unknown-linux-gnu";
-/// In a loop that is vector code, at least this share of the instructions work on vectors.
-const LEAST_VECTOR_SHARE: f64 = 0.5;
+/// In a loop that is vector code, at least this share of the instructions work on vectors. A transpose needs
+/// about as many others for the addresses of its rows.
+const LEAST_VECTOR_SHARE: f64 = 0.4;
 
 #[derive(Clone, Copy, Default)]
 struct Count {
@@ -38,7 +39,7 @@ pub(crate) fn count(runtimes: &Runtimes) -> Result<()> {
         run(platforms::cargo(&tools, &folder, &words).env("CARGO_PROFILE_RELEASE_STRIP", "none"))?;
         trace(emulator, &folder.join(target).join("release/examples/traced"))
     };
-    let (arm, x86) = (traced(ARM, EMULATOR)?, traced(X86, "qemu-x86_64 -cpu max")?);
+    let (arm, x86) = (traced(ARM, EMULATOR)?, traced(X86, "qemu-x86_64 -cpu max,-erms")?);
     println!("| Loop | NEON | AVX2 |\n|---|--:|--:|");
     let cell = |run: &Run| format!("{:.2} ({:.0}%)", run.per_element, 100.0 * run.vector_share);
     for (arm, x86) in arm.iter().zip(&x86) {

@@ -67,8 +67,8 @@ pub(super) fn encode<I: Isa, T: Fixed>(numbers: Floats<I>, saturate_fp8: bool) -
     if const { is(T::TYPE, F16) } {
         cast(isa.narrow_to_halves(bits.block()))
     } else if const { is(T::TYPE, Bf16) } {
-        let rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-        cast(isa.narrow_to_pairs(numbers.unless_nan(rounded, 0x7fc0).block()))
+        let rounded = bits + 0x7fff + (bits >> 16 & 1);
+        cast(isa.narrow_to_upper_pairs(numbers.unless_nan(rounded, 0x7fc0_0000).block()))
     } else if const { is(T::TYPE, F8E4m3) } {
         let limit = if saturate_fp8 { 448.0 } else { 480.0 };
         cast(Grid { bits: 8, mantissa: 3, bias: 7, limit, nan: 480.0 }.codes(numbers))

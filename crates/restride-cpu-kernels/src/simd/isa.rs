@@ -163,6 +163,12 @@ pub(crate) trait Isa: Copy {
     /// Narrows words that are below 2^16 to pairs of bytes.
     fn narrow_to_pairs(self, words: Self::Block) -> [u16; BLOCK];
 
+    /// Narrows words to their upper pairs of bytes.
+    #[inline(always)]
+    fn narrow_to_upper_pairs(self, words: Self::Block) -> [u16; BLOCK] {
+        self.narrow_to_pairs((Words::new(self, words) >> 16).block())
+    }
+
     /// Converts floats to halves.
     fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK];
 

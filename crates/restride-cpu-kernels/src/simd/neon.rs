@@ -5,6 +5,7 @@
 
 use std::arch::aarch64::*;
 use std::arch::asm;
+use std::mem::transmute;
 
 use bytemuck::cast;
 
@@ -163,9 +164,11 @@ impl Isa for Neon {
 
     #[inline(always)]
     fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block {
-        let codes: [uint16x4_t; 8] = cast(codes);
-        // SAFETY: the target has NEON.
-        each(|at| cast(unsafe { vcvt_f32_f16(vreinterpret_f16_u16(codes[at])) }))
+        // SAFETY: the target has NEON, and any bits are halves.
+        unsafe {
+            let halves: [float16x4_t; 8] = transmute(codes);
+            each(|at| cast(vcvt_f32_f16(halves[at])))
+        }
     }
 
     #[inline(always)]
@@ -183,11 +186,21 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
+    fn narrow_to_upper_pairs(self, words: Self::Block) -> [u16; BLOCK] {
+        let words: [[uint16x8_t; 2]; 4] = cast(words);
+        // SAFETY: the target has NEON.
+        cast::<[uint16x8_t; 4], _>(each(|at| unsafe { vuzp2q_u16(words[at][0], words[at][1]) }))
+    }
+
+    #[inline(always)]
     fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
         let floats: [[float32x4_t; 2]; 4] = cast(floats);
-        // SAFETY: the target has NEON.
+        // SAFETY: the target has NEON, and any bits are integers.
         cast::<[uint16x8_t; 4], _>(each(|at| unsafe {
-            vreinterpretq_u16_f16(vcvt_high_f16_f32(vcvt_f16_f32(floats[at][0]), floats[at][1]))
+            transmute::<float16x8_t, uint16x8_t>(vcvt_high_f16_f32(
+                vcvt_f16_f32(floats[at][0]),
+                floats[at][1],
+            ))
         }))
     }
 
@@ -227,6 +240,19 @@ impl Isa for Neon {
         let [a, b]: [uint8x16_t; 2] = cast(bytes);
         // SAFETY: the target has NEON.
         cast(unsafe { [vqtbl1q_u8(cast(table), a), vqtbl1q_u8(cast(table), b)] })
+    }
+
+    #[inline(always)]
+    fn keep_whole(self, halves: [u16; BLOCK]) -> [u16; BLOCK] {
+        let halves: [uint16x8_t; 4] = cast(halves);
+        cast::<[uint16x8_t; 4], _>(each(|at| {
+            let mut vector = halves[at];
+            // SAFETY: this has no instruction.
+            unsafe {
+                asm!("/* {:v} */", inout(vreg) vector, options(pure, nomem, nostack, preserves_flags))
+            };
+            vector
+        }))
     }
 
     #[inline(always)]

@@ -142,6 +142,13 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn narrow_to_upper_pairs(self, [low, high]: Self::Block) -> [u16; BLOCK] {
+        let odd: [u16; BLOCK] = each(|at| 2 * at as u16 + 1);
+        // SAFETY: `self` proves the features.
+        cast(unsafe { _mm512_permutex2var_epi16(low, cast(odd), high) })
+    }
+
+    #[inline(always)]
     fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
         of_each!(_mm512_cvtps_ph::<0>, floats)
     }
