@@ -1,6 +1,6 @@
 //! Counts the instructions that the CPU's hot loops execute for each element, with NEON and with AVX2.
 //!
-//! qemu logs each piece of code when it first translates it, and again each time that it runs it. That shows what no
+//! qemu logs each instruction when it first translates it, and again each time that it runs it. That shows what no
 //! timing here can: that the code for Arm is vector code.
 
 use std::collections::HashMap;
@@ -55,12 +55,11 @@ pub(crate) fn count(runtimes: &Runtimes) -> Result<()> {
 fn trace(emulator: &str, program: &Path) -> Result<Vec<Run>> {
     let log = tempfile::NamedTempFile::new()?;
     let (emulator, words) = emulator.split_once(' ').context("an emulator has options")?;
-    let printed = output(
-        command(emulator, words)
-            .args(["-d", "in_asm,exec,nochain", "-D"])
-            .arg(log.path())
-            .arg(program),
-    )?;
+    let mut emulated = command(emulator, words);
+    // These are the older and the newer name for translating one instruction at a time.
+    emulated.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1");
+    let printed =
+        output(emulated.args(["-d", "in_asm,exec,nochain", "-D"]).arg(log.path()).arg(program))?;
     let counts = between_marks(&std::fs::read_to_string(log.path())?)?;
     ensure!(
         counts.len() == printed.lines().count(),
@@ -78,32 +77,27 @@ fn trace(emulator: &str, program: &Path) -> Result<Vec<Run>> {
 
 /// What is executed between each two calls of the function `mark`.
 fn between_marks(log: &str) -> Result<Vec<Count>> {
-    let (mut pieces, mut piece) = (HashMap::<u64, Count>::new(), None);
-    let (mut runs, mut current) = (Vec::new(), None::<Count>);
+    let (mut is_on_vectors, mut runs, mut current) = (HashMap::new(), Vec::new(), None::<Count>);
+    let mut was_in_mark = false;
     for line in log.lines() {
-        if let Some((address, instruction)) =
-            line.strip_prefix("0x").and_then(|rest| rest.split_once(':'))
+        if let Some((address, text)) = line.strip_prefix("0x").and_then(|rest| rest.split_once(':'))
         {
-            // The bytes come first. Those of a long instruction go on in a line of their own.
-            let Some((_, text)) = instruction.trim().split_once("  ") else { continue };
-            let start = *piece.get_or_insert(u64::from_str_radix(address, 16)?);
-            let count = pieces.entry(start).or_default();
-            count.all += 1;
-            count.on_vectors +=
-                u64::from(text.split(|own: char| !own.is_alphanumeric()).any(is_vector_register));
+            let has_vector = text.split(|own: char| !own.is_alphanumeric()).any(is_vector_register);
+            // qemu's disassembler lacks a few instructions of AVX2, and shows their first byte.
+            is_on_vectors
+                .insert(u64::from_str_radix(address, 16)?, has_vector || text.contains(".byte"));
         } else if line.starts_with("Trace") {
             let address =
                 u64::from_str_radix(line.split('/').nth(1).context("a trace has an address")?, 16)?;
-            let executed = pieces.get(&address).with_context(|| format!("no code for {line}"))?;
-            piece = None;
+            let is_in_mark = line.contains("traced4mark");
+            let enters_mark = is_in_mark && !was_in_mark;
+            was_in_mark = is_in_mark;
             match &mut current {
-                None if line.contains("traced4mark") => current = Some(Count::default()),
-                Some(_) if line.contains("traced4mark") => runs.extend(current.take()),
-                Some(sum) => {
-                    *sum = Count {
-                        all: sum.all + executed.all,
-                        on_vectors: sum.on_vectors + executed.on_vectors,
-                    }
+                None if enters_mark => current = Some(Count::default()),
+                Some(_) if enters_mark => runs.extend(current.take()),
+                Some(count) => {
+                    count.all += 1;
+                    count.on_vectors += u64::from(is_on_vectors[&address]);
                 }
                 None => {}
             }
