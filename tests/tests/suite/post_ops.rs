@@ -1,8 +1,11 @@
-//! The parameters of eltwise post-ops: usual values, missing ones and spare ones.
+//! The parameters of eltwise post-ops: usual values, missing ones and spare ones. And the tolerance of the transcendental ones.
 
-use restride::DataType::F32;
+use std::f64::consts::{PI, SQRT_2};
+
+use restride::DataType::{Bf16, F16, F32};
 use restride::{Eltwise, Engine, ErrorKind, Operation, PostOp, Reorder, Result};
-use restride_bench::Driver;
+use restride_bench::{Driver, decode};
+use restride_tests::{cpus, pack, run, unpack};
 
 use crate::{case, desc};
 
@@ -112,6 +115,55 @@ fn a_long_chain_is_emitted_once_in_a_loop() -> restride::Result<()> {
             "{engine:?}: {:?}",
             outcome.reason
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn every_f16_and_bf16_gives_a_result_within_the_tolerance() -> Result<()> {
+    type Formula = fn(f64) -> f64;
+    fn soft(x: f64) -> f64 {
+        x.max(0.0) + (-x.abs()).exp().ln_1p()
+    }
+    let formulas: [(&str, Formula); 13] = [
+        ("elu:1.5", |x| if x > 0.0 { x } else { 1.5 * x.exp_m1() }),
+        ("tanh", f64::tanh),
+        ("exp", f64::exp),
+        ("log", f64::ln),
+        ("logistic", |x| 1.0 / (1.0 + (-x).exp())),
+        ("soft_relu:1", soft),
+        ("swish:1", |x| x / (1.0 + (-x).exp())),
+        ("mish", |x| x * soft(x).tanh()),
+        ("gelu_tanh", |x| {
+            x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x * x * x)).tanh())
+        }),
+        ("gelu_erf", |x| x / 2.0 * (1.0 + libm::erf(x / SQRT_2))),
+        ("pow:1:2.25", |x| x.powf(2.25)),
+        ("pow:1:3", |x| x.powi(3)),
+        ("pow:1:-0.5", |x| x.powf(-0.5)),
+    ];
+    for (engine, ty) in cpus().iter().flat_map(|engine| [(engine, F16), (engine, Bf16)]) {
+        for (name, formula) in formulas {
+            let problem = case(
+                Driver::Reorder,
+                &format!("--sdt={ty} --ddt=f32 --attr-post-ops={name} 65536"),
+            )
+            .problem()?;
+            let results = unpack(F32, &run(engine, &problem, &[&pack(ty, 0..1 << 16)])?[0]);
+            for (x, ours) in
+                (0..).zip(results).map(|(code, ours)| (decode(ty, code), decode(F32, ours)))
+            {
+                let exact = f64::from(formula(x) as f32);
+                let floor = if name.starts_with("gelu") { x.abs().max(1.0) } else { 1.0 };
+                let is_near =
+                    exact.is_finite() && (ours - exact).abs() <= 4e-6 * (exact.abs() + floor);
+                let is_equal = ours == exact || ours.is_nan() && exact.is_nan();
+                assert!(
+                    is_near || is_equal,
+                    "{engine:?}: {name} of {x:e} is {ours:e}, not {exact:e}"
+                );
+            }
+        }
     }
     Ok(())
 }

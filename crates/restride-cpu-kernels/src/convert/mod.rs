@@ -16,6 +16,7 @@ pub mod recode;
 mod tests;
 
 pub use self::number::arithmetic::{Operation, Parameter, Pattern, Stretch};
+pub use self::number::gate::{Curve, Gating};
 pub use self::number::{Float, Number, binary, holds, round_randomly, unary};
 pub use self::random::{Draw, IndexRun};
 pub use crate::simd::BLOCK;

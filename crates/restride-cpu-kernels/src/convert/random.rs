@@ -119,7 +119,8 @@ impl Draw<'_> {
 /// The four words of Philox-4x32-10 for each of a block of counters, which are given as their halves.
 #[inline(always)]
 fn philox<I: Isa>(seed: u64, low: Words<I>, high: Words<I>) -> [Words<I>; 4] {
-    let (mut words, mut key) = ([low, high, low & 0, low & 0], [seed as u32, (seed >> 32) as u32]);
+    let zero = Words::splat(low.isa(), 0);
+    let (mut words, mut key) = ([low, high, zero, zero], [seed as u32, (seed >> 32) as u32]);
     for _ in 0..10 {
         let (first, second) =
             (words[0].multiply_wide(0xd251_1f53), words[2].multiply_wide(0xcd9e_8d57));
@@ -190,6 +191,6 @@ pub(super) fn round_block_randomly<I: Isa>(
 /// 1 where `x` is below `y`, and else 0. Flipping the top bits lets signed integers compare them.
 #[inline(always)]
 fn is_below<I: Isa>(x: Words<I>, y: Words<I>) -> Words<I> {
-    let zero = x & 0;
+    let zero = Words::splat(x.isa(), 0);
     (zero + 1).when(x ^ 1 << 31, Comparison::LessSigned, y ^ 1 << 31, zero)
 }

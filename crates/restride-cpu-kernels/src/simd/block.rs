@@ -54,6 +54,11 @@ impl<I: Isa> Words<I> {
     }
 
     #[inline(always)]
+    pub(crate) fn isa(self) -> I {
+        self.isa
+    }
+
+    #[inline(always)]
     pub(crate) fn block(self) -> I::Block {
         self.block
     }

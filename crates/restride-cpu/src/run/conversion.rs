@@ -3,7 +3,9 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use restride_common::DataType;
-use restride_cpu_kernels::convert::{CHUNK, Draw, Float, GRAIN, Number, Operation, Parameter};
+use restride_cpu_kernels::convert::{
+    CHUNK, Draw, Float, GRAIN, Gating, Number, Operation, Parameter,
+};
 use restride_cpu_kernels::moves::Area;
 use restride_cpu_kernels::{Simd, element_bytes};
 use restride_plan::{Piece, PieceScalarId};
@@ -148,7 +150,7 @@ impl Chunk<'_> {
         };
         let (results, reader) =
             self.split(workspace, instruction.result, (self.len + beyond) * size_of::<F>());
-        let (results, values) = (cast_slice_mut(results), |slot| reader.values::<F>(slot));
+        let (results, values) = (cast_slice_mut::<u8, F>(results), |slot| reader.values::<F>(slot));
         let operation = match instruction.op {
             Op::Fill(ref nodes) => {
                 Operation::Fill(evaluate(nodes, self.piece, self.scalars, &NoInputs))
@@ -164,6 +166,18 @@ impl Chunk<'_> {
             Op::Select(test, operands) => Operation::Select(test, operands.map(values)),
             Op::DecodeToOdd(ty, codes) => {
                 return F::decode_all_to_odd(self.simd, ty, reader.codes(codes, ty), results);
+            }
+            Op::Gate { curve, factor, arguments, passing } => {
+                let (arguments, passing) =
+                    (reader.values(arguments), passing.map(|own| reader.values(own)));
+                return Gating {
+                    curve,
+                    factor,
+                    arguments,
+                    passing,
+                    results: cast_slice_mut(results),
+                }
+                .compute(self.simd);
             }
             Op::RoundRandomly { values: x, to, words } => {
                 Operation::RoundRandomly(to, values(x), reader.values(words))

@@ -3,6 +3,7 @@
 pub(super) mod arithmetic;
 mod codes;
 mod functions;
+pub(super) mod gate;
 mod real;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};

@@ -81,12 +81,12 @@ impl Interleave {
     ) {
         macro_rules! with {
             ($bytes:literal, $n:literal) => {
-                // SAFETY: the caller vouches for the pointers and the instructions.
                 self.repeats.each(
                     tiles,
                     from,
                     to,
                     #[inline(always)]
+                    // SAFETY: the caller vouches for the pointers and the instructions.
                     |from, to| unsafe { self.tile::<I::Medium, $bytes, $n>(from, to) },
                 )
             };

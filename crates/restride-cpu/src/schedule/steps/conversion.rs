@@ -4,7 +4,7 @@
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
-use restride_cpu_kernels::convert::CHUNK;
+use restride_cpu_kernels::convert::{CHUNK, Curve};
 use restride_cpu_kernels::moves::Address;
 use restride_plan::{BinaryFn, Node, PieceScalarId, Test, UnaryFn};
 
@@ -61,6 +61,13 @@ pub(crate) enum Op {
     Binary(BinaryFn, [Slot; 2]),
     /// The third number if the test holds between the first two, and else the fourth.
     Select(Test, [Slot; 4]),
+    /// The gate of `factor` times each argument, times the number that passes it if there is one.
+    Gate {
+        curve: Curve,
+        factor: f32,
+        arguments: Slot,
+        passing: Option<Slot>,
+    },
     /// Gives each element the random word for its index and this seed.
     Draw(Box<Indices>, PieceScalarId),
     /// Rounds each number stochastically to one of the type `to`.
@@ -84,7 +91,7 @@ impl Op {
             Self::Decode(ty, _) | Self::Encode(ty, ..) if ty.is_float() && ty.bits() <= 8 => 3,
             Self::Encode(..) => 2,
             Self::Unary(function, _) if function.is_transcendental() => 4,
-            Self::Draw(..) | Self::RoundRandomly { .. } => 4,
+            Self::Gate { .. } | Self::Draw(..) | Self::RoundRandomly { .. } => 4,
             _ => 1,
         }
     }

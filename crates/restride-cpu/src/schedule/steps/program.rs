@@ -11,6 +11,7 @@ use restride_cpu_kernels::convert::{CHUNK, GRAIN};
 use restride_cpu_kernels::moves::{Address, Area};
 use restride_plan::{BinaryFn, FloatProgram, InputId, Node, NodeId, Piece, Program, ReductionId};
 
+use super::gate::Gate;
 use super::{Cell, Conversion, Indices, Instruction, Op, Slot, Spread, Step, Steps};
 use crate::schedule::image::Image;
 
@@ -282,7 +283,14 @@ impl<'a> Builder<'a> {
 
     /// The operation for a node that is neither constant nor computed from one parameter alone.
     fn op(&mut self, steps: &mut Steps, node: NodeId) -> Op {
-        let Context { cell, nodes, readable, .. } = self.context;
+        let Context { cell, nodes, readable, number_type, .. } = self.context;
+        if let Some(Gate { curve, factor, argument, passing }) =
+            Gate::of(nodes, node).filter(|_| number_type == DataType::F32)
+        {
+            let (arguments, passing) =
+                (self.values(steps, argument), passing.map(|own| self.values(steps, own)));
+            return Op::Gate { curve, factor, arguments, passing };
+        }
         match nodes[node] {
             Node::Input(input) => self.decode(&readable.inputs[input]),
             Node::Reduced(reduction) => self.decode(&readable.reduced[reduction]),
