@@ -15,8 +15,9 @@ const INPUTS: &str = "../shared/onednn/inputs";
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
 pub(crate) const OWN_ENGINES_SKIPPED: &str = "--skip awkward:: --skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
-/// The engines that take a third of the long tests' cases, since others run most of their code.
-const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze";
+/// The engines that take a third of the long tests' cases, since the CPU and `interp` run all of them. They take turns in
+/// this order, so those that share a compiler get different cases.
+const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
 
 pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
@@ -48,7 +49,7 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     }
     c_library::check()?;
     if runtimes.engines().contains(&"vulkan") {
-        vulkan(runtimes)?;
+        vulkan(runtimes, thorough)?;
         if runtimes.variables.contains_key("RESTRIDE_PTXAS") {
             assemble::check(&restride(AS_TESTED)?, runtimes, 6)?;
         }
@@ -71,9 +72,10 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
 }
 
 /// The suite again, on narrower sub-groups and without the optional features.
-fn vulkan(runtimes: &Runtimes) -> Result<()> {
+fn vulkan(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     let mut suite = cargo_test(&format!("--workspace --test suite -- {OWN_ENGINES_SKIPPED}"))?;
     suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
+    suite.env("RESTRIDE_SAMPLED", if thorough { "" } else { "vulkan" });
     run_validated(suite.env("RESTRIDE_ENGINES", "vulkan:bare"))
 }
 
