@@ -5,9 +5,6 @@ use super::{Direction, Runs};
 use crate::simd::{Isa, Kernel, LINE};
 use crate::{Simd, Stores};
 
-/// How far the prefetches run ahead of the copies.
-const AHEAD_BYTES: usize = 8 << 10;
-
 /// Bursts that wait to be copied.
 #[derive(Debug, Default)]
 pub struct Queue {
@@ -65,9 +62,9 @@ impl Queue {
     }
 
     /// Sets the pace so that the last burst is copied after this many units of work.
-    fn spread_over(&mut self, work: usize) {
-        let ahead = AHEAD_BYTES * self.bursts.len() / self.bytes.max(AHEAD_BYTES);
-        self.ahead = ahead.min(AHEAD_BYTES / LINE);
+    fn spread_over(&mut self, work: usize, ahead_bytes: usize) {
+        let ahead = ahead_bytes * self.bursts.len() / self.bytes.max(ahead_bytes);
+        self.ahead = ahead.min(ahead_bytes / LINE);
         self.pace = ((self.bursts.len() + self.ahead) << 16).div_ceil(work);
     }
 
@@ -117,11 +114,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Spreads the bursts of both queues over this many units of work, which is at least one.
+    /// Spreads the bursts of both queues over this many units of work, which is at least one. The
+    /// prefetches run `ahead_bytes` ahead of the copies.
     #[inline]
-    pub fn begin(&mut self, work: usize, stores: Stores) {
-        self.loads.spread_over(work);
-        self.stores.spread_over(work);
+    pub fn begin(&mut self, work: usize, stores: Stores, ahead_bytes: usize) {
+        self.loads.spread_over(work, ahead_bytes);
+        self.stores.spread_over(work, ahead_bytes);
         (self.how_stored, self.work_done) = (stores, 0);
     }
 

@@ -11,6 +11,7 @@ use restride_cpu_kernels::{LINE, SharedBytes, Stores};
 
 use super::current::{CurrentBox, Located};
 use super::{Arguments, steps};
+use crate::schedule::cache::prefetch_distance;
 use crate::schedule::procedure::Procedure;
 use crate::schedule::region::{Needs, Placed, Regions};
 use crate::schedule::straight::Straight;
@@ -272,7 +273,7 @@ impl<'a> Pipeline<'a> {
         let setting = self.cursor.args.setting;
         let (simd, stores) = (setting.simd, setting.volume.stores());
         let work = loaded.and_then(PickedBox::procedure).map_or(0, |procedure| procedure.work);
-        self.traffic.begin(work + 1, stores);
+        self.traffic.begin(work + 1, stores, prefetch_distance());
         // SAFETY: the caller rules out races for the queued elements, and nothing else uses
         // `moving` meanwhile.
         let mut advance = |work| unsafe { self.traffic.advance(simd, work) };

@@ -11,6 +11,12 @@ const LEAST_BYTES: i64 = 256 << 10;
 pub(super) static CACHE_BYTES: LazyLock<i64> =
     LazyLock::new(|| reported().filter(|&bytes| bytes >= LEAST_BYTES).unwrap_or(USUAL_BYTES));
 
+/// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart share few of the
+/// cache's sets, so in a small cache a longer distance pushes lines out before they are used.
+pub(crate) fn prefetch_distance() -> usize {
+    (*CACHE_BYTES / 256).min(8 << 10) as usize
+}
+
 #[cfg(target_arch = "x86_64")]
 fn reported() -> Option<i64> {
     use std::arch::x86_64::__cpuid;

@@ -23,7 +23,7 @@
 //! | [`straight`] | whether a transpose can do without the workspace |
 //! | [`region`] | which of those ways each region has |
 
-mod cache;
+pub(crate) mod cache;
 pub(crate) mod image;
 mod mirror;
 pub(crate) mod nest;
