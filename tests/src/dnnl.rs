@@ -70,7 +70,16 @@ fn padded(values: &[usize]) -> Dims {
     std::array::from_fn(|at| values.get(at).map_or(0, |&value| value as i64))
 }
 
+/// Whether oneDNN's CPU reorder has this type.
+pub fn has_type(ty: DataType) -> bool {
+    known_code(ty).is_some()
+}
+
 fn type_code(ty: DataType) -> c_int {
+    known_code(ty).expect("oneDNN's CPU reorder has this type")
+}
+
+fn known_code(ty: DataType) -> Option<c_int> {
     use DataType::*;
     let codes = [
         (F16, 1),
@@ -85,7 +94,7 @@ fn type_code(ty: DataType) -> c_int {
         (U4, 12),
         (F4E2m1, 14),
     ];
-    codes.iter().find(|known| known.0 == ty).expect("oneDNN's CPU reorder has this type").1
+    codes.iter().find(|known| known.0 == ty).map(|known| known.1)
 }
 
 impl Dnnl {

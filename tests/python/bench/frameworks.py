@@ -74,8 +74,12 @@ def compiled(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Ca
     def function(srcs: list[Array], given: dict[str, Array]) -> list[Array]:
         if problem.quantize:
             return quantized(problem, srcs[0])
-        x = formula.result(Torch(), problem, srcs, given)
-        return [Torch().cast(x, problem.dst.type).contiguous()]
+        x = Torch().cast(formula.result(Torch(), problem, srcs, given), problem.dst.type)
+        # On the CPU a new result would have fresh pages each time, which take longer than the work.
+        return [x.contiguous() if DEVICE == "cuda" else given["out"].copy_(x)]
+
+    if DEVICE != "cuda" and not problem.quantize:
+        given = given | {"out": torch.empty_like(given["dst"])}
 
     # A user writes the tensor operations alone, so the Python around them is traced away.
     torch.compiler.reset()

@@ -3,9 +3,11 @@
 use std::ffi::c_int;
 
 use anyhow::Result;
-use restride::{DataType, Operation, PostOp, QuantParam, Role};
+use restride::{DataType, Operation, PostOp, QuantParam, Role, Rounding};
 
-use restride_tests::dnnl::{Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS};
+use restride_tests::dnnl::{
+    Attr, DST, Desc, Dnnl, MULTIPLE_SRC, SCALES, SRC, ZERO_POINTS, has_type,
+};
 use restride_tests::numbers;
 
 use crate::job::{Job, Timer};
@@ -51,7 +53,13 @@ pub(crate) fn run(dnnl: &Dnnl, job: &mut Job, timer: Timer) -> Result<Option<f64
     if problem.dsts[0].data_type().bits() == 4 && problem.srcs[0].data_type() != DataType::F32 {
         return Ok(None);
     }
+    if !problem.srcs.iter().chain(&problem.dsts).all(|desc| has_type(desc.data_type())) {
+        return Ok(None);
+    }
     if let Operation::Reorder(attributes) = &problem.operation {
+        if attributes.rounding != Rounding::default() {
+            return Ok(None);
+        }
         match attributes.post_ops[..] {
             [] => {}
             [PostOp::Sum { scale, .. }] => attr.sum = Some(scale),
