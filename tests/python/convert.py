@@ -92,6 +92,7 @@ def convert(source: Path, scheme: str, expected: dict[str, Array]) -> tuple[Path
     """Checks every byte of the output, and gives its folder and the report."""
     out = source.with_name(f"{source.name}-{scheme}")
     words = [sys.argv[1], "convert", str(source), str(out), f"--to={scheme}", "--json"]
+    words.append("--no-search")
     report = json.loads(subprocess.check_output(words))
     contents = (out / "model.safetensors").read_bytes()
     found = {

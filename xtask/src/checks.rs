@@ -1,10 +1,12 @@
 //! The test command, and the checks that it leaves for other times and machines.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 
 use crate::runtimes::Runtimes;
 use crate::shell::{
-    AS_TESTED, build, built, cargo, command, restride, root, run, run_validated, tool,
+    AS_TESTED, build, built, cargo, command, restride, root, run, run_validated, side_by_side, tool,
 };
 use crate::time_limit::{cargo_test, limited};
 use crate::{assemble, c_library, cases, lists, python, tidy, xe};
@@ -19,45 +21,20 @@ pub(crate) const OWN_ENGINES_SKIPPED: &str = "--skip awkward:: --skip cpu:: --sk
 /// this order, so those that share a compiler get different cases.
 const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
 
-pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
+/// Many steps keep only one core busy, so two lanes of them run side by side. The tests have both cores to
+/// themselves, since some of them measure time.
+pub(crate) fn test(thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
-    runtimes.python_path().into_iter().try_for_each(python::lint)?;
-    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
-    run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
-    run(cargo("doc --locked --no-deps --features restride/dlpack")
-        .env("RUSTDOCFLAGS", "-D warnings"))?;
-    let engines = [
-        &["cpus", "interp", "interp:minimal", "interp:pvc", "interp:dg2", "interp:bmg"],
-        &runtimes.engines()[..],
-    ]
-    .concat();
-    run_validated(
-        cargo_test("--workspace")?
-            .envs(&runtimes.variables)
-            .env("RESTRIDE_ENGINES", engines.join(","))
-            .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
-            // oneDNN's idle threads would spin beside the other tests.
-            .env("OMP_WAIT_POLICY", "passive"),
+    let runtimes =
+        &side_by_side(Runtimes::install, || run(&mut cargo("test --locked --workspace --no-run")))?;
+    workspace_tests(runtimes, thorough)?;
+    // The builds come first, since cargo would make one lane wait for the other's.
+    let programs = Programs { restride: restride(AS_TESTED)?, dlpack: built("dlpack", AS_TESTED)? };
+    side_by_side(
+        || examples(runtimes, false).and_then(|()| bindings_and_lints(runtimes)),
+        || consumers(runtimes, &programs),
     )?;
-    if let Some(python) = runtimes.python_path() {
-        for script in ["convert", "files", "progress"] {
-            run(limited(python, &format!("tests/python/{script}.py"))?.arg(restride(AS_TESTED)?))?;
-        }
-        run(limited(python, "tests/python/dlpack.py")?.arg(built("dlpack", AS_TESTED)?))?;
-        python::check_with_numpy(python)?;
-    }
-    c_library::check()?;
-    if runtimes.engines().contains(&"vulkan") {
-        vulkan(runtimes, thorough)?;
-        if runtimes.variables.contains_key("RESTRIDE_PTXAS") {
-            assemble::check(&restride(AS_TESTED)?, runtimes, 6)?;
-        }
-    }
-    examples(runtimes, false)?;
-    if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
-        xe::compile(&restride(AS_TESTED)?, runtimes, false)?;
-    }
     let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
     if root().join(INPUTS).is_dir() {
         lists::smoke(&root().join(INPUTS), runtimes)?;
@@ -71,8 +48,62 @@ pub(crate) fn test(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     Ok(())
 }
 
+fn workspace_tests(runtimes: &Runtimes, thorough: bool) -> Result<()> {
+    let engines = [
+        &["cpus", "interp", "interp:minimal", "interp:pvc", "interp:dg2", "interp:bmg"],
+        &runtimes.engines()[..],
+    ]
+    .concat();
+    run_validated(
+        cargo_test("--workspace")?
+            .envs(&runtimes.variables)
+            .env("RESTRIDE_ENGINES", engines.join(","))
+            .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
+            // oneDNN's idle threads would spin beside the other tests.
+            .env("OMP_WAIT_POLICY", "passive"),
+    )?;
+    match runtimes.engines().contains(&"vulkan") {
+        true => bare_vulkan(runtimes, thorough),
+        false => Ok(()),
+    }
+}
+
+/// The checks that need cargo.
+fn bindings_and_lints(runtimes: &Runtimes) -> Result<()> {
+    c_library::check()?;
+    runtimes.python_path().into_iter().try_for_each(|python| python::check_with_numpy(python))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
+    run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
+    run(cargo("doc --locked --no-deps --features restride/dlpack")
+        .env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+/// What the scripts and the compilers' checks run.
+struct Programs {
+    restride: PathBuf,
+    dlpack: PathBuf,
+}
+
+/// The checks by Python's scripts and by the GPUs' compilers.
+fn consumers(runtimes: &Runtimes, programs: &Programs) -> Result<()> {
+    if let Some(python) = runtimes.python_path() {
+        python::lint(python)?;
+        for script in ["convert", "files", "progress"] {
+            run(limited(python, &format!("tests/python/{script}.py"))?.arg(&programs.restride))?;
+        }
+        run(limited(python, "tests/python/dlpack.py")?.arg(&programs.dlpack))?;
+    }
+    if runtimes.engines().contains(&"vulkan") && runtimes.variables.contains_key("RESTRIDE_PTXAS") {
+        assemble::check(&programs.restride, runtimes, 6)?;
+    }
+    if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
+        xe::compile(&programs.restride, runtimes, false)?;
+    }
+    Ok(())
+}
+
 /// The suite again, on narrower sub-groups and without the optional features.
-fn vulkan(runtimes: &Runtimes, thorough: bool) -> Result<()> {
+fn bare_vulkan(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     let mut suite = cargo_test(&format!("--workspace --test suite -- {OWN_ENGINES_SKIPPED}"))?;
     suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
     suite.env("RESTRIDE_SAMPLED", if thorough { "" } else { "vulkan" });
@@ -128,7 +159,9 @@ pub(crate) fn weights(runtimes: &Runtimes) -> Result<()> {
 pub(crate) fn checkpoints(checks: &[String], runtimes: &Runtimes) -> Result<()> {
     let python = runtimes.torch()?;
     let mut script = command(&python, "-u -m checkpoints");
-    script.env("PYTHONPATH", runtimes.vllm(&python)?);
+    let folders = [runtimes.vllm(&python)?, runtimes.quantizers(&python)?];
+    script.env("PYTHONPATH", std::env::join_paths(folders)?);
+    script.env("RESTRIDE_LLAMA_CPP", runtimes.llama_cpp(&python)?);
     run(script.arg(restride("--release")?).args(checks).current_dir(root().join("tests/python")))
 }
 

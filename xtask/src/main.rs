@@ -68,8 +68,8 @@ enum Task {
     Checkpoints {
         /// The checks [default: all]
         #[arg(value_parser = [
-            "compressed-tensors", "fp8-block", "libraries", "loaders", "sweep", "vllm-sweep",
-            "memory", "speed",
+            "compressed-tensors", "fp8-block", "libraries", "loaders", "experts", "sources",
+            "quality", "sweep", "vllm-sweep", "memory", "speed", "growth",
         ])]
         checks: Vec<String>,
     },
@@ -125,7 +125,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Test { thorough } => checks::test(&Runtimes::install()?, thorough),
+        Task::Test { thorough } => checks::test(thorough),
         Task::Runtimes { all } => {
             let mut runtimes = Runtimes::install()?;
             for driver in LargeDriver::ALL.into_iter().filter(|_| all) {

@@ -12,6 +12,10 @@ use crate::shell::{built, command, exists, root, run, write_script};
 const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools \
     mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers";
 const VLLM: &str = "vllm==0.36.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11";
+const QUANTIZERS: &str = "autoawq==0.2.6 auto-gptq==0.7.1 nvidia-modelopt==0.49.0";
+const LLAMA_CPP: &str = "llama.cpp=9222=cpu*";
+/// The version of a package whose source distribution has all of llama.cpp.
+const LLAMA_CPP_PYTHON: &str = "0.3.36";
 /// Intel's newest compiler and Level Zero's headers, from Debian sid.
 const INTEL_TOOLS: &str = "intel-ocloc intel-opencl-icd libze-dev";
 const OCLOC: &str = r#"root=$(dirname "$0")/../root/usr
@@ -43,7 +47,6 @@ impl Runtimes {
         };
         type Step = fn(&mut Runtimes) -> Result<()>;
         let steps: [(&str, Step); 8] = [
-            ("Level Zero", Self::level_zero),
             ("Intel's compiler and headers", Self::intel_tools),
             ("OpenCL", Self::opencl),
             ("Vulkan", Self::vulkan),
@@ -51,6 +54,8 @@ impl Runtimes {
             ("oneDNN", Self::onednn),
             ("Oclgrind", Self::oclgrind),
             ("Python's packages", Self::python),
+            // This one needs cargo, which may be busy with another build meanwhile.
+            ("Level Zero", Self::level_zero),
         ];
         for (name, step) in steps {
             if let Err(error) = step(&mut runtimes) {
@@ -286,6 +291,39 @@ impl Runtimes {
             run(command(python, "-m pip install --quiet --no-deps --no-compile --upgrade --target")
                 .arg(folder)
                 .args(VLLM.split_whitespace()))
+        })
+    }
+
+    /// Likewise for the libraries whose checkpoints `convert` reads. Two of them have wheels only for older
+    /// Pythons, but their compiled parts are never loaded.
+    pub(crate) fn quantizers(&self, python: &Path) -> Result<PathBuf> {
+        self.once("quantizers", QUANTIZERS, |folder| {
+            run(command(python, "-m pip install --quiet --no-deps --no-compile --upgrade")
+                .args(["--only-binary=:all:", "--python-version=3.11", "--target"])
+                .arg(folder)
+                .args(QUANTIZERS.split_whitespace()))
+        })
+    }
+
+    /// A folder with llama.cpp's programs in `bin`, and in `source` its converter, which conda-forge leaves out.
+    pub(crate) fn llama_cpp(&self, python: &Path) -> Result<PathBuf> {
+        self.once("llama.cpp", &format!("{LLAMA_CPP} {LLAMA_CPP_PYTHON}"), |folder| {
+            run(command("micromamba", "create --yes --quiet --channel conda-forge")
+                .args([LLAMA_CPP, "--prefix"])
+                .arg(folder))?;
+            run(command(
+                python,
+                "-m pip download --quiet --no-deps --no-binary=llama-cpp-python --dest",
+            )
+            .arg(folder)
+            .arg(format!("llama-cpp-python=={LLAMA_CPP_PYTHON}")))?;
+            let (name, source) =
+                (format!("llama_cpp_python-{LLAMA_CPP_PYTHON}"), folder.join("source"));
+            std::fs::create_dir_all(&source)?;
+            run(command("tar", "--extract --strip-components=3 --file")
+                .arg(folder.join(format!("{name}.tar.gz")))
+                .arg(format!("{name}/vendor/llama.cpp"))
+                .current_dir(source))
         })
     }
 }

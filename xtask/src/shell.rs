@@ -45,6 +45,17 @@ pub(crate) fn run_validated(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Does two jobs at once, and gives the result of the first.
+pub(crate) fn side_by_side<T>(
+    first: impl FnOnce() -> Result<T>,
+    second: impl FnOnce() -> Result<()> + Send,
+) -> Result<T> {
+    std::thread::scope(|scope| {
+        let (other, result) = (scope.spawn(second), first());
+        other.join().ok().context("a job panicked")?.and(result)
+    })
+}
+
 /// A pipe's lines without the leak checker's balanced tables. With `echo` they are passed on too.
 fn lines(pipe: impl Read, echo: bool) -> Vec<String> {
     let all = BufReader::new(pipe).split(b'\n').map_while(Result::ok);

@@ -193,6 +193,9 @@ impl Scenario {
                 all.push(Parameter::broadcast(Role::Compensation(number), &compensation.sums));
             }
         }
+        let search = self.scheme().and_then(|scheme| scheme.search.as_ref());
+        let importance = search.and_then(|search| search.importance.as_ref());
+        all.extend(importance.map(|desc| Parameter::broadcast(Role::Importance, desc)));
         let lookups = [
             (Role::SrcIndex, self.src_index.as_ref().map(|own| &own.desc)),
             (Role::DstIndex, self.dst_index.as_ref().map(|own| &own.desc)),

@@ -67,7 +67,7 @@ pub enum Reduction {
     LargestPositive,
     /// The largest magnitude of an element that has the sign bit.
     LargestNegative,
-    /// The sum of integers of up to 8 bits, modulo 2^32.
+    /// The sum of integers of up to 32 bits, modulo 2^32.
     Sum {
         /// What each element is multiplied by.
         factor: i32,

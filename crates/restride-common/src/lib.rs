@@ -17,6 +17,7 @@ mod data_type;
 mod desc;
 mod error;
 pub mod function;
+pub mod grid;
 mod index;
 mod post_op;
 mod problem;
@@ -36,7 +37,7 @@ pub use post_op::{Binary, Eltwise, PostOp};
 pub use problem::{Operation, OperationKind, Problem, Role, Sources};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
 pub use recent::Recent;
-pub use scheme::{ExponentRule, Scheme};
+pub use scheme::{ExponentRule, Scheme, Search};
 pub use slide::{Slide, Track};
 pub use tag::Tag;
 

@@ -123,6 +123,10 @@ impl Problem {
             (Role::DstZeroPoint, Operation::Quantize(scheme)) => {
                 scheme.zero_point.as_mut().map(Described::ZeroPoint)
             }
+            (Role::Importance, Operation::Quantize(scheme)) => {
+                let search = scheme.search.as_mut();
+                search.and_then(|search| search.importance.as_mut()).map(Described::Tensor)
+            }
             (_, Operation::Quantize(scheme)) => Described::in_post_ops(&mut scheme.post_ops, role),
             _ => None,
         };
@@ -288,6 +292,8 @@ pub enum Role {
     Operand(usize),
     /// The condition of the select post-op with this number.
     Condition(usize),
+    /// See [`Search::importance`](crate::Search::importance).
+    Importance,
     /// The sums of the [`Compensation`](crate::Compensation) with this number.
     Compensation(usize),
     /// The seed of stochastic rounding.
@@ -335,6 +341,7 @@ impl Role {
             Self::Operand(number) => format!("post-op {number} operand"),
             Self::Condition(number) => format!("post-op {number} condition"),
             Self::Compensation(number) => format!("compensation {number}"),
+            Self::Importance => "importance".into(),
             Self::Seed => "seed".into(),
             Self::Position => "position".into(),
             Self::SrcIndex => "src index".into(),

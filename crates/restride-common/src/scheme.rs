@@ -1,6 +1,6 @@
 //! How a quantize finds its scales and zero points.
 
-use crate::{Attributes, PostOp, Rounding, Scale, Scaling, ZeroPoint};
+use crate::{Attributes, MemoryDesc, PostOp, Rounding, Scale, Scaling, ZeroPoint};
 
 /// The choices of a quantize. A parameter with a value is given, and one with a buffer is found.
 /// Only a global scale can also be given in a buffer.
@@ -53,6 +53,30 @@ pub struct Scheme {
     pub zero_group_scale: Option<f32>,
     /// How the elements are rounded.
     pub rounding: Rounding,
+    /// Whether other scales and zero points are tried beside those of the formula.
+    pub search: Option<Search>,
+}
+
+/// Tries several scales and zero points for each group, and keeps those with the least sum of squared
+/// errors. Those of the plain formula are among them, and win a tie.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Search {
+    /// A tensor of f32, f16 or bf16 that multiplies each squared error. It has the source's rank, and
+    /// the size 1 on the dims along which it does not vary. Only the ratios within a group count.
+    pub importance: Option<MemoryDesc>,
+}
+
+impl Search {
+    /// A search in which all elements count alike.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A search with this [importance](Self::importance).
+    pub fn weighted(importance: &MemoryDesc) -> Self {
+        Self { importance: Some(importance.clone()) }
+    }
 }
 
 impl Scheme {
@@ -87,6 +111,7 @@ impl Scheme {
             exponent_rule: ExponentRule::default(),
             zero_group_scale: None,
             rounding: Rounding::default(),
+            search: None,
         }
     }
 }

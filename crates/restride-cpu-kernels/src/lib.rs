@@ -13,6 +13,7 @@
 //! | [`moves`] | change the order of elements |
 //! | [`convert`] | decode elements to numbers, compute with those, and encode them |
 //! | [`reduce`] | take a maximum or a sum of each group of elements |
+//! | [`search`] | sum the errors that a scale gives each group |
 //!
 //! Each takes a [`Simd`], which picks the instructions. No public function that leads to vector
 //! code is generic, so all that code is compiled here, and only once.
@@ -32,6 +33,7 @@ pub mod copy;
 mod memory;
 pub mod moves;
 pub mod reduce;
+pub mod search;
 mod simd;
 
 pub use memory::{Access, SharedBytes};

@@ -20,7 +20,7 @@ const LANES: usize = 64;
 pub struct Reduce<'a> {
     /// What is taken of each group.
     pub reduction: Reduction,
-    /// The type of the elements: f32, f16 or bf16 for a maximum, and up to 8 bits for a sum.
+    /// The type of the elements: f32, f16 or bf16 for a maximum, and s32 or up to 8 bits for a sum.
     pub data_type: DataType,
     /// The inner loop. Its strides count elements.
     pub inner: Loop,
@@ -55,6 +55,9 @@ impl Kernel for Reduce<'_> {
             }};
         }
         match (self.reduction, self.data_type) {
+            (Reduction::Sum { .. }, DataType::S32) => {
+                self.fold(i32::from_le, i32::wrapping_add, i32::to_le)
+            }
             (Reduction::Sum { .. }, ty) => {
                 let is_signed = matches!(ty, DataType::S8 | DataType::S4);
                 let sign_bit = i32::from(is_signed) << (ty.bits() - 1);

@@ -20,6 +20,7 @@ mod bytes;
 pub mod checkpoint;
 mod draft;
 mod file;
+mod gguf;
 mod location;
 mod names;
 mod new_file;

@@ -90,6 +90,12 @@ impl Entry {
     }
 }
 
+/// The entry of a tensor of f32, f16 or bf16.
+pub(crate) fn float_entry(name: &str, data_type: DataType, shape: &[usize]) -> Entry {
+    let dtype = dtype(data_type).expect("safetensors has each plain format's type");
+    Entry { name: name.to_owned(), dtype, shape: shape.to_owned() }
+}
+
 /// The library's own writer has the notes in another order each time, which changes a file's checksum.
 #[derive(Serialize)]
 struct Header<'a> {

@@ -83,9 +83,13 @@ impl Plan {
                 writeln!(f, "  accumulates {} at {:+}", accumulator.reduction, accumulator.distance)
             }),
             Work::Map { program, grouping } => {
+                if let Some(trials) = piece.work.trials() {
+                    writeln!(f, "  tries {} candidates, for the least sum of", trials.candidates)?;
+                    self.write_steps(f, piece, &trials.error)?;
+                }
                 for found in grouping.iter().flat_map(|grouping| &grouping.found) {
                     writeln!(f, "  finds {}", self.operand_name(&piece.inputs[found.input]))?;
-                    self.write_program(f, piece, &found.program)?;
+                    self.write_steps(f, piece, &found.program)?;
                 }
                 self.write_program(f, piece, program)
             }
@@ -125,6 +129,7 @@ impl Plan {
         match node {
             Node::Input(input) => self.operand_name(&piece.inputs[input]),
             Node::Reduced(reduction) => piece.work.reductions()[reduction].to_string(),
+            Node::Candidate => "the candidate".to_owned(),
             Node::Scalar(scalar) => {
                 let arg = self.scalars[piece.scalars[scalar]];
                 self.name(arg.item, arg.role)

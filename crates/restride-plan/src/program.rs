@@ -65,6 +65,15 @@ impl FloatProgram {
         [first, second]
     }
 
+    /// The same program, with a constant in the place of [`Node::Candidate`].
+    pub fn for_candidate(&self, number: usize) -> Self {
+        let mut program = self.clone();
+        for node in program.nodes.iter_mut().filter(|node| **node == Node::Candidate) {
+            *node = Node::Const((number as f64).to_bits());
+        }
+        program
+    }
+
     /// Whether a conversion to or from this type computes in f64.
     pub fn needs_double(ty: DataType) -> bool {
         matches!(ty, DataType::F64 | DataType::U32 | DataType::S64 | DataType::U64)
@@ -89,6 +98,8 @@ pub enum Node {
     Input(InputId),
     /// The result of a reduction over the point's group.
     Reduced(ReductionId),
+    /// The number of the [candidate](crate::Trials) that is being tried, or that has won.
+    Candidate,
     /// A scalar, which holds the bits of an f64.
     Scalar(PieceScalarId),
     /// The f64 with these bits.
@@ -134,7 +145,11 @@ impl Node {
     /// The earlier steps that it reads.
     pub fn operands(self) -> Vec<NodeId> {
         match self {
-            Self::Input(_) | Self::Reduced(_) | Self::Scalar(_) | Self::Const(_) => Vec::new(),
+            Self::Input(_)
+            | Self::Reduced(_)
+            | Self::Candidate
+            | Self::Scalar(_)
+            | Self::Const(_) => Vec::new(),
             Self::Unary(_, x) | Self::RoundRandomly { value: x, .. } => vec![x],
             Self::Binary(_, x, y) => vec![x, y],
             Self::Select { condition, then, otherwise } => {
@@ -146,7 +161,11 @@ impl Node {
     /// The same step, with each of the earlier steps that it reads replaced.
     pub fn with_operands(mut self, mut replace: impl FnMut(NodeId) -> NodeId) -> Self {
         let operands = match &mut self {
-            Self::Input(_) | Self::Reduced(_) | Self::Scalar(_) | Self::Const(_) => Vec::new(),
+            Self::Input(_)
+            | Self::Reduced(_)
+            | Self::Candidate
+            | Self::Scalar(_)
+            | Self::Const(_) => Vec::new(),
             Self::Unary(_, x) | Self::RoundRandomly { value: x, .. } => vec![x],
             Self::Binary(_, x, y) => vec![x, y],
             Self::Select { condition, then, otherwise } => {

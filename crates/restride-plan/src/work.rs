@@ -1,8 +1,9 @@
 //! The three kinds of work: filling, reducing groups of elements, and mapping single elements.
 
+use restride_common::DataType;
 use restride_common::function::Reduction;
 
-use crate::{FloatProgram, InputId, Program};
+use crate::{FloatProgram, InputId, Program, Trials};
 
 /// What a piece does at each of its points.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +55,8 @@ pub struct Grouping {
     pub reductions: Vec<Reduction>,
     /// The inputs that follow from those, in the order in which they are computed.
     pub found: Vec<Found>,
+    /// Present if the found inputs are searched for.
+    pub trials: Option<Box<Trials>>,
 }
 
 /// An input that a piece computes once for each group, and stores.
@@ -63,7 +66,7 @@ pub struct Found {
     pub input: InputId,
     /// Computes the input. It may read the group's reductions, and any input that has a single
     /// value for the whole group.
-    pub program: Program,
+    pub program: FloatProgram,
 }
 
 impl Work {
@@ -89,13 +92,26 @@ impl Work {
     }
 
     /// The program that runs first at each point, if the groups are not reduced from the source as it
-    /// is. Its result, an f32, takes the place of the source's element for all that follows.
+    /// is. Its result takes the place of the source's element for all that follows.
     pub fn prelude(&self) -> Option<&FloatProgram> {
         match self {
             Self::Reduce(reduce) => reduce.prelude.as_ref(),
             Self::Map { grouping, .. } => grouping.as_ref()?.prelude.as_ref(),
             Self::Fill => None,
         }
+    }
+
+    /// The type of a prelude's result. Only integers can be summed.
+    pub fn prelude_type(&self) -> DataType {
+        match self {
+            Self::Reduce(reduce) => reduce.accumulators[0].reduction.accumulator_type(),
+            Self::Fill | Self::Map { .. } => DataType::F32,
+        }
+    }
+
+    /// The trials of a map that searches for its found inputs.
+    pub fn trials(&self) -> Option<&Trials> {
+        self.grouping()?.trials.as_deref()
     }
 
     /// Whether it only moves the source's bits.

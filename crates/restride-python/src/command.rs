@@ -19,21 +19,48 @@ pub(crate) fn main(py: Python<'_>, words: Vec<OsString>, interpreter: PathBuf) -
     py.detach(|| restride_cli::main(words, &Launcher::Python(interpreter)))
 }
 
-/// Converts a model, and gives the report as JSON.
-#[pyfunction]
-#[expect(clippy::too_many_arguments, reason = "they are the command's options")]
-pub(crate) fn convert(
-    py: Python<'_>,
-    model: PathBuf,
-    out: PathBuf,
+/// The options of `restride convert`, as a dict has them.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Options {
     to: String,
     group_size: Option<usize>,
     include: Vec<String>,
     exclude: Vec<String>,
+    mix: Vec<String>,
+    imatrix: Option<PathBuf>,
+    search: bool,
+    engine: String,
     dry_run: bool,
     force: bool,
+}
+
+/// Converts a model, and gives the report as JSON.
+#[pyfunction]
+pub(crate) fn convert(
+    py: Python<'_>,
+    model: PathBuf,
+    out: PathBuf,
+    options: Options,
 ) -> PyResult<String> {
-    let args = Args { model, out, to, group_size, include, exclude, dry_run, force, json: true };
+    let Options { to, group_size, include, exclude, mix, imatrix, search, engine, dry_run, force } =
+        options;
+    let (no_search, json) = (!search, true);
+    let args = Args {
+        model,
+        out,
+        to,
+        group_size,
+        include,
+        exclude,
+        mix,
+        imatrix,
+        no_search,
+        engine,
+        dry_run,
+        force,
+        json,
+    };
     // The work gets threads of its own. This one stays free for signals, and a forked process lacks
     // those of the global pool.
     let pool = rayon::ThreadPoolBuilder::new().build();

@@ -2,7 +2,7 @@
 
 use restride_common::{
     ExponentRule, MemoryDesc, Operation, PostOp, Problem, Result, Rounding, Scale, Scaling, Scheme,
-    ZeroPoint,
+    Search, ZeroPoint,
 };
 use restride_plan::Role;
 
@@ -98,6 +98,9 @@ impl QuantizeBuilder {
         scale_ceiling: f32;
         /// Whether the scale divides, or its reciprocal multiplies.
         scaling: Scaling;
+        /// Tries other scales and zero points too, and keeps those with the least squared error. An
+        /// importance is read from [`Binding::importance`].
+        search: Search;
     }
 
     /// Raises each scale to the next power of two, after its floor and its ceiling.

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import costs, libraries, models, serving, sweep
+from . import costs, libraries, models, quality, serving, sources, sweep
 from .common import Tool, quietly
 
 CHECKS = {
@@ -12,10 +12,14 @@ CHECKS = {
     "fp8-block": models.block_fp8,
     "libraries": libraries.check,
     "loaders": serving.both_loaders,
+    "experts": serving.experts,
+    "sources": sources.check,
+    "quality": quality.check,
     "sweep": sweep.check,
     "vllm-sweep": serving.sweep,
     "memory": costs.memory,
     "speed": costs.speed,
+    "growth": costs.growth,
 }
 
 if __name__ == "__main__":

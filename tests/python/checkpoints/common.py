@@ -53,12 +53,14 @@ SCHEMES = {
     "int8": Scheme("naive-quantized", {**_CHANNELS, "type": "int"}, "--to=int8"),
     "fp8": Scheme("naive-quantized", {**_CHANNELS, "type": "float"}, "--to=fp8"),
     "int4": Scheme("pack-quantized", _groups(4, "int", 64), "--to=int4 --group-size=64"),
+    "int4-asym": Scheme(
+        "pack-quantized", _groups(4, "int", 64, symmetric=False), "--to=int4-asym --group-size=64"
+    ),
     "mxfp4": Scheme("mxfp4-pack-quantized", _groups(4, "float", 32, **_MX), "--to=mxfp4"),
     "mxfp8": Scheme("mxfp8-quantized", _groups(8, "float", 32, **_MX), "--to=mxfp8"),
     "nvfp4": Scheme("nvfp4-pack-quantized", _groups(4, "float", 16, **_NV), "--to=nvfp4"),
 }
 ONLY_DECODED = {
-    "int4 asymmetric": Scheme("pack-quantized", _groups(4, "int", 32, symmetric=False)),
     "int8 packed": Scheme("pack-quantized", {**_CHANNELS, "type": "int"}),
     "int8 packed asymmetric": Scheme("pack-quantized", _groups(8, "int", 64, symmetric=False)),
     "int8 asymmetric": Scheme("naive-quantized", {**_CHANNELS, "type": "int", "symmetric": False}),

@@ -7,6 +7,7 @@ import resource
 import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -20,16 +21,21 @@ RUNS = 3
 MIB = 1 << 20
 
 
+def seconds(tool: Tool, source: Path, words: str) -> float:
+    return median(tool.convert(source, "ours", words)[2] for _ in range(RUNS))
+
+
 def speed(tool: Tool) -> None:
     """Both run in a new process each time, from folder to folder."""
     source, spawn = download(SMOL), multiprocessing.get_context("spawn")
     print("Seconds for SmolLM2-135M-Instruct")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name, scheme in SCHEMES.items():
-            times = [tool.convert(source, "ours", scheme.words)[2] for _ in range(RUNS)]
-            each = (pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in times)
-            ours, theirs = median(times), median(run.result() for run in each)
-            print(f"  {name}: {ours:.2f} against {theirs:.2f} ({theirs / ours:.1f} times)")
+            plain, ours = (seconds(tool, source, scheme.words + x) for x in (" --no-search", ""))
+            each = (pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in range(RUNS))
+            theirs = median(run.result() for run in each)
+            print(f"  {name}: {ours:.2f}, or {plain:.2f} with no search, against {theirs:.2f}")
+            require(ours <= 3 * plain and ours < theirs, f"{name} takes too long")
 
 
 def generate(folder: Path) -> None:
@@ -44,6 +50,16 @@ def generate(folder: Path) -> None:
         weight_map |= dict.fromkeys(shard, f"{layer}.safetensors")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     (folder / "config.json").write_text('{"model_type": "llama"}')
+
+
+def generate_experts(folder: Path) -> None:
+    """One layer of a Llama 4 with four experts, whose gates and up layers are one tensor of 4 GiB."""
+    folder.mkdir()
+    rows = torch.randn(64, 32768).bfloat16()
+    weights = {"gate_up_proj": rows.repeat(4, 256, 1), "down_proj": rows[:, :16384].repeat(4, 256, 1)}
+    named = {f"model.layers.0.feed_forward.experts.{name}": x for name, x in weights.items()}
+    save_file(named, folder / "model.safetensors")
+    (folder / "config.json").write_text('{"model_type": "llama4_text"}')
 
 
 def peak(command: list[str], limit: int) -> int:
@@ -71,3 +87,28 @@ def memory(tool: Tool) -> None:
             back = tool.command(tool.folder / "ours", tool.fresh("decoded"), "--to=bf16")
             peaks.append(peak(back, limit))
         print(f"{name}: at most {max(peaks) // MIB} MiB, with a limit of {limit // MIB}")
+    generate_experts(tool.fresh("generated"))
+    for words in ["--to=nvfp4", "--to=int4-asym", "--to=fp8"]:
+        most = peak(tool.command(tool.folder / "generated", tool.fresh("ours"), words), 1024 * MIB)
+        back = tool.command(tool.folder / "ours", tool.fresh("decoded"), "--to=bf16")
+        most = max(most, peak(back, 1024 * MIB))
+        print(f"Experts in one tensor of 4 GiB, {words} and back: at most {most // MIB} MiB")
+
+
+def growth(tool: Tool) -> None:
+    """The time for SmolLM2, and for a model with ten times its layers."""
+    small, large = download(SMOL), tool.fresh("generated")
+    large.mkdir()
+    weights, config = tensors(small), json.loads((small / "config.json").read_text())
+    depth, weight_map = config["num_hidden_layers"], {}
+    for copy in range(10):
+        renamed = partial(re.sub, r"(?<=layers\.)\d+", lambda x, by=copy * depth: str(int(x[0]) + by))
+        shard = {renamed(name) if "layers" in name else f"{name}{copy}": x for name, x in weights.items()}
+        save_file(shard, large / f"{copy}.safetensors")
+        weight_map |= dict.fromkeys(shard, f"{copy}.safetensors")
+    (large / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (large / "config.json").write_text(json.dumps(config))
+    for words in ["--to=nvfp4", "--to=int4-asym"]:
+        once, tenfold = seconds(tool, small, words), seconds(tool, large, words)
+        print(f"{words}: {once:.2f} s, and {tenfold:.2f} s at ten times the size")
+        require(tenfold < 12 * once, "the time grows faster than the model")

@@ -48,7 +48,7 @@ def loss(model: Any, rows: torch.Tensor) -> float:
 
 def ordinals(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """Codes as integers that are one apart where their values are neighbours."""
-    if name.endswith("_packed"):
+    if name.endswith(("_packed", "_zero_point")):
         pairs = tensor.view(torch.uint8).int()
         codes, sign = torch.stack([pairs & 15, pairs >> 4]), 8 * (tensor.dtype == torch.uint8)
     elif tensor.dtype.is_floating_point:
@@ -93,7 +93,7 @@ def compressed_tensors(tool: Tool) -> None:
     rows = tokens(source)
     print(f"SmolLM2-135M-Instruct, loss {loss(load(source), rows):.4f}")
     for name, scheme in SCHEMES.items():
-        tool.convert(source, "ours", scheme.words)
+        tool.convert(source, "ours", f"{scheme.words} --no-search")
         compress(source, tool.fresh("theirs"), scheme)
         folders = [tool.folder / "ours", tool.folder / "theirs"]
         counts = [sum(x.endswith(".weight_scale") for x in tensors(each)) for each in folders]

@@ -77,11 +77,19 @@ def _merged_global_scales(layer: Any) -> Tensors:
     return {f"{x}_weight": given[f"{x}_scale_2"][:, None, None] for x in ("w13", "w2")}
 
 
-def _decoded(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    if codes.dtype in (torch.uint8, torch.int32):
-        pairs = codes.view(torch.uint8).long()
-        nibbles = torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
-        codes = E2M1[nibbles] if codes.dtype == torch.uint8 else nibbles - 8
+def _nibbles(packed: torch.Tensor) -> torch.Tensor:
+    pairs = packed.contiguous().view(torch.uint8).long()
+    return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+
+
+def _decoded(
+    codes: torch.Tensor, scales: torch.Tensor, zero_points: torch.Tensor | None
+) -> torch.Tensor:
+    if zero_points is not None:
+        codes, offsets = _nibbles(codes), _nibbles(zero_points.mT).mT
+        codes = codes - offsets.repeat_interleave(codes.shape[-1] // offsets.shape[-1], -1)
+    elif codes.dtype in (torch.uint8, torch.int32):
+        codes = E2M1[_nibbles(codes)] if codes.dtype == torch.uint8 else _nibbles(codes) - 8
     scales = (scales - 127.0).exp2() if scales.dtype == torch.uint8 else scales.float()
     for dim in (-1, -2):
         scales = scales.repeat_interleave(codes.shape[dim] // scales.shape[dim], dim)
@@ -99,7 +107,8 @@ def weights(model: Any) -> Tensors:
             scales = own.get(f"{name}_scale", own.get(f"{name}_scale_inv"))
             if scales is not None:
                 codes = own[f"{name}_packed" if f"{name}_packed" in own else name]
-                values[f"{prefix}.{name}"] = _decoded(codes, scales) * global_scales.get(name, 1)
+                decoded = _decoded(codes, scales, own.get(f"{name}_zero_point"))
+                values[f"{prefix}.{name}"] = decoded * global_scales.get(name, 1)
     return values
 
 

@@ -4,20 +4,23 @@ import json
 import math
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from . import served, tiny
-from .common import Failed, Tensors, Tool, architecture, load, require
+from .common import Failed, Tensors, Tool, architecture, load, relative_error, require, tensors
 from .models import SMOL, download, loss, tokens
 from .processes import each_apart
 from .sweep import listed_types, tiny_models
 from .trials import Call, Original, Outcome, Status, is_four_bit
 
-SMALL_MODELS = ["mixtral", "qwen3_moe", "deepseek_v3", "qwen2_vl"]
-SCHEMES = ["int8", "fp8", "fp8-block", "int4", "mxfp4", "mxfp8", "nvfp4"]
+SMALL_MODEL = "qwen2_vl"
+# transformers saves the first three with a weight for each expert, unless it is told not to.
+WITH_EXPERTS = ["mixtral", "qwen3_moe", "deepseek_v3", "llama4_text", "gpt_oss"]
+SCHEMES = ["int8", "fp8", "fp8-block", "int4", "int4-asym", "mxfp4", "mxfp8", "nvfp4"]
 # Choices that break up a fused layer, or that only one of the loaders takes.
 OTHER_TRIALS = [
     "--to=fp8 --exclude=k_proj --exclude=kv_a_proj_with_mqa",
@@ -28,6 +31,10 @@ OTHER_TRIALS = [
     "--to=int8 --group-size=32",
     "--to=int4 --group-size=16",
     "--to=fp8-block --group-size=64",
+    "--to=int4-asym --mix=o_proj=int8 --mix=layers.0.self_attn=fp8",
+    "--to=int4 --mix=self_attn=fp8",
+    "--to=nvfp4 --mix=layers.1=int4",
+    "--to=fp8 --mix=down_proj=mxfp4",
 ]
 # The first has the scales that vLLM merges, and the second needs each layer to be named.
 SWEEP_TRIALS = ["--to=nvfp4", "--to=fp8 --exclude=0"]
@@ -37,9 +44,10 @@ MOST_PERPLEXITY_CHANGE = 0.02
 class Served:
     """A model before its conversion, as vLLM holds it."""
 
-    def __init__(self, tool: Tool, folder: Path) -> None:
+    def __init__(self, tool: Tool, folder: Path, same: Path | None = None) -> None:
+        """`same` has the same weights, in files that vLLM is sure to take."""
         self.tool, self.folder = tool, folder
-        self.weights = served.weights(served.serve(folder))
+        self.weights = served.weights(served.serve(same or folder))
 
     def trial(self, words: str) -> Outcome:
         out = self.tool.fresh("served")
@@ -63,7 +71,7 @@ class Served:
         return Outcome(Status.RUNS, ", ".join(sorted(methods)))
 
 
-def _in_both_loaders(tool: Tool, source: Path, call: Call) -> list[str]:
+def _in_both_loaders(tool: Tool, source: Path, call: Call, same: Path | None = None) -> list[str]:
     """Prints what becomes of a model in each scheme, and gives the failures."""
     original = Original(tool, source, call)
     names = " ".join(name for name, _ in original.model.named_parameters())
@@ -74,7 +82,7 @@ def _in_both_loaders(tool: Tool, source: Path, call: Call) -> list[str]:
     ]
     # transformers goes first, since vLLM patches its classes to build its own models from them.
     outcomes = {f"{words} in transformers": original.trial(words) for words in trials}
-    in_vllm = Served(tool, source)
+    in_vllm = Served(tool, source, same)
     outcomes |= {f"{words} in vLLM": in_vllm.trial(words) for words in trials}
     lines, failures = [], []
     for trial, outcome in sorted(outcomes.items()):
@@ -82,7 +90,12 @@ def _in_both_loaders(tool: Tool, source: Path, call: Call) -> list[str]:
         lines.append(f"  {line}")
         if outcome.status == Status.WRONG:
             failures.append(f"{architecture(source)} {line}")
-    print(architecture(source), *lines, sep="\n")
+    for words in trials[: len(SCHEMES)]:
+        statuses = {outcomes[f"{words} in {loader}"].status for loader in ("transformers", "vLLM")}
+        is_needed = "gpt_oss" not in source.name or words == "--to=mxfp4"
+        if is_needed and not statuses & {Status.RUNS, Status.ROUNDING} and "block" not in words:
+            failures.append(f"{source.name} has no loader with {words}")
+    print(f"{architecture(source)} ({source.name:.20})", *lines, sep="\n")
     return failures
 
 
@@ -123,27 +136,59 @@ def _check_nvfp4_perplexity(tool: Tool, source: Path) -> None:
     require(abs(in_vllm / in_transformers - 1) <= MOST_PERPLEXITY_CHANGE, "vLLM's scales differ")
 
 
-def both_loaders(tool: Tool) -> None:
-    """A real model and small random ones, in every scheme."""
-    served.import_vllm()
-    sources = {SMOL: download(SMOL)}
-    for name in SMALL_MODELS:
-        sources[name] = tool.fresh(name)
-        tiny.build(tiny.classes()[name], torch.bfloat16).save_pretrained(sources[name])
+def require_all(names: list[str], work: Callable[[Tool, str], list[str]], tool: Tool) -> None:
+    """Has `work` give the failures of each name, in a process and a folder of its own."""
 
-    def work(name: str) -> list[str]:
+    def in_own_folder(name: str) -> list[str]:
         with tempfile.TemporaryDirectory(dir=tool.folder) as folder:
-            own = Tool(tool.binary, Path(folder))
-            if name in sources:
-                call = _on_text(sources[SMOL]) if name == SMOL else tiny.call
-                return _in_both_loaders(own, sources[name], call)
-            _check_nvfp4_perplexity(own, sources[SMOL])
-            return []
+            return work(Tool(tool.binary, Path(folder)), name)
 
+    served.import_vllm()
     failures: list[str] = []
-    for name, result in each_apart([*sources, "perplexity"], work):
+    for name, result in each_apart(names, in_own_folder):
         failures += [f"{name}: {result}"] if isinstance(result, Failed) else result
     require(not failures, "\n".join(failures))
+
+
+def both_loaders(tool: Tool) -> None:
+    """A real model and a small random one with a tower, in every scheme."""
+    real = download(SMOL)
+
+    def work(own: Tool, name: str) -> list[str]:
+        if name == SMOL:
+            return _in_both_loaders(own, real, _on_text(real))
+        if name == SMALL_MODEL:
+            tiny.build(tiny.classes()[name], torch.bfloat16).save_pretrained(own.fresh(name))
+            return _in_both_loaders(own, own.folder / name, tiny.call)
+        _check_nvfp4_perplexity(own, real)
+        return []
+
+    require_all([SMOL, SMALL_MODEL, "perplexity"], work, tool)
+
+
+def experts(tool: Tool) -> None:
+    """Small random models with experts, in each form that their files have, and in every scheme."""
+
+    def work(own: Tool, name: str) -> list[str]:
+        model_type, _, form = name.partition(" ")
+        model = tiny.build(tiny.classes()[model_type], torch.bfloat16)
+        usual, source = own.fresh(model_type), own.fresh(name)
+        model.save_pretrained(usual)
+        if form:
+            model.save_pretrained(source, save_original_format=False)
+            require(any(x.endswith("experts.down_proj") for x in tensors(source)), "none is merged")
+        _check_way_back(own, source)
+        return _in_both_loaders(own, source, tiny.call, usual)
+
+    require_all(WITH_EXPERTS + [f"{name} merged" for name in WITH_EXPERTS[:3]], work, tool)
+
+
+def _check_way_back(tool: Tool, source: Path) -> None:
+    """A quantized model that is decoded again loads as the original does."""
+    quantized = tool.convert(source, "quantized", "--to=mxfp4")[0]
+    weights = load(tool.convert(quantized, "decoded", "--to=bf16")[0]).state_dict()
+    for name, weight in load(source).named_parameters():
+        require(relative_error(weights[name], weight) < 0.2, f"{name} came back as another")
 
 
 def sweep(tool: Tool) -> None:

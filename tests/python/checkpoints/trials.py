@@ -13,6 +13,7 @@ from unittest.mock import patch
 import torch
 import transformers
 from transformers.integrations import finegrained_fp8
+from transformers.quantizers.base import SequentialLlama4TextExperts
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from . import tiny
@@ -38,7 +39,7 @@ class Outcome:
 
 
 def is_four_bit(words: str) -> bool:
-    return words.split()[0].endswith("4")
+    return any(scheme in words for scheme in ("int4", "fp4"))
 
 
 def load_with_misfits(folder: Path, **options: Any) -> tuple[Any, set[str]]:
@@ -71,6 +72,12 @@ def _weights(model: Any) -> Tensors:
         side = state[owner].shape[-1] // state[name].shape[-1]
         scales = state[name].repeat_interleave(side, -1).repeat_interleave(side, -2)
         state[owner] = state[owner].float() * scales
+    # Llama 4 has its experts in one tensor, unless they are quantized.
+    for name, experts in model.named_modules():
+        if isinstance(experts, SequentialLlama4TextExperts):
+            halves = [torch.cat([x.gate_proj.weight, x.up_proj.weight]) for x in experts]
+            state[f"{name}.gate_up_proj"] = torch.stack(halves).mT
+            state[f"{name}.down_proj"] = torch.stack([x.down_proj.weight for x in experts]).mT
     return state
 
 

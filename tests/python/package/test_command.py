@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -30,7 +31,8 @@ def model_in(folder, layers=1, size=128):
 
 def test_convert_writes_and_reports_what_the_command_does(tmp_path):
     model = model_in(tmp_path / "model")
-    report = restride.convert(model, tmp_path / "ours", "int4", group_size=64, exclude="lm_head")
+    options = {"group_size": 64, "exclude": "lm_head", "search": False}
+    report = restride.convert(model, tmp_path / "ours", "int4", **options)
     words = [
         "convert",
         model,
@@ -38,6 +40,7 @@ def test_convert_writes_and_reports_what_the_command_does(tmp_path):
         "--to=int4",
         "--group-size=64",
         "--exclude=lm_head",
+        "--no-search",
         "--json",
     ]
     assert report == json.loads(subprocess.check_output([*COMMAND, *words]))
@@ -47,6 +50,19 @@ def test_convert_writes_and_reports_what_the_command_does(tmp_path):
         load_file(model / "model.safetensors")[WEIGHT], "int4", group=64
     ).codes
     assert codes.tobytes() == ours[WEIGHT + "_packed"].tobytes()
+
+
+def test_convert_takes_a_mix_an_importance_matrix_and_an_engine(tmp_path):
+    model, matrix = model_in(tmp_path / "model", layers=2, size=32), tmp_path / "matrix.dat"
+    entries = [f"blk.{layer}.ffn_down.weight".encode() for layer in range(2)]
+    entries = [struct.pack("<i21s2i32f", len(name), name, 1, 32, *range(32)) for name in entries]
+    matrix.write_bytes(struct.pack("<i", 2) + b"".join(entries))
+    options = {"mix": {"layers.1": "int8"}, "imatrix": matrix, "engine": "cpu:portable"}
+    converted = restride.convert(model, tmp_path / "out", "int4-asym", **options)["converted"]
+    said = [(tensor["to"], tensor["has_importance"]) for tensor in converted]
+    assert said == [("int4-asym", True), ("int8", False)]
+    with pytest.raises(ValueError, match="abacus"):
+        restride.convert(model, tmp_path / "other", "int8", engine="abacus")
 
 
 def test_convert_refuses_and_loses_nothing(tmp_path):

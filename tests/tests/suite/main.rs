@@ -27,6 +27,7 @@ mod oclgrind;
 mod onednn;
 mod post_ops;
 mod quantize;
+mod search;
 mod serving;
 mod slides;
 mod stochastic;

@@ -1,7 +1,9 @@
 //! Seeded random quantizes.
 
 use restride::DataType::{self, *};
-use restride::{ExponentRule, MemoryDesc, Operation, Result, Rounding, Scale, Scheme, ZeroPoint};
+use restride::{
+    ExponentRule, MemoryDesc, Operation, Result, Rounding, Scale, Scheme, Search, ZeroPoint,
+};
 
 use super::{Generator, Side};
 use crate::Scenario;
@@ -12,7 +14,26 @@ pub fn random_quantize(seed: u64, points: usize) -> Scenario {
     generator.quantize().expect("the generator makes only valid descriptors")
 }
 
+/// As [`random_quantize`], with a search for its scales.
+pub fn random_search(seed: u64, points: usize) -> Scenario {
+    let mut generator = Generator::new(seed, points);
+    generator.search().expect("the generator makes only valid descriptors")
+}
+
 impl Generator {
+    fn search(&mut self) -> Result<Scenario> {
+        let mut scenario = self.quantize()?;
+        let dims = scenario.srcs[0].dims().to_vec();
+        let varying: Vec<usize> = dims.iter().map(|&size| self.rng.pick(&[1, size])).collect();
+        let ty = self.rng.pick(&[F32, F32, F16, Bf16]);
+        let weighted = Search::weighted(&self.any_desc(&varying, ty, false)?);
+        if let Operation::Quantize(scheme) = &mut scenario.problem.operation {
+            scheme.search = Some(self.rng.pick(&[Search::new(), weighted]));
+            scheme.rounding = Rounding::default();
+        }
+        Ok(scenario)
+    }
+
     pub(super) fn quantize(&mut self) -> Result<Scenario> {
         let dims = self.moved_dims()?;
         let from = self.rng.pick(&[F32, F16, Bf16]);

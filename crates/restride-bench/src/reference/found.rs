@@ -13,7 +13,7 @@ use crate::scenario::Parameter;
 
 /// The greatest of 0 and a group's elements, and the greatest of 0 and their negatives. Both are
 /// infinite if an element is not finite.
-type Reach = (f64, f64);
+pub(super) type Reach = (f64, f64);
 
 /// Which way a reach leans within the tolerance of a transcendental post-op.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +30,7 @@ fn between(x: f64, floor: Option<f32>, ceiling: Option<f32>, adjust: impl Fn(f64
     floor.filter(|&floor| x < floor).unwrap_or(x)
 }
 
-fn largest(ty: DataType) -> f64 {
+pub(super) fn largest(ty: DataType) -> f64 {
     // The first codes past the largest number are not finite, if there are any.
     let overflow = if ty == E8m0 { 255 } else { encode(ty, f64::MAX, false, true) };
     let below = (0..=overflow).rev().map(|code| decode(ty, code));
@@ -69,10 +69,19 @@ impl Reference<'_> {
             // Slices that go to one place mix their parameters.
             _ => return Ok(()),
         };
-        let arithmetic = Arithmetic { double: false, error: 0.0 };
         let code = |reach: Reach| {
-            let value =
-                self.found(scheme, parameter, index, reach, |value| arithmetic.round(value));
+            let group = Group { reference: self, scheme, index, reach };
+            let value = match parameter.role {
+                Role::DstGlobalScale => group.global_scale(),
+                role if scheme.search.is_some() => {
+                    let winner = group.search(&parameter.groups, first);
+                    if role == Role::DstZeroPoint { winner.zero_point } else { winner.scale }
+                }
+                Role::DstZeroPoint => {
+                    group.zero_point(group.known(Role::DstScale(0)).unwrap_or_default())
+                }
+                _ => group.scale(1.0),
+            };
             encode(ty, value, false, true)
         };
         let (expected, value) =
@@ -92,72 +101,6 @@ impl Reference<'_> {
         }
         let between = ends.iter().any(|&end| end <= value) && ends.iter().any(|&end| end >= value);
         if between || ends.iter().any(|end| end.is_nan()) { Ok(()) } else { Err(expected) }
-    }
-
-    /// `r` rounds to an f32.
-    fn found(
-        &self,
-        scheme: &Scheme,
-        parameter: &Parameter,
-        index: &[usize],
-        (above, below): Reach,
-        r: impl Fn(f64) -> f64,
-    ) -> f64 {
-        let (to, stored) = (self.dsts[0].data_type, scheme.scale.as_ref().data_type());
-        let codes = to.integer_range().map(|(least, greatest)| (least as f64, greatest as f64));
-        let half_range = codes.map(|(least, greatest)| (greatest - least) / 2.0);
-        let limit = scheme.limit.map(f64::from).or(half_range).unwrap_or_else(|| largest(to));
-        let known = |role: Role| {
-            let values = &self.ways[0].values.iter().find(|known| known.0 == role)?.1;
-            Some(match values {
-                Values::One(value) => *value,
-                Values::Many(locator, groups, contents) => {
-                    let own = index
-                        .iter()
-                        .zip(*groups)
-                        .map(|(&at, &group)| at * usize::from(group < usize::MAX));
-                    decode(
-                        locator.data_type,
-                        contents.code(locator.data_type.bits(), locator.offset(own)),
-                    )
-                }
-            })
-        };
-        let magnitude = above.max(below);
-        match (parameter.role, codes) {
-            _ if magnitude.is_infinite() => f64::NAN,
-            (Role::DstGlobalScale, _) => {
-                let scale = r(magnitude / r(limit * largest(stored)));
-                if scale < 2f64.powi(-100) { 1.0 } else { scale }
-            }
-            (Role::DstZeroPoint, Some((least, greatest))) => {
-                let scale = known(Role::DstScale(0)).unwrap_or_default();
-                r(r(below / scale) + least).min(greatest).round_ties_even()
-            }
-            _ => {
-                let finds_zero_points =
-                    scheme.zero_point.iter().any(|x| x.as_ref().value().is_none());
-                let size =
-                    if finds_zero_points { r(r(above / 2.0) + r(below / 2.0)) } else { magnitude };
-                let size = between(size, scheme.magnitude_floor, scheme.magnitude_ceiling, |x| x);
-                let rule =
-                    if scheme.power_of_two { ExponentRule::Ceil } else { scheme.exponent_rule };
-                let is_a_power = scheme.power_of_two || stored == E8m0;
-                let mut scale =
-                    if is_a_power { power_of_two(rule, size, limit) } else { r(size / limit) };
-                scale = known(Role::DstGlobalScale).map_or(scale, |global| r(scale / global));
-                let raised =
-                    |x| if is_a_power { power_of_two(ExponentRule::Ceil, x, 1.0) } else { x };
-                scale = between(scale, scheme.scale_floor, scheme.scale_ceiling, raised);
-                if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
-                    scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
-                } else if scale > largest(stored) {
-                    largest(stored)
-                } else {
-                    scale
-                }
-            }
-        }
     }
 
     /// The reach of the group that starts at a point of the moved dims.
@@ -210,10 +153,110 @@ impl Reference<'_> {
     }
 }
 
+/// Rounds to an f32.
+pub(super) fn r(value: f64) -> f64 {
+    Arithmetic { double: false, error: 0.0 }.round(value)
+}
+
+/// One group of a quantize.
+pub(super) struct Group<'a> {
+    pub(super) reference: &'a Reference<'a>,
+    pub(super) scheme: &'a Scheme,
+    /// Its index among the scales.
+    index: &'a [usize],
+    pub(super) reach: Reach,
+}
+
+impl Group<'_> {
+    pub(super) fn code_type(&self) -> DataType {
+        self.reference.dsts[0].data_type
+    }
+
+    pub(super) fn scale_type(&self) -> DataType {
+        self.scheme.scale.as_ref().data_type()
+    }
+
+    /// The least and the greatest code, if those are integers.
+    pub(super) fn integers(&self) -> Option<[f64; 2]> {
+        self.code_type().integer_range().map(|(least, greatest)| [least as f64, greatest as f64])
+    }
+
+    pub(super) fn limit(&self) -> f64 {
+        let half_range = self.integers().map(|[least, greatest]| (greatest - least) / 2.0);
+        let limit = self.scheme.limit.map(f64::from).or(half_range);
+        limit.unwrap_or_else(|| largest(self.code_type()))
+    }
+
+    pub(super) fn finds_zero_point(&self) -> bool {
+        self.scheme.zero_point.iter().any(|own| own.as_ref().value().is_none())
+    }
+
+    /// Its value of a parameter that is given, or that has a check of its own.
+    pub(super) fn known(&self, role: Role) -> Option<f64> {
+        let values = &self.reference.ways[0].values.iter().find(|known| known.0 == role)?.1;
+        Some(match values {
+            Values::One(value) => *value,
+            Values::Many(locator, groups, contents) => {
+                let each = self.index.iter().zip(*groups);
+                let own = each.map(|(&at, &group)| at * usize::from(group < usize::MAX));
+                let ty = locator.data_type;
+                decode(ty, contents.code(ty.bits(), locator.offset(own)))
+            }
+        })
+    }
+
+    pub(super) fn size(&self) -> f64 {
+        let (above, below) = self.reach;
+        if self.finds_zero_point() { r(r(above / 2.0) + r(below / 2.0)) } else { above.max(below) }
+    }
+
+    fn global_scale(&self) -> f64 {
+        let magnitude = self.reach.0.max(self.reach.1);
+        match r(magnitude / r(self.limit() * largest(self.scale_type()))) {
+            _ if magnitude.is_infinite() => f64::NAN,
+            scale if scale < 2f64.powi(-100) => 1.0,
+            scale => scale,
+        }
+    }
+
+    /// The scale before it is stored. A search takes the group's size for `stretch` times what it is.
+    pub(super) fn scale(&self, stretch: f64) -> f64 {
+        let (scheme, stored, limit) = (self.scheme, self.scale_type(), self.limit());
+        if self.size().is_infinite() {
+            return f64::NAN;
+        }
+        let size = r(self.size() * stretch);
+        let size = between(size, scheme.magnitude_floor, scheme.magnitude_ceiling, |x| x);
+        let rule = if scheme.power_of_two { ExponentRule::Ceil } else { scheme.exponent_rule };
+        let is_a_power = scheme.power_of_two || stored == E8m0;
+        let mut scale = if is_a_power { power_of_two(rule, size, limit) } else { r(size / limit) };
+        scale = self.known(Role::DstGlobalScale).map_or(scale, |global| r(scale / global));
+        let raised = |x| if is_a_power { power_of_two(ExponentRule::Ceil, x, 1.0) } else { x };
+        scale = between(scale, scheme.scale_floor, scheme.scale_ceiling, raised);
+        if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
+            scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
+        } else if scale > largest(stored) {
+            largest(stored)
+        } else {
+            scale
+        }
+    }
+
+    /// The zero point of the plain formula.
+    pub(super) fn zero_point(&self, scale: f64) -> f64 {
+        let [least, greatest] = self.integers().unwrap_or_default();
+        if self.size().is_infinite() {
+            return f64::NAN;
+        }
+        r(r(self.reach.1 / scale) + least).min(greatest).round_ties_even()
+    }
+}
+
 fn power_of_two(rule: ExponentRule, magnitude: f64, limit: f64) -> f64 {
     let floor = |x: f64| f64::from_bits(x.to_bits() >> 52 << 52);
     match rule {
         _ if magnitude < f32::MIN_POSITIVE.into() => 0.0,
+        _ if magnitude.is_infinite() => magnitude,
         ExponentRule::Ceil => {
             let lower = floor(magnitude / limit);
             if lower * limit < magnitude { 2.0 * lower } else { lower }

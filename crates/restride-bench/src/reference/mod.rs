@@ -3,6 +3,7 @@
 mod arithmetic;
 mod found;
 mod lookups;
+mod search;
 mod sums;
 
 use restride::DataType::{self, F64, S64, U32, U64};
@@ -238,7 +239,7 @@ impl Way<'_> {
     /// An element's value of a parameter, if the part has that.
     fn parameter(&self, arithmetic: Arithmetic, role: Role, place: &Place<'_>) -> Option<f64> {
         let index = match role {
-            Role::Operand(_) | Role::Condition(_) => place.moved,
+            Role::Operand(_) | Role::Condition(_) | Role::Importance => place.moved,
             _ if is_of_src(role) => place.src,
             _ => place.dst,
         };

@@ -1,6 +1,6 @@
 //! The value of `--quantize`, which has a reorder find its destination's parameters.
 
-use restride::{Attributes, ExponentRule, MemoryDesc, Result, Scale, Scheme};
+use restride::{Attributes, DataType, ExponentRule, MemoryDesc, Result, Scale, Scheme, Search};
 
 use super::{invalid, number};
 use crate::scenario::group_counts;
@@ -42,13 +42,20 @@ pub(super) fn parse_scheme(
             ("ceil", None) => scheme.exponent_rule = ExponentRule::Ceil,
             ("even", None) => scheme.exponent_rule = ExponentRule::Even { mantissa_bits: 1 },
             ("pow2", None) => scheme.power_of_two = true,
+            ("search", None) => scheme.search = Some(Search::new()),
+            ("weighted-search", None) if !dims.is_empty() => {
+                let mut columns = vec![1; dims.len()];
+                columns[dims.len() - 1] = dims[dims.len() - 1];
+                scheme.search =
+                    Some(Search::weighted(&MemoryDesc::row_major(&columns, DataType::F32)?));
+            }
             ("floor", Some(_)) => scheme.magnitude_floor = bound,
             ("ceiling", Some(_)) => scheme.magnitude_ceiling = bound,
             ("scale-floor", Some(_)) => scheme.scale_floor = bound,
             ("scale-ceiling", Some(_)) => scheme.scale_ceiling = bound,
             _ => {
-                let fix = "join scales, global, given-global, ceil, even, pow2, floor:X, ceiling:X, \
-                           scale-floor:X, scale-ceiling:X and, for a matrix, swizzle or columns with +";
+                let fix = "join scales, global, given-global, ceil, even, pow2, search, weighted-search, \
+                           floor:X, ceiling:X, scale-floor:X, scale-ceiling:X and, for a matrix, swizzle or columns with +";
                 return Err(invalid(OPTION, format!("has {choice:?}"), fix));
             }
         }

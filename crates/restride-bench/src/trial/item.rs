@@ -40,7 +40,7 @@ impl Item {
             let mut filled = |purpose| fill(rng, &parameter.desc, purpose, 0);
             let contents = match parameter.role {
                 Role::SrcZeroPoint | Role::DstZeroPoint => filled(Purpose::ZeroPoint),
-                Role::Operand(_) | Role::Condition(_) => filled(purpose),
+                Role::Operand(_) | Role::Condition(_) | Role::Importance => filled(purpose),
                 role if role.holds_indices() => {
                     integers(rng, &problem, role, problem.indices, values)
                 }

@@ -4,14 +4,14 @@ mod summary;
 
 use std::path::PathBuf;
 
-use restride::Result;
+use restride::{Engine, Result};
 use restride_formats::Cancellation;
-use restride_formats::checkpoint::{Conversion, Format, LinearWeights, Report, Support};
+use restride_formats::checkpoint::{Conversion, Format, LinearWeights, Origin, Report, Support};
 use serde_json::{Value, json};
 
 use self::summary::Run;
-use crate::signals;
 use crate::terminal::{self, print};
+use crate::{invalid, signals};
 
 /// What to convert, and how.
 #[derive(clap::Args, Debug)]
@@ -20,10 +20,10 @@ pub struct Args {
     pub model: PathBuf,
     /// The folder to write
     pub out: PathBuf,
-    /// fp8-block, int8, fp8, int4, mxfp4, mxfp8 or nvfp4; or f32, f16 or bf16, which undo those
+    /// fp8-block, int8, fp8, int4, int4-asym, mxfp4, mxfp8 or nvfp4; or f32, f16 or bf16
     #[arg(long, value_name = "SCHEME")]
     pub to: String,
-    /// How many weights of a row share a scale [default: 128 for fp8-block; for int4, one that fits]
+    /// How many weights of a row share a scale [default: 128 for fp8-block; for int4 and int4-asym, one that fits]
     #[arg(long, value_name = "N")]
     pub group_size: Option<usize>,
     /// Converts only the tensors that match, such as 'mlp', 'layers.*.o_proj' or 're:.*o_proj$'
@@ -32,6 +32,18 @@ pub struct Args {
     /// Copies the tensors that match as they are, and leaves the layers fused with them alone
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
+    /// Gives another scheme to the tensors that match, as in 'down_proj=int8'
+    #[arg(long, value_name = "PATTERN=SCHEME")]
+    pub mix: Vec<String>,
+    /// Weighs the search for scales by an importance matrix from llama-imatrix
+    #[arg(long, value_name = "FILE")]
+    pub imatrix: Option<PathBuf>,
+    /// Takes each scale from its group's largest magnitude, as other tools do
+    #[arg(long)]
+    pub no_search: bool,
+    /// cpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N] or gpu; all give the same files
+    #[arg(long, default_value = "cpu")]
+    pub engine: String,
     /// Says what would be done, and writes nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -59,6 +71,9 @@ pub fn convert(args: &Args, cancellation: &Cancellation) -> Result<Report> {
     let conversion = args.group_size.into_iter().fold(conversion, Conversion::group_size);
     let conversion = args.include.iter().fold(conversion, Conversion::include);
     let conversion = args.exclude.iter().fold(conversion, Conversion::exclude);
+    let conversion = args.mix.iter().try_fold(conversion, |own, text| with_mix(own, text))?;
+    let conversion = args.imatrix.iter().fold(conversion, Conversion::importance_matrix);
+    let conversion = conversion.search(!args.no_search).engine(&Engine::open(&args.engine)?);
     if args.dry_run {
         return conversion.dry_run(&args.out);
     }
@@ -70,6 +85,18 @@ pub fn convert(args: &Args, cancellation: &Cancellation) -> Result<Report> {
     })
 }
 
+fn with_mix(conversion: Conversion, text: &str) -> Result<Conversion> {
+    // A regular expression may have an equals sign of its own.
+    let Some((pattern, scheme)) = text.rsplit_once('=') else {
+        return Err(invalid(
+            "--mix",
+            format!("is {text:?}"),
+            "give a pattern and a scheme, as in down_proj=int8",
+        ));
+    };
+    Ok(conversion.mix(pattern, scheme.parse()?))
+}
+
 /// The report as `--json` prints it.
 pub fn as_json(report: &Report) -> Value {
     let names = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(|x| x.display().to_string()));
@@ -78,6 +105,9 @@ pub fn as_json(report: &Report) -> Value {
             "name": tensor.name,
             "to": tensor.format.to_string(),
             "not_quantized": tensor.not_quantized.map(|reason| reason.to_string()),
+            "repacked": tensor.origin == Origin::Repacked,
+            "rounded_twice": tensor.is_rounded_twice(),
+            "has_importance": tensor.has_importance,
             "relative_error": tensor.relative_error,
         })
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
-use restride_formats::checkpoint::{Format, LinearWeights, Reason, Report};
+use restride_formats::checkpoint::{Converted, Format, LinearWeights, Origin, Reason, Report};
 
 const WORST_SHOWN: usize = 3;
 /// A list of names stops at about this many characters.
@@ -20,8 +20,9 @@ pub(super) enum Run {
 
 pub(super) fn lines(report: &Report, format: Format, run: Run) -> Vec<String> {
     let mut lines = headline(report, format, run);
+    lines.extend(origins(report));
     lines.extend(worst_errors(report));
-    lines.extend(not_converted(report, format));
+    lines.extend(not_converted(report));
     lines.extend(files(report, run));
     lines.extend(section("Loaders", report.loaders.iter().map(|x| format!("{x}.")).collect()));
     lines
@@ -32,13 +33,13 @@ fn headline(report: &Report, format: Format, run: Run) -> Vec<String> {
         Run::Real => ("Converted", "left"),
         Run::Dry => ("Would convert", "leave"),
     };
-    let only_cast: Vec<_> = report.converted.iter().filter(|x| x.format != format).collect();
-    let casts =
-        only_cast.first().map(|first| format!(", cast {} to {}", only_cast.len(), first.format));
+    let mut counts = BTreeMap::<Format, usize>::new();
+    report.converted.iter().for_each(|tensor| *counts.entry(tensor.format).or_default() += 1);
+    let main = counts.remove(&format).unwrap_or(0);
+    let others: String =
+        counts.iter().map(|(format, count)| format!(", {count} to {format}")).collect();
     let mut lines = vec![format!(
-        "{convert} {} tensors to {format}{} and {leave} {} alone. Size: {} before, {} after.",
-        report.converted.len() - only_cast.len(),
-        casts.unwrap_or_default(),
+        "{convert} {main} tensors to {format}{others} and {leave} {} alone. Size: {} before, {} after.",
         report.left_alone.len(),
         DecimalBytes(report.bytes_before),
         DecimalBytes(report.bytes_after),
@@ -60,6 +61,26 @@ fn headline(report: &Report, format: Format, run: Run) -> Vec<String> {
     lines
 }
 
+/// What became of a quantized source's codes, and how far an importance matrix reached.
+fn origins(report: &Report) -> Vec<String> {
+    let names = |is_wanted: &dyn Fn(&Converted) -> bool| {
+        Vec::from_iter(report.converted.iter().filter(|x| is_wanted(x)).map(|x| x.name.as_str()))
+    };
+    let line = |title: &str, names: Vec<&str>| {
+        (!names.is_empty())
+            .then(|| format!("{title}: {} tensors, {}", names.len(), tensor_list(&names)))
+    };
+    let lines = [
+        line("Repacked with no loss", names(&|x| x.origin == Origin::Repacked)),
+        line(
+            "Rounded twice, so the unquantized model would give a better result",
+            names(&Converted::is_rounded_twice),
+        ),
+        line("Weighed by the importance matrix", names(&|x| x.has_importance)),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
 fn worst_errors(report: &Report) -> Vec<String> {
     let errors = report.converted.iter().filter_map(|x| Some((x.relative_error?, &x.name)));
     let mut errors: Vec<_> = errors.collect();
@@ -73,15 +94,15 @@ fn worst_errors(report: &Report) -> Vec<String> {
     section("Worst relative errors", worst.collect())
 }
 
-fn not_converted(report: &Report, format: Format) -> Vec<String> {
+fn not_converted(report: &Report) -> Vec<String> {
     let left_alone = report.left_alone.iter().map(|left| (left.reason, left.name.as_str()));
     let cast = report.converted.iter().filter_map(|x| Some((x.not_quantized?, x.name.as_str())));
     let mut lines = section("Left alone", by_reason(left_alone));
-    lines.extend(section(&format!("Only cast, since {format} decodes to bf16"), by_reason(cast)));
+    lines.extend(section("Only cast or decoded", by_reason(cast)));
     let dropped: Vec<&str> = report.dropped_tensors.iter().map(String::as_str).collect();
     if !dropped.is_empty() {
         let names = tensor_list(&dropped);
-        lines.push(format!("Dropped, since only a quantized model uses them: {names}"));
+        lines.push(format!("Dropped, since only the source's quantization uses them: {names}"));
     }
     lines
 }

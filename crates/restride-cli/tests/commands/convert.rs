@@ -111,7 +111,8 @@ fn a_sharded_model_keeps_its_shards_its_config_and_its_other_files() {
     assert_eq!(folder.indexed("back", DOWN), (Bf16, vec![128, 192]));
     let config = folder.json("back/config.json");
     assert_eq!((&config["dtype"], config.get("quantization_config")), (&json!("bfloat16"), None));
-    folder.refuses("convert new/out again --to=int8", &["config.json", "convert this one to bf16"]);
+    let said = folder.run("convert new/out again --to=int8");
+    assert!(said.contains("Rounded twice"), "{said}");
 }
 
 #[test]
@@ -197,9 +198,9 @@ fn a_damaged_model_is_an_error_that_names_the_file() {
         ),
         (
             &|x| {
-                x.write("model/config.json", r#"{"quantization_config": {"quant_method": "awq"}}"#)
+                x.write("model/config.json", r#"{"quantization_config": {"quant_method": "hqq"}}"#)
             },
-            "config.json: has the quant_method \"awq\"",
+            "config.json: has the quant_method \"hqq\"",
         ),
     ];
     for (damage, words) in damages {
@@ -231,7 +232,7 @@ fn a_value_that_cannot_be_converted_is_an_error_that_names_its_place() {
     let folder = with_shards();
     for value in [f32::NAN, f32::INFINITY] {
         folder.put_in_shard("b", DOWN, &[128, 256], value);
-        for scheme in ["fp8-block", "int8", "fp8", "int4", "mxfp4", "mxfp8", "nvfp4"] {
+        for scheme in ["fp8-block", "int8", "fp8", "int4", "int4-asym", "mxfp4", "mxfp8", "nvfp4"] {
             let words = format!("b.safetensors:{DOWN}: has {value} at [127, 255]");
             folder.refuses(&format!("convert model out --to={scheme}"), &[&words]);
         }

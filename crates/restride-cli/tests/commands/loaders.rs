@@ -160,8 +160,8 @@ fn int4_picks_a_group_size_that_fits_and_most_of_a_model_is_never_skipped() {
         &[2, 128, 128],
         &[0.5; 1 << 15],
     );
-    folder.refuses("convert model out --to=mxfp4", &["66% of its linear weights", &experts]);
-    folder.run("convert model out --to=mxfp4 --exclude=experts");
+    folder.refuses("convert model out --to=nvfp4", &["66% of its linear weights", &experts]);
+    folder.run("convert model out --to=nvfp4 --exclude=experts");
 
     let folder = with_layer(json!({"model_type": "dbrx"}), "attn.out_proj");
     let stacked = format!("model/model.safetensors:{}", in_layer("ffn.experts.mlp.w1"));

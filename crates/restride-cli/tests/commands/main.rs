@@ -17,4 +17,8 @@ mod loaders;
 #[cfg(unix)]
 mod outputs;
 #[cfg(unix)]
+mod quantized;
+#[cfg(unix)]
+mod recipes;
+#[cfg(unix)]
 mod sources;

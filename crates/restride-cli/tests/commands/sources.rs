@@ -51,8 +51,8 @@ fn codes_that_cannot_be_decoded_are_refused_and_their_scales_never_cast() {
     let folder = with_fp8_codes(json!({}));
     folder.put_floats(&format!("model/model.safetensors:{MODULE}.weight_scale"), &[], &[0.123]);
     folder.refuses("convert model out --to=bf16", &[MODULE, "is quantized"]);
-    folder.write("model/hf_quant_config.json", r#"{"quantization": {"quant_algo": "FP8"}}"#);
-    folder.refuses("convert model out --to=bf16", &["hf_quant_config.json", "cannot be decoded"]);
+    folder.write("model/hf_quant_config.json", r#"{"quantization": {"quant_algo": "W4A8_AWQ"}}"#);
+    folder.refuses("convert model out --to=bf16", &["hf_quant_config.json", "W4A8_AWQ", MODULE]);
 }
 
 #[test]

@@ -63,6 +63,11 @@ impl<I: Isa> Words<I> {
         self.block
     }
 
+    #[inline(always)]
+    pub(crate) fn words(self) -> [u32; BLOCK] {
+        cast(self.block)
+    }
+
     /// See [`Isa::keep_together`].
     #[inline(always)]
     pub(crate) fn together(self) -> Self {
@@ -123,6 +128,17 @@ impl<I: Isa> Floats<I> {
     #[inline(always)]
     pub(crate) fn splat(isa: I, number: f32) -> Self {
         Self(Words::splat(isa, number.to_bits()))
+    }
+
+    /// The block with one number in each of its halves.
+    #[inline(always)]
+    pub(crate) fn halves(isa: I, numbers: [f32; 2]) -> Self {
+        let mut block = I::Block::zeroed();
+        let vectors = block.as_mut();
+        let (first, second) = vectors.split_at_mut(vectors.len() / 2);
+        first.fill(isa.splat(numbers[0].to_bits()));
+        second.fill(isa.splat(numbers[1].to_bits()));
+        Self(Words::new(isa, block))
     }
 
     #[inline(always)]

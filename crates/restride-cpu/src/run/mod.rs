@@ -17,6 +17,7 @@ mod lookups;
 mod recoding;
 mod reference;
 mod scalar;
+mod search;
 mod slices;
 mod steps;
 mod survey;

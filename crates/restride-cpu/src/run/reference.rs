@@ -49,7 +49,10 @@ pub(super) unsafe fn run(args: &Arguments<'_>, piece: &Piece, numbers: Range<usi
             Work::Map { program, .. } => point.map(program),
             Work::Reduce(reduce) => {
                 let (ty, code) = match &reduce.prelude {
-                    Some(prelude) => (DataType::F32, point.compute::<f32>(prelude, DataType::F32)),
+                    Some(prelude) => {
+                        let ty = piece.work.prelude_type();
+                        (ty, point.compute::<f32>(prelude, ty))
+                    }
                     None => (piece.inputs[InputId::SOURCE].data_type, point.code(InputId::SOURCE)),
                 };
                 for &Accumulator { reduction, distance } in &reduce.accumulators {

@@ -36,7 +36,7 @@ pub(super) fn evaluate<F: Float>(
     for &node in nodes {
         values.push(match node {
             Node::Input(input) => inputs.number(input),
-            Node::Reduced(_) => unreachable!("only a box has a whole group"),
+            Node::Reduced(_) | Node::Candidate => unreachable!("only a box has a whole group"),
             Node::Scalar(scalar) => F::nearest(f64::from_bits(scalars[piece.scalars[scalar]])),
             Node::Const(bits) => F::nearest(f64::from_bits(bits)),
             Node::Unary(function, x) => unary(function, values[x]),

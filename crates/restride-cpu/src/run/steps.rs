@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::current::CurrentBox;
-use super::{conversion, groups, recoding};
+use super::{conversion, groups, recoding, search};
 use crate::schedule::procedure::Procedure;
 use crate::schedule::steps::Step;
 
@@ -84,6 +84,10 @@ pub(super) unsafe fn run(
             },
             Step::Reduce(step) => {
                 groups::reduce(current, step, source.bytes, workspace, pauses.advance)
+            }
+            Step::Try(step) => {
+                search::run(current, step, workspace);
+                (pauses.advance)(step.work());
             }
             Step::Accumulate(step) => {
                 // SAFETY: the caller promises that other threads access the accumulators only

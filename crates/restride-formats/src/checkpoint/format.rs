@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use restride::{DataType, Error, ErrorKind, Result};
+use restride::DataType::{self, E8m0, F4E2m1, F8E4m3, S8, U4};
+use restride::{Error, ErrorKind, Result};
 
 /// A checkpoint's format. The quantized ones but [`Self::Fp8Block`] are compressed-tensors'.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Format {
     /// Fine-grained fp8: e4m3 with an f32 scale for each block of 128x128.
@@ -17,6 +18,8 @@ pub enum Format {
     Fp8,
     /// Symmetric 4-bit integers with a scale for each group of 128, or of less if that fits more.
     Int4,
+    /// As [`Self::Int4`], with a zero point for each group too.
+    Int4Asym,
     /// e2m1 with a power of two for each group of 32.
     Mxfp4,
     /// e4m3 with a power of two for each group of 32.
@@ -31,11 +34,12 @@ pub enum Format {
     Bf16,
 }
 
-const NAMES: [(Format, &str); 10] = [
+const NAMES: [(Format, &str); 11] = [
     (Format::Fp8Block, "fp8-block"),
     (Format::Int8, "int8"),
     (Format::Fp8, "fp8"),
     (Format::Int4, "int4"),
+    (Format::Int4Asym, "int4-asym"),
     (Format::Mxfp4, "mxfp4"),
     (Format::Mxfp8, "mxfp8"),
     (Format::Nvfp4, "nvfp4"),
@@ -44,7 +48,109 @@ const NAMES: [(Format, &str); 10] = [
     (Format::Bf16, "bf16"),
 ];
 
+/// How a quantized format stores a weight. A new scheme is one more of these.
+pub(super) struct Coding {
+    pub(super) codes: DataType,
+    /// The type of the scales, unless they have the model's own.
+    pub(super) scales: Option<DataType>,
+    pub(super) groups: GroupSizes,
+    pub(super) offsets: Offsets,
+    pub(super) has_global_scale: bool,
+    /// Whether a search for scales gives a better model than the plain rule.
+    gains_by_search: bool,
+    /// The name of compressed-tensors' format for it, if it is one of that library's.
+    pub(super) compressed_tensors: Option<&'static str>,
+}
+
+/// Which weights share a scale.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GroupSizes {
+    /// Those of a row, unless a size is asked for.
+    Rows,
+    /// Neighbours in a row, as many as are asked for or as fit the model.
+    Fitted,
+    /// This many neighbours in a row.
+    Fixed(usize),
+    /// A square with this side, unless another is asked for.
+    Blocks(usize),
+}
+
+/// What the codes' zero points are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Offsets {
+    None,
+    /// The middle of the codes, which have no sign.
+    Middle,
+    /// Each group has its own.
+    Own,
+}
+
+const FP8: Coding = Coding {
+    codes: F8E4m3,
+    scales: None,
+    groups: GroupSizes::Rows,
+    offsets: Offsets::None,
+    has_global_scale: false,
+    gains_by_search: false,
+    compressed_tensors: Some("naive-quantized"),
+};
+const INT8: Coding = Coding { codes: S8, ..FP8 };
+const FP8_BLOCK: Coding = Coding {
+    scales: Some(DataType::F32),
+    groups: GroupSizes::Blocks(128),
+    compressed_tensors: None,
+    ..FP8
+};
+const INT4: Coding = Coding {
+    codes: U4,
+    groups: GroupSizes::Fitted,
+    offsets: Offsets::Middle,
+    gains_by_search: true,
+    compressed_tensors: Some("pack-quantized"),
+    ..FP8
+};
+const INT4_ASYM: Coding = Coding { offsets: Offsets::Own, ..INT4 };
+const MXFP8: Coding = Coding {
+    scales: Some(E8m0),
+    groups: GroupSizes::Fixed(32),
+    compressed_tensors: Some("mxfp8-quantized"),
+    ..FP8
+};
+const MXFP4: Coding =
+    Coding { codes: F4E2m1, compressed_tensors: Some("mxfp4-pack-quantized"), ..MXFP8 };
+const NVFP4: Coding = Coding {
+    scales: Some(F8E4m3),
+    groups: GroupSizes::Fixed(16),
+    has_global_scale: true,
+    gains_by_search: true,
+    compressed_tensors: Some("nvfp4-pack-quantized"),
+    ..MXFP4
+};
+
 impl Format {
+    /// How it stores a weight, unless it is a plain type.
+    pub(super) fn coding(self) -> Option<&'static Coding> {
+        match self {
+            Self::Fp8Block => Some(&FP8_BLOCK),
+            Self::Int8 => Some(&INT8),
+            Self::Fp8 => Some(&FP8),
+            Self::Int4 => Some(&INT4),
+            Self::Int4Asym => Some(&INT4_ASYM),
+            Self::Mxfp4 => Some(&MXFP4),
+            Self::Mxfp8 => Some(&MXFP8),
+            Self::Nvfp4 => Some(&NVFP4),
+            Self::F32 | Self::F16 | Self::Bf16 => None,
+        }
+    }
+
+    pub(super) fn groups(self) -> Option<GroupSizes> {
+        self.coding().map(|coding| coding.groups)
+    }
+
+    pub(super) fn searches(self) -> bool {
+        self.coding().is_some_and(|coding| coding.gains_by_search)
+    }
+
     /// The plain format of f32, f16 or bf16.
     pub(super) fn plain(data_type: DataType) -> Self {
         match data_type {
@@ -55,7 +161,7 @@ impl Format {
     }
 
     pub(super) fn is_quantized(self) -> bool {
-        !matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+        self.coding().is_some()
     }
 
     /// The type of the tensors that are not quantized, if they do not keep their own.
@@ -65,21 +171,19 @@ impl Format {
             Self::F16 => Some(DataType::F16),
             // compressed-tensors decodes these three to bf16, whatever the model's type.
             Self::Bf16 | Self::Mxfp4 | Self::Mxfp8 | Self::Nvfp4 => Some(DataType::Bf16),
-            Self::Fp8Block | Self::Int8 | Self::Fp8 | Self::Int4 => None,
+            Self::Fp8Block | Self::Int8 | Self::Fp8 | Self::Int4 | Self::Int4Asym => None,
         }
     }
 
     pub(super) fn has_free_group_size(self) -> bool {
-        matches!(self, Self::Fp8Block | Self::Int8 | Self::Fp8 | Self::Int4)
+        !matches!(self.groups(), None | Some(GroupSizes::Fixed(_)))
     }
 
-    /// How many weights of a row share a scale, unless all do.
+    /// How many weights of a row share a scale. Without a size, all do, or it is still to be fitted.
     pub(super) fn group_size(self, asked: Option<usize>) -> Result<Option<usize>> {
-        let own = match self {
-            Self::Fp8Block | Self::Int4 => Some(128),
-            Self::Mxfp4 | Self::Mxfp8 => Some(32),
-            Self::Nvfp4 => Some(16),
-            _ => None,
+        let own = match self.groups() {
+            Some(GroupSizes::Fixed(size) | GroupSizes::Blocks(size)) => Some(size),
+            Some(GroupSizes::Rows | GroupSizes::Fitted) | None => None,
         };
         let invalid =
             |problem, fix| Error::new(ErrorKind::InvalidArgument, "group size", problem, fix);

@@ -1,6 +1,8 @@
 //! Quantizes Hugging Face models, and turns quantized ones back into floats.
 //!
-//! Weights are rounded to the nearest code, without calibration.
+//! A conversion has three parts. The *source* says which tensors there are and how each decodes, the
+//! *recipe* which scheme each gets, and the *target* what they are called and what describes them. No
+//! model is run, so nothing is calibrated but by an importance matrix.
 //!
 //! ```no_run
 //! use restride_formats::checkpoint::{Conversion, Format};
@@ -11,34 +13,33 @@
 //! # Ok::<(), restride::Error>(())
 //! ```
 
-mod config;
+mod arithmetic;
 mod draft;
 mod format;
 mod json;
 mod layers;
 mod loaders;
-mod matrix;
-mod packing;
 mod plan;
 mod recipe;
 mod report;
-mod shard_file;
 mod source;
-mod values;
-mod writer;
+mod target;
+mod work;
 
 use std::path::{Path, PathBuf};
 
-use restride::{Error, ErrorKind, Result};
+use restride::{Engine, Error, ErrorKind, Result};
 
 use self::draft::{Draft, Output, Shape};
 pub use self::format::Format;
 use self::plan::Plan;
+use self::recipe::{Mix, Orders, Patterns};
 pub use self::report::{
-    Amount, Converted, ExistingFiles, LeftAlone, LinearWeights, Loader, Progress, Reason, Report,
-    Support, Verdict,
+    Amount, Converted, ExistingFiles, LeftAlone, LinearWeights, Loader, Origin, Progress, Reason,
+    Report, Support, Verdict,
 };
 use self::source::Source;
+use self::target::writer;
 use crate::{Cancellation, names};
 
 /// The choices for converting one model. Its files must not change while it runs.
@@ -46,10 +47,8 @@ use crate::{Cancellation, names};
 #[must_use]
 pub struct Conversion {
     model: PathBuf,
-    format: Format,
-    group_size: Option<usize>,
-    included: Vec<String>,
-    excluded: Vec<String>,
+    orders: Orders,
+    engine: Engine,
     overwrite: bool,
     cancellation: Cancellation,
 }
@@ -60,19 +59,18 @@ impl Conversion {
     pub fn new(model: impl Into<PathBuf>, format: Format) -> Self {
         Self {
             model: model.into(),
-            format,
-            group_size: None,
-            included: Vec::new(),
-            excluded: Vec::new(),
+            orders: Orders::new(format),
+            engine: Engine::cpu(),
             overwrite: false,
             cancellation: Cancellation::new(),
         }
     }
 
     /// How many weights of a row share a scale. In `fp8-block` it is the side of a block.
-    /// Without it, `int4` takes a size that fits the model.
-    pub fn group_size(self, size: usize) -> Self {
-        Self { group_size: Some(size), ..self }
+    /// Without it, `int4` and `int4-asym` take a size that fits the model.
+    pub fn group_size(mut self, size: usize) -> Self {
+        self.orders.group_size = Some(size);
+        self
     }
 
     /// Converts only the tensors that match one such pattern, and takes them for linear layers'
@@ -82,14 +80,39 @@ impl Conversion {
     /// any text, and `?` for one character. `re:` starts a regular expression for a module's name,
     /// as in llm-compressor. Layers that a loader fuses are included and excluded together.
     pub fn include(mut self, pattern: impl Into<String>) -> Self {
-        self.included.push(pattern.into());
+        self.orders.included.push(pattern.into());
         self
     }
 
     /// Copies the tensors that match as they are.
     pub fn exclude(mut self, pattern: impl Into<String>) -> Self {
-        self.excluded.push(pattern.into());
+        self.orders.excluded.push(pattern.into());
         self
+    }
+
+    /// Gives another scheme to the weights that match, and to those that a loader fuses with them. Of several
+    /// such patterns, the last wins.
+    pub fn mix(mut self, pattern: impl Into<String>, format: Format) -> Self {
+        self.orders.mixes.push(Mix { pattern: pattern.into(), format });
+        self
+    }
+
+    /// Whether `int4`, `int4-asym` and `nvfp4` search for each group's best scale, as they do by default.
+    /// Without that, scales follow from the largest magnitudes, as in other tools.
+    pub fn search(mut self, searches: bool) -> Self {
+        self.orders.searches = searches;
+        self
+    }
+
+    /// Weighs the search by an importance matrix that `llama-imatrix` has made of this model.
+    pub fn importance_matrix(mut self, file: impl Into<PathBuf>) -> Self {
+        self.orders.importance_matrix = Some(file.into());
+        self
+    }
+
+    /// Where weights are decoded, cast and quantized. Every engine gives the same files.
+    pub fn engine(self, engine: &Engine) -> Self {
+        Self { engine: engine.clone(), ..self }
     }
 
     /// Whether a model in the output folder may be replaced. The folder's other files stay.
@@ -102,10 +125,10 @@ impl Conversion {
         Self { cancellation: cancellation.clone(), ..self }
     }
 
-    /// Says what [`Self::write`] would do, from the headers alone. The report has no errors' sizes.
+    /// Says what [`Self::write`] would do, without reading the weights. The report has no errors' sizes.
     pub fn dry_run(&self, out: impl AsRef<Path>) -> Result<Report> {
-        let source = Source::open(&self.model)?;
-        let plan = Plan::new(self, &source)?;
+        let (source, patterns) = self.open()?;
+        let plan = Plan::new(&self.orders, &patterns, &source)?;
         let existing_files = self.output(&source, &plan, out.as_ref())?.preview()?;
         Ok(Report { existing_files, ..plan.report })
     }
@@ -121,10 +144,21 @@ impl Conversion {
         out: impl AsRef<Path>,
         mut progress: impl FnMut(Progress<'_>),
     ) -> Result<Report> {
-        let source = Source::open(&self.model)?;
-        let plan = Plan::new(self, &source)?;
+        let (source, patterns) = self.open()?;
+        let plan = Plan::new(&self.orders, &patterns, &source)?;
         let draft = Draft::new(self.output(&source, &plan, out.as_ref())?, &self.cancellation)?;
-        writer::write(&source, plan, draft, &mut progress)
+        writer::write(&source, plan, draft, &self.engine, &mut progress)
+    }
+
+    /// The source, with its experts in the form that the target needs, and the patterns for its names.
+    fn open(&self) -> Result<(Source, Patterns)> {
+        let mut source = Source::open(&self.model)?;
+        let patterns = Patterns::new(&self.orders)?;
+        for model in &mut source.models {
+            recipe::arrange_experts(model, self.orders.format, &patterns)?;
+        }
+        patterns.check_each_matches(&source)?;
+        Ok((source, patterns))
     }
 
     fn output(&self, source: &Source, plan: &Plan<'_>, out: &Path) -> Result<Output> {

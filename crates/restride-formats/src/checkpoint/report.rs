@@ -19,7 +19,7 @@ pub struct Report {
     pub left_alone: Vec<LeftAlone>,
     /// How much of the model was quantized. A plain format has none.
     pub linear_weights: Option<LinearWeights>,
-    /// How many weights of a row share a scale, unless all do.
+    /// How many weights of a row share a scale in the main scheme, unless all do.
     pub group_size: Option<usize>,
     /// A group size with which more weights would be quantized.
     pub suggested_group_size: Option<usize>,
@@ -55,10 +55,33 @@ pub struct Converted {
     pub name: String,
     /// What it became.
     pub format: Format,
-    /// Why it was only cast, in a model that was quantized.
+    /// Why it was only cast, decoded or cut out of a larger tensor, in a model that was quantized.
     pub not_quantized: Option<Reason>,
+    /// What the source had for it.
+    pub origin: Origin,
+    /// Whether an importance matrix weighed the search for its scales.
+    pub has_importance: bool,
     /// The Euclidean norm of the change over that of the source. A dry run has none.
     pub relative_error: Option<f64>,
+}
+
+impl Converted {
+    /// Whether it was decoded and then quantized, so that it has the errors of both schemes.
+    pub fn is_rounded_twice(&self) -> bool {
+        self.origin == Origin::Decoded && self.format.is_quantized()
+    }
+}
+
+/// What a converted tensor was made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Floats.
+    Floats,
+    /// Codes, which were decoded.
+    Decoded,
+    /// Codes, which it holds with no loss.
+    Repacked,
 }
 
 /// A tensor that was not converted.
@@ -116,8 +139,10 @@ pub enum Reason {
     Wide,
     /// A loader joins it with a weight that is left alone, and needs one format for both.
     Fused,
-    /// It holds all of a layer's experts.
+    /// It holds all of a layer's experts, in a form that loaders do not take in this scheme.
     MergedExperts,
+    /// gpt-oss's format quantizes only the experts.
+    OnlyExperts,
     /// The patterns leave it out.
     Pattern,
     /// The group size does not divide it.
@@ -140,6 +165,7 @@ impl fmt::Display for Reason {
             Self::Wide => "kept wider than the rest, by the model or its loader",
             Self::Fused => "fused by loaders with a weight that is left alone",
             Self::MergedExperts => "all of a layer's experts in one tensor",
+            Self::OnlyExperts => "gpt-oss's format quantizes only the experts",
             Self::Pattern => "left out by the patterns",
             Self::GroupSize => "the group size does not divide it",
             Self::Unknown => "cannot tell whether it is a linear layer; include it if it is",

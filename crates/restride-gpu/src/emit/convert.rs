@@ -36,6 +36,14 @@ pub(super) fn number(b: &mut Builder, Typed { bits, ty }: Typed) -> Value {
     }
 }
 
+/// The nearest integer to an `F32` of up to 2^22, in an `I32`.
+pub(super) fn round_small(b: &mut Builder, x: Value) -> Value {
+    let rounder = b.float(F32, f32::from_bits(INTEGERS as u32).into());
+    let sum = b.binary(Add, x, rounder);
+    let bits = b.convert(Bitcast, I32, sum);
+    b.binary_imm(Sub, bits, INTEGERS)
+}
+
 fn resize(b: &mut Builder, x: Value, to: Type) -> Value {
     if b.type_of(x) == to { x } else { b.convert(Resize, to, x) }
 }

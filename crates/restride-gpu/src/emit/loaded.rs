@@ -102,8 +102,9 @@ impl<'a> Loaded<'a> {
     pub(super) fn run_prelude(&mut self, frame: &mut Frame<'_>, cx: &mut Context) {
         let Some(prelude) = self.class.work.prelude() else { return };
         let (program, all) = (Program::Float(prelude.clone()), 0..self.points.len());
-        let results = self.run(frame, cx, &program, all, DataType::F32, |_, _, code| code);
-        (self.inputs[InputId::SOURCE], self.source_type) = (results, DataType::F32);
+        let ty = self.class.work.prelude_type();
+        let results = self.run(frame, cx, &program, all, ty, |_, _, code| code);
+        (self.inputs[InputId::SOURCE], self.source_type) = (results, ty);
     }
 
     pub(super) fn located(&self, index: usize) -> Located<'_> {
@@ -243,6 +244,6 @@ impl<'a> Loaded<'a> {
             let bits = frame.number(cx, scalar, point.piece);
             cx.lower(&bits)
         });
-        Reads { inputs, scalars: scalars.collect(), reduced: Vec::new() }
+        Reads { inputs, scalars: scalars.collect(), reduced: Vec::new(), candidate: None }
     }
 }

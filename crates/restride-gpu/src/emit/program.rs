@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use restride_common::DataType;
 use restride_ir::symbolic::{Bits, Context, Expr};
 use restride_ir::{BinaryOp, Builder, CompareOp, Conversion, Type, UnaryOp, Value};
-use restride_plan::{BinaryFn, FloatProgram, InputId, Node, NodeId, Program, Test, UnaryFn};
+use restride_plan::{BinaryFn, FloatProgram, Found, InputId, Node, NodeId, Program, Test, UnaryFn};
 
 use super::convert::{self, Typed};
 use super::stochastic;
@@ -24,6 +24,8 @@ pub(super) struct Reads {
     pub(super) scalars: Vec<Value>,
     /// The results of the group's reductions. Only a program that finds an input has any.
     pub(super) reduced: Vec<Typed>,
+    /// The number of a search's candidate, as an `F32`.
+    pub(super) candidate: Option<Value>,
 }
 
 /// One input's value at one point.
@@ -36,6 +38,14 @@ pub(super) enum Input {
 }
 
 impl Reads {
+    /// Computes a found input of this type, which later programs then read, and gives its code.
+    pub(super) fn find(&mut self, cx: &mut Context, found: &Found, ty: DataType) -> Value {
+        let number = evaluate(cx, &found.program, self, ty);
+        let code = convert::encode(&mut cx.builder, number, ty, found.program.mode);
+        self.inputs[found.input] = Input::Element(Typed { bits: Bits::Field(code, 0), ty });
+        code
+    }
+
     fn element(&self, input: InputId) -> Typed {
         match self.inputs[input] {
             Input::Element(element) => element,
@@ -57,23 +67,34 @@ pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataTy
         Program::Copy => reads.element(InputId::SOURCE).bits.code(&mut cx.builder, to.bits()),
         Program::Integer => convert::integer(&mut cx.builder, reads.element(InputId::SOURCE), to),
         Program::Float(program) => {
-            let mut steps: Vec<Value> = Vec::new();
-            for (id, &node) in NodeId::each(&program.nodes) {
-                let (b, is_single) = (&mut cx.builder, program.number_type == DataType::F32);
-                let faster = match node {
-                    _ if is_single && program.is_rough[id] => rough_step(b, node, &steps),
-                    Node::Binary(BinaryFn::Div, x, y)
-                        if is_single && id == program.result() && is_coarse(to) =>
-                    {
-                        Some(divide_coarsely(b, steps[x], steps[y]))
-                    }
-                    _ => None,
-                };
-                steps.push(faster.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
-            }
-            convert::encode(&mut cx.builder, steps[program.result()], to, program.mode)
+            let number = evaluate(cx, program, reads, to);
+            convert::encode(&mut cx.builder, number, to, program.mode)
         }
     }
+}
+
+/// The result of a program's steps, which is going to be converted to the type `to`.
+pub(super) fn evaluate(
+    cx: &mut Context,
+    program: &FloatProgram,
+    reads: &Reads,
+    to: DataType,
+) -> Value {
+    let mut steps: Vec<Value> = Vec::new();
+    for (id, &node) in NodeId::each(&program.nodes) {
+        let (b, is_single) = (&mut cx.builder, program.number_type == DataType::F32);
+        let faster = match node {
+            _ if is_single && program.is_rough[id] => rough_step(b, node, &steps),
+            Node::Binary(BinaryFn::Div, x, y)
+                if is_single && id == program.result() && is_coarse(to) =>
+            {
+                Some(divide_coarsely(b, steps[x], steps[y]))
+            }
+            _ => None,
+        };
+        steps.push(faster.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
+    }
+    steps[program.result()]
 }
 
 /// Whether a [`BinaryOp::CoarseDiv`] gives the same code of this type as an exact division.
@@ -119,6 +140,7 @@ fn step(
     match node {
         Node::Input(input) => convert::decode_input(b, reads.element(input), program),
         Node::Reduced(reduction) => convert::decode(b, reads.reduced[reduction], ty),
+        Node::Candidate => reads.candidate.expect("only a search has candidates"),
         Node::Scalar(scalar) => {
             let mut bits = reads.scalars[scalar];
             if ty == Type::F32 {

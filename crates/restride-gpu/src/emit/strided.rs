@@ -117,7 +117,8 @@ fn converted(cx: &mut Context, layers: &[Bits], shape: Shape, program: &Program)
         b.binary(BinaryOp::Or, code, own)
     });
     let source = Input::Element(Typed { bits: Bits::of(b, code), ty: from });
-    let reads = Reads { inputs: vec![source], scalars: Vec::new(), reduced: Vec::new() };
+    let reads =
+        Reads { inputs: vec![source], scalars: Vec::new(), reduced: Vec::new(), candidate: None };
     let result = program::run(cx, program, &reads, shape.to);
     Bits::of(&mut cx.builder, result)
 }

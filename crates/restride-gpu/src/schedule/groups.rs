@@ -20,6 +20,8 @@ pub(crate) struct Groups {
     /// How many words of local memory each group has. They first hold its reductions. Later they
     /// hold its *found* inputs, which the work computes from the reductions, such as a scale.
     pub(crate) words: usize,
+    /// From this word on, each holds the sum of the errors of one candidate of a search.
+    pub(crate) first_sum: usize,
 }
 
 /// What a box's extent must be a multiple of on each axis, if the work needs whole groups.
@@ -43,7 +45,9 @@ impl Groups {
         let mut order: Vec<AxisId> = form.axes().collect();
         order.sort_by_key(|&axis| maps[axis].stride_at(1));
         let found = form.work().grouping().map_or(0, |grouping| grouping.found.len());
-        Some(Self { sizes, counts, order, words: form.work().reductions().len().max(found) })
+        let first_sum = form.work().reductions().len().max(found);
+        let words = first_sum + form.work().trials().map_or(0, |trials| trials.candidates);
+        Some(Self { sizes, counts, order, words, first_sum })
     }
 
     pub(crate) fn count(&self) -> i64 {

@@ -1,13 +1,14 @@
 //! Computes the inputs that a [`Grouping`] finds, such as a quantize's scales, in stages of their
 //! own. That serves engines which cannot hold a whole group at once.
 
-use restride_common::{MemoryDesc, Result};
+use restride_common::{DataType, MemoryDesc, Result};
 
 use super::Draft;
 use super::check::WHOLE_DIM;
+use super::formula::{Formula, less};
 use crate::{
-    Accumulator, BufferId, Found, Grouping, InputId, Mapping, Node, Operand, Piece, Program,
-    Reduce, Side, Stage, Work,
+    Accumulator, BufferId, FloatProgram, Grouping, InputId, Mapping, Node, Operand, Piece, Program,
+    Reduce, Reduction, Side, Stage, Trials, Work,
 };
 
 /// The moved dims, cut into groups.
@@ -23,6 +24,21 @@ impl Groups<'_> {
     pub(super) fn counts(self) -> Vec<usize> {
         self.dims.iter().zip(self.sizes).map(|(size, &group)| size.div_ceil(group)).collect()
     }
+
+    /// How many points the largest group has.
+    pub(super) fn points_in_one(self) -> usize {
+        self.dims.iter().zip(self.sizes).map(|(&size, &group)| size.min(group)).product()
+    }
+}
+
+/// The piece whose inputs are being found, and the results of earlier stages that its programs read.
+struct Finding<'a> {
+    groups: Groups<'a>,
+    piece: &'a Piece,
+    /// An operand with an element for each group, for each reduction.
+    reduced: Vec<Operand>,
+    /// Likewise for the candidate that has won a search.
+    winners: Option<Operand>,
 }
 
 impl Draft<'_> {
@@ -35,76 +51,128 @@ impl Draft<'_> {
         piece: &Piece,
         grouping: &Grouping,
     ) -> Result<()> {
-        // The accumulators of one group's reductions lie side by side.
-        let (counts, per_group) = (groups.counts(), grouping.reductions.len());
-        let dense = MemoryDesc::row_major(&counts, grouping.reductions[0].accumulator_type())?;
-        let strides: Vec<isize> =
-            dense.strides().iter().map(|stride| stride * per_group as isize).collect();
-        let layout = MemoryDesc::with_strides(&counts, dense.data_type(), &strides, 0)?;
-        let len = dense.element_count() * per_group;
-        let buffer = self.add_scratch(MemoryDesc::row_major(&[len], dense.data_type())?)?;
-        self.add_fill(buffer);
-        let accumulators: Vec<Accumulator> = (grouping.reductions.iter().zip(0..))
-            .map(|(&reduction, distance)| Accumulator { reduction, distance })
-            .collect();
-        let result_at = |base| {
-            let mapping = Mapping { base, ..Mapping::of(&layout, self.varying_dim()) };
-            Operand { mapping, ..self.operand(buffer) }
-        };
-        let reduced: Vec<Operand> =
-            accumulators.iter().map(|own| result_at(own.distance)).collect();
-
         // The post-ops' tensors follow the source among the inputs, and the parameters come after them.
-        let read =
-            grouping.prelude.iter().flat_map(|prelude| &prelude.nodes).filter_map(
-                |node| match node {
-                    Node::Input(input) => Some(input.index()),
-                    _ => None,
-                },
-            );
+        let read = grouping.prelude.iter().flat_map(|prelude| &prelude.nodes);
+        let read = read.filter_map(|node| match node {
+            Node::Input(input) => Some(input.index()),
+            _ => None,
+        });
         let inputs = piece.inputs[..=read.max().unwrap_or(0)].to_vec();
-        let dst = self.grouped(reduced[0].clone(), groups.dims, groups.sizes);
-        let work = Work::Reduce(Reduce { prelude: grouping.prelude.clone(), accumulators });
-        self.add_stage(self.with_lookups(Stage::single(self.piece(
-            groups.dims,
-            dst,
-            inputs,
-            work,
-        ))));
+        let (prelude, reductions) = (grouping.prelude.clone(), &grouping.reductions);
+        let reduced = self.add_reductions(groups, inputs, prelude, reductions)?;
 
+        let mut finding = Finding { groups, piece, reduced, winners: None };
+        if let Some(trials) = &grouping.trials {
+            finding.winners = Some(self.add_trials(&finding, grouping, trials)?);
+        }
         for found in &grouping.found {
-            let stage = Stage::single(self.map_groups(&counts, piece, found, &reduced));
-            self.add_stage(self.with_lookups_of_groups(stage, groups.sizes));
+            self.add_found(&finding, found.input, found.program.clone());
         }
         Ok(())
     }
 
-    /// The piece that computes one found input of the piece `elements`. It has one point for each
-    /// of that piece's groups. `reduced` has an operand with the results of each reduction.
-    fn map_groups(
-        &self,
-        counts: &[usize],
-        elements: &Piece,
-        found: &Found,
-        reduced: &[Operand],
-    ) -> Piece {
-        let Program::Float(mut program) = found.program.clone() else {
-            unreachable!("only a float program can read a reduction")
+    /// Adds the stages that reduce each group of the first input, and gives an operand with the results
+    /// of each reduction.
+    pub(super) fn add_reductions(
+        &mut self,
+        groups: Groups<'_>,
+        inputs: Vec<Operand>,
+        prelude: Option<FloatProgram>,
+        reductions: &[Reduction],
+    ) -> Result<Vec<Operand>> {
+        let results =
+            self.add_accumulators(groups, reductions.len(), reductions[0].accumulator_type())?;
+        let accumulators = reductions.iter().zip(0..);
+        let accumulators =
+            accumulators.map(|(&reduction, distance)| Accumulator { reduction, distance });
+        let dst = self.grouped(results[0].clone(), groups.dims, groups.sizes);
+        let work = Work::Reduce(Reduce { prelude, accumulators: accumulators.collect() });
+        let stage = Stage::single(self.piece(groups.dims, dst, inputs, work));
+        self.add_stage(self.with_lookups(stage));
+        Ok(results)
+    }
+
+    /// Adds a scratch buffer with `count` accumulators side by side for each group, and the stage that
+    /// clears it. Each operand has one of them for each group.
+    fn add_accumulators(
+        &mut self,
+        groups: Groups<'_>,
+        count: usize,
+        data_type: DataType,
+    ) -> Result<Vec<Operand>> {
+        let dense = MemoryDesc::row_major(&groups.counts(), data_type)?;
+        let strides: Vec<isize> =
+            dense.strides().iter().map(|stride| stride * count as isize).collect();
+        let layout = MemoryDesc::with_strides(dense.dims(), data_type, &strides, 0)?;
+        let buffer =
+            self.add_scratch(MemoryDesc::row_major(&[dense.element_count() * count], data_type)?)?;
+        self.add_fill(buffer);
+        let accumulator = |base| {
+            let mapping = Mapping { base, ..Mapping::of(&layout, self.varying_dim()) };
+            Operand { mapping, ..self.operand(buffer) }
         };
-        let mut inputs = Vec::new();
+        Ok((0..count as i64).map(accumulator).collect())
+    }
+
+    /// Adds the stages of a search, and gives an operand with each group's winner. Each candidate's
+    /// inputs are stored where the winner's will be, and a reduce sums the errors that they give.
+    fn add_trials(
+        &mut self,
+        finding: &Finding<'_>,
+        grouping: &Grouping,
+        trials: &Trials,
+    ) -> Result<Operand> {
+        let Finding { groups, piece, .. } = *finding;
+        let sums = self.add_accumulators(groups, trials.candidates, DataType::S32)?;
+        let mut error = trials.error.clone();
+        let mut inputs = piece.inputs.clone();
+        for node in &mut error.nodes {
+            if let Node::Reduced(reduction) = *node {
+                let results = finding.reduced[reduction].clone();
+                let results = self.grouped(results, groups.dims, groups.sizes);
+                *node = Node::Input(InputId::push(&mut inputs, results));
+            }
+        }
+        for (candidate, own) in sums.iter().enumerate() {
+            for found in &grouping.found {
+                self.add_found(finding, found.input, found.program.for_candidate(candidate));
+            }
+            let sum = Accumulator { reduction: Reduction::Sum { factor: 1 }, distance: 0 };
+            let work =
+                Work::Reduce(Reduce { prelude: Some(error.clone()), accumulators: vec![sum] });
+            let dst = self.grouped(own.clone(), groups.dims, groups.sizes);
+            let summing = self.piece(groups.dims, dst, inputs.clone(), work);
+            self.add_stage(Stage::single(Piece { scalars: piece.scalars.clone(), ..summing }));
+        }
+
+        let winners = self.add_scratch(MemoryDesc::row_major(&groups.counts(), DataType::F32)?)?;
+        let work = Work::map(Program::Float(first_of_the_least(sums.len())));
+        self.add_stage(Stage::single(self.piece(
+            &groups.counts(),
+            self.operand(winners),
+            sums,
+            work,
+        )));
+        Ok(self.operand(winners))
+    }
+
+    /// Adds the stage that computes one found input. It has a point for each group.
+    fn add_found(&mut self, finding: &Finding<'_>, input: InputId, mut program: FloatProgram) {
+        let Finding { groups, piece, .. } = *finding;
+        let (counts, mut inputs) = (groups.counts(), Vec::new());
         for node in &mut program.nodes {
             let operand = match *node {
-                Node::Reduced(reduction) => reduced[reduction].clone(),
-                Node::Input(input) => self.by_group(&elements.inputs[input], counts),
+                Node::Reduced(reduction) => finding.reduced[reduction].clone(),
+                Node::Candidate => finding.winners.clone().expect("the search has ended"),
+                Node::Input(input) => self.by_group(&piece.inputs[input], &counts),
                 _ => continue,
             };
             *node = Node::Input(InputId::push(&mut inputs, operand));
         }
-        let (dst, work) = (
-            self.by_group(&elements.inputs[found.input], counts),
-            Work::map(Program::Float(program)),
-        );
-        Piece { scalars: elements.scalars.clone(), ..self.piece(counts, dst, inputs, work) }
+        let dst = self.by_group(&piece.inputs[input], &counts);
+        let by_group = self.piece(&counts, dst, inputs, Work::map(Program::Float(program)));
+        let stage = Stage::single(Piece { scalars: piece.scalars.clone(), ..by_group });
+        self.add_stage(self.with_lookups_of_groups(stage, groups.sizes));
     }
 
     /// A parameter of the destination's elements, as an operand of a piece with a point for each
@@ -119,4 +187,18 @@ impl Draft<'_> {
             sizes.map(|(&size, axis)| if size == 1 && !axis.is_looked_up { WHOLE_DIM } else { 1 });
         self.parameter(buffer, counts, &groups.collect::<Vec<_>>(), Side::Destination)
     }
+}
+
+/// The program that gives the position of the least of this many inputs.
+fn first_of_the_least(count: usize) -> FloatProgram {
+    let mut formula = Formula::default();
+    let (mut least, mut winner) = (formula.push(Node::Input(InputId::SOURCE)), formula.constant(0));
+    for input in InputId::all(count).skip(1) {
+        let (own, position) =
+            (formula.push(Node::Input(input)), formula.constant(input.index() as f64));
+        let is_less = less(own, least);
+        least = formula.select(is_less, own, least);
+        winner = formula.select(is_less, position, winner);
+    }
+    formula.into_program()
 }

@@ -1,7 +1,7 @@
 """`restride convert` as a function."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
@@ -15,6 +15,10 @@ def convert(
     group_size: int | None = None,
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    mix: Mapping[str, str] | None = None,
+    imatrix: str | os.PathLike[str] | None = None,
+    search: bool = True,
+    engine: str = "cpu",
     dry_run: bool = False,
     force: bool = False,
 ) -> dict[str, Any]:
@@ -22,7 +26,7 @@ def convert(
 
     It is `restride convert MODEL OUT --to=TO`, has that command's options, and returns the report
     that `--json` prints. On a terminal it shows its progress. Ctrl-C stops it, and leaves `out`
-    as it was.
+    as it was. `mix` maps patterns to schemes, and `search=False` is `--no-search`.
     """
     import json
 
@@ -31,6 +35,19 @@ def convert(
     included, excluded = (
         [own] if isinstance(own, str) else list(own) for own in (include, exclude)
     )
-    text = _native.convert(model, out, to, group_size, included, excluded, dry_run, force)
-    report: dict[str, Any] = json.loads(text)
+    if not isinstance(mix, Mapping | None):
+        raise TypeError(f"mix: is {mix!r}; give a dict such as {{'down_proj': 'int8'}}")
+    options: dict[str, object] = {
+        "to": to,
+        "group_size": group_size,
+        "include": included,
+        "exclude": excluded,
+        "mix": [f"{pattern}={scheme}" for pattern, scheme in (mix or {}).items()],
+        "imatrix": imatrix,
+        "search": search,
+        "engine": engine,
+        "dry_run": dry_run,
+        "force": force,
+    }
+    report: dict[str, Any] = json.loads(_native.convert(model, out, options))
     return report

@@ -115,16 +115,7 @@ def dequantize(
 # The rest serves the package's own modules.
 
 def common_type(dtypes: Sequence[Any]) -> str: ...
-def convert(
-    model: _Path,
-    out: _Path,
-    to: str,
-    group_size: int | None,
-    include: list[str],
-    exclude: list[str],
-    dry_run: bool,
-    force: bool,
-) -> str: ...
+def convert(model: _Path, out: _Path, options: dict[str, object]) -> str: ...
 def forget_requests() -> None: ...
 def forget_stream(ordinal: int, handle: int) -> None: ...
 def format_facts(

@@ -16,6 +16,8 @@ use crate::recipe::{Argument, NewArray, Recipe, View};
 
 /// The code of 0 in symmetric int4, as in the models that `convert` writes.
 pub(super) const INT4_ZERO: i32 = 8;
+/// The scheme that is `int4` with `asymmetric=True`.
+pub(super) const INT4_ASYM: &str = "int4-asym";
 
 /// One of `convert`'s schemes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,11 +35,12 @@ const fn scheme(codes: DataType, scales: DataType, group: Option<usize>) -> Sche
 }
 
 const NVFP4: Scheme = scheme(F4E2m1, F8E4m3, Some(16));
-const SCHEMES: [(&str, Scheme); 7] = [
+const SCHEMES: [(&str, Scheme); 8] = [
     ("fp8-block", Scheme { grouped_dims: 2, ..scheme(F8E4m3, F32, Some(128)) }),
     ("int8", scheme(S8, F32, None)),
     ("fp8", scheme(F8E4m3, F32, None)),
     ("int4", scheme(U4, F32, Some(128))),
+    (INT4_ASYM, scheme(U4, F32, Some(128))),
     ("mxfp4", scheme(F4E2m1, E8m0, Some(32))),
     ("mxfp8", scheme(F8E4m3, E8m0, Some(32))),
     ("nvfp4", NVFP4),

@@ -11,7 +11,7 @@ use restride::{
 };
 
 use super::factor::{Factor, Number, varying_as};
-use super::format::{Format, INT4_ZERO, ScaleLayout, Stored};
+use super::format::{Format, INT4_ASYM, INT4_ZERO, ScaleLayout, Stored};
 use super::lookups::{flat, read_index};
 use super::{Object, text};
 use crate::array::{Access, Element, Layout};
@@ -81,9 +81,10 @@ pub(crate) fn quantize<'py>(
     rounding: Option<&str>,
     #[pyo3(from_py_with = read_seed)] seed: u64,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let py = x.py();
+    let (py, scheme) = (x.py(), text("scheme", scheme)?);
+    let asymmetric = asymmetric || scheme == INT4_ASYM;
     let format = Format::read(
-        text("scheme", scheme)?,
+        scheme,
         group,
         scale_layout.map(|own| text("scale_layout", own)).transpose()?,
         scale_dtype,

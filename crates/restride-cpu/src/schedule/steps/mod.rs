@@ -5,6 +5,7 @@ mod gate;
 mod indices;
 mod program;
 mod recoding;
+mod search;
 mod spread;
 
 use std::ops::Range;
@@ -19,6 +20,8 @@ pub(crate) use self::conversion::{Conversion, Instruction, Op, Slot};
 pub(crate) use self::indices::Indices;
 use self::program::Readable;
 pub(crate) use self::recoding::{Recoding, Sink, Terms};
+use self::search::Cells;
+pub(crate) use self::search::Trying;
 pub(crate) use self::spread::Spread;
 use super::image::{Image, Spacing};
 use super::nest::Few;
@@ -44,6 +47,7 @@ pub(crate) enum Step {
     Recode(Box<Recoding>),
     Reduce(Reducing),
     Accumulate(Accumulating),
+    Try(Box<Trying>),
 }
 
 /// Reduces each group of an image to one element of another.
@@ -82,6 +86,7 @@ impl Step {
             Self::PickSource(_) => 0,
             Self::Clear(_) | Self::Blank(_) | Self::Accumulate(_) => 1,
             Self::Reduce(step) => step.work(),
+            Self::Try(step) => step.work(),
             Self::Move(step) => step.units(),
             Self::Convert(step) => step.work(),
             Self::Recode(step) => step.work(),
@@ -99,7 +104,8 @@ impl Step {
             | Self::Blank(_)
             | Self::PickSource(_)
             | Self::Reduce(_)
-            | Self::Accumulate(_) => 0,
+            | Self::Accumulate(_)
+            | Self::Try(_) => 0,
         }
     }
 
@@ -118,6 +124,7 @@ impl Step {
             Self::Convert(_) => "convert",
             Self::Reduce(_) => "reduce",
             Self::Accumulate(_) => "accumulate",
+            Self::Try(_) => "try",
         })
     }
 }
@@ -250,7 +257,7 @@ impl Steps {
         inputs: &[Image],
     ) -> Option<Image> {
         let layout = inputs[InputId::SOURCE].compacted(&cell.loops, Spacing::Dense);
-        let results = self.reserve_like(&layout, DataType::F32);
+        let results = self.reserve_like(&layout, cell.piece.work.prelude_type());
         let (program, output) =
             (Program::Float(prelude.clone()), Output::WholeTarget(results.clone()));
         self.add_map(cell, &program, inputs.to_vec(), &output)?;
@@ -318,9 +325,19 @@ impl Steps {
         self.with_temporaries(|steps| {
             let reduce = |&reduction: &Reduction| steps.reduced(cell, reduction, src, layout);
             let reduced: Vec<Image> = grouping.reductions.iter().map(reduce).collect();
+            let mut readable = Readable { inputs, reduced: &reduced, winners: None };
+            let winners = (grouping.trials.as_ref()).map(|trials| {
+                steps.add_trials(
+                    Cells { points: cell, groups: &groups },
+                    grouping,
+                    trials,
+                    readable,
+                )
+            });
+            readable.winners = winners.as_ref();
             for found in &grouping.found {
-                let readable = Readable { inputs, reduced: &reduced };
-                program::add(steps, &groups, &found.program, readable, &inputs[found.input]);
+                let program = Program::Float(found.program.clone());
+                program::add(steps, &groups, &program, readable, &inputs[found.input]);
             }
         });
     }
@@ -358,7 +375,7 @@ impl Steps {
         self.with_temporaries(|steps| {
             // A conversion spreads the other inputs over the elements by itself.
             inputs[InputId::SOURCE] = steps.rearranged(cell, &inputs[InputId::SOURCE], &layout);
-            let readable = Readable { inputs: &inputs, reduced: &[] };
+            let readable = Readable::of(&inputs);
             if output.is_whole_with(&layout) {
                 return program::add(steps, cell, program, readable, dst);
             }

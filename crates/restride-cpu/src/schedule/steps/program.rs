@@ -20,6 +20,15 @@ use crate::schedule::image::Image;
 pub(super) struct Readable<'a> {
     pub(super) inputs: &'a [Image],
     pub(super) reduced: &'a [Image],
+    /// The candidate that has won each group's search.
+    pub(super) winners: Option<&'a Image>,
+}
+
+impl<'a> Readable<'a> {
+    /// What the program of a point can read.
+    pub(super) fn of(inputs: &'a [Image]) -> Self {
+        Self { inputs, reduced: &[], winners: None }
+    }
 }
 
 /// The images that a node's value depends on.
@@ -28,6 +37,7 @@ enum Dependence {
     None,
     Input(InputId),
     Reduced(ReductionId),
+    Winners,
     Several,
 }
 
@@ -50,6 +60,7 @@ impl Dependence {
             let own = match node {
                 Node::Input(input) => Self::Input(input),
                 Node::Reduced(reduction) => Self::Reduced(reduction),
+                Node::Candidate => Self::Winners,
                 Node::RoundRandomly { .. } => Self::Several,
                 _ => Self::None,
             };
@@ -105,7 +116,7 @@ pub(super) fn is_parameter(piece: &Piece, nodes: &[Node], node: NodeId) -> bool 
     match Dependence::of_each(piece, nodes)[node] {
         Dependence::None => true,
         Dependence::Input(input) => input != InputId::SOURCE,
-        Dependence::Reduced(_) | Dependence::Several => false,
+        Dependence::Reduced(_) | Dependence::Winners | Dependence::Several => false,
     }
 }
 
@@ -144,6 +155,7 @@ impl<'a> Context<'a> {
         match self.dependences[node] {
             Dependence::Input(input) => Some(&self.readable.inputs[input]),
             Dependence::Reduced(reduction) => Some(&self.readable.reduced[reduction]),
+            Dependence::Winners => self.readable.winners,
             Dependence::None | Dependence::Several => None,
         }
     }
@@ -294,6 +306,7 @@ impl<'a> Builder<'a> {
         match nodes[node] {
             Node::Input(input) => self.decode(&readable.inputs[input]),
             Node::Reduced(reduction) => self.decode(&readable.reduced[reduction]),
+            Node::Candidate => self.decode(readable.winners.expect("the search has ended")),
             Node::Unary(function, x) => Op::Unary(function, self.values(steps, x)),
             // A power takes so long that its exponent may as well be an array.
             Node::Binary(BinaryFn::Pow, x, y) => {

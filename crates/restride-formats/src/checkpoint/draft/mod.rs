@@ -178,9 +178,9 @@ impl Draft {
         Ok(Self { output, target, staged, cancellation, created: Mutex::default() })
     }
 
-    /// Fails if the conversion has been cancelled. Long work calls it now and then.
-    pub(super) fn check_cancelled(&self) -> Result<()> {
-        self.cancellation.check()
+    /// Long work checks this now and then.
+    pub(super) fn cancellation(&self) -> &Cancellation {
+        &self.cancellation
     }
 
     /// Where one of the output's files will be, for messages.

@@ -46,7 +46,12 @@ pub(crate) fn experts_module(module: &str) -> Option<&str> {
     is_numbered.then(|| &module[..parent.len() + ".experts".len()])
 }
 
-/// The same module, if this tensor holds one weight of all of its experts.
+/// The number of the expert that a module is in.
+pub(crate) fn expert_number(module: &str) -> Option<usize> {
+    module.split_once(".experts.")?.1.split('.').next()?.parse().ok()
+}
+
+/// The module that holds a layer's experts, if this tensor has one weight of all of them.
 pub(crate) fn merged_experts_module(tensor: &Tensor) -> Option<String> {
     // DBRX stacks the rows of its experts in one matrix.
     let is_stacked = tensor.entry.shape.len() == 2 && tensor.name().contains(".experts.mlp.");
@@ -107,7 +112,7 @@ impl<'a> Layers<'a> {
         // A model of sound or images may have such a word in all of its names.
         layers.has_towers &= linear.iter().any(|tensor| layers.tower(tensor.module()).is_none());
         // A small model's embedding can outweigh its layers, so those are asked first. Their
-        // convolutions count too, unless the linear layers are codes and would be outvoted.
+        // convolutions count too, unless the linear layers are no floats and would be outvoted.
         let has_floats = linear.iter().any(|tensor| tensor.float_type().is_some());
         let larger = model.tensors.values().filter(|x| has_floats && x.entry.shape.len() > 2);
         let plain = model.tensors.values().filter(|x| !x.leaf().contains("scale"));
@@ -154,6 +159,11 @@ impl<'a> Layers<'a> {
         }
     }
 
+    /// Whether its merged experts have a quantized format of their own.
+    pub(crate) fn has_own_experts(&self) -> bool {
+        table::GPT_OSS.has(self.model_type)
+    }
+
     /// The name of the tower that a module is in.
     pub(crate) fn tower<'m>(&self, module: &'m str) -> Option<&'m str> {
         let mut parents = module.split('.').take_while(|part| !is_number(part));
@@ -176,7 +186,7 @@ impl<'a> Layers<'a> {
 }
 
 /// The float type that has the most elements.
-fn commonest_type<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Option<DataType> {
+pub(crate) fn commonest_type<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Option<DataType> {
     let mut counts = BTreeMap::new();
     for tensor in tensors {
         if let Some(own) = tensor.float_type() {

@@ -7,6 +7,10 @@ use super::Names;
 /// The keys of `config.json`, in its object or in any object inside it.
 pub(crate) const QUANTIZATION_KEYS: Names = Names("quantization_config compression_config");
 /// The files in which ModelOpt, AutoAWQ and AutoGPTQ describe theirs.
+pub(crate) const MODELOPT_FILE: &str = "hf_quant_config.json";
+pub(crate) const AWQ_FILE: &str = "quant_config.json";
+pub(crate) const GPTQ_FILE: &str = "quantize_config.json";
+/// Those, and the one of other libraries.
 pub(crate) const QUANTIZATION_FILES: Names =
     Names("hf_quant_config.json quant_config.json quantize_config.json quantization_config.json");
 

@@ -4,7 +4,9 @@
 //! `cargo xtask checkpoints` checks the facts against the loaders' own code.
 
 mod architectures;
+mod experts;
 mod files;
+pub(crate) mod llama_cpp;
 mod schemes;
 pub(crate) mod support;
 pub(crate) mod table;

@@ -1,8 +1,12 @@
 //! The part of the table that says which loader takes which scheme.
 
-use self::Condition::{Architecture, Experts, GroupsBut, SkippedExperts, SkippedLayers};
+use self::Condition::{
+    Architecture, DecodedMix, Experts, ExpertsApart, GroupsBut, MergedExperts, MixedExperts,
+    SkippedExperts, SkippedLayers,
+};
 use super::Names;
-use crate::checkpoint::Format::{self, Fp8, Fp8Block, Int4, Int8, Mxfp4, Mxfp8, Nvfp4};
+use super::experts::EXPERTS_KEPT_APART;
+use crate::checkpoint::Format::{self, Fp8, Fp8Block, Int4, Int4Asym, Int8, Mxfp4, Mxfp8, Nvfp4};
 use crate::checkpoint::Loader::{self, Transformers, Vllm};
 
 /// Some results of quantizing a model.
@@ -13,8 +17,16 @@ pub(crate) struct Case {
 }
 
 pub(crate) enum Condition {
-    /// Experts are quantized.
+    /// Experts have the scheme, and transformers joins them into one tensor.
     Experts,
+    /// Experts have it, and transformers keeps them as linear layers.
+    ExpertsApart,
+    /// Experts are left alone in the one tensor that the file has for all.
+    MergedExperts,
+    /// The experts that transformers joins have several schemes.
+    MixedExperts,
+    /// The other layers have several schemes, and transformers has to decode them as it loads.
+    DecodedMix,
     /// Experts are left alone, of those that the file has a tensor for each.
     SkippedExperts,
     /// Some linear layers are left alone.
@@ -25,8 +37,8 @@ pub(crate) enum Condition {
     Architecture(Names),
 }
 
-const COMPRESSED_TENSORS: &[Format] = &[Int8, Fp8, Int4, Mxfp4, Mxfp8, Nvfp4];
-const ALL: &[Format] = &[Int8, Fp8, Int4, Mxfp4, Mxfp8, Nvfp4, Fp8Block];
+const COMPRESSED_TENSORS: &[Format] = &[Int8, Fp8, Int4, Int4Asym, Mxfp4, Mxfp8, Nvfp4];
+const ALL: &[Format] = &[Int8, Fp8, Int4, Int4Asym, Mxfp4, Mxfp8, Nvfp4, Fp8Block];
 
 /// Their backbones have frozen norms, which transformers' decoding takes for parameters.
 const DETECTORS: Names = Names("conditional_detr dab-detr deformable_detr detr table-transformer");
@@ -70,6 +82,20 @@ const ONLY_WHOLE: &str = "it loads this architecture only with all of its linear
 
 pub(crate) const LIMITS: &[Limit] = &[
     limit(Transformers, &[Nvfp4], &[Experts], "it drops the global scales of experts"),
+    limit(Transformers, &[Int4Asym], &[Experts], "it drops the zero points of experts"),
+    limit(Transformers, ALL, &[MixedExperts], "it decodes the experts of all layers in one scheme"),
+    limit(
+        Transformers,
+        ALL,
+        &[DecodedMix],
+        "it decodes this model as it loads, and then takes one scheme for all of its linear layers",
+    ),
+    limit(
+        Transformers,
+        &[Fp8Block],
+        &[ExpertsApart],
+        "it takes this architecture's experts only in compressed-tensors' schemes",
+    ),
     limit(
         Transformers,
         &[Mxfp8, Int8, Fp8],
@@ -85,7 +111,7 @@ pub(crate) const LIMITS: &[Limit] = &[
     limit(
         Transformers,
         COMPRESSED_TENSORS,
-        &[Architecture(Names("llama4 llama4_text"))],
+        &[Architecture(EXPERTS_KEPT_APART), MergedExperts],
         "it then expects a tensor for each expert, and the model has one for all",
     ),
     limit(
@@ -96,7 +122,7 @@ pub(crate) const LIMITS: &[Limit] = &[
     ),
     limit(
         Transformers,
-        &[Int4, Nvfp4],
+        &[Int4, Int4Asym, Nvfp4],
         &[Architecture(CUT_AS_CODES)],
         "it cuts or joins layers of this architecture, and cannot do so in this scheme",
     ),
@@ -104,7 +130,7 @@ pub(crate) const LIMITS: &[Limit] = &[
     limit(Transformers, COMPRESSED_TENSORS, &[Architecture(DETECTORS), SkippedLayers], ONLY_WHOLE),
     limit(
         Transformers,
-        &[Int4, Mxfp4, Nvfp4],
+        &[Int4, Int4Asym, Mxfp4, Nvfp4],
         &[Architecture(Names("deformable_detr"))],
         "this architecture reads a weight that a packed model lacks",
     ),
@@ -140,7 +166,7 @@ pub(crate) const LIMITS: &[Limit] = &[
     ),
     limit(
         Vllm,
-        &[Int4],
+        &[Int4, Int4Asym],
         &[GroupsBut(&[32, 64, 128])],
         "its int4 kernels need groups of 32, 64 or 128",
     ),

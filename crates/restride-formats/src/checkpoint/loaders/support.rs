@@ -3,15 +3,19 @@
 use super::table::{self, Case, Condition};
 use super::{class_name, has_architecture, model_type};
 use crate::checkpoint::json::Object;
+use crate::checkpoint::recipe::Container;
 use crate::checkpoint::{Format, Loader, Support, Verdict};
 
 /// What decides whether a loader takes a quantized model.
 pub(crate) struct Traits<'a> {
     pub(crate) config: &'a Object,
-    pub(crate) format: Format,
-    pub(crate) group_size: Option<usize>,
-    pub(crate) has_quantized_experts: bool,
+    pub(crate) container: Container,
+    /// One for each scheme that the model has.
+    pub(crate) usages: Vec<Usage>,
+    /// Whether some experts that have weights of their own are left alone.
     pub(crate) has_skipped_experts: bool,
+    /// Whether some that share one tensor are.
+    pub(crate) has_merged_experts: bool,
     pub(crate) has_skipped_layers: bool,
     /// Whether a pattern included a tower, or a weight whose name tells nothing.
     pub(crate) has_untried_layers: bool,
@@ -20,8 +24,22 @@ pub(crate) struct Traits<'a> {
     pub(crate) has_adapter: bool,
 }
 
+/// What one scheme is used for.
+pub(crate) struct Usage {
+    pub(crate) format: Format,
+    pub(crate) group_size: Option<usize>,
+    /// Whether experts have it, each with weights of its own.
+    pub(crate) has_experts: bool,
+    pub(crate) has_other_layers: bool,
+}
+
 impl Traits<'_> {
     pub(crate) fn verdicts(&self) -> Vec<Verdict> {
+        if self.container == Container::GptOss {
+            let takes =
+                |loader| Verdict { loader, support: Support::Takes, knows_architecture: true };
+            return vec![takes(Loader::Transformers), takes(Loader::Vllm)];
+        }
         let model_type = model_type(self.config);
         let swept = [table::RUN_FROM_CODES, table::RUN_FROM_BLOCK_CODES, table::RUN_DECODED];
         let transformers = Verdict {
@@ -40,15 +58,30 @@ impl Traits<'_> {
         vec![transformers, vllm]
     }
 
+    /// Whether transformers decodes the experts as it loads them, and joins them into one tensor.
+    fn joins_experts(&self) -> bool {
+        !has_architecture(self.config, table::EXPERTS_KEPT_APART)
+    }
+
     fn is(&self, case: &Case) -> bool {
-        let holds = |condition: &Condition| match condition {
-            Condition::Experts => self.has_quantized_experts,
+        let schemes_of =
+            |is_in: &dyn Fn(&Usage) -> bool| self.usages.iter().filter(|own| is_in(own)).count();
+        let joins = self.joins_experts();
+        let holds = |usage: &Usage, condition: &Condition| match condition {
+            Condition::Experts => usage.has_experts && joins,
+            Condition::ExpertsApart => usage.has_experts && !joins,
             Condition::SkippedExperts => self.has_skipped_experts,
+            Condition::MergedExperts => self.has_merged_experts,
+            Condition::MixedExperts => joins && schemes_of(&|own| own.has_experts) > 1,
+            Condition::DecodedMix => {
+                schemes_of(&|own| own.has_other_layers || !joins) > 1 && !self.runs_from_codes()
+            }
             Condition::SkippedLayers => self.has_skipped_layers,
-            Condition::GroupsBut(sizes) => self.group_size.is_some_and(|x| !sizes.contains(&x)),
+            Condition::GroupsBut(sizes) => usage.group_size.is_some_and(|x| !sizes.contains(&x)),
             Condition::Architecture(types) => has_architecture(self.config, *types),
         };
-        case.formats.contains(&self.format) && case.conditions.iter().all(holds)
+        let mut usages = self.usages.iter().filter(|usage| case.formats.contains(&usage.format));
+        usages.any(|usage| case.conditions.iter().all(|condition| holds(usage, condition)))
     }
 
     fn refusal(&self, loader: Loader) -> Option<Support> {
@@ -61,9 +94,11 @@ impl Traits<'_> {
     /// It decodes experts either as fp8 or as packed integers. Its way for fp8 is code times scale,
     /// which is right for int8 too, and which passes on a tensor that has no scale.
     pub(crate) fn needs_experts_as_fp8(&self) -> bool {
-        match self.format {
-            Format::Fp8 | Format::Fp8Block => false,
-            Format::Int8 if self.has_quantized_experts => true,
+        let of_experts = self.usages.iter().find(|usage| usage.has_experts);
+        match of_experts.unwrap_or(&self.usages[0]).format {
+            _ if !self.joins_experts() || self.container != Container::CompressedTensors => false,
+            Format::Fp8 if of_experts.is_some() || self.usages.len() == 1 => false,
+            Format::Int8 if of_experts.is_some() => true,
             _ => {
                 self.has_skipped_experts || has_architecture(self.config, table::DECODED_AS_EXPERTS)
             }
@@ -78,7 +113,7 @@ impl Traits<'_> {
         if table::NEVER_DECODED.iter().any(|case| self.is(case)) {
             return true;
         }
-        let is_block = self.format == Format::Fp8Block;
+        let is_block = self.container == Container::FineGrainedFp8;
         let can = |model_type: &str| {
             table::RUN_FROM_CODES.has(model_type)
                 || is_block && table::RUN_FROM_BLOCK_CODES.has(model_type)

@@ -2,8 +2,18 @@
 
 use super::Names;
 pub(crate) use super::architectures::*;
+pub(crate) use super::experts::*;
 pub(crate) use super::files::*;
 pub(crate) use super::schemes::*;
+
+// What the tensors of a quantized weight are called, after its module's name.
+
+pub(crate) const PACKED: &str = "weight_packed";
+pub(crate) const SCALE: &str = "weight_scale";
+pub(crate) const BLOCK_SCALE: &str = "weight_scale_inv";
+pub(crate) const GLOBAL_SCALE: &str = "weight_global_scale";
+pub(crate) const ZERO_POINT: &str = "weight_zero_point";
+pub(crate) const SHAPE: &str = "weight_shape";
 
 // Which layer a matrix belongs to, by the last part of its module's name.
 

@@ -5,57 +5,48 @@ use std::collections::{BTreeMap, BTreeSet};
 use restride::DataType::{self, F8E4m3, F8E5m2};
 use restride::Result;
 
-use super::{Action, Change, Planner, float_entry};
+use super::Planner;
+use crate::checkpoint::Reason;
 use crate::checkpoint::json::Object;
 use crate::checkpoint::layers::Layers;
 use crate::checkpoint::layers::fused;
 use crate::checkpoint::recipe::Wish;
-use crate::checkpoint::source::{Library, Quantization, QuantizedWeight, Tensor, looks_like_codes};
-use crate::checkpoint::{Format, Reason, config};
+use crate::checkpoint::source::{Library, Tensor, looks_like_codes};
+use crate::checkpoint::target::config;
 
 impl<'a> Planner<'a, '_> {
     /// Gives the new configuration.
     pub(super) fn plan_floats(&mut self, to: DataType) -> Result<Object> {
-        let model = self.model;
-        let quantization = Quantization::of(model)?;
-        let mut weights = BTreeMap::new();
-        if let Some(quantization) = &quantization {
-            for tensor in model.tensors.values() {
-                let weight = QuantizedWeight::find(model, tensor, quantization)?;
-                weights.extend(weight.map(|weight| (tensor.module(), weight)));
-            }
-        }
-        let parts = weights.values().flat_map(|weight| &weight.tensors).map(|part| part.name());
-        let parts: BTreeSet<&str> = parts.collect();
-        let kept = self.modules_that_stay_quantized(&weights);
-        let decoded: BTreeSet<&str> =
-            weights.keys().copied().filter(|module| !kept.contains_key(module)).collect();
-        for (module, weight) in weights {
-            match kept.get(module) {
-                Some(&reason) => weight.tensors.iter().for_each(|part| self.copy(part, reason)),
-                None => self.decode(weight, to),
-            }
-        }
-        let layers = Layers::of(model);
-        for tensor in model.tensors.values().filter(|tensor| !parts.contains(tensor.name())) {
+        let (model, layers) = (self.model, Layers::of(self.model));
+        let kept = self.weights_that_stay_quantized()?;
+        let mut decoded = BTreeSet::new();
+        for tensor in model.tensors.values() {
             self.check_is_no_code(tensor)?;
-            if quantization.as_ref().is_some_and(|quantization| quantization.declares(tensor)) {
-                match kept.is_empty() || decoded.contains(tensor.module()) {
-                    true => self.report.dropped_tensors.push(model.full_name(tensor.name())),
-                    false => self.copy(tensor, Reason::Pattern),
-                }
-                continue;
-            }
             // fp8 with no scale beside it and no quantization holds plain values.
-            let plain_fp8 = tensor
-                .data_type()
-                .filter(|own| matches!(own, F8E4m3 | F8E5m2) && quantization.is_none());
-            match tensor.float_type().or(plain_fp8) {
-                _ if self.is_left_out(tensor.name()) => self.copy(tensor, Reason::Pattern),
-                None => self.copy(tensor, Reason::OtherType),
-                Some(from) if from == to => self.leave(tensor, Reason::SameType),
-                Some(_) if self.stays_wide(tensor, &layers, to) => self.leave(tensor, Reason::Wide),
-                Some(from) => self.cast(tensor, from, to, None),
+            let is_plain_fp8 =
+                |own: &DataType| matches!(own, F8E4m3 | F8E5m2) && model.quantized.is_none();
+            match (
+                kept.get(tensor.name()),
+                tensor.float_type().or(tensor.data_type().filter(is_plain_fp8)),
+            ) {
+                (Some(&reason), _) => {
+                    tensor.stored().iter().for_each(|part| self.copy(part, reason))
+                }
+                _ if tensor.bytes().is_none() => {
+                    decoded.insert(tensor.module());
+                    self.cast(tensor, to, None);
+                }
+                _ if self.patterns.leave_out(model, tensor) => self.copy(tensor, Reason::Pattern),
+                (_, None) => self.copy(tensor, Reason::OtherType),
+                (_, Some(from)) if from == to => self.leave(tensor, Reason::SameType),
+                _ if self.stays_wide(tensor, &layers, to) => self.leave(tensor, Reason::Wide),
+                _ => self.cast(tensor, to, None),
+            }
+        }
+        for tensor in model.quantized.iter().flat_map(|own| &own.accessories) {
+            match kept.is_empty() || decoded.contains(tensor.module()) {
+                true => self.drop(tensor),
+                false => self.copy(tensor, Reason::Pattern),
             }
         }
         let mut config = model.config().clone();
@@ -70,48 +61,35 @@ impl<'a> Planner<'a, '_> {
         Ok(config)
     }
 
-    fn is_left_out(&self, tensor: &str) -> bool {
-        let wish = self.patterns.wish(&self.model.full_name(tensor));
-        matches!(wish, Wish::Excluded | Wish::NotIncluded)
-    }
-
     /// A pattern that includes a wide tensor casts it all the same.
     fn stays_wide(&self, tensor: &Tensor, layers: &Layers<'_>, to: DataType) -> bool {
-        let wish = self.patterns.wish(&self.model.full_name(tensor.name()));
-        wish == Wish::None && layers.stays_wide(tensor, Some(to))
+        self.patterns.wish(self.model, tensor) == Wish::None && layers.stays_wide(tensor, Some(to))
     }
 
-    /// The quantized modules that the patterns leave out, and those that a loader fuses with one.
-    fn modules_that_stay_quantized(
-        &self,
-        weights: &BTreeMap<&'a str, QuantizedWeight<'a>>,
-    ) -> BTreeMap<&'a str, Reason> {
-        let mut kept = BTreeMap::new();
-        let wish =
-            |module: &str| self.patterns.wish(&self.model.full_name(&format!("{module}.weight")));
-        let modules: BTreeSet<&str> = weights.keys().copied().collect();
-        for &module in &modules {
-            if matches!(wish(module), Wish::Excluded | Wish::NotIncluded) {
-                kept.insert(module, Reason::Pattern);
-            }
-        }
-        for set in fused::sets_of_one_format(&modules) {
-            let has = |wanted| set.iter().any(|module| wish(module) == wanted);
+    /// The quantized weights that the patterns leave out, and those that a loader fuses with one.
+    fn weights_that_stay_quantized(&self) -> Result<BTreeMap<&'a str, Reason>> {
+        let model = self.model;
+        let coded = || model.tensors.values().filter(|tensor| tensor.coded().is_some());
+        let left_out = coded().filter(|tensor| self.patterns.leave_out(model, tensor));
+        let mut kept: BTreeMap<_, _> =
+            left_out.map(|tensor| (tensor.name(), Reason::Pattern)).collect();
+        for set in fused::sets_of_one_format(&coded().map(Tensor::module).collect()) {
+            let weights = || set.iter().filter_map(|module| model.get(module, "weight"));
+            let has = |wanted| weights().any(|weight| self.patterns.wish(model, weight) == wanted);
             if has(Wish::Excluded) {
-                set.iter().for_each(|module| _ = kept.entry(*module).or_insert(Reason::Fused));
+                weights().for_each(|weight| _ = kept.entry(weight.name()).or_insert(Reason::Fused));
             } else if has(Wish::Included) {
-                set.iter().for_each(|module| _ = kept.remove(module));
+                weights().for_each(|weight| _ = kept.remove(weight.name()));
             }
         }
-        kept
-    }
-
-    fn decode(&mut self, weight: QuantizedWeight<'a>, to: DataType) {
-        let codes = weight.tensors[0];
-        let name = format!("{}.weight", codes.module());
-        let output = float_entry(&name, to, &weight.dims);
-        let change = Change { name, format: Format::plain(to), not_quantized: None };
-        self.convert(codes, Action::Decode { weight, to }, vec![output], change);
+        match kept.keys().next() {
+            Some(name) if model.quantized.as_ref().is_some_and(|own| !own.can_decode_some) => {
+                let problem =
+                    "would stay quantized, but this format has no models that are decoded in part";
+                Err(model.fault(&model.tensors[*name], problem.into(), "leave the patterns out"))
+            }
+            _ => Ok(kept),
+        }
     }
 
     /// Refuses codes that will not be decoded, since their scales would be cast or lose their meaning.

@@ -7,26 +7,33 @@ use std::collections::BTreeSet;
 
 use restride::{DataType, Result};
 
+use super::arithmetic::array::Array;
+use super::arithmetic::packing::Packing;
 use super::json::Object;
-use super::packing::Packing;
-use super::recipe::Patterns;
-use super::source::{Model, QuantizedWeight, Source, Tensor};
-use super::{Conversion, Converted, Format, LeftAlone, Reason, Report};
-use crate::safetensors::{Entry, dtype};
+use super::recipe::{Container, Orders, Patterns};
+use super::source::{Model, Source, Tensor};
+use super::{Converted, Format, LeftAlone, Origin, Reason, Report};
+use crate::safetensors::{Entry, float_entry};
 
 pub(super) enum Action<'a> {
     Copy,
-    /// From one float type to another, or to the same, which checks the values.
-    Cast {
-        from: DataType,
-        to: DataType,
-    },
-    Decode {
-        weight: QuantizedWeight<'a>,
-        to: DataType,
-    },
-    Quantize {
+    /// To a float type. That may be the tensor's own, which checks its values.
+    Cast(DataType),
+    Pack {
         packing: Packing,
+        container: Container,
+        way: Way<'a>,
+    },
+}
+
+/// How a weight gets its codes.
+pub(super) enum Way<'a> {
+    /// It keeps those that it has.
+    Repack,
+    Quantize {
+        searches: bool,
+        /// The importance of each matrix's columns, or nothing.
+        importance: Vec<Array>,
         /// The weights that share its global scale, if the format has one. It is among them.
         scaled_with: Vec<&'a Tensor>,
     },
@@ -59,9 +66,8 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(conversion: &Conversion, source: &'a Source) -> Result<Self> {
-        conversion.format.group_size(conversion.group_size)?;
-        let patterns = Patterns::new(conversion, source)?;
+    pub(super) fn new(orders: &Orders, patterns: &Patterns, source: &'a Source) -> Result<Self> {
+        orders.check()?;
         let mut report = Report {
             carried_files: source.carried_files.iter().map(|file| file.path.clone()).collect(),
             skipped_files: source.skipped_files.clone(),
@@ -69,15 +75,10 @@ impl<'a> Plan<'a> {
         };
         let mut models = Vec::new();
         for model in &source.models {
-            let mut planner = Planner {
-                conversion,
-                patterns: &patterns,
-                model,
-                steps: vec![],
-                report: &mut report,
-            };
-            let config = match conversion.format.float_type() {
-                Some(to) if !conversion.format.is_quantized() => planner.plan_floats(to)?,
+            let mut planner =
+                Planner { orders, patterns, model, steps: vec![], report: &mut report };
+            let config = match orders.format.float_type() {
+                Some(to) if !orders.format.is_quantized() => planner.plan_floats(to)?,
                 _ => planner.plan_quantization(source)?,
             };
             models.push(planner.finish(config)?);
@@ -88,19 +89,11 @@ impl<'a> Plan<'a> {
 
 /// Plans one model.
 struct Planner<'a, 'b> {
-    conversion: &'b Conversion,
+    orders: &'b Orders,
     patterns: &'b Patterns,
     model: &'a Model,
     steps: Vec<Step<'a>>,
     report: &'b mut Report,
-}
-
-/// How a tensor that changes is reported.
-struct Change {
-    /// Its name in a model that is not quantized.
-    name: String,
-    format: Format,
-    not_quantized: Option<Reason>,
 }
 
 impl<'a> Planner<'a, '_> {
@@ -109,29 +102,36 @@ impl<'a> Planner<'a, '_> {
         tensor: &'a Tensor,
         action: Action<'a>,
         outputs: Vec<Entry>,
-        change: Change,
-    ) {
-        let converted = Some(self.report.converted.len());
-        self.report.converted.push(Converted {
-            name: self.model.full_name(&change.name),
-            format: change.format,
-            not_quantized: change.not_quantized,
+        format: Format,
+    ) -> &mut Converted {
+        let converted = Converted {
+            name: self.model.full_name(tensor.name()),
+            format,
+            not_quantized: None,
+            origin: match &action {
+                Action::Pack { way: Way::Repack, .. } => Origin::Repacked,
+                _ if tensor.coded().is_some() => Origin::Decoded,
+                _ => Origin::Floats,
+            },
+            has_importance: matches!(&action,
+                Action::Pack { way: Way::Quantize { importance, .. }, .. } if !importance.is_empty()),
             relative_error: None,
-        });
-        self.steps.push(Step { tensor, action, outputs, converted });
+        };
+        let at = self.report.converted.len();
+        self.steps.push(Step { tensor, action, outputs, converted: Some(at) });
+        self.report.converted.push(converted);
+        &mut self.report.converted[at]
     }
 
-    fn cast(&mut self, tensor: &'a Tensor, from: DataType, to: DataType, reason: Option<Reason>) {
+    fn cast(&mut self, tensor: &'a Tensor, to: DataType, not_quantized: Option<Reason>) {
         let output = float_entry(tensor.name(), to, &tensor.entry.shape);
-        let change =
-            Change { name: tensor.name().into(), format: Format::plain(to), not_quantized: reason };
-        self.convert(tensor, Action::Cast { from, to }, vec![output], change);
+        self.convert(tensor, Action::Cast(to), vec![output], Format::plain(to)).not_quantized =
+            not_quantized;
     }
 
     /// Keeps a tensor's bytes, and checks its values if they are floats.
     fn leave(&mut self, tensor: &'a Tensor, reason: Reason) {
-        let check = tensor.float_type().map(|own| Action::Cast { from: own, to: own });
-        self.keep_bytes(tensor, reason, check.unwrap_or(Action::Copy));
+        self.keep_bytes(tensor, reason, tensor.float_type().map_or(Action::Copy, Action::Cast));
     }
 
     /// Keeps a tensor's bytes, whatever they are.
@@ -146,6 +146,11 @@ impl<'a> Planner<'a, '_> {
         self.steps.push(Step { tensor, action, outputs, converted: None });
     }
 
+    /// Notes a tensor of the source that the output has no use for.
+    fn drop(&mut self, tensor: &Tensor) {
+        self.report.dropped_tensors.push(self.model.full_name(tensor.name()));
+    }
+
     fn finish(self, config: Object) -> Result<ModelPlan<'a>> {
         let Self { model, steps, report, .. } = self;
         let mut names = BTreeSet::new();
@@ -155,14 +160,8 @@ impl<'a> Planner<'a, '_> {
                 return Err(model.fault(step.tensor, problem, "start from the unquantized model"));
             }
         }
-        let sizes = model.tensors.values().map(|tensor| tensor.entry.size_in_bytes() as u64);
-        report.bytes_before += sizes.sum::<u64>();
+        report.bytes_before += model.stored_bytes;
         report.bytes_after += steps.iter().map(Step::output_bytes).sum::<u64>();
         Ok(ModelPlan { model, steps, config })
     }
-}
-
-fn float_entry(name: &str, data_type: DataType, shape: &[usize]) -> Entry {
-    let dtype = dtype(data_type).expect("safetensors has each plain format's type");
-    Entry { name: name.to_owned(), dtype, shape: shape.to_owned() }
 }

@@ -2,76 +2,113 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use restride::{Error, ErrorKind, Result};
+use restride::{DataType, Engine, Error, ErrorKind, Result};
 
-use super::{Action, Change, Planner};
-use crate::checkpoint::config::{self, Claims};
+use super::{Action, Planner, Way};
+use crate::checkpoint::arithmetic::Calculator;
+use crate::checkpoint::arithmetic::packing::Packing;
+use crate::checkpoint::format::GroupSizes;
 use crate::checkpoint::json::Object;
 use crate::checkpoint::layers::fused;
 use crate::checkpoint::layers::{Layer, Layers, experts_module};
-use crate::checkpoint::loaders::support::Traits;
+use crate::checkpoint::loaders::support::{Traits, Usage};
 use crate::checkpoint::loaders::table::ADAPTER_CONFIGURATION;
-use crate::checkpoint::packing::Packing;
-use crate::checkpoint::recipe::{Choice, Recipe, Wish};
-use crate::checkpoint::source::{CONFIG, Library, Quantization, SENTENCE_MODULES, Source, Tensor};
-use crate::checkpoint::{Format, Reason, Support, Verdict};
-use crate::file::invalid;
+use crate::checkpoint::recipe::{Choice, ImportanceMatrix, Importances, Recipe, Wish};
+use crate::checkpoint::source::{CONFIG, Library, SENTENCE_MODULES, Source, Tensor};
+use crate::checkpoint::target::config::{self, Claims};
+use crate::checkpoint::target::tensors;
+use crate::checkpoint::{Reason, Support, Verdict};
+
+/// What planning one weight needs to know of the whole model.
+struct Context<'a, 'r> {
+    recipe: &'r Recipe<'a>,
+    /// See [`Recipe::float_type`].
+    float_type: Option<DataType>,
+    /// For each module whose scheme has a global scale, the weights that share it.
+    shared_scales: BTreeMap<&'a str, Vec<&'a Tensor>>,
+    importances: Importances<'a>,
+    host: Calculator,
+}
 
 impl<'a> Planner<'a, '_> {
     /// Gives the new configuration.
     pub(super) fn plan_quantization(&mut self, source: &Source) -> Result<Object> {
         self.check_can_be_quantized(source)?;
-        let (model, format) = (self.model, self.conversion.format);
-        let layers = Layers::of(model);
-        let recipe = Recipe::new(self.conversion, model, &layers, self.patterns)?;
-        let quantized = || recipe.choices.values().filter(|choice| choice.reason.is_none());
-        let experts = || {
-            let matrices = recipe.choices.values().filter(|choice| choice.layer != Layer::NoMatrix);
-            matrices.filter(|choice| experts_module(choice.tensor.module()).is_some())
-        };
-        let traits = Traits {
-            config: model.config(),
-            format,
-            group_size: recipe.group_size,
-            has_quantized_experts: experts().any(|choice| choice.reason.is_none()),
-            has_skipped_experts: experts().any(|choice| choice.reason.is_some()),
-            has_skipped_layers: recipe.linear_weights.quantized != recipe.linear_weights.all,
-            has_untried_layers: quantized().any(|choice| {
-                choice.layer == Layer::Unknown || layers.tower(choice.tensor.module()).is_some()
-            }),
-            is_for_sentence_transformers: source.carries(SENTENCE_MODULES),
-            has_adapter: source.carries(ADAPTER_CONFIGURATION),
-        };
+        let (model, layers) = (self.model, Layers::of(self.model));
+        let recipe = Recipe::new(self.orders, model, &layers, self.patterns)?;
+        let traits = self.traits(source, &recipe, &layers);
         let verdicts = traits.verdicts();
         self.check_has_a_loader(&verdicts)?;
-        let shared_scales = match format {
-            Format::Nvfp4 => self.shared_scales(quantized().map(|x| x.tensor.module()).collect()),
-            _ => BTreeMap::new(),
+        let matrix =
+            self.orders.importance_matrix.as_deref().map(ImportanceMatrix::open).transpose()?;
+        let mut context = Context {
+            recipe: &recipe,
+            float_type: recipe.float_type(),
+            shared_scales: self.shared_scales(&recipe),
+            importances: matrix
+                .map(|own| own.apply_to(model, &layers))
+                .transpose()?
+                .unwrap_or_default(),
+            host: Calculator::new(Engine::cpu()),
         };
         for choice in recipe.choices.values() {
             match choice.reason {
-                Some(reason) => self.pass_over(choice, reason, &layers),
-                None => {
-                    let scaled_with = shared_scales.get(choice.tensor.module()).cloned();
-                    self.quantize(
-                        choice.tensor,
-                        recipe.group_size,
-                        scaled_with.unwrap_or_default(),
-                    )?;
-                }
+                Some(reason) => self.pass_over(choice, reason, &layers, context.float_type),
+                None => self.pack(choice, &mut context)?,
             }
         }
-        let config = config::quantized(&traits, &Claims::of(&recipe, &layers), &verdicts);
-        self.report.group_size = recipe.group_size;
+        model
+            .quantized
+            .iter()
+            .flat_map(|own| &own.accessories)
+            .for_each(|tensor| self.drop(tensor));
+
+        let mut config = config::quantized(&traits, &Claims::of(&recipe, &layers), &verdicts);
+        if let Some(float_type) =
+            context.float_type.or(model.quantized.as_ref().map(|own| own.float_type))
+        {
+            config::set_type(&mut config, float_type);
+        }
+        self.report.group_size = recipe.group_sizes[&self.orders.format];
         self.report.suggested_group_size = recipe.suggested_group_size;
         self.report.linear_weights = Some(recipe.linear_weights);
         self.report.loaders = verdicts;
         Ok(config)
     }
 
+    fn traits(&self, source: &Source, recipe: &Recipe<'_>, layers: &Layers<'_>) -> Traits<'a> {
+        let is_expert = |choice: &Choice<'_>| experts_module(choice.tensor.module()).is_some();
+        let usage = |(&format, &group_size)| {
+            let mut own = recipe.quantized().filter(|choice| choice.format == format);
+            let (has_experts, has_other_layers) =
+                (own.clone().any(is_expert), own.any(|x| !is_expert(x)));
+            (has_experts || has_other_layers).then_some(Usage {
+                format,
+                group_size,
+                has_experts,
+                has_other_layers,
+            })
+        };
+        let mut left =
+            recipe.choices.values().filter(|x| x.reason.is_some() && x.layer != Layer::NoMatrix);
+        Traits {
+            config: self.model.config(),
+            container: recipe.container,
+            usages: recipe.group_sizes.iter().filter_map(usage).collect(),
+            has_skipped_experts: left.clone().any(is_expert),
+            has_merged_experts: left.any(|choice| choice.layer == Layer::MergedExperts),
+            has_skipped_layers: recipe.linear_weights.quantized != recipe.linear_weights.all,
+            has_untried_layers: recipe.quantized().any(|choice| {
+                choice.layer == Layer::Unknown || layers.tower(choice.tensor.module()).is_some()
+            }),
+            is_for_sentence_transformers: source.carries(SENTENCE_MODULES),
+            has_adapter: source.carries(ADAPTER_CONFIGURATION),
+        }
+    }
+
     fn check_can_be_quantized(&self, source: &Source) -> Result<()> {
         let model = self.model;
-        let format = self.conversion.format;
+        let format = self.orders.format;
         let problem = match model.library {
             _ if source.is_pipeline() => {
                 format!("is a diffusers pipeline, and diffusers does not load {format}")
@@ -94,10 +131,6 @@ impl<'a> Planner<'a, '_> {
             Library::None => format!(
                 "has no model.safetensors with a {CONFIG}, which transformers and vLLM need to load {format}"
             ),
-            Library::Transformers if Quantization::of(model)?.is_some() => {
-                let fix = "start from the unquantized model, or convert this one to bf16 first";
-                return Err(invalid(&model.folder.join(CONFIG), "is of a quantized model", fix));
-            }
             Library::Transformers => {
                 return model.tensors.values().try_for_each(|tensor| self.check_is_no_code(tensor));
             }
@@ -110,16 +143,19 @@ impl<'a> Planner<'a, '_> {
         if verdicts.iter().any(|verdict| !matches!(verdict.support, Support::Refuses { .. })) {
             return Ok(());
         }
-        let format = self.conversion.format;
+        let format = self.orders.format;
         let refusals: Vec<String> = verdicts.iter().map(Verdict::to_string).collect();
         let problem = format!("would have no loader in {format}: {}", refusals.join("; "));
         let fix = "use another scheme or group size, or convert it to f16 or bf16";
         Err(Error::new(ErrorKind::InvalidArgument, self.model.name(), problem, fix))
     }
 
-    /// For each of these modules, the weights that share its global scale. vLLM keeps one for a
-    /// fused layer, and does not adjust the other scales to it.
-    fn shared_scales(&self, modules: BTreeSet<&'a str>) -> BTreeMap<&'a str, Vec<&'a Tensor>> {
+    /// vLLM keeps one global scale for a fused layer, and does not adjust the other scales to it.
+    fn shared_scales(&self, recipe: &Recipe<'a>) -> BTreeMap<&'a str, Vec<&'a Tensor>> {
+        let has_one =
+            |choice: &&Choice<'a>| choice.format.coding().is_some_and(|own| own.has_global_scale);
+        let modules: BTreeSet<&str> =
+            recipe.quantized().filter(has_one).map(|x| x.tensor.module()).collect();
         let model = self.model;
         let weights = |set: &[&str]| set.iter().filter_map(|x| model.get(x, "weight")).collect();
         let mut shared: BTreeMap<_, Vec<_>> = modules.iter().map(|&x| (x, weights(&[x]))).collect();
@@ -129,32 +165,60 @@ impl<'a> Planner<'a, '_> {
         shared
     }
 
-    fn quantize(
-        &mut self,
-        tensor: &'a Tensor,
-        group_size: Option<usize>,
-        scaled_with: Vec<&'a Tensor>,
-    ) -> Result<()> {
-        let format = self.conversion.format;
-        let (Some(dims), Some(source_type)) = (tensor.weight_dims(), tensor.float_type()) else {
-            return Err(Error::internal(tensor.name(), "was chosen, but is no matrix of floats"));
+    fn pack(&mut self, choice: &Choice<'a>, context: &mut Context<'a, '_>) -> Result<()> {
+        let (Choice { tensor, format, .. }, container) = (*choice, context.recipe.container);
+        let (Some(coding), Some(own_type)) = (format.coding(), tensor.float_type()) else {
+            return Err(Error::internal(
+                tensor.name(),
+                "was chosen, but has no floats or no scheme",
+            ));
         };
-        let columns = group_size.unwrap_or(dims[1]);
-        let group = [if format == Format::Fp8Block { columns } else { 1 }, columns];
-        let packing = Packing { format, dims, group, source_type };
-        let outputs = packing.entries(tensor.module());
-        let change = Change { name: tensor.name().into(), format, not_quantized: None };
-        self.convert(tensor, Action::Quantize { packing, scaled_with }, outputs, change);
+        let first = tensors::sheets(container, tensor)?.swap_remove(0).matrix;
+        let columns = context.recipe.group_sizes[&format].unwrap_or(first.dims()[1]);
+        let mut packing = Packing {
+            coding,
+            group: [
+                if matches!(coding.groups, GroupSizes::Blocks(_)) { columns } else { 1 },
+                columns,
+            ],
+            scale_type: coding.scales.or(context.float_type).unwrap_or(own_type),
+        };
+        let scaled_with = context.shared_scales.remove(tensor.module()).unwrap_or_default();
+        let global_scale = |weight: &Tensor| weight.coded()?.scaling.as_ref()?.global_scale;
+        let shares_its_scale =
+            scaled_with.iter().all(|other| global_scale(other) == global_scale(tensor));
+        let way = match packing.for_repacking(&context.host, &first)?.filter(|_| shares_its_scale) {
+            Some(own) => {
+                packing = own;
+                Way::Repack
+            }
+            None => {
+                let searches = self.orders.searches && format.searches();
+                let importance = context.importances.remove(tensor.name()).filter(|_| searches);
+                Way::Quantize { searches, importance: importance.unwrap_or_default(), scaled_with }
+            }
+        };
+        let outputs = tensors::entries(container, &packing, tensor);
+        self.convert(tensor, Action::Pack { packing, container, way }, outputs, format);
         Ok(())
     }
 
-    /// Plans a tensor that is not quantized. Some formats still change its type.
-    fn pass_over(&mut self, choice: &Choice<'a>, reason: Reason, layers: &Layers<'_>) {
-        let (tensor, rest) = (choice.tensor, self.conversion.format.float_type());
+    /// Plans a tensor that is not quantized. `rest` is the type that such tensors get, if any.
+    fn pass_over(
+        &mut self,
+        choice: &Choice<'a>,
+        reason: Reason,
+        layers: &Layers<'_>,
+        rest: Option<DataType>,
+    ) {
+        let tensor = choice.tensor;
         match (tensor.float_type(), rest) {
+            (Some(own), _) if tensor.bytes().is_none() => {
+                self.cast(tensor, rest.unwrap_or(own), Some(reason))
+            }
             _ if choice.wish == Wish::Excluded => self.copy(tensor, reason),
             (Some(from), Some(to)) if from != to && !layers.stays_wide(tensor, rest) => {
-                self.cast(tensor, from, to, Some(reason));
+                self.cast(tensor, to, Some(reason));
             }
             _ => self.leave(tensor, reason),
         }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Set;
-use crate::checkpoint::Format;
-use crate::checkpoint::source::Tensor;
+use super::{Choice, Set};
+use crate::checkpoint::arithmetic::matrix::Groups;
+use crate::checkpoint::format::GroupSizes;
 
 /// The sizes that vLLM has kernels for.
 const USUAL_SIZES: [usize; 3] = [32, 64, 128];
@@ -16,10 +16,24 @@ fn greatest_common_divisor(first: usize, second: usize) -> usize {
     if second == 0 { first } else { greatest_common_divisor(second, first % second) }
 }
 
-/// The number that a group size has to divide, for a weight matrix.
-pub(super) fn width(tensor: &Tensor, format: Format) -> usize {
-    let [rows, columns] = tensor.weight_dims().unwrap_or_default();
-    if format == Format::Fp8Block { greatest_common_divisor(rows, columns) } else { columns }
+/// The number that a weight's group size has to divide.
+pub(super) fn width(choice: &Choice<'_>) -> usize {
+    match (&choice.tensor.entry.shape[..], choice.format.groups()) {
+        (&[rows, columns], Some(GroupSizes::Blocks(_))) => greatest_common_divisor(rows, columns),
+        // The only merged experts that are ever quantized have a row for each input.
+        (&[_, inputs] | &[_, inputs, _], _) => inputs,
+        _ => 0,
+    }
+}
+
+/// The number that it has to divide for the weight to keep the codes that it may have already.
+pub(super) fn width_that_keeps_codes(choice: &Choice<'_>) -> usize {
+    let wanted = choice.format.coding().map(|coding| coding.codes);
+    let coded = choice.tensor.coded().filter(|matrix| Some(matrix.codes.data_type()) == wanted);
+    match coded.and_then(|matrix| matrix.scaling.as_ref()).map(|scaling| &scaling.groups[1]) {
+        Some(&Groups::Runs(size)) => greatest_common_divisor(width(choice), size),
+        Some(Groups::Listed(_)) | None => width(choice),
+    }
 }
 
 /// How many weights have each width.
@@ -27,10 +41,13 @@ pub(super) struct Widths(BTreeMap<usize, u64>);
 
 impl Widths {
     /// A size fits a set only if it fits each of its members.
-    pub(super) fn of<'a>(sets: impl Iterator<Item = &'a Set<'a>>, format: Format) -> Self {
+    pub(super) fn of<'a>(
+        sets: impl Iterator<Item = &'a Set<'a>>,
+        width: fn(&Choice<'_>) -> usize,
+    ) -> Self {
         let mut counts = BTreeMap::new();
         for set in sets {
-            let widths = set.iter().map(|choice| width(choice.tensor, format));
+            let widths = set.iter().map(width);
             let weights: u64 = set.iter().map(|choice| choice.tensor.element_count()).sum();
             *counts.entry(widths.fold(0, greatest_common_divisor)).or_default() += weights;
         }

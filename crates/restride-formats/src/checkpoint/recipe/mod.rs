@@ -1,19 +1,68 @@
-//! Chooses the weights to quantize, and says why not the others.
+//! Chooses the weights to quantize and the scheme of each, and says why not the others.
 
 mod group_size;
+mod importance;
+mod orders;
 mod patterns;
 
 use std::collections::BTreeMap;
 
-use restride::DataType::{Bf16, F16, F32};
+use restride::DataType::{self, Bf16, F16, F32};
 use restride::{Error, ErrorKind, Result};
 
 use self::group_size::Widths;
+pub(crate) use self::importance::{ImportanceMatrix, Importances};
+pub(crate) use self::orders::{Mix, Orders};
 pub(crate) use self::patterns::{Patterns, Wish};
+use super::format::GroupSizes;
 use super::layers::fused;
 use super::layers::{Layer, Layers};
-use super::source::{Model, Tensor};
-use super::{Amount, Conversion, Format, LinearWeights, Reason};
+use super::source::{Model, Tensor, experts};
+use super::{Amount, Format, LinearWeights, Reason};
+
+/// Gives the model's experts a weight each if any of them is to be quantized, since loaders take only
+/// that form. A model that becomes floats again gets the form that its loader needs for those.
+pub(crate) fn arrange_experts(
+    model: &mut Model,
+    format: Format,
+    patterns: &Patterns,
+) -> Result<()> {
+    let is_kept = |tensor: &Tensor| tensor.coded().is_some() && patterns.leave_out(model, tensor);
+    let is_wanted =
+        |tensor: &Tensor| experts::is_merged(tensor) && !patterns.leave_out(model, tensor);
+    if format.is_quantized() && model.tensors.values().any(is_wanted) {
+        experts::split(model)
+    } else if !format.is_quantized()
+        && model.quantized.is_some()
+        && !model.tensors.values().any(is_kept)
+    {
+        experts::join(model)
+    } else {
+        Ok(())
+    }
+}
+
+/// The family of formats that a quantized model is in, which decides its names and its configuration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Container {
+    CompressedTensors,
+    FineGrainedFp8,
+    /// gpt-oss's MXFP4, in which only the experts are quantized.
+    GptOss,
+}
+
+impl Container {
+    fn of(orders: &Orders, model: &Model, layers: &Layers<'_>, patterns: &Patterns) -> Self {
+        let is_wanted =
+            |tensor: &Tensor| experts::is_merged(tensor) && !patterns.leave_out(model, tensor);
+        let has_own_experts = layers.has_own_experts() && model.tensors.values().any(is_wanted);
+        match orders.format {
+            Format::Fp8Block => Self::FineGrainedFp8,
+            Format::Mxfp4 if has_own_experts && orders.mixes.is_empty() => Self::GptOss,
+            _ => Self::CompressedTensors,
+        }
+    }
+}
 
 /// What becomes of one tensor.
 #[derive(Clone, Copy)]
@@ -21,6 +70,8 @@ pub(crate) struct Choice<'a> {
     pub(crate) tensor: &'a Tensor,
     pub(crate) layer: Layer,
     pub(crate) wish: Wish,
+    /// Its scheme, if it is quantized.
+    pub(crate) format: Format,
     /// Why it is not quantized.
     pub(crate) reason: Option<Reason>,
     /// The same, but for a fused layer it is the reason of the member that holds it back.
@@ -30,7 +81,9 @@ pub(crate) struct Choice<'a> {
 pub(crate) struct Recipe<'a> {
     /// By the tensors' names.
     pub(crate) choices: BTreeMap<&'a str, Choice<'a>>,
-    pub(crate) group_size: Option<usize>,
+    pub(crate) container: Container,
+    /// How many weights of a row share a scale in each scheme, unless all do.
+    pub(crate) group_sizes: BTreeMap<Format, Option<usize>>,
     pub(crate) suggested_group_size: Option<usize>,
     pub(crate) linear_weights: LinearWeights,
 }
@@ -41,43 +94,56 @@ type Set<'a> = Vec<Choice<'a>>;
 impl<'a> Recipe<'a> {
     /// Refuses to quantize nothing, and to leave most of a model alone unasked.
     pub(crate) fn new(
-        conversion: &Conversion,
+        orders: &Orders,
         model: &'a Model,
         layers: &Layers<'_>,
         patterns: &Patterns,
     ) -> Result<Self> {
-        let format = conversion.format;
-        let mut sets = sets(model, layers, patterns);
+        let container = Container::of(orders, model, layers, patterns);
+        let mut sets = sets(model, layers, patterns, orders.format, container);
         for choice in sets.iter_mut().flatten() {
-            choice.reason = objection(choice, layers, format);
+            choice.reason = objection(choice, layers, container);
         }
-        let widths =
-            Widths::of(sets.iter().filter(|set| set.iter().all(|x| x.reason.is_none())), format);
-        let group_size = match format.group_size(conversion.group_size)? {
-            Some(_) if format == Format::Int4 && conversion.group_size.is_none() => {
-                Some(widths.best_size())
-            }
-            size => size,
+        let widths = |format: Format, width| {
+            let is_open = |choice: &Choice<'_>| choice.format == format && choice.reason.is_none();
+            Widths::of(sets.iter().filter(|set| set.iter().all(is_open)), width)
         };
+        let mut group_sizes = BTreeMap::new();
+        for format in orders.mixes.iter().map(|mix| mix.format).chain([orders.format]) {
+            let fitted = || widths(format, group_size::width_that_keeps_codes).best_size();
+            let fitted = || (format.groups() == Some(GroupSizes::Fitted)).then(fitted);
+            group_sizes
+                .insert(format, format.group_size(orders.group_size_of(format))?.or_else(fitted));
+        }
+        let size_to_better =
+            group_sizes[&orders.format].filter(|_| orders.format.has_free_group_size());
+        let suggested_group_size = size_to_better
+            .and_then(|size| widths(orders.format, group_size::width).better_size(size));
         for set in &mut sets {
             for choice in set.iter_mut().filter(|choice| choice.reason.is_none()) {
-                let width = group_size::width(choice.tensor, format);
-                let is_partial = group_size.is_some_and(|size| !width.is_multiple_of(size));
-                choice.reason = is_partial.then_some(Reason::GroupSize);
+                let (width, size) = (group_size::width(choice), group_sizes[&choice.format]);
+                choice.reason = size
+                    .is_some_and(|size| !width.is_multiple_of(size))
+                    .then_some(Reason::GroupSize);
             }
             hold_back_together(set);
         }
         let choices = sets.into_iter().flatten().map(|choice| (choice.tensor.name(), choice));
         let choices: BTreeMap<_, _> = choices.collect();
-        let size_to_better = group_size.filter(|_| format.has_free_group_size());
-        let recipe = Self {
-            suggested_group_size: size_to_better.and_then(|size| widths.better_size(size)),
-            linear_weights: count_linear_weights(choices.values(), layers),
-            choices,
-            group_size,
-        };
-        recipe.check_is_enough(model, layers, format)?;
+        let linear_weights = count_linear_weights(choices.values(), layers);
+        let recipe = Self { choices, container, group_sizes, suggested_group_size, linear_weights };
+        recipe.check_is_enough(model, layers, orders.format)?;
         Ok(recipe)
+    }
+
+    /// The choices of the tensors that are quantized.
+    pub(crate) fn quantized(&self) -> impl Iterator<Item = &Choice<'a>> + Clone {
+        self.choices.values().filter(|choice| choice.reason.is_none())
+    }
+
+    /// The type of the tensors that are not quantized, if they do not keep their own.
+    pub(crate) fn float_type(&self) -> Option<DataType> {
+        self.quantized().find_map(|choice| choice.format.float_type())
     }
 
     fn check_is_enough(&self, model: &Model, layers: &Layers<'_>, format: Format) -> Result<()> {
@@ -107,6 +173,11 @@ impl<'a> Recipe<'a> {
             }
         }
         let mut fix = match self.suggested_group_size {
+            _ if by_reason.contains_key(&Reason::MergedExperts) && layers.has_own_experts() => {
+                "use mxfp4 alone, the only scheme in which loaders take gpt-oss's experts, or exclude them \
+                 (--exclude=experts)"
+                    .into()
+            }
             _ if by_reason.contains_key(&Reason::MergedExperts) => {
                 "to quantize only the rest, exclude the experts (--exclude='*experts' or '*moe')"
                     .into()
@@ -123,30 +194,50 @@ impl<'a> Recipe<'a> {
     }
 }
 
-/// Puts each tensor into its set. A pattern that includes one member includes them all.
-fn sets<'a>(model: &'a Model, layers: &Layers<'_>, patterns: &Patterns) -> Vec<Set<'a>> {
+/// Puts each tensor into its set. A pattern that includes one member, or gives it a scheme, does so for
+/// them all.
+fn sets<'a>(
+    model: &'a Model,
+    layers: &Layers<'_>,
+    patterns: &Patterns,
+    format: Format,
+    container: Container,
+) -> Vec<Set<'a>> {
     let mut single = BTreeMap::new();
     for (name, tensor) in &model.tensors {
-        let (layer, wish) = (layers.layer(tensor), patterns.wish(name));
-        single.insert(name.as_str(), Choice { tensor, layer, wish, reason: None, cause: None });
+        let (layer, wish) = (layers.layer(tensor), patterns.wish(model, tensor));
+        single.insert(
+            name.as_str(),
+            Choice { tensor, layer, wish, format, reason: None, cause: None },
+        );
     }
-    let mut sets = Vec::new();
+    let mut sets: Vec<Set<'_>> = Vec::new();
     for modules in fused::sets_of_one_format(&fused::matrix_modules(model)) {
         let take = |module: &&str| single.remove(format!("{module}.weight").as_str());
-        let mut set: Set<'_> = modules.iter().filter_map(take).collect();
-        if set.iter().any(|choice| choice.wish == Wish::Included) {
-            let unnamed = set.iter_mut().filter(|choice| choice.wish == Wish::NotIncluded);
-            unnamed.for_each(|choice| choice.wish = Wish::Included);
-        }
-        sets.push(set);
+        sets.push(modules.iter().filter_map(take).collect());
+    }
+    if container == Container::GptOss {
+        // vLLM takes the experts of every layer for MXFP4.
+        let merged = single.extract_if(.., |_, choice| experts::is_merged(choice.tensor));
+        sets.push(merged.map(|(_, choice)| choice).collect());
     }
     sets.extend(single.into_values().map(|choice| vec![choice]));
+    for set in &mut sets {
+        let is_included = set.iter().any(|choice| choice.wish == Wish::Included);
+        let mixed = patterns.mixed_format(model, set.iter().map(|choice| choice.tensor));
+        for choice in set {
+            choice.format = mixed.unwrap_or(format);
+            if is_included && choice.wish == Wish::NotIncluded {
+                choice.wish = Wish::Included;
+            }
+        }
+    }
     sets
 }
 
 /// Why a tensor is not quantized, whatever the group size.
-fn objection(choice: &Choice<'_>, layers: &Layers<'_>, format: Format) -> Option<Reason> {
-    let tensor = choice.tensor;
+fn objection(choice: &Choice<'_>, layers: &Layers<'_>, container: Container) -> Option<Reason> {
+    let (tensor, is_gpt_oss) = (choice.tensor, container == Container::GptOss);
     Some(match (choice.layer, choice.wish) {
         (Layer::NoMatrix, _) => Reason::NoMatrix,
         (Layer::Embedding, _) => Reason::Embedding,
@@ -156,9 +247,10 @@ fn objection(choice: &Choice<'_>, layers: &Layers<'_>, format: Format) -> Option
         (_, Wish::None) if layers.tower(tensor.module()).is_some() => Reason::Tower,
         (Layer::Outside, Wish::None) => Reason::OutsideLayers,
         (Layer::Unknown, Wish::None) => Reason::Unknown,
-        (Layer::MergedExperts, _) => Reason::MergedExperts,
+        _ if is_gpt_oss && !experts::is_merged(tensor) => Reason::OnlyExperts,
+        (Layer::MergedExperts, _) if !is_gpt_oss => Reason::MergedExperts,
         _ if !matches!(tensor.data_type(), Some(F32 | F16 | Bf16)) => Reason::OtherType,
-        (_, Wish::None) if layers.stays_wide(tensor, format.float_type()) => Reason::Wide,
+        (_, Wish::None) if layers.stays_wide(tensor, choice.format.float_type()) => Reason::Wide,
         _ => return None,
     })
 }

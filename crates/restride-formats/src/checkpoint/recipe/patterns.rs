@@ -1,15 +1,21 @@
-//! The patterns that include and exclude tensors.
+//! The patterns that include and exclude tensors, and that give them other schemes.
 
 use fancy_regex::Regex;
 use restride::{Error, ErrorKind, Result};
 use wildmatch::WildMatch;
 
-use crate::checkpoint::Conversion;
+use super::Orders;
+use crate::checkpoint::Format;
 use crate::checkpoint::loaders::python_pattern;
 use crate::checkpoint::loaders::table::{HEADS, USUAL_LINEAR_WEIGHTS, USUALLY_IGNORED};
-use crate::checkpoint::source::Source;
+use crate::checkpoint::source::{Model, Source, Tensor};
 
-enum Pattern {
+struct Pattern {
+    text: String,
+    matcher: Matcher,
+}
+
+enum Matcher {
     /// Whole parts of a dotted name.
     Parts(WildMatch),
     /// A regular expression for a module's name, as llm-compressor's recipes have them.
@@ -18,24 +24,32 @@ enum Pattern {
 
 impl Pattern {
     fn new(text: &str) -> Result<Self> {
-        match python_pattern(text) {
-            None => Ok(Self::Parts(WildMatch::new(&format!("*.{text}.*")))),
-            Some(Ok(pattern)) => Ok(Self::Python(pattern)),
+        let matcher = match python_pattern(text) {
+            None => Matcher::Parts(WildMatch::new(&format!("*.{text}.*"))),
+            Some(Ok(pattern)) => Matcher::Python(pattern),
             Some(Err(error)) => {
                 let problem = format!("{text:?} is no regular expression: {error}");
-                Err(invalid(problem, "mend it, or leave `re:` out and use * for any text"))
+                return Err(invalid(problem, "mend it, or leave `re:` out and use * for any text"));
             }
-        }
+        };
+        Ok(Self { text: text.to_owned(), matcher })
     }
 
     fn matches(&self, tensor: &str) -> bool {
-        match self {
-            Self::Parts(pattern) => pattern.matches(&format!(".{tensor}.")),
-            Self::Python(pattern) => {
+        match &self.matcher {
+            Matcher::Parts(pattern) => pattern.matches(&format!(".{tensor}.")),
+            Matcher::Python(pattern) => {
                 let module = tensor.rsplit_once('.').map_or(tensor, |(module, _)| module);
                 [module, tensor].iter().any(|name| pattern.is_match(*name).unwrap_or(false))
             }
         }
+    }
+
+    /// Whether it matches a tensor, or one of the file's that the tensor is made of.
+    fn names(&self, model: &Model, tensor: &Tensor) -> bool {
+        let mut all =
+            [tensor].into_iter().chain(tensor.stored().iter().filter(|_| tensor.bytes().is_none()));
+        all.any(|own| self.matches(&model.full_name(own.name())))
     }
 }
 
@@ -56,45 +70,79 @@ pub(crate) enum Wish {
 pub(crate) struct Patterns {
     included: Vec<Pattern>,
     excluded: Vec<Pattern>,
+    mixed: Vec<MixedPattern>,
+}
+
+struct MixedPattern {
+    pattern: Pattern,
+    format: Format,
 }
 
 impl Patterns {
-    /// A pattern that matches nothing is most likely a slip, and is refused.
-    pub(crate) fn new(conversion: &Conversion, source: &Source) -> Result<Self> {
-        let mut names = Vec::new();
-        for model in &source.models {
-            names.extend(model.tensors.keys().map(|name| model.full_name(name)));
-        }
-        let compile = |text: &String, absent: &[String]| {
-            let pattern = Pattern::new(text)?;
-            // A pattern such as `mlp` matches a router too, but is meant for more.
-            let is_harmless = absent.iter().any(|name| pattern.matches(name))
-                && !USUAL_LINEAR_WEIGHTS.iter().any(|name| pattern.matches(name));
-            if is_harmless || names.iter().any(|name| pattern.matches(name)) {
-                return Ok(pattern);
-            }
-            let example = names.get(names.len() / 2).map_or("", String::as_str);
-            let fix = format!("give whole parts of a name such as {example}, with * for any text");
-            Err(invalid(format!("{text:?} matches no tensor"), fix))
-        };
-        let harmless = USUALLY_IGNORED.iter().chain(HEADS.iter());
-        let harmless: Vec<String> = harmless.map(|module| format!("{module}.weight")).collect();
+    pub(crate) fn new(orders: &Orders) -> Result<Self> {
+        let compile =
+            |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect::<Result<_>>();
+        let mixed = orders.mixes.iter().map(|mix| {
+            Ok(MixedPattern { pattern: Pattern::new(&mix.pattern)?, format: mix.format })
+        });
         Ok(Self {
-            included: conversion.included.iter().map(|x| compile(x, &[])).collect::<Result<_>>()?,
-            excluded: (conversion.excluded.iter())
-                .map(|text| compile(text, &harmless))
-                .collect::<Result<_>>()?,
+            included: compile(&orders.included)?,
+            excluded: compile(&orders.excluded)?,
+            mixed: mixed.collect::<Result<_>>()?,
         })
     }
 
-    /// `tensor` is a full name.
-    pub(crate) fn wish(&self, tensor: &str) -> Wish {
-        let any_matches = |patterns: &[Pattern]| patterns.iter().any(|x| x.matches(tensor));
+    /// A pattern that matches nothing is most likely a slip, and is refused.
+    pub(crate) fn check_each_matches(&self, source: &Source) -> Result<()> {
+        let tensors = || {
+            source.models.iter().flat_map(|model| model.tensors.values().map(move |x| (model, x)))
+        };
+        let absent =
+            USUALLY_IGNORED.iter().chain(HEADS.iter()).map(|module| format!("{module}.weight"));
+        // A pattern such as `mlp` matches a router too, but is meant for more.
+        let is_harmless = |pattern: &Pattern| {
+            absent.clone().any(|name| pattern.matches(&name))
+                && !USUAL_LINEAR_WEIGHTS.iter().any(|name| pattern.matches(name))
+        };
+        let excluded = self.excluded.iter().filter(|pattern| !is_harmless(pattern));
+        let mut all =
+            self.included.iter().chain(excluded).chain(self.mixed.iter().map(|own| &own.pattern));
+        let Some(idle) =
+            all.find(|pattern| !tensors().any(|(model, own)| pattern.names(model, own)))
+        else {
+            return Ok(());
+        };
+        let example =
+            tensors().nth(tensors().count() / 2).map(|(model, own)| model.full_name(own.name()));
+        let fix = format!(
+            "give whole parts of a name such as {}, with * for any text",
+            example.unwrap_or_default()
+        );
+        Err(invalid(format!("{:?} matches no tensor", idle.text), fix))
+    }
+
+    pub(crate) fn wish(&self, model: &Model, tensor: &Tensor) -> Wish {
+        let any_matches = |patterns: &[Pattern]| patterns.iter().any(|x| x.names(model, tensor));
         match &self.included[..] {
             _ if any_matches(&self.excluded) => Wish::Excluded,
             [] => Wish::None,
             included if any_matches(included) => Wish::Included,
             _ => Wish::NotIncluded,
         }
+    }
+
+    pub(crate) fn leave_out(&self, model: &Model, tensor: &Tensor) -> bool {
+        matches!(self.wish(model, tensor), Wish::Excluded | Wish::NotIncluded)
+    }
+
+    /// The scheme of the last pattern that matches one of these tensors.
+    pub(super) fn mixed_format<'a>(
+        &self,
+        model: &Model,
+        tensors: impl Iterator<Item = &'a Tensor> + Clone,
+    ) -> Option<Format> {
+        let applies =
+            |own: &&MixedPattern| tensors.clone().any(|tensor| own.pattern.names(model, tensor));
+        self.mixed.iter().rfind(applies).map(|own| own.format)
     }
 }

@@ -1,10 +1,13 @@
 //! What is converted: a folder or a file, the models in it, and the files around them.
+//!
+//! The rest of the converter sees a model as if it were not quantized. Only [`methods`] knows how one is.
 
 mod carried;
+pub(crate) mod experts;
 mod mentions;
+mod methods;
 mod model;
-mod quantization;
-mod quantized;
+mod tensor;
 mod weight_files;
 
 use std::path::{Path, PathBuf};
@@ -13,9 +16,9 @@ use memmap2::Mmap;
 use restride::Result;
 
 pub(crate) use self::carried::CarriedFile;
-pub(crate) use self::model::{CONFIG, Library, Model, Shard, Tensor};
-pub(crate) use self::quantization::Quantization;
-pub(crate) use self::quantized::{QuantizedWeight, looks_like_codes};
+pub(crate) use self::methods::looks_like_codes;
+pub(crate) use self::model::{CONFIG, Library, Model, Shard};
+pub(crate) use self::tensor::{Sheet, Tensor};
 use self::weight_files::WeightFiles;
 use super::json::Document;
 use crate::file::{self, failed, invalid};

@@ -1,18 +1,18 @@
 //! One model's tensors and its configuration, as they are read.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
-use restride::DataType::{self, Bf16, F16, F32, F64};
+use bytes::Bytes;
 use restride::{Error, ErrorKind, Result};
 
-use super::weight_files::{Index, WeightFiles};
+use super::methods::{self, Quantized};
+use super::tensor::{Contents, Tensor};
+use super::weight_files::{Index, Renaming, WeightFiles};
 use super::{open, read_json};
 use crate::checkpoint::json::{Document, Object};
 use crate::file::invalid;
-use crate::safetensors::{self, Entry};
+use crate::safetensors;
 
 pub(crate) const CONFIG: &str = "config.json";
 
@@ -30,53 +30,6 @@ pub(crate) enum Library {
 pub(crate) struct Shard {
     pub(crate) name: String,
     pub(crate) notes: HashMap<String, String>,
-    bytes: Mmap,
-}
-
-pub(crate) struct Tensor {
-    pub(crate) entry: Entry,
-    /// Its place in [`Model::shards`].
-    pub(crate) shard: usize,
-    range: Range<usize>,
-}
-
-impl Tensor {
-    pub(crate) fn name(&self) -> &str {
-        &self.entry.name
-    }
-
-    /// The name without its last part.
-    pub(crate) fn module(&self) -> &str {
-        self.name().rsplit_once('.').map_or("", |(module, _)| module)
-    }
-
-    /// The last part of the name, such as `weight`.
-    pub(crate) fn leaf(&self) -> &str {
-        self.name().rsplit_once('.').map_or(self.name(), |(_, leaf)| leaf)
-    }
-
-    pub(crate) fn element_count(&self) -> u64 {
-        self.entry.shape.iter().map(|&size| size as u64).product()
-    }
-
-    pub(crate) fn data_type(&self) -> Option<DataType> {
-        safetensors::data_type(self.entry.dtype)
-    }
-
-    /// Its type, if it holds values that need no scale.
-    pub(crate) fn float_type(&self) -> Option<DataType> {
-        self.data_type().filter(|own| matches!(own, F64 | F32 | F16 | Bf16))
-    }
-
-    /// The rows and columns of a module's `weight`, if that is a matrix with elements.
-    pub(crate) fn weight_dims(&self) -> Option<[usize; 2]> {
-        match self.entry.shape[..] {
-            [rows @ (1..), columns @ (1..)] if self.name().ends_with(".weight") => {
-                Some([rows, columns])
-            }
-            _ => None,
-        }
-    }
 }
 
 pub(crate) struct Model {
@@ -88,8 +41,13 @@ pub(crate) struct Model {
     pub(crate) config_file: Option<Document>,
     pub(crate) index: Option<Index>,
     pub(crate) shards: Vec<Shard>,
+    /// By their names. A quantized weight is one tensor here, however many the file has for it.
     pub(crate) tensors: BTreeMap<String, Tensor>,
-    variant: Option<&'static str>,
+    /// The size of all tensors in its files.
+    pub(crate) stored_bytes: u64,
+    /// What else there is to a model that is quantized.
+    pub(crate) quantized: Option<Quantized>,
+    renaming: Option<Renaming>,
 }
 
 impl Model {
@@ -113,6 +71,7 @@ impl Model {
                 () => Library::Transformers,
             };
             model.config_file = Some(config);
+            methods::decode(&mut model)?;
         }
         Ok(vec![model])
     }
@@ -127,11 +86,15 @@ impl Model {
             index: files.index,
             shards: Vec::new(),
             tensors: BTreeMap::new(),
-            variant: files.variant,
+            stored_bytes: 0,
+            quantized: None,
+            renaming: files.renaming,
         };
         for name in files.shards {
             model.add_shard(name)?;
         }
+        model.stored_bytes =
+            model.tensors.values().map(|own| own.entry.size_in_bytes() as u64).sum();
         let mut listed = model.index.iter().flat_map(|index| &index.weight_map);
         if let Some((name, shard)) = listed.find(|(name, _)| !model.tensors.contains_key(*name)) {
             let problem = format!("lacks {name}, which the index puts there");
@@ -142,7 +105,7 @@ impl Model {
 
     fn add_shard(&mut self, name: String) -> Result<()> {
         let path = self.folder.join(&name);
-        let bytes = open(&path)?;
+        let bytes = Bytes::from_owner(open(&path)?);
         let (metadata, start) = safetensors::contents(&path, &bytes)?;
         for (entry, range) in safetensors::entries(&metadata, start) {
             if let Some(earlier) = self.tensors.get(&entry.name) {
@@ -158,11 +121,15 @@ impl Model {
                     }
                 }
             }
-            let tensor = Tensor { entry, shard: self.shards.len(), range };
+            let tensor = Tensor {
+                entry,
+                shard: self.shards.len(),
+                contents: Contents::Stored(bytes.slice(range)),
+            };
             self.tensors.insert(tensor.entry.name.clone(), tensor);
         }
         let notes = metadata.metadata().clone().unwrap_or_default();
-        self.shards.push(Shard { name, notes, bytes });
+        self.shards.push(Shard { name, notes });
         Ok(())
     }
 
@@ -182,13 +149,9 @@ impl Model {
         self.config_file.as_ref().map_or(&EMPTY, |file| &file.object)
     }
 
-    /// Where one of its files goes in the output. The name loses its variant, since `fp16` would
-    /// no longer be true, and a loader opens the plain name without being told.
+    /// Where one of its files goes in the output.
     pub(crate) fn output_name(&self, file: &str) -> String {
-        match self.variant {
-            Some(variant) => file.replace(&format!(".{variant}"), ""),
-            None => file.to_owned(),
-        }
+        self.renaming.as_ref().map_or(file.to_owned(), |own| file.replace(&own.from, own.to))
     }
 
     /// A tensor's name in the report and for the patterns, after its part's if it is in a subfolder.
@@ -202,10 +165,6 @@ impl Model {
     /// The tensor of a module that has this last part.
     pub(crate) fn get(&self, module: &str, leaf: &str) -> Option<&Tensor> {
         self.tensors.get(&format!("{module}.{leaf}"))
-    }
-
-    pub(crate) fn bytes(&self, tensor: &Tensor) -> &[u8] {
-        &self.shards[tensor.shard].bytes[tensor.range.clone()]
     }
 
     /// Every file that is read, from the source's folder.

@@ -8,15 +8,21 @@ use serde_json::Value;
 
 use super::{names_in, read_json};
 use crate::checkpoint::json::Object;
-use crate::checkpoint::loaders::table::{VARIANTS, WEIGHT_STEMS};
+use crate::checkpoint::loaders::table::{GPTQ_FILE, VARIANTS, WEIGHT_STEMS};
 use crate::file::invalid;
 
 /// One file, or an index and the shards that it names.
 pub(super) struct WeightFiles {
     pub(super) shards: Vec<String>,
     pub(super) index: Option<Index>,
-    /// The precision in names such as `model.fp16.safetensors`.
-    pub(super) variant: Option<&'static str>,
+    pub(super) renaming: Option<Renaming>,
+}
+
+/// A part of the files' names that would no longer be true in the output, as `.fp16` in
+/// `model.fp16.safetensors`. A loader opens the plain name without being told.
+pub(super) struct Renaming {
+    pub(super) from: String,
+    pub(super) to: &'static str,
 }
 
 pub(crate) struct Index {
@@ -50,12 +56,12 @@ impl Index {
 
 impl WeightFiles {
     pub(super) fn single(name: &str) -> Self {
-        Self { shards: vec![name.to_owned()], index: None, variant: None }
+        Self { shards: vec![name.to_owned()], index: None, renaming: None }
     }
 
     fn indexed(index: Index) -> Self {
         let shards: BTreeSet<&String> = index.weight_map.values().collect();
-        Self { shards: shards.into_iter().cloned().collect(), index: Some(index), variant: None }
+        Self { shards: shards.into_iter().cloned().collect(), index: Some(index), renaming: None }
     }
 
     /// The files that a loader would open in this folder, if their names are a loader's.
@@ -67,11 +73,21 @@ impl WeightFiles {
                 let single = format!("{stem}{infix}.safetensors");
                 let index = format!("{stem}.safetensors.index{infix}.json");
                 if let Some(files) = Self::named(folder, &single, &index)? {
-                    return Ok(Some(Self { variant, ..files }));
+                    let renaming = variant.map(|_| Renaming { from: infix, to: "" });
+                    return Ok(Some(Self { renaming, ..files }));
                 }
             }
         }
-        Ok(None)
+        // AutoGPTQ names its only file after its settings, or as its user wishes.
+        let mut names = names_in(folder)?;
+        names.retain(|name| name.ends_with(".safetensors") && !name.starts_with('.'));
+        Ok(match &names[..] {
+            [only] if folder.join(GPTQ_FILE).exists() => {
+                let renaming = Renaming { from: only.clone(), to: "model.safetensors" };
+                Some(Self { renaming: Some(renaming), ..Self::single(only) })
+            }
+            _ => None,
+        })
     }
 
     fn named(folder: &Path, single: &str, index: &str) -> Result<Option<Self>> {

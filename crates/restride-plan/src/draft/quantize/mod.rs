@@ -5,7 +5,9 @@
 //! reading it from the caller. The *parameters* of a group are its scale and its zero point. A
 //! *global scale* is one more factor, which all groups share.
 
+mod candidates;
 mod rules;
+mod search;
 
 use std::sync::Arc;
 
@@ -21,6 +23,14 @@ use crate::{
     Reduction, ScalarId, Side, Stage, Timing, Work,
 };
 
+/// The steps with which a program reads the parameters of its point's group.
+#[derive(Clone, Copy)]
+struct Parameters {
+    scale: Node,
+    global_scale: Option<Node>,
+    zero_point: Option<Node>,
+}
+
 impl<'a> Draft<'a> {
     /// The two ways to quantize. The first finds each group's parameters in the stage that writes
     /// the codes, so it reads the source once. The second finds them in a pass of their own.
@@ -33,20 +43,31 @@ impl<'a> Draft<'a> {
         self.check_count_within(&sizes)?;
         let groups = Groups { dims: &dims, sizes: &sizes };
         self.mark_found_as_written(scheme)?;
+        self.check_search(scheme, groups)?;
+        let importance = self.add_importance(scheme, &dims)?;
         if dims.contains(&0) {
             self.zero_found();
             return Ok(vec![self]);
         }
 
         let (prelude, from_values) = self.split_at_scale(&piece);
-        let grouping = self.grouping(&piece, &rules, prelude.clone());
+        let mut grouping = self.grouping(&piece, &rules, prelude.clone());
+        if scheme.search.is_some() {
+            let importance =
+                importance.map(|given| self.add_relative(given, groups)).transpose()?;
+            let importance = importance.map(|own| InputId::push(&mut piece.inputs, own));
+            let parameters = self.parameters(&piece);
+            grouping.trials =
+                Some(Box::new(search::trials(&rules, parameters, importance, groups)));
+        }
         if let Some(global) =
             self.input_with(&piece, Role::DstGlobalScale).filter(|_| !scheme.global_scale_is_given)
         {
             // Every group's scale depends on the global scale, so both plans find that first, in
             // stages of its own.
             let found = vec![found(global, rules.global_scale(Node::Reduced(SIZE)))];
-            let whole = Grouping { prelude, reductions: vec![Reduction::LargestMagnitude], found };
+            let reductions = vec![Reduction::LargestMagnitude];
+            let whole = Grouping { prelude, reductions, found, trials: None };
             let one_group = Groups { dims: &dims, sizes: &vec![WHOLE_DIM; dims.len()] };
             self.add_finding(one_group, &piece, &whole)?;
         }
@@ -123,19 +144,29 @@ impl<'a> Draft<'a> {
         piece.inputs.iter().position(|input| input.buffer() == Some(buffer)).map(InputId::new)
     }
 
+    /// The steps that read the destination's parameters in the piece that writes the codes.
+    fn parameters(&self, piece: &Piece) -> Parameters {
+        let step = |role: Role| {
+            let has_role = |&scalar: &ScalarId| self.plan.scalars[scalar].role == role;
+            let value = piece.scalars.iter().position(has_role).map(PieceScalarId::new);
+            self.input_with(piece, role).map(Node::Input).or(value.map(Node::Scalar))
+        };
+        Parameters {
+            scale: step(Role::DstScale(0)).expect("a quantize finds scales"),
+            global_scale: step(Role::DstGlobalScale),
+            zero_point: step(Role::DstZeroPoint),
+        }
+    }
+
     /// The grouping by which the piece that writes the codes finds its scales. It finds the zero
     /// points too, unless the scheme has none or gives their value.
     fn grouping(&self, piece: &Piece, rules: &Rules, prelude: Option<FloatProgram>) -> Grouping {
-        let is_global = |&scalar: &ScalarId| self.plan.scalars[scalar].role == Role::DstGlobalScale;
-        let global_value = piece.scalars.iter().position(is_global).map(PieceScalarId::new);
-        let global_input = self.input_with(piece, Role::DstGlobalScale);
-        let global = global_input.map(Node::Input).or(global_value.map(Node::Scalar));
         let scale = self.input_with(piece, Role::DstScale(0)).expect("a quantize finds scales");
-        let mut all = vec![found(scale, rules.scale(global))];
+        let mut all = vec![found(scale, rules.scale(self.parameters(piece).global_scale))];
         if let Some(zero_point) = self.input_with(piece, Role::DstZeroPoint) {
             all.push(found(zero_point, rules.zero_point(Node::Input(scale))));
         }
-        Grouping { prelude, reductions: rules.reductions.to_vec(), found: all }
+        Grouping { prelude, reductions: rules.reductions.to_vec(), found: all, trials: None }
     }
 
     /// The stages that complete what a piece finds, to follow the one that writes the codes.
@@ -197,5 +228,5 @@ impl<'a> Draft<'a> {
 }
 
 fn found(input: InputId, formula: Formula) -> Found {
-    Found { input, program: Program::Float(formula.into_program()) }
+    Found { input, program: formula.into_program() }
 }

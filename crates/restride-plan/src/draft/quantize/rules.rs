@@ -7,9 +7,11 @@ use restride_common::DataType::{
     Bf16, E8m0, F4E2m1, F8E4m3, F8E5m2, F16, F32, S4, S8, S32, U4, U8,
 };
 use restride_common::convert::{Mode, decode_f32, encode_f32};
+use restride_common::grid::Grid;
 use restride_common::{DataType, Error, ErrorKind, ExponentRule, PostOp, Result, Scheme};
 
-use crate::BinaryFn::{Add, Div, Mul};
+use super::candidates::{Candidates, ZeroPoints};
+use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, less};
 use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
 
@@ -28,10 +30,13 @@ const MOST_BOUND: f32 = f32::from_bits(254 << 23);
 /// The numbers that the formulas need, taken from a scheme that has passed its checks.
 pub(super) struct Rules {
     pub(super) reductions: &'static [Reduction],
+    pub(super) code_type: DataType,
     scale_type: DataType,
     /// The value that a scale should map a group's largest magnitude to. With zero points, it maps
     /// half of the group's range to this.
-    limit: f32,
+    pub(super) limit: f32,
+    /// What a search tries.
+    pub(super) candidates: Option<Candidates>,
     /// How a scale becomes a power of two, if it does.
     exponent_rule: Option<ExponentRule>,
     magnitudes: Bounds,
@@ -111,11 +116,15 @@ fn least_scale(ty: DataType) -> f32 {
     }
 }
 
-fn invalid<T>(argument: &str, problem: String, fix: impl std::fmt::Display) -> Result<T> {
+pub(super) fn invalid<T>(
+    argument: &str,
+    problem: String,
+    fix: impl std::fmt::Display,
+) -> Result<T> {
     Err(Error::new(ErrorKind::InvalidArgument, argument, problem, fix))
 }
 
-fn check_type(argument: &str, ty: DataType, allowed: &[DataType]) -> Result<()> {
+pub(super) fn check_type(argument: &str, ty: DataType, allowed: &[DataType]) -> Result<()> {
     if allowed.contains(&ty) {
         return Ok(());
     }
@@ -174,7 +183,11 @@ impl Rules {
             false => (scale_type == E8m0).then_some(scheme.exponent_rule),
         };
         let scales = Bounds::new("scale", scheme.scale_floor, scheme.scale_ceiling)?;
+        let zero_points = if is_symmetric { ZeroPoints::Fixed } else { ZeroPoints::Found };
+        let candidates = Candidates::new(limit, Grid::of(dst), zero_points);
         Ok(Self {
+            candidates: scheme.search.is_some().then_some(candidates),
+            code_type: dst,
             reductions: match is_symmetric {
                 true => &[Reduction::LargestMagnitude],
                 false => &[Reduction::LargestPositive, Reduction::LargestNegative],
@@ -200,19 +213,26 @@ impl Rules {
         if_finite(formula, magnitude, scale)
     }
 
+    /// Adds the steps for a group's size, which the plain formula maps to the limit.
+    pub(super) fn size(&self, formula: &mut Formula) -> NodeId {
+        let size = formula.push(Node::Reduced(SIZE));
+        if self.reductions.len() == 1 {
+            return size;
+        }
+        // With zero points, the size is half of the group's range. Both ends are halved before they are
+        // added, so that the sum cannot overflow.
+        let below = formula.push(Node::Reduced(BELOW));
+        let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
+        formula.binary(Add, above, below)
+    }
+
     /// The formula of a group's scale. `global` is the step that reads the global scale, if there
     /// is one.
     pub(super) fn scale(&self, global: Option<Node>) -> Formula {
         let mut formula = Formula::default();
-        let mut size = formula.push(Node::Reduced(SIZE));
-        if self.reductions.len() == 2 {
-            // With zero points, the size is half of the group's range. Both ends are halved before
-            // they are added, so that the sum cannot overflow.
-            let below = formula.push(Node::Reduced(BELOW));
-            let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
-            size = formula.binary(Add, above, below);
-        }
-        let bounded = self.magnitudes.apply(&mut formula, size);
+        let size = self.size(&mut formula);
+        let tried = self.candidates.map_or(size, |own| own.stretched(&mut formula, size));
+        let bounded = self.magnitudes.apply(&mut formula, tried);
         let mut scale = match self.exponent_rule {
             Some(rule) => self.power_of_two(&mut formula, rule, bounded),
             None => formula.with_constant(Div, bounded, self.limit),
@@ -253,7 +273,18 @@ impl Rules {
         let mut formula = Formula::default();
         let (below, scale) = (formula.push(Node::Reduced(BELOW)), formula.push(scale));
         let steps = formula.binary(Div, below, scale);
-        let code = formula.with_constant(Add, steps, *self.codes.start());
+        let mut code = formula.with_constant(Add, steps, *self.codes.start());
+        if let Some(candidates) = self.candidates {
+            let above = formula.push(Node::Reduced(SIZE));
+            let excess = formula.binary(Sub, below, above);
+            let half = formula.with_constant(Mul, excess, 0.5);
+            let steps = formula.binary(Div, half, scale);
+            let middle = self.codes.start().midpoint(*self.codes.end());
+            let centring = formula.with_constant(Add, steps, middle);
+            code = candidates.zero_point(&mut formula, code, centring);
+            let least = formula.constant(*self.codes.start());
+            code = formula.select(less(code, least), least, code);
+        }
         let greatest = formula.constant(*self.codes.end());
         let code = formula.select(less(greatest, code), greatest, code);
         formula.unary(UnaryFn::Round, code);

@@ -80,6 +80,7 @@ def quantize(
     **choices: Any,
 ) -> _quantized.Quantized[Tensor]:
     group, choices = fixed(group), {name: fixed(value) for name, value in choices.items()}
+    asymmetric = asymmetric or scheme == "int4-asym"
     codes_type, scale_type, sizes, has_global = format_facts(scheme, group, scale_dtype, x.ndim)
     if out is None:
         pairs = zip(x.shape, sizes, strict=True)

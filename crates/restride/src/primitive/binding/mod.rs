@@ -109,6 +109,8 @@ impl<'a> Binding<'a> {
         operand(post_op) => Role::Operand(post_op);
         /// The condition of the select post-op at this position in the chain.
         condition(post_op) => Role::Condition(post_op);
+        /// The importance of the elements in a quantize's [`Search`](crate::Search).
+        importance() => Role::Importance;
         /// The one integer that says where the destinations with a [`Slide`](crate::Slide) are.
         /// Its buffer holds nothing else.
         position() => Role::Position;

@@ -134,14 +134,9 @@ impl Steps {
     ) -> Option<()> {
         let (dst, layout) = (output.image(), &output.layout(cell));
         let mut spread = |node: Option<NodeId>| match node {
-            Some(node) => program::spread(
-                self,
-                cell,
-                terms.program,
-                Readable { inputs, reduced: &[] },
-                node,
-                layout,
-            ),
+            Some(node) => {
+                program::spread(self, cell, terms.program, Readable::of(inputs), node, layout)
+            }
             None => Spread::uniform(0, layout.len),
         };
         let (scale, zero_point) = (&spread(terms.nodes.scale), &spread(terms.nodes.zero_point));

@@ -1,20 +1,18 @@
-//! Reads how a source is quantized from its configuration.
+//! Reads the settings of compressed-tensors and of transformers' fp8.
 
 use fancy_regex::Regex;
-use restride::Result;
 use serde_json::Value;
 
-use super::{CONFIG, Model, Tensor};
 use crate::checkpoint::json::Object;
 use crate::checkpoint::loaders::python_pattern;
-use crate::checkpoint::loaders::table::{QUANTIZATION_FILES, QUANTIZATION_KEYS};
-use crate::file::invalid;
+use crate::checkpoint::source::Tensor;
+use crate::checkpoint::source::methods::{Understood, size};
 
 /// What decoding needs to know beside the tensors' types and shapes.
 #[derive(Default)]
-pub(crate) struct Quantization {
+pub(in crate::checkpoint::source::methods) struct CompressedTensors {
     schemes: Vec<Scheme>,
-    pub(crate) has_integers: bool,
+    pub(super) has_integers: bool,
     /// Whether modules store scales for their inputs or outputs.
     has_activation_scales: bool,
     /// Whether attention stores scales for its cache.
@@ -62,54 +60,21 @@ impl Target {
     }
 }
 
-fn size(value: &Value) -> Option<usize> {
-    value.as_u64().filter(|size| (1..1 << 31).contains(size)).map(|size| size as usize)
-}
-
 fn block(value: &Value) -> Option<[usize; 2]> {
     Some([size(&value[0])?, size(&value[1])?])
 }
 
-/// The descriptions of a quantization in a configuration, under whatever keys they lie.
-fn descriptions(config: &Object) -> Vec<&Value> {
-    let mut found = Vec::new();
-    for (key, value) in config {
-        match value {
-            Value::Null => {}
-            _ if QUANTIZATION_KEYS.has(key) => found.push(value),
-            Value::Object(inner) => found.extend(descriptions(inner)),
-            _ => {}
-        }
-    }
-    found
-}
-
-impl Quantization {
-    /// Gives nothing if the model is not quantized, and refuses a quantization that cannot be decoded.
-    pub(crate) fn of(model: &Model) -> Result<Option<Self>> {
-        const FIX: &str = "start from the unquantized model";
-        let descriptions = descriptions(model.config());
-        if descriptions.is_empty() {
-            let mut files = QUANTIZATION_FILES.iter().map(|name| model.folder.join(name));
-            return match files.find(|path| model.config_file.is_some() && path.exists()) {
-                Some(path) => {
-                    Err(invalid(&path, "describes a quantization that cannot be decoded", FIX))
-                }
-                None => Ok(None),
-            };
-        }
-        let mut quantization = Self::default();
-        for description in descriptions {
-            quantization.add(description).map_err(|what| {
-                let problem = format!("has {what}, which cannot be decoded");
-                invalid(&model.folder.join(CONFIG), problem, FIX)
-            })?;
-        }
-        Ok(Some(quantization))
+impl CompressedTensors {
+    /// The parts of a model may each have a description.
+    pub(in crate::checkpoint::source::methods) fn new<'a>(
+        mut descriptions: impl Iterator<Item = &'a Value>,
+    ) -> Understood<Self> {
+        let mut settings = Self::default();
+        descriptions.try_for_each(|description| settings.add(description))?;
+        Ok(settings)
     }
 
-    /// The error names what cannot be decoded.
-    fn add(&mut self, description: &Value) -> std::result::Result<(), String> {
+    fn add(&mut self, description: &Value) -> Understood<()> {
         self.has_cache_scales |= !description["kv_cache_scheme"].is_null();
         match description["quant_method"].as_str() {
             Some("fp8") => {
@@ -123,7 +88,7 @@ impl Quantization {
         }
     }
 
-    fn add_compressed_tensors(&mut self, description: &Value) -> std::result::Result<(), String> {
+    fn add_compressed_tensors(&mut self, description: &Value) -> Understood<()> {
         if description["transform_config"].as_object().is_some_and(|config| !config.is_empty()) {
             return Err("a transform_config".into());
         }
@@ -172,14 +137,15 @@ impl Quantization {
         chosen.map(|(scheme, _)| scheme).collect()
     }
 
-    /// Whether the configuration declares this tensor, which a model of floats has no use for. A
-    /// model's own parameter may have the same name.
-    pub(crate) fn declares(&self, tensor: &Tensor) -> bool {
+    /// Whether the settings declare this tensor, which a model of floats has no use for.
+    pub(super) fn declares(&self, tensor: &Tensor) -> bool {
         match tensor.leaf() {
             "activation_scale" | "input_scale" | "input_global_scale" | "input_zero_point"
             | "output_scale" | "output_zero_point" => self.has_activation_scales,
             "q_scale" | "k_scale" | "v_scale" | "kv_scale" => self.has_cache_scales,
-            "weight_scale" | "weight_global_scale" | "weight_zero_point" => self.is_uncompressed,
+            "weight_scale" | "weight_global_scale" | "weight_zero_point" | "weight_g_idx" => {
+                self.is_uncompressed
+            }
             _ => false,
         }
     }

@@ -4,7 +4,9 @@
 //! into those words. Then one thread, the group's *owner*, finishes it. In a reduce, the owner
 //! combines the words into the *accumulators*, which are the groups' running results in the
 //! destination. In a map, it computes and stores the found inputs, such as a scale, and leaves
-//! their codes in the same words for all threads to read.
+//! their codes in the same words for all threads to read. Before that, a [`search`] picks a candidate.
+
+mod search;
 
 use restride_common::DataType;
 use restride_ir::BinaryOp::{And, Max, Mul, Shl, Xor};
@@ -16,7 +18,8 @@ use super::convert::{self, Typed};
 use super::frame::Frame;
 use super::loaded::{Loaded, Source};
 use super::own_box::OwnBox;
-use super::{Stored, program, unflatten};
+use super::program::Reads;
+use super::{Stored, unflatten};
 use crate::form::Class;
 use crate::schedule::{Groups, Point};
 
@@ -46,6 +49,12 @@ fn result(reduction: Reduction, key: Value, src: DataType) -> Typed {
     Typed { bits: Bits::Field(key, 32 - i64::from(ty.bits())), ty }
 }
 
+/// The results of all of a class's reductions, from one group's combined keys.
+fn results(class: &Class, keys: &[Value]) -> Vec<Typed> {
+    let each = class.work.reductions().into_iter().zip(keys);
+    each.map(|(reduction, &key)| result(reduction, key, reduced_type(class))).collect()
+}
+
 /// Combines one value into each of some words, atomically.
 fn combine(
     cx: &mut Context,
@@ -73,7 +82,7 @@ fn keys(cx: &mut Context, loaded: &Loaded<'_>) -> Vec<Vec<Value>> {
 
 /// The type of the elements that a class reduces.
 fn reduced_type(class: &Class) -> DataType {
-    if class.work.prelude().is_some() { DataType::F32 } else { class.src().data_type }
+    if class.work.prelude().is_some() { class.work.prelude_type() } else { class.src().data_type }
 }
 
 /// Combines keys into the accumulators in memory. There is one key for each accumulator and loaded
@@ -143,7 +152,8 @@ pub(super) fn reduce_groups(
             Element::at(group.clone(), cx.less(&group, &groups.count().into()))
         });
     let owned: Vec<Element> = owned.collect();
-    for word in 0..reductions.len() {
+    let sums = groups.first_sum..groups.words;
+    for word in (0..reductions.len()).chain(sums) {
         local.words(cx, &owned, word).store(cx, place, &[vec![Bits::Zero; owned.len()]])?;
     }
     cx.builder.barrier();
@@ -161,6 +171,10 @@ pub(super) fn reduce_groups(
         combine(cx, reductions[word], &local.words(cx, &counted, word), place, keys);
     }
     cx.builder.barrier();
+    if let Some(trials) = class.work.trials() {
+        local.sum_errors(frame, cx, loaded, trials, &of_points);
+        cx.builder.barrier();
+    }
 
     for Element { offset: group, mask, .. } in &owned {
         frame.only_where(cx, mask, |frame, cx| local.finish(frame, cx, class, group))?;
@@ -185,9 +199,14 @@ impl LocalGroups<'_> {
     /// The messages that access word number `word` of each of these groups. An entry of `groups`
     /// holds a group's number as its offset.
     fn words(&self, cx: &Context, groups: &[Element], word: usize) -> SendPlan {
-        let skipped = word as i64 * self.groups.count();
+        self.words_at(cx, groups, &Expr::from(word as i64))
+    }
+
+    /// Likewise, for a number that may be known only when the kernel runs.
+    fn words_at(&self, cx: &Context, groups: &[Element], word: &Expr) -> SendPlan {
+        let skipped = word * self.groups.count();
         let word =
-            |group: &Element| Element::at(group.offset.clone() + skipped, group.mask.clone());
+            |group: &Element| Element::at(group.offset.clone() + &skipped, group.mask.clone());
         SendPlan::new(cx, 32, &groups.iter().map(word).collect::<Vec<_>>())
     }
 
@@ -223,9 +242,9 @@ impl LocalGroups<'_> {
     ) -> Stored {
         let own = [Element::at(group.clone(), Mask::always())];
         let words: Vec<SendPlan> =
-            (0..self.groups.words).map(|word| self.words(cx, &own, word)).collect();
+            (0..self.groups.first_sum).map(|word| self.words(cx, &own, word)).collect();
         let point = [self.first_point(cx, group)];
-        let mut loaded = Loaded::new(frame, cx, class, &point, Source::Supplied);
+        let loaded = Loaded::new(frame, cx, class, &point, Source::Supplied);
         let key = |word: &SendPlan| word.load(cx, self.place)[0].code(&mut cx.builder, 32);
         let keys: Vec<Value> = words.iter().take(class.work.reductions().len()).map(key).collect();
         match &*class.work {
@@ -235,7 +254,10 @@ impl LocalGroups<'_> {
                 Ok(())
             }
             Work::Map { grouping: Some(grouping), .. } => {
-                self.find(frame, cx, &mut loaded, grouping, &keys, &words)
+                let mut reads = loaded.reads(frame, cx, 0);
+                reads.reduced = results(class, &keys);
+                reads.candidate = grouping.trials.as_ref().map(|_| self.winner(cx, &own));
+                self.find(frame, cx, &loaded, grouping, reads, &words)
             }
             Work::Fill | Work::Map { grouping: None, .. } => {
                 unreachable!("this work has no groups")
@@ -243,29 +265,23 @@ impl LocalGroups<'_> {
         }
     }
 
-    /// Computes a group's found inputs from its keys, and stores each to memory and to one of
-    /// `words`.
+    /// Computes a group's found inputs, and stores each to memory and to one of `words`.
     fn find(
         &self,
         frame: &mut Frame<'_>,
         cx: &mut Context,
-        loaded: &mut Loaded<'_>,
+        loaded: &Loaded<'_>,
         grouping: &Grouping,
-        keys: &[Value],
+        mut reads: Reads,
         words: &[SendPlan],
     ) -> Stored {
-        let (class, results) = (loaded.class, grouping.reductions.iter().zip(keys));
-        let reduced: Vec<Typed> =
-            results.map(|(&reduction, &key)| result(reduction, key, reduced_type(class))).collect();
         for (found, word) in grouping.found.iter().zip(words) {
-            let (operand, mut reads) = (&class.inputs[found.input], loaded.reads(frame, cx, 0));
-            reads.reduced.clone_from(&reduced);
-            let mut code = program::run(cx, &found.program, &reads, operand.data_type);
+            let operand = &loaded.class.inputs[found.input];
+            let mut code = reads.find(cx, found, operand.data_type);
             if frame.form.pads_by_index() {
                 code = loaded.zero_unless_live(cx, 0, code);
             }
             let layers = [vec![Bits::Field(code, 0)]];
-            loaded.inputs[found.input].clone_from(&layers[0]);
             let element = frame.element(cx, operand, loaded.located(0), loaded.has_data[0].clone());
             let element = SendPlan::new(cx, operand.data_type.bits(), &[element]);
             element.store(cx, frame.place(operand), &layers)?;

@@ -4,8 +4,9 @@
 //! the layers that vLLM fuses. So whatever was not quantized has to be ignored, whether or not it
 //! looks like a linear layer, and so has whatever a loader adds that is in no file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use crate::checkpoint::Format;
 use crate::checkpoint::layers::fused;
 use crate::checkpoint::layers::{
     Layer, Layers, experts_module, is_repeated, merged_experts_module,
@@ -16,6 +17,8 @@ use crate::checkpoint::recipe::Recipe;
 #[derive(Default)]
 pub(crate) struct Claims<'a> {
     quantized: BTreeSet<&'a str>,
+    /// The scheme of each of those.
+    pub(super) formats: BTreeMap<&'a str, Format>,
     /// Those with a matrix that was left alone, other than experts.
     left: BTreeSet<&'a str>,
     /// The modules that hold a layer's experts, where those were left alone.
@@ -31,12 +34,13 @@ impl<'a> Claims<'a> {
             let module = choice.tensor.module();
             let experts = experts_module(module).map(str::to_owned);
             match experts.or_else(|| merged_experts_module(choice.tensor)) {
-                _ if choice.reason.is_none() => _ = claims.quantized.insert(module),
+                _ if choice.reason.is_none() => _ = claims.formats.insert(module, choice.format),
                 Some(experts) => _ = claims.left_experts.insert(experts),
                 None => _ = claims.left.insert(module),
             }
             claims.left_towers.extend(layers.tower(module));
         }
+        claims.quantized = claims.formats.keys().copied().collect();
         for part in claims.quantized.iter().flat_map(|module| module.split('.')) {
             claims.left_towers.remove(part);
         }
@@ -44,7 +48,7 @@ impl<'a> Claims<'a> {
     }
 
     /// The quantized modules outside the repeated layers, such as a head that was included.
-    pub(super) fn quantized_outside(&self) -> impl Iterator<Item = &'a str> {
+    fn quantized_outside(&self) -> impl Iterator<Item = &'a str> {
         self.quantized.iter().copied().filter(|module| !is_repeated(module))
     }
 
@@ -100,7 +104,7 @@ pub(super) fn last_part(module: &str) -> &str {
 }
 
 /// A name's last part, its last two, and so on up to the whole.
-fn endings(module: &str) -> impl Iterator<Item = &str> {
+pub(super) fn endings(module: &str) -> impl Iterator<Item = &str> {
     module.rmatch_indices('.').map(|(dot, _)| &module[dot + 1..]).chain([module])
 }
 

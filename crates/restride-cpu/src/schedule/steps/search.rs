@@ -1,0 +1,103 @@
+//! The steps of a search. For each candidate, conversions compute the terms of every group, and one more
+//! step sums the errors and keeps the winners.
+
+use restride_common::DataType::{F32, U32};
+use restride_common::grid::Grid;
+use restride_plan::{FloatProgram, Grouping, InputId, Node, Program, Trials};
+
+use super::program::{self, Readable};
+use super::{Cell, REDUCED_PER_UNIT, Step, Steps};
+use crate::schedule::image::{Image, Spacing};
+use crate::schedule::nest::Few;
+
+/// Sums each group's errors under one candidate, which becomes the group's winner if that is its least
+/// sum so far.
+#[derive(Clone, Debug)]
+pub(crate) struct Trying {
+    pub(crate) candidate: usize,
+    pub(crate) grid: Grid,
+    pub(crate) most_error: f32,
+    /// The sizes of the cell's own loops.
+    pub(crate) own_sizes: Few<usize>,
+    /// How many elements a full box has.
+    points: usize,
+    /// The source's elements as f32s. All images of a trial are in the workspace.
+    pub(crate) values: Image,
+    pub(crate) importance: Option<Image>,
+    /// See [`Trials::of_group`]. These and the next three have an element for each group, in one layout.
+    pub(crate) of_groups: [Image; 3],
+    /// These three lie after all the others, in this order.
+    pub(crate) sums: Image,
+    pub(crate) least_sums: Image,
+    pub(crate) winners: Image,
+}
+
+impl Trying {
+    pub(crate) fn work(&self) -> usize {
+        4 * self.points.div_ceil(REDUCED_PER_UNIT)
+    }
+}
+
+/// A cell, and the same cell with one point for each of its groups.
+#[derive(Clone, Copy)]
+pub(super) struct Cells<'a> {
+    pub(super) points: &'a Cell<'a>,
+    pub(super) groups: &'a Cell<'a>,
+}
+
+impl Steps {
+    /// Adds the steps of all candidates, and gives the image of the winners. The images of the found
+    /// inputs hold each candidate's in turn.
+    pub(super) fn add_trials(
+        &mut self,
+        Cells { points, groups }: Cells<'_>,
+        grouping: &Grouping,
+        trials: &Trials,
+        readable: Readable<'_>,
+    ) -> Image {
+        let inputs = readable.inputs;
+        let layout = &inputs[grouping.found[0].input];
+        let mut step = Trying {
+            candidate: 0,
+            grid: Grid::of(trials.codes),
+            most_error: trials.most_error as f32,
+            own_sizes: points.own_sizes(),
+            points: points.loops.sizes().product(),
+            values: self.decoded(points, trials, inputs),
+            importance: trials.importance.map(|input| inputs[input].clone()),
+            of_groups: [F32; 3].map(|ty| self.reserve_like(layout, ty)),
+            sums: self.reserve_like(layout, U32),
+            least_sums: self.reserve_like(layout, F32),
+            winners: self.reserve_like(layout, F32),
+        };
+        let run = |steps: &mut Self, program: FloatProgram, results: &Image| {
+            let program = Program::Float(program);
+            steps
+                .with_temporaries(|steps| program::add(steps, groups, &program, readable, results));
+        };
+        for candidate in 0..trials.candidates {
+            for found in &grouping.found {
+                run(self, found.program.for_candidate(candidate), &inputs[found.input]);
+            }
+            for (program, results) in trials.of_group.iter().zip(&step.of_groups) {
+                run(self, program.clone(), results);
+            }
+            step.candidate = candidate;
+            self.list.push(Step::Try(Box::new(step.clone())));
+        }
+        step.winners
+    }
+
+    /// Adds the steps that give each point its source's element as an f32.
+    fn decoded(&mut self, cell: &Cell<'_>, trials: &Trials, inputs: &[Image]) -> Image {
+        let layout = inputs[InputId::SOURCE].compacted(&cell.loops, Spacing::Dense);
+        let values = self.reserve_like(&layout, F32);
+        let (nodes, is_rough) = (vec![Node::Input(InputId::SOURCE)], vec![false]);
+        let program = Program::Float(FloatProgram { nodes, is_rough, ..trials.error.clone() });
+        self.with_temporaries(|steps| {
+            let source = [steps.rearranged(cell, &inputs[InputId::SOURCE], &layout)];
+            program::add(steps, cell, &program, Readable::of(&source), &values);
+        });
+        values
+    }
+}

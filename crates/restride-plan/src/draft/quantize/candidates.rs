@@ -1,0 +1,88 @@
+//! The scales and zero points that a search tries.
+//!
+//! Candidate 0 is the plain formula. Each other one maps the group's size to another limit: a greater
+//! one clips the extremes and gives the rest finer steps, and a lesser one may suit the elements by chance.
+
+use restride_common::grid::{Gaps, Grid};
+
+use crate::BinaryFn::{Add, Div, Mul, Sub};
+use crate::draft::formula::{Formula, equal};
+use crate::{Node, NodeId, UnaryFn};
+
+/// Evenly spaced limits.
+#[derive(Clone, Copy)]
+pub(super) struct Candidates {
+    plain_limit: f32,
+    first_limit: f32,
+    spacing: f32,
+    limits: usize,
+    zero_points: ZeroPoints,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ZeroPoints {
+    /// There are none, or their value is given.
+    Fixed,
+    /// Each limit is tried with the two that are nearest to centring the group among the codes.
+    Found,
+}
+
+impl Candidates {
+    /// Finer or wider ranges than these take less than 1% off the error of normal and of heavy-tailed
+    /// weights.
+    pub(super) fn new(plain_limit: f32, grid: Grid, zero_points: ZeroPoints) -> Self {
+        // A limit that the caller has set may be too small for whole codes to be taken from it.
+        let code = (plain_limit / 7.5).min(1.0);
+        let (limits, below, spacing) = match (grid.gaps, zero_points) {
+            // The codes of floats repeat with each power of two, so that is all there is to try.
+            (Gaps::Floats { .. }, _) => (15, 10.5, plain_limit / 24.0),
+            (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * code),
+            (Gaps::Integers, ZeroPoints::Found) => (12, 2.5, 0.2 * code),
+        };
+        let first_limit = plain_limit - below * spacing;
+        Self { plain_limit, first_limit, spacing, limits, zero_points }
+    }
+
+    pub(super) fn count(self) -> usize {
+        1 + self.limits * if self.zero_points == ZeroPoints::Found { 2 } else { 1 }
+    }
+
+    /// Adds the steps for the position of a candidate's limit in the list of those.
+    fn position(self, formula: &mut Formula, candidate: NodeId) -> NodeId {
+        if self.zero_points == ZeroPoints::Fixed {
+            return formula.with_constant(Sub, candidate, 1);
+        }
+        let half = formula.with_constant(Mul, candidate, 0.5);
+        let near = formula.with_constant(Sub, half, 0.75);
+        formula.unary(UnaryFn::Round, near)
+    }
+
+    /// Adds the steps for the size from which the plain formula makes the candidate's scale.
+    pub(super) fn stretched(self, formula: &mut Formula, size: NodeId) -> NodeId {
+        let (candidate, zero) = (formula.push(Node::Candidate), formula.constant(0));
+        let position = self.position(formula, candidate);
+        let distance = formula.with_constant(Mul, position, self.spacing);
+        let limit = formula.with_constant(Add, distance, self.first_limit);
+        let (plain_limit, one) = (formula.constant(self.plain_limit), formula.constant(1));
+        let stretch = formula.binary(Div, plain_limit, limit);
+        let stretch = formula.select(equal(candidate, zero), one, stretch);
+        formula.binary(Mul, size, stretch)
+    }
+
+    /// Adds the steps for the candidate's zero point before it is rounded. `plain` is that of the plain
+    /// formula, and `centring` the one that puts the middle of the group in the middle of the codes.
+    pub(super) fn zero_point(
+        self,
+        formula: &mut Formula,
+        plain: NodeId,
+        centring: NodeId,
+    ) -> NodeId {
+        let (candidate, zero) = (formula.push(Node::Candidate), formula.constant(0));
+        let position = self.position(formula, candidate);
+        let before = formula.with_constant(Mul, position, 2);
+        let one_or_two = formula.binary(Sub, candidate, before);
+        let half_down_or_up = formula.with_constant(Sub, one_or_two, 1.5);
+        let own = formula.binary(Add, centring, half_down_or_up);
+        formula.select(equal(candidate, zero), plain, own)
+    }
+}
