@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::debian;
-use crate::shell::{built, command, exists, root, run, write_script};
+use crate::shell::{AS_TESTED, built, command, exists, root, run, write_script};
 
 const CONDA_PACKAGES: &str = "intel-opencl-rt=2026.2.0 onednn=3.13.4 level-zero=1.33.1 spirv-tools \
     mesa-lavapipe=26.2.3 libvulkan-loader vulkan-validation-layers";
@@ -32,19 +32,21 @@ pub(crate) struct Runtimes {
 }
 
 impl Runtimes {
-    /// What cannot be installed is left out, unless `CI` is `true`.
-    pub(crate) fn install() -> Result<Self> {
+    /// Only their folder, for a command that installs what it needs by itself.
+    pub(crate) fn none() -> Result<Self> {
         let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
         let cache = variable("XDG_CACHE_HOME")
             .or_else(|| std::env::home_dir().map(|home| home.join(".cache")));
         let home = variable("RESTRIDE_RUNTIMES")
             .unwrap_or_else(|| cache.unwrap_or_else(std::env::temp_dir).join("restride-runtimes"));
         std::fs::create_dir_all(&home).with_context(|| format!("creating {}", home.display()))?;
-        let mut runtimes = Self {
-            variables: BTreeMap::new(),
-            left_out: Vec::new(),
-            home: std::path::absolute(home)?,
-        };
+        let home = std::path::absolute(home)?;
+        Ok(Self { variables: BTreeMap::new(), left_out: Vec::new(), home })
+    }
+
+    /// What cannot be installed is left out, unless `CI` is `true`.
+    pub(crate) fn install() -> Result<Self> {
+        let mut runtimes = Self::none()?;
         type Step = fn(&mut Runtimes) -> Result<()>;
         let steps: [(&str, Step); 8] = [
             ("Intel's compiler and headers", Self::intel_tools),
@@ -154,7 +156,7 @@ impl Runtimes {
         self.conda()?;
         self.set(
             "ZE_ENABLE_ALT_DRIVERS",
-            &built("restride_ze_driver", "--package restride-ze-driver")?,
+            &built("restride_ze_driver", &format!("--lib {AS_TESTED}"))?,
         );
         for layer in [
             "ZE_ENABLE_VALIDATION_LAYER",

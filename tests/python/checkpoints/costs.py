@@ -32,7 +32,9 @@ def speed(tool: Tool) -> None:
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name, scheme in SCHEMES.items():
             plain, ours = (seconds(tool, source, scheme.words + x) for x in (" --no-search", ""))
-            each = (pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in range(RUNS))
+            each = (
+                pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in range(RUNS)
+            )
             theirs = median(run.result() for run in each)
             print(f"  {name}: {ours:.2f}, or {plain:.2f} with no search, against {theirs:.2f}")
             require(ours <= 3 * plain and ours < theirs, f"{name} takes too long")
@@ -53,10 +55,13 @@ def generate(folder: Path) -> None:
 
 
 def generate_experts(folder: Path) -> None:
-    """One layer of a Llama 4 with four experts, whose gates and up layers are one tensor of 4 GiB."""
+    """A layer of Llama 4, whose four experts' gates and up layers are one tensor of 4 GiB."""
     folder.mkdir()
     rows = torch.randn(64, 32768).bfloat16()
-    weights = {"gate_up_proj": rows.repeat(4, 256, 1), "down_proj": rows[:, :16384].repeat(4, 256, 1)}
+    weights = {
+        "gate_up_proj": rows.repeat(4, 256, 1),
+        "down_proj": rows[:, :16384].repeat(4, 256, 1),
+    }
     named = {f"model.layers.0.feed_forward.experts.{name}": x for name, x in weights.items()}
     save_file(named, folder / "model.safetensors")
     (folder / "config.json").write_text('{"model_type": "llama4_text"}')
@@ -100,10 +105,15 @@ def growth(tool: Tool) -> None:
     small, large = download(SMOL), tool.fresh("generated")
     large.mkdir()
     weights, config = tensors(small), json.loads((small / "config.json").read_text())
-    depth, weight_map = config["num_hidden_layers"], {}
+    depth = config["num_hidden_layers"]
+    weight_map: dict[str, str] = {}
     for copy in range(10):
-        renamed = partial(re.sub, r"(?<=layers\.)\d+", lambda x, by=copy * depth: str(int(x[0]) + by))
-        shard = {renamed(name) if "layers" in name else f"{name}{copy}": x for name, x in weights.items()}
+        renamed = partial(
+            re.sub, r"(?<=layers\.)\d+", lambda x, by=copy * depth: str(int(x[0]) + by)
+        )
+        shard = {
+            renamed(name) if "layers" in name else f"{name}{copy}": x for name, x in weights.items()
+        }
         save_file(shard, large / f"{copy}.safetensors")
         weight_map |= dict.fromkeys(shard, f"{copy}.safetensors")
     (large / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))

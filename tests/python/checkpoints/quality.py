@@ -32,7 +32,9 @@ def test_rows(folder: Path) -> torch.Tensor:
     licence = (Path(__file__).parents[3] / "LICENSE-APACHE").read_text()
     texts = {topics["specialnames"]: 4, inspect.getsource(textwrap): 2, licence: 2}
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    parts = [tokenizer(text[:20_000]).input_ids[: rows * ROW_TOKENS] for text, rows in texts.items()]
+    parts = [
+        tokenizer(text[:20_000]).input_ids[: rows * ROW_TOKENS] for text, rows in texts.items()
+    ]
     return torch.tensor([token for part in parts for token in part]).view(-1, ROW_TOKENS)
 
 
@@ -68,7 +70,7 @@ def check(tool: Tool) -> None:
         quantized = tool.convert(source, "quantized", words)[0]
         ours = predictions(tool.convert(quantized, "decoded", "--to=f32")[0], rows)
         pairs = zip(original, ours, strict=True)
-        return sum(float((x.exp() * (x - y)).sum()) for x, y in pairs) / rows.numel()
+        return sum(float((x.exp() * (x - y)).sum()) for x, y in pairs) / int(rows.numel())
 
     print(f"KL divergence from SmolLM2-135M-Instruct on {rows.numel()} tokens")
     for scheme in PLAIN_ONLY:

@@ -91,7 +91,9 @@ def awq(folder: Path) -> Checkpoint:
         values[f"{name}.weight"] = decoded.T
     settings = {"quant_method": "awq", "zero_point": True, "group_size": GROUP_SIZE, "bits": 4}
     settings["version"] = "gemm"
-    return Checkpoint(_saved(folder, model, packed, settings, "model.safetensors"), values, "int4-asym")
+    return Checkpoint(
+        _saved(folder, model, packed, settings, "model.safetensors"), values, "int4-asym"
+    )
 
 
 def gptq(folder: Path, bits: int = 4, *, desc_act: bool = False, form: str = "gptq") -> Checkpoint:

@@ -331,8 +331,11 @@ impl<'a> Builder<'a> {
     }
 
     fn scalar(&mut self, pieces: &[&Piece], id: PieceScalarId) -> Num {
-        let computes_in_f32 = matches!(pieces[0].work.program(),
-            Some(Program::Float(program)) if program.number_type == DataType::F32);
+        let program = match pieces[0].work.program() {
+            Some(Program::Float(program)) => Some(program),
+            _ => pieces[0].work.prelude(),
+        };
+        let computes_in_f32 = program.is_some_and(|own| own.number_type == DataType::F32);
         let word = |piece: &&Piece| match piece.scalars[id] {
             scalar if computes_in_f32 && self.plan.scalars()[scalar].role != Role::Seed => {
                 Word::ScalarAsF32(scalar)
