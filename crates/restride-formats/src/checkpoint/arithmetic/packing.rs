@@ -27,6 +27,8 @@ pub(crate) struct Packing {
     /// The rows and columns that share a scale.
     pub(crate) group: [usize; 2],
     pub(crate) scale_type: DataType,
+    /// These are the coding's, or else the middle of the codes is stored for each group.
+    pub(crate) offsets: Offsets,
 }
 
 /// How the scales of a weight's groups are chosen.
@@ -68,9 +70,12 @@ impl Packing {
     fn scheme(&self, descs: &Packed<MemoryDesc>) -> Scheme {
         let groups = [(0, self.group[0]), (1, self.group[1])];
         let mut scheme = Scheme::new(Scale::per_group(&groups).layout(&descs.scales));
-        scheme.zero_point = match &descs.zero_points {
-            Some(layout) => Some(ZeroPoint::per_group(&groups).layout(layout)),
-            None => (self.coding.offsets == Offsets::Middle).then(|| ZeroPoint::value(INT4_MIDDLE)),
+        scheme.zero_point = match self.offsets {
+            Offsets::None => None,
+            Offsets::Middle => Some(ZeroPoint::value(INT4_MIDDLE)),
+            Offsets::Own => {
+                descs.zero_points.as_ref().map(|own| ZeroPoint::per_group(&groups).layout(own))
+            }
         };
         if self.coding.has_global_scale {
             (scheme.global_scale, scheme.global_scale_is_given) = (Some(Scale::single()), true);
@@ -114,11 +119,12 @@ impl Packing {
 
         let room = |desc: &MemoryDesc| vec![0u8; desc.size_in_bytes()];
         let (mut codes, mut scales) = (room(&descs.codes), room(&descs.scales));
-        let mut zero_points = descs.zero_points.as_ref().map(room);
+        let middles = |desc: &MemoryDesc| vec![INT4_MIDDLE as u8 * 0x11; desc.size_in_bytes()];
+        let mut zero_points = descs.zero_points.as_ref().map(middles);
         let binding = calculator.primitive(problem)?.bind([&values.bytes[..]], [&mut codes]);
         let mut binding = with_arguments(binding, &arguments).found_scales(&mut scales);
-        if let Some(zero_points) = &mut zero_points {
-            binding = binding.found_zero_points(zero_points);
+        if let Some(bytes) = zero_points.as_mut().filter(|_| self.offsets == Offsets::Own) {
+            binding = binding.found_zero_points(bytes);
         }
         binding.run(&calculator.engine.stream()?)?;
         let array = |desc, bytes: Vec<u8>| Array { desc, bytes: bytes.into() };
@@ -143,7 +149,7 @@ impl Packing {
             && (0..2).all(|dim| scaling.groups[dim].hold_runs_of(self.group[dim], dims[dim]))
             && scaling.global_scale.is_some() == self.coding.has_global_scale
             && [own, F32].contains(&scale_type);
-        let needed = match self.coding.offsets {
+        let needed = match self.offsets {
             _ if !fits => return Ok(None),
             Offsets::Own => return Ok(Some(Self { scale_type, ..self.clone() })),
             Offsets::Middle => INT4_MIDDLE,

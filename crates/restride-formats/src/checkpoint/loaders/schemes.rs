@@ -2,10 +2,10 @@
 
 use self::Condition::{
     Architecture, DecodedMix, Experts, ExpertsApart, GroupsBut, MergedExperts, MixedExperts,
-    SkippedExperts, SkippedLayers,
+    QuantizedHead, SkippedExperts, SkippedLayers,
 };
 use super::Names;
-use super::experts::EXPERTS_KEPT_APART;
+use super::experts::{EXPERTS_KEPT_APART, GPT_OSS};
 use crate::checkpoint::Format::{self, Fp8, Fp8Block, Int4, Int4Asym, Int8, Mxfp4, Mxfp8, Nvfp4};
 use crate::checkpoint::Loader::{self, Transformers, Vllm};
 
@@ -31,6 +31,8 @@ pub(crate) enum Condition {
     SkippedExperts,
     /// Some linear layers are left alone.
     SkippedLayers,
+    /// A pattern has included the head.
+    QuantizedHead,
     /// There are groups, of a size other than these.
     GroupsBut(&'static [usize]),
     /// The model or one of its parts has one of these types.
@@ -54,6 +56,11 @@ const CUT_UNQUANTIZED: Names = Names(
 /// its decoder for experts. That loses them, unless it takes the experts for fp8.
 pub(crate) const DECODED_AS_EXPERTS: Names =
     Names("bailing_hybrid glm5_next* inkling2* kimi_linear olmo_hybrid ovis2_5");
+
+/// vLLM reorders the rows of these architectures' [`REORDERED_LAYERS`] and of their scales, but not of their
+/// zero points.
+pub(crate) const REORDERED_BY_VLLM: Names = Names("llama4 llama4_text");
+pub(crate) const REORDERED_LAYERS: Names = Names("q_proj k_proj");
 
 /// Results that transformers cannot decode as it loads them, and runs from their codes.
 pub(crate) const NEVER_DECODED: &[Case] = &[
@@ -175,6 +182,18 @@ pub(crate) const LIMITS: &[Limit] = &[
         &[Fp8Block],
         &[GroupsBut(&[32, 64, 128])],
         "its fp8 kernels need blocks with a side of 32, 64 or 128",
+    ),
+    limit(
+        Vllm,
+        ALL,
+        &[Architecture(Names("mixtral deepseek_v2 deepseek_v3 deepseek_v32")), MergedExperts],
+        "it needs a tensor for each expert of this architecture, and the model has one for all",
+    ),
+    limit(
+        Vllm,
+        ALL,
+        &[Architecture(GPT_OSS), QuantizedHead],
+        "it takes this architecture's head only unquantized",
     ),
     limit(
         Vllm,

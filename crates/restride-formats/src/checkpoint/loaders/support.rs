@@ -19,6 +19,7 @@ pub(crate) struct Traits<'a> {
     pub(crate) has_skipped_layers: bool,
     /// Whether a pattern included a tower, or a weight whose name tells nothing.
     pub(crate) has_untried_layers: bool,
+    pub(crate) has_quantized_head: bool,
     pub(crate) is_for_sentence_transformers: bool,
     /// PEFT reads the weights of the layers that it adapts, and needs floats there.
     pub(crate) has_adapter: bool,
@@ -77,6 +78,7 @@ impl Traits<'_> {
                 schemes_of(&|own| own.has_other_layers || !joins) > 1 && !self.runs_from_codes()
             }
             Condition::SkippedLayers => self.has_skipped_layers,
+            Condition::QuantizedHead => self.has_quantized_head,
             Condition::GroupsBut(sizes) => usage.group_size.is_some_and(|x| !sizes.contains(&x)),
             Condition::Architecture(types) => has_architecture(self.config, *types),
         };
@@ -130,4 +132,10 @@ impl Traits<'_> {
             && !self.has_adapter
             && (is_block || !passes_hook_by)
     }
+}
+
+/// Whether a loader gives a module's rows the zero points of other rows, so that all must have the same.
+pub(crate) fn loses_zero_points(config: &Object, module: &str) -> bool {
+    let layer = module.rsplit('.').next().unwrap_or_default();
+    has_architecture(config, table::REORDERED_BY_VLLM) && table::REORDERED_LAYERS.has(layer)
 }

@@ -7,11 +7,11 @@ use restride::{DataType, Engine, Error, ErrorKind, Result};
 use super::{Action, Planner, Way};
 use crate::checkpoint::arithmetic::Calculator;
 use crate::checkpoint::arithmetic::packing::Packing;
-use crate::checkpoint::format::GroupSizes;
+use crate::checkpoint::format::{GroupSizes, Offsets};
 use crate::checkpoint::json::Object;
 use crate::checkpoint::layers::fused;
 use crate::checkpoint::layers::{Layer, Layers, experts_module};
-use crate::checkpoint::loaders::support::{Traits, Usage};
+use crate::checkpoint::loaders::support::{Traits, Usage, loses_zero_points};
 use crate::checkpoint::loaders::table::ADAPTER_CONFIGURATION;
 use crate::checkpoint::recipe::{Choice, ImportanceMatrix, Importances, Recipe, Wish};
 use crate::checkpoint::source::{CONFIG, Library, SENTENCE_MODULES, Source, Tensor};
@@ -101,6 +101,7 @@ impl<'a> Planner<'a, '_> {
             has_untried_layers: recipe.quantized().any(|choice| {
                 choice.layer == Layer::Unknown || layers.tower(choice.tensor.module()).is_some()
             }),
+            has_quantized_head: recipe.quantized().any(|x| x.tensor.module().ends_with("lm_head")),
             is_for_sentence_transformers: source.carries(SENTENCE_MODULES),
             has_adapter: source.carries(ADAPTER_CONFIGURATION),
         }
@@ -182,6 +183,12 @@ impl<'a> Planner<'a, '_> {
                 columns,
             ],
             scale_type: coding.scales.or(context.float_type).unwrap_or(own_type),
+            offsets: match coding.offsets {
+                Offsets::Own if loses_zero_points(self.model.config(), tensor.module()) => {
+                    Offsets::Middle
+                }
+                own => own,
+            },
         };
         let scaled_with = context.shared_scales.remove(tensor.module()).unwrap_or_default();
         let global_scale = |weight: &Tensor| weight.coded()?.scaling.as_ref()?.global_scale;

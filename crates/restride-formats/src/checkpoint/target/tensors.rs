@@ -23,7 +23,7 @@ pub(crate) fn sheets(container: Container, weight: &Tensor) -> Result<Vec<Sheet>
 
 /// The codes, the scales and any zero points, and then the tensor of [`last_bytes`] if there is one.
 pub(crate) fn entries(container: Container, packing: &Packing, weight: &Tensor) -> Vec<Entry> {
-    let Packing { coding, group, scale_type } = *packing;
+    let Packing { coding, group, scale_type, .. } = *packing;
     // Loaders read exponents as plain bytes.
     let scale_dtype = dtype(scale_type).filter(|_| scale_type != E8m0).unwrap_or(Dtype::U8);
     if let [experts, columns, rows] = weight.entry.shape[..] {
