@@ -60,7 +60,7 @@ def ordinals(name: str, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def differences(ours: Tensors, theirs: Tensors) -> dict[str, str]:
-    """The share of each kind of tensor's elements that differ, which is by one step at most."""
+    """The share of each kind of tensor's elements that differ, which is by a step or two."""
     kinds = [{name: (x.dtype, x.shape) for name, x in each.items()} for each in (ours, theirs)]
     require(kinds[0] == kinds[1], f"other tensors: {set(kinds[0].items()) ^ set(kinds[1].items())}")
     shares: dict[str, list[float]] = {}
@@ -73,7 +73,9 @@ def differences(ours: Tensors, theirs: Tensors) -> dict[str, str]:
             require(abs(ours[name] / theirs[name] - 1) <= 2**-7, f"{name} is over a step off")
         else:
             steps = (ordinals(name, ours[name]) - ordinals(name, theirs[name])).abs()
-            require(steps.max() <= 1, f"{name} is {steps.max()} steps off")
+            # A zero point that is one step off moves its group's codes by one more.
+            most = 2 if kind == "weight_packed" and f"{module}.weight_zero_point" in ours else 1
+            require(steps.max() <= most, f"{name} is {steps.max()} steps off")
             shares.setdefault(kind, []).append(float(steps.float().mean()))
     return {kind: f"{np.mean(share):.2%}" for kind, share in shares.items()}
 
