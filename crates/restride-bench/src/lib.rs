@@ -33,7 +33,7 @@ mod trial;
 pub use data::Rng;
 pub use indices::IndexPattern;
 pub use number::{decode, encode, round_integer};
-pub use random::{random_problem, random_quantize, random_search, random_serving};
+pub use random::{random_blocks, random_problem, random_quantize, random_search, random_serving};
 pub use realistic::realistic_case;
 pub use report::{Outcome, Status, Summary};
 pub use runner::{Mode, Runner};

@@ -196,6 +196,17 @@ impl Scenario {
         let search = self.scheme().and_then(|scheme| scheme.search.as_ref());
         let importance = search.and_then(|search| search.importance.as_ref());
         all.extend(importance.map(|desc| Parameter::broadcast(Role::Importance, desc)));
+        if let Some(scheme) = self.scheme() {
+            let bases = [
+                (Role::ScaleBase, &scheme.scale_multiples),
+                (Role::OffsetBase, &scheme.offset_multiples),
+            ];
+            all.extend(
+                bases.into_iter().filter_map(|(role, own)| {
+                    Some(Parameter::broadcast(role, &own.as_ref()?.base))
+                }),
+            );
+        }
         let lookups = [
             (Role::SrcIndex, self.src_index.as_ref().map(|own| &own.desc)),
             (Role::DstIndex, self.dst_index.as_ref().map(|own| &own.desc)),

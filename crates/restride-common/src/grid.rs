@@ -18,6 +18,15 @@ pub struct Grid {
     pub gaps: Gaps,
 }
 
+// No grid has a NaN or a -0.
+impl Eq for Grid {}
+
+impl std::hash::Hash for Grid {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        [self.least, self.greatest].map(f32::to_bits).hash(state);
+    }
+}
+
 /// The distances between the neighbours of a [`Grid`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gaps {
@@ -33,6 +42,13 @@ pub enum Gaps {
 }
 
 impl Grid {
+    /// The integers that have only this many bits, with a sign if these have one.
+    pub fn with_bits(self, bits: u32) -> Self {
+        let count = (1u32 << bits) as f32;
+        let least = if self.least < 0.0 { -count / 2.0 } else { 0.0 };
+        Self { least, greatest: least + count - 1.0, gaps: Gaps::Integers }
+    }
+
     /// The grid of an integer type, or of fp8 or fp4.
     pub fn of(ty: DataType) -> Self {
         if let Some((least, greatest)) = ty.integer_range() {

@@ -37,7 +37,7 @@ pub use post_op::{Binary, Eltwise, PostOp};
 pub use problem::{Operation, OperationKind, Problem, Role, Sources};
 pub use quantization::{QuantParam, Scale, ZeroPoint};
 pub use recent::Recent;
-pub use scheme::{ExponentRule, Scheme, Search};
+pub use scheme::{ExponentRule, Multiples, Scheme, Search};
 pub use slide::{Slide, Track};
 pub use tag::Tag;
 

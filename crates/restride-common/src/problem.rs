@@ -127,6 +127,12 @@ impl Problem {
                 let search = scheme.search.as_mut();
                 search.and_then(|search| search.importance.as_mut()).map(Described::Tensor)
             }
+            (Role::ScaleBase, Operation::Quantize(scheme)) => {
+                scheme.scale_multiples.as_mut().map(|own| Described::Tensor(&mut own.base))
+            }
+            (Role::OffsetBase, Operation::Quantize(scheme)) => {
+                scheme.offset_multiples.as_mut().map(|own| Described::Tensor(&mut own.base))
+            }
             (_, Operation::Quantize(scheme)) => Described::in_post_ops(&mut scheme.post_ops, role),
             _ => None,
         };
@@ -294,6 +300,10 @@ pub enum Role {
     Condition(usize),
     /// See [`Search::importance`](crate::Search::importance).
     Importance,
+    /// The base of [`Scheme::scale_multiples`].
+    ScaleBase,
+    /// The base of [`Scheme::offset_multiples`].
+    OffsetBase,
     /// The sums of the [`Compensation`](crate::Compensation) with this number.
     Compensation(usize),
     /// The seed of stochastic rounding.
@@ -342,6 +352,8 @@ impl Role {
             Self::Condition(number) => format!("post-op {number} condition"),
             Self::Compensation(number) => format!("compensation {number}"),
             Self::Importance => "importance".into(),
+            Self::ScaleBase => "scale base".into(),
+            Self::OffsetBase => "offset base".into(),
             Self::Seed => "seed".into(),
             Self::Position => "position".into(),
             Self::SrcIndex => "src index".into(),

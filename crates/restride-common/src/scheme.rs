@@ -55,6 +55,36 @@ pub struct Scheme {
     pub rounding: Rounding,
     /// Whether other scales and zero points are tried beside those of the formula.
     pub search: Option<Search>,
+    /// How many bits integer codes use, if fewer than their type has.
+    pub code_bits: Option<u32>,
+    /// Whether a scale is negative where its group's largest magnitude is only that of positive elements.
+    /// That magnitude then always gets a negative code, of which there is one more.
+    pub signed_scales: bool,
+    /// Whether zero points are found without rounding them to integers. They are then f32.
+    pub fractional_zero_points: bool,
+    /// Makes each scale's magnitude a whole multiple of a base, and at least that base.
+    pub scale_multiples: Option<Multiples>,
+    /// Makes each group's *offset* a whole multiple of a base, for fractional zero points. The offset is how
+    /// far below 0 the value of the least code is.
+    pub offset_multiples: Option<Multiples>,
+}
+
+/// The values that a format can store if it has a small integer for each group, and a float for several groups.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Multiples {
+    /// Those floats, as f32, f16 or bf16. The tensor has the source's rank, and the size 1 on the dims along
+    /// which it does not vary. Those include each dim on which a group has several elements.
+    pub base: MemoryDesc,
+    /// The greatest integer.
+    pub most: u16,
+}
+
+impl Multiples {
+    /// Up to `most` times a base.
+    pub fn new(base: &MemoryDesc, most: u16) -> Self {
+        Self { base: base.clone(), most }
+    }
 }
 
 /// Tries several scales and zero points for each group, and keeps those with the least sum of squared
@@ -112,6 +142,11 @@ impl Scheme {
             zero_group_scale: None,
             rounding: Rounding::default(),
             search: None,
+            code_bits: None,
+            signed_scales: false,
+            fractional_zero_points: false,
+            scale_multiples: None,
+            offset_multiples: None,
         }
     }
 }

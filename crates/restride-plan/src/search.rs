@@ -1,6 +1,6 @@
 //! How a map that finds its scales tries several of them for each group.
 
-use restride_common::DataType;
+use restride_common::grid::Grid;
 
 use crate::{FloatProgram, InputId};
 
@@ -25,8 +25,8 @@ pub struct Trials {
     /// The parts of the formula that are the same for a whole group, for an engine that has a loop of
     /// its own for the rest: the factor, the shift and the gain.
     pub of_group: [FloatProgram; 3],
-    /// The type of the codes.
-    pub codes: DataType,
+    /// The numbers that the codes can hold.
+    pub codes: Grid,
     /// The input with each point's importance, an f32 from 0 to 1. Without one, that is 1.
     pub importance: Option<InputId>,
     /// A power of two up to 2^22, with which no group's sum overflows.

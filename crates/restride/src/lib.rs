@@ -68,9 +68,9 @@ pub use reorder::{Reorder, ReorderBuilder, reorder};
 pub use restride_common::{
     Attributes, Binary, Block, Compensation, Count, DataType, DisplayDims, Eltwise, Error,
     ErrorKind, ExponentRule, Fp8Overflow, Index, MAX_DIMS, MAX_INNER_BLOCKS, MAX_PARTS,
-    MAX_POST_OPS, MemoryDesc, Operation, OperationKind, PageLayout, Paging, PostOp, Problem,
-    QuantParam, Result, Role, Rounding, Scale, Scaling, Scheme, Search, Slide, Sources, Tag,
-    ZeroPoint,
+    MAX_POST_OPS, MemoryDesc, Multiples, Operation, OperationKind, PageLayout, Paging, PostOp,
+    Problem, QuantParam, Result, Role, Rounding, Scale, Scaling, Scheme, Search, Slide, Sources,
+    Tag, ZeroPoint,
 };
 #[cfg(feature = "cuda")]
 pub use restride_cuda as cuda;

@@ -2,10 +2,10 @@
 
 use restride::DataType::{self, *};
 use restride::{
-    Eltwise, Engine, ErrorKind, MemoryDesc, PostOp, Quantize, Reorder, Result, Rounding, Scale,
-    Scheme, Search, ZeroPoint,
+    Eltwise, Engine, ErrorKind, MemoryDesc, Multiples, PostOp, Quantize, Reorder, Result, Rounding,
+    Scale, Scheme, Search, ZeroPoint,
 };
-use restride_bench::{Driver, Mode, Rng, Runner, Status, random_search};
+use restride_bench::{Driver, Mode, Rng, Runner, Status, random_blocks, random_search};
 use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, share};
 
 use crate::{case, desc};
@@ -17,11 +17,12 @@ fn random_searches_give_the_references_bits_on_every_implementation() {
         let count = match &engine {
             engine if compiles_slowly(engine) => 0,
             engine if has_driver(engine) => 3,
-            engine if engine.runtime().is_some() => 9,
-            _ => 90,
+            engine if engine.runtime().is_some() => 6,
+            _ => 160,
         };
         let seeds = share(&engine, at * 1000..at * 1000 + count);
-        conformance_of(&engine, seeds, |seed| random_search(seed, 1500))
+        let generate = |seed| [random_search, random_blocks][seed as usize % 2](seed, 1500);
+        conformance_of(&engine, seeds, generate)
             .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
     }
 }
@@ -158,7 +159,26 @@ fn a_search_that_cannot_be_done_is_refused() {
         |scale| Quantize::builder(&src, &desc(src.dims(), S8, "ab"), scale).search(Search::new());
     let rows = || builder(Scale::per_dim(0));
     let weighted = |dims: &[usize], ty| rows().search(Search::weighted(&desc(dims, ty, "ab")));
+    let changed = |change: &dyn Fn(&mut Scheme)| {
+        let mut scheme = Scheme::new(Scale::per_dim(0));
+        change(&mut scheme);
+        rows().scheme(scheme)
+    };
+    let multiples = |dims: &[usize]| Some(Multiples::new(&desc(dims, F16, "ab"), 63));
+    let invalid = ErrorKind::InvalidArgument;
     for (builder, kind, text) in [
+        (changed(&|own| own.code_bits = Some(9)), invalid, "code bits: is 9, but dst is s8"),
+        (changed(&|own| own.fractional_zero_points = true), invalid, "is not found as f32"),
+        (
+            changed(&|own| own.scale_multiples = multiples(src.dims())),
+            invalid,
+            "varies within a group",
+        ),
+        (
+            changed(&|own| own.offset_multiples = multiples(&[4, 1])),
+            invalid,
+            "the zero points are whole",
+        ),
         (builder(Scale::single()), ErrorKind::InvalidArgument, "groups of 131072 elements"),
         (
             rows().post_op(PostOp::Eltwise(Eltwise::Abs)),

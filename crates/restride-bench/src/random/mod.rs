@@ -9,7 +9,7 @@ use restride::{
     Scale, ZeroPoint,
 };
 
-pub use self::quantize::{random_quantize, random_search};
+pub use self::quantize::{random_blocks, random_quantize, random_search};
 pub use self::serving::random_serving;
 use self::serving::{Serving, Side};
 use crate::Scenario;

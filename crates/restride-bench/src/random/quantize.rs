@@ -2,7 +2,8 @@
 
 use restride::DataType::{self, *};
 use restride::{
-    ExponentRule, MemoryDesc, Operation, Result, Rounding, Scale, Scheme, Search, ZeroPoint,
+    ExponentRule, MemoryDesc, Multiples, Operation, Result, Rounding, Scale, Scheme, Search,
+    ZeroPoint,
 };
 
 use super::{Generator, Side};
@@ -20,7 +21,42 @@ pub fn random_search(seed: u64, points: usize) -> Scenario {
     generator.search().expect("the generator makes only valid descriptors")
 }
 
+/// As [`random_search`], with the choices that llama.cpp's blocks need. One in three does not search.
+pub fn random_blocks(seed: u64, points: usize) -> Scenario {
+    let mut generator = Generator::new(seed, points);
+    generator.blocks().expect("the generator makes only valid descriptors")
+}
+
 impl Generator {
+    fn blocks(&mut self) -> Result<Scenario> {
+        let mut scenario = self.search()?;
+        let (dims, to) = (scenario.srcs[0].dims().to_vec(), scenario.dsts[0].data_type());
+        let Operation::Quantize(scheme) = &mut scenario.problem.operation else {
+            unreachable!("it is a quantize")
+        };
+        let groups = scheme.scale.as_ref().groups().to_vec();
+        let mut multiples = || -> Result<_> {
+            let size =
+                |dim| if groups.contains(&(dim, 1)) { self.rng.pick(&[1, dims[dim]]) } else { 1 };
+            let sizes: Vec<usize> = (0..dims.len()).map(size).collect();
+            let base = MemoryDesc::row_major(&sizes, self.rng.pick(&[F32, F16]))?;
+            Ok((!self.rng.one_in(3)).then(|| Multiples::new(&base, self.rng.pick(&[15, 63, 127]))))
+        };
+        let (of_scales, of_offsets) = (multiples()?, multiples()?);
+        (scheme.scale, scheme.global_scale) = (Scale::per_group(&groups), None);
+        (scheme.exponent_rule, scheme.scale_multiples) = (ExponentRule::Floor, of_scales);
+        scheme.code_bits =
+            (!to.is_float()).then(|| 2 + self.rng.below(to.bits() as usize - 1) as u32);
+        if scheme.zero_point.as_ref().is_some_and(|own| own.as_ref().value().is_none()) {
+            scheme.zero_point = Some(ZeroPoint::per_group(&groups).data_type(F32));
+            (scheme.fractional_zero_points, scheme.offset_multiples) = (true, of_offsets);
+        } else {
+            scheme.signed_scales = !self.rng.one_in(4);
+        }
+        scheme.search = scheme.search.take().filter(|_| !self.rng.one_in(3));
+        Ok(scenario)
+    }
+
     fn search(&mut self) -> Result<Scenario> {
         let mut scenario = self.quantize()?;
         let dims = scenario.srcs[0].dims().to_vec();

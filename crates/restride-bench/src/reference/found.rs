@@ -178,7 +178,7 @@ impl Group<'_> {
 
     /// The least and the greatest code, if those are integers.
     pub(super) fn integers(&self) -> Option<[f64; 2]> {
-        self.code_type().integer_range().map(|(least, greatest)| [least as f64, greatest as f64])
+        self.reference.ways[0].integers(self.code_type())
     }
 
     pub(super) fn limit(&self) -> f64 {
@@ -233,22 +233,48 @@ impl Group<'_> {
         scale = self.known(Role::DstGlobalScale).map_or(scale, |global| r(scale / global));
         let raised = |x| if is_a_power { power_of_two(ExponentRule::Ceil, x, 1.0) } else { x };
         scale = between(scale, scheme.scale_floor, scheme.scale_ceiling, raised);
-        if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
-            scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
-        } else if scale > largest(stored) {
-            largest(stored)
-        } else {
-            scale
+        scale = self.multiple(Role::ScaleBase, scale, 1.0);
+        let magnitude =
+            if scale < f32::MIN_POSITIVE.into() || encode(stored, scale, false, true) == 0 {
+                scheme.zero_group_scale.map_or(f64::from(stored != E8m0), f64::from)
+            } else if scale > largest(stored) {
+                largest(stored)
+            } else {
+                scale
+            };
+        if scheme.signed_scales && self.reach.0 > self.reach.1 { -magnitude } else { magnitude }
+    }
+
+    /// The nearest multiple of the base that has this role, if there is one.
+    fn multiple(&self, role: Role, x: f64, least: f64) -> f64 {
+        let Scheme { scale_multiples, offset_multiples, .. } = self.scheme;
+        let multiples = if role == Role::ScaleBase { scale_multiples } else { offset_multiples };
+        multiples.as_ref().zip(self.known(role)).map_or(x, |(multiples, base)| {
+            r(r(x / base).clamp(least, multiples.most.into()).round_ties_even() * base)
+        })
+    }
+
+    /// The nearest zero point that can be stored.
+    pub(super) fn storable(&self, zero_point: f64, scale: f64) -> f64 {
+        let [least, greatest] = self.integers().unwrap_or_default();
+        let within = zero_point.clamp(least, greatest);
+        match self.scheme.offset_multiples {
+            Some(_) => {
+                let offset = self.multiple(Role::OffsetBase, r(r(within - least) * scale), 0.0);
+                r(r(offset / scale) + least)
+            }
+            None if self.scheme.fractional_zero_points => within,
+            None => within.round_ties_even(),
         }
     }
 
     /// The zero point of the plain formula.
     pub(super) fn zero_point(&self, scale: f64) -> f64 {
-        let [least, greatest] = self.integers().unwrap_or_default();
+        let [least, _] = self.integers().unwrap_or_default();
         if self.size().is_infinite() {
             return f64::NAN;
         }
-        r(r(self.reach.1 / scale) + least).min(greatest).round_ties_even()
+        self.storable(r(r(self.reach.1 / scale) + least), scale)
     }
 }
 

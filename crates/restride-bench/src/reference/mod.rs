@@ -68,6 +68,8 @@ struct Way<'a> {
     /// Where the part starts on the axis of a concat or a split.
     start: usize,
     values: Vec<(Role, Values<'a>)>,
+    /// See [`Scheme::code_bits`](restride::Scheme::code_bits).
+    code_bits: Option<u32>,
 }
 
 pub(crate) struct Reference<'a> {
@@ -114,7 +116,13 @@ impl<'a> Reference<'a> {
             }
             let start = end;
             end += part.dims.get(axis).unwrap_or(&0);
-            Way { src: Locator::new(&problem.srcs[part.src]), part, start, values }
+            Way {
+                code_bits: problem.scheme().and_then(|scheme| scheme.code_bits),
+                src: Locator::new(&problem.srcs[part.src]),
+                part,
+                start,
+                values,
+            }
         };
         let ways = problem.parts().into_iter().map(way).collect();
         let (lookups, dsts) =
@@ -230,6 +238,13 @@ fn number_of(arithmetic: Arithmetic, ty: DataType, code: u64) -> f64 {
 }
 
 impl Way<'_> {
+    /// The least and the greatest code, if those are integers.
+    fn integers(&self, to: DataType) -> Option<[f64; 2]> {
+        let (least, greatest) = to.integer_range()?;
+        let unused_bits = self.code_bits.map_or(0, |bits| to.bits() - bits);
+        Some([least, greatest].map(|end| (end >> unused_bits) as f64))
+    }
+
     /// Whether it has a post-op whose results may be a little off.
     fn has_tolerance(&self) -> bool {
         let mut post_ops = self.part.attributes.post_ops.iter();
@@ -327,6 +342,9 @@ impl Way<'_> {
         v = self
             .parameter(arithmetic, Role::DstZeroPoint, place)
             .map_or(v, |zero_point| r(v + zero_point));
+        if let Some([least, greatest]) = self.code_bits.and_then(|_| self.integers(to)) {
+            v = v.clamp(least, greatest);
+        }
         if let Rounding::Stochastic { seed } = attributes.rounding {
             let logical = place
                 .moved

@@ -42,6 +42,7 @@ impl Group<'_> {
         let code = r(limit / 7.5).min(1.0);
         let (count, below, spacing) = match self.integers() {
             None => (15, 10.5, r(limit / 24.0)),
+            Some(_) if self.scheme.fractional_zero_points => (6, 2.0, r(limit / 50.0).min(r(0.3))),
             Some(_) if self.finds_zero_point() => (12, 2.5, r(r(0.2) * code)),
             Some(_) => (15, 4.5, r(0.25 * code)),
         };
@@ -59,12 +60,14 @@ impl Group<'_> {
         };
         let mut all = vec![Candidate { scale: plain, zero_point: self.zero_point(plain) }];
         let (above, below) = self.reach;
+        let shifts = match self.scheme.fractional_zero_points {
+            true => [-1.5, -0.5, 0.5, 1.5].map(|steps| r(steps * r(0.2))).to_vec(),
+            false => vec![-0.5, 0.5],
+        };
         for scale in scales {
             let centring = r(r(r(r(below - above) / 2.0) / scale) + least.midpoint(greatest));
-            all.extend([-0.5, 0.5].map(|half| {
-                let zero_point = r(centring + half).clamp(least, greatest).round_ties_even();
-                Candidate { scale, zero_point }
-            }));
+            let zero_points = shifts.iter().map(|shift| self.storable(r(centring + shift), scale));
+            all.extend(zero_points.map(|zero_point| Candidate { scale, zero_point }));
         }
         all
     }

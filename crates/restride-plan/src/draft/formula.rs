@@ -49,6 +49,16 @@ impl Formula {
         FloatProgram { number_type, source_to_odd: false, nodes, is_rough, mode }
     }
 
+    /// A program with more steps after its own. `add` gets its result.
+    pub(super) fn extend(
+        program: &FloatProgram,
+        add: impl FnOnce(&mut Self, NodeId),
+    ) -> FloatProgram {
+        let mut formula = Self { nodes: program.nodes.clone(), is_rough: program.is_rough.clone() };
+        add(&mut formula, program.result());
+        FloatProgram { nodes: formula.nodes, is_rough: formula.is_rough, ..*program }
+    }
+
     /// Adds some steps, and marks them as rough.
     fn roughly(&mut self, add: impl FnOnce(&mut Self) -> NodeId) -> NodeId {
         let first = self.nodes.len();
@@ -86,6 +96,13 @@ impl Formula {
         otherwise: NodeId,
     ) -> NodeId {
         self.push(Node::Select { condition, then, otherwise })
+    }
+
+    /// The nearest number to `x` from `least` to `greatest`. A NaN stays one.
+    pub(super) fn clamp(&mut self, x: NodeId, least: f32, greatest: f32) -> NodeId {
+        let (least, greatest) = (self.constant(least), self.constant(greatest));
+        let x = self.select(less(x, least), least, x);
+        self.select(less(greatest, x), greatest, x)
     }
 
     /// `x` where it is positive, else `otherwise`.

@@ -59,7 +59,7 @@ impl Steps {
         let layout = &inputs[grouping.found[0].input];
         let mut step = Trying {
             candidate: 0,
-            grid: Grid::of(trials.codes),
+            grid: trials.codes,
             most_error: trials.most_error as f32,
             own_sizes: points.own_sizes(),
             points: points.loops.sizes().product(),

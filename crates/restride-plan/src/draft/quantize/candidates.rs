@@ -23,8 +23,20 @@ pub(super) struct Candidates {
 pub(super) enum ZeroPoints {
     /// There are none, or their value is given.
     Fixed,
-    /// Each limit is tried with the two that are nearest to centring the group among the codes.
-    Found,
+    /// Each limit is tried with the two integers that are nearest to centring the group among the codes.
+    Whole,
+    /// Each limit is tried with four fractions around that.
+    Fractional,
+}
+
+impl ZeroPoints {
+    fn for_each_limit(self) -> u8 {
+        match self {
+            Self::Fixed => 1,
+            Self::Whole => 2,
+            Self::Fractional => 4,
+        }
+    }
 }
 
 impl Candidates {
@@ -37,14 +49,16 @@ impl Candidates {
             // The codes of floats repeat with each power of two, so that is all there is to try.
             (Gaps::Floats { .. }, _) => (15, 10.5, plain_limit / 24.0),
             (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * code),
-            (Gaps::Integers, ZeroPoints::Found) => (12, 2.5, 0.2 * code),
+            (Gaps::Integers, ZeroPoints::Whole) => (12, 2.5, 0.2 * code),
+            // A scale that is stored in 6 bits has steps of about a fiftieth.
+            (Gaps::Integers, ZeroPoints::Fractional) => (6, 2.0, (plain_limit / 50.0).min(0.3)),
         };
         let first_limit = plain_limit - below * spacing;
         Self { plain_limit, first_limit, spacing, limits, zero_points }
     }
 
     pub(super) fn count(self) -> usize {
-        1 + self.limits * if self.zero_points == ZeroPoints::Found { 2 } else { 1 }
+        1 + self.limits * usize::from(self.zero_points.for_each_limit())
     }
 
     /// Adds the steps for the position of a candidate's limit in the list of those.
@@ -52,8 +66,9 @@ impl Candidates {
         if self.zero_points == ZeroPoints::Fixed {
             return formula.with_constant(Sub, candidate, 1);
         }
-        let half = formula.with_constant(Mul, candidate, 0.5);
-        let near = formula.with_constant(Sub, half, 0.75);
+        let count = f32::from(self.zero_points.for_each_limit());
+        let share = formula.with_constant(Mul, candidate, 1.0 / count);
+        let near = formula.with_constant(Sub, share, (count + 1.0) / (2.0 * count));
         formula.unary(UnaryFn::Round, near)
     }
 
@@ -79,10 +94,13 @@ impl Candidates {
     ) -> NodeId {
         let (candidate, zero) = (formula.push(Node::Candidate), formula.constant(0));
         let position = self.position(formula, candidate);
-        let before = formula.with_constant(Mul, position, 2);
-        let one_or_two = formula.binary(Sub, candidate, before);
-        let half_down_or_up = formula.with_constant(Sub, one_or_two, 1.5);
-        let own = formula.binary(Add, centring, half_down_or_up);
+        let count = f32::from(self.zero_points.for_each_limit());
+        let before = formula.with_constant(Mul, position, count);
+        let from_one = formula.binary(Sub, candidate, before);
+        let from_middle = formula.with_constant(Sub, from_one, (count + 1.0) / 2.0);
+        let gap = if self.zero_points == ZeroPoints::Whole { 1.0 } else { 0.2f32 };
+        let shift = formula.with_constant(Mul, from_middle, gap);
+        let own = formula.binary(Add, centring, shift);
         formula.select(equal(candidate, zero), plain, own)
     }
 }

@@ -6,13 +6,16 @@
 //! *global scale* is one more factor, which all groups share.
 
 mod candidates;
+mod multiples;
 mod rules;
 mod search;
 
 use std::sync::Arc;
 
+use restride_common::grid::Grid;
 use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result, Role, Scheme};
 
+use self::multiples::Lattices;
 use self::rules::{Rules, SIZE};
 use super::check::{self, WHOLE_DIM};
 use super::formula::Formula;
@@ -45,13 +48,20 @@ impl<'a> Draft<'a> {
         self.mark_found_as_written(scheme)?;
         self.check_search(scheme, groups)?;
         let importance = self.add_importance(scheme, &dims)?;
+        let lattices = self.add_lattices(scheme, groups, &mut piece)?;
         if dims.contains(&0) {
             self.zero_found();
             return Ok(vec![self]);
         }
 
+        if scheme.code_bits.is_some() {
+            let Grid { least, greatest, .. } = rules.codes;
+            let clamp = |formula: &mut Formula, code| _ = formula.clamp(code, least, greatest);
+            piece.work =
+                Arc::new(Work::map(Program::Float(Formula::extend(program_of(&piece), clamp))));
+        }
         let (prelude, from_values) = self.split_at_scale(&piece);
-        let mut grouping = self.grouping(&piece, &rules, prelude.clone());
+        let mut grouping = self.grouping(&piece, &rules, lattices, prelude.clone());
         if scheme.search.is_some() {
             let importance =
                 importance.map(|given| self.add_relative(given, groups)).transpose()?;
@@ -129,9 +139,7 @@ impl<'a> Draft<'a> {
     /// Cuts the program that writes the codes in two: the post-ops if there are any, and the steps
     /// that make codes of their results. Those start by reading the scale.
     fn split_at_scale(&self, piece: &Piece) -> (Option<FloatProgram>, Program) {
-        let Some(Program::Float(program)) = piece.work.program() else {
-            unreachable!("a scale is applied in floating point")
-        };
+        let program = program_of(piece);
         let scale = self.input_with(piece, Role::DstScale(0)).map(Node::Input);
         let before = program.nodes.iter().take_while(|&&node| Some(node) != scale).count();
         let [post_ops, rest] = program.split_after(NodeId::new(before - 1));
@@ -160,11 +168,18 @@ impl<'a> Draft<'a> {
 
     /// The grouping by which the piece that writes the codes finds its scales. It finds the zero
     /// points too, unless the scheme has none or gives their value.
-    fn grouping(&self, piece: &Piece, rules: &Rules, prelude: Option<FloatProgram>) -> Grouping {
+    fn grouping(
+        &self,
+        piece: &Piece,
+        rules: &Rules,
+        lattices: Lattices,
+        prelude: Option<FloatProgram>,
+    ) -> Grouping {
         let scale = self.input_with(piece, Role::DstScale(0)).expect("a quantize finds scales");
-        let mut all = vec![found(scale, rules.scale(self.parameters(piece).global_scale))];
+        let mut all =
+            vec![found(scale, rules.scale(self.parameters(piece).global_scale, lattices.scales))];
         if let Some(zero_point) = self.input_with(piece, Role::DstZeroPoint) {
-            all.push(found(zero_point, rules.zero_point(Node::Input(scale))));
+            all.push(found(zero_point, rules.zero_point(Node::Input(scale), lattices.offsets)));
         }
         Grouping { prelude, reductions: rules.reductions.to_vec(), found: all, trials: None }
     }
@@ -229,4 +244,12 @@ impl<'a> Draft<'a> {
 
 fn found(input: InputId, formula: Formula) -> Found {
     Found { input, program: formula.into_program() }
+}
+
+/// The program of the piece that writes the codes.
+fn program_of(piece: &Piece) -> &FloatProgram {
+    match piece.work.program() {
+        Some(Program::Float(program)) => program,
+        _ => unreachable!("a scale is applied in floating point"),
+    }
 }

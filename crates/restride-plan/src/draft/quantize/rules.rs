@@ -1,8 +1,6 @@
 //! Checks a [`Scheme`], which is the caller's description of a quantize. It also writes the
 //! formulas that compute a group's scale and zero point from that group's reductions.
 
-use std::ops::RangeInclusive;
-
 use restride_common::DataType::{
     Bf16, E8m0, F4E2m1, F8E4m3, F8E5m2, F16, F32, S4, S8, S32, U4, U8,
 };
@@ -11,13 +9,14 @@ use restride_common::grid::Grid;
 use restride_common::{DataType, Error, ErrorKind, ExponentRule, PostOp, Result, Scheme};
 
 use super::candidates::{Candidates, ZeroPoints};
+use super::multiples::Lattice;
 use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, less};
 use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
 
 /// The first reduction: the largest magnitude, or with zero points the largest positive element.
 pub(super) const SIZE: ReductionId = ReductionId::new(0);
-/// The second reduction, with zero points: how far the elements reach below 0.
+/// The second reduction, with zero points or signed scales: how far the elements reach below 0.
 const BELOW: ReductionId = ReductionId::new(1);
 
 /// The least global scale, 2^-100. The product of a smaller one and an fp8 scale might be
@@ -30,7 +29,9 @@ const MOST_BOUND: f32 = f32::from_bits(254 << 23);
 /// The numbers that the formulas need, taken from a scheme that has passed its checks.
 pub(super) struct Rules {
     pub(super) reductions: &'static [Reduction],
-    pub(super) code_type: DataType,
+    pub(super) codes: Grid,
+    zero_points: ZeroPoints,
+    has_signed_scales: bool,
     scale_type: DataType,
     /// The value that a scale should map a group's largest magnitude to. With zero points, it maps
     /// half of the group's range to this.
@@ -43,8 +44,6 @@ pub(super) struct Rules {
     scales: Bounds,
     /// The scale of a group whose own scale would be too small to store, such as a group of zeros.
     zero_group_scale: f32,
-    /// The least and the greatest value of an integer destination. It is unused for a float one.
-    codes: RangeInclusive<f32>,
 }
 
 /// The least and the most that a number may be.
@@ -142,7 +141,9 @@ impl Rules {
             let fix = "give its groups, or use a reorder for a scale that is known";
             return invalid("dst scale", format!("has the value {value}, but is to be found"), fix);
         }
-        let is_symmetric = check_zero_point(dst, scheme)?;
+        let zero_points = check_zero_point(dst, scheme)?;
+        let codes = codes(dst, scheme)?;
+        check_signs(scheme, zero_points)?;
         check_global_scale(scheme)?;
         if let Some(number) =
             scheme.post_ops.iter().position(|own| matches!(own, PostOp::Sum { .. }))
@@ -151,8 +152,7 @@ impl Rules {
                 ("is a sum, but dst has no scales yet", "add a tensor with a binary post-op");
             return invalid(&format!("post-op {number}"), problem.into(), fix);
         }
-        let codes = dst.integer_range().map(|(least, greatest)| least as f32..=greatest as f32);
-        let half_range = codes.as_ref().map(|codes| (codes.end() - codes.start()) / 2.0);
+        let half_range = (!dst.is_float()).then_some((codes.greatest - codes.least) / 2.0);
         let limit = scheme.limit.or(half_range).unwrap_or_else(|| largest(dst));
         if !(1.0..=65536.0).contains(&limit) {
             return invalid("limit", format!("is {limit}"), "give a number from 1 to 65536");
@@ -183,14 +183,18 @@ impl Rules {
             false => (scale_type == E8m0).then_some(scheme.exponent_rule),
         };
         let scales = Bounds::new("scale", scheme.scale_floor, scheme.scale_ceiling)?;
-        let zero_points = if is_symmetric { ZeroPoints::Fixed } else { ZeroPoints::Found };
-        let candidates = Candidates::new(limit, Grid::of(dst), zero_points);
+        let candidates = Candidates::new(limit, codes, zero_points);
         Ok(Self {
             candidates: scheme.search.is_some().then_some(candidates),
-            code_type: dst,
-            reductions: match is_symmetric {
-                true => &[Reduction::LargestMagnitude],
-                false => &[Reduction::LargestPositive, Reduction::LargestNegative],
+            codes,
+            zero_points,
+            has_signed_scales: scheme.signed_scales,
+            reductions: match zero_points {
+                ZeroPoints::Fixed if scheme.signed_scales => {
+                    &[Reduction::LargestMagnitude, Reduction::LargestNegative]
+                }
+                ZeroPoints::Fixed => &[Reduction::LargestMagnitude],
+                _ => &[Reduction::LargestPositive, Reduction::LargestNegative],
             },
             scale_type,
             limit,
@@ -198,7 +202,6 @@ impl Rules {
             magnitudes: Bounds::new("magnitude", scheme.magnitude_floor, scheme.magnitude_ceiling)?,
             scales: if exponent_rule.is_some() { scales.as_powers_of_two() } else { scales },
             zero_group_scale: scheme.zero_group_scale.unwrap_or(f32::from(scale_type != E8m0)),
-            codes: codes.unwrap_or(0.0..=0.0),
         })
     }
 
@@ -216,7 +219,7 @@ impl Rules {
     /// Adds the steps for a group's size, which the plain formula maps to the limit.
     pub(super) fn size(&self, formula: &mut Formula) -> NodeId {
         let size = formula.push(Node::Reduced(SIZE));
-        if self.reductions.len() == 1 {
+        if self.zero_points == ZeroPoints::Fixed {
             return size;
         }
         // With zero points, the size is half of the group's range. Both ends are halved before they are
@@ -228,7 +231,7 @@ impl Rules {
 
     /// The formula of a group's scale. `global` is the step that reads the global scale, if there
     /// is one.
-    pub(super) fn scale(&self, global: Option<Node>) -> Formula {
+    pub(super) fn scale(&self, global: Option<Node>, lattice: Option<Lattice>) -> Formula {
         let mut formula = Formula::default();
         let size = self.size(&mut formula);
         let tried = self.candidates.map_or(size, |own| own.stretched(&mut formula, size));
@@ -242,11 +245,17 @@ impl Rules {
             scale = formula.binary(Div, scale, global);
         }
         let scale = self.scales.apply(&mut formula, scale);
+        let scale = lattice.map_or(scale, |own| own.nearest(&mut formula, scale, 1));
         let [least, greatest, otherwise] =
             [least_scale(self.scale_type), largest(self.scale_type), self.zero_group_scale]
                 .map(|number| formula.constant(number));
         let scale = formula.select(less(greatest, scale), greatest, scale);
-        let scale = formula.select(less(scale, least), otherwise, scale);
+        let mut scale = formula.select(less(scale, least), otherwise, scale);
+        if self.has_signed_scales {
+            let (below, negated) =
+                (formula.push(Node::Reduced(BELOW)), formula.unary(UnaryFn::Neg, scale));
+            scale = formula.select(less(below, size), negated, scale);
+        }
         if_finite(formula, size, scale)
     }
 
@@ -269,25 +278,33 @@ impl Rules {
     }
 
     /// The formula of a group's zero point. `scale` is the step that reads the group's scale.
-    pub(super) fn zero_point(&self, scale: Node) -> Formula {
+    pub(super) fn zero_point(&self, scale: Node, lattice: Option<Lattice>) -> Formula {
         let mut formula = Formula::default();
         let (below, scale) = (formula.push(Node::Reduced(BELOW)), formula.push(scale));
         let steps = formula.binary(Div, below, scale);
-        let mut code = formula.with_constant(Add, steps, *self.codes.start());
+        let mut code = formula.with_constant(Add, steps, self.codes.least);
         if let Some(candidates) = self.candidates {
             let above = formula.push(Node::Reduced(SIZE));
             let excess = formula.binary(Sub, below, above);
             let half = formula.with_constant(Mul, excess, 0.5);
             let steps = formula.binary(Div, half, scale);
-            let middle = self.codes.start().midpoint(*self.codes.end());
+            let middle = self.codes.least.midpoint(self.codes.greatest);
             let centring = formula.with_constant(Add, steps, middle);
             code = candidates.zero_point(&mut formula, code, centring);
-            let least = formula.constant(*self.codes.start());
+            let least = formula.constant(self.codes.least);
             code = formula.select(less(code, least), least, code);
         }
-        let greatest = formula.constant(*self.codes.end());
+        let greatest = formula.constant(self.codes.greatest);
         let code = formula.select(less(greatest, code), greatest, code);
-        formula.unary(UnaryFn::Round, code);
+        if let Some(lattice) = lattice {
+            let steps = formula.with_constant(Sub, code, self.codes.least);
+            let offset = formula.binary(Mul, steps, scale);
+            let offset = lattice.nearest(&mut formula, offset, 0);
+            let steps = formula.binary(Div, offset, scale);
+            formula.with_constant(Add, steps, self.codes.least);
+        } else if self.zero_points == ZeroPoints::Whole {
+            formula.unary(UnaryFn::Round, code);
+        }
         formula
     }
 }
@@ -299,24 +316,54 @@ fn if_finite(mut formula: Formula, reduced: NodeId, result: NodeId) -> Formula {
     formula
 }
 
-/// Checks the zero point, and says whether the quantize is *symmetric*. It is if no zero point has
-/// to be found, because the scheme has none or gives its value.
-fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<bool> {
+/// The numbers that the codes can hold.
+fn codes(dst: DataType, scheme: &Scheme) -> Result<Grid> {
+    match scheme.code_bits {
+        None => Ok(Grid::of(dst)),
+        Some(bits) if !dst.is_float() && (2..=dst.bits()).contains(&bits) => {
+            Ok(Grid::of(dst).with_bits(bits))
+        }
+        Some(bits) => {
+            let fix = "give at least 2 and at most the bits of an integer type";
+            invalid("code bits", format!("is {bits}, but dst is {dst}"), fix)
+        }
+    }
+}
+
+fn check_signs(scheme: &Scheme, zero_points: ZeroPoints) -> Result<()> {
+    let is_possible = zero_points == ZeroPoints::Fixed && scheme.scale.as_ref().data_type() != E8m0;
+    if scheme.signed_scales && !is_possible {
+        let problem =
+            "are asked for, beside e8m0 scales or zero points that are to be found".into();
+        return invalid("signed scales", problem, "leave one of the two out");
+    }
+    Ok(())
+}
+
+fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<ZeroPoints> {
     const NAME: &str = "dst zero point";
     let (scale, range) = (scheme.scale.as_ref(), dst.integer_range());
+    let found = scheme.zero_point.as_ref().map(AsRef::as_ref).filter(|own| own.value().is_none());
+    if scheme.fractional_zero_points && found.is_none_or(|own| own.data_type() != F32) {
+        return invalid(
+            NAME,
+            "is fractional, but is not found as f32".into(),
+            "have one found for each group, as f32",
+        );
+    }
     let (zero_point, (least, greatest)) = match (&scheme.zero_point, range) {
         (None, Some((0, greatest))) => {
             let fix = format!("have zero points found, or give the value {}", greatest / 2 + 1);
             return invalid(NAME, format!("is missing, but dst is {dst}, which has no sign"), fix);
         }
-        (None, _) => return Ok(true),
+        (None, _) => return Ok(ZeroPoints::Fixed),
         (Some(_), None) => {
             return invalid(NAME, format!("is set, but dst is {dst}"), "leave it out for a float");
         }
         (Some(zero_point), Some(range)) => (zero_point.as_ref(), range),
     };
     if zero_point.value().is_some() {
-        return Ok(true);
+        return Ok(ZeroPoints::Fixed);
     }
     let holds_codes = |ty: &DataType| {
         ty.integer_range().is_none_or(|range| range.0 <= least && greatest <= range.1)
@@ -332,7 +379,7 @@ fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<bool> {
         let problem = "is to be found, beside e8m0 scales or a global scale".to_owned();
         return invalid(NAME, problem, "use plain scales, or symmetric codes");
     }
-    Ok(false)
+    Ok(if scheme.fractional_zero_points { ZeroPoints::Fractional } else { ZeroPoints::Whole })
 }
 
 fn check_global_scale(scheme: &Scheme) -> Result<()> {

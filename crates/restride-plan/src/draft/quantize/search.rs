@@ -107,7 +107,7 @@ pub(super) fn trials(
             by_itself(&|formula| terms.shift(formula)),
             by_itself(&|formula| terms.gain(formula)),
         ],
-        codes: rules.code_type,
+        codes: rules.codes,
         importance,
         most_error: most_miss * most_miss,
     }
@@ -143,7 +143,7 @@ impl Terms<'_> {
     fn gain(&self, formula: &mut Formula) -> NodeId {
         let (step, size) = (self.step(formula), self.rules.size(formula));
         let share = formula.binary(Div, step, size);
-        let spread = match Grid::of(self.rules.code_type).gaps {
+        let spread = match self.rules.codes.gaps {
             Gaps::Integers => (self.rules.limit / MOST_CODES_OFF).max(1.0),
             Gaps::Floats { .. } => 1.0,
         };
@@ -157,7 +157,7 @@ impl Terms<'_> {
             let shift = self.shift(formula);
             exact = formula.binary(Add, exact, shift);
         }
-        let code = nearest(formula, Grid::of(self.rules.code_type), exact);
+        let code = nearest(formula, self.rules.codes, exact);
         let (distance, gain) = (formula.binary(Sub, exact, code), self.gain(formula));
         let miss = formula.binary(Mul, distance, gain);
         let mut error = formula.binary(Mul, miss, miss);
@@ -172,9 +172,7 @@ impl Terms<'_> {
 
 /// Adds the steps that round `x` to a grid.
 fn nearest(formula: &mut Formula, grid: Grid, x: NodeId) -> NodeId {
-    let (least, greatest) = (formula.constant(grid.least), formula.constant(grid.greatest));
-    let x = formula.select(less(x, least), least, x);
-    let x = formula.select(less(greatest, x), greatest, x);
+    let x = formula.clamp(x, grid.least, grid.greatest);
     let rounder = match grid.gaps {
         Gaps::Integers => formula.constant(ROUNDER),
         Gaps::Floats { epsilon, least_normal } => {

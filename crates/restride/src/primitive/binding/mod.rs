@@ -111,6 +111,10 @@ impl<'a> Binding<'a> {
         condition(post_op) => Role::Condition(post_op);
         /// The importance of the elements in a quantize's [`Search`](crate::Search).
         importance() => Role::Importance;
+        /// What a quantize's scales are [multiples](crate::Multiples) of.
+        scale_base() => Role::ScaleBase;
+        /// What its offsets are multiples of.
+        offset_base() => Role::OffsetBase;
         /// The one integer that says where the destinations with a [`Slide`](crate::Slide) are.
         /// Its buffer holds nothing else.
         position() => Role::Position;
