@@ -41,6 +41,10 @@ pub(crate) const CONVERT: &str = "Examples:
   # And back
   restride convert model-fp8 model-bf16 --to=bf16";
 
+pub(crate) const INSPECT: &str = "Examples:
+  restride inspect model-fp8
+  restride inspect image.npy --json";
+
 pub(crate) const BENCH: &str = "Examples:
   # Checks four cases against the reference
   restride bench --reorder --sdt=f32,bf16 --ddt=s8 --dtag=acdb,aBcd16b 2x17x5x5

@@ -10,6 +10,7 @@ mod explain;
 mod files;
 mod help;
 mod inputs;
+mod inspect;
 mod parts;
 mod reorder;
 mod signals;
@@ -47,9 +48,12 @@ enum Command {
     /// Cuts a tensor along an axis
     #[command(after_help = help::SPLIT)]
     Split(parts::SplitArgs),
-    /// Quantizes a Hugging Face model, or turns a quantized one back into floats
+    /// Quantizes a Hugging Face model, makes a GGUF file of it, or turns a quantized one back into floats
     #[command(after_help = help::CONVERT)]
     Convert(convert::Args),
+    /// Shows the metadata and the tensors of a file or a model
+    #[command(after_help = help::INSPECT)]
+    Inspect(inspect::Args),
     /// Checks or times cases in benchdnn's syntax
     #[command(after_help = help::BENCH)]
     Bench(bench::Args),
@@ -96,6 +100,7 @@ fn run(command: Command, launcher: &Launcher) -> Result<bool> {
         Command::Concat(args) => parts::concat(&args)?,
         Command::Split(args) => parts::split(&args)?,
         Command::Convert(args) => convert::run(&args)?,
+        Command::Inspect(args) => inspect::run(&args)?,
         Command::Bench(args) => return bench::run(&args),
         Command::Explain(args) => explain::run(&args)?,
         Command::Completions { shell } => completions(shell)?,

@@ -47,6 +47,8 @@ pub(crate) enum Bytes {
     },
     /// Those of a file that had to be rearranged, or that was not mapped.
     Copied(BytesMut),
+    /// A part of a file that something else has mapped.
+    Shared(::bytes::Bytes),
 }
 
 /// Bytes to write.
@@ -106,6 +108,7 @@ impl Deref for Bytes {
         match self {
             Self::Mapped { map, .. } => map,
             Self::Copied(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
         }
     }
 }

@@ -101,6 +101,11 @@ impl Draft {
         let outputs =
             by_target.into_iter().map(|(target, arrays)| match arrays[0].location.format {
                 Format::Safetensors(_) => Output::of_tensors(target, &arrays, &mut staged_files),
+                Format::Gguf(_) => Err(invalid(
+                    &arrays[0].location.path,
+                    "is a GGUF file, which is only written as a whole model",
+                    "use FILE.npy or FILE.safetensors:NAME, or convert a model",
+                )),
                 Format::Npy | Format::Raw => {
                     Output::of_one_array(&target, &arrays, &mut staged_files)
                 }

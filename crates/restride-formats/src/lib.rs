@@ -1,4 +1,4 @@
-//! Reads and writes tensors as `.npy`, safetensors and raw files, and converts [`checkpoint`]s.
+//! Reads and writes tensors as `.npy`, safetensors and raw files, reads those of GGUF files, and converts [`checkpoint`]s.
 //!
 //! A [`Location`] names one tensor. What is written appears whole or not at all.
 //!
@@ -21,6 +21,7 @@ pub mod checkpoint;
 mod draft;
 mod file;
 mod gguf;
+mod inspection;
 mod location;
 mod names;
 mod new_file;
@@ -31,6 +32,7 @@ mod tensor;
 mod update;
 
 pub use draft::{Draft, DraftOptions};
+pub use inspection::{Inspection, TensorSummary};
 pub use location::Location;
 pub use reader::Reader;
 pub use restride_output::Cancellation;

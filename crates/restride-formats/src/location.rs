@@ -13,10 +13,12 @@ pub(crate) enum Format {
     Npy,
     /// The tensor's name may be left out if the file has only one.
     Safetensors(Option<String>),
+    /// It is only read.
+    Gguf(Option<String>),
     Raw,
 }
 
-/// One tensor in a file: `FILE.npy`, `FILE.safetensors:NAME`, or else raw little-endian bytes.
+/// One tensor in a file: `FILE.npy`, `FILE.safetensors:NAME`, `FILE.gguf:NAME`, or else raw little-endian bytes.
 /// `-` is raw bytes on standard input or output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
@@ -24,25 +26,30 @@ pub struct Location {
     pub(crate) format: Format,
 }
 
+/// The file and the tensor in a name that has this extension, with its colon.
+fn split_after(name: &Path, mark: &str) -> Option<(PathBuf, String)> {
+    let bytes = name.as_os_str().as_encoded_bytes();
+    let end = mark.len()
+        + bytes.windows(mark.len()).position(|x| x.eq_ignore_ascii_case(mark.as_bytes()))?;
+    // SAFETY: the bytes are an `OsStr`'s, cut right after ASCII.
+    let path = unsafe { std::ffi::OsStr::from_encoded_bytes_unchecked(&bytes[..end - 1]) };
+    Some((path.into(), String::from_utf8_lossy(&bytes[end..]).into_owned()))
+}
+
 impl Location {
     /// Tells the format from the name.
     pub fn new(name: impl AsRef<Path>) -> Self {
-        const MARK: &[u8] = b".safetensors:";
         let path = name.as_ref();
-        let bytes = path.as_os_str().as_encoded_bytes();
-        if let Some(at) = bytes.windows(MARK.len()).position(|x| x.eq_ignore_ascii_case(MARK)) {
-            let (path, name) = (&bytes[..at + MARK.len() - 1], &bytes[at + MARK.len()..]);
-            // SAFETY: the bytes are an `OsStr`'s, cut right after ASCII.
-            let path = unsafe { std::ffi::OsStr::from_encoded_bytes_unchecked(path) }.into();
-            let name = String::from_utf8_lossy(name).into_owned();
+        if let Some((path, name)) = split_after(path, ".safetensors:") {
             return Self { path, format: Format::Safetensors(Some(name)) };
+        } else if let Some((path, name)) = split_after(path, ".gguf:") {
+            return Self { path, format: Format::Gguf(Some(name)) };
         }
-        let has = |wanted: &str| {
-            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-        };
-        let format = match (has("npy"), has("safetensors")) {
-            (true, _) => Format::Npy,
-            (_, true) => Format::Safetensors(None),
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let format = match extension.to_str() {
+            Some("npy") => Format::Npy,
+            Some("safetensors") => Format::Safetensors(None),
+            Some("gguf") => Format::Gguf(None),
             _ => Format::Raw,
         };
         Self { path: path.to_owned(), format }
@@ -88,7 +95,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path.display().fmt(f)?;
         match &self.format {
-            Format::Safetensors(Some(name)) => write!(f, ":{name}"),
+            Format::Safetensors(Some(name)) | Format::Gguf(Some(name)) => write!(f, ":{name}"),
             _ => Ok(()),
         }
     }

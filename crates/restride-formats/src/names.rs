@@ -1,10 +1,17 @@
-//! Names that promise something other than raw bytes.
+//! Names of files that promise something other than raw bytes, and names of tensors that a file lacks.
 //!
 //! A file that is neither `.npy` nor safetensors is bare numbers. Under the name of another format
 //! those would mislead whoever opens the file, so such names are refused. The bytes themselves are
 //! never judged, since any bytes can be a tensor.
 
+use std::cmp::Reverse;
 use std::path::Path;
+
+use restride::Error;
+
+use crate::file::invalid;
+
+const MOST_LISTED_NAMES: usize = 8;
 
 const TEXT: &[&str] = &[
     "csv", "html", "ipynb", "json", "jsonl", "log", "md", "py", "sh", "toml", "tsv", "txt", "xml",
@@ -72,6 +79,25 @@ fn suggestion_of(name: &str) -> Option<Suggestion> {
     } else {
         None
     }
+}
+
+/// The error for a tensor's name that is missing or wrong. It lists the file's names that are most like it.
+pub(crate) fn not_found(path: &Path, name: Option<&str>, mut names: Vec<String>) -> Error {
+    let problem = match name {
+        Some(name) => format!("has no tensor {name:?}"),
+        None => format!("has {} tensors", names.len()),
+    };
+    // A slip leaves the name's start and its end.
+    let wanted = name.unwrap_or_default();
+    let shared_bytes = |known: &str| {
+        let from_start = known.bytes().zip(wanted.bytes());
+        let from_end = known.bytes().rev().zip(wanted.bytes().rev());
+        from_start.take_while(|(x, y)| x == y).count()
+            + from_end.take_while(|(x, y)| x == y).count()
+    };
+    names.sort_by_cached_key(|known| Reverse(shared_bytes(known)));
+    names.truncate(MOST_LISTED_NAMES);
+    invalid(path, problem, format!("add :NAME, for a name such as {names:?}"))
 }
 
 #[test]

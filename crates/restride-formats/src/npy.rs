@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::bytes::{Bytes, BytesMut};
 use crate::file::{failed, invalid};
+use crate::inspection::TensorSummary;
 use crate::tensor::{Tensor, byte_count, carrier};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -93,14 +94,32 @@ impl Header {
     }
 }
 
-/// `stated` is the type of elements that the file does not name.
-pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> Result<Tensor> {
+/// The header, and where the data starts.
+fn header_of(path: &Path, bytes: &[u8]) -> Result<(Header, usize)> {
     let resave = "save a plain array with numpy.save";
-    let Some((text, start)) = modest_header(&bytes) else {
+    let Some((text, start)) = modest_header(bytes) else {
         return Err(invalid(path, "does not start with the header of a plain .npy array", resave));
     };
-    let Header { descr, is_fortran, shape } = Header::parse(text)
+    let header = Header::parse(text)
         .map_err(|reason| invalid(path, format!("has a bad header: {reason}"), resave))?;
+    Ok((header, start))
+}
+
+/// What the header says of the array. A type that restride lacks has NumPy's name for it.
+pub(crate) fn summary(path: &Path, bytes: &[u8]) -> Result<TensorSummary> {
+    let (Header { descr, shape, .. }, start) = header_of(path, bytes)?;
+    let known = descr.as_str().and_then(|descr| element(path, descr, None).ok());
+    Ok(TensorSummary {
+        name: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        type_name: known.map_or(descr.to_string(), |own| own.to_string()),
+        shape,
+        bytes: (bytes.len() - start) as u64,
+    })
+}
+
+/// `stated` is the type of elements that the file does not name.
+pub(crate) fn read(path: &Path, bytes: Arc<Bytes>, stated: Option<DataType>) -> Result<Tensor> {
+    let (Header { descr, is_fortran, shape }, start) = header_of(path, &bytes)?;
     let Some(descr) = descr.as_str() else {
         return Err(invalid(path, format!("holds records ({descr})"), "save one field at a time"));
     };

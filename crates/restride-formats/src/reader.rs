@@ -11,7 +11,7 @@ use crate::bytes::Bytes;
 use crate::file::invalid;
 use crate::location::{Format, Location};
 use crate::tensor::Tensor;
-use crate::{npy, safetensors};
+use crate::{gguf, npy, safetensors};
 
 /// Reads tensors as [`Location::read`] does. It maps each file and parses its header once, however
 /// many tensors come from it, and keeps the files mapped until it is dropped.
@@ -19,6 +19,7 @@ use crate::{npy, safetensors};
 pub struct Reader {
     files: HashMap<PathBuf, Arc<Bytes>>,
     contents: HashMap<PathBuf, safetensors::Contents>,
+    gguf_files: HashMap<PathBuf, gguf::File>,
 }
 
 impl Reader {
@@ -31,14 +32,25 @@ impl Reader {
     pub fn read(&mut self, location: &Location, data_type: Option<DataType>) -> Result<Tensor> {
         let path = &location.path;
         location.check_is_no_text()?;
-        let bytes = match self.files.entry(path.clone()) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new.insert(Arc::new(Bytes::read(path)?)).clone(),
+        let mut bytes = || -> Result<Arc<Bytes>> {
+            let bytes = match self.files.entry(path.clone()) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => new.insert(Arc::new(Bytes::read(path)?)).clone(),
+            };
+            tracing::info!("{location} has {} bytes", bytes.len());
+            Ok(bytes)
         };
-        tracing::info!("{location} has {} bytes", bytes.len());
         let (tensor, is_carried): (Tensor, fn(DataType) -> bool) = match &location.format {
-            Format::Npy => (npy::read(path, bytes, data_type)?, npy::lacks),
+            Format::Npy => (npy::read(path, bytes()?, data_type)?, npy::lacks),
+            Format::Gguf(name) => {
+                let file = match self.gguf_files.entry(path.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(gguf::File::open(path)?),
+                };
+                (file.array(path, name.as_deref())?, |_| false)
+            }
             Format::Safetensors(name) => {
+                let bytes = bytes()?;
                 let contents = match self.contents.entry(path.clone()) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(safetensors::Contents::read(path, &bytes)?),
@@ -46,6 +58,7 @@ impl Reader {
                 (contents.tensor(path, bytes, name.as_deref())?, safetensors::is_carried)
             }
             Format::Raw => {
+                let bytes = bytes()?;
                 let fix = "state its type, or use a .npy or .safetensors file";
                 let data_type = data_type
                     .ok_or_else(|| invalid(path, "is raw bytes of no stated type", fix))?;
@@ -76,6 +89,8 @@ impl std::fmt::Debug for Reader {
 impl Location {
     /// Reads the tensor, in row-major order and little-endian. The file is mapped, so no other
     /// program may change it while the tensor lives. A [`Reader`] is faster for many of one file.
+    ///
+    /// A GGUF file's quantized tensor is decoded to f32.
     ///
     /// `data_type` is needed for a raw file. Otherwise it is the file's own type, or one that the
     /// format lacks, for which the file has unsigned integers: of its width, or with 4-bit pairs.

@@ -13,12 +13,12 @@ use serde::Serialize;
 
 use crate::bytes::Bytes;
 use crate::file::invalid;
+use crate::names::not_found;
 use crate::tensor::{Tensor, carrier};
 
 const LENGTH_BYTES: usize = 8;
 /// The format's own library reads no longer header.
 const MOST_HEADER_BYTES: usize = 100_000_000;
-const MOST_LISTED_NAMES: usize = 8;
 
 const TYPES: [(Dtype, DataType); 17] = [
     (Dtype::F64, DataType::F64),
@@ -192,32 +192,12 @@ impl Contents {
                 _ => None,
             },
         };
-        let info = info.ok_or_else(|| self.not_found(path, name))?;
+        let info = info.ok_or_else(|| not_found(path, name, self.metadata.offset_keys()))?;
         let data_type = data_type(info.dtype).ok_or_else(|| {
             invalid(path, format!("holds {}", info.dtype), "convert it to a type that restride has")
         })?;
         let (start, end) = info.data_offsets;
         Ok(Tensor::new(file, self.start + start..self.start + end, data_type, info.shape.clone()))
-    }
-
-    /// The error for a name that is missing or wrong. It lists the names that are most like it.
-    fn not_found(&self, path: &Path, name: Option<&str>) -> Error {
-        let mut names = self.metadata.offset_keys();
-        let problem = match name {
-            Some(name) => format!("has no tensor {name:?}"),
-            None => format!("has {} tensors", names.len()),
-        };
-        // A slip leaves the name's start and its end.
-        let wanted = name.unwrap_or_default();
-        let shared_bytes = |known: &str| {
-            let from_start = known.bytes().zip(wanted.bytes());
-            let from_end = known.bytes().rev().zip(wanted.bytes().rev());
-            from_start.take_while(|(x, y)| x == y).count()
-                + from_end.take_while(|(x, y)| x == y).count()
-        };
-        names.sort_by_cached_key(|known| Reverse(shared_bytes(known)));
-        names.truncate(MOST_LISTED_NAMES);
-        invalid(path, problem, format!("add :NAME, for a name such as {names:?}"))
     }
 }
 

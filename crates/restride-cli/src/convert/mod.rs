@@ -16,11 +16,11 @@ use crate::{invalid, signals};
 /// What to convert, and how.
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// A model's folder; for the plain types also a pipeline, an adapter or a .safetensors file
+    /// A model's folder; for the plain types also a pipeline, an adapter or a .safetensors file; or a GGUF file
     pub model: PathBuf,
-    /// The folder to write
+    /// The folder to write, or a file that ends in .gguf
     pub out: PathBuf,
-    /// fp8-block, int8, fp8, int4, int4-asym, mxfp4, mxfp8 or nvfp4; or f32, f16 or bf16
+    /// fp8-block, int8, fp8, int4, int4-asym, mxfp4, mxfp8 or nvfp4; for GGUF Q4_K_M, Q5_K_M, Q6_K, Q8_0 or Q4_0; or f32, f16 or bf16
     #[arg(long, value_name = "SCHEME")]
     pub to: String,
     /// How many weights of a row share a scale [default: 128 for fp8-block; for int4 and int4-asym, one that fits]
@@ -108,6 +108,7 @@ pub fn as_json(report: &Report) -> Value {
             "repacked": tensor.origin == Origin::Repacked,
             "rounded_twice": tensor.is_rounded_twice(),
             "has_importance": tensor.has_importance,
+            "is_fallback": tensor.is_fallback,
             "relative_error": tensor.relative_error,
         })
     });

@@ -35,11 +35,16 @@ fn headline(report: &Report, format: Format, run: Run) -> Vec<String> {
     };
     let mut counts = BTreeMap::<Format, usize>::new();
     report.converted.iter().for_each(|tensor| *counts.entry(tensor.format).or_default() += 1);
-    let main = counts.remove(&format).unwrap_or(0);
-    let others: String =
-        counts.iter().map(|(format, count)| format!(", {count} to {format}")).collect();
+    // No tensor has the format of a GGUF file's mix itself.
+    let main =
+        counts.remove(&format).or(counts.is_empty().then_some(0)).map(|count| (format, count));
+    let each = main.into_iter().chain(counts).enumerate().map(|(at, (format, count))| match at {
+        0 => format!("{count} tensors to {format}"),
+        _ => format!(", {count} to {format}"),
+    });
     let mut lines = vec![format!(
-        "{convert} {main} tensors to {format}{others} and {leave} {} alone. Size: {} before, {} after.",
+        "{convert} {} and {leave} {} alone. Size: {} before, {} after.",
+        String::from_iter(each),
         report.left_alone.len(),
         DecimalBytes(report.bytes_before),
         DecimalBytes(report.bytes_after),
@@ -76,6 +81,7 @@ fn origins(report: &Report) -> Vec<String> {
             "Rounded twice, so the unquantized model would give a better result",
             names(&Converted::is_rounded_twice),
         ),
+        line("Given a wider type, whose blocks divide their rows", names(&|x| x.is_fallback)),
         line("Weighed by the importance matrix", names(&|x| x.has_importance)),
     ];
     lines.into_iter().flatten().collect()
@@ -102,7 +108,7 @@ fn not_converted(report: &Report) -> Vec<String> {
     let dropped: Vec<&str> = report.dropped_tensors.iter().map(String::as_str).collect();
     if !dropped.is_empty() {
         let names = tensor_list(&dropped);
-        lines.push(format!("Dropped, since only the source's quantization uses them: {names}"));
+        lines.push(format!("Dropped, since the result has no use for them: {names}"));
     }
     lines
 }

@@ -6,7 +6,10 @@ use std::str::FromStr;
 use restride::DataType::{self, E8m0, F4E2m1, F8E4m3, S8, U4};
 use restride::{Error, ErrorKind, Result};
 
-/// A checkpoint's format. The quantized ones but [`Self::Fp8Block`] are compressed-tensors'.
+use crate::gguf::{self, types};
+
+/// A checkpoint's format. Those that start with Q are for GGUF files. The other quantized ones but
+/// [`Self::Fp8Block`] are compressed-tensors'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Format {
@@ -32,9 +35,30 @@ pub enum Format {
     F16,
     /// Plain bf16.
     Bf16,
+    /// 8-bit integers with a scale for each group of 32.
+    Q8_0,
+    /// The same with 4 bits.
+    Q4_0,
+    /// The same with an offset too.
+    Q4_1,
+    /// As [`Self::Q4_0`], with 5 bits.
+    Q5_0,
+    /// As [`Self::Q4_1`], with 5 bits.
+    Q5_1,
+    /// Blocks of 256 with 4 bits each, and a scale and an offset of 6 bits for each group of 32.
+    Q4K,
+    /// The same with 5 bits.
+    Q5K,
+    /// Blocks of 256 with 6 bits each, and a scale of 8 bits for each group of 16.
+    Q6K,
+    /// llama.cpp's usual mix, of [`Self::Q4K`] with [`Self::Q6K`] for the weights that matter most. A whole
+    /// model in `Q4K` gets it too.
+    Q4KM,
+    /// The same with [`Self::Q5K`].
+    Q5KM,
 }
 
-const NAMES: [(Format, &str); 11] = [
+const NAMES: [(Format, &str); 21] = [
     (Format::Fp8Block, "fp8-block"),
     (Format::Int8, "int8"),
     (Format::Fp8, "fp8"),
@@ -46,7 +70,47 @@ const NAMES: [(Format, &str); 11] = [
     (Format::F32, "f32"),
     (Format::F16, "f16"),
     (Format::Bf16, "bf16"),
+    (Format::Q8_0, "Q8_0"),
+    (Format::Q4_0, "Q4_0"),
+    (Format::Q4_1, "Q4_1"),
+    (Format::Q5_0, "Q5_0"),
+    (Format::Q5_1, "Q5_1"),
+    (Format::Q4K, "Q4_K"),
+    (Format::Q5K, "Q5_K"),
+    (Format::Q6K, "Q6_K"),
+    (Format::Q4KM, "Q4_K_M"),
+    (Format::Q5KM, "Q5_K_M"),
 ];
+
+/// What a format is in a GGUF file.
+struct InGguf {
+    format: Format,
+    /// The type of most tensors.
+    ty: &'static gguf::Type,
+    /// The number by which the file names its format.
+    file_type: u32,
+}
+
+const IN_GGUF: [InGguf; 13] = {
+    const fn row(format: Format, ty: &'static gguf::Type, file_type: u32) -> InGguf {
+        InGguf { format, ty, file_type }
+    }
+    [
+        row(Format::F32, &types::F32, 0),
+        row(Format::F16, &types::F16, 1),
+        row(Format::Bf16, &types::BF16, 32),
+        row(Format::Q8_0, &types::Q8_0, 7),
+        row(Format::Q4_0, &types::Q4_0, 2),
+        row(Format::Q4_1, &types::Q4_1, 3),
+        row(Format::Q5_0, &types::Q5_0, 8),
+        row(Format::Q5_1, &types::Q5_1, 9),
+        row(Format::Q4K, &types::Q4_K, 15),
+        row(Format::Q5K, &types::Q5_K, 17),
+        row(Format::Q6K, &types::Q6_K, 18),
+        row(Format::Q4KM, &types::Q4_K, 15),
+        row(Format::Q5KM, &types::Q5_K, 17),
+    ]
+};
 
 /// How a quantized format stores a weight. A new scheme is one more of these.
 pub(super) struct Coding {
@@ -128,7 +192,7 @@ const NVFP4: Coding = Coding {
 };
 
 impl Format {
-    /// How it stores a weight, unless it is a plain type.
+    /// How a Hugging Face folder stores a weight in it, unless it is a plain type or one for GGUF files.
     pub(super) fn coding(self) -> Option<&'static Coding> {
         match self {
             Self::Fp8Block => Some(&FP8_BLOCK),
@@ -139,8 +203,36 @@ impl Format {
             Self::Mxfp4 => Some(&MXFP4),
             Self::Mxfp8 => Some(&MXFP8),
             Self::Nvfp4 => Some(&NVFP4),
-            Self::F32 | Self::F16 | Self::Bf16 => None,
+            _ => None,
         }
+    }
+
+    fn in_gguf(self) -> Option<&'static InGguf> {
+        IN_GGUF.iter().find(|known| known.format == self)
+    }
+
+    /// The type of most tensors of a GGUF file in it.
+    pub(super) fn gguf_type(self) -> Option<&'static gguf::Type> {
+        self.in_gguf().map(|own| own.ty)
+    }
+
+    pub(super) fn gguf_file_type(self) -> Option<u32> {
+        self.in_gguf().map(|own| own.file_type)
+    }
+
+    pub(super) fn of_gguf_type(ty: &gguf::Type) -> Option<Self> {
+        IN_GGUF.iter().find(|known| known.ty == ty).map(|known| known.format)
+    }
+
+    pub(crate) fn of_gguf_file_type(file_type: u64) -> Option<Self> {
+        IN_GGUF
+            .iter()
+            .rfind(|known| u64::from(known.file_type) == file_type)
+            .map(|known| known.format)
+    }
+
+    pub(super) fn is_only_for_gguf(self) -> bool {
+        self.gguf_type().is_some_and(|ty| ty.plain().is_none())
     }
 
     pub(super) fn groups(self) -> Option<GroupSizes> {
@@ -149,6 +241,7 @@ impl Format {
 
     pub(super) fn searches(self) -> bool {
         self.coding().is_some_and(|coding| coding.gains_by_search)
+            || self.is_only_for_gguf() && self != Self::Q8_0
     }
 
     /// The plain format of f32, f16 or bf16.
@@ -161,7 +254,7 @@ impl Format {
     }
 
     pub(super) fn is_quantized(self) -> bool {
-        self.coding().is_some()
+        self.coding().is_some() || self.is_only_for_gguf()
     }
 
     /// The type of the tensors that are not quantized, if they do not keep their own.
@@ -171,7 +264,7 @@ impl Format {
             Self::F16 => Some(DataType::F16),
             // compressed-tensors decodes these three to bf16, whatever the model's type.
             Self::Bf16 | Self::Mxfp4 | Self::Mxfp8 | Self::Nvfp4 => Some(DataType::Bf16),
-            Self::Fp8Block | Self::Int8 | Self::Fp8 | Self::Int4 | Self::Int4Asym => None,
+            _ => None,
         }
     }
 
@@ -209,8 +302,9 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self> {
         let float = text.parse::<DataType>().ok().filter(|ty| ty.is_float());
-        let name = float.map_or(text, |ty| ty.name()).to_ascii_lowercase().replace('_', "-");
-        let known = NAMES.iter().find(|known| known.1 == name).map(|known| known.0);
+        let plainly = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+        let name = plainly(float.map_or(text, |ty| ty.name()));
+        let known = NAMES.iter().find(|known| plainly(known.1) == name).map(|known| known.0);
         known.ok_or_else(|| Error::unknown("scheme", text, &NAMES.map(|known| known.1)))
     }
 }

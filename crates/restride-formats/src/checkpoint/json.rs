@@ -26,7 +26,7 @@ const AS_PYTHON: ParseOptions = ParseOptions {
 };
 
 /// A file that holds one JSON object.
-pub(super) struct Document {
+pub(crate) struct Document {
     text: String,
     /// A number that is not finite is a string here.
     pub(super) object: Object,

@@ -1,4 +1,4 @@
-//! Quantizes Hugging Face models, and turns quantized ones back into floats.
+//! Quantizes Hugging Face models, turns quantized ones back into floats, and makes GGUF files of them.
 //!
 //! A conversion has three parts. The *source* says which tensors there are and how each decodes, the
 //! *recipe* which scheme each gets, and the *target* what they are called and what describes them. No
@@ -13,7 +13,7 @@
 //! # Ok::<(), restride::Error>(())
 //! ```
 
-mod arithmetic;
+pub(crate) mod arithmetic;
 mod draft;
 mod format;
 mod json;
@@ -22,7 +22,7 @@ mod loaders;
 mod plan;
 mod recipe;
 mod report;
-mod source;
+pub(crate) mod source;
 mod target;
 mod work;
 
@@ -40,7 +40,7 @@ pub use self::report::{
 };
 use self::source::Source;
 use self::target::writer;
-use crate::{Cancellation, names};
+use crate::{Cancellation, gguf, names};
 
 /// The choices for converting one model. Its files must not change while it runs.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ pub struct Conversion {
 
 impl Conversion {
     /// `model` is a folder with `config.json` and safetensors files. The plain formats also take a
-    /// diffusers pipeline, a PEFT adapter and a lone safetensors file.
+    /// diffusers pipeline, a PEFT adapter and a lone safetensors file. A GGUF file converts to another.
     pub fn new(model: impl Into<PathBuf>, format: Format) -> Self {
         Self {
             model: model.into(),
@@ -97,7 +97,7 @@ impl Conversion {
         self
     }
 
-    /// Whether `int4`, `int4-asym` and `nvfp4` search for each group's best scale, as they do by default.
+    /// Whether `int4`, `int4-asym`, `nvfp4` and the GGUF types below 8 bits search for each group's best scale, as they do by default.
     /// Without that, scales follow from the largest magnitudes, as in other tools.
     pub fn search(mut self, searches: bool) -> Self {
         self.orders.searches = searches;
@@ -127,13 +127,19 @@ impl Conversion {
 
     /// Says what [`Self::write`] would do, without reading the weights. The report has no errors' sizes.
     pub fn dry_run(&self, out: impl AsRef<Path>) -> Result<Report> {
+        if self.writes_gguf(out.as_ref())? {
+            let plan = target::gguf::Plan::new(&self.model, &self.orders)?;
+            let existing_files = plan.output(out.as_ref(), self.overwrite).preview()?;
+            return Ok(Report { existing_files, ..plan.report });
+        }
         let (source, patterns) = self.open()?;
         let plan = Plan::new(&self.orders, &patterns, &source)?;
         let existing_files = self.output(&source, &plan, out.as_ref())?.preview()?;
         Ok(Report { existing_files, ..plan.report })
     }
 
-    /// Writes the converted model to the folder `out`, where it appears whole or not at all.
+    /// Writes the converted model to `out`, where it appears whole or not at all. That is a GGUF file if its name
+    /// ends in `.gguf`, and else a folder.
     pub fn write(&self, out: impl AsRef<Path>) -> Result<Report> {
         self.write_with_progress(out, |_| {})
     }
@@ -144,10 +150,34 @@ impl Conversion {
         out: impl AsRef<Path>,
         mut progress: impl FnMut(Progress<'_>),
     ) -> Result<Report> {
+        if self.writes_gguf(out.as_ref())? {
+            let plan = target::gguf::Plan::new(&self.model, &self.orders)?;
+            let draft = Draft::new(plan.output(out.as_ref(), self.overwrite), &self.cancellation)?;
+            return plan.write(draft, &self.engine, &mut progress);
+        }
         let (source, patterns) = self.open()?;
         let plan = Plan::new(&self.orders, &patterns, &source)?;
         let draft = Draft::new(self.output(&source, &plan, out.as_ref())?, &self.cancellation)?;
         writer::write(&source, plan, draft, &self.engine, &mut progress)
+    }
+
+    /// Refuses a folder as the output where the source or the scheme needs a GGUF file.
+    fn writes_gguf(&self, out: &Path) -> Result<bool> {
+        let format = self.orders.format;
+        let problem = match () {
+            () if gguf::has_extension(out) && !out.is_dir() => return Ok(true),
+            () if gguf::has_extension(&self.model) && !self.model.is_dir() => {
+                "would be a folder, but a model's configuration and tokenizer cannot be rebuilt in full from a GGUF file".into()
+            }
+            () if format.is_only_for_gguf() => format!("would be a folder, but only a GGUF file holds {format}"),
+            () => return Ok(false),
+        };
+        Err(Error::new(
+            ErrorKind::InvalidArgument,
+            out.display(),
+            problem,
+            "name a file that ends in .gguf",
+        ))
     }
 
     /// The source, with its experts in the form that the target needs, and the patterns for its names.
@@ -182,7 +212,10 @@ fn shape_of_output(source: &Source, out: &Path) -> Result<Shape> {
         "safetensors" if source.path.is_file() => return Ok(Shape::File),
         "safetensors" => "names one file, but the model is a folder of several".to_owned(),
         other if names::is_format(other) || ["bin", "npy"].contains(&other) => {
-            format!("names a {} file, but only safetensors are written", other.to_uppercase())
+            format!(
+                "names a {} file, but only safetensors and GGUF files are written",
+                other.to_uppercase()
+            )
         }
         _ => return Ok(Shape::Folder),
     };

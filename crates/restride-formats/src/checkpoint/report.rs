@@ -51,7 +51,7 @@ pub struct ExistingFiles {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Converted {
-    /// Its name in a model that is not quantized.
+    /// Its name in a model that is not quantized, or in the GGUF file.
     pub name: String,
     /// What it became.
     pub format: Format,
@@ -61,6 +61,8 @@ pub struct Converted {
     pub origin: Origin,
     /// Whether an importance matrix weighed the search for its scales.
     pub has_importance: bool,
+    /// Whether it got a wider type than a GGUF file's mix has for it, since that type's blocks do not divide its rows.
+    pub is_fallback: bool,
     /// The Euclidean norm of the change over that of the source. A dry run has none.
     pub relative_error: Option<f64>,
 }
@@ -181,6 +183,8 @@ pub enum Loader {
     Transformers,
     /// vLLM.
     Vllm,
+    /// llama.cpp, and the programs that are built on it.
+    LlamaCpp,
 }
 
 impl fmt::Display for Loader {
@@ -188,6 +192,7 @@ impl fmt::Display for Loader {
         formatter.pad(match self {
             Self::Transformers => "transformers",
             Self::Vllm => "vLLM",
+            Self::LlamaCpp => "llama.cpp",
         })
     }
 }

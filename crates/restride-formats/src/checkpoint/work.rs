@@ -196,30 +196,15 @@ impl<'a, 'b> Worker<'a, 'b> {
     }
 
     /// The error for a value that cannot be converted, which gives its index in the tensor.
-    fn blame(
-        &self,
-        tensor: &Tensor,
-        portion: &Portion<'_>,
-        Flaw { position, value }: Flaw,
-    ) -> Error {
-        let columns = portion.sheet.matrix.dims()[1];
+    fn blame(&self, tensor: &Tensor, portion: &Portion<'_>, flaw: Flaw) -> Error {
+        let (position, columns) = (flaw.position, portion.sheet.matrix.dims()[1]);
         let mut rest =
             portion.sheet.position(portion.rows.start + position / columns, position % columns);
         let mut index = tensor.entry.shape.clone();
         for at in index.iter_mut().rev() {
             (rest, *at) = (rest / *at, rest % *at);
         }
-        const EXCLUDE: &str = "mend the model, or exclude the tensor to copy it as it is";
-        let (problem, fix) = match value as f32 {
-            single if single.is_finite() => (
-                format!("has {single:?} at {index:?}, which is too large for the format"),
-                "convert to a wider type, or exclude the tensor to copy it as it is",
-            ),
-            _ if value.is_finite() => {
-                (format!("has {value:e} at {index:?}, which is too large even for f32"), EXCLUDE)
-            }
-            _ => (format!("has {value} at {index:?}"), EXCLUDE),
-        };
+        let (problem, fix) = flaw.explained(&index);
         self.model.fault(tensor, problem, fix)
     }
 }

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use restride::{Attributes, Binding, DataType, Index, MemoryDesc, Problem, Result, Role};
+use restride::{
+    Attributes, Binding, DataType, Eltwise, Index, MemoryDesc, PostOp, Problem, Result, Role,
+};
 
 use super::Calculator;
 
@@ -36,6 +38,40 @@ impl Array {
         let binding = calculator.primitive(problem)?.bind([source], [&mut bytes]);
         with_arguments(binding, arguments).run(&calculator.engine.stream()?)?;
         Ok(Self { desc, bytes: bytes.into() })
+    }
+
+    /// The row-major array of what a reorder with these attributes makes of its elements.
+    pub(super) fn mapped(
+        &self,
+        calculator: &Calculator,
+        to: DataType,
+        attributes: Attributes,
+        arguments: &[Argument<'_>],
+    ) -> Result<Self> {
+        let dst = MemoryDesc::row_major(&self.dims(), to)?;
+        Self::computed(
+            calculator,
+            Problem::reorder(self.desc.clone(), dst, attributes),
+            &self.bytes,
+            arguments,
+        )
+    }
+
+    /// The same elements of a row-major array, in rows of this length.
+    pub(super) fn in_rows_of(&self, columns: usize) -> Result<Self> {
+        let dims = [self.desc.element_count() / columns, columns];
+        Self::row_major(dims, self.data_type(), self.bytes.clone())
+    }
+
+    pub(super) fn as_argument(&self, role: Role) -> Argument<'_> {
+        Argument { role, bytes: &self.bytes }
+    }
+
+    /// Each element plus 1, in f32.
+    pub(crate) fn plus_one(&self, calculator: &Calculator) -> Result<Self> {
+        let mut attributes = Attributes::default();
+        attributes.post_ops.push(PostOp::Eltwise(Eltwise::Linear { alpha: 1.0, beta: 1.0 }));
+        self.mapped(calculator, DataType::F32, attributes, &[])
     }
 
     pub(crate) fn dims(&self) -> [usize; 2] {

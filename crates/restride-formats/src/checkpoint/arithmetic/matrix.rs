@@ -15,7 +15,7 @@ use super::array::{Argument, Array};
 /// Enough to keep a GPU busy, and few enough that a model of any size converts in little memory.
 const SLAB_ELEMENTS: usize = 1 << 22;
 /// Packed codes and zero points have up to this many rows in a word.
-pub(super) const ROWS_IN_A_WORD: usize = 8;
+pub(crate) const ROWS_IN_A_WORD: usize = 8;
 
 /// Floats, or codes with what turns them into values.
 #[derive(Clone)]
@@ -124,7 +124,7 @@ impl Matrix {
 }
 
 /// Ranges of rows with about this many elements each, which start at multiples of `step`.
-pub(super) fn cut([rows, columns]: [usize; 2], elements: usize, step: usize) -> Vec<Range<usize>> {
+pub(crate) fn cut([rows, columns]: [usize; 2], elements: usize, step: usize) -> Vec<Range<usize>> {
     let height = (elements / columns.max(1)).max(1).next_multiple_of(step);
     (0..rows).step_by(height).map(|start| start..rows.min(start + height)).collect()
 }
@@ -261,9 +261,9 @@ impl Slab {
 
     /// Its values in a type that a quantize takes, and that holds them.
     pub(crate) fn floats(&self, calculator: &Calculator) -> Result<Array> {
-        match self.parameters {
-            Some(_) => self.values(calculator, F32),
-            None => self.values(calculator, self.codes.data_type()),
+        match (&self.parameters, self.codes.data_type()) {
+            (Some(_), _) | (_, DataType::F64) => self.values(calculator, F32),
+            (None, own) => self.values(calculator, own),
         }
     }
 }

@@ -3,11 +3,13 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`array`] | holds elements in any layout |
+//! | [`blocks`] | encodes and decodes llama.cpp's blocks |
 //! | [`matrix`] | describes a weight as floats, or as codes with their scales, and cuts it into slabs |
 //! | [`packing`] | quantizes a slab, or repacks its codes |
 //! | [`values`] | measures what a conversion did to a slab's values |
 
 pub(super) mod array;
+pub(crate) mod blocks;
 pub(super) mod matrix;
 pub(super) mod packing;
 pub(super) mod values;
@@ -21,14 +23,14 @@ use restride::{Engine, Primitive, Problem, Result};
 const MOST_KEPT_PRIMITIVES: usize = 256;
 
 /// An engine, with the primitives that were lately created on it.
-pub(super) struct Calculator {
+pub(crate) struct Calculator {
     pub(super) engine: Engine,
     /// The latest comes first.
     primitives: Mutex<VecDeque<Primitive>>,
 }
 
 impl Calculator {
-    pub(super) fn new(engine: Engine) -> Self {
+    pub(crate) fn new(engine: Engine) -> Self {
         Self { engine, primitives: Mutex::default() }
     }
 

@@ -55,6 +55,33 @@ impl<T> Packed<T> {
     }
 }
 
+impl Packed<MemoryDesc> {
+    /// Runs a quantize, and gives the bytes of its results these layouts.
+    pub(super) fn found_by(
+        self,
+        calculator: &Calculator,
+        problem: Problem,
+        source: &[u8],
+        arguments: &[Argument<'_>],
+    ) -> Result<Packed<Array>> {
+        let room = |desc: &MemoryDesc| vec![0u8; desc.size_in_bytes()];
+        let (mut codes, mut scales) = (room(&self.codes), room(&self.scales));
+        let mut zero_points = self.zero_points.as_ref().map(room);
+        let binding = calculator.primitive(problem)?.bind([source], [&mut codes]);
+        let mut binding = with_arguments(binding, arguments).found_scales(&mut scales);
+        if let Some(zero_points) = &mut zero_points {
+            binding = binding.found_zero_points(zero_points);
+        }
+        binding.run(&calculator.engine.stream()?)?;
+        let array = |desc, bytes: Vec<u8>| Array { desc, bytes: bytes.into() };
+        Ok(Packed {
+            codes: array(self.codes, codes),
+            scales: array(self.scales, scales),
+            zero_points: self.zero_points.zip(zero_points).map(|(desc, bytes)| array(desc, bytes)),
+        })
+    }
+}
+
 impl Packing {
     /// The layouts for a matrix with these dims.
     pub(crate) fn descs(&self, dims: [usize; 2]) -> Result<Packed<MemoryDesc>> {
@@ -100,7 +127,7 @@ impl Packing {
         choosing: Choosing<'_>,
         global_scale: Option<f32>,
     ) -> Result<Packed<Array>> {
-        let descs = self.descs(values.dims())?;
+        let mut descs = self.descs(values.dims())?;
         let mut scheme = self.scheme(&descs);
         let global_scale = global_scale.map(f32::to_le_bytes);
         let mut arguments = Vec::from_iter(
@@ -117,21 +144,16 @@ impl Packing {
         let operation = Operation::Quantize(Box::new(scheme));
         let problem = Problem::new(operation, vec![values.desc.clone()], vec![descs.codes.clone()]);
 
-        let room = |desc: &MemoryDesc| vec![0u8; desc.size_in_bytes()];
-        let (mut codes, mut scales) = (room(&descs.codes), room(&descs.scales));
-        let middles = |desc: &MemoryDesc| vec![INT4_MIDDLE as u8 * 0x11; desc.size_in_bytes()];
-        let mut zero_points = descs.zero_points.as_ref().map(middles);
-        let binding = calculator.primitive(problem)?.bind([&values.bytes[..]], [&mut codes]);
-        let mut binding = with_arguments(binding, &arguments).found_scales(&mut scales);
-        if let Some(bytes) = zero_points.as_mut().filter(|_| self.offsets == Offsets::Own) {
-            binding = binding.found_zero_points(bytes);
+        if self.offsets == Offsets::Own {
+            return descs.found_by(calculator, problem, &values.bytes, &arguments);
         }
-        binding.run(&calculator.engine.stream()?)?;
-        let array = |desc, bytes: Vec<u8>| Array { desc, bytes: bytes.into() };
+        let middles = descs.zero_points.take().map(|desc| Array {
+            bytes: vec![INT4_MIDDLE as u8 * 0x11; desc.size_in_bytes()].into(),
+            desc,
+        });
         Ok(Packed {
-            codes: array(descs.codes, codes),
-            scales: array(descs.scales, scales),
-            zero_points: descs.zero_points.zip(zero_points).map(|(desc, bytes)| array(desc, bytes)),
+            zero_points: middles,
+            ..descs.found_by(calculator, problem, &values.bytes, &arguments)?
         })
     }
 

@@ -18,6 +18,24 @@ pub(crate) struct Flaw {
     pub(crate) value: f64,
 }
 
+impl Flaw {
+    /// What is wrong with the element at this index of its tensor, and the fix.
+    pub(crate) fn explained(&self, index: &[usize]) -> (String, &'static str) {
+        const EXCLUDE: &str = "mend the model, or exclude the tensor to copy it as it is";
+        let value = self.value;
+        match value as f32 {
+            single if single.is_finite() => (
+                format!("has {single:?} at {index:?}, which is too large for the format"),
+                "convert to a wider type, or exclude the tensor to copy it as it is",
+            ),
+            _ if value.is_finite() => {
+                (format!("has {value:e} at {index:?}, which is too large even for f32"), EXCLUDE)
+            }
+            _ => (format!("has {value} at {index:?}"), EXCLUDE),
+        }
+    }
+}
+
 /// The sums of the squares of the values, and of their changes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Squares {

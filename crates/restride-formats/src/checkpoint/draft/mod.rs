@@ -24,7 +24,7 @@ use crate::file::{failed, resolved};
 
 /// What a file is to a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// Weights, or the index of their shards.
     Weights,
     /// What a loader reads first, such as `config.json`. It is removed first and placed last, so
@@ -96,7 +96,8 @@ impl Output {
         let source =
             resolved(&self.source).map_err(|error| failed(&self.source, "read", &error))?;
         let is_inside = |path: &PathBuf| resolved(path).is_ok_and(|path| path.starts_with(&target));
-        if target.starts_with(&source)
+        // A lone file may lie in the model's folder.
+        if self.shape == Shape::Folder && target.starts_with(&source)
             || is_inside(&source)
             || self.source_files.iter().any(is_inside)
         {
@@ -225,7 +226,7 @@ impl Draft {
             Staged::Folder(folder) => place_folder(folder, &output, &target, &existing)?,
             Staged::File { files, staged, file } => {
                 drop(file);
-                files.place(&[(staged, &output.access_like(&output.source))])?;
+                files.place(&[(staged, &output.access_like(&output.files[0].source))])?;
             }
         }
         Ok(existing)

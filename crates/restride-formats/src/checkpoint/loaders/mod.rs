@@ -6,6 +6,7 @@
 mod architectures;
 mod experts;
 mod files;
+pub(crate) mod gguf_architectures;
 pub(crate) mod llama_cpp;
 mod schemes;
 pub(crate) mod support;

@@ -115,6 +115,7 @@ impl<'a> Planner<'a, '_> {
             },
             has_importance: matches!(&action,
                 Action::Pack { way: Way::Quantize { importance, .. }, .. } if !importance.is_empty()),
+            is_fallback: false,
             relative_error: None,
         };
         let at = self.report.converted.len();

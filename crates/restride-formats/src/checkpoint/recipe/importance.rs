@@ -4,6 +4,7 @@
 //! counts. An expert that no token reached has only zeros, and a search takes those for all alike.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -29,7 +30,7 @@ pub(crate) struct ImportanceMatrix {
 struct Sums {
     bytes: Bytes,
     /// The old format does not say.
-    columns: Option<u64>,
+    columns: Option<usize>,
 }
 
 /// For each tensor that has any, the importance of each of its matrices' columns.
@@ -79,7 +80,6 @@ impl ImportanceMatrix {
         }
         let mut importances = Importances::new();
         for (tensor, Place { name, .. }) in weights {
-            let Some(sums) = self.sums.get(&name) else { continue };
             let first = expert_number(tensor.module()).unwrap_or(0);
             let (columns, own, experts) = match tensor.entry.shape[..] {
                 [_, columns] => {
@@ -89,27 +89,65 @@ impl ImportanceMatrix {
                 [experts, columns, _] if layers.has_own_experts() => (columns, 0..experts, experts),
                 _ => continue,
             };
-            let (len, row_bytes) = (sums.bytes.len() / F32_BYTES, columns * F32_BYTES);
-            if Some(len) != columns.checked_mul(experts)
-                || sums.columns.is_some_and(|x| x != columns as u64)
-            {
-                let of_experts = if experts > 1 {
-                    format!(" in each of {experts} experts")
-                } else {
-                    String::new()
-                };
-                return Err(self.of_another_model(format!(
-                    "has {len} numbers for {name}, but {} has {columns} columns{of_experts}",
-                    tensor.name()
-                )));
-            }
-            let row = |expert: usize| {
-                let bytes = sums.bytes.slice(expert * row_bytes..(expert + 1) * row_bytes);
-                Array::row_major([1, columns], DataType::F32, bytes)
-            };
-            importances.insert(tensor.name(), own.map(row).collect::<Result<_>>()?);
+            let rows = self.rows(&name, tensor.name(), [experts, columns], own)?;
+            importances.extend(rows.map(|rows| (tensor.name(), rows)));
         }
         Ok(importances)
+    }
+
+    /// The importance of the columns of some experts of a weight, if the matrix has that. `dims` count all experts
+    /// and the columns, and `tensor` is the model's name for the weight.
+    fn rows(
+        &self,
+        name: &str,
+        tensor: &str,
+        dims: [usize; 2],
+        own: Range<usize>,
+    ) -> Result<Option<Vec<Array>>> {
+        let (Some(sums), [experts, columns]) = (self.sums.get(name), dims) else { return Ok(None) };
+        let (len, row_bytes) = (sums.bytes.len() / F32_BYTES, columns * F32_BYTES);
+        if Some(len) != columns.checked_mul(experts) || sums.columns.is_some_and(|x| x != columns) {
+            let of_experts =
+                if experts > 1 { format!(" in each of {experts} experts") } else { String::new() };
+            return Err(self.of_another_model(format!(
+                "has {len} numbers for {name}, but {tensor} has {columns} columns{of_experts}"
+            )));
+        }
+        let row = |expert: usize| {
+            let bytes = sums.bytes.slice(expert * row_bytes..(expert + 1) * row_bytes);
+            Array::row_major([1, columns], DataType::F32, bytes)
+        };
+        own.map(row).collect::<Result<_>>().map(Some)
+    }
+
+    /// The importance of the columns of each expert of a GGUF file's weight, or nothing.
+    pub(crate) fn of_gguf_weight(
+        &self,
+        name: &str,
+        columns: usize,
+        experts: usize,
+    ) -> Result<Vec<Array>> {
+        Ok(self.rows(name, "the model's", [experts, columns], 0..experts)?.unwrap_or_default())
+    }
+
+    /// Refuses a matrix that is not for a GGUF file with tensors of these names.
+    pub(crate) fn check_names<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<()> {
+        let names = BTreeSet::from_iter(names);
+        let measured = BTreeSet::from_iter(self.sums.keys().map(|name| llama_cpp::layer_of(name)));
+        let is_unmeasured = |name: &&&str| {
+            llama_cpp::layer_of(name).is_some_and(|layer| !measured.contains(&Some(layer)))
+        };
+        if let Some(name) = self.sums.keys().find(|name| !names.contains(name.as_str())) {
+            return Err(
+                self.of_another_model(format!("has {name}, but the model has no such tensor"))
+            );
+        }
+        match names.iter().find(is_unmeasured) {
+            Some(name) => {
+                Err(self.of_another_model(format!("has nothing for the layer of {name}")))
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_layers(&self, model: &Model, weights: &[(&Tensor, Place)]) -> Result<()> {
@@ -157,20 +195,19 @@ impl ImportanceMatrix {
 }
 
 fn read_gguf(path: &Path, bytes: Bytes) -> Result<BTreeMap<String, Sums>> {
-    let file = gguf::File::parse(path, bytes)?;
+    let file = gguf::File::with_bytes(path, bytes)?;
     if file.text("general.type") != Some("imatrix") {
         let problem = "is a GGUF file, but no importance matrix";
         return Err(invalid(path, problem, "name the file that llama-imatrix wrote"));
     }
     let mut all = BTreeMap::new();
-    for (name, tensor) in &file.tensors {
-        let Some(weight) = name.strip_suffix(".in_sum2") else { continue };
-        let Some(bytes) = file.data(tensor, F32_BYTES as u64).filter(|_| tensor.kind == gguf::F32)
-        else {
-            let problem = format!("has {name}, which is not f32 or passes the end of the file");
+    for gguf::Tensor { record, bytes } in file.tensors {
+        let Some(weight) = record.name.strip_suffix(".in_sum2") else { continue };
+        if *record.ty != gguf::types::F32 {
+            let problem = format!("has {} in {}, and not in F32", record.name, record.ty.name);
             return Err(invalid(path, problem, "make or download it again"));
-        };
-        all.insert(weight.to_owned(), Sums { bytes, columns: tensor.dims.first().copied() });
+        }
+        all.insert(weight.to_owned(), Sums { bytes, columns: record.shape.last().copied() });
     }
     Ok(all)
 }

@@ -38,11 +38,33 @@ impl Orders {
         }
     }
 
-    /// Refuses choices that contradict each other.
-    pub(crate) fn check(&self) -> Result<()> {
-        let refuse = |name, problem: String, fix| {
-            Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix))
+    /// Refuses choices that a GGUF file cannot have, and gives the number of its format.
+    pub(crate) fn check_for_gguf(&self) -> Result<u32> {
+        let file_type = |format: Format| {
+            format.gguf_file_type().map_or_else(
+                || {
+                    refuse(
+                        "scheme",
+                        format!("is {format}, which a GGUF file cannot hold"),
+                        "use one such as Q4_K_M, Q8_0 or f16, or name a folder",
+                    )
+                },
+                Ok,
+            )
         };
+        self.mixes.iter().try_for_each(|mix| file_type(mix.format).map(drop))?;
+        if let Some(size) = self.group_size {
+            return refuse(
+                "group size",
+                format!("is {size}, but a GGUF file's types have their own"),
+                "leave it out",
+            );
+        }
+        self.check_search().and(file_type(self.format))
+    }
+
+    /// Refuses choices that contradict each other in a folder.
+    pub(crate) fn check(&self) -> Result<()> {
         self.format.group_size(self.group_size)?;
         let mixes_with_others =
             |format: Format| format.coding().is_some_and(|x| x.compressed_tensors.is_some());
@@ -63,6 +85,10 @@ impl Orders {
                 );
             }
         }
+        self.check_search()
+    }
+
+    fn check_search(&self) -> Result<()> {
         let mut formats = self.mixes.iter().map(|mix| mix.format).chain([self.format]);
         match &self.importance_matrix {
             Some(_) if !self.searches => refuse(
@@ -75,7 +101,7 @@ impl Orders {
                 refuse(
                     "importance matrix",
                     problem,
-                    "leave it out, or use int4, int4-asym or nvfp4",
+                    "leave it out, or use a scheme such as nvfp4, int4 or Q4_K_M",
                 )
             }
             _ => Ok(()),
@@ -88,4 +114,8 @@ impl Orders {
             [format, self.format].iter().all(|own| own.groups() == Some(GroupSizes::Fitted));
         self.group_size.filter(|_| format == self.format || both_fit)
     }
+}
+
+fn refuse<T>(name: &str, problem: String, fix: &str) -> Result<T> {
+    Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix))
 }

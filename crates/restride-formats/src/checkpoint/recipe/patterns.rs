@@ -45,12 +45,16 @@ impl Pattern {
         }
     }
 
-    /// Whether it matches a tensor, or one of the file's that the tensor is made of.
-    fn names(&self, model: &Model, tensor: &Tensor) -> bool {
-        let mut all =
-            [tensor].into_iter().chain(tensor.stored().iter().filter(|_| tensor.bytes().is_none()));
-        all.any(|own| self.matches(&model.full_name(own.name())))
+    fn matches_any(&self, mut names: impl Iterator<Item = impl AsRef<str>>) -> bool {
+        names.any(|name| self.matches(name.as_ref()))
     }
+}
+
+/// The name of a tensor, and those of the file's tensors that it is made of.
+fn names<'a>(model: &'a Model, tensor: &'a Tensor) -> impl Iterator<Item = String> + Clone {
+    let all =
+        [tensor].into_iter().chain(tensor.stored().iter().filter(|_| tensor.bytes().is_none()));
+    all.map(|own| model.full_name(own.name()))
 }
 
 fn invalid(problem: String, fix: impl std::fmt::Display) -> Error {
@@ -94,9 +98,14 @@ impl Patterns {
 
     /// A pattern that matches nothing is most likely a slip, and is refused.
     pub(crate) fn check_each_matches(&self, source: &Source) -> Result<()> {
-        let tensors = || {
-            source.models.iter().flat_map(|model| model.tensors.values().map(move |x| (model, x)))
-        };
+        let all = source
+            .models
+            .iter()
+            .flat_map(|model| model.tensors.values().flat_map(|own| names(model, own)));
+        self.check_each_matches_one_of(&Vec::from_iter(all))
+    }
+
+    pub(crate) fn check_each_matches_one_of(&self, names: &[impl AsRef<str>]) -> Result<()> {
         let absent =
             USUALLY_IGNORED.iter().chain(HEADS.iter()).map(|module| format!("{module}.weight"));
         // A pattern such as `mlp` matches a router too, but is meant for more.
@@ -107,13 +116,10 @@ impl Patterns {
         let excluded = self.excluded.iter().filter(|pattern| !is_harmless(pattern));
         let mut all =
             self.included.iter().chain(excluded).chain(self.mixed.iter().map(|own| &own.pattern));
-        let Some(idle) =
-            all.find(|pattern| !tensors().any(|(model, own)| pattern.names(model, own)))
-        else {
+        let Some(idle) = all.find(|pattern| !pattern.matches_any(names.iter())) else {
             return Ok(());
         };
-        let example =
-            tensors().nth(tensors().count() / 2).map(|(model, own)| model.full_name(own.name()));
+        let example = names.get(names.len() / 2).map(AsRef::as_ref);
         let fix = format!(
             "give whole parts of a name such as {}, with * for any text",
             example.unwrap_or_default()
@@ -122,7 +128,13 @@ impl Patterns {
     }
 
     pub(crate) fn wish(&self, model: &Model, tensor: &Tensor) -> Wish {
-        let any_matches = |patterns: &[Pattern]| patterns.iter().any(|x| x.names(model, tensor));
+        self.wish_for(names(model, tensor))
+    }
+
+    /// The wish for a tensor that has all of these names.
+    pub(crate) fn wish_for(&self, names: impl Iterator<Item = impl AsRef<str>> + Clone) -> Wish {
+        let any_matches =
+            |patterns: &[Pattern]| patterns.iter().any(|x| x.matches_any(names.clone()));
         match &self.included[..] {
             _ if any_matches(&self.excluded) => Wish::Excluded,
             [] => Wish::None,
@@ -138,11 +150,16 @@ impl Patterns {
     /// The scheme of the last pattern that matches one of these tensors.
     pub(super) fn mixed_format<'a>(
         &self,
-        model: &Model,
+        model: &'a Model,
         tensors: impl Iterator<Item = &'a Tensor> + Clone,
     ) -> Option<Format> {
-        let applies =
-            |own: &&MixedPattern| tensors.clone().any(|tensor| own.pattern.names(model, tensor));
-        self.mixed.iter().rfind(applies).map(|own| own.format)
+        self.format_for(tensors.flat_map(|tensor| names(model, tensor)))
+    }
+
+    pub(crate) fn format_for(
+        &self,
+        names: impl Iterator<Item = impl AsRef<str>> + Clone,
+    ) -> Option<Format> {
+        self.mixed.iter().rfind(|own| own.pattern.matches_any(names.clone())).map(|own| own.format)
     }
 }

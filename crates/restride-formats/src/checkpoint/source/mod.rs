@@ -16,7 +16,7 @@ use memmap2::Mmap;
 use restride::Result;
 
 pub(crate) use self::carried::CarriedFile;
-pub(crate) use self::methods::looks_like_codes;
+pub(crate) use self::methods::{looks_like_codes, method_name};
 pub(crate) use self::model::{CONFIG, Library, Model, Shard};
 pub(crate) use self::tensor::{Sheet, Tensor};
 use self::weight_files::WeightFiles;
@@ -42,14 +42,33 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        let mut source = Self::open_as_stored(path)?;
+        source.decode()?;
+        if path.is_dir() {
+            let files = carried::sort_files(path, &source.models)?;
+            (source.carried_files, source.skipped_files) = (files.carried, files.skipped);
+        }
+        Ok(source)
+    }
+
+    /// Only the models, with the tensors that their files have.
+    pub(crate) fn open_as_stored(path: &Path) -> Result<Self> {
         if path.is_dir() { Self::open_folder(path) } else { Self::open_file(path) }
+    }
+
+    /// Makes one tensor of those that each quantized weight has.
+    pub(crate) fn decode(&mut self) -> Result<()> {
+        self.models
+            .iter_mut()
+            .filter(|model| model.config_file.is_some())
+            .try_for_each(methods::decode)
     }
 
     fn open_file(path: &Path) -> Result<Self> {
         let name = path.file_name().and_then(|name| name.to_str());
         let Some(name) = name.filter(|name| name.ends_with(".safetensors")) else {
             let problem = match path.exists() {
-                true => "is neither a folder nor a .safetensors file",
+                true => "is neither a folder nor a .safetensors or .gguf file",
                 false => "does not exist",
             };
             return Err(invalid(path, problem, "download the model, and name its folder"));
@@ -86,13 +105,12 @@ impl Source {
             let fix = "name the folder that holds the weights, or save them as safetensors";
             return Err(invalid(folder, problem, fix));
         }
-        let files = carried::sort_files(folder, &models)?;
         Ok(Self {
             path: folder.to_owned(),
             folder: folder.to_owned(),
             models,
-            carried_files: files.carried,
-            skipped_files: files.skipped,
+            carried_files: vec![],
+            skipped_files: vec![],
         })
     }
 
@@ -131,7 +149,7 @@ impl Source {
 }
 
 /// The names in a folder, in order. A name that is not Unicode is made so, and then opens nothing.
-fn names_in(folder: &Path) -> Result<Vec<String>> {
+pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
     let list = || -> std::io::Result<Vec<String>> {
         let entries = folder.read_dir()?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
@@ -155,6 +173,6 @@ pub(crate) fn open(path: &Path) -> Result<Mmap> {
     Ok(bytes)
 }
 
-fn read_json(path: &Path) -> Result<Document> {
+pub(crate) fn read_json(path: &Path) -> Result<Document> {
     Document::parse(path, &open(path)?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use restride::{Error, ErrorKind, Result};
 
-use super::methods::{self, Quantized};
+use super::methods::Quantized;
 use super::tensor::{Contents, Tensor};
 use super::weight_files::{Index, Renaming, WeightFiles};
 use super::{open, read_json};
@@ -71,7 +71,6 @@ impl Model {
                 () => Library::Transformers,
             };
             model.config_file = Some(config);
-            methods::decode(&mut model)?;
         }
         Ok(vec![model])
     }
@@ -175,10 +174,13 @@ impl Model {
         shards.chain(index).chain(config).map(|name| self.subfolder.join(name))
     }
 
+    pub(crate) fn file_of(&self, tensor: &Tensor) -> PathBuf {
+        self.folder.join(&self.shards[tensor.shard].name)
+    }
+
     /// An error that names a tensor and its file.
     pub(crate) fn fault(&self, tensor: &Tensor, problem: String, fix: &str) -> Error {
-        let path = self.folder.join(&self.shards[tensor.shard].name);
-        let name = format!("{}:{}", path.display(), tensor.name());
+        let name = format!("{}:{}", self.file_of(tensor).display(), tensor.name());
         Error::new(ErrorKind::InvalidFile, name, problem, fix)
     }
 }

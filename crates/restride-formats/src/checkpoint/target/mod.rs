@@ -1,6 +1,9 @@
-//! A Hugging Face folder as the target: what its tensors are called, what describes them, and its files.
+//! What a conversion writes: what its tensors are called, what describes them, and its files.
+//!
+//! [`gguf`] is a GGUF file, and the other modules are a Hugging Face folder.
 
 pub(super) mod config;
-mod shard_file;
+pub(super) mod gguf;
+mod scattered_file;
 pub(super) mod tensors;
 pub(super) mod writer;

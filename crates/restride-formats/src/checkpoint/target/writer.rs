@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use restride::{Engine, Result};
+use restride::{Engine, Error, Result};
 use serde_json::json;
 
-use super::shard_file::ShardFile;
+use super::scattered_file::ScatteredFile;
 use crate::checkpoint::arithmetic::Calculators;
 use crate::checkpoint::draft::{Draft, OutputFile, Role};
 use crate::checkpoint::json::Object;
@@ -15,6 +15,7 @@ use crate::checkpoint::source::{CONFIG, Model, Shard, Source};
 use crate::checkpoint::work::Worker;
 use crate::checkpoint::{Progress, Report};
 use crate::file;
+use crate::safetensors::{self, Entry};
 
 /// Small tensors are converted side by side, up to this many bytes of output.
 const BATCH_BYTES: u64 = 16 << 20;
@@ -116,14 +117,23 @@ impl Writer<'_> {
         worker: &mut Worker<'a, '_>,
     ) -> Result<()> {
         let entries = steps.iter().flat_map(|step| &step.outputs).collect();
-        let (file, name) = (self.draft.create(path)?, self.draft.name(path));
-        let file = ShardFile::new(file, name, shard.notes.clone(), entries)?;
+        let (name, mut notes) = (self.draft.name(path), shard.notes.clone());
+        notes.entry("format".into()).or_insert("pt".into());
+        let (header, contents) = safetensors::header(&name, Some(notes), entries)?;
+        let file =
+            ScatteredFile::new(self.draft.create(path)?, name, header.len() + contents.data_len())?;
+        file.write(0, &header)?;
+        let write = |entry: &Entry, offset, bytes: &_| {
+            let info = contents
+                .info(&entry.name)
+                .ok_or_else(|| Error::internal(&entry.name, "is not in the header"))?;
+            file.write(header.len() + info.data_offsets.0 + offset, bytes)
+        };
         file.fill(|flush| {
             for batch in batches(steps) {
                 let (tensor, total) = (batch[0].tensor.name(), self.report.bytes_after);
                 (self.progress)(Progress { tensor, done: self.done, total });
                 worker.prepare(batch)?;
-                let write = |entry: &_, offset, bytes: &_| file.write(entry, offset, bytes);
                 let errors: Vec<_> =
                     batch.par_iter().map(|step| worker.run(step, &write)).collect();
                 for (step, relative_error) in batch.iter().zip(errors) {

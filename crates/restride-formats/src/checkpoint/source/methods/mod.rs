@@ -124,6 +124,16 @@ fn descriptions(model: &Model) -> Result<Vec<Description>> {
     Ok(all)
 }
 
+/// What a model calls its quantization, if it has one.
+pub(crate) fn method_name(model: &Model) -> Result<Option<String>> {
+    let name = |own: &Description| {
+        let words =
+            [&own.method, &own.settings["format"], &own.settings["quant_algo"]].map(Value::as_str);
+        Vec::from_iter(words.into_iter().flatten()).join(" ")
+    };
+    Ok(descriptions(model)?.first().map(name))
+}
+
 /// Replaces the tensors of each quantized weight by one tensor of floats, which is decoded when it is read.
 pub(super) fn decode(model: &mut Model) -> Result<()> {
     let descriptions = descriptions(model)?;

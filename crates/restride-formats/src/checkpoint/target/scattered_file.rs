@@ -1,49 +1,35 @@
-//! A safetensors file whose header is written first, and whose tensors come in any order.
+//! A file whose parts are written in any order, by several threads.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError, mpsc};
 
 use restride::{Error, Result};
-use safetensors::tensor::Metadata;
 
 use crate::file::failed;
-use crate::safetensors::{Entry, header};
 
-pub(super) struct ShardFile {
+pub(super) struct ScatteredFile {
     name: PathBuf,
     file: File,
     /// Guards the file's position.
     cursor: Mutex<()>,
-    contents: Metadata,
-    start: usize,
 }
 
-impl ShardFile {
-    /// Writes the header to `file`, which is empty. `name` is for messages.
-    pub(super) fn new(
-        mut file: File,
-        name: PathBuf,
-        mut notes: HashMap<String, String>,
-        entries: Vec<&Entry>,
-    ) -> Result<Self> {
-        notes.entry("format".into()).or_insert("pt".into());
-        let (header, contents) = header(&name, Some(notes), entries)?;
-        file.write_all(&header).map_err(|error| failed(&name, "written", &error))?;
-        Ok(Self { name, file, cursor: Mutex::new(()), contents, start: header.len() })
+impl ScatteredFile {
+    /// Makes an empty file this many zeros. `name` is for messages.
+    pub(super) fn new(file: File, name: PathBuf, len: usize) -> Result<Self> {
+        let file = Self { name, file, cursor: Mutex::new(()) };
+        file.named(file.file.set_len(len as u64)).map(|()| file)
     }
 
     fn named<T>(&self, outcome: io::Result<T>) -> Result<T> {
         outcome.map_err(|error| failed(&self.name, "written", &error))
     }
 
-    pub(super) fn write(&self, entry: &Entry, offset: usize, bytes: &[u8]) -> Result<()> {
-        let info = self.contents.info(&entry.name);
-        let info = info.ok_or_else(|| Error::internal(&entry.name, "is not in the header"))?;
-        let position = SeekFrom::Start((self.start + info.data_offsets.0 + offset) as u64);
+    pub(super) fn write(&self, position: usize, bytes: &[u8]) -> Result<()> {
         let _cursor = self.cursor.lock().unwrap_or_else(PoisonError::into_inner);
+        let position = SeekFrom::Start(position as u64);
         self.named((&self.file).seek(position).and_then(|_| (&self.file).write_all(bytes)))
     }
 
