@@ -88,7 +88,7 @@ struct Programs {
 fn consumers(runtimes: &Runtimes, programs: &Programs) -> Result<()> {
     if let Some(python) = runtimes.python_path() {
         python::lint(python)?;
-        for script in ["convert", "files", "progress"] {
+        for script in ["convert", "files", "gguf_files", "progress"] {
             run(limited(python, &format!("tests/python/{script}.py"))?.arg(&programs.restride))?;
         }
         run(limited(python, "tests/python/dlpack.py")?.arg(&programs.dlpack))?;

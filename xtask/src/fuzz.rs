@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 
 use crate::shell::{command, json_lines, root, run};
 
-const TARGETS: [&str; 6] = ["tags", "cases", "attributes", "blobs", "descriptors", "files"];
+const TARGETS: [&str; 8] =
+    ["tags", "cases", "attributes", "blobs", "descriptors", "files", "gguf", "sentencepiece"];
 const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares --cfg=fuzzing";

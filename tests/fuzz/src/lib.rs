@@ -5,6 +5,7 @@
 mod blobs;
 mod descriptors;
 mod files;
+mod models;
 mod text;
 
 /// A parser, or the descriptors' arithmetic.
@@ -18,8 +19,16 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 6] =
-    [text::TAGS, text::CASES, text::ATTRIBUTES, blobs::TARGET, descriptors::TARGET, files::TARGET];
+pub const TARGETS: [Target; 8] = [
+    text::TAGS,
+    text::CASES,
+    text::ATTRIBUTES,
+    blobs::TARGET,
+    descriptors::TARGET,
+    files::TARGET,
+    models::GGUF,
+    models::SENTENCEPIECE,
+];
 
 #[cfg(test)]
 mod tests {

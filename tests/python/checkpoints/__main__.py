@@ -6,6 +6,9 @@ from pathlib import Path
 
 from . import costs, libraries, models, quality, serving, sources, sweep
 from .common import Tool, quietly
+from .llama_cpp import architectures, token_ids
+from .llama_cpp import costs as gguf_costs
+from .llama_cpp import quality as gguf_quality
 
 CHECKS = {
     "compressed-tensors": models.compressed_tensors,
@@ -20,6 +23,12 @@ CHECKS = {
     "memory": costs.memory,
     "speed": costs.speed,
     "growth": costs.growth,
+    "gguf-architectures": architectures.check,
+    "gguf-tokenizers": token_ids.check,
+    "gguf-bytes": gguf_quality.bytes_and_errors,
+    "gguf-quality": gguf_quality.divergences,
+    "gguf-shards": gguf_costs.shards,
+    "gguf-speed": gguf_costs.speed,
 }
 
 if __name__ == "__main__":

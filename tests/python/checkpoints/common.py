@@ -107,8 +107,12 @@ class Tool:
         require(done.returncode == 0, done.stderr)
         return out, json.loads(done.stdout), seconds
 
+    def inspect(self, path: Path) -> Any:
+        return json.loads(subprocess.check_output([self.binary, "inspect", path, "--json"]))
+
     def fresh(self, name: str) -> Path:
         shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / name).unlink(missing_ok=True)
         return self.folder / name
 
 

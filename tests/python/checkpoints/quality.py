@@ -1,18 +1,16 @@
 """How far each scheme takes a real model's predictions from the original's."""
 
 import inspect
-import os
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any
 
 import torch
 from transformers import AutoTokenizer
 
 from .common import Tool, load, require
+from .llama_cpp.programs import llama, their_file
 from .models import SMOL, download
 
 ROW_TOKENS = 512
@@ -40,17 +38,13 @@ def test_rows(folder: Path) -> torch.Tensor:
 
 def importance_matrices(tool: Tool, source: Path) -> list[Path]:
     """What llama-imatrix writes in its two formats, for other text than the test's."""
-    llama_cpp, model = Path(os.environ["RESTRIDE_LLAMA_CPP"]), tool.folder / "model.gguf"
-    converter = llama_cpp / "source/convert_hf_to_gguf.py"
-    quiet: dict[str, Any] = {"check": True, "capture_output": True}
-    subprocess.run([sys.executable, converter, source, "--outfile", model], **quiet)
+    model = their_file(source, tool.folder / "model.gguf", "f32")
     text = tool.folder / "text.txt"
     parts = [topics["compound"], topics["string-methods"], inspect.getsource(subprocess)]
     text.write_text("\n".join(part[:6000] for part in parts))
     new, old = tool.folder / "matrix.gguf", tool.folder / "matrix.dat"
-    program = [str(llama_cpp / "bin/llama-imatrix"), "-m", str(model)]
-    subprocess.run([*program, "-f", text, "-o", new, "--no-ppl"], **quiet)
-    subprocess.run([*program, "--in-file", new, "-o", old, "--output-format", "dat"], **quiet)
+    llama("imatrix", "-m", model, "-f", text, "-o", new, "--no-ppl")
+    llama("imatrix", "-m", model, "--in-file", new, "-o", old, "--output-format", "dat")
     return [new, old]
 
 

@@ -13,6 +13,8 @@ mod convert;
 #[cfg(target_os = "linux")]
 mod faults;
 #[cfg(unix)]
+mod gguf;
+#[cfg(unix)]
 mod loaders;
 #[cfg(unix)]
 mod outputs;

@@ -124,7 +124,7 @@ fn decoding_keeps_a_models_own_scale_and_obeys_the_patterns() {
 #[test]
 fn a_pointer_and_a_misleading_output_name_their_cause() {
     let folder = with_one_weight(json!({}));
-    folder.refuses("convert model x.gguf --to=f16", &["names a GGUF file"]);
+    folder.refuses("convert model x.onnx --to=f16", &["ends in .onnx"]);
     folder.write(
         "model/model.safetensors",
         "version https://git-lfs.github.com/spec/v1\noid sha256:0\n",

@@ -212,10 +212,7 @@ fn shape_of_output(source: &Source, out: &Path) -> Result<Shape> {
         "safetensors" if source.path.is_file() => return Ok(Shape::File),
         "safetensors" => "names one file, but the model is a folder of several".to_owned(),
         other if names::is_format(other) || ["bin", "npy"].contains(&other) => {
-            format!(
-                "names a {} file, but only safetensors and GGUF files are written",
-                other.to_uppercase()
-            )
+            format!("ends in .{other}, but only safetensors and GGUF files are written")
         }
         _ => return Ok(Shape::Folder),
     };

@@ -60,9 +60,9 @@ pub(crate) const RUN_FROM_BLOCK_CODES: Names = Names(
 /// renames or splits, so that the configuration cannot name them.
 pub(crate) const RUN_DECODED: Names = Names(
     "clip clipseg convnextv2 deit ergo falcon gte ibert inkling2 inkling2_loop inkling2_loop_text
-    inkling2_text jina_embeddings_v3 longt5 mamba2 metaclip_2 minimax_m3_vl mt5 nemotron_h
-    nemotron_h_omni nllb-moe nomic_bert owlv2 radio rwkv seamless_m4t seamless_m4t_v2 swiftformer
-    switch_transformers t5 tipsv2_text_model umt5 wavlm",
+    inkling2_text jina_embeddings_v3 llama4 llama4_text longt5 mamba2 metaclip_2 minimax_m3_vl mt5
+    nemotron_h nemotron_h_omni nllb-moe nomic_bert owlv2 radio rwkv seamless_m4t seamless_m4t_v2
+    swiftformer switch_transformers t5 tipsv2_text_model umt5 wavlm",
 );
 
 /// vLLM loads these into its own models with the weights that were meant.

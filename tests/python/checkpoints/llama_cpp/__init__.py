@@ -1,0 +1,1 @@
+"""llama.cpp's own programs judge the GGUF files."""
