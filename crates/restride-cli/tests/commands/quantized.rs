@@ -43,7 +43,7 @@ fn values(group_of: impl Fn(usize) -> usize) -> Vec<f32> {
 
 /// A word with eight nibbles, of which the lowest comes first.
 fn word(nibble: impl Fn(usize) -> u32) -> u32 {
-    (0..8).map(|at| nibble(at) % 16 << (4 * at)).sum()
+    (0..8).map(|at| (nibble(at) % 16) << (4 * at)).sum()
 }
 
 fn put_words(folder: &Folder, leaf: &str, shape: &[usize], words: Vec<u32>) {

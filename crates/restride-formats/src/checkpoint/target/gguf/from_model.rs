@@ -92,7 +92,7 @@ fn rope_factors(factors: &[f32]) -> Result<Weight> {
     let part = Part {
         name: name.clone(),
         file: CONFIG.into(),
-        values: Values::Matrix(Matrix::plain(array)),
+        values: Values::Matrix(Matrix::plain(array).into()),
     };
     Ok(Weight {
         name,
@@ -183,7 +183,7 @@ impl<'a> Sorter<'a> {
             Ok(Part {
                 name: tensor.name().into(),
                 file,
-                values: Values::Matrix(tensor.sheets()?.swap_remove(0).matrix),
+                values: Values::Matrix(tensor.sheets()?.swap_remove(0).matrix.into()),
             })
         };
         let adds_one = self.settings.architecture.name == GEMMA3 && name.ends_with("norm.weight");

@@ -44,7 +44,7 @@ pub(super) struct Part {
 }
 
 pub(super) enum Values {
-    Matrix(Matrix),
+    Matrix(Box<Matrix>),
     /// Those of a GGUF file.
     Stored {
         ty: &'static Type,
