@@ -11,10 +11,10 @@ use crate::invalid;
 
 #[derive(clap::Args)]
 pub(crate) struct ConcatArgs {
-    /// Each FILE.npy, FILE.safetensors:NAME, or raw bytes
+    /// Each FILE.npy, FILE.safetensors:NAME, FILE.gguf:NAME, or raw bytes
     #[arg(value_name = "IN", required = true)]
     inputs: Vec<PathBuf>,
-    /// As IN
+    /// As IN, but for GGUF
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// The logical axis; a negative one counts from the end
@@ -47,7 +47,7 @@ pub(crate) struct ConcatArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct SplitArgs {
-    /// FILE.npy, FILE.safetensors:NAME, or raw bytes
+    /// FILE.npy, FILE.safetensors:NAME, FILE.gguf:NAME, or raw bytes
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// Each as IN

@@ -11,10 +11,10 @@ use crate::invalid;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// FILE.npy, FILE.safetensors:NAME, or raw bytes
+    /// FILE.npy, FILE.safetensors:NAME, FILE.gguf:NAME, or raw bytes
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// As IN
+    /// As IN, but for GGUF
     #[arg(value_name = "OUT")]
     output: PathBuf,
     /// The source's type [default: the file's]

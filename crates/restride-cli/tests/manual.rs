@@ -23,14 +23,40 @@ fn furnish(folder: &Path) {
     put("w.safetensors:weight", &[2, 256]);
     put("scales.npy", &[2, 2]);
     put("qkv.npy", &[2, 6144]);
+    let config = r#"{"model_type": "llama", "hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1,
+                     "num_attention_heads": 1, "tie_word_embeddings": true}"#;
+    let tokenizer = r#"{"pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {"a": 0}}}"#;
     for model in ["model", "SmolLM2-135M-Instruct"] {
         fs::create_dir(folder.join(model)).unwrap();
-        fs::write(folder.join(model).join("config.json"), "{}").unwrap();
-        for layer in ["o_proj", "q_proj"] {
-            let name = format!("model.layers.0.self_attn.{layer}.weight");
-            put(&format!("{model}/model.safetensors:{name}"), &[128, 128]);
+        fs::write(folder.join(model).join("config.json"), config).unwrap();
+        fs::write(folder.join(model).join("tokenizer.json"), tokenizer).unwrap();
+        let put = |module: &str, shape: &[usize]| {
+            put(&format!("{model}/model.safetensors:model.{module}.weight"), shape)
+        };
+        put("embed_tokens", &[1, 128]);
+        for norm in ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"] {
+            put(norm, &[128]);
+        }
+        for layer in [
+            "self_attn.q",
+            "self_attn.k",
+            "self_attn.v",
+            "self_attn.o",
+            "mlp.gate",
+            "mlp.up",
+            "mlp.down",
+        ] {
+            put(&format!("layers.0.{layer}_proj"), &[128, 128]);
         }
     }
+    // An importance matrix in the old format, with one weight of 128 columns.
+    let name = b"blk.0.attn_q.weight";
+    let [one, len, columns] = [1, name.len() as u32, 128].map(u32::to_le_bytes);
+    fs::write(
+        folder.join("imatrix.gguf"),
+        [&one[..], &len, name, &one, &columns, &[0; 512]].concat(),
+    )
+    .unwrap();
 }
 
 /// Runs the lines that call restride, in order, and counts them.
