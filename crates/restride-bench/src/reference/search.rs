@@ -40,10 +40,15 @@ impl Group<'_> {
         let (limit, stored) = (self.limit(), self.scale_type());
         let scale_for = |stretch| decode(stored, encode(stored, self.scale(stretch), false, true));
         let code = r(limit / 7.5).min(1.0);
+        let is_weighted = self.scheme.search.iter().any(|search| search.importance.is_some());
+        let more = if is_weighted { 6 } else { 0 };
         let (count, below, spacing) = match self.integers() {
             None => (15, 10.5, r(limit / 24.0)),
-            Some(_) if self.scheme.fractional_zero_points => (6, 2.0, r(limit / 50.0).min(r(0.3))),
+            Some(_) if self.scheme.fractional_zero_points => {
+                (6 + more, f64::from(2 + more), r(limit / 50.0).min(r(0.3)))
+            }
             Some(_) if self.finds_zero_point() => (12, 2.5, r(r(0.2) * code)),
+            Some(_) if limit >= 24.0 => (15 + more, f64::from(11 + more), r(0.3)),
             Some(_) => (15, 4.5, r(0.25 * code)),
         };
         let first = r(limit - r(below * spacing));

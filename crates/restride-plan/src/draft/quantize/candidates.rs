@@ -3,11 +3,15 @@
 //! Candidate 0 is the plain formula. Each other one maps the group's size to another limit: a greater
 //! one clips the extremes and gives the rest finer steps, and a lesser one may suit the elements by chance.
 
+use restride_common::Search;
 use restride_common::grid::{Gaps, Grid};
 
 use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, equal};
 use crate::{Node, NodeId, UnaryFn};
+
+/// Symmetric integers of 6 bits or more have at least this limit.
+const FINE_LIMIT: f32 = 24.0;
 
 /// Evenly spaced limits.
 #[derive(Clone, Copy)]
@@ -42,16 +46,29 @@ impl ZeroPoints {
 impl Candidates {
     /// Finer or wider ranges than these take less than 1% off the error of normal and of heavy-tailed
     /// weights.
-    pub(super) fn new(plain_limit: f32, grid: Grid, zero_points: ZeroPoints) -> Self {
+    pub(super) fn new(
+        search: &Search,
+        plain_limit: f32,
+        grid: Grid,
+        zero_points: ZeroPoints,
+    ) -> Self {
         // A limit that the caller has set may be too small for whole codes to be taken from it.
         let code = (plain_limit / 7.5).min(1.0);
+        // Where a few elements count most, even much coarser steps win if they happen to suit those.
+        let coarser = if search.importance.is_some() { 6 } else { 0 };
         let (limits, below, spacing) = match (grid.gaps, zero_points) {
             // The codes of floats repeat with each power of two, so that is all there is to try.
             (Gaps::Floats { .. }, _) => (15, 10.5, plain_limit / 24.0),
+            // With fine codes, clipping costs more than it gains.
+            (Gaps::Integers, ZeroPoints::Fixed) if plain_limit >= FINE_LIMIT => {
+                (15 + coarser, 11.0 + coarser as f32, 0.3)
+            }
             (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * code),
             (Gaps::Integers, ZeroPoints::Whole) => (12, 2.5, 0.2 * code),
             // A scale that is stored in 6 bits has steps of about a fiftieth.
-            (Gaps::Integers, ZeroPoints::Fractional) => (6, 2.0, (plain_limit / 50.0).min(0.3)),
+            (Gaps::Integers, ZeroPoints::Fractional) => {
+                (6 + coarser, 2.0 + coarser as f32, (plain_limit / 50.0).min(0.3))
+            }
         };
         let first_limit = plain_limit - below * spacing;
         Self { plain_limit, first_limit, spacing, limits, zero_points }

@@ -183,9 +183,11 @@ impl Rules {
             false => (scale_type == E8m0).then_some(scheme.exponent_rule),
         };
         let scales = Bounds::new("scale", scheme.scale_floor, scheme.scale_ceiling)?;
-        let candidates = Candidates::new(limit, codes, zero_points);
         Ok(Self {
-            candidates: scheme.search.is_some().then_some(candidates),
+            candidates: scheme
+                .search
+                .as_ref()
+                .map(|own| Candidates::new(own, limit, codes, zero_points)),
             codes,
             zero_points,
             has_signed_scales: scheme.signed_scales,
