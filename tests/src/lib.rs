@@ -82,17 +82,25 @@ pub fn compiles_slowly(engine: &Engine) -> bool {
 }
 
 /// Whether an engine runs a long test's case with this index. Those that `RESTRIDE_SAMPLED` lists
-/// take turns at every third.
+/// take turns at every sixth.
 pub fn takes(engine: &Engine, case: usize) -> bool {
+    has_turn(engine, case, TURNS)
+}
+
+const TURNS: usize = 6;
+
+fn has_turn(engine: &Engine, case: usize, turns: usize) -> bool {
     let sampled = std::env::var("RESTRIDE_SAMPLED").unwrap_or_default();
     let name = engine.device().engine_name();
     let turn = sampled.split_terminator(',').position(|listed| name.starts_with(listed));
-    turn.is_none_or(|turn| case % 3 == turn % 3)
+    turn.is_none_or(|turn| case % turns == turn % turns)
 }
 
-/// The cases that an engine [`takes`].
+/// The cases that an engine [`takes`]. Of a short list it gets twice as many, so that it gets some.
 pub fn share<T>(engine: &Engine, cases: impl IntoIterator<Item = T>) -> Vec<T> {
-    (0..).zip(cases).filter(|case| takes(engine, case.0)).map(|case| case.1).collect()
+    let cases = Vec::from_iter(cases);
+    let turns = if cases.len() < TURNS { TURNS / 2 } else { TURNS };
+    (0..).zip(cases).filter(|case| has_turn(engine, case.0, turns)).map(|case| case.1).collect()
 }
 
 /// Whether an engine takes the types whose arithmetic is in f64.

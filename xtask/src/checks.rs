@@ -17,12 +17,12 @@ const INPUTS: &str = "../shared/onednn/inputs";
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
 pub(crate) const OWN_ENGINES_SKIPPED: &str = "--skip awkward:: --skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
-/// The engines that take a third of the long tests' cases, since the CPU and `interp` run all of them. They take turns in
+/// The engines that take a sixth of the long tests' cases, since the CPU and `interp` run all of them. They take turns in
 /// this order, so those that share a compiler get different cases.
 const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
 
-/// Many steps keep only one core busy, so two lanes of them run side by side. The tests have both cores to
-/// themselves, since some of them measure time.
+/// Many steps keep only one core busy, so two lanes of them run side by side. The workspace's tests keep both busy by
+/// themselves.
 pub(crate) fn test(thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
@@ -33,7 +33,7 @@ pub(crate) fn test(thorough: bool) -> Result<()> {
     let programs = Programs { restride: restride(AS_TESTED)?, dlpack: built("dlpack", AS_TESTED)? };
     side_by_side(
         || examples(runtimes, false).and_then(|()| bindings_and_lints(runtimes)),
-        || consumers(runtimes, &programs),
+        || bare_vulkan(runtimes, thorough).and_then(|()| consumers(runtimes, &programs)),
     )?;
     let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
     if root().join(INPUTS).is_dir() {
@@ -61,11 +61,7 @@ fn workspace_tests(runtimes: &Runtimes, thorough: bool) -> Result<()> {
             .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
             // oneDNN's idle threads would spin beside the other tests.
             .env("OMP_WAIT_POLICY", "passive"),
-    )?;
-    match runtimes.engines().contains(&"vulkan") {
-        true => bare_vulkan(runtimes, thorough),
-        false => Ok(()),
-    }
+    )
 }
 
 /// The checks that need cargo.
@@ -104,6 +100,9 @@ fn consumers(runtimes: &Runtimes, programs: &Programs) -> Result<()> {
 
 /// The suite again, on narrower sub-groups and without the optional features.
 fn bare_vulkan(runtimes: &Runtimes, thorough: bool) -> Result<()> {
+    if !runtimes.engines().contains(&"vulkan") {
+        return Ok(());
+    }
     let mut suite = cargo_test(&format!("--workspace --test suite -- {OWN_ENGINES_SKIPPED}"))?;
     suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
     suite.env("RESTRIDE_SAMPLED", if thorough { "" } else { "vulkan" });

@@ -1,12 +1,16 @@
 """The tests of the installed package. `RESTRIDE_LIBRARIES` names the libraries that they use."""
 
 import os
+import signal
 
 import numpy as np
 import pytest
 from libraries import LIBRARIES
 
 NAMES = os.environ.get("RESTRIDE_LIBRARIES", "numpy").split(",")
+
+# A shell has its background jobs ignore Ctrl-C, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=NAMES)
