@@ -41,7 +41,7 @@ pub struct Args {
     /// Takes each scale from its group's largest magnitude, as other tools do
     #[arg(long)]
     pub no_search: bool,
-    /// cpu, cuda[:N], vulkan[:N], opencl[:N], ze[:N] or gpu; all give the same files
+    /// An engine that `restride devices` lists, or gpu; all give the same files
     #[arg(long, default_value = "cpu")]
     pub engine: String,
     /// Says what would be done, and writes nothing
