@@ -69,7 +69,8 @@ enum Task {
         /// The checks [default: all]
         #[arg(value_parser = [
             "compressed-tensors", "fp8-block", "libraries", "loaders", "experts", "sources",
-            "quality", "sweep", "vllm-sweep", "memory", "speed", "growth",
+            "quality", "sweep", "vllm-sweep", "memory", "speed", "growth", "gguf-architectures",
+            "gguf-tokenizers", "gguf-bytes", "gguf-quality", "gguf-shards", "gguf-speed",
         ])]
         checks: Vec<String>,
     },
