@@ -165,8 +165,8 @@ impl Conversion {
     fn writes_gguf(&self, out: &Path) -> Result<bool> {
         let format = self.orders.format;
         let problem = match () {
-            () if gguf::has_extension(out) && !out.is_dir() => return Ok(true),
-            () if gguf::has_extension(&self.model) && !self.model.is_dir() => {
+            () if gguf::names_a_file(out) => return Ok(true),
+            () if gguf::names_a_file(&self.model) => {
                 "would be a folder, but a model's configuration and tokenizer cannot be rebuilt in full from a GGUF file".into()
             }
             () if format.is_only_for_gguf() => format!("would be a folder, but only a GGUF file holds {format}"),

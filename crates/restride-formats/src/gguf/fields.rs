@@ -14,13 +14,13 @@ pub(crate) struct Field {
     first_bit: usize,
     /// Which of an integer's own bits is the lowest here.
     significance: usize,
-    /// The first of the integers that it has and their count, unless it has all.
-    only: Option<[usize; 2]>,
+    /// If it has only one run, the integer with which that starts.
+    only_from: Option<usize>,
 }
 
 /// The lowest `width` bits of all integers, from this byte on.
 pub(crate) const fn field(first_byte: usize, width: usize, run: usize) -> Field {
-    Field { first_byte, width, run, first_bit: 0, significance: 0, only: None }
+    Field { first_byte, width, run, first_bit: 0, significance: 0, only_from: None }
 }
 
 impl Field {
@@ -35,7 +35,7 @@ impl Field {
 
     /// The same for one run alone, which starts with this integer.
     pub(crate) const fn only_from(self, first: usize) -> Self {
-        Self { only: Some([first, self.run]), ..self }
+        Self { only_from: Some(first), ..self }
     }
 }
 
@@ -51,9 +51,10 @@ struct Run {
 
 fn runs(fields: &[Field], count: usize) -> Vec<Run> {
     let of_field = |&field: &Field| {
-        let ([first, count], in_a_byte) = (field.only.unwrap_or([0, count]), 8 / field.width);
-        (0..count / field.run).map(move |number| Run {
-            first_integer: first + number * field.run,
+        let runs = if field.only_from.is_some() { 1 } else { count / field.run };
+        let in_a_byte = 8 / field.width;
+        (0..runs).map(move |number| Run {
+            first_integer: field.only_from.unwrap_or(0) + number * field.run,
             first_byte: field.first_byte + number / in_a_byte * field.run,
             len: field.run,
             mask: u8::MAX >> (8 - field.width),

@@ -72,6 +72,8 @@ impl File {
     }
 }
 
-pub(crate) fn has_extension(path: &Path) -> bool {
+/// Whether a path names a GGUF file. A folder has such a name only by the user's own choice.
+pub(crate) fn names_a_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+        && !path.is_dir()
 }

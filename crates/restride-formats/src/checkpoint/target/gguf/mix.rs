@@ -17,8 +17,8 @@ pub(super) struct Mix<'a> {
     head: &'static str,
     layers: usize,
     has_eight_experts: bool,
-    /// Whether the values are so few among a large model's weights that more bits for them cost little.
-    has_few_values: bool,
+    /// Whether `attn_v` is so small a part of a large model that more bits for it cost little.
+    has_small_attn_v: bool,
 }
 
 pub(super) struct Choice {
@@ -48,7 +48,7 @@ impl<'a> Mix<'a> {
             head: if has_head { "output.weight" } else { "token_embd.weight" },
             layers: count("block_count").unwrap_or(0).min(u32::MAX.into()) as usize,
             has_eight_experts: count("expert_count") == Some(8),
-            has_few_values: count("block_count") == Some(LARGE_MODEL_LAYERS)
+            has_small_attn_v: count("block_count") == Some(LARGE_MODEL_LAYERS)
                 && (architecture == "qwen2" || architecture == "llama" && has_shared_heads),
         }
     }
@@ -56,18 +56,13 @@ impl<'a> Mix<'a> {
     pub(super) fn choose(&self, weight: &Weight) -> Choice {
         let name = &weight.name;
         let left = |ty, reason| Choice { ty, reason: Some(reason), is_fallback: false };
-        // llama.cpp computes with these only in f32.
-        let in_f32 = if weight.own_type.plain().is_some_and(|own| !own.is_float()) {
-            weight.own_type
-        } else {
-            &F32
-        };
-        if weight.shape.len() < 2
-            || !name.ends_with(".weight")
-            || name.contains("_norm.")
-            || in_f32 != &F32
-        {
-            return left(in_f32, Reason::NoMatrix);
+        let is_matrix =
+            weight.shape.len() >= 2 && name.ends_with(".weight") && !name.contains("_norm.");
+        if weight.own_type.plain().is_some_and(|own| !own.is_float()) {
+            return left(weight.own_type, Reason::NoMatrix);
+        } else if !is_matrix {
+            // llama.cpp computes with these, and with routers, only in f32.
+            return left(&F32, Reason::NoMatrix);
         } else if name.ends_with("ffn_gate_inp.weight") {
             return left(&F32, Reason::NotLinear);
         } else if matches!(
@@ -94,6 +89,7 @@ impl<'a> Mix<'a> {
         let is_favoured =
             layer < eighth || layer >= 7 * self.layers / 8 || (layer - eighth) % 3 == 2;
         let is_medium = *base == Q4_K || *base == Q5_K;
+        // Even with a matrix, the first layers' `ffn_down` can go far wrong in a type without offsets.
         let is_guarded = layer < eighth && self.orders.importance_matrix.is_some();
         match name.split('.').nth(2).unwrap_or_default() {
             _ if base.plain().is_some() || *base == Q8_0 => base,
@@ -103,7 +99,7 @@ impl<'a> Mix<'a> {
             "attn_v" | "attn_qkv" | "ffn_down" | "ffn_down_exps" if is_medium && is_favoured => {
                 &Q6_K
             }
-            "attn_v" | "attn_qkv" if *base == Q4_K && self.has_few_values => &Q5_K,
+            "attn_v" | "attn_qkv" if *base == Q4_K && self.has_small_attn_v => &Q5_K,
             "ffn_down" | "ffn_down_exps" if is_guarded && *base == Q4_0 => &Q4_1,
             "ffn_down" | "ffn_down_exps" if is_guarded && *base == Q5_0 => &Q5_1,
             _ => base,

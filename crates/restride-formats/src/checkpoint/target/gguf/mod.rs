@@ -68,7 +68,7 @@ impl Plan {
     pub(crate) fn new(source: &Path, orders: &Orders) -> Result<Self> {
         let file_type = orders.check_for_gguf()?;
         let Contents { mut keys, weights, mut files, stored_bytes, dropped_tensors } =
-            if gguf::has_extension(source) && !source.is_dir() {
+            if gguf::names_a_file(source) {
                 from_file::read(source)?
             } else {
                 from_model::read(source)?
