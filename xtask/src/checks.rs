@@ -69,7 +69,10 @@ fn bindings_and_lints(runtimes: &Runtimes) -> Result<()> {
     c_library::check()?;
     runtimes.python_path().into_iter().try_for_each(|python| python::check_with_numpy(python))?;
     run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
-    run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
+    // Within the workspace a crate also gets the features that others ask for, and users build these alone.
+    for alone in ["restride --no-default-features", "restride-cli", "restride-python"] {
+        run(&mut cargo(&format!("clippy --locked --package {alone} -- -D warnings")))?;
+    }
     run(cargo("doc --locked --no-deps --features restride/dlpack")
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
