@@ -1,9 +1,10 @@
 """A problem in array operations, as a user of PyTorch or JAX writes it."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from .problem import Problem, Tensor
+from .problem import Activation, Problem, Tensor, Unsupported
 
 Array = Any
 
@@ -17,7 +18,16 @@ class Library(Protocol):
     def permute(self, x: Array, axes: list[int]) -> Array: ...
     def pad(self, x: Array, ends: list[int]) -> Array: ...
     def concat(self, parts: list[Array], axis: int) -> Array: ...
-    def gelu(self, x: Array) -> Array: ...
+    def function(self, name: str) -> Callable[[Array], Array]: ...
+
+
+def activated(library: Library, x: Array, activation: Activation) -> Array:
+    match activation:
+        case Activation("pow", 1, exponent):
+            return x**exponent
+        case Activation("swish", 1) | Activation(_, 0, 0):
+            return library.function(activation.name)(x)
+    raise Unsupported(activation)
 
 
 def to_logical(library: Library, x: Array, tensor: Tensor) -> Array:
@@ -69,7 +79,7 @@ def convert(
             ]
             values = given[name].reshape([n for count in parameter.shape for n in (count, 1)])
             x = step(x.reshape(split), values).reshape(x.shape)
-    x = library.gelu(x) if problem.has_gelu else x
+    x = activated(library, x, problem.activation) if problem.activation else x
     to = problem.dst.type
     if to in LIMITS and (problem.parameters or to != problem.srcs[part].type):
         x = (x if to == "f8_e4m3" else x.round()).clip(*LIMITS[to])

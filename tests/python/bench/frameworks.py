@@ -37,8 +37,15 @@ class Torch:
     def concat(self, parts: list[Array], axis: int) -> Array:
         return torch.cat(parts, axis)
 
-    def gelu(self, x: Array) -> Array:
-        return torch.nn.functional.gelu(x)
+    def function(self, name: str) -> Callable[[Array], Array]:
+        functions: dict[str, Callable[[Array], Array]] = {
+            "gelu_erf": torch.nn.functional.gelu,
+            "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
+            "log": torch.log,
+            "swish": torch.nn.functional.silu,
+            "tanh": torch.tanh,
+        }
+        return functions[name]
 
 
 def varied(shape: tuple[int, ...], type: str, low: float, high: float) -> Array:
@@ -106,8 +113,15 @@ def jitted(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Call
         def concat(self, parts: list[Array], axis: int) -> Array:
             return jnp.concatenate(parts, axis)
 
-        def gelu(self, x: Array) -> Array:
-            return jax.nn.gelu(x.astype(jnp.float32), approximate=False)
+        def function(self, name: str) -> Callable[[Array], Array]:
+            functions: dict[str, Callable[[Array], Array]] = {
+                "gelu_erf": partial(jax.nn.gelu, approximate=False),
+                "gelu_tanh": jax.nn.gelu,
+                "log": jnp.log,
+                "swish": jax.nn.silu,
+                "tanh": jnp.tanh,
+            }
+            return lambda x: functions[name](x.astype(jnp.float32))
 
     def function(srcs: list[Array], given: dict[str, Array]) -> Array:
         return Jax().cast(formula.result(Jax(), problem, srcs, given), problem.dst.type)
@@ -138,12 +152,27 @@ def inputs(problem: Problem) -> dict[str, Array]:
     return given
 
 
+def sample(problem: Problem, result: Array) -> Array:
+    """Some of a result's bytes, or of its values if they come from an activation."""
+    stored = torch.from_dlpack(result).flatten()
+    stored = stored if problem.activation else stored.view(torch.uint8)
+    return stored[:: len(stored) // SAMPLE | 1].to(torch.float32, copy=True)
+
+
+def agree(problem: Problem, first: Array, second: Array) -> bool:
+    # Each library has its own formula for an activation, and near 0 their last bits all differ.
+    if problem.activation:
+        return bool(torch.allclose(first, second, rtol=0.01, atol=1e-4))
+    return bool((first != second).float().mean() <= 0.01)
+
+
 def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
     """Each peer's timer. They must agree, but for the few values that they round differently."""
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
     problem = Problem.parse(case)
-    srcs = [varied(src.shape, src.type, -8, 8) for src in problem.srcs]
+    is_positive = problem.activation and problem.activation.name in ("log", "pow")
+    srcs = [varied(src.shape, src.type, 0.01 if is_positive else -8, 8) for src in problem.srcs]
     given = {} if problem.quantize else inputs(problem)
     peers: dict[str, Peer] = {"PyTorch": (eager, wait_for_torch)}
     if DEVICE == "cuda" and find_spec("jax") and not problem.quantize:
@@ -152,9 +181,8 @@ def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
     samples: list[Array] = []
     for name, (build, wait) in peers.items():
         call = build(problem, srcs, given)
-        stored = torch.from_dlpack(call()).flatten().view(torch.uint8)
-        samples.append(stored[:: len(stored) // SAMPLE | 1].clone())
-        if (samples[0] != samples[-1]).float().mean() > 0.01:
+        samples.append(sample(problem, call()))
+        if not agree(problem, samples[0], samples[-1]):
             raise WrongOutput(f"{name} and PyTorch disagree on {case}")
         on_gpu = partial(microseconds, call, wait)
         yield name, on_gpu if DEVICE == "cuda" else partial(microseconds_on_cpu, call)

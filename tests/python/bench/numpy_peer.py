@@ -51,7 +51,7 @@ def check(problem: Problem, srcs: list[Array], dst: Array) -> None:
 def is_plain(problem: Problem) -> bool:
     """Whether it only permutes, casts and joins."""
     has_blocks = any(x.blocks or x.type[1:] == "4" for x in [*problem.srcs, problem.dst])
-    computes = problem.parameters or problem.sum or problem.has_gelu or problem.quantize
+    computes = problem.parameters or problem.sum or problem.activation or problem.quantize
     return not (computes or has_blocks)
 
 

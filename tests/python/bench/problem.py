@@ -18,6 +18,7 @@ TYPES = {
     "s4": "uint8",
     "u4": "uint8",
 }
+ACTIVATIONS = ("gelu_erf", "gelu_tanh", "log", "pow", "swish", "tanh")
 OPTIONS = {"sdt", "ddt", "stag", "dtag", "axis", "quantize"} | {
     f"attr-{name}" for name in ("scales", "zero-points", "post-ops")
 }
@@ -93,6 +94,15 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Activation:
+    """An elementwise post-op."""
+
+    name: str
+    alpha: float = 0
+    beta: float = 0
+
+
+@dataclass(frozen=True)
 class Problem:
     srcs: list[Tensor]
     dst: Tensor
@@ -100,7 +110,7 @@ class Problem:
     parameters: dict[str, Parameter]
     """By names such as `scales src`, `zero-points src` and `scales msrc1`."""
     sum: float | None
-    has_gelu: bool
+    activation: Activation | None
     quantize: list[str]
     """The choices of `--quantize`, with which the destination's parameters are found."""
 
@@ -122,15 +132,16 @@ class Problem:
             for text in filter(None, options.get(f"attr-{kind}", "").split("+")):
                 owner, *rest = text.split(":")
                 parameters[f"{kind} {owner}"] = Parameter.parse(rest, dims, type)
-        post_op, *factor = options.get("attr-post-ops", "").split(":")
+        post_op, *numbers = options.get("attr-post-ops", "").split(":")
         choices = [*filter(None, options.get("quantize", "").split("+"))]
         is_transposed = dst.order != tuple(sorted(dst.order))
         if (
             set(options) - OPTIONS
-            or post_op not in ("", "sum", "gelu_erf")
+            or post_op not in ("", "sum", *ACTIVATIONS)
             or not all(x.is_an_array for x in (srcs if choices else [*srcs, dst]))
             or (choices and is_transposed)
         ):
             raise Unsupported(case)
-        scale_of_sum = float(factor[0]) if post_op == "sum" else None
-        return Problem(srcs, dst, axis, parameters, scale_of_sum, post_op == "gelu_erf", choices)
+        scale_of_sum = float(numbers[0]) if post_op == "sum" else None
+        activation = Activation(post_op, *map(float, numbers)) if post_op in ACTIVATIONS else None
+        return Problem(srcs, dst, axis, parameters, scale_of_sum, activation, choices)
