@@ -58,7 +58,8 @@ pub(crate) fn binary(op: BinaryOp, ty: Type, x: u64, y: u64) -> Option<u64> {
             Sub => x - y,
             Mul | RoughMul => x * y,
             Div | CoarseDiv => x / y,
-            Pow => x.powf(y),
+            // Some systems' own function gives NaN, and not 1, for a signalling NaN to the power 0.
+            Pow => libm::pow(x, y),
             MulHigh | Rem | Min | Max | And | Or | Xor | Shl | Shr | Sar => return None,
         };
         return Some(narrow(ty, value));

@@ -121,9 +121,10 @@ proptest! {
     #[test]
     fn float_operations_keep_their_values_without_the_target(
         single in any::<bool>(),
-        operation in 0..10usize,
+        operation in 0..11usize,
         xs in prop::collection::vec(float(), 32),
         y in float(),
+        small_y in prop_oneof![-8.0..8.0f32, (-32..=32i8).prop_map(|quarters| f32::from(quarters) / 4.0)],
     ) {
         let (ty, other) = if single { (Type::F32, Type::F64) } else { (Type::F64, Type::F32) };
         let in_domain = |x: f64| match operation {
@@ -132,7 +133,7 @@ proptest! {
             _ => x,
         };
         let inputs: Vec<u64> = xs.iter().map(|x| in_domain(x[usize::from(single)]).to_bits()).collect();
-        let y = y[usize::from(single)];
+        let y = if operation == 10 { small_y.into() } else { y[usize::from(single)] };
         let kernel = kernel(4, |cx, input| {
             use UnaryOp::*;
             let b = &mut cx.builder;
@@ -141,7 +142,7 @@ proptest! {
             let (x, y) = (resize(b, x, ty), b.float(ty, y));
             let result = match operation {
                 0 => resize(b, x, other),
-                1 | 9 => b.binary(if operation == 1 { Div } else { Pow }, x, y),
+                1 | 9 | 10 => b.binary(if operation == 1 { Div } else { Pow }, x, y),
                 _ => b.unary([Sqrt, Exp, Expm1, Log, Log1p, Tanh, Erf][operation - 2], x),
             };
             let result = resize(b, result, Type::F64);
@@ -149,7 +150,7 @@ proptest! {
         });
         let [before, after] = before_and_after(kernel, &inputs);
         let (epsilon, least) = if single { (f32::EPSILON.into(), f32::MIN_POSITIVE.into()) } else { (f64::EPSILON, f64::MIN_POSITIVE) };
-        let units = match operation { 0..3 => 0.0, 8 => 24.0, _ => 4.0 };
+        let units = match operation { 0..3 => 0.0, 8 => 24.0, 9 | 10 if single && y.abs() <= 8.0 => 12.0, _ => 4.0 };
         for ((x, right), found) in inputs.into_iter().zip(before).zip(after) {
             let [x, right, found] = [x, right, found].map(f64::from_bits);
             let size = if single && operation == 8 { 0.25 } else { right.abs() };

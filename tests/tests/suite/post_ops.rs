@@ -142,7 +142,10 @@ fn every_f16_and_bf16_gives_a_result_within_the_tolerance() -> Result<()> {
         ("pow:1:3", |x| x.powi(3)),
         ("pow:1:-0.5", |x| x.powf(-0.5)),
     ];
-    for (engine, ty) in cpus().iter().flat_map(|engine| [(engine, F16), (engine, Bf16)]) {
+    // The interpreter and the software drivers would take too long over so many values.
+    let mut fast_engines = cpus();
+    fast_engines.extend(engines().into_iter().filter(|engine| engine.device().is_gpu()));
+    for (engine, ty) in fast_engines.iter().flat_map(|engine| [(engine, F16), (engine, Bf16)]) {
         for (name, formula) in formulas {
             let problem = case(
                 Driver::Reorder,

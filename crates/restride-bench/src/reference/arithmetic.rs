@@ -113,7 +113,7 @@ impl Arithmetic {
                 gelu(r(r(x * FRAC_2_PI.sqrt()) * r(r(r(x * x) * 0.044715) + 1.0)).tanh())
             }
             Eltwise::GeluErf => gelu(libm::erf(x * FRAC_1_SQRT_2)),
-            Eltwise::Pow { alpha, beta } => r(x.powf(beta.into())) * f64::from(alpha),
+            Eltwise::Pow { alpha, beta } => r(libm::pow(x, beta.into())) * f64::from(alpha),
             _ => unreachable!("restride is released with this crate"),
         })
     }

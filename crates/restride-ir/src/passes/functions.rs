@@ -14,6 +14,9 @@ use crate::op::UnaryOp::{self, Abs, Neg, RoughExp2, RoughReciprocal, Round};
 const LN_2_HIGH: f64 = 0.693_359_375;
 const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
 
+/// Adding this to an `F32` rounds it to a whole number, and leaves that in the lowest bits with the exponent's bias.
+const ROUNDER: f64 = (3 << 22 | 127) as f64;
+
 /// The rewrite of a function of one value, if it is one of these.
 pub(super) fn unary(op: UnaryOp) -> Option<for<'a, 'b> fn([Term<'a, 'b>; 1]) -> Term<'a, 'b>> {
     Some(match op {
@@ -152,8 +155,6 @@ fn log1p<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 }
 
 fn single_exp<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
-    /// Adding this rounds to a whole number, and leaves that in the lowest bits with the exponent's bias.
-    const ROUNDER: f64 = (3 << 22 | 127) as f64;
     let x = with_sign_of(size_up_to(x, 110.0), x);
     // The result is `e^r * 2^n * 2^n`, since `2^2n` may be out of range.
     let biased = x.times_plus(LOG2_E / 2.0, ROUNDER);
@@ -230,4 +231,39 @@ pub(super) fn pow<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
     let is_odd = is_whole & (y * 0.5).unary(Round).is(Ne, y * 0.5);
     let is_complex = parts.ordinary & parts.sign.is(Ne, 0) & is_whole.unary(UnaryOp::Not);
     x.like(f64::NAN).when(is_complex, with_sign_of(size, x).when(is_odd, size))
+}
+
+/// Whether [`small_pow`] is precise enough for an exponent. Those of roots, squares and gamma curves all are.
+pub(super) fn is_small_exponent(y: f32) -> bool {
+    (1.0 / 64.0..=8.0).contains(&y.abs())
+}
+
+/// `x^y` of an `F32`. A small exponent magnifies the logarithm's error so little that it needs no second part.
+pub(super) fn small_pow<'a, 'b>(x: Term<'a, 'b>, y: f32) -> Term<'a, 'b> {
+    let parts = Parts::of(x);
+    let reduced @ Reduced { e, s, .. } = Reduced::of(&parts);
+    // The product of `e` and the upper half of `y` is exact.
+    let (y, y_high) = (f64::from(y), f64::from(f32::from_bits(y.to_bits() & !0xfff)));
+    let coarse = e * y_high;
+    let coarse = with_sign_of(size_up_to(coarse, 200.0), coarse);
+    // The result is `2^r * 2^n * 2^n`, since `2^2n` may be out of range.
+    let biased = coarse.times_plus(0.5, ROUNDER);
+    let (n, power) = (biased - ROUNDER, (biased.cast() << 23).cast());
+    let rest = e.times_plus(y - y_high, n.times_plus(-2.0, coarse));
+    let r = s.times_plus(2.0, reduced.tail()).times_plus(y * LOG2_E, rest);
+    let ordinary = r.unary(RoughExp2) * power * power;
+
+    // A zero and an infinity stay as they are, or change places if the exponent is negative.
+    let special = match y > 0.0 {
+        true => x.unary(Abs),
+        false => x.like(f64::INFINITY).when(x.is(Eq, 0.0), x.like(0.0).when(x.is(Eq, x), x)),
+    };
+    let size = ordinary.when(parts.ordinary, special);
+    if y.fract() != 0.0 {
+        x.like(f64::NAN).when(parts.ordinary & parts.sign.is(Ne, 0), size)
+    } else if y % 2.0 != 0.0 {
+        with_sign_of(size, x)
+    } else {
+        size
+    }
 }

@@ -1,6 +1,6 @@
 //! Replaces the operations that a target lacks.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::term::rewrite;
@@ -15,13 +15,22 @@ pub(super) struct Legalize {
     features: Features,
     /// The integers that follow from a small float's encoding.
     encoded: FxHashSet<Value>,
+    /// The constants that are [small exponents](functions::is_small_exponent).
+    small_exponents: FxHashMap<Value, f32>,
 }
 
 impl Pass for Legalize {
     fn inst(&mut self, b: &mut Builder, mut op: Op, types: &[Type]) -> Results {
         let mut is_encoded = matches!(op, Op::Convert(Conversion::Encode { .. }, ..));
         op.for_each_operand(|operand| is_encoded |= self.encoded.contains(operand));
+        let constant = match op {
+            Op::Const(Type::F32, bits) => Some(f32::from_bits(bits as u32)),
+            _ => None,
+        };
         let results = self.legal(b, op, types);
+        if let Some(exponent) = constant.filter(|&own| functions::is_small_exponent(own)) {
+            self.small_exponents.insert(results[0], exponent);
+        }
         if is_encoded && types == [Type::I32] {
             self.encoded.extend(&results);
         }
@@ -45,7 +54,7 @@ impl Legalize {
         // The rewrites of these take subnormals apart as integers, which the target's own would not.
         features.exact_division &= features.subnormals;
         features.functions &= features.subnormals;
-        Self { features, encoded: FxHashSet::default() }
+        Self { features, encoded: FxHashSet::default(), small_exponents: FxHashMap::default() }
     }
 
     fn legal(&self, b: &mut Builder, op: Op, types: &[Type]) -> Results {
@@ -63,6 +72,9 @@ impl Legalize {
                 rewrite(b, [x, y, reciprocal], exact::divide_coarsely)
             }
             Op::Unary(UnaryOp::Sqrt, x) if inexact => rewrite(b, [x], exact::square_root),
+            Op::Binary(BinaryOp::Pow, x, y) if self.small_exponents.contains_key(&y) => {
+                rewrite(b, [x], |[x]| functions::small_pow(x, self.small_exponents[&y]))
+            }
             Op::Binary(BinaryOp::Pow, x, y) if !self.features.functions => {
                 rewrite(b, [x, y], functions::pow)
             }

@@ -160,7 +160,7 @@ pub fn binary<F: Float>(function: BinaryFn, x: F, y: F) -> F {
         BinaryFn::Sub => x - y,
         BinaryFn::Mul => x * y,
         BinaryFn::Div => x / y,
-        BinaryFn::Pow => F::nearest(x.into().powf(y.into())),
+        BinaryFn::Pow => F::nearest(libm::pow(x.into(), y.into())),
     }
 }
 
