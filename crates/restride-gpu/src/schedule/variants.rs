@@ -53,11 +53,15 @@ pub(super) fn variants(
     if is_staged && converts && !reads_dst(form) && form.per_group().is_none() {
         also(|tiling| tiling.converts_first = !tiling.converts_first);
     }
-    if path == Path::Vectors && is_misaligned && usual.vector >= 4 {
-        also(|tiling| tiling.vector /= 4);
-    }
     if path == Path::Vectors && ragged_pieces(form).is_some() {
         also(|tiling| tiling.by_piece = true);
+    }
+    if path == Path::Vectors && is_misaligned && usual.vector >= 4 {
+        // Within one piece a whole vector is realigned, which is faster than several short ones.
+        let across_pieces = all.iter().filter(|tiling| !tiling.by_piece);
+        all.extend(Vec::from_iter(
+            across_pieces.map(|tiling| Tiling { vector: tiling.vector / 4, ..tiling.clone() }),
+        ));
     }
     if is_staged && is_misaligned && outline.spans.is_none() {
         // A widened walk does better than realigning.
