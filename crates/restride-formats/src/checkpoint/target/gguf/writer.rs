@@ -19,9 +19,11 @@ use crate::checkpoint::{Progress, Report};
 use crate::gguf::write;
 
 /// A slab goes through several passes, and one of this size stays in the caches meanwhile.
-const SLAB_ELEMENTS: usize = 1 << 18;
-/// Progress is reported, and the disk is started, after this many slabs.
-const SLABS_IN_A_BATCH: usize = 256;
+const CPU_SLAB_ELEMENTS: usize = 1 << 18;
+/// On a GPU each pass waits for a launch and two copies, so fewer and larger slabs are faster.
+const GPU_SLAB_ELEMENTS: usize = 1 << 20;
+/// Progress is reported, and the disk is started, after about this many elements.
+const BATCH_ELEMENTS: usize = 1 << 26;
 
 /// One slab of a weight.
 struct Portion<'a> {
@@ -34,7 +36,7 @@ struct Portion<'a> {
 
 impl Step {
     /// `start` is where the tensor is in the file.
-    fn portions(&self, start: usize) -> Vec<Portion<'_>> {
+    fn portions(&self, start: usize, slab_elements: usize) -> Vec<Portion<'_>> {
         let whole_heads = match self.weight.change {
             Change::Interleaved { head } => head,
             Change::None | Change::PlusOne => 1,
@@ -45,7 +47,7 @@ impl Step {
         {
             let byte_of = |row| start + self.record.ty.bytes_for((part * height + row) * columns);
             let slabs =
-                cut([height, columns], SLAB_ELEMENTS, whole_heads * ROWS_IN_A_WORD).into_iter();
+                cut([height, columns], slab_elements, whole_heads * ROWS_IN_A_WORD).into_iter();
             all.extend(slabs.map(|rows| Portion {
                 step: self,
                 part,
@@ -66,8 +68,13 @@ impl Plan {
     ) -> Result<Report> {
         let Self { keys, steps, searches, mut report, .. } = self;
         let layout = write::layout(&keys, &Vec::from_iter(steps.iter().map(|step| &step.record)));
+        let slab_elements =
+            if engine.device().is_gpu() { GPU_SLAB_ELEMENTS } else { CPU_SLAB_ELEMENTS };
         let portions = Vec::from_iter(
-            steps.iter().zip(layout.starts).flat_map(|(step, start)| step.portions(start)),
+            steps
+                .iter()
+                .zip(layout.starts)
+                .flat_map(|(step, start)| step.portions(start, slab_elements)),
         );
         let (calculators, mut squares) =
             (Calculators::new(engine), vec![Squares::default(); report.converted.len()]);
@@ -81,7 +88,7 @@ impl Plan {
         };
         file.fill(|flush| {
             let mut done = 0;
-            for batch in portions.chunks(SLABS_IN_A_BATCH) {
+            for batch in portions.chunks(BATCH_ELEMENTS / slab_elements) {
                 progress(Progress {
                     tensor: &batch[0].step.record.name,
                     done,
