@@ -74,6 +74,8 @@ def measure_gpus(args: argparse.Namespace, file: Path, crew: Crew | None) -> Row
     for engine in args.engines.split(","):
         words = ["bench", "--mode=P", "--json", f"--{file.suffix[1:]}", f"--batch={file}"]
         for line in lines(str(args.programs / "restride"), *words, f"--engine={engine}"):
+            if line["status"] != "passed":
+                sys.exit(f"{line['name']} is {line['status']} on {engine}: {line['reason']}")
             rows.setdefault(line["name"], {})[engine] = line["copy_us"] / line["time_us"]
             firsts.setdefault(line["name"], line)
             note_if_above_limit(line, engine)

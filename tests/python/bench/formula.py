@@ -8,7 +8,14 @@ from .problem import Activation, Problem, Tensor, Unsupported
 
 Array = Any
 
-LIMITS = {"s8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15), "f8_e4m3": (-448, 448)}
+LIMITS = {
+    "s16": (-32768, 32767),
+    "s8": (-128, 127),
+    "u8": (0, 255),
+    "s4": (-8, 7),
+    "u4": (0, 15),
+    "f8_e4m3": (-448, 448),
+}
 
 
 class Library(Protocol):

@@ -175,7 +175,9 @@ def prepare(case: str) -> Iterator[tuple[str, Callable[[], float]]]:
     srcs = [varied(src.shape, src.type, 0.01 if is_positive else -8, 8) for src in problem.srcs]
     given = {} if problem.quantize else inputs(problem)
     peers: dict[str, Peer] = {"PyTorch": (eager, wait_for_torch)}
-    if DEVICE == "cuda" and find_spec("jax") and not problem.quantize:
+    # JAX would take f64 for f32.
+    suits_jax = not problem.quantize and problem.dst.type != "f64"
+    if DEVICE == "cuda" and find_spec("jax") and suits_jax:
         peers["JAX"] = (jitted, lambda x: x.block_until_ready())
     peers["torch.compile"] = (compiled, wait_for_torch)
     samples: list[Array] = []
