@@ -48,7 +48,8 @@ impl Group<'_> {
                 (6 + more, f64::from(2 + more), r(limit / 50.0).min(r(0.3)))
             }
             Some(_) if self.finds_zero_point() => (12, 2.5, r(r(0.2) * code)),
-            Some(_) if limit >= 24.0 => (15 + more, f64::from(11 + more), r(0.3)),
+            Some(_) if limit >= 24.0 && is_weighted => (49, 16.0, 0.5),
+            Some(_) if limit >= 24.0 => (15, 11.0, r(0.3)),
             Some(_) => (15, 4.5, r(0.25 * code)),
         };
         let first = r(limit - r(below * spacing));

@@ -54,15 +54,16 @@ impl Candidates {
     ) -> Self {
         // A limit that the caller has set may be too small for whole codes to be taken from it.
         let code = (plain_limit / 7.5).min(1.0);
-        // Where a few elements count most, even much coarser steps win if they happen to suit those.
-        let coarser = if search.importance.is_some() { 6 } else { 0 };
+        // Where a few elements count most, even steps that are far off win if they happen to suit those.
+        let is_weighted = search.importance.is_some();
+        let coarser = if is_weighted { 6 } else { 0 };
+        let is_fine = plain_limit >= FINE_LIMIT;
         let (limits, below, spacing) = match (grid.gaps, zero_points) {
             // The codes of floats repeat with each power of two, so that is all there is to try.
             (Gaps::Floats { .. }, _) => (15, 10.5, plain_limit / 24.0),
-            // With fine codes, clipping costs more than it gains.
-            (Gaps::Integers, ZeroPoints::Fixed) if plain_limit >= FINE_LIMIT => {
-                (15 + coarser, 11.0 + coarser as f32, 0.3)
-            }
+            (Gaps::Integers, ZeroPoints::Fixed) if is_fine && is_weighted => (49, 16.0, 0.5),
+            // With fine codes that all count alike, clipping costs more than it gains.
+            (Gaps::Integers, ZeroPoints::Fixed) if is_fine => (15, 11.0, 0.3),
             (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * code),
             (Gaps::Integers, ZeroPoints::Whole) => (12, 2.5, 0.2 * code),
             // A scale that is stored in 6 bits has steps of about a fiftieth.
