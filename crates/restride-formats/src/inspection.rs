@@ -6,7 +6,6 @@ use std::path::Path;
 use restride::Result;
 use serde_json::Value;
 
-use crate::checkpoint::Format;
 use crate::checkpoint::source::{self, Model, Source, method_name};
 use crate::location::{self, Location};
 use crate::{file, gguf, npy};
@@ -72,10 +71,7 @@ impl Inspection {
 
     fn of_gguf(path: &Path) -> Result<Self> {
         let gguf::File { keys, tensors, .. } = gguf::File::open(path)?;
-        let format = keys
-            .get("general.file_type")
-            .and_then(gguf::Value::integer)
-            .and_then(Format::of_gguf_file_type);
+        let file_type = keys.get("general.file_type").and_then(gguf::Value::integer);
         let summary = |gguf::Tensor { record, bytes }| TensorSummary {
             name: record.name,
             type_name: record.ty.name.into(),
@@ -84,7 +80,7 @@ impl Inspection {
         };
         Ok(Self {
             metadata: keys.into_iter().map(|(key, value)| (key, value.to_json())).collect(),
-            scheme: format.map(|own| own.to_string()),
+            scheme: file_type.and_then(gguf::types::name_of_file_type).map(String::from),
             tensors: tensors.into_iter().map(summary).collect(),
         })
     }

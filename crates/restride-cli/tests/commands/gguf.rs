@@ -14,6 +14,14 @@ fn tokenizer() -> Value {
     })
 }
 
+/// A post-processor that puts these tokens after a text.
+fn template(ids: &[u32]) -> Value {
+    json!({
+        "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "end"}}],
+        "special_tokens": {"end": {"ids": ids}},
+    })
+}
+
 /// A Llama of one layer, in which only the rows of the down layer are whole blocks of 256.
 fn llama() -> Folder {
     let config = json!({
@@ -129,6 +137,9 @@ fn what_llama_cpp_would_misread_is_refused_by_name() {
     let config = "model/config.json";
     changed(config, "model_type", "falcon".into(), &["falcon"]);
     changed(config, "rope_scaling", json!({"rope_type": "dynamic"}), &["dynamic", "rope_type"]);
+    changed(config, "rope_scaling", "yarn".into(), &["yarn", "rope_scaling"]);
+    changed(config, "rope_scaling", json!({"factor": 4}), &["null for rope_type"]);
+    changed(config, "is_causal", false.into(), &["is_causal"]);
     changed(config, "hidden_act", "relu".into(), &["relu", "hidden_act"]);
     changed(config, "intermediate_size", 64.into(), &["gate_proj", "[64, 32]"]);
     changed(config, "num_hidden_layers", 2.into(), &["layers.1.input_layernorm"]);
@@ -139,6 +150,15 @@ fn what_llama_cpp_would_misread_is_refused_by_name() {
         "pre_tokenizer",
         json!({"type": "Whitespace"}),
         &["pre-tokenizer", "Whitespace"],
+    );
+    changed(definition, "added_tokens", json!([{"id": 3, "content": "ab"}]), &["the ids 2 and 3"]);
+    changed(definition, "post_processor", template(&[0, 1]), &["post-processor"]);
+    folder.write("model/tokenizer_config.json", r#"{"eos_token": "<end>"}"#);
+    changed(
+        definition,
+        "added_tokens",
+        json!([{"id": 4, "content": "<end>"}]),
+        &["<end>", "4 rows"],
     );
     changed(definition, "model", json!({"type": "Unigram", "vocab": []}), &["Unigram"]);
     changed(definition, "model", json!({"vocab": {"a": 9}}), &["10 tokens", "4 rows"]);
@@ -156,6 +176,7 @@ fn what_llama_cpp_would_misread_is_refused_by_name() {
         folder
             .refuses(&format!("convert model x.gguf --to={scheme}"), &["up_proj", "NaN at [2, 6]"]);
     }
+    std::fs::remove_file(folder.path(definition)).unwrap();
     folder.write("model/tokenizer.model", b"\x0a\x03\x0a\x01a");
     refuses(&["tokenizer.model", "Unigram"]);
     folder.put_floats("model/model.safetensors:score.weight", &[1, 32], &varied(&[32]));
@@ -177,6 +198,51 @@ fn chat_templates_and_added_tokens_come_along() {
     assert_eq!(keys["tokenizer.chat_template"], "new\n");
     assert_eq!(keys["tokenizer.chat_template.tool_use"], "tools");
     assert_eq!(keys["tokenizer.chat_templates"], json!(["tool_use"]));
+}
+
+#[test]
+fn an_embedding_model_keeps_its_last_token_and_its_pooling() {
+    let (folder, mut definition) = (llama(), tokenizer());
+    definition["post_processor"] = template(&[1]);
+    folder.write("model/tokenizer.json", definition.to_string());
+    folder.write("model/tokenizer_config.json", r#"{"eos_token": "ab"}"#);
+    folder.write("model/1_Pooling/config.json", r#"{"pooling_mode_lasttoken": true}"#);
+    let modules = |class: &str| json!([{"type": format!("models.{class}"), "path": "1_Pooling"}]);
+    folder.write("model/modules.json", modules("Pooling").to_string());
+    folder.run("convert model a.gguf --to=f16");
+    let keys = &inspect(&folder, "a.gguf")["metadata"];
+    assert_eq!(keys["tokenizer.ggml.add_eos_token"], true);
+    assert_eq!(keys["tokenizer.ggml.eos_token_id"], 1);
+    assert_eq!(keys["tokenizer.ggml.eot_token_id"], 2);
+    assert_eq!(keys["llama.pooling_type"], 3);
+
+    folder.write("model/1_Pooling/config.json", r#"{"pooling_mode": "max"}"#);
+    folder.refuses("convert model b.gguf --to=f16", &["pools by", "max"]);
+    folder.write("model/modules.json", modules("Dense").to_string());
+    folder.refuses("convert model b.gguf --to=f16", &["models.Dense"]);
+}
+
+#[test]
+fn files_that_are_left_over_from_a_base_model_change_nothing() {
+    let folder = llama();
+    folder.run("convert model clean.gguf --to=f16");
+    folder.write("model/tokenizer.model", "of another library");
+    folder.write("model/added_tokens.json", r#"{"<old>": 2}"#);
+    folder.run("convert model stale.gguf --to=f16");
+    assert!(folder.read("clean.gguf") == folder.read("stale.gguf"));
+}
+
+#[test]
+fn a_scaling_that_is_added_by_hand_keeps_the_ropes_base() {
+    let folder = llama();
+    let mut config = folder.json("model/config.json");
+    config["rope_parameters"] = json!({"rope_type": "default", "rope_theta": 1e6});
+    config["rope_scaling"] = json!({"type": "yarn", "factor": 4.0});
+    folder.write("model/config.json", config.to_string());
+    folder.run("convert model a.gguf --to=f16");
+    let keys = &inspect(&folder, "a.gguf")["metadata"];
+    assert_eq!(keys["llama.rope.freq_base"], 1e6);
+    assert_eq!(keys["llama.rope.scaling.type"], "yarn");
 }
 
 /// A file without tensors, whose keys are u32.
@@ -207,6 +273,10 @@ fn a_damaged_file_is_refused_with_its_cause() {
     let whole = folder.read("a.gguf");
     let with_count = |at: usize| [&whole[..at], &[0xff; 8], &whole[at + 8..]].concat();
     let name = whole.windows(UP.len()).position(|own| own == UP.as_bytes()).unwrap();
+    let mut renamed = whole.clone();
+    renamed[name + "blk.0.".len()] = b'x';
+    folder.write("x.gguf", renamed);
+    folder.refuses("convert x.gguf y.gguf --to=f16", &["blk.0.xfn_up.weight"]);
     let shard = with_keys(&[("split.no", 0), ("split.count", 2), ("split.tensors.count", 0)]);
     for (file, bytes, cause) in [
         ("x.gguf", whole[..whole.len() - 40].to_vec(), "40 bytes before its tensor"),
@@ -216,6 +286,7 @@ fn a_damaged_file_is_refused_with_its_cause() {
         ("x.gguf", with_count(name + UP.len() + 4), "cannot be ["),
         ("x.gguf", with_count(name + UP.len() + 24), "has the offset 18446744073709551615"),
         ("x.gguf", with_keys(&[("a", 1), ("a", 2)]), "key \"a\" twice"),
+        ("x.gguf", with_keys(&[("split.count", 2)]), "is a shard without"),
         ("x-00001-of-00002.gguf", shard, "x-00002-of-00002.gguf: is a shard that is missing"),
     ] {
         folder.write(file, bytes);

@@ -224,13 +224,6 @@ impl Format {
         IN_GGUF.iter().find(|known| known.ty == ty).map(|known| known.format)
     }
 
-    pub(crate) fn of_gguf_file_type(file_type: u64) -> Option<Self> {
-        IN_GGUF
-            .iter()
-            .rfind(|known| u64::from(known.file_type) == file_type)
-            .map(|known| known.format)
-    }
-
     pub(super) fn is_only_for_gguf(self) -> bool {
         self.gguf_type().is_some_and(|ty| ty.plain().is_none())
     }

@@ -26,13 +26,20 @@ impl<'a> Cursor<'a> {
         Err(invalid(self.path, problem, "make or download it again"))
     }
 
-    pub(crate) fn take(&mut self, len: u64) -> Result<Bytes> {
+    /// Refuses a file that does not have this many more bytes.
+    pub(super) fn check_has(&self, len: u64) -> Result<()> {
         let (start, size) = (self.position, self.bytes.len());
         if len > (size - start) as u64 {
             return self.refuse(format!(
                 "it needs {len} bytes from byte {start} on, but has {size} in all"
             ));
         }
+        Ok(())
+    }
+
+    pub(crate) fn take(&mut self, len: u64) -> Result<Bytes> {
+        self.check_has(len)?;
+        let start = self.position;
         self.position += len as usize;
         Ok(self.bytes.slice(start..self.position))
     }

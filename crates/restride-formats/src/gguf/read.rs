@@ -33,7 +33,10 @@ impl File {
     /// As [`Self::open`], for a file that is in memory already.
     pub(crate) fn with_bytes(path: &Path, bytes: Bytes) -> Result<Self> {
         let mut file = Self::parse(path, bytes)?;
-        if let Some(split) = file.split().filter(|split| split.shards > 1) {
+        if file.keys.get("split.count").and_then(Value::integer) > Some(1) {
+            let problem = "is a shard without its split.no or its split.tensors.count";
+            let split =
+                file.split().ok_or_else(|| invalid(path, problem, "make or download it again"))?;
             file = Self::join(path, split)?;
         }
         let mut names = BTreeSet::new();

@@ -290,3 +290,31 @@ const ALL: &[&Type] = &[
     &opaque(34, "TQ1_0", [256, 54]),
     &opaque(35, "TQ2_0", [256, 66]),
 ];
+
+/// llama.cpp's name for the mix of types that a file's `general.file_type` stands for.
+pub(crate) fn name_of_file_type(number: u64) -> Option<&'static str> {
+    Some(match number {
+        0 => "f32",
+        1 => "f16",
+        2 => "Q4_0",
+        3 => "Q4_1",
+        7 => "Q8_0",
+        8 => "Q5_0",
+        9 => "Q5_1",
+        10 => "Q2_K",
+        11 => "Q3_K_S",
+        12 => "Q3_K_M",
+        13 => "Q3_K_L",
+        14 => "Q4_K_S",
+        15 => "Q4_K_M",
+        16 => "Q5_K_S",
+        17 => "Q5_K_M",
+        18 => "Q6_K",
+        25 => "IQ4_NL",
+        30 => "IQ4_XS",
+        32 => "bf16",
+        38 => "MXFP4_MOE",
+        39 => "NVFP4",
+        _ => return None,
+    })
+}

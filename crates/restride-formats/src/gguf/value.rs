@@ -118,6 +118,8 @@ fn skip(cursor: &mut Cursor<'_>, kind: u32) -> Result<()> {
         U32 | I32 | F32 => 4,
         U64 | I64 | F64 => 8,
         STRING => {
+            // Each has at least its length, so a wrong count is found without walking the whole file.
+            cursor.check_has(count.saturating_mul(size_of::<u64>() as u64))?;
             return (0..count).try_for_each(|_| {
                 let len = cursor.u64()?;
                 cursor.take(len).map(drop)

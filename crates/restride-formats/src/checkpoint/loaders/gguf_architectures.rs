@@ -106,15 +106,15 @@ const EXPERTS: &[Slot] = &[
 pub(crate) const LLAMA: &str = "llama";
 pub(crate) const GEMMA3: &str = "gemma3";
 
-const WITH_SILU: &str =
-    r#"{"hidden_act": "silu", "use_sliding_window": false, "norm_topk_prob": true}"#;
+/// The settings for which llama.cpp has only one value, in all architectures but Gemma's.
+const USUALLY_FIXED: &str = r#"{"hidden_act": "silu", "use_sliding_window": false, "norm_topk_prob": true, "is_causal": true}"#;
 
 pub(crate) const ARCHITECTURES: &[Architecture] = &[
     Architecture {
         model_types: Names("llama"),
         name: LLAMA,
         defaults: r#"{"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, ATTENTION_BIASES, ONE_NORM, DENSE, OTHER_BIASES],
         states_head_size: true,
     },
@@ -122,7 +122,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
         model_types: Names("mistral"),
         name: LLAMA,
         defaults: r#"{"max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "rope_theta": 1e4, "num_key_value_heads": 8}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, ONE_NORM, DENSE],
         states_head_size: true,
     },
@@ -131,7 +131,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
         name: LLAMA,
         defaults: r#"{"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_key_value_heads": 8,
                       "num_local_experts": 8, "num_experts_per_tok": 2}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, ONE_NORM, EXPERTS],
         states_head_size: false,
     },
@@ -139,7 +139,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
         model_types: Names("qwen2"),
         name: "qwen2",
         defaults: r#"{"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, ATTENTION_BIASES, ONE_NORM, DENSE],
         states_head_size: false,
     },
@@ -147,7 +147,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
         model_types: Names("qwen3"),
         name: "qwen3",
         defaults: r#"{"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4, "head_dim": 128}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, HEAD_NORMS, ONE_NORM, DENSE],
         states_head_size: true,
     },
@@ -156,7 +156,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
         name: "qwen3moe",
         defaults: r#"{"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4, "num_key_value_heads": 4,
                       "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": false}"#,
-        fixed: WITH_SILU,
+        fixed: USUALLY_FIXED,
         layer: &[ATTENTION, HEAD_NORMS, ONE_NORM, EXPERTS],
         states_head_size: false,
     },
@@ -168,7 +168,7 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
                       "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096, "query_pre_attn_scalar": 256,
                       "tie_word_embeddings": true}"#,
         fixed: r#"{"hidden_activation": "gelu_pytorch_tanh", "attn_logit_softcapping": null, "sliding_window_pattern": 6,
-                   "use_bidirectional_attention": false}"#,
+                   "use_bidirectional_attention": false, "is_causal": true}"#,
         layer: &[ATTENTION, HEAD_NORMS, THREE_NORMS, DENSE],
         states_head_size: true,
     },
@@ -176,3 +176,16 @@ pub(crate) const ARCHITECTURES: &[Architecture] = &[
 
 /// The first parts of the names of tensors that llama.cpp keeps in a file of their own, for images.
 pub(crate) const VISION_PARTS: Names = Names("vision_tower multi_modal_projector");
+
+/// The tensors of a GGUF file that are in no layer.
+const OUTSIDE_LAYERS: Names =
+    Names("token_embd.weight output_norm.weight output.weight rope_freqs.weight");
+
+/// Whether the architecture with this name in llama.cpp has a tensor of this name.
+pub(crate) fn has_tensor(architecture: &str, name: &str) -> bool {
+    let Some((_, inner)) = name.strip_prefix("blk.").and_then(|rest| rest.split_once('.')) else {
+        return OUTSIDE_LAYERS.has(name);
+    };
+    let all = ARCHITECTURES.iter().filter(|known| known.name == architecture);
+    all.flat_map(|known| known.layer.iter().copied().flatten()).any(|slot| slot.name == inner)
+}

@@ -6,9 +6,12 @@ use restride::Result;
 
 use super::Contents;
 use super::weight::{Change, Part, Values, Weight};
-use crate::checkpoint::loaders::gguf_architectures::ARCHITECTURES;
+use crate::checkpoint::loaders::gguf_architectures::{ARCHITECTURES, has_tensor};
 use crate::file::invalid;
 use crate::gguf::{File, Record, Tensor};
+
+/// Published models have up to 512.
+const MOST_EXPERTS: usize = 4096;
 
 pub(super) fn read(path: &Path) -> Result<Contents> {
     let mut file = File::open(path)?;
@@ -25,6 +28,19 @@ pub(super) fn read(path: &Path) -> Result<Contents> {
         ));
     } else if file.tensors.is_empty() {
         return Err(invalid(path, "has no tensors", "name a model's file"));
+    }
+    for Tensor { record: Record { name, shape, .. }, .. } in &file.tensors {
+        let experts =
+            shape.iter().rev().skip(2).fold(1usize, |all, &size| all.saturating_mul(size));
+        if !has_tensor(architecture, name) {
+            let problem =
+                format!("has the tensor {name:?}, which restride does not know in {architecture}");
+            return Err(invalid(path, problem, "use llama-quantize"));
+        } else if experts > MOST_EXPERTS {
+            let problem =
+                format!("has {experts} experts in {name}, and the limit is {MOST_EXPERTS}");
+            return Err(invalid(path, problem, "make or download it again"));
+        }
     }
     // These describe how the old tensors were made.
     file.keys.retain(|key, _| !key.starts_with("quantize."));

@@ -7,7 +7,7 @@ use restride::{DataType, Error, ErrorKind, Result};
 
 use super::settings::Settings;
 use super::weight::{Change, Part, Values, Weight};
-use super::{Contents, rope, tokenizer};
+use super::{Contents, pooling, rope, tokenizer};
 use crate::checkpoint::arithmetic::array::Array;
 use crate::checkpoint::arithmetic::matrix::Matrix;
 use crate::checkpoint::loaders::gguf_architectures::{GEMMA3, LLAMA, Size, Slot, VISION_PARTS};
@@ -56,6 +56,7 @@ pub(super) fn read(folder: &Path) -> Result<Contents> {
     }
     let factors = rope::add_keys(&settings, &mut keys)?;
     weights.extend(factors.map(|own| rope_factors(&own)).transpose()?);
+    pooling::add_key(&model.folder, &settings, &mut keys)?;
     tokenizer::add_keys(&model.folder, &settings, tokens, &mut keys)?;
     keys.insert("general.name".into(), Value::of(name_of(folder).as_str()));
     Ok(Contents { keys, weights, files, stored_bytes: model.stored_bytes, dropped_tensors })

@@ -10,6 +10,7 @@
 mod from_file;
 mod from_model;
 mod mix;
+mod pooling;
 mod rope;
 mod settings;
 mod tokenizer;

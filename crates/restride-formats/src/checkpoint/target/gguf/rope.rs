@@ -15,11 +15,14 @@ const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 struct Rope<'a> {
     settings: &'a Settings,
     own: &'a Json,
+    /// The model's `rope_parameters`. They still give the base if a `rope_scaling` has been added by hand.
+    original: &'a Json,
 }
 
 impl Rope<'_> {
     fn get(&self, key: &str) -> &Json {
-        if self.own[key].is_null() { self.settings.get(key) } else { &self.own[key] }
+        let mut given = [&self.own[key], &self.original[key]].into_iter();
+        given.find(|value| !value.is_null()).unwrap_or(self.settings.get(key))
     }
 
     fn number(&self, key: &str) -> Result<f32> {
@@ -37,11 +40,16 @@ impl Rope<'_> {
 
 /// Gives the factors that divide each frequency, if a tensor has to hold those.
 pub(super) fn add_keys(settings: &Settings, keys: &mut Keys) -> Result<Option<Vec<f32>>> {
-    let all = [settings.get("rope_scaling"), settings.get("rope_parameters")]
-        .into_iter()
-        .find(|own| !own.is_null());
-    let all = all.unwrap_or(&Json::Null);
-    let rope = Rope { settings, own: all.get("full_attention").unwrap_or(all) };
+    let [scaling, parameters] =
+        ["rope_scaling", "rope_parameters"].map(|key| match settings.get(key) {
+            group @ (Json::Null | Json::Object(_)) => Ok(group),
+            other => Err(settings.unsupported(key, other)),
+        });
+    let (scaling, parameters) = (scaling?, parameters?);
+    let all = if scaling.is_null() { parameters } else { scaling };
+    let [own, original] =
+        [all, parameters].map(|group| group.get("full_attention").unwrap_or(group));
+    let rope = Rope { settings, own, original };
     let mut add = |name: &str, value| keys.insert(settings.key(&format!("rope.{name}")), value);
     add("freq_base", Value::of(rope.number("rope_theta")?));
     if rope.number_or("partial_rotary_factor", 1.0)? != 1.0 {
@@ -50,15 +58,22 @@ pub(super) fn add_keys(settings: &Settings, keys: &mut Keys) -> Result<Option<Ve
         );
     }
     if settings.architecture.name == GEMMA3 {
-        let local = Rope { settings, own: &all["sliding_attention"] };
+        let local = Rope {
+            settings,
+            own: &all["sliding_attention"],
+            original: &parameters["sliding_attention"],
+        };
         if local.kind().as_str().is_some_and(|kind| kind != "default") {
             return Err(settings.unsupported("the rope_type of sliding layers", local.kind()));
         }
-        let key =
-            if local.own["rope_theta"].is_null() { "rope_local_base_freq" } else { "rope_theta" };
+        let has_own_base =
+            [local.own, local.original].iter().any(|own| !own["rope_theta"].is_null());
+        let key = if has_own_base { "rope_theta" } else { "rope_local_base_freq" };
         add("freq_base_swa", Value::of(local.number(key)?));
     }
-    match rope.kind().as_str().unwrap_or("default") {
+    // A factor without a kind could be meant for any of them.
+    let is_plain = rope.kind().is_null() && own["factor"].is_null();
+    match rope.kind().as_str().or(is_plain.then_some("default")).unwrap_or_default() {
         "default" => {}
         "llama3" if settings.architecture.name == LLAMA => return llama3_factors(&rope).map(Some),
         kind @ ("linear" | "yarn") => {
@@ -85,6 +100,8 @@ fn check_yarn(rope: &Rope<'_>) -> Result<()> {
         | "factor"
         | "partial_rotary_factor"
         | ORIGINAL_CONTEXT => true,
+        // DeepSeek's Qwen3 has it, and both transformers and llama.cpp run that model without.
+        "attn_factor" => true,
         "beta_fast" => value.as_f64() == Some(32.0),
         "beta_slow" => value.as_f64() == Some(1.0),
         "truncate" => *value == true,

@@ -58,11 +58,34 @@ impl Merge {
     }
 }
 
-/// Whether a tokenizer puts these tokens around a text, if its definition says.
-#[derive(Default)]
+/// What a tokenizer puts before and after a text.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Ends {
-    pub(super) bos: Option<bool>,
-    pub(super) eos: Option<bool>,
+    pub(super) bos: End,
+    pub(super) eos: End,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum End {
+    /// The definition does not say.
+    #[default]
+    Unstated,
+    Nothing,
+    /// The token with this id.
+    Token(usize),
+}
+
+impl End {
+    pub(super) fn token(self) -> Option<usize> {
+        match self {
+            Self::Token(id) => Some(id),
+            Self::Unstated | Self::Nothing => None,
+        }
+    }
+
+    fn or(self, other: Self) -> Self {
+        if self == Self::Unstated { other } else { self }
+    }
 }
 
 /// The steps of one stage of a tokenizer, which may be nested sequences.
@@ -127,9 +150,13 @@ impl Definition {
         if let Some(step) = steps(&self.normalizer).into_iter().find(|step| step["type"] != "NFC") {
             return Err(self.unknown("normalizer", step));
         }
-        let pre_tokenizer =
-            pre_tokenizer::recognize(&steps(&self.pre_tokenizer), self.model.ignore_merges)
-                .ok_or_else(|| self.unknown("pre-tokenizer", &self.pre_tokenizer))?;
+        let ignores_merges = self.model.ignore_merges;
+        let Some(pre_tokenizer) =
+            pre_tokenizer::recognize(&steps(&self.pre_tokenizer), ignores_merges)
+        else {
+            let found = format!("{} with ignore_merges {ignores_merges}", self.pre_tokenizer);
+            return Err(self.unknown("pre-tokenizer", found));
+        };
         // A space divides the two parts, so one within a part is written as a byte's letter.
         let merges = self
             .model
@@ -166,21 +193,33 @@ impl Definition {
         Ok(Algorithm::SentencePiece { adds_space })
     }
 
-    pub(super) fn added_ends(&self) -> Ends {
+    /// `count` is the number of the embedding's rows.
+    pub(super) fn added_ends(&self, count: usize) -> Result<Ends> {
         let mut ends = Ends::default();
         for step in steps(&self.post_processor) {
             if let Some(template) = step["single"].as_array() {
-                let is_special = |item: Option<&Json>| {
-                    item.is_some_and(|own| !own["SpecialToken"].is_null()).then_some(true)
-                };
-                ends = Ends {
-                    bos: is_special(template.first()).or(ends.bos),
-                    eos: is_special(template.last()).or(ends.eos),
-                };
+                let mut sides = template.splitn(2, |item| !item["Sequence"].is_null());
+                let mut next = || self.end(step, sides.next().unwrap_or_default(), count);
+                ends = Ends { bos: next()?.or(ends.bos), eos: next()?.or(ends.eos) };
             } else if step["type"] == "ByteLevel" {
-                ends = Ends { bos: ends.bos.or(Some(false)), eos: ends.eos.or(Some(false)) };
+                ends = Ends { bos: ends.bos.or(End::Nothing), eos: ends.eos.or(End::Nothing) };
             }
         }
-        ends
+        Ok(ends)
+    }
+
+    /// What some items on one side of a step's template stand for. llama.cpp adds at most one token there.
+    fn end(&self, step: &Json, items: &[Json], count: usize) -> Result<End> {
+        let only_id = |item: &Json| {
+            let name = item["SpecialToken"]["id"].as_str()?;
+            let [id] = &step["special_tokens"][name]["ids"].as_array()?[..] else { return None };
+            id.as_u64().filter(|&id| id < count as u64).map(|id| End::Token(id as usize))
+        };
+        let end = match items {
+            [] => Some(End::Unstated),
+            [item] => only_id(item),
+            _ => None,
+        };
+        end.ok_or_else(|| self.unknown("post-processor", &step["single"]))
     }
 }

@@ -3,7 +3,9 @@
 mod definition;
 mod pre_tokenizer;
 mod sentencepiece;
+mod special;
 mod templates;
+mod tokens;
 
 use std::path::Path;
 
@@ -11,6 +13,8 @@ use restride::Result;
 use serde_json::Value as Json;
 
 use self::definition::Definition;
+use self::special::SpecialTokens;
+use self::tokens::Files;
 use super::settings::Settings;
 use crate::checkpoint::json::Object;
 use crate::checkpoint::loaders::gguf_architectures::{GEMMA3, LLAMA};
@@ -19,22 +23,11 @@ use crate::file::invalid;
 use crate::gguf::{Keys, Value};
 
 const DEFINITION: &str = "tokenizer.json";
-const SENTENCEPIECE: &str = "tokenizer.model";
 const CONFIGURATION: &str = "tokenizer_config.json";
 
 /// The score of an added token, and of a place that has no token.
 const ADDED_SCORE: f32 = -1000.0;
 const UNUSED_SCORE: f32 = -10000.0;
-
-/// Hugging Face's word for each special token, and llama.cpp's.
-const SPECIAL_TOKENS: [(&str, &str); 6] = [
-    ("bos", "bos"),
-    ("eos", "eos"),
-    ("unk", "unknown"),
-    ("sep", "seperator"),
-    ("pad", "padding"),
-    ("mask", "mask"),
-];
 
 /// The numbers are those of both llama.cpp and SentencePiece.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +43,7 @@ enum Kind {
 struct Token {
     text: String,
     kind: Kind,
-    /// SentencePiece makes the token with the highest first.
+    /// SentencePiece first joins the pair that makes the token with the highest score.
     score: f32,
 }
 
@@ -85,32 +78,13 @@ pub(super) fn add_keys(
         .filter(|path| path.exists())
         .map(Definition::read)
         .transpose()?;
-    let Vocabulary { mut tokens, algorithm } = match &definition {
-        _ if folder.join(SENTENCEPIECE).exists() => {
-            sentencepiece::read(&folder.join(SENTENCEPIECE), count)?
-        }
-        Some(definition) => definition.vocabulary(count)?,
-        None => {
-            let problem = format!("has neither a {DEFINITION} nor a {SENTENCEPIECE}");
-            return Err(invalid(
-                folder,
-                problem,
-                "download them, or save the tokenizer there with transformers",
-            ));
-        }
-    };
-    let configuration = optional_json(folder, CONFIGURATION)?;
-    tokens.extend((tokens.len()..count).map(unused));
-    let listed = added_tokens(folder, &configuration)?;
-    for added in definition.iter().flat_map(|own| &own.added_tokens).chain(&listed) {
-        // The model cannot take or give a token past its embedding, such as Gemma's for images.
-        tokens.get_mut(added.id).into_iter().for_each(|token| added.replace(token));
-    }
+    let files = Files { folder, definition, configuration: optional_json(folder, CONFIGURATION)? };
+    let Vocabulary { tokens, algorithm } = files.vocabulary(count)?;
 
     let mut add = |name: &str, value| keys.insert(format!("tokenizer.ggml.{name}"), value);
     add("tokens", Value::array(tokens.iter().map(|token| token.text.as_str())));
     add("token_type", Value::array(tokens.iter().map(|token| token.kind as i32)));
-    let stated_space = configuration.get("add_prefix_space").and_then(Json::as_bool);
+    let stated_space = files.configuration.get("add_prefix_space").and_then(Json::as_bool);
     let (adds_space, assumes_bos) = match &algorithm {
         Algorithm::ByteLevel { pre_tokenizer, merges } => {
             add("model", Value::of("gpt2"));
@@ -130,28 +104,8 @@ pub(super) fn add_keys(
         }
     };
     adds_space.into_iter().for_each(|adds| _ = add("add_space_prefix", Value::of(adds)));
-    for (ours, theirs) in SPECIAL_TOKENS {
-        let entry = configuration.get(&format!("{ours}_token")).unwrap_or(&Json::Null);
-        let by_text = entry
-            .get("content")
-            .unwrap_or(entry)
-            .as_str()
-            .and_then(|text| tokens.iter().position(|own| own.text == text));
-        let by_number =
-            settings.get(&format!("{ours}_token_id")).as_u64().filter(|&id| id < count as u64);
-        if let Some(id) = by_text.or(by_number.map(|id| id as usize)) {
-            add(&format!("{theirs}_token_id"), Value::of(id as u32));
-        }
-    }
-    let ends = definition.as_ref().map(Definition::added_ends).unwrap_or_default();
-    for (name, by_definition) in [("add_bos_token", ends.bos), ("add_eos_token", ends.eos)] {
-        let is_assumed_wrongly = name == "add_bos_token" && assumes_bos && definition.is_some();
-        let adds = by_definition
-            .or(configuration.get(name).and_then(Json::as_bool))
-            .or(is_assumed_wrongly.then_some(false));
-        adds.into_iter().for_each(|adds| _ = add(name, Value::of(adds)));
-    }
-    templates::add_keys(folder, &configuration, keys)
+    SpecialTokens { files: &files, settings, tokens: &tokens, assumes_bos }.add_keys(keys)?;
+    templates::add_keys(folder, &files.configuration, keys)
 }
 
 /// A file's object, which is empty if there is no such file.
@@ -162,45 +116,6 @@ fn optional_json(folder: &Path, name: &str) -> Result<Object> {
 
 fn unused(id: usize) -> Token {
     Token { text: format!("[PAD{id}]"), kind: Kind::Unused, score: UNUSED_SCORE }
-}
-
-/// Those that the files beside the tokenizer's own list.
-fn added_tokens(folder: &Path, configuration: &Object) -> Result<Vec<AddedToken>> {
-    let by_text = optional_json(folder, "added_tokens.json")?.into_iter();
-    let by_text = by_text.filter_map(|(content, id)| {
-        Some(AddedToken { id: id.as_u64()? as usize, content, special: false })
-    });
-    let by_id =
-        configuration.get("added_tokens_decoder").and_then(Json::as_object).into_iter().flatten();
-    let by_id = by_id.filter_map(|(id, token)| {
-        Some(AddedToken {
-            id: id.parse().ok()?,
-            content: token["content"].as_str()?.into(),
-            special: token["special"] == true,
-        })
-    });
-    Ok(by_text.chain(by_id).collect())
-}
-
-impl AddedToken {
-    /// Many models do not mark all of their special tokens, which llama.cpp would then print.
-    fn looks_special(&self) -> bool {
-        let is_between = |[start, end]: [&str; 2]| {
-            self.content.starts_with(start) && self.content.ends_with(end)
-        };
-        [["<|", "|>"], ["<｜", "｜>"], ["<unused", ">"]].into_iter().any(is_between)
-            || ["<pad>", "<mask>", "<2mass>", "[@BOS@]"].contains(&self.content.as_str())
-    }
-
-    fn replace(&self, token: &mut Token) {
-        if token.text == self.content && matches!(token.kind, Kind::Control | Kind::Unknown) {
-            return;
-        }
-        *token = match self.special || self.looks_special() {
-            true => Token { text: self.content.clone(), kind: Kind::Control, score: ADDED_SCORE },
-            false => Token::user_defined(&self.content, ADDED_SCORE),
-        };
-    }
 }
 
 impl Token {

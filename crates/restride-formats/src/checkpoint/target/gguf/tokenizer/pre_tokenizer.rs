@@ -27,6 +27,7 @@ const TEKKEN: &str = concat!(
 
 const KNOWN: &[Known] = &[
     Known { name: "llama-bpe", patterns: &[LLAMA3], ignores_merges: true, assumes_bos: true },
+    Known { name: "smaug-bpe", patterns: &[LLAMA3], ignores_merges: false, assumes_bos: false },
     Known { name: "tekken", patterns: &[TEKKEN], ignores_merges: true, assumes_bos: true },
     Known { name: "qwen2", patterns: &[QWEN2], ignores_merges: false, assumes_bos: false },
     Known { name: "smollm", patterns: &[DIGIT, GPT2], ignores_merges: false, assumes_bos: false },

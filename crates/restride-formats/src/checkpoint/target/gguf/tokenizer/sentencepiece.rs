@@ -112,14 +112,14 @@ pub(super) fn read(path: &Path, count: usize) -> Result<Vocabulary> {
         return Err(invalid(
             path,
             "is no SentencePiece model",
-            "download it again, or move it away if there is a tokenizer.json",
+            "download it again, or save the tokenizer as a tokenizer.json with transformers",
         ));
     };
     let refuse =
         |problem| Err(invalid(path, problem, "convert the model to a folder, for another loader"));
     if !is_bpe {
         return refuse(
-            "is no BPE model but such as a Unigram, and llama.cpp would split a text in other places",
+            "is a Unigram or another model that is not BPE, so llama.cpp would split a text in other places",
         );
     } else if !tokens.iter().any(|token| token.kind == Kind::Byte) {
         return refuse("has no tokens for bytes, which llama.cpp needs for a letter that has none");
