@@ -117,27 +117,40 @@ def gptq(folder: Path, bits: int = 4, *, desc_act: bool = False, form: str = "gp
     return Checkpoint(_saved(folder, model, packed, settings, file), values, same_codes)
 
 
-def modelopt(folder: Path, recipe: str, same_codes: str) -> Checkpoint:
-    from modelopt.torch import quantization
-    from modelopt.torch.export import export_hf_checkpoint
+def _modelopts_values(codes: torch.Tensor, scales: torch.Tensor, global_scale: Any) -> Any:
+    """What ModelOpt makes of codes that have a row for each output."""
     from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
 
-    model = tiny.build("LlamaForCausalLM", torch.bfloat16)
+    if codes.dtype == torch.uint8:
+        shape = torch.Size([*codes.shape[:-1], 2 * codes.shape[-1]])
+        weight = NVFP4QTensor(shape, torch.float32, codes.contiguous())
+        return weight.dequantize(scale=scales, double_scale=global_scale, block_sizes={-1: 16})
+    options: dict[str, Any] = {"scale": scales[:, None] if scales.dim() == 1 else scales}
+    if scales.dim() == 4:
+        options = {"scale": scales[:, 0, :, 0], "block_sizes": {-1: 128, -2: 128}}
+    return FP8QTensor(codes.shape, torch.float32, codes).dequantize(**options)
+
+
+def modelopt(
+    folder: Path, recipe: str, same_codes: str, architecture: str = "LlamaForCausalLM"
+) -> Checkpoint:
+    from modelopt.torch import quantization
+    from modelopt.torch.export import export_hf_checkpoint
+
+    model = tiny.build(architecture, torch.bfloat16)
     model.config.architectures = [type(model).__name__]
-    shapes = {name: linear.weight.shape for name, linear in _linears(model).items()}
     calibrate = lambda own: own(torch.arange(5, 21)[None])  # noqa: E731
     quantization.quantize(model, getattr(quantization, recipe), calibrate)
     export_hf_checkpoint(model, export_dir=folder)
     stored, values = tensors(folder), {}
-    for name, shape in shapes.items():
-        codes, scales = stored[f"{name}.weight"], stored[f"{name}.weight_scale"]
-        options: dict[str, Any] = {"scale": scales[:, None] if scales.dim() == 1 else scales}
-        if scales.dim() == 4:
-            options = {"scale": scales[:, 0, :, 0], "block_sizes": {-1: 128, -2: 128}}
-        elif codes.dtype == torch.uint8:
-            options |= {"double_scale": stored[f"{name}.weight_scale_2"], "block_sizes": {-1: 16}}
-        kind = NVFP4QTensor if codes.dtype == torch.uint8 else FP8QTensor
-        values[f"{name}.weight"] = kind(shape, torch.float32, codes).dequantize(**options)
+    for name, codes in stored.items():
+        if (scales := stored.get(f"{name}_scale")) is not None and name.endswith(".weight"):
+            values[name] = _modelopts_values(codes, scales, stored.get(f"{name}_scale_2"))
+        # Merged experts have a row for each input.
+        elif (scales := stored.get(f"{name}_weight_scale")) is not None:
+            scales = scales.mT.contiguous() if scales.dim() == 3 else scales
+            global_scale = stored.get(f"{name}_weight_scale_2")
+            values[name] = _modelopts_values(codes.mT, scales, global_scale).mT
     return Checkpoint(folder, values, same_codes)
 
 
@@ -220,5 +233,22 @@ def _check(tool: Tool, name: str) -> list[str]:
     return []
 
 
+MERGED_RECIPES = {"FP8_DEFAULT_CFG": "fp8", "NVFP4_DEFAULT_CFG": "nvfp4"}
+
+
+def _check_merged_experts(tool: Tool, recipe: str) -> list[str]:
+    scheme = MERGED_RECIPES[recipe]
+    with torch.no_grad():
+        source = modelopt(tool.fresh("source"), recipe, scheme, "Llama4ForCausalLM")
+    require(any(x.dim() == 3 for x in source.values.values()), "no experts were quantized")
+    _check_values(tool, source.folder, source.values)
+    out = tool.convert(source.folder, scheme, f"--to={scheme}")[0]
+    _check_values(tool, out, {name: x.bfloat16() for name, x in source.values.items()})
+    tiny.call(load(out))
+    print(f"ModelOpt's Llama 4 in {scheme}: decoded exactly, repacked, and run by transformers")
+    return []
+
+
 def check(tool: Tool) -> None:
     require_all(list(MAKERS), _check, tool)
+    require_all(list(MERGED_RECIPES), _check_merged_experts, tool)

@@ -29,7 +29,7 @@ pub struct Args {
     /// Converts only the tensors that match, such as 'mlp', 'layers.*.o_proj' or 're:.*o_proj$'
     #[arg(long, value_name = "PATTERN")]
     pub include: Vec<String>,
-    /// Copies the tensors that match as they are, and leaves the layers fused with them alone
+    /// Leaves the tensors that match alone, with the layers fused with them; into a quantized model, quantized ones are decoded
     #[arg(long, value_name = "PATTERN")]
     pub exclude: Vec<String>,
     /// Gives another scheme to the tensors that match, as in 'down_proj=int8'

@@ -105,6 +105,96 @@ fn awq_and_both_formats_of_gptq_decode_and_are_repacked_with_no_loss() {
 }
 
 #[test]
+fn gptqmodels_zero_points_of_0_have_borrowed_from_their_neighbours() {
+    let folder = gptq("gptq");
+    folder.write("model/quantize_config.json", r#"{"meta": {"quantizer": ["gptqmodel:2.2.0"]}}"#);
+    let stored = |group, x| word(|at| zero_point(8 * x + at, group)).wrapping_sub(0x1111_1111);
+    put_words(&folder, "qzeros", &[GROUPS, OUTPUTS / 8], table(GROUPS, OUTPUTS / 8, stored));
+    assert_eq!(decoded(&folder, "model"), values(|input| input / GROUP_SIZE));
+}
+
+#[test]
+fn gptqs_format_is_not_guessed() {
+    let folder = gptq("gptq_v2");
+    folder.write("model/quantize_config.json", r#"{"format": "gptq"}"#);
+    folder.refuses("convert model out --to=f32", &["both the GPTQ formats", MODULE]);
+
+    let settings =
+        json!({"quant_method": "gptq", "bits": 4, "group_size": GROUP_SIZE, "sym": true});
+    folder.write("model/config.json", json!({"quantization_config": settings}).to_string());
+    folder.write("model/quantize_config.json", r#"{"format": "gptq_v2"}"#);
+    assert_eq!(decoded(&folder, "model"), values(|input| input / GROUP_SIZE));
+    put_words(&folder, "qzeros", &[GROUPS, OUTPUTS / 8], vec![0x7777_7777; GROUPS * OUTPUTS / 8]);
+    folder.refuses("convert model out --to=f32", &[&part("model", "qzeros"), "checkpoint_format"]);
+}
+
+#[test]
+fn symmetric_codes_of_8_bits_are_repacked_as_int8() {
+    let settings = json!({"quant_method": "gptq", "bits": 8, "group_size": -1, "sym": true});
+    let folder = Folder::with_model(json!({"quantization_config": settings}), &[]);
+    folder.put_floats(&part("model", "scales"), &[1, 4], &[0.5; 4]);
+    put_words(&folder, "qzeros", &[1, 1], vec![0x7f7f_7f7f]);
+    put_words(&folder, "qweight", &[1, 4], vec![0xff81_7f00; 4]);
+    assert_eq!(folder.report("model out --to=int8")["converted"][0]["repacked"], true);
+    assert_eq!(decoded(&folder, "out"), [-64.0, -0.5, 0.5, 63.5].repeat(4));
+}
+
+#[test]
+fn compressed_tensors_must_have_the_tensors_that_their_settings_imply() {
+    let folder = Folder::with_model(json!({}), &[(MODULE, [OUTPUTS, INPUTS])]);
+    folder.run("convert model int4 --to=int4 --group-size=32");
+    let saved = folder.json("int4/config.json");
+    for (key, value, cause) in [
+        ("symmetric", json!(false), "has no weight_zero_point"),
+        ("actorder", json!("group"), "has no weight_g_idx"),
+        ("type", json!("float"), "packed floats"),
+        ("type", json!("lut"), "the type \"lut\""),
+    ] {
+        let mut config = saved.clone();
+        config["quantization_config"]["config_groups"]["group_0"]["weights"][key] = value;
+        folder.write("int4/config.json", config.to_string());
+        folder.refuses("convert int4 out --to=f32", &[MODULE, cause]);
+    }
+    let mut config = saved.clone();
+    config["quantization_config"]["format"] = "marlin-24".into();
+    folder.write("int4/config.json", config.to_string());
+    folder.refuses("convert int4 out --to=f32", &[MODULE, "marlin-24"]);
+
+    folder.write("int4/config.json", saved.to_string());
+    folder.put(&part("int4", "weight_zero_point"), S32, &[1, 4], &[0; 16]);
+    folder.refuses("convert int4 out --to=f32", &["weight_zero_point", "[1, 4]"]);
+    folder.put_floats(&part("int4", "weight_scale"), &[OUTPUTS, 1], &[1.0; OUTPUTS]);
+    folder.refuses("convert int4 out --to=f32", &["weight_scale", "the config's scales"]);
+}
+
+#[test]
+fn modelopts_merged_experts_decode_and_keep_their_codes() {
+    const EXPERTS: &str = "model.safetensors:model.layers.0.feed_forward.experts";
+    let folder = Folder::with_model(json!({"model_type": "llama4_text"}), &[]);
+    folder.write("model/hf_quant_config.json", r#"{"quantization": {"quant_algo": "NVFP4"}}"#);
+    let mut meant = Vec::new();
+    for (leaf, outputs) in [("gate_up_proj", 32), ("down_proj", 16)] {
+        let name = format!("model/{EXPERTS}.{leaf}");
+        // The codes of each two inputs are 0.5 and -6. Each output has a power of two for its scale.
+        folder.put(&name, U8, &[2, 8, outputs], &vec![0xf1; 16 * outputs]);
+        let exponent = |expert: usize, output: usize| (expert + output) % 5;
+        let scales = table(2, outputs, |expert, output| 0x38 + 8 * exponent(expert, output) as u8);
+        folder.put(&format!("{name}_weight_scale"), F8E4m3, &[2, 1, outputs], &scales);
+        folder.put_floats(&format!("{name}_weight_scale_2"), &[], &[0.25]);
+        let value =
+            |row: usize, output| [0.125, -1.5][row % 2] * (1 << exponent(row / 16, output)) as f32;
+        meant.push((leaf, table(2 * 16, outputs, value)));
+    }
+    assert_eq!(folder.report("model out --to=nvfp4")["converted"][0]["repacked"], true);
+    for model in ["model", "out"] {
+        folder.run(&format!("convert {model} decoded --to=f32 --force"));
+        for (leaf, values) in &meant {
+            assert_eq!(folder.floats(&format!("decoded/{EXPERTS}.{leaf}")), *values, "{model}");
+        }
+    }
+}
+
+#[test]
 fn reordered_groups_decode_and_are_rounded_again() {
     let folder = gptq("gptq");
     put_words(&folder, "g_idx", &[INPUTS], (0..INPUTS as u32).map(|at| at % 2).collect());

@@ -81,6 +81,10 @@ fn a_matrix_of_another_model_or_a_damaged_one_is_refused() {
         for (bytes, words) in [
             (matrix(NAME, &[1.0; 96]), &["has 96 numbers for", DOWN][..]),
             (matrix("blk.7.ffn_down.weight", &[1.0; COLUMNS]), &["blk.7", "no such layer"]),
+            (
+                matrix("blk.0.ssm_in.weight", &[1.0; COLUMNS]),
+                &["has no blk.0.ffn_down.weight", DOWN],
+            ),
             (matrix(NAME, &[f32::NAN; COLUMNS]), &["has NaN for", NAME]),
             (whole[..whole.len() - 1].to_vec(), &["make or download it again"]),
         ] {
@@ -109,6 +113,10 @@ fn a_mix_gives_a_fused_layer_another_scheme_as_a_whole() {
     folder.refuses("convert model x --to=int4 --mix=up_proj", &["down_proj=int8"]);
     folder.refuses("convert model x --to=int4 --mix=up_proj=fp8-block", &["no loader takes both"]);
     folder.refuses("convert model x --to=int4 --mix=side_proj=int8", &["matches no tensor"]);
+    folder.refuses(
+        "convert model x --to=int4 --exclude=down_proj --mix=down_proj=int8",
+        &["left alone"],
+    );
 }
 
 #[test]

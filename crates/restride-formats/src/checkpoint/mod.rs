@@ -84,7 +84,7 @@ impl Conversion {
         self
     }
 
-    /// Copies the tensors that match as they are.
+    /// Copies the tensors that match as they are. If both models are quantized, those are decoded instead.
     pub fn exclude(mut self, pattern: impl Into<String>) -> Self {
         self.orders.excluded.push(pattern.into());
         self

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 from . import _native
 
@@ -30,7 +30,9 @@ def convert(
     """
     import json
 
-    if group_size is not None and group_size not in range(1, 2**31):
+    if not isinstance(group_size, SupportsIndex | None):
+        raise TypeError(f"group_size: is {group_size!r}; give an integer such as 32, 64 or 128")
+    if group_size is not None and not 0 < group_size < 2**31:
         raise ValueError(f"group_size: is {group_size!r}; give a size such as 32, 64 or 128")
     included, excluded = (
         [own] if isinstance(own, str) else list(own) for own in (include, exclude)

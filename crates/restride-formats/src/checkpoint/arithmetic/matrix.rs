@@ -95,6 +95,15 @@ impl Matrix {
         Ok(matrix)
     }
 
+    /// Some of its rows, if it has no zero points of its own, and each row has its own scales or all rows have the same.
+    pub(crate) fn rows(&self, rows: &Range<usize>) -> Result<Self> {
+        let mut matrix = Self { codes: self.codes.rows(rows)?, scaling: self.scaling.clone() };
+        if let Some(scaling) = matrix.scaling.as_mut().filter(|own| own.scales.dims()[0] > 1) {
+            scaling.scales = scaling.scales.rows(rows)?;
+        }
+        Ok(matrix)
+    }
+
     /// The rows of each slab. All but the last have a multiple of `block_rows`.
     pub(crate) fn slabs(&self, block_rows: usize) -> Vec<Range<usize>> {
         let mut multiples = (block_rows..).step_by(block_rows);

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use restride::DataType::{self, Bf16, E8m0, F8E4m3, F16, F32, U4};
 use restride::{
-    ExponentRule, MemoryDesc, Operation, Problem, Result, Role, Scale, Scheme, Search, ZeroPoint,
-    bf16,
+    Attributes, ExponentRule, MemoryDesc, Operation, Problem, Result, Role, Scale, Scheme, Search,
+    ZeroPoint, bf16,
 };
 
 use super::Calculator;
@@ -19,6 +19,9 @@ pub(crate) const INT4_TAG: &str = "aB8b";
 pub(crate) const INT4_ZERO_POINT_TAG: &str = "Ab8a";
 /// The code of 0 in symmetric int4.
 const INT4_MIDDLE: i32 = 8;
+
+/// The code of 0 in symmetric 8-bit integers that are packed without a sign.
+const UINT8_MIDDLE: i32 = 128;
 
 /// How one weight is stored.
 #[derive(Clone)]
@@ -167,7 +170,7 @@ impl Packing {
             (None, F16 | Bf16) => own,
             (None, _) => F32,
         };
-        let fits = matrix.codes.data_type() == self.coding.codes
+        let fits = (matrix.codes.data_type() == self.coding.codes || self.adds_sign_to(matrix))
             && (0..2).all(|dim| scaling.groups[dim].hold_runs_of(self.group[dim], dims[dim]))
             && scaling.global_scale.is_some() == self.coding.has_global_scale
             && [own, F32].contains(&scale_type);
@@ -175,18 +178,24 @@ impl Packing {
             _ if !fits => return Ok(None),
             Offsets::Own => return Ok(Some(Self { scale_type, ..self.clone() })),
             Offsets::Middle => INT4_MIDDLE,
+            Offsets::None if self.adds_sign_to(matrix) => UINT8_MIDDLE,
             Offsets::None => 0,
         };
         let whole = Part { rows: &(0..dims[0]), columns: dims[1], group: self.group };
         let is_symmetric = match scaling.zero_points_of(host, &whole)? {
             ZeroPoints::Same(value) => value == needed,
             ZeroPoints::Own { stored, .. } => {
-                let wide =
-                    stored.reordered(host, MemoryDesc::row_major(&stored.dims(), DataType::S8)?)?;
-                wide.bytes.iter().all(|&byte| i32::from(byte) == needed)
+                let wide = stored.mapped(host, DataType::S16, Attributes::default(), &[])?;
+                let mut all = wide.bytes.as_chunks().0.iter().copied().map(i16::from_le_bytes);
+                all.all(|own| i32::from(own) == needed)
             }
         };
         Ok(is_symmetric.then(|| Self { scale_type, ..self.clone() }))
+    }
+
+    /// Whether a matrix has 8-bit codes without a sign, and this scheme has them with one.
+    fn adds_sign_to(&self, matrix: &Matrix) -> bool {
+        matrix.codes.data_type() == DataType::U8 && self.coding.codes == DataType::S8
     }
 
     /// Some rows of a matrix that this packing is [for](Self::for_repacking).
@@ -207,8 +216,12 @@ impl Packing {
                 Array::row_major(counts, DataType::U8, bytes.into())?.reordered(host, desc)
             }
         };
+        let (codes, mut attributes) = (matrix.codes.rows(rows)?, Attributes::default());
+        attributes.src_zero_point =
+            self.adds_sign_to(matrix).then(|| ZeroPoint::value(UINT8_MIDDLE));
+        let problem = Problem::reorder(codes.desc, descs.codes, attributes);
         Ok(Packed {
-            codes: matrix.codes.rows(rows)?.reordered(host, descs.codes)?,
+            codes: Array::computed(host, problem, &codes.bytes, &[])?,
             scales: scaling.of_part(host, &scaling.scales, &part)?.reordered(host, descs.scales)?,
             zero_points: descs.zero_points.map(zero_points).transpose()?,
         })

@@ -105,6 +105,12 @@ pub(crate) const LIMITS: &[Limit] = &[
     ),
     limit(
         Transformers,
+        &[Fp8Block],
+        &[Architecture(EXPERTS_KEPT_APART), SkippedExperts],
+        "it then expects one tensor for all experts, and the model has one for each",
+    ),
+    limit(
+        Transformers,
         &[Mxfp8, Int8, Fp8],
         &[Experts, GroupsBut(&[])],
         "it decodes 8-bit experts only with one scale for each row",

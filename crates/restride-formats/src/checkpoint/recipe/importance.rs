@@ -73,6 +73,7 @@ impl ImportanceMatrix {
             })
             .collect();
         self.check_layers(model, &weights)?;
+        self.check_weights(&weights)?;
         let mut expert_counts = BTreeMap::new();
         for module in weights.iter().map(|(tensor, _)| tensor.module()) {
             let count = expert_counts.entry(experts_module(module)).or_insert(1);
@@ -146,6 +147,27 @@ impl ImportanceMatrix {
             Some(name) => {
                 Err(self.of_another_model(format!("has nothing for the layer of {name}")))
             }
+            None => Ok(()),
+        }
+    }
+
+    /// The matrix must have some of the weights, and experts only in the layers where the model has them.
+    fn check_weights(&self, weights: &[(&Tensor, Place)]) -> Result<()> {
+        const DOWN_WEIGHTS: [&str; 2] = ["ffn_down", "ffn_down_exps"];
+        let names = BTreeSet::from_iter(weights.iter().map(|(_, place)| &place.name));
+        let has_other_kind = |place: &Place| {
+            let kinds = DOWN_WEIGHTS.map(|kind| format!("blk.{}.{kind}.weight", place.layer));
+            let is_foreign = |name: &String| self.sums.contains_key(name) && !names.contains(name);
+            kinds.contains(&place.name) && kinds.iter().any(is_foreign)
+        };
+        let reaches_none = !names.iter().any(|name| self.sums.contains_key(*name));
+        let mut unmeasured =
+            weights.iter().filter(|(_, place)| !self.sums.contains_key(&place.name));
+        match unmeasured.find(|(_, place)| reaches_none || has_other_kind(place)) {
+            Some((tensor, Place { name, .. })) => Err(self.of_another_model(format!(
+                "has no {name} for {}, and other weights in its place",
+                tensor.name()
+            ))),
             None => Ok(()),
         }
     }

@@ -133,6 +133,7 @@ impl<'a> Recipe<'a> {
         let linear_weights = count_linear_weights(choices.values(), layers);
         let recipe = Self { choices, container, group_sizes, suggested_group_size, linear_weights };
         recipe.check_is_enough(model, layers, orders.format)?;
+        patterns.check_mixes_reach(model, recipe.quantized().map(|choice| choice.tensor))?;
         Ok(recipe)
     }
 

@@ -147,6 +147,23 @@ impl Patterns {
         matches!(self.wish(model, tensor), Wish::Excluded | Wish::NotIncluded)
     }
 
+    /// A mix that matches none of the tensors that are `quantized` would be ignored, and is refused.
+    pub(super) fn check_mixes_reach<'a>(
+        &self,
+        model: &'a Model,
+        quantized: impl Iterator<Item = &'a Tensor> + Clone,
+    ) -> Result<()> {
+        let all = quantized.flat_map(|tensor| names(model, tensor));
+        let Some(idle) = self.mixed.iter().find(|own| !own.pattern.matches_any(all.clone())) else {
+            return Ok(());
+        };
+        let problem = format!("{:?} matches only tensors that are left alone", idle.pattern.text);
+        Err(invalid(
+            problem,
+            "name those with --include too, or leave this mix out; --dry-run says why each is left",
+        ))
+    }
+
     /// The scheme of the last pattern that matches one of these tensors.
     pub(super) fn mixed_format<'a>(
         &self,

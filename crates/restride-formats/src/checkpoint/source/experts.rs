@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use restride::Result;
 
 use super::{Model, Sheet, Tensor};
-use crate::checkpoint::arithmetic::matrix::Matrix;
 use crate::checkpoint::layers::experts_module;
 use crate::checkpoint::loaders::model_type;
 use crate::checkpoint::loaders::table::{
@@ -31,15 +30,21 @@ pub(crate) fn is_merged(tensor: &Tensor) -> bool {
 /// Gives each expert weights of its own, if the model's loaders take those.
 pub(crate) fn split(model: &mut Model) -> Result<()> {
     let Some(modules) = modules_of(model) else { return Ok(()) };
-    let is_whole = |_: &String, tensor: &mut Tensor| is_merged(tensor) && tensor.bytes().is_some();
-    let merged: Vec<Tensor> = model.tensors.extract_if(.., is_whole).map(|(_, own)| own).collect();
+    let merged = model.tensors.extract_if(.., |_, tensor| is_merged(tensor));
+    let merged: Vec<Tensor> = merged.map(|(_, own)| own).collect();
+    // A layer's two tensors are neighbours, since they are sorted by name.
+    for layer in merged.chunk_by(|one, other| one.module() == other.module()) {
+        if let [down, gate_and_up] = layer {
+            check_shapes(model, modules.merged, gate_and_up, down)?;
+        }
+    }
     let [gate, up, down] = &modules.layers;
     for whole in &merged {
         let layers = if whole.leaf() == MERGED_DOWN { vec![down] } else { vec![gate, up] };
         for (expert, sheet) in whole.sheets()?.into_iter().enumerate() {
             let all = match modules.merged {
-                Merged::ByOutputs => sheet.matrix.codes,
-                Merged::ByInputs => sheet.matrix.codes.transposed()?,
+                Merged::ByOutputs => sheet.matrix,
+                Merged::ByInputs => sheet.matrix.transposed()?,
             };
             let [rows, columns] = all.dims();
             if !rows.is_multiple_of(layers.len()) {
@@ -50,8 +55,8 @@ pub(crate) fn split(model: &mut Model) -> Result<()> {
             for (at, layer) in layers.iter().enumerate() {
                 let name = format!("{}.{expert}.{layer}.weight", whole.module());
                 let entry = Entry { name, dtype: whole.entry.dtype, shape: vec![rows, columns] };
-                let matrix = Matrix::plain(all.rows(&(at * rows..(at + 1) * rows))?);
-                add(model, Tensor::derived(entry, vec![whole.clone()], Sheet::stacked([matrix])))?;
+                let sheets = Sheet::stacked([all.rows(&(at * rows..(at + 1) * rows))?]);
+                add(model, Tensor::derived(entry, whole.stored().to_vec(), sheets))?;
             }
         }
     }
@@ -65,6 +70,24 @@ pub(crate) fn split(model: &mut Model) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Another architecture's order of dims would be cut into weights that mean nothing.
+fn check_shapes(model: &Model, merged: Merged, gate_and_up: &Tensor, down: &Tensor) -> Result<()> {
+    let &[experts, rows, columns] = &down.entry.shape[..] else { return Ok(()) };
+    let needed = match merged {
+        Merged::ByOutputs => [experts, 2 * columns, rows],
+        Merged::ByInputs => [experts, columns, 2 * rows],
+    };
+    if gate_and_up.entry.shape == needed {
+        return Ok(());
+    }
+    let problem = format!(
+        "is {:?}, but beside {} it must be {needed:?}",
+        gate_and_up.entry.shape,
+        down.name()
+    );
+    Err(model.fault(gate_and_up, problem, FIX))
 }
 
 fn add(model: &mut Model, tensor: Tensor) -> Result<()> {

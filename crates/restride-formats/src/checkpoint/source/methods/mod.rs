@@ -61,7 +61,8 @@ struct Description {
 }
 
 /// The method of a model's descriptions. Only those of compressed-tensors and fp8 may differ.
-fn method(descriptions: &[Description]) -> Understood<Box<dyn Method>> {
+/// `gptq_file` is what GPTQ's own file has, which may say more than the configuration.
+fn method(descriptions: &[Description], gptq_file: &Value) -> Understood<Box<dyn Method>> {
     let Description { method, settings, .. } = &descriptions[0];
     let name = method.as_str().unwrap_or_default().to_ascii_lowercase();
     Ok(match name.as_str() {
@@ -73,7 +74,7 @@ fn method(descriptions: &[Description]) -> Understood<Box<dyn Method>> {
             return Err("several quantizations".into());
         }
         "awq" => Box::new(awq::Awq::new(settings)?),
-        "gptq" => Box::new(gptq::Gptq::new(settings)?),
+        "gptq" => Box::new(gptq::Gptq::new(settings, gptq_file)?),
         "modelopt" => Box::new(modelopt::ModelOpt::new(settings)?),
         "mxfp4" => Box::new(gpt_oss::GptOss),
         _ => return Err(format!("the quant_method {method}")),
@@ -138,7 +139,10 @@ pub(crate) fn method_name(model: &Model) -> Result<Option<String>> {
 pub(super) fn decode(model: &mut Model) -> Result<()> {
     let descriptions = descriptions(model)?;
     let Some(Description { file, .. }) = descriptions.first() else { return Ok(()) };
-    let method = method(&descriptions).map_err(|what| {
+    let gptq_file = Some(model.folder.join(GPTQ_FILE)).filter(|path| path.exists());
+    let gptq_file = gptq_file.map(|path| read_json(&path)).transpose()?;
+    let gptq_file = gptq_file.map_or(Value::Null, |document| Value::Object(document.object));
+    let method = method(&descriptions, &gptq_file).map_err(|what| {
         let codes = model.tensors.values().find(|tensor| looks_like_codes(model, tensor));
         let codes = codes.map_or("its weights", Tensor::name);
         let problem = format!("has {what}, so {codes} cannot be decoded");

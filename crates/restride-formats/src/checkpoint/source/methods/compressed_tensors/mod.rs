@@ -48,7 +48,20 @@ struct Module<'a> {
     has_integers: bool,
 }
 
-impl Module<'_> {
+impl<'a> Module<'a> {
+    /// Whether something holds for each of the schemes that it may have.
+    fn surely(&self, holds: impl Fn(&Scheme) -> bool) -> bool {
+        !self.schemes.is_empty() && self.schemes.iter().all(|scheme| holds(scheme))
+    }
+
+    /// A tensor that the module must have if its scheme `needs` it.
+    fn part(&mut self, leaf: &str, needs: fn(&Scheme) -> bool) -> Result<Option<&'a Tensor>> {
+        match self.surely(needs) {
+            true => self.parts.required(leaf).map(Some),
+            false => Ok(self.parts.optional(leaf)),
+        }
+    }
+
     fn matrix(&mut self, stored: &Tensor) -> Result<Matrix> {
         let Some(scales) = SCALES.iter().find_map(|name| self.parts.optional(name)) else {
             return self.parts.refuse(stored, "has no scales".into());
@@ -70,7 +83,7 @@ impl Module<'_> {
             None => None,
         };
         // An order that was never worked out is all -1.
-        let order = self.parts.optional("weight_g_idx");
+        let order = self.part("weight_g_idx", |scheme| scheme.is_reordered)?;
         let order = order.filter(|order| bytes(order).iter().any(|&byte| byte != 0xff));
         let scaling = Scaling {
             groups: [Groups::Runs(group[0]), self.parts.groups(order, dims[1], group[1])?],
@@ -91,6 +104,12 @@ impl Module<'_> {
         match (tensor.leaf() == PACKED, own) {
             (false, S8) if !self.has_integers => self.parts.unexpected(tensor, "fp8"),
             (false, _) => Array::row_major([rows, columns], own, bytes(tensor)),
+            (true, U8) if self.surely(|scheme| !scheme.has_float_codes) => {
+                self.parts.unexpected(tensor, "the I32 of packed integers")
+            }
+            (true, S32) if self.surely(|scheme| scheme.has_float_codes) => {
+                self.parts.unexpected(tensor, "the U8 of packed floats")
+            }
             (true, U8) => Array::row_major([rows, 2 * columns], F4E2m1, bytes(tensor)),
             (true, S32) => {
                 let Some(shape) = shape else {
@@ -128,7 +147,9 @@ impl Module<'_> {
         let fits = |group: &[usize; 2]| [0, 1].map(|dim| dims[dim].div_ceil(group[dim])) == counts;
         // The shapes alone do not give the size of a group if the last is partial.
         let mut declared = self.schemes.iter().filter_map(|scheme| scheme.group).filter(fits);
-        let Some(group) = declared.next().or([[1, dims[1]], dims].into_iter().find(fits)) else {
+        let row_or_tensor = [[1, dims[1]], dims].into_iter().find(fits);
+        let row_or_tensor = row_or_tensor.filter(|_| !self.surely(|scheme| scheme.group.is_some()));
+        let Some(group) = declared.next().or(row_or_tensor) else {
             return self.parts.unexpected(scales, &format!("the config's scales for {dims:?}"));
         };
         let covered = |group: [usize; 2]| [0, 1].map(|dim| group[dim].min(dims[dim]));
@@ -150,7 +171,7 @@ impl Module<'_> {
         // Packed integers are stored without a sign, from their least on.
         let code_type = codes.data_type();
         let middle = u8::from(matches!(code_type, U4 | U8)) << (code_type.bits() - 1);
-        let Some(tensor) = self.parts.optional(ZERO_POINT) else {
+        let Some(tensor) = self.part(ZERO_POINT, |scheme| scheme.has_zero_points)? else {
             return Ok(ZeroPoints::Same(middle.into()));
         };
         let (stored_type, tag, bias) = match (tensor.data_type(), code_type) {
@@ -164,7 +185,8 @@ impl Module<'_> {
             _ => return self.parts.unexpected(tensor, "zero points for these codes"),
         };
         let stored = Array::tagged(counts, stored_type, tag, bytes(tensor))?;
-        if stored.desc.size_in_bytes() != stored.bytes.len() {
+        let is_transposed = matches!(tensor.entry.shape[..], [_, across] if across != counts[1]);
+        if stored.desc.size_in_bytes() != stored.bytes.len() || is_transposed {
             return self.parts.unexpected(tensor, &format!("the zero points of {counts:?} groups"));
         }
         Ok(ZeroPoints::Own { stored, bias })

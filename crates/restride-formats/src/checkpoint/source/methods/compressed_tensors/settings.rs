@@ -8,6 +8,19 @@ use crate::checkpoint::loaders::python_pattern;
 use crate::checkpoint::source::Tensor;
 use crate::checkpoint::source::methods::{Understood, size};
 
+/// The formats of compressed-tensors whose tensors are decoded here.
+const FORMATS: [&str; 9] = [
+    "dense",
+    "int-quantized",
+    "float-quantized",
+    "naive-quantized",
+    "pack-quantized",
+    "mixed-precision",
+    "nvfp4-pack-quantized",
+    "mxfp4-pack-quantized",
+    "mxfp8-quantized",
+];
+
 /// What decoding needs to know beside the tensors' types and shapes.
 #[derive(Default)]
 pub(in crate::checkpoint::source::methods) struct CompressedTensors {
@@ -22,12 +35,17 @@ pub(in crate::checkpoint::source::methods) struct CompressedTensors {
 }
 
 /// How some of a model's weights are quantized.
+#[derive(Default)]
 pub(super) struct Scheme {
     targets: Vec<Target>,
     /// The width of packed integers.
     pub(super) bits: Option<usize>,
     /// The rows and columns that share a scale, unless a whole row or the whole tensor does.
     pub(super) group: Option<[usize; 2]>,
+    pub(super) has_float_codes: bool,
+    pub(super) has_zero_points: bool,
+    /// Whether its groups were formed in the order of the activations, so that only a `g_idx` tells them.
+    pub(super) is_reordered: bool,
 }
 
 struct Target {
@@ -64,6 +82,13 @@ fn block(value: &Value) -> Option<[usize; 2]> {
     Some([size(&value[0])?, size(&value[1])?])
 }
 
+fn check_format(format: &Value) -> Understood<()> {
+    match format.is_null() || FORMATS.iter().any(|known| format == known) {
+        true => Ok(()),
+        false => Err(format!("the format {format}")),
+    }
+}
+
 impl CompressedTensors {
     /// The parts of a model may each have a description.
     pub(in crate::checkpoint::source::methods) fn new<'a>(
@@ -80,7 +105,7 @@ impl CompressedTensors {
             Some("fp8") => {
                 self.has_activation_scales |= description["activation_scheme"] == "static";
                 let group = block(&description["weight_block_size"]);
-                self.schemes.push(Scheme { targets: Vec::new(), bits: None, group });
+                self.schemes.push(Scheme { group, has_float_codes: true, ..Scheme::default() });
                 Ok(())
             }
             Some("compressed-tensors") => self.add_compressed_tensors(description),
@@ -96,6 +121,7 @@ impl CompressedTensors {
         if let Some(format) = sparse_format.filter(|&format| format != "dense") {
             return Err(format!("the sparse format {format:?}"));
         }
+        check_format(&description["format"])?;
         self.has_integers = true;
         let status = description["quantization_status"].as_str();
         self.is_uncompressed |= status.is_some_and(|status| status != "compressed");
@@ -113,6 +139,11 @@ impl CompressedTensors {
             if bits.is_none() {
                 return Err(format!("weights of {} bits", weights["num_bits"]));
             }
+            check_format(&group["format"])?;
+            let has_float_codes = weights["type"] == "float";
+            if !(has_float_codes || weights["type"] == "int" || weights["type"].is_null()) {
+                return Err(format!("weights of the type {}", weights["type"]));
+            }
             let mut targets = Vec::new();
             for text in group["targets"].as_array().into_iter().flatten().filter_map(Value::as_str)
             {
@@ -122,7 +153,16 @@ impl CompressedTensors {
             }
             let along_rows = size(&weights["group_size"]).map(|size| [1, size]);
             let group = block(&weights["block_structure"]).or(along_rows);
-            self.schemes.push(Scheme { targets, bits, group });
+            let order = &weights["actorder"];
+            self.schemes.push(Scheme {
+                targets,
+                bits,
+                group,
+                has_float_codes,
+                has_zero_points: weights["symmetric"] == false,
+                is_reordered: along_rows.is_some()
+                    && (order == "group" || order == "dynamic" || order == true),
+            });
         }
         Ok(())
     }
