@@ -184,6 +184,25 @@ fn plain_transposes_go_straight_into_dst() {
     checked_report(&Engine::cpu(), "--sdt=f64 --ddt=f64 --dtag=ba --offsets=0:1 1480x1431");
 }
 
+/// Rows that are too short for a transpose, whose boxes are whole cache lines. The last two go around the caches,
+/// and the very last only once its boxes are skewed.
+const STRAIGHT_SHUFFLES: [&str; 6] = [
+    "--sdt=u8 --ddt=u8 --stag=abc --dtag=acb --offsets=5:1 2x3x65536",
+    "--sdt=f32 --ddt=f32 --stag=acb --dtag=abc 2x3x20016",
+    "--sdt=f16 --ddt=f16 --stag=abc --dtag=acb --offsets=1:0 16384x3x5",
+    "--sdt=u8 --ddt=u8 --strides=9x0x2: 65536x2x3",
+    "--sdt=f64 --ddt=f64 --stag=abc --dtag=acb 133000x4x4",
+    "--sdt=f32 --ddt=f32 --stag=abc --dtag=acb --offsets=0:4 470001x3x3",
+];
+
+#[test]
+fn short_rows_are_shuffled_straight_into_dst() {
+    for (engine, line) in cpus().iter().flat_map(|x| STRAIGHT_SHUFFLES.map(|line| (x, line))) {
+        let report = checked_report(engine, line);
+        assert_ne!(report.contains("straight"), report.contains("portable"), "{line}: {report}");
+    }
+}
+
 #[test]
 fn one_loop_scales_between_each_wide_and_narrow_type() {
     let narrow = ["s8", "u8", "s4", "u4", "f8_e4m3", "f8_e5m2", "f4_e2m1"];
@@ -333,7 +352,8 @@ mod protected {
 
     #[test]
     fn no_instruction_set_reaches_past_a_buffer() {
-        let large = STRAIGHT_TRANSPOSES.map(|line| case(Driver::Reorder, line).problem().unwrap());
+        let large = STRAIGHT_TRANSPOSES.into_iter().chain(STRAIGHT_SHUFFLES);
+        let large = large.map(|line| case(Driver::Reorder, line).problem().unwrap());
         let problems = (0..400).map(|seed| random_problem(seed, 3000)).chain(large);
         for (number, problem) in problems.enumerate() {
             let at_end = number % 4 != 0;

@@ -20,6 +20,7 @@ pub use self::nibbles::has_squares;
 use self::repeats::Repeats;
 pub use self::repeats::offsets;
 use self::shuffle::Shuffle;
+pub use self::shuffle::StraightShuffle;
 use self::transpose::Interleave;
 pub use self::transpose::{Prefetches, Transpose};
 use crate::copy::copy_in;

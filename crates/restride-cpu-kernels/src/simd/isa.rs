@@ -42,9 +42,29 @@ pub(crate) struct Pick {
     pub(crate) mask: u64,
 }
 
+impl Pick {
+    /// A source vector of which no byte is taken yet.
+    pub(crate) fn of_nothing(from: isize) -> Self {
+        Self { from, places: [0x80; 64], mask: 0 }
+    }
+}
+
 /// Proof that the processor has a byte shuffle.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) trait Shuffler: Copy {
+    /// What a shuffle gives.
+    type Vector: Lanes;
+
+    /// The bytes of picks that together fill a vector.
+    ///
+    /// # Safety
+    ///
+    /// A whole vector can be read at each pick's offset from `from`.
+    unsafe fn picked<const N: usize>(self, picks: &[Pick; N], from: *const u8) -> Self::Vector;
+
+    /// As [`Isa::prefetch`].
+    fn prefetch_source(self, at: *const u8);
+
     /// Gives a function that does the shuffle. It loads each pick's vector at that pick's offset
     /// from its first argument, and stores the picked bytes at its second argument.
     ///

@@ -266,6 +266,26 @@ impl Isa for Neon {
 
 /// A table lookup leaves the bytes alone whose places lie beyond the table.
 impl Shuffler for Neon {
+    type Vector = uint8x16_t;
+
+    #[inline(always)]
+    unsafe fn picked<const N: usize>(self, picks: &[Pick; N], from: *const u8) -> uint8x16_t {
+        // SAFETY: the target has NEON, and the caller vouches for the addresses.
+        unsafe {
+            let mut bytes = vdupq_n_u8(0);
+            for pick in picks {
+                let places = vld1q_u8(pick.places.as_ptr());
+                bytes = vqtbx1q_u8(bytes, vld1q_u8(from.offset(pick.from)), places);
+            }
+            bytes
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_source(self, at: *const u8) {
+        self.prefetch(at)
+    }
+
     #[inline(always)]
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
         // SAFETY: the target has NEON, and the caller vouches for the addresses.

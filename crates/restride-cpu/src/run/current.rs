@@ -3,7 +3,7 @@
 
 use restride_common::DataType;
 use restride_cpu_kernels::copy::{Direction, Runs, Unit};
-use restride_cpu_kernels::moves::Prefetches;
+use restride_cpu_kernels::moves::{Prefetches, StraightShuffle};
 use restride_cpu_kernels::{LINE, Pair, SharedBytes, Stores, element_bytes};
 use restride_plan::Piece;
 
@@ -12,7 +12,7 @@ use super::lookups::Fate;
 use super::slices::{Slice, each_zeros};
 use crate::schedule::outline::Translation;
 use crate::schedule::procedure::{Procedure, UnloadedSource};
-use crate::schedule::straight::Straight;
+use crate::schedule::straight::{Rearrangement, Straight};
 use crate::schedule::tiling::Share;
 use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 
@@ -171,22 +171,29 @@ impl<'a> CurrentBox<'a> {
             && shortcut.unloaded.iter().all(|source| self.unloaded(source).is_some())
     }
 
-    /// The addresses at which a straight transpose of this box starts, in the source and in the
+    /// The addresses at which a straight way starts for this box, in the source and in the
     /// destination. None if `straight` is for boxes of another size, or if its streamed stores
-    /// would not be whole cache lines.
+    /// would not be whole cache lines. A shuffle also reads between and past the elements, so it needs
+    /// what an [unloaded](Self::unloaded) source does.
     #[inline(always)]
     pub(super) fn starts_of(&self, straight: &Straight) -> Option<Pair<*mut u8>> {
         if !self.has_counts(&straight.counts) {
             return None;
         }
         let Straight { ends, reach, data_type, .. } = straight;
-        let from = self.in_tensor(&ends.from).address(*data_type, reach.from);
+        let src = self.in_tensor(&ends.from);
+        if let Rearrangement::Shuffle(_) = straight.rearrangement {
+            let reach =
+                src.first_byte(*data_type) as usize + reach.from + StraightShuffle::OVERREACH;
+            src.memory.as_slice()?.get(..reach)?;
+        }
+        let from = src.address(*data_type, reach.from);
         let to = self.in_tensor(&ends.to).address(*data_type, reach.to);
         let is_cached = self.args.setting.volume.stores() == Stores::Cached;
         (is_cached || to.addr().is_multiple_of(LINE)).then_some(Pair { from, to })
     }
 
-    /// The cache lines that a straight transpose of this box will read.
+    /// The cache lines that a straight way will read for this box.
     pub(super) fn prefetches_for<'s>(&self, straight: &'s Straight) -> Prefetches<'s> {
         let of = |starts: Pair<*mut u8>| Prefetches {
             start: starts.from,

@@ -14,7 +14,7 @@ use super::{Arguments, steps};
 use crate::schedule::cache::prefetch_distance;
 use crate::schedule::procedure::Procedure;
 use crate::schedule::region::{Needs, Placed, Regions};
-use crate::schedule::straight::Straight;
+use crate::schedule::straight::{Rearrangement, Straight};
 use crate::schedule::tiling::Shares;
 use crate::schedule::transfer::Transfer;
 use crate::schedule::{Task, Volume};
@@ -308,7 +308,16 @@ impl<'a> Pipeline<'a> {
                     .expect("it was picked for this box");
                 // SAFETY: `starts_of` checks the bounds and the alignment, and the caller rules out
                 // races for the box's elements.
-                unsafe { straight.transpose.run_all(simd, starts, stores, prefetches) }
+                unsafe {
+                    match &straight.rearrangement {
+                        Rearrangement::Transpose(own) => {
+                            own.run_all(simd, starts, stores, prefetches)
+                        }
+                        Rearrangement::Shuffle(own) => {
+                            own.run_all(simd, starts, stores, prefetches)
+                        }
+                    }
+                }
             }
         }
     }

@@ -20,7 +20,7 @@
 //! | [`slices`] | how an index or a count cuts those loads and stores |
 //! | [`steps`] | what happens to them in the workspace |
 //! | [`procedure`] | all loads, steps and stores of a box |
-//! | [`straight`] | whether a transpose can do without the workspace |
+//! | [`straight`] | whether a transpose or a shuffle can do without the workspace |
 //! | [`region`] | which of those ways each region has |
 
 pub(crate) mod cache;

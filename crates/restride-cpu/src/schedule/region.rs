@@ -1,6 +1,6 @@
 //! A region: equal boxes that lie side by side, and the *ways* to run one of them.
 //!
-//! A way is a straight transpose or a procedure. The *general* procedure suits every box. A
+//! A way is a straight transpose or shuffle, or a procedure. The *general* procedure suits every box. A
 //! *shortcut* is a faster procedure that suits a box only if its addresses allow that.
 
 use std::fmt;
@@ -15,13 +15,16 @@ use super::procedure::{Kind, Procedure};
 use super::skew::Skew;
 use super::slices::Corner;
 use super::steps::Step;
-use super::straight::Straight;
+use super::straight::{Rearrangement, Straight};
 use super::tiling::{Share, Shares, Tiling};
 use super::transfer::Transfer;
 use super::{Setting, Volume};
 
 /// The most bytes of a box in its source and its destination together.
 const MOST_BOX_BYTES: i64 = 256 << 10;
+/// Each cell takes time to get started in each box, so a box with this many may be larger.
+const MANY_CELLS: usize = 16;
+const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 
 /// The most sizes of box for which a region has a procedure that writes the destination itself.
 const MOST_UNSTORED_SIZES: usize = 4;
@@ -33,7 +36,7 @@ pub(crate) struct Region {
     pub(crate) skew: Option<Skew>,
     /// The points of a full box.
     points: i64,
-    /// The straight transposes, at most one for each size of box.
+    /// The straight ways, at most one for each size of box.
     pub(crate) straight: Vec<Straight>,
     /// The procedures that are faster than the general one, the fastest first.
     pub(crate) shortcuts: Vec<Procedure>,
@@ -111,7 +114,12 @@ impl Region {
         // to a byte, so their boxes may be twice as large.
         let may_stay_packed =
             pieces.iter().all(|own| own.work.is_copy() && own.dst.data_type.bits() == 4);
-        let most_bytes = MOST_BOX_BYTES << u32::from(may_stay_packed);
+        let usual = if outline.cells().count() < MANY_CELLS {
+            MOST_BOX_BYTES
+        } else {
+            MOST_BYTES_OF_MANY_CELLS
+        };
+        let most_bytes = usual << u32::from(may_stay_packed);
         (0..=most_bytes.ilog2()).find_map(|halvings| {
             Self::with_tiling(
                 stage,
@@ -205,8 +213,12 @@ impl fmt::Display for Region {
             self.points,
             DisplayDims(&counts)
         )?;
-        if !self.straight.is_empty() {
-            return f.write_str("; transpose straight into dst");
+        match self.straight.first().map(|own| &own.rearrangement) {
+            Some(Rearrangement::Transpose(_)) => {
+                return f.write_str("; transpose straight into dst");
+            }
+            Some(Rearrangement::Shuffle(_)) => return f.write_str("; shuffle straight into dst"),
+            None => {}
         }
         let fastest = self.shortcuts.first().unwrap_or(&self.general);
         let mut steps: Vec<&str> = fastest.steps.iter().filter_map(Step::name).collect();

@@ -14,6 +14,7 @@ use super::transfer::End;
 /// With fewer boxes along the loop, its two short ones would cost more than the others gain.
 const LEAST_BOXES: i64 = 8;
 const LINE_BITS: i64 = 8 * LINE as i64;
+const NIBBLES_IN_A_LINE: usize = 2 * LINE;
 
 #[derive(Debug)]
 pub(crate) struct Skew {
@@ -22,10 +23,9 @@ pub(crate) struct Skew {
     /// The destination.
     pub(crate) end: End,
     element_bits: i64,
-    /// The bits of a step that the boxes may be moved by.
-    step_bits: i64,
-    /// How many of the loop's steps that is.
-    steps: i64,
+    /// For each number of nibbles by which the destination may start past a line, by how many of the loop's
+    /// steps the boxes then start early. It is 0 where none would help.
+    early: Vec<u8>,
 }
 
 impl Skew {
@@ -61,22 +61,24 @@ impl Skew {
             .iter()
             .map(|stride| stride * element_bits)
             .filter(|&bits| bits > stride_bits(shared));
-        let aligns_all = (1..LINE_BITS).contains(&step_bits)
+        let aligns_all = step_bits % LINE_BITS != 0
             && count * stride_bits(shared) % LINE_BITS == 0
             && coarser.all(|bits| bits % LINE_BITS == 0);
-        (aligns_all && tiling.shared[shared].size >= LEAST_BOXES * count).then_some(Self {
-            shared,
-            end,
-            element_bits,
-            step_bits,
-            steps,
-        })
+        if !aligns_all || tiling.shared[shared].size < LEAST_BOXES * count {
+            return None;
+        }
+        // The fewest steps are written last.
+        let mut early = vec![0; NIBBLES_IN_A_LINE];
+        for own in (0..count.min(NIBBLES_IN_A_LINE as i64)).rev().filter(|own| own % steps == 0) {
+            early[(own * stride_bits(shared) % LINE_BITS / 4) as usize] = own as u8;
+        }
+        Some(Self { shared, end, element_bits, early })
     }
 
     /// By how many steps the boxes start early, if the region's first element has this offset from this address.
     #[inline(always)]
     pub(crate) fn early_steps(&self, address: usize, offset: i64) -> i64 {
         let phase = (8 * (address % LINE) as i64 + offset * self.element_bits) % LINE_BITS;
-        if phase % self.step_bits == 0 { phase / self.step_bits * self.steps } else { 0 }
+        self.early[phase as usize / 4].into()
     }
 }

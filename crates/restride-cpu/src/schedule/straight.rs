@@ -1,7 +1,7 @@
-//! A *straight* transpose takes a box from the source into the destination, with no workspace.
+//! A *straight* transpose or shuffle takes a box from the source into the destination, with no workspace.
 
 use restride_common::DataType;
-use restride_cpu_kernels::moves::Transpose;
+use restride_cpu_kernels::moves::{StraightShuffle, Transpose};
 use restride_cpu_kernels::{Pair, Stores};
 use restride_plan::{Piece, Stage};
 
@@ -11,19 +11,27 @@ use super::tiling::Tiling;
 use super::transfer::{End, Transfer};
 use super::{Setting, Volume};
 
-/// The most sizes of box for which a region has a straight transpose. Each shared loop whose last
+/// The most sizes of box for which a region has a straight way. Each shared loop whose last
 /// box is shorter doubles the number of sizes.
 const MOST_SIZES: usize = 16;
 /// Destination rows that are a multiple of this many bytes apart get no straight transpose, because
 /// on AMD's cores they are faster through the workspace.
 const CROWDED_BYTES: usize = 4096;
 
-/// The straight transpose for a region's boxes of one size.
+/// What rearranges a box.
+#[derive(Debug)]
+pub(crate) enum Rearrangement {
+    Transpose(Transpose),
+    /// For rows that are too short for a transpose, such as those of tiny matrices.
+    Shuffle(StraightShuffle),
+}
+
+/// The straight way for a region's boxes of one size.
 #[derive(Debug)]
 pub(crate) struct Straight {
     /// The size of those boxes, as their number of steps of each shared loop.
     pub(crate) counts: Few<i64>,
-    pub(crate) transpose: Transpose,
+    pub(crate) rearrangement: Rearrangement,
     pub(crate) ends: Pair<End>,
     /// The bytes from a box's first element to the end of its last.
     pub(crate) reach: Pair<usize>,
@@ -33,7 +41,7 @@ pub(crate) struct Straight {
 }
 
 impl Straight {
-    /// The straight transposes of a region, one for each size of box that can have one.
+    /// The straight ways of a region, one for each size of box that can have one.
     pub(super) fn all(
         stage: &Stage,
         setting: Setting,
@@ -69,21 +77,20 @@ impl Straight {
         {
             return None;
         }
-        let transpose = Transpose::new(
-            setting.simd,
-            &loops.between(&src.strides, &dst.strides),
-            element_bytes,
-        )?;
-        if setting.volume.stores() == Stores::Streamed && !transpose.stores_lines(setting.simd) {
-            return None;
-        }
+        let (simd, moved) = (setting.simd, loops.between(&src.strides, &dst.strides));
+        let transpose = Transpose::new(simd, &moved, element_bytes)
+            .filter(|own| setting.volume.stores() == Stores::Cached || own.stores_lines(simd));
+        let rearrangement = match transpose {
+            Some(transpose) => Rearrangement::Transpose(transpose),
+            None => Rearrangement::Shuffle(StraightShuffle::new(simd, &moved, element_bytes)?),
+        };
         let image = End::of_image(&Image::dense(&loops, &from.strides, data_type));
         let load =
             Transfer::new(Pair { from: from.clone(), to: image }, data_type, &loops, Gaps::Skipped);
         Some(Self {
             source_lines: load.loaded_lines(&tiling.counts),
             counts: tiling.counts,
-            transpose,
+            rearrangement,
             ends: Pair { from, to },
             reach: Pair { from: src.bytes(), to: dst.bytes() },
             data_type,

@@ -228,7 +228,7 @@ impl Tiling {
             let most = match shortest.map(|run| run.bytes) {
                 Some(..SHORT_RUN_BYTES) => limits.most,
                 Some(bytes) if bytes < LONG_RUN_BYTES / 2 => limits.cached,
-                _ => limits.cached / 2,
+                _ => limits.cached.max(limits.least).min(limits.most),
             };
             let for_runs = shortest.filter(|run| run.bytes < LONG_RUN_BYTES).map(|run| run.shared);
             let unfinished = (0..shared.len()).find(|&at| counts[at] < shared[at].size);

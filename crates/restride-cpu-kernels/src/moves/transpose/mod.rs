@@ -149,6 +149,9 @@ impl Transpose {
         let mut others = Loops::from(loops);
         let [mut src_row, mut dst_row] =
             [(); 2].map(|()| Row { loops: Loops::new(), bytes: element });
+        // Where one loop continues both rows, as the frames of interleaved channels do, the destination
+        // needs it more. Only the source's rows may be short.
+        dst_row.extend(&mut others, element + 1, |own| own.to);
         for enough in [LANE, 16 * LANE] {
             src_row.extend(&mut others, enough, |own| own.from);
             dst_row.extend(&mut others, enough, |own| own.to);

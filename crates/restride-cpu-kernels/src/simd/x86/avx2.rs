@@ -210,6 +210,28 @@ impl Isa for Avx2 {
 /// An AVX2 shuffle cannot cross from one lane to the other, so each pick's 16 bytes are loaded into
 /// both lanes.
 impl Shuffler for Avx2 {
+    type Vector = __m256i;
+
+    #[inline(always)]
+    unsafe fn picked<const N: usize>(self, picks: &[Pick; N], from: *const u8) -> __m256i {
+        // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+        unsafe {
+            let mut bytes = _mm256_setzero_si256();
+            for pick in picks {
+                let loaded =
+                    _mm256_broadcastsi128_si256(_mm_loadu_si128(from.offset(pick.from).cast()));
+                let places = _mm256_loadu_si256(pick.places.as_ptr().cast());
+                bytes = _mm256_or_si256(bytes, _mm256_shuffle_epi8(loaded, places));
+            }
+            bytes
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_source(self, at: *const u8) {
+        self.prefetch(at)
+    }
+
     #[inline(always)]
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
         // SAFETY: `self` proves the features, and the caller vouches for the addresses.

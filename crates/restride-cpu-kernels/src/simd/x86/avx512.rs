@@ -155,6 +155,27 @@ impl Isa for Avx512 {
 }
 
 impl Shuffler for Vbmi {
+    type Vector = __m512i;
+
+    #[inline(always)]
+    unsafe fn picked<const N: usize>(self, picks: &[Pick; N], from: *const u8) -> __m512i {
+        // SAFETY: `self` proves the features, and the caller vouches for the addresses.
+        unsafe {
+            let mut bytes = _mm512_setzero_si512();
+            for pick in picks {
+                let loaded = _mm512_loadu_si512(from.offset(pick.from).cast());
+                let places = _mm512_loadu_si512(pick.places.as_ptr().cast());
+                bytes = _mm512_mask_permutexvar_epi8(bytes, pick.mask, places, loaded);
+            }
+            bytes
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_source(self, at: *const u8) {
+        super::prefetch(at)
+    }
+
     #[inline(always)]
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8) {
         // SAFETY: `self` proves the features, and the caller vouches for the addresses.

@@ -83,6 +83,13 @@ lanes!(__m512i, _mm512_stream_si512,
     4 => _mm512_unpacklo_epi32 _mm512_unpackhi_epi32,
     _ => _mm512_unpacklo_epi64 _mm512_unpackhi_epi64);
 
+#[inline(always)]
+fn prefetch(at: *const u8) {
+    // Intel's cores can wait for three times as many lines in their second cache as in their first.
+    // SAFETY: every x86-64 processor has it, and it takes any address.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
+}
+
 /// The items of [`Isa`](super::Isa) that are the same for AVX2 and AVX-512.
 macro_rules! common_items {
     () => {
@@ -123,9 +130,7 @@ macro_rules! common_items {
 
         #[inline(always)]
         fn prefetch(self, at: *const u8) {
-            // Intel's cores can wait for three times as many lines in their second cache as in their first.
-            // SAFETY: every x86-64 processor has it, and it takes any address.
-            unsafe { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
+            super::prefetch(at)
         }
     };
 }

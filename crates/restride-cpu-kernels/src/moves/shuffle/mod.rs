@@ -1,8 +1,11 @@
 //! Builds each vector of the destination from a few vectors of the source, with byte shuffles. This
 //! serves to interleave short rows, to split them, and to repeat elements.
 
+mod straight;
+
 use std::ops::Range;
 
+pub use self::straight::StraightShuffle;
 use super::repeats::{Offsets, Repeats, signed_offsets};
 use super::{SignedLoops, Skipped};
 use crate::Loop;
@@ -10,7 +13,7 @@ use crate::simd::{Pick, ShuffleSizes, Shuffler, Simd};
 
 /// The most source vectors that one store picks bytes from. A vector that needs more is stored in
 /// parts.
-const MOST_PICKS: usize = 6;
+const MOST_PICKS: usize = 8;
 
 /// The stores that write one *tile*, which is the fewest rows that fill whole vectors.
 #[derive(Debug)]
@@ -94,7 +97,7 @@ impl Shuffle {
             for byte in own.iter() {
                 let (from, to) = (byte.from as isize, place(byte) - start);
                 if picks.last().is_none_or(|pick| from >= pick.from + sizes.input as isize) {
-                    picks.push(Pick { from, places: [0x80; 64], mask: 0 });
+                    picks.push(Pick::of_nothing(from));
                 }
                 let pick = picks.last_mut().expect("one was just added if there was none");
                 pick.places[to] = (from - pick.from) as u8;
@@ -147,7 +150,7 @@ impl Shuffle {
                     }
                 )*};
             }
-            with_count!(1 2 3 4 5 6);
+            with_count!(1 2 3 4 5 6 7 8);
         }
     }
 }
