@@ -82,25 +82,39 @@ pub fn compiles_slowly(engine: &Engine) -> bool {
 }
 
 /// Whether an engine runs a long test's case with this index. Those that `RESTRIDE_SAMPLED` lists
-/// take turns at every sixth.
+/// take turns at every third.
 pub fn takes(engine: &Engine, case: usize) -> bool {
-    has_turn(engine, case, TURNS)
+    has_turn("RESTRIDE_SAMPLED", engine, case, 3)
 }
 
-const TURNS: usize = 6;
+/// The cases that an engine [`takes`].
+pub fn share<T>(engine: &Engine, cases: impl IntoIterator<Item = T>) -> Vec<T> {
+    (0..).zip(cases).filter(|case| takes(engine, case.0)).map(|case| case.1).collect()
+}
 
-fn has_turn(engine: &Engine, case: usize, turns: usize) -> bool {
-    let sampled = std::env::var("RESTRIDE_SAMPLED").unwrap_or_default();
+/// As [`takes`], for a test whose kernels are *heavy*: they are large, and so slow to compile and to interpret.
+/// The engines that `RESTRIDE_SAMPLED_IF_HEAVY` lists take turns at every sixth.
+pub fn takes_heavy(engine: &Engine, case: usize) -> bool {
+    has_turn(SAMPLED_IF_HEAVY, engine, case, HEAVY_TURNS)
+}
+
+/// The heavy cases that an engine [takes](takes_heavy). Of a short list it gets twice as many, so that it gets some.
+pub fn heavy_share<T>(engine: &Engine, cases: impl IntoIterator<Item = T>) -> Vec<T> {
+    let cases = Vec::from_iter(cases);
+    let turns = if cases.len() < HEAVY_TURNS { HEAVY_TURNS / 2 } else { HEAVY_TURNS };
+    let taken = (0..).zip(cases).filter(|case| has_turn(SAMPLED_IF_HEAVY, engine, case.0, turns));
+    taken.map(|case| case.1).collect()
+}
+
+const SAMPLED_IF_HEAVY: &str = "RESTRIDE_SAMPLED_IF_HEAVY";
+const HEAVY_TURNS: usize = 6;
+
+/// `variable` lists the engines that take turns.
+fn has_turn(variable: &str, engine: &Engine, case: usize, turns: usize) -> bool {
+    let sampled = std::env::var(variable).unwrap_or_default();
     let name = engine.device().engine_name();
     let turn = sampled.split_terminator(',').position(|listed| name.starts_with(listed));
     turn.is_none_or(|turn| case % turns == turn % turns)
-}
-
-/// The cases that an engine [`takes`]. Of a short list it gets twice as many, so that it gets some.
-pub fn share<T>(engine: &Engine, cases: impl IntoIterator<Item = T>) -> Vec<T> {
-    let cases = Vec::from_iter(cases);
-    let turns = if cases.len() < TURNS { TURNS / 2 } else { TURNS };
-    (0..).zip(cases).filter(|case| has_turn(engine, case.0, turns)).map(|case| case.1).collect()
 }
 
 /// Whether an engine takes the types whose arithmetic is in f64.

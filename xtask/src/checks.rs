@@ -17,9 +17,11 @@ const INPUTS: &str = "../shared/onednn/inputs";
 /// Leaves out the tests that do not depend on `RESTRIDE_ENGINES`.
 pub(crate) const OWN_ENGINES_SKIPPED: &str = "--skip awkward:: --skip cpu:: --skip onednn --skip oclgrind --skip ml_dtypes --skip level_zero --skip xe:: --skip many_tilings";
 
-/// The engines that take a sixth of the long tests' cases, since the CPU and `interp` run all of them. They take turns in
-/// this order, so those that share a compiler get different cases.
-const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
+/// The engines that take a third of the long tests' cases, since others run most of their code.
+const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze";
+/// The engines that take a sixth of the cases with heavy kernels, since the CPU and `interp` run all of them. They take
+/// turns in this order, so those that share a compiler get different cases.
+const SAMPLED_IF_HEAVY: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
 
 /// Many steps keep only one core busy, so two lanes of them run side by side. The workspace's tests keep both busy by
 /// themselves.
@@ -59,6 +61,7 @@ fn workspace_tests(runtimes: &Runtimes, thorough: bool) -> Result<()> {
             .envs(&runtimes.variables)
             .env("RESTRIDE_ENGINES", engines.join(","))
             .env("RESTRIDE_SAMPLED", if thorough { "" } else { SAMPLED })
+            .env("RESTRIDE_SAMPLED_IF_HEAVY", if thorough { "" } else { SAMPLED_IF_HEAVY })
             // oneDNN's idle threads would spin beside the other tests.
             .env("OMP_WAIT_POLICY", "passive"),
     )
@@ -70,7 +73,8 @@ fn bindings_and_lints(runtimes: &Runtimes) -> Result<()> {
     runtimes.python_path().into_iter().try_for_each(|python| python::check_with_numpy(python))?;
     run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
     // Within the workspace a crate also gets the features that others ask for, and users build these alone.
-    for alone in ["restride --no-default-features", "restride-cli", "restride-python"] {
+    // The Python package has the command in it.
+    for alone in ["restride --no-default-features", "restride-python"] {
         run(&mut cargo(&format!("clippy --locked --package {alone} -- -D warnings")))?;
     }
     run(cargo("doc --locked --no-deps --features restride/dlpack")
@@ -108,7 +112,7 @@ fn bare_vulkan(runtimes: &Runtimes, thorough: bool) -> Result<()> {
     }
     let mut suite = cargo_test(&format!("--workspace --test suite -- {OWN_ENGINES_SKIPPED}"))?;
     suite.envs(&runtimes.variables).env("LP_NATIVE_VECTOR_WIDTH", "128");
-    suite.env("RESTRIDE_SAMPLED", if thorough { "" } else { "vulkan" });
+    suite.env("RESTRIDE_SAMPLED_IF_HEAVY", if thorough { "" } else { "vulkan" });
     run_validated(suite.env("RESTRIDE_ENGINES", "vulkan:bare"))
 }
 

@@ -3,7 +3,7 @@
 use restride::DataType::{self, *};
 use restride::{Batch, Binary, Engine, ErrorKind, PostOp, Quantize, Reorder, Result, Scale};
 use restride_bench::{Driver, Mode, Rng, Runner, Status};
-use restride_tests::{engines, has_driver, share};
+use restride_tests::{engines, has_driver, heavy_share};
 
 use crate::{case, desc};
 
@@ -13,7 +13,7 @@ fn tensors_of_any_sizes_go_in_one_launch_for_each_kind() -> Result<()> {
     let shapes =
         Vec::from_iter((0..100).map(|_| format!("{}x{}", 1 + rng.below(40), 1 + rng.below(70))));
     for engine in engines() {
-        for options in share(&engine, ["--ddt=bf16", "--ddt=f32 --dtag=ba"]) {
+        for options in heavy_share(&engine, ["--ddt=bf16", "--ddt=f32 --dtag=ba"]) {
             // A software driver takes long over a kernel that can pick among many buffers.
             let shapes = &shapes[..if has_driver(&engine) { 9 } else { shapes.len() }];
             let case = case(Driver::Reorder, &format!("{options} {}", shapes.join(":")));

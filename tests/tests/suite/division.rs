@@ -3,7 +3,7 @@
 use restride::DataType::{F4E2m1, F8E4m3, F8E5m2, F16, F32, S8};
 use restride::{Reorder, Result, Scale, Scaling};
 use restride_bench::{Rng, decode, encode};
-use restride_tests::{engines, share, unpack};
+use restride_tests::{engines, heavy_share, unpack};
 
 use crate::desc;
 
@@ -24,7 +24,7 @@ fn divisor(rng: &mut Rng) -> f32 {
 fn quotients_next_to_a_tie_give_the_code_of_an_exact_division() -> Result<()> {
     const SPECIAL: [f32; 8] = [0.0, -0.0, f32::INFINITY, f32::NAN, f32::MAX, -1e-45, 1e-38, 1.0];
     for engine in engines() {
-        for to in share(&engine, [F8E4m3, F8E5m2, F4E2m1, S8, F16]) {
+        for to in heavy_share(&engine, [F8E4m3, F8E5m2, F4E2m1, S8, F16]) {
             let mut rng = Rng::new(to as u64);
             let mut pairs = Vec::from_iter(SPECIAL.iter().flat_map(|&x| SPECIAL.map(|y| (x, y))));
             while pairs.len() < 20_000 {

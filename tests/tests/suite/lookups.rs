@@ -7,7 +7,7 @@ use restride::{
     Slots,
 };
 use restride_bench::{Driver, Mode, Runner, Status, random_serving};
-use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, share};
+use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, heavy_share};
 
 use crate::{case, desc};
 
@@ -21,7 +21,7 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
             _ => [(300, 3000), (12, 400_000)],
         };
         for (count, points) in runs {
-            let seeds = share(&engine, (at * 1000 + points as u64..).take(count));
+            let seeds = heavy_share(&engine, (at * 1000 + points as u64..).take(count));
             if let Err(failures) =
                 conformance_of(&engine, seeds, |seed| random_serving(seed, points))
             {

@@ -144,7 +144,8 @@ fn every_f16_and_bf16_gives_a_result_within_the_tolerance() -> Result<()> {
     ];
     // The interpreter and the software drivers would take too long over so many values.
     let mut fast_engines = cpus();
-    fast_engines.extend(engines().into_iter().filter(|engine| engine.device().is_gpu()));
+    fast_engines
+        .extend(restride_tests::engines().into_iter().filter(|engine| engine.device().is_gpu()));
     for (engine, ty) in fast_engines.iter().flat_map(|engine| [(engine, F16), (engine, Bf16)]) {
         for (name, formula) in formulas {
             let problem = case(

@@ -6,7 +6,7 @@ use restride::{
     Scale, Scheme, Search, ZeroPoint,
 };
 use restride_bench::{Driver, Mode, Rng, Runner, Status, random_blocks, random_search};
-use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, share};
+use restride_tests::{compiles_slowly, conformance_of, engines, has_driver, heavy_share};
 
 use crate::{case, desc};
 
@@ -20,7 +20,7 @@ fn random_searches_give_the_references_bits_on_every_implementation() {
             engine if engine.runtime().is_some() => 6,
             _ => 160,
         };
-        let seeds = share(&engine, at * 1000..at * 1000 + count);
+        let seeds = heavy_share(&engine, at * 1000..at * 1000 + count);
         let generate = |seed| [random_search, random_blocks][seed as usize % 2](seed, 1500);
         conformance_of(&engine, seeds, generate)
             .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
@@ -36,7 +36,7 @@ fn the_searches_of_checkpoints_read_their_source_once_and_give_the_references_bi
         "--ddt=s4 --attr-scales=dst:per_tensor:f16:1x32 --quantize=weighted-search",
     ];
     for engine in engines() {
-        for line in share(&engine, lines) {
+        for line in heavy_share(&engine, lines) {
             let case = case(Driver::Reorder, &format!("--sdt=bf16 {line} 40x192"));
             let outcome = Runner::new(&engine)?.run(&case, Mode::Correctness);
             assert_eq!(outcome.status, Status::Passed, "{engine:?}: {line}: {outcome:?}");

@@ -7,7 +7,7 @@ use restride_bench::Driver::{Concat, Reorder};
 use restride_bench::{Mode, Rng, Runner, Scenario, Status, random_problem};
 use restride_gpu::{Candidate, Choice, Gpu, Options, Path, Tiling, Tuning};
 use restride_plan::{Plan, Role};
-use restride_tests::{engines, has_driver, share, unless_declined};
+use restride_tests::{engines, has_driver, heavy_share, unless_declined};
 
 use crate::case;
 
@@ -110,7 +110,7 @@ fn narrow_parts_and_odd_rows_in_whole_vectors() -> Result<()> {
     ];
     for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
         let gpu = Gpu::new(engine.runtime().unwrap().clone());
-        for (driver, line, wanted) in share(engine, &cases) {
+        for (driver, line, wanted) in heavy_share(engine, &cases) {
             let count = if has_driver(engine) { 1 } else { 4 };
             assert!(check(&gpu, &case(*driver, line).problem()?, count, *wanted)? > 0, "{line}");
         }
@@ -232,7 +232,7 @@ fn rows_that_share_a_byte_with_their_neighbours_are_tiled_too() -> Result<()> {
     ];
     for engine in engines().iter().filter(|engine| engine.runtime().is_some()) {
         let gpu = Gpu::new(engine.runtime().unwrap().clone());
-        for line in share(engine, &cases) {
+        for line in heavy_share(engine, &cases) {
             let count = if has_driver(engine) { 1 } else { 6 };
             let is_staged = |tiling: &Tiling| tiling.path == Path::Local;
             assert!(check(&gpu, &case(Reorder, line).problem()?, count, is_staged)? > 0, "{line}");

@@ -6,7 +6,7 @@ mod quantizes;
 
 use restride::{Binding, Buffer, DataType, Engine, MemoryDesc, Result, Stream};
 use restride_bench::{Rng, decode, encode};
-use restride_tests::{engines, numbers, takes, unpack};
+use restride_tests::{engines, numbers, takes_heavy, unpack};
 
 /// An engine with a stream, and short ways to bring numbers there and back.
 struct Bench {
@@ -14,9 +14,9 @@ struct Bench {
     stream: Stream,
 }
 
-/// Runs a test on each engine that [`takes`] the case with this number.
+/// Runs a test on each engine that [takes](takes_heavy) the case with this number.
 fn on_each_engine(case: usize, test: impl Fn(&Bench) -> Result<()>) -> Result<()> {
-    let mut taking = engines().into_iter().filter(|engine| takes(engine, case));
+    let mut taking = engines().into_iter().filter(|engine| takes_heavy(engine, case));
     taking.try_for_each(|engine| test(&Bench { stream: engine.stream()?, engine }))
 }
 
