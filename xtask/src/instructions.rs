@@ -58,6 +58,8 @@ fn trace(emulator: &str, program: &Path) -> Result<Vec<Run>> {
     let mut emulated = command(emulator, words);
     // These are the older and the newer name for translating one instruction at a time.
     emulated.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1");
+    // One trace must have all of a run.
+    emulated.env("RAYON_NUM_THREADS", "1");
     let printed =
         output(emulated.args(["-d", "in_asm,exec,nochain", "-D"]).arg(log.path()).arg(program))?;
     let counts = between_marks(&std::fs::read_to_string(log.path())?)?;

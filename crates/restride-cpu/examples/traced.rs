@@ -49,6 +49,9 @@ fn main() -> Result<()> {
         let [src, dst] = ["ab", "ba"].map(|tag| MemoryDesc::new(&dims, ty, tag));
         trace(name, src?, dst?, Attributes::default())?;
     }
+    // Only a stage of this size goes straight into its destination.
+    let [src, dst] = ["abc", "acb"].map(|tag| MemoryDesc::new(&[8192, 3, 3], F32, tag));
+    trace("transposes of 3x3 f32", src?, dst?, Attributes::default())?;
     let matrix = |ty: DataType| MemoryDesc::row_major(&[8, 4096], ty);
     for (from, to) in [(F32, Bf16), (F32, F16), (F16, F32)] {
         trace(&format!("{from} to {to}"), matrix(from)?, matrix(to)?, Attributes::default())?;

@@ -9,16 +9,13 @@ use restride_plan::{Operand, Piece, Work};
 use smallvec::SmallVec;
 
 use super::Volume;
-use super::cache::CACHE_BYTES;
+use super::cache::{CACHE_BYTES, ROOMY_CACHE_BYTES};
 use super::nest::{AxisLoop, Few, Nest, Outline, guide, source};
 
 /// Longer runs than this are no faster.
 const LONG_RUN_BYTES: i64 = 4096;
 /// Shorter runs than this cost more than a box that overflows the cache.
 const SHORT_RUN_BYTES: i64 = 256;
-/// The size of cache that the largest boxes need. A thread has two boxes at a time, and their
-/// sources pass through the cache too.
-const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
 /// The same for a gather or a scatter, whose prefetches start afresh in each box, and for a stage that is large enough

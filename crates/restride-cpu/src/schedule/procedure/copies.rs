@@ -4,6 +4,7 @@ use restride_cpu_kernels::moves::{Move, has_squares};
 use restride_cpu_kernels::{LINE, Pair};
 
 use super::{Builder, Kind};
+use crate::schedule::cache::{CACHE_BYTES, ROOMY_CACHE_BYTES};
 use crate::schedule::image::{Gaps, Image, Spacing};
 use crate::schedule::nest::{Nest, Target, source};
 use crate::schedule::steps::Step;
@@ -14,7 +15,7 @@ use crate::schedule::transfer::{End, Transfer};
 const LEAST_DIRECT_BYTES: usize = 2 * LINE;
 /// The same limit for a region with several cells. Shorter runs share too many cache lines with
 /// their neighbours, and such lines cannot be streamed.
-pub(super) const LEAST_DIRECT_BYTES_OF_SEVERAL: usize = 6 * LINE;
+const LEAST_DIRECT_BYTES_OF_SEVERAL: usize = 6 * LINE;
 
 impl Builder<'_> {
     /// Where a cell's source and its destination are in their tensors.
@@ -41,9 +42,12 @@ impl Builder<'_> {
         let copies: Vec<Transfer> = self.outline.cells().map(copy).collect();
         let [bytes, runs] =
             [Transfer::bytes, Transfer::runs].map(|count| copies.iter().map(count).sum::<usize>());
-        let needs_longer_runs = copies.len() > 1 && self.kind != Kind::Direct;
-        let least =
-            if needs_longer_runs { LEAST_DIRECT_BYTES_OF_SEVERAL } else { LEAST_DIRECT_BYTES };
+        let least = match (self.kind, copies.len()) {
+            // In a small cache, the trip through the workspace costs more than runs of single lines do.
+            (Kind::Direct, 1) if *CACHE_BYTES < ROOMY_CACHE_BYTES => LINE,
+            (Kind::Direct, _) | (_, 1) => LEAST_DIRECT_BYTES,
+            _ => LEAST_DIRECT_BYTES_OF_SEVERAL,
+        };
         (bytes >= runs * least || runs == 1).then_some(copies)
     }
 

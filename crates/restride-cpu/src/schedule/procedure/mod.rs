@@ -56,8 +56,8 @@ pub(crate) struct UnloadedSource {
 pub(super) enum Kind {
     /// It suits any size of box and any addresses.
     General,
-    /// It copies several cells directly, even if their runs are shorter than
-    /// [`copies::LEAST_DIRECT_BYTES_OF_SEVERAL`]. That pays as long as no streamed store covers only a part
+    /// It copies its cells directly, even if their runs are too short for the general procedure to
+    /// do so. That pays as long as no streamed store covers only a part
     /// of a cache line.
     Direct,
     /// It leaves a source unloaded wherever that source's strides allow it.
