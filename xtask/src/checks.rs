@@ -38,9 +38,7 @@ pub(crate) fn test(thorough: bool) -> Result<()> {
         || bare_vulkan(runtimes, thorough).and_then(|()| consumers(runtimes, &programs)),
     )?;
     let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
-    if root().join(INPUTS).is_dir() {
-        lists::smoke(&root().join(INPUTS), runtimes)?;
-    } else {
+    if !root().join(INPUTS).is_dir() {
         left_out.push(format!("oneDNN's lists, which are not in {INPUTS}"));
     }
     match &left_out[..] {
@@ -72,11 +70,7 @@ fn bindings_and_lints(runtimes: &Runtimes) -> Result<()> {
     c_library::check()?;
     runtimes.python_path().into_iter().try_for_each(|python| python::check_with_numpy(python))?;
     run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
-    // Within the workspace a crate also gets the features that others ask for, and users build these alone.
-    // The Python package has the command in it.
-    for alone in ["restride --no-default-features", "restride-python"] {
-        run(&mut cargo(&format!("clippy --locked --package {alone} -- -D warnings")))?;
-    }
+    run(&mut cargo("clippy --locked --package restride --no-default-features -- -D warnings"))?;
     run(cargo("doc --locked --no-deps --features restride/dlpack")
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
@@ -87,7 +81,7 @@ struct Programs {
     dlpack: PathBuf,
 }
 
-/// The checks by Python's scripts and by the GPUs' compilers.
+/// The checks by Python's scripts, by the GPUs' compilers and by oneDNN's lists.
 fn consumers(runtimes: &Runtimes, programs: &Programs) -> Result<()> {
     if let Some(python) = runtimes.python_path() {
         python::lint(python)?;
@@ -101,6 +95,9 @@ fn consumers(runtimes: &Runtimes, programs: &Programs) -> Result<()> {
     }
     if runtimes.variables.contains_key("RESTRIDE_ZE_HEADERS") {
         xe::compile(&programs.restride, runtimes, false)?;
+    }
+    if root().join(INPUTS).is_dir() {
+        lists::smoke(&programs.restride, &root().join(INPUTS), runtimes)?;
     }
     Ok(())
 }

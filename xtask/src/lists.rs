@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::runtimes::Runtimes;
-use crate::shell::{AS_TESTED, command, json_lines, restride, root};
+use crate::shell::{command, json_lines, restride, root};
 
 const DRIVERS: [&str; 2] = ["reorder", "concat"];
 
@@ -130,12 +130,11 @@ pub(crate) fn conformance(args: &Args, runtimes: &Runtimes) -> Result<()> {
 }
 
 /// A sample that is small enough for every test run.
-pub(crate) fn smoke(inputs: &Path, runtimes: &Runtimes) -> Result<()> {
-    let binary = restride(AS_TESTED)?;
+pub(crate) fn smoke(binary: &Path, inputs: &Path, runtimes: &Runtimes) -> Result<()> {
     let engines = [("cpu", 23), ("interp", 53), ("interp:pvc", 59)].into_iter();
     engines.chain(runtimes.engines().into_iter().map(|engine| (engine, 499))).try_for_each(
         |(engine, stride)| {
-            run_lists(&binary, inputs, engine, runtimes, |from_models| {
+            run_lists(binary, inputs, engine, runtimes, |from_models| {
                 (!from_models).then_some(stride)
             })
         },

@@ -43,8 +43,8 @@ fn tests(python: impl AsRef<OsStr>, wheel: &Path, libraries: &str) -> Result<Com
 /// Tests a wheel that is built as the other tests are.
 pub(crate) fn check_with_numpy(python: &str) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    // With the features that the tests have, cargo builds next to nothing again.
-    let features = "--features restride/default,restride/ndarray,restride/serde";
+    // With this feature cargo keeps the lower crates of the tests. Any other could hide one that the package lacks.
+    let features = "--features restride/serde";
     let wheel =
         built(python, &format!("build --locked --compatibility linux {features}"), folder.path())?;
     run(&mut tests(python, &wheel, "numpy")?)

@@ -3,7 +3,7 @@
 use restride::DataType::{F32, S8, S32};
 use restride::{Compensation, Engine, ErrorKind, MemoryDesc, Operation, Reorder, Result};
 use restride_bench::{Driver, Mode, Rng, Runner, Scenario, Status, random_problem};
-use restride_tests::{compiles_slowly, conformance_of, engines};
+use restride_tests::{compiles_slowly, conformance_of, engines, heavy_share};
 
 use crate::{case, desc};
 
@@ -54,7 +54,7 @@ fn random_compensated(seed: u64) -> Scenario {
 #[test]
 fn random_sums_match_the_reference() {
     for engine in engines() {
-        let seeds = if compiles_slowly(&engine) { 0..3 } else { 0..30 };
+        let seeds = heavy_share(&engine, if compiles_slowly(&engine) { 0..6 } else { 0..30 });
         conformance_of(&engine, seeds, random_compensated)
             .unwrap_or_else(|failures| panic!("{engine:?} {failures}"));
     }
