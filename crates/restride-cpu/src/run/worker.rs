@@ -47,13 +47,15 @@ enum Way<'a> {
     Procedure(&'a Procedure),
     /// These transfers are all that it takes, and each [is listed](Transfer::is_listed).
     Listed(&'a [Transfer]),
+    /// It [is copied at once](crate::schedule::region::Region::is_copied_at_once), without the traffic.
+    AtOnce(&'a Procedure),
 }
 
 impl<'a> PickedBox<'a> {
     fn procedure(self) -> Option<&'a Procedure> {
         match self.way {
             Way::Procedure(procedure) => Some(procedure),
-            Way::Straight(_) | Way::Listed(_) => None,
+            Way::Straight(_) | Way::Listed(_) | Way::AtOnce(_) => None,
         }
     }
 
@@ -167,6 +169,7 @@ impl Worker {
             let way = match straight {
                 Some(straight) => Way::Straight(straight),
                 None if placed.region.is_listed => Way::Listed(&placed.region.general.stores),
+                None if placed.region.is_copied_at_once => Way::AtOnce(&placed.region.general),
                 None => Way::Procedure(procedure_for(&current, placed)),
             };
             Some(PickedBox { placed, index, way })
@@ -289,6 +292,10 @@ impl<'a> Pipeline<'a> {
                     steps::run(&current, next.as_ref(), procedure, self.working, &mut advance)
                 }
             }
+            // SAFETY: the general procedure suits any box, and the caller rules out races.
+            Way::AtOnce(procedure) => unsafe {
+                do_at_once(&self.cursor.at(placed, index), procedure, self.working)
+            },
             Way::Listed(transfers) => {
                 let current = self.cursor.at(placed, index);
                 // SAFETY: the caller rules out races for the box's elements.

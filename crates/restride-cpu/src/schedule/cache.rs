@@ -1,4 +1,4 @@
-//! The size of the cache that a thread's boxes should stay in, and what follows from it.
+//! The size of the cache that a thread's boxes should stay in.
 
 use std::sync::LazyLock;
 
@@ -14,13 +14,6 @@ pub(super) static CACHE_BYTES: LazyLock<i64> =
 /// The size of cache that the largest boxes need. A thread has two boxes at a time, and their
 /// sources pass through the cache too.
 pub(super) const ROOMY_CACHE_BYTES: i64 = 2 << 20;
-
-/// A stage that writes this many bytes would only push everything else out of the caches. It is more where the
-/// cores' own caches together can hold more.
-pub(super) static LARGE_BYTES: LazyLock<i64> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (*CACHE_BYTES * cores as i64).clamp(8 << 20, 16 << 20)
-});
 
 /// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart share few of the
 /// cache's sets, so in a small cache a longer distance pushes lines out before they are used.

@@ -55,9 +55,6 @@ const TILE: &str = "tile";
 /// How many points make one task of the reference implementation, which has no boxes.
 pub(crate) const REFERENCE_POINTS: usize = 4096;
 
-/// The fewest bytes of a stage that is not [small](Volume::Small).
-const MEDIUM_BYTES: i64 = 256 << 10;
-
 /// The names of the implementations, in the order in which they are tried.
 pub fn implementations() -> Vec<&'static str> {
     vec![STREAM, TILE, REFERENCE]
@@ -80,9 +77,9 @@ impl Volume {
     pub(crate) fn of<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Self {
         let bytes =
             |piece: &Piece| piece.points() / 2 * i64::from(guide(piece).data_type.bits() / 4);
-        match stages.into_iter().flat_map(Stage::pieces).map(bytes).sum::<i64>() {
-            ..MEDIUM_BYTES => Self::Small,
-            all if all < *cache::LARGE_BYTES => Self::Medium,
+        match stages.into_iter().flat_map(Stage::pieces).map(bytes).sum::<i64>() >> 10 {
+            ..256 => Self::Small,
+            256..16_384 => Self::Medium,
             _ => Self::Large,
         }
     }

@@ -29,6 +29,9 @@ const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 /// The most sizes of box for which a region has a procedure that writes the destination itself.
 const MOST_UNSTORED_SIZES: usize = 4;
 
+/// From this many bytes on, the C library's copy can write whole lines without reading them first.
+const LEAST_RUN_AT_ONCE: usize = 4096;
+
 /// A box takes the first of a region's ways that suits its size and its addresses.
 #[derive(Debug)]
 pub(crate) struct Region {
@@ -44,6 +47,8 @@ pub(crate) struct Region {
     pub(crate) general: Procedure,
     /// Whether the general procedure only has stores that [are listed](Transfer::is_listed).
     pub(crate) is_listed: bool,
+    /// Whether the general procedure only copies long runs into the caches. The C library does that faster than the traffic.
+    pub(crate) is_copied_at_once: bool,
     /// Present if a count that skips a box's corner skips all of the box.
     pub(crate) counted_corner: Option<Corner>,
 }
@@ -162,6 +167,9 @@ impl Region {
             skew: Skew::new(stage, setting, outline, &tiling),
             straight: Straight::all(stage, setting, outline, &tiling),
             counted_corner: Corner::if_counted_as_one(stage, outline, &tiling),
+            is_copied_at_once: setting.volume == Volume::Medium
+                && general.steps.is_empty()
+                && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE),
             is_listed: general.steps.is_empty() && general.stores.iter().all(Transfer::is_listed),
             tiling,
             shortcuts,
