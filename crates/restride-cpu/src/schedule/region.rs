@@ -29,7 +29,7 @@ const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 /// The most sizes of box for which a region has a procedure that writes the destination itself.
 const MOST_UNSTORED_SIZES: usize = 4;
 
-/// From this many bytes on, the C library's copy can write whole lines without reading them first.
+/// From this many bytes on, a run is worth a call of the C library's copy.
 const LEAST_RUN_AT_ONCE: usize = 4096;
 
 /// A box takes the first of a region's ways that suits its size and its addresses.
@@ -47,7 +47,7 @@ pub(crate) struct Region {
     pub(crate) general: Procedure,
     /// Whether the general procedure only has stores that [are listed](Transfer::is_listed).
     pub(crate) is_listed: bool,
-    /// Whether the general procedure only copies long runs into the caches. The C library does that faster than the traffic.
+    /// Whether the general procedure only copies long runs into the caches. The C library then copies them, and not the traffic.
     pub(crate) is_copied_at_once: bool,
     /// Present if a count that skips a box's corner skips all of the box.
     pub(crate) counted_corner: Option<Corner>,

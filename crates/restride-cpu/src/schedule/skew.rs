@@ -23,8 +23,8 @@ pub(crate) struct Skew {
     /// The destination.
     pub(crate) end: End,
     element_bits: i64,
-    /// For each number of nibbles by which the destination may start past a line, by how many of the loop's
-    /// steps the boxes then start early. It is 0 where none would help.
+    /// By how many of the loop's steps the boxes start early, or 0 if no number would help. Its index is
+    /// how many nibbles past the start of a line the destination begins.
     early: Vec<u8>,
 }
 
@@ -67,7 +67,7 @@ impl Skew {
         if !aligns_all || tiling.shared[shared].size < LEAST_BOXES * count {
             return None;
         }
-        // The fewest steps are written last.
+        // Several numbers may suit one address. Counting down leaves the least of them in the table.
         let mut early = vec![0; NIBBLES_IN_A_LINE];
         for own in (0..count.min(NIBBLES_IN_A_LINE as i64)).rev().filter(|own| own % steps == 0) {
             early[(own * stride_bits(shared) % LINE_BITS / 4) as usize] = own as u8;

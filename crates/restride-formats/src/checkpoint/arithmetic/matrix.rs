@@ -95,7 +95,8 @@ impl Matrix {
         Ok(matrix)
     }
 
-    /// Some of its rows, if it has no zero points of its own, and each row has its own scales or all rows have the same.
+    /// Some of its rows. This serves only the matrices of merged experts: they store no zero points, and
+    /// have either scales for each row or one scale for all.
     pub(crate) fn rows(&self, rows: &Range<usize>) -> Result<Self> {
         let mut matrix = Self { codes: self.codes.rows(rows)?, scaling: self.scaling.clone() };
         if let Some(scaling) = matrix.scaling.as_mut().filter(|own| own.scales.dims()[0] > 1) {

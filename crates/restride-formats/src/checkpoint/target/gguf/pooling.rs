@@ -1,4 +1,4 @@
-//! The key that says how a model of sentence-transformers makes one embedding of a text's.
+//! The key that says how a model of sentence-transformers pools its tokens' embeddings into one for the text.
 
 use std::path::Path;
 
