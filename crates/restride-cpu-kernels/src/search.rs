@@ -9,7 +9,6 @@ use crate::simd::{BLOCK, Floats, Isa, Kernel, Words, keep_loop};
 
 /// Adding this to a float from 0 up to it leaves the nearest integer in the lowest bits.
 const TO_INTEGER: f32 = (1 << 23) as f32;
-const HALF: usize = BLOCK / 2;
 
 /// A loop over some of the elements of a trial. Its strides count elements.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +23,8 @@ pub struct TrialLoop {
     pub groups: usize,
 }
 
-/// Adds the error of each element of two loops to the sum of its group.
+/// Adds the error of each element of two loops to the sum of its group. Each slice of floats has a
+/// [`BLOCK`] of any numbers after its last, so that whole vectors can be read.
 #[derive(Debug)]
 pub struct Trial<'a> {
     /// The codes that the elements are rounded to.
@@ -60,7 +60,7 @@ struct Terms<I: Isa> {
 }
 
 impl<I: Isa> Terms<I> {
-    /// Each element's error, plus the bits of [`TO_INTEGER`].
+    /// Each element's error.
     #[inline(always)]
     fn errors(self, grid: Grid, most_error: f32) -> Words<I> {
         let (isa, [factor, shift, gain]) = (self.values.isa(), self.of_groups);
@@ -79,16 +79,9 @@ impl<I: Isa> Terms<I> {
             None => miss * miss,
         };
         // No error has a sign but a NaN, and the bits of any NaN are above those of all numbers.
-        (errors.bits().min(most_error.to_bits()).as_floats() + Floats::splat(isa, TO_INTEGER))
-            .bits()
+        let limited = errors.bits().min(most_error.to_bits()).as_floats();
+        (limited + Floats::splat(isa, TO_INTEGER)).bits() - TO_INTEGER.to_bits()
     }
-}
-
-/// Adds `errors` to a sum, without what [`Terms::errors`] has added to them.
-#[inline(always)]
-fn add(sum: &mut u32, errors: &[u32], count: usize) {
-    let excess = TO_INTEGER.to_bits().wrapping_mul(count as u32);
-    *sum = errors.iter().copied().fold(*sum, u32::wrapping_add).wrapping_sub(excess);
 }
 
 #[inline(always)]
@@ -99,55 +92,87 @@ fn block_at<I: Isa>(isa: I, numbers: &[f32], first: usize) -> Floats<I> {
 impl Kernel for Trial<'_> {
     type Output = ();
 
+    /// Each arm is compiled by itself, so that its loops test neither the gaps nor the importance.
     #[inline(always)]
-    fn run<I: Isa>(mut self, isa: I) {
-        let Self { inner, outer, .. } = self;
-        let has_importance = self.importance.is_some();
-        let is_a_run =
-            (inner.values, inner.groups) == (1, 0) && (inner.importance == 1 || !has_importance);
-        let runs_follow = (outer.values, outer.groups) == (inner.size, 1)
-            && (outer.importance == inner.size || !has_importance);
-        let mut rows_done = 0;
-        if is_a_run && runs_follow && inner.size == HALF {
-            rows_done = outer.size / 2 * 2;
-            self.pairs_of_groups(isa, outer.size / 2);
-        }
-        let in_blocks = if is_a_run { inner.size / BLOCK * BLOCK } else { 0 };
-        for row in rows_done..outer.size {
-            if in_blocks > 0 {
-                self.run_of_one_group(isa, row, in_blocks);
+    fn run<I: Isa>(self, isa: I) {
+        let grid = |gaps| Grid { gaps, ..self.grid };
+        match (self.grid.gaps, self.importance) {
+            (Gaps::Integers, None) => {
+                Trial { grid: grid(Gaps::Integers), importance: None, ..self }.all(isa)
             }
-            for first in (in_blocks..inner.size).step_by(BLOCK) {
-                self.scattered(isa, row, first);
+            (Gaps::Integers, Some(all)) => {
+                Trial { grid: grid(Gaps::Integers), importance: Some(all), ..self }.all(isa)
             }
+            (Gaps::Floats { .. }, None) => self.all(isa),
+            (Gaps::Floats { .. }, Some(_)) => self.all(isa),
         }
     }
 }
 
 impl Trial<'_> {
-    /// Takes groups of half a block that follow each other, two at a time.
     #[inline(always)]
-    fn pairs_of_groups<I: Isa>(&mut self, isa: I, pairs: usize) {
-        for pair in 0..pairs {
-            let mut of_groups = [Floats::splat(isa, 0.0); 3];
-            for (own, numbers) in of_groups.iter_mut().zip(self.of_groups) {
-                *own = Floats::halves(isa, [numbers[2 * pair], numbers[2 * pair + 1]]);
+    fn all<I: Isa>(mut self, isa: I) {
+        let Self { inner, outer, .. } = self;
+        let is_a_run = inner.values == 1 && (inner.importance == 1 || self.importance.is_none());
+        let done = match (inner.groups, outer.groups) {
+            (1, 0) if is_a_run => {
+                for first in (0..inner.size).step_by(BLOCK) {
+                    self.columns(isa, first);
+                }
+                inner.size
             }
-            let values = block_at(isa, self.values, pair * BLOCK);
-            let importance = self.importance.map(|all| block_at(isa, all, pair * BLOCK));
-            let terms = Terms { values, importance, of_groups };
-            let errors = terms.errors(self.grid, self.most_error).words();
-            add(&mut self.sums[2 * pair], &errors[..HALF], HALF);
-            add(&mut self.sums[2 * pair + 1], &errors[HALF..], HALF);
-            keep_loop();
+            (0, _) if is_a_run && inner.size >= BLOCK => {
+                let in_blocks = inner.size / BLOCK * BLOCK;
+                for row in 0..outer.size {
+                    self.row(isa, row, in_blocks);
+                }
+                in_blocks
+            }
+            _ => 0,
+        };
+        for first in (done..inner.size).step_by(BLOCK) {
+            for row in 0..outer.size {
+                self.scattered(isa, row, first);
+            }
         }
     }
 
-    /// Takes the first `len` elements of a row, which are whole blocks.
+    /// The errors of a row's block of elements, which lie next to each other from `first` on.
     #[inline(always)]
-    fn run_of_one_group<I: Isa>(&mut self, isa: I, row: usize, len: usize) {
-        let (outer, [factors, shifts, gains]) = (self.outer, self.of_groups);
-        let group = row * outer.groups;
+    fn errors<I: Isa>(&self, row: usize, first: usize, of_groups: [Floats<I>; 3]) -> Words<I> {
+        let (isa, outer) = (of_groups[0].isa(), self.outer);
+        let values = block_at(isa, self.values, row * outer.values + first);
+        let importance =
+            self.importance.map(|all| block_at(isa, all, row * outer.importance + first));
+        Terms { values, importance, of_groups }.errors(self.grid, self.most_error)
+    }
+
+    /// Takes up to a block of columns, each of which lies within a group of its own. Every group then
+    /// has a place in a vector to itself, and no vector's places need to be summed.
+    #[inline(always)]
+    fn columns<I: Isa>(&mut self, isa: I, first: usize) {
+        let [factors, shifts, gains] = self.of_groups;
+        let of_groups = [
+            block_at(isa, factors, first),
+            block_at(isa, shifts, first),
+            block_at(isa, gains, first),
+        ];
+        let mut sums = Words::splat(isa, 0);
+        for row in 0..self.outer.size {
+            sums = sums + self.errors(row, first, of_groups);
+            keep_loop();
+        }
+        // Left to itself, the compiler takes the vectors apart for this loop.
+        let errors = std::hint::black_box(sums.words());
+        for (sum, errors) in self.sums[first..self.inner.size].iter_mut().zip(&errors) {
+            *sum += errors;
+        }
+    }
+
+    /// Takes the first `len` elements of a row that lies within one group. They are whole blocks.
+    #[inline(always)]
+    fn row<I: Isa>(&mut self, isa: I, row: usize, len: usize) {
+        let (group, [factors, shifts, gains]) = (row * self.outer.groups, self.of_groups);
         let of_groups = [
             Floats::splat(isa, factors[group]),
             Floats::splat(isa, shifts[group]),
@@ -155,14 +180,10 @@ impl Trial<'_> {
         ];
         let mut sums = Words::splat(isa, 0);
         for first in (0..len).step_by(BLOCK) {
-            let values = block_at(isa, self.values, row * outer.values + first);
-            let importance =
-                self.importance.map(|all| block_at(isa, all, row * outer.importance + first));
-            sums =
-                sums + Terms { values, importance, of_groups }.errors(self.grid, self.most_error);
+            sums = sums + self.errors(row, first, of_groups);
             keep_loop();
         }
-        add(&mut self.sums[group], &sums.words(), len);
+        self.sums[group] += sums.words().iter().sum::<u32>();
     }
 
     /// Takes up to a block of a row's elements, at any strides.
@@ -186,7 +207,7 @@ impl Trial<'_> {
         };
         let errors = terms.errors(self.grid, self.most_error).words();
         for (&error, at) in errors[..count].iter().zip(first..) {
-            add(&mut self.sums[row * outer.groups + at * inner.groups], &[error], 1);
+            self.sums[row * outer.groups + at * inner.groups] += error;
         }
     }
 }

@@ -47,6 +47,31 @@ fn the_searches_of_checkpoints_read_their_source_once_and_give_the_references_bi
     Ok(())
 }
 
+/// The CPU puts many small groups side by side in its vectors, and the points of a few large ones.
+#[test]
+fn the_cpu_searches_several_boxes_of_any_groups_with_the_references_bits() -> Result<()> {
+    let shapes = [
+        ("1x16", "ab", "231x400"),
+        ("1x48", "ba", "131x624"),
+        ("8x1", "ab", "264x301"),
+        ("3x5", "ab", "273x295"),
+        ("1x1100", "ab", "37x2200"),
+    ];
+    for engine in engines().into_iter().filter(|engine| engine.runtime().is_none()) {
+        for (at, (groups, tag, dims)) in shapes.into_iter().enumerate() {
+            let search = ["weighted-search", "search"][at % 2];
+            let line = format!(
+                "--sdt=bf16 --ddt=u8 --stag={tag} --attr-scales=dst:per_tensor:f16:{groups} \
+                 --attr-zero-points=dst:per_tensor:u8:{groups} --quantize={search} {dims}"
+            );
+            let outcome =
+                Runner::new(&engine)?.run(&case(Driver::Reorder, &line), Mode::Correctness);
+            assert_eq!(outcome.status, Status::Passed, "{engine:?}: {line}: {outcome:?}");
+        }
+    }
+    Ok(())
+}
+
 const DIMS: [usize; 2] = [256, 512];
 
 fn normal_weights() -> Vec<f32> {

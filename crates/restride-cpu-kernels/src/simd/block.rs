@@ -130,17 +130,6 @@ impl<I: Isa> Floats<I> {
         Self(Words::splat(isa, number.to_bits()))
     }
 
-    /// The block with one number in each of its halves.
-    #[inline(always)]
-    pub(crate) fn halves(isa: I, numbers: [f32; 2]) -> Self {
-        let mut block = I::Block::zeroed();
-        let vectors = block.as_mut();
-        let (first, second) = vectors.split_at_mut(vectors.len() / 2);
-        first.fill(isa.splat(numbers[0].to_bits()));
-        second.fill(isa.splat(numbers[1].to_bits()));
-        Self(Words::new(isa, block))
-    }
-
     #[inline(always)]
     pub(crate) fn isa(self) -> I {
         self.0.isa

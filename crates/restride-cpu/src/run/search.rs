@@ -1,6 +1,7 @@
 //! Tries one candidate of a search on the groups of a box.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use restride_cpu_kernels::convert::BLOCK;
 use restride_cpu_kernels::search::{Trial, TrialLoop, keep_winners};
 use smallvec::SmallVec;
 
@@ -13,8 +14,8 @@ type Loops = SmallVec<[TrialLoop; 24]>;
 
 const ONE_STEP: TrialLoop = TrialLoop { size: 1, values: 0, importance: 0, groups: 0 };
 
-/// At least two loops over the current box, by their rising strides among the values. As for a reduction,
-/// they leave out what lies beyond a box that is not full.
+/// At least two loops over the current box, of which the first has the least stride among the values. As
+/// for a reduction, they leave out what lies beyond a box that is not full.
 fn loops(current: &CurrentBox<'_>, step: &Trying) -> Loops {
     let shared = current.shares.iter().map(|share| share.count as usize);
     let each =
@@ -33,6 +34,10 @@ fn loops(current: &CurrentBox<'_>, step: &Trying) -> Loops {
         continues
     });
     all.resize(all.len().max(2), ONE_STEP);
+    // The kernel is fastest if one of its two loops stays within the groups.
+    if let Some(within) = all.iter().position(|own| own.groups == 0).filter(|&at| at > 1) {
+        all.swap(1, within);
+    }
     all
 }
 
@@ -41,8 +46,10 @@ pub(super) fn run(current: &CurrentBox<'_>, step: &Trying, workspace: &mut [u8])
     let (before, winners) = workspace.split_at_mut(winners.address.offset);
     let (before, least_sums) = before.split_at_mut(least_sums.address.offset);
     let (before, own) = before.split_at_mut(sums.address.offset);
-    let numbers =
-        |image: &Image| cast_slice::<u8, f32>(&before[image.address.offset..][..image.bytes()]);
+    let numbers = |image: &Image| {
+        let bytes = image.bytes() + BLOCK * size_of::<f32>();
+        cast_slice::<u8, f32>(&before[image.address.offset..][..bytes])
+    };
     let bytes = sums.bytes();
     let sums: &mut [u32] = cast_slice_mut(&mut own[..bytes]);
     sums.fill(0);

@@ -1,6 +1,7 @@
 //! The steps that turn the images of a box's inputs into those of its targets.
 
 mod conversion;
+mod fold;
 mod gate;
 mod indices;
 mod program;
