@@ -4,6 +4,7 @@
 //! threads that are busy. Either can deadlock a caller that holds a lock on its buffers. Here the
 //! caller works too, and waits only for threads that are in the middle of its own tasks.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,23 @@ use crate::pool::Pool;
 /// About how many turns each thread should get. A *turn* is a batch of tasks that a thread takes at
 /// once. With many small turns, a slow thread holds nobody up for long.
 const TURNS: usize = 32;
+
+/// The tasks that one thread starts with. Neighbouring tasks touch neighbouring memory, so threads with
+/// parts of their own rarely wait for the same new page, and find their bytes in their own caches when a
+/// run is repeated. The alignment gives each counter its own cache lines.
+#[repr(align(128))]
+struct Part {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl Part {
+    /// Takes up to `len` tasks, unless none is left.
+    fn take(&self, len: usize) -> Option<Range<usize>> {
+        let first = self.next.fetch_add(len, Relaxed);
+        (first < self.end).then(|| first..self.end.min(first + len))
+    }
+}
 
 /// Calls `task` on this thread and on each thread of the pool that joins in. Each call gets an
 /// iterator of numbers, and every number below `count` comes from exactly one of those.
@@ -30,22 +48,37 @@ pub(crate) fn share_until(
 ) {
     let pool = Pool::get();
     let threads = pool.threads().min(count).max(1);
-    let (next, turn) = (AtomicUsize::new(0), (count / (threads * TURNS)).max(1));
+    let turn = (count / (threads * TURNS)).max(1);
+    let part = |at: usize| Part {
+        next: AtomicUsize::new(count * at / threads),
+        end: count * (at + 1) / threads,
+    };
+    let parts = Vec::from_iter((0..threads).map(part));
     let panic = Mutex::new(None);
-    let work_until = |should_stop: &dyn Fn() -> bool| {
+    let work_until = |own: usize, should_stop: &dyn Fn() -> bool| {
+        // A thread that has finished its own part helps with the others.
+        let mut unfinished = parts[own..].iter().chain(&parts[..own]).peekable();
         let next_turn = || {
             if should_stop() {
-                next.store(count, Relaxed);
+                parts.iter().for_each(|part| part.next.store(part.end, Relaxed));
             }
-            next.fetch_add(turn, Relaxed)
+            loop {
+                match unfinished.peek()?.take(turn) {
+                    Some(tasks) => return Some(tasks),
+                    None => unfinished.next(),
+                };
+            }
         };
-        let turns = std::iter::repeat_with(next_turn).take_while(|&first| first < count);
-        let mut numbers = turns.flat_map(|first| first..count.min(first + turn));
+        let mut numbers = std::iter::from_fn(next_turn).flatten();
         if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(&mut numbers))) {
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };
-    let work = || work_until(&|| false);
+    // The first part is the caller's.
+    let work = || {
+        let own = 1 + rayon::current_thread_index().unwrap_or(0) % (threads - 1);
+        work_until(own, &|| false)
+    };
     // SAFETY: the pool's threads use the reference only under the read lock. Dropping the `Offer`
     // below takes it away under the write lock before this function ends, even if it unwinds.
     let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(&work) };
@@ -56,7 +89,7 @@ pub(crate) fn share_until(
             offer.read().unwrap_or_else(PoisonError::into_inner).iter().for_each(|work| work())
         });
     }
-    work_until(should_stop);
+    work_until(0, should_stop);
     drop(offer);
     if let Some(payload) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
         resume_unwind(payload);

@@ -3,6 +3,8 @@
 //! A *run* is some elements that lie next to each other in a tensor. The two *sides* are the source
 //! and the destination.
 
+use std::sync::LazyLock;
+
 use restride_cpu_kernels::moves::Loops;
 use restride_cpu_kernels::{LINE, Loop, element_bytes};
 use restride_plan::{Operand, Piece, Work};
@@ -18,9 +20,12 @@ const LONG_RUN_BYTES: i64 = 4096;
 const SHORT_RUN_BYTES: i64 = 256;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
-/// The same for a gather or a scatter, whose prefetches start afresh in each box, and for a stage that is large enough
-/// to keep all threads busy with such boxes.
+/// The same for a gather or a scatter, whose prefetches start afresh in each box, for a search, which starts many steps
+/// for each candidate, and for a stage that is large enough to keep all threads busy with such boxes.
 const LEAST_LONG_BOX_BYTES: i64 = 128 << 10;
+/// This many boxes keep all cores busy until a stage is nearly done.
+static ENOUGH_BOXES: LazyLock<i64> =
+    LazyLock::new(|| 8 * std::thread::available_parallelism().map_or(1, usize::from) as i64);
 
 /// A box of a reduce should have this many points of each of its groups.
 const LEAST_REDUCED_POINTS: i64 = 128;
@@ -164,7 +169,12 @@ impl Tiling {
         // Even a roomy cache may be shared with another thread.
         let cache =
             if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES / 2) } else { ROOMY_CACHE_BYTES };
-        let least = if is_indexed || volume == Volume::Large {
+        let searches = (cell.and_then(|cell| pieces[cell.piece].work.grouping()))
+            .is_some_and(|grouping| grouping.trials.is_some());
+        let bytes_per_point = bytes_per_shared_point(pieces, outline);
+        let bytes = shared.iter().fold(bytes_per_point, |bytes, along| bytes * along.size);
+        let has_enough = volume == Volume::Large || bytes >= *ENOUGH_BOXES * LEAST_LONG_BOX_BYTES;
+        let least = if is_indexed || searches || has_enough {
             LEAST_LONG_BOX_BYTES
         } else {
             LEAST_BOX_BYTES
@@ -208,7 +218,7 @@ impl Tiling {
             }
         }
         let mut tiling = Self { shared, counts };
-        tiling.grow(&sides, bytes_per_shared_point(pieces, outline), limits);
+        tiling.grow(&sides, bytes_per_point, limits);
         tiling.even_out(&sides);
         tiling
     }
