@@ -5,7 +5,7 @@ mod bound;
 mod explain;
 mod relatives;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use restride_common::{ErrorKind, Problem, Result};
 use restride_plan::{BufferArg, Plan, Variation};
@@ -43,6 +43,8 @@ struct Parts {
     engine: Engine,
     code: Code,
     relatives: Relatives,
+    /// Whether each argument's elements fill its bytes. Only a run at the host's addresses asks.
+    dense_arguments: OnceLock<Vec<bool>>,
 }
 
 /// A plan, with what its engine has made of it.
@@ -127,7 +129,8 @@ impl Primitive {
             }
         };
         let (engine, relatives) = (engine.clone(), Relatives::default());
-        let primitive = Self(Arc::new(Parts { problem, engine, code, relatives }));
+        let dense_arguments = OnceLock::new();
+        let primitive = Self(Arc::new(Parts { problem, engine, code, relatives, dense_arguments }));
         tracing::debug!("{}", primitive.explain().to_string().trim_end());
         Ok(primitive)
     }

@@ -73,9 +73,12 @@ impl Primitive {
             }
         }
         let mut memories = Several::new();
-        for (arg, &address) in self.arguments().iter().zip(addresses) {
+        let arguments = self.arguments();
+        let dense = (self.0.dense_arguments)
+            .get_or_init(|| arguments.iter().map(|arg| is_dense(&arg.desc)).collect());
+        for ((arg, &address), &is_dense) in arguments.iter().zip(addresses).zip(dense) {
             // SAFETY: the caller lends the elements, and none that is written is in two arguments.
-            memories.push(unsafe { borrow(arg, address) });
+            memories.push(unsafe { borrow(arg, address, is_dense) });
         }
         memories.extend(guards.iter_mut().map(Guard::memory));
         let each_its_own: Several<usize> = (0..memories.len()).collect();
@@ -87,12 +90,12 @@ impl Primitive {
 ///
 /// # Safety
 ///
-/// The argument's elements are at this address, and are borrowed for `'a`.
-unsafe fn borrow<'a>(arg: &BufferArg, address: usize) -> Memory<'a> {
+/// The argument's elements are at this address, and are borrowed for `'a`. It is only called dense if it [is](is_dense).
+unsafe fn borrow<'a>(arg: &BufferArg, address: usize, is_dense: bool) -> Memory<'a> {
     let (start, len) = (std::ptr::with_exposed_provenance_mut(address), arg.desc.byte_range().end);
     // SAFETY: the caller lends the elements, and a slice holds nothing else.
     unsafe {
-        match (len > 0 && is_dense(&arg.desc), arg.is_written) {
+        match (len > 0 && is_dense, arg.is_written) {
             (true, true) => Memory::Write(std::slice::from_raw_parts_mut(start, len)),
             (true, false) => Memory::Read(std::slice::from_raw_parts(start, len)),
             (false, is_written) => Memory::Gapped(Gapped::new(start, len, is_written)),
