@@ -99,6 +99,18 @@ fn eight_bit_rows_declare_their_activations_and_the_report_names_the_loaders() {
 }
 
 #[test]
+fn transformers_takes_no_llama_4_whose_experts_are_split_into_blocks_of_fp8() {
+    let folder = Folder::with_model(json!({"model_type": "llama4_text"}), &[]);
+    let experts = "model/model.safetensors:model.layers.0.feed_forward.experts";
+    for (leaf, shape) in [("gate_up_proj", [2, 128, 256]), ("down_proj", [2, 128, 128])] {
+        let values = vec![1.0; shape.iter().product()];
+        folder.put_floats(&format!("{experts}.{leaf}"), &shape, &values);
+    }
+    let said = folder.run("convert model out --to=fp8-block");
+    assert!(said.contains("transformers does not take it"), "{said}");
+}
+
+#[test]
 fn a_model_that_transformers_would_misread_tells_it_to_stop() {
     let folder = with_layer(json!({"model_type": "qwen3_moe"}), &format!("{DENSE_LAYER} {EXPERT}"));
     let said = folder.run("convert model out --to=nvfp4 --include=experts --include=self_attn");

@@ -114,6 +114,16 @@ fn gptqmodels_zero_points_of_0_have_borrowed_from_their_neighbours() {
 }
 
 #[test]
+fn only_gptq_reads_gptqs_own_file() {
+    let (awq, gptq) = (awq(), gptq("gptq"));
+    for folder in [&awq, &gptq] {
+        folder.write("model/quantize_config.json", "{");
+    }
+    assert_eq!(decoded(&awq, "model"), values(|input| input / GROUP_SIZE));
+    gptq.refuses("convert model out --to=f32", &["quantize_config.json"]);
+}
+
+#[test]
 fn gptqs_format_is_not_guessed() {
     let folder = gptq("gptq_v2");
     folder.write("model/quantize_config.json", r#"{"format": "gptq"}"#);
@@ -240,6 +250,9 @@ fn modelopts_nvfp4_decodes_and_keeps_its_codes() {
     assert_eq!(folder.get(&part("out", "weight_packed")).bytes, [0xf1; 16]);
     assert_eq!(decoded(&folder, "out"), meant);
     assert!(!folder.path("out/hf_quant_config.json").exists());
+
+    folder.put_floats(&part("model", "pre_quant_scale"), &[32], &[2.0; 32]);
+    folder.refuses("convert model other --to=f32", &["pre_quant_scale", "scales the inputs"]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub(crate) use self::methods::{looks_like_codes, method_name};
 pub(crate) use self::model::{CONFIG, Library, Model, Shard};
 pub(crate) use self::tensor::{Sheet, Tensor};
 use self::weight_files::WeightFiles;
-use super::json::Document;
+use super::json::{Document, Object};
 use crate::file::{self, failed, invalid};
 
 /// Lists the parts of a diffusers pipeline, each of which has a subfolder of its name.
@@ -175,4 +175,10 @@ pub(crate) fn open(path: &Path) -> Result<Mmap> {
 
 pub(crate) fn read_json(path: &Path) -> Result<Document> {
     Document::parse(path, &open(path)?)
+}
+
+/// A file's object, which is empty if there is no such file.
+pub(crate) fn optional_json(folder: &Path, name: &str) -> Result<Object> {
+    let path = folder.join(name);
+    if path.exists() { Ok(read_json(&path)?.object) } else { Ok(Object::new()) }
 }

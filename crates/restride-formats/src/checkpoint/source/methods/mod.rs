@@ -13,7 +13,7 @@ use restride::{DataType, Result};
 use serde_json::Value;
 
 use self::parts::Weight;
-use super::{CONFIG, Model, Tensor, read_json};
+use super::{CONFIG, Model, Tensor, optional_json, read_json};
 use crate::checkpoint::json::Object;
 use crate::checkpoint::layers::commonest_type;
 use crate::checkpoint::loaders::table::{
@@ -60,12 +60,18 @@ struct Description {
     settings: Value,
 }
 
+impl Description {
+    /// The method's name in lower case.
+    fn name(&self) -> String {
+        self.method.as_str().unwrap_or_default().to_ascii_lowercase()
+    }
+}
+
 /// The method of a model's descriptions. Only those of compressed-tensors and fp8 may differ.
 /// `gptq_file` is what GPTQ's own file has, which may say more than the configuration.
 fn method(descriptions: &[Description], gptq_file: &Value) -> Understood<Box<dyn Method>> {
     let Description { method, settings, .. } = &descriptions[0];
-    let name = method.as_str().unwrap_or_default().to_ascii_lowercase();
-    Ok(match name.as_str() {
+    Ok(match descriptions[0].name().as_str() {
         "compressed-tensors" | "fp8" => {
             let all = descriptions.iter().map(|own| &own.settings);
             Box::new(compressed_tensors::CompressedTensors::new(all)?)
@@ -139,9 +145,11 @@ pub(crate) fn method_name(model: &Model) -> Result<Option<String>> {
 pub(super) fn decode(model: &mut Model) -> Result<()> {
     let descriptions = descriptions(model)?;
     let Some(Description { file, .. }) = descriptions.first() else { return Ok(()) };
-    let gptq_file = Some(model.folder.join(GPTQ_FILE)).filter(|path| path.exists());
-    let gptq_file = gptq_file.map(|path| read_json(&path)).transpose()?;
-    let gptq_file = gptq_file.map_or(Value::Null, |document| Value::Object(document.object));
+    // Another method has no use for GPTQ's own file, so a fault in that must not stop it.
+    let gptq_file = match descriptions[0].name().as_str() {
+        "gptq" => Value::Object(optional_json(&model.folder, GPTQ_FILE)?),
+        _ => Value::Null,
+    };
     let method = method(&descriptions, &gptq_file).map_err(|what| {
         let codes = model.tensors.values().find(|tensor| looks_like_codes(model, tensor));
         let codes = codes.map_or("its weights", Tensor::name);

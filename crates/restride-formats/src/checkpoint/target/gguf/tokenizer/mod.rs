@@ -16,9 +16,8 @@ use self::definition::Definition;
 use self::special::SpecialTokens;
 use self::tokens::Files;
 use super::settings::Settings;
-use crate::checkpoint::json::Object;
 use crate::checkpoint::loaders::gguf_architectures::{GEMMA3, LLAMA};
-use crate::checkpoint::source::read_json;
+use crate::checkpoint::source::optional_json;
 use crate::file::invalid;
 use crate::gguf::{Keys, Value};
 
@@ -106,12 +105,6 @@ pub(super) fn add_keys(
     adds_space.into_iter().for_each(|adds| _ = add("add_space_prefix", Value::of(adds)));
     SpecialTokens { files: &files, settings, tokens: &tokens, assumes_bos }.add_keys(keys)?;
     templates::add_keys(folder, &files.configuration, keys)
-}
-
-/// A file's object, which is empty if there is no such file.
-fn optional_json(folder: &Path, name: &str) -> Result<Object> {
-    let path = folder.join(name);
-    if path.exists() { Ok(read_json(&path)?.object) } else { Ok(Object::new()) }
 }
 
 fn unused(id: usize) -> Token {

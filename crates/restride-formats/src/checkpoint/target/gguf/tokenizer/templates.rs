@@ -6,9 +6,9 @@ use std::path::Path;
 use restride::Result;
 use serde_json::Value as Json;
 
-use super::optional_json;
 use crate::checkpoint::json::Object;
 use crate::checkpoint::loaders::table::TEMPLATE_FOLDER;
+use crate::checkpoint::source::optional_json;
 use crate::checkpoint::source::{names_in, open};
 use crate::file::invalid;
 use crate::gguf::{Keys, Value};

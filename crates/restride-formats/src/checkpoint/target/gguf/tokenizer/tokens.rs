@@ -11,10 +11,10 @@ use serde_json::Value as Json;
 
 use super::definition::Definition;
 use super::{
-    ADDED_SCORE, AddedToken, Algorithm, DEFINITION, Kind, Token, Vocabulary, optional_json,
-    sentencepiece, unused,
+    ADDED_SCORE, AddedToken, Algorithm, DEFINITION, Kind, Token, Vocabulary, sentencepiece, unused,
 };
 use crate::checkpoint::json::Object;
+use crate::checkpoint::source::optional_json;
 use crate::file::invalid;
 
 const SENTENCEPIECE: &str = "tokenizer.model";
