@@ -110,6 +110,8 @@ pub(crate) struct Schedule {
     pub(crate) needs: Needs,
     /// The running total of the tasks, with an entry for each owner of tasks (see [`Task::owner`]).
     task_ends: Vec<usize>,
+    /// The buffers of which a load also reads the gaps between elements.
+    loaded_with_gaps: Vec<BufferId>,
 }
 
 /// What a task's number stands for.
@@ -136,9 +138,15 @@ impl Schedule {
                 refusals.push(refusal);
                 continue;
             }
-            let needs = regions.as_ref().map(Regions::needs).unwrap_or_default();
-            let task_ends = task_ends(stage, regions.as_ref());
-            return Ok(Self { setting, implementation, refusals, regions, needs, task_ends });
+            return Ok(Self {
+                setting,
+                implementation,
+                refusals,
+                needs: regions.as_ref().map(Regions::needs).unwrap_or_default(),
+                task_ends: task_ends(stage, regions.as_ref()),
+                loaded_with_gaps: regions.as_ref().map(loaded_with_gaps).unwrap_or_default(),
+                regions,
+            });
         }
         Err(refusals.remove(0).into())
     }
@@ -156,12 +164,17 @@ impl Schedule {
     /// Whether any load reads the gaps between the elements of a buffer for which `matters` is
     /// true.
     pub(crate) fn loads_gaps_of(&self, matters: impl Fn(BufferId) -> bool) -> bool {
-        self.regions.iter().flat_map(Regions::each_placed).any(|placed| {
-            let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);
-            let mut planned = with_gaps.filter_map(|load| load.ends.from.buffer());
-            planned.any(|planned| matters(placed.translation.replacement(planned).buffer))
-        })
+        self.loaded_with_gaps.iter().any(|&buffer| matters(buffer))
     }
+}
+
+fn loaded_with_gaps(regions: &Regions) -> Vec<BufferId> {
+    let each = regions.each_placed().flat_map(|placed| {
+        let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);
+        let planned = with_gaps.filter_map(|load| load.ends.from.buffer());
+        planned.map(move |planned| placed.translation.replacement(planned).buffer)
+    });
+    each.collect()
 }
 
 /// Whether a stage's source is not in memory. Only such a stage has lookups that depend on others.
