@@ -94,7 +94,12 @@ impl<'a> Cursor<'a> {
 /// The first of a region's procedures that suits a box.
 #[inline(always)]
 fn procedure_for<'a>(current: &CurrentBox<'_>, Placed { region, .. }: Placed<'a>) -> &'a Procedure {
-    region.shortcuts.iter().find(|shortcut| current.allows(shortcut)).unwrap_or(&region.general)
+    for shortcut in &region.shortcuts {
+        if current.allows(shortcut) {
+            return shortcut;
+        }
+    }
+    &region.general
 }
 
 impl Worker {
@@ -141,8 +146,8 @@ impl Worker {
         let aligned = self.memory.as_ptr().addr().wrapping_neg() % LINE;
         let both = &mut self.memory[aligned..][..2 * self.workspace_bytes];
         let (first, second) = both.split_at_mut(self.workspace_bytes);
-        let [mut cursor, ahead, mut picker, mut counter] =
-            [(); 4].map(|()| Cursor { args, slide, shares: Shares::new() });
+        let new_cursor = || Cursor { args, slide, shares: Shares::new() };
+        let (mut cursor, mut counter) = (new_cursor(), new_cursor());
         let tasks = tasks.filter(|&Task { owner, index }| {
             let placed = regions.placed(owner);
             let corner = placed.region.counted_corner.as_ref();
@@ -158,6 +163,7 @@ impl Worker {
             }
             return;
         }
+        let (ahead, mut picker) = (new_cursor(), new_cursor());
         let boxes = tasks.filter_map(|Task { owner, index }| {
             let placed = regions.placed(owner);
             let current = picker.at(placed, index);

@@ -5,7 +5,7 @@ use restride_cpu::Memory;
 use restride_plan::Plan;
 
 use crate::engine::Storage;
-use crate::host::{Lock, Locks, Several};
+use crate::host::{Guard, Lock, Locks, Several};
 use crate::primitive::Code;
 use crate::{Buffer, Primitive, Stream};
 
@@ -49,8 +49,8 @@ impl OnHost {
         stream: &Stream,
     ) -> Result<()> {
         let (mut guards, mut memories) = (Several::new(), Several::new());
-        self.locks.each().for_each(|guard| guards.push(guard));
-        guards.iter_mut().for_each(|guard| memories.push(guard.memory()));
+        guards.extend(self.locks.each());
+        memories.extend(guards.iter_mut().map(Guard::memory));
         slices.for_each(|slice| memories.push(slice));
         match primitive.code() {
             Code::Cpu(code) => {
