@@ -123,21 +123,18 @@ unsafe fn facts(name: Name, tensor: &Tensor, flags: u64) -> PyResult<Facts> {
         );
         raised(wrong_type(name, problem, "use real numbers or bools; view a complex array as real"))
     })?;
+    let entries = |first: *const i64| {
+        // SAFETY: the caller vouches for the entries.
+        (0..tensor.rank.max(0) as usize).map(move |at| unsafe { *first.add(at) })
+    };
+    let dims: Few<usize> = entries(tensor.shape).map(|size| size as usize).collect();
     // CuPy divides a negative stride in bytes as if it had no sign, so its highest bits are lost.
     let lost_bits = (element.item_bits() / 8).max(1).ilog2();
-    let mut layout = Layout { element, dims: Few::new(), strides: Few::new() };
-    for dim in 0..tensor.rank.max(0) as usize {
-        // SAFETY: the caller vouches for the entries.
-        unsafe {
-            layout.dims.push(*tensor.shape.add(dim) as usize);
-            if !tensor.strides.is_null() {
-                layout.strides.push((*tensor.strides.add(dim) << lost_bits >> lost_bits) as isize);
-            }
-        }
-    }
-    if tensor.strides.is_null() {
-        layout = Layout::row_major(&layout.dims, element);
-    }
+    let signed = |stride: i64| (stride << lost_bits >> lost_bits) as isize;
+    let layout = match tensor.strides.is_null() {
+        true => Layout::row_major(&dims, element),
+        false => Layout { element, dims, strides: entries(tensor.strides).map(signed).collect() },
+    };
     Ok(Facts {
         layout,
         device,
