@@ -90,7 +90,8 @@ impl Primitive {
 ///
 /// # Safety
 ///
-/// The argument's elements are at this address, and are borrowed for `'a`. It is only called dense if it [is](is_dense).
+/// The argument's elements are at this address, and are borrowed for `'a`. If `is_dense` is true, they
+/// fill the argument's bytes.
 unsafe fn borrow<'a>(arg: &BufferArg, address: usize, is_dense: bool) -> Memory<'a> {
     let (start, len) = (std::ptr::with_exposed_provenance_mut(address), arg.desc.byte_range().end);
     // SAFETY: the caller lends the elements, and a slice holds nothing else.
