@@ -87,7 +87,10 @@ impl Transpose {
                         // together first and then stored in one go.
                         let mut lines = [[I::Wide::gather(|_| from); LINE / LANE]; N];
                         unrolled!(part < LINE / size_of::<I::Wide>(), {
-                            let rows = self.load::<I::Wide, BYTES, N>(&bands[part], from);
+                            let band = &bands[part];
+                            let src_rows = self.src_rows_of::<I::Wide, N>(band);
+                            let rows =
+                                src_rows.load::<I::Wide, BYTES, N>(from.add(band.from as usize));
                             unrolled!(at < N, lines[at][part] = rows[at]);
                         });
                         unrolled!(

@@ -57,8 +57,8 @@ pub struct Transpose {
     /// For each element of a source row, the offset of the destination row that it goes to.
     dst_rows: Vec<u32>,
     bands: Vec<Band>,
-    /// How many bands make up one cache line of a destination row. Their tiles take turns, so that
-    /// the line is filled in one go.
+    /// How many bands make up one cache line of a destination row. They are taken right after each
+    /// other, so that the line is filled while it is still in the fastest cache.
     together: usize,
 }
 
@@ -247,15 +247,18 @@ impl Transpose {
         let mut left = tiles.len();
         for bands in self.bands[first_band..].chunks(self.together) {
             let count = left.min(across - column);
-            for first in (column..column + count).map(|column| last.min(column * N)) {
-                // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there on.
-                // Each lane that is loaded and each vector that is stored lies within a row of the
-                // move.
-                unsafe {
-                    let (from, dst_rows) = (from.add(first * BYTES), dst_rows.as_ptr().add(first));
-                    for band in bands {
-                        let (rows, to) =
-                            (self.load::<V, BYTES, N>(band, from), to.add(band.to as usize));
+            for band in bands {
+                // SAFETY: the band is one of this transpose's, which was planned for `V`.
+                let src_rows = unsafe { self.src_rows_of::<V, N>(band) };
+                for first in (column..column + count).map(|column| last.min(column * N)) {
+                    // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there on.
+                    // Each lane that is loaded and each vector that is stored lies within a row of the
+                    // move.
+                    unsafe {
+                        let from = from.add(band.from as usize + first * BYTES);
+                        let rows = src_rows.load::<V, BYTES, N>(from);
+                        let (to, dst_rows) =
+                            (to.add(band.to as usize), dst_rows.as_ptr().add(first));
                         unrolled!(
                             at < N,
                             to.add(*dst_rows.add(N - 1 - at) as usize)
@@ -272,28 +275,59 @@ impl Transpose {
         }
     }
 
+    /// The source rows that a band's tiles read.
+    ///
+    /// # Safety
+    ///
+    /// The band is one of this transpose's, whose vectors have the size of `V` and lanes of `N` elements.
+    #[inline(always)]
+    unsafe fn src_rows_of<V: Lanes, const N: usize>(&self, band: &Band) -> BandRows {
+        let table = self.src_rows.as_ptr().wrapping_add(band.first_src_row as usize);
+        let mut held = [0; MOST_HELD_ROWS];
+        // SAFETY: `src_rows` has an entry for each element of a vector from the band's first row on.
+        unsafe {
+            unrolled!(
+                at < at_most_held(size_of::<V>() / LANE * N),
+                held[at] = *table.add(at) as usize
+            )
+        };
+        BandRows { held, table }
+    }
+}
+
+/// How many offsets of rows fit in registers beside what else a loop over tiles needs.
+const MOST_HELD_ROWS: usize = 8;
+
+const fn at_most_held(rows: usize) -> usize {
+    if rows < MOST_HELD_ROWS { rows } else { MOST_HELD_ROWS }
+}
+
+/// The offsets of the source rows that one band reads.
+struct BandRows {
+    /// A copy of the first ones. It can stay in registers from tile to tile, whereas the table has to
+    /// be read again after each store.
+    held: [usize; MOST_HELD_ROWS],
+    /// Where all of them are, in [`Transpose::src_rows`].
+    table: *const u32,
+}
+
+impl BandRows {
     /// Loads and transposes one tile, which gives a vector of each of `N` destination rows.
     ///
     /// # Safety
     ///
-    /// The band is one of this transpose's, each source row has a lane at `from`, and the processor
-    /// has `V`.
+    /// These rows were found for `V` and `N`, and their transpose is still there. Each has a lane at
+    /// `from`, and the processor has `V`.
     #[inline(always)]
-    unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(
-        &self,
-        band: &Band,
-        from: *const u8,
-    ) -> [V; N] {
-        // SAFETY: `src_rows` has an entry for each element of a vector from the band's first row
-        // on. The caller promises that the lanes are valid, and that the processor has `V`.
+    unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(&self, from: *const u8) -> [V; N] {
+        // SAFETY: the caller promises that the table and the lanes are valid, and that the processor has `V`.
         unsafe {
-            let (from, src_rows) = (
-                from.add(band.from as usize),
-                self.src_rows.as_ptr().add(band.first_src_row as usize),
-            );
-            let row = |at: usize| from.add(*src_rows.add(at) as usize);
+            let offset = |row: usize| match self.held.get(row) {
+                Some(&held) => held,
+                None => *self.table.add(row) as usize,
+            };
             let mut rows = [V::gather(|_| from); N];
-            unrolled!(at < N, rows[at] = V::gather(|lane| row(lane * N + at)));
+            unrolled!(at < N, rows[at] = V::gather(|lane| from.add(offset(lane * N + at))));
             unrolled!(_round < N.ilog2(), rows = zip_halves::<V, BYTES, N>(rows));
             rows
         }
