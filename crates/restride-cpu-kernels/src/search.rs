@@ -92,17 +92,12 @@ fn block_at<I: Isa>(isa: I, numbers: &[f32], first: usize) -> Floats<I> {
 impl Kernel for Trial<'_> {
     type Output = ();
 
-    /// Each arm is compiled by itself, so that its loops test neither the gaps nor the importance.
+    /// The arms are alike on purpose. Each is compiled by itself, so that its loops test neither the gaps nor the importance.
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        let grid = |gaps| Grid { gaps, ..self.grid };
         match (self.grid.gaps, self.importance) {
-            (Gaps::Integers, None) => {
-                Trial { grid: grid(Gaps::Integers), importance: None, ..self }.all(isa)
-            }
-            (Gaps::Integers, Some(all)) => {
-                Trial { grid: grid(Gaps::Integers), importance: Some(all), ..self }.all(isa)
-            }
+            (Gaps::Integers, None) => self.all(isa),
+            (Gaps::Integers, Some(_)) => self.all(isa),
             (Gaps::Floats { .. }, None) => self.all(isa),
             (Gaps::Floats { .. }, Some(_)) => self.all(isa),
         }

@@ -17,15 +17,15 @@ use crate::pool::Pool;
 const TURNS: usize = 32;
 
 /// The tasks that one thread starts with. Neighbouring tasks touch neighbouring memory, so threads with
-/// parts of their own rarely wait for the same new page, and find their bytes in their own caches when a
+/// tasks of their own rarely wait for the same new page, and find their bytes in their own caches when a
 /// run is repeated. The alignment gives each counter its own cache lines.
 #[repr(align(128))]
-struct Part {
+struct OwnTasks {
     next: AtomicUsize,
     end: usize,
 }
 
-impl Part {
+impl OwnTasks {
     /// Takes up to `len` tasks, unless none is left.
     fn take(&self, len: usize) -> Option<Range<usize>> {
         let first = self.next.fetch_add(len, Relaxed);
@@ -49,18 +49,18 @@ pub(crate) fn share_until(
     let pool = Pool::get();
     let threads = pool.threads().min(count).max(1);
     let turn = (count / (threads * TURNS)).max(1);
-    let part = |at: usize| Part {
+    let tasks_of = |at: usize| OwnTasks {
         next: AtomicUsize::new(count * at / threads),
         end: count * (at + 1) / threads,
     };
-    let parts = Vec::from_iter((0..threads).map(part));
+    let all = Vec::from_iter((0..threads).map(tasks_of));
     let panic = Mutex::new(None);
     let work_until = |own: usize, should_stop: &dyn Fn() -> bool| {
-        // A thread that has finished its own part helps with the others.
-        let mut unfinished = parts[own..].iter().chain(&parts[..own]).peekable();
+        // A thread that has finished its own tasks helps with those of the others.
+        let mut unfinished = all[own..].iter().chain(&all[..own]).peekable();
         let next_turn = || {
             if should_stop() {
-                parts.iter().for_each(|part| part.next.store(part.end, Relaxed));
+                all.iter().for_each(|tasks| tasks.next.store(tasks.end, Relaxed));
             }
             loop {
                 match unfinished.peek()?.take(turn) {
@@ -74,7 +74,7 @@ pub(crate) fn share_until(
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };
-    // The first part is the caller's.
+    // The first tasks are the caller's.
     let work = || {
         let own = 1 + rayon::current_thread_index().unwrap_or(0) % (threads - 1);
         work_until(own, &|| false)

@@ -94,6 +94,7 @@ impl<'a> Cursor<'a> {
 /// The first of a region's procedures that suits a box.
 #[inline(always)]
 fn procedure_for<'a>(current: &CurrentBox<'_>, Placed { region, .. }: Placed<'a>) -> &'a Procedure {
+    // The compiler does not inline `find` here, and a tiny reorder notices that call.
     for shortcut in &region.shortcuts {
         if current.allows(shortcut) {
             return shortcut;

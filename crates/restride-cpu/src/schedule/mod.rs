@@ -39,6 +39,8 @@ mod tests;
 pub(crate) mod tiling;
 pub(crate) mod transfer;
 
+use std::collections::BTreeSet;
+
 use restride_common::Result;
 use restride_cpu_kernels::{Simd, Stores};
 use restride_plan::{BufferId, Piece, REFERENCE, Refusal, Stage, candidates};
@@ -73,13 +75,16 @@ pub(crate) enum Volume {
 }
 
 impl Volume {
+    const LEAST_MEDIUM_BYTES: i64 = 256 << 10;
+    const LEAST_LARGE_BYTES: i64 = 16 << 20;
+
     /// The volume of some stages together.
     pub(crate) fn of<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Self {
         let bytes =
             |piece: &Piece| piece.points() / 2 * i64::from(guide(piece).data_type.bits() / 4);
-        match stages.into_iter().flat_map(Stage::pieces).map(bytes).sum::<i64>() >> 10 {
-            ..256 => Self::Small,
-            256..16_384 => Self::Medium,
+        match stages.into_iter().flat_map(Stage::pieces).map(bytes).sum::<i64>() {
+            ..Self::LEAST_MEDIUM_BYTES => Self::Small,
+            Self::LEAST_MEDIUM_BYTES..Self::LEAST_LARGE_BYTES => Self::Medium,
             _ => Self::Large,
         }
     }
@@ -168,13 +173,14 @@ impl Schedule {
     }
 }
 
+/// Each buffer is listed once, since every run goes through the list.
 fn loaded_with_gaps(regions: &Regions) -> Vec<BufferId> {
     let each = regions.each_placed().flat_map(|placed| {
         let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);
         let planned = with_gaps.filter_map(|load| load.ends.from.buffer());
         planned.map(move |planned| placed.translation.replacement(planned).buffer)
     });
-    each.collect()
+    Vec::from_iter(BTreeSet::from_iter(each))
 }
 
 /// Whether a stage's source is not in memory. Only such a stage has lookups that depend on others.
