@@ -31,7 +31,10 @@ def speed(tool: Tool) -> None:
     print("Seconds for SmolLM2-135M-Instruct")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name, scheme in SCHEMES.items():
-            plain, ours = (seconds(tool, source, scheme.words + x) for x in (" --no-search", ""))
+            # The two take turns, since the first runs after the peer's are the slowest.
+            words = [scheme.words + " --no-search", scheme.words]
+            turns = [[tool.convert(source, "ours", x)[2] for x in words] for _ in range(2 * RUNS)]
+            plain, ours = map(median, zip(*turns, strict=True))
             each = (
                 pool.submit(compress, source, tool.fresh("theirs"), scheme) for _ in range(RUNS)
             )

@@ -100,6 +100,7 @@ impl Matrix {
     pub(crate) fn rows(&self, rows: &Range<usize>) -> Result<Self> {
         let mut matrix = Self { codes: self.codes.rows(rows)?, scaling: self.scaling.clone() };
         if let Some(scaling) = matrix.scaling.as_mut().filter(|own| own.scales.dims()[0] > 1) {
+            assert!(scaling.groups[0] == Groups::Runs(1), "each row has scales of its own");
             scaling.scales = scaling.scales.rows(rows)?;
         }
         Ok(matrix)
