@@ -157,7 +157,7 @@ impl Weights {
         }
         self.stretch.0 -= 1;
         if rng.one_in(self.rarity) {
-            return rng.pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+            return rng.pick(&[f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
         }
         // Coarse steps make ties, in the elements and in the rules for exponents.
         let steps = rng.pick(&[8, 1 << 24]);

@@ -72,7 +72,8 @@ pub(crate) unsafe fn describe(
     let mut target = target(features, &limits, floats);
     let is_lavapipe = twelve.driver_id == vk::DriverId::MESA_LLVMPIPE;
     (target.loads_ahead, target.rounds_doubles) = (is_lavapipe, !is_lavapipe);
-    target.recomputes_wrongly = twelve.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;
+    let is_nvidias = twelve.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;
+    (target.recomputes_wrongly, target.mistakes_masks) = (is_nvidias, is_nvidias);
 
     let driver = [twelve.driver_name_as_c_str(), twelve.driver_info_as_c_str()];
     let driver = driver.map(|text| text.unwrap_or_default().to_string_lossy()).join(" ");
@@ -102,7 +103,7 @@ pub(crate) unsafe fn describe(
         info.declined.push(reason.to_owned());
     }
     let info = info.checked("vulkan")?;
-    let destroys_safely = twelve.driver_id != vk::DriverId::NVIDIA_PROPRIETARY;
+    let destroys_safely = !is_nvidias;
     Ok(Description { info, target, features, limits, destroys_safely })
 }
 

@@ -235,8 +235,9 @@ fn scatters_that_were_once_wrong_agree_with_the_reference() -> Result<()> {
                 Runner::new(&engine)?.run(&case(Driver::Reorder, words), Mode::Correctness);
             assert_eq!(outcome.status, Status::Passed, "{engine:?} {words} {:?}", outcome.reason);
         }
-        // NVIDIA's Vulkan driver runs out of registers here, and computes a stride again.
-        conformance_of(&engine, [90011], |seed| random_serving(seed, 3000))
+        // In the first of these, NVIDIA's Vulkan driver runs out of registers and computes a stride again.
+        // In the second it takes the size of a negative NaN.
+        conformance_of(&engine, [90_011, 810_674], |seed| random_serving(seed, 3000))
             .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
     }
     Ok(())

@@ -2,10 +2,10 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use restride::DataType::{Bf16, F16, F32};
+use restride::DataType::{Bf16, F16, F32, F64};
 use restride::{Eltwise, Engine, ErrorKind, Operation, PostOp, Reorder, Result};
-use restride_bench::{Driver, decode};
-use restride_tests::{cpus, pack, run, unpack};
+use restride_bench::{Driver, decode, encode};
+use restride_tests::{cpus, engines, has_f64, pack, run, unpack};
 
 use crate::{case, desc};
 
@@ -96,6 +96,25 @@ fn a_soft_relu_that_could_only_give_infinities_is_refused() {
     let (row, post_op) = (desc(&[3], F32, "a"), PostOp::Eltwise(Eltwise::SoftRelu { alpha: 0.0 }));
     let error = Reorder::builder(&row, &row).post_op(post_op).build(&Engine::cpu()).unwrap_err();
     assert_eq!((error.kind(), error.argument()), (ErrorKind::InvalidArgument, "post-op 0"));
+}
+
+/// A device that flushes subnormals takes its floats apart, and must not take a NaN's sign for a part of its size.
+#[test]
+fn a_nan_of_either_sign_stays_one() -> Result<()> {
+    for engine in engines() {
+        for ty in [F32, F64].into_iter().filter(|&ty| ty == F32 || has_f64(&engine)) {
+            let [nan, negative] = [f64::NAN, -2.25].map(|x| encode(ty, x, false, false));
+            let sign = 1 << (ty.bits() - 1);
+            let src = pack(ty, [nan, nan ^ sign, negative]);
+            for chain in ["sqrt+linear:2:1", "linear:2:0+sqrt+square", "log+sqrt"] {
+                let words = format!("--sdt={ty} --ddt={ty} --attr-post-ops={chain} 3");
+                let dsts = run(&engine, &case(Driver::Reorder, &words).problem()?, &[&src])?;
+                let results = Vec::from_iter(unpack(ty, &dsts[0]).iter().map(|&x| decode(ty, x)));
+                assert!(results.iter().all(|x| x.is_nan()), "{engine:?} {words}: {results:?}");
+            }
+        }
+    }
+    Ok(())
 }
 
 #[test]

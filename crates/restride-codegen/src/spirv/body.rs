@@ -143,7 +143,7 @@ impl<F: Flavour> Emitter<'_, F> {
             }
             Op::Unary(op, x) => (unary(op, ty), vec![x]),
             Op::Binary(operation, x, y) => {
-                let ids = [F::first_operand(self, result, x), self.id(y)];
+                let ids = [x, y].map(|operand| F::operand(self, result, operand));
                 return self
                     .apply(binary(operation, ty), ty, &ids)
                     .ok_or_else(|| lacks(self.kernel, "Vulkan", op));

@@ -30,8 +30,8 @@ trait Flavour: Sized {
         true
     }
 
-    /// The id of the first operand of the binary operation that gives `result`.
-    fn first_operand(e: &mut Emitter<'_, Self>, _result: Value, operand: Value) -> Word {
+    /// The id of an operand of the binary operation that gives `result`.
+    fn operand(e: &mut Emitter<'_, Self>, _result: Value, operand: Value) -> Word {
         e.id(operand)
     }
 }

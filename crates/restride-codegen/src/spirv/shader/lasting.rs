@@ -4,17 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use restride_ir::{BinaryOp, Block, Inst, Kernel, Op, Type, Value};
 
-/// The 64-bit products and shifts that follow from the parameters alone, and are used more than once. The
-/// stride from one round to the next is such a value.
-pub(super) fn lasting_products(kernel: &Kernel) -> HashSet<Value> {
+use super::Use;
+
+/// The first operand of each *lasting* product. That is a 64-bit product or shift which follows from the
+/// parameters alone, and is used more than once. The stride from one round to the next is such a value.
+pub(super) fn factors_of_lasting_products(kernel: &Kernel) -> Vec<Use> {
     let mut survey = Survey { kernel, fixed: HashSet::new(), uses_of_products: HashMap::new() };
     survey.block(kernel.body(), 1);
-    survey
-        .uses_of_products
-        .into_iter()
-        .filter(|&(_, uses)| uses > 1)
-        .map(|(value, _)| value)
-        .collect()
+    let lasts =
+        |product: Value| survey.uses_of_products.get(&product).is_some_and(|&uses| uses > 1);
+    let factors = kernel.insts().filter_map(|Inst { op, results, .. }| {
+        let Op::Binary(_, operand, _) = *op else { return None };
+        lasts(results[0]).then_some(Use { by: results[0], operand })
+    });
+    factors.collect()
 }
 
 struct Survey<'a> {
@@ -76,5 +79,5 @@ fn only_a_product_of_parameters_that_is_used_twice_lasts() {
     [base, step, step, own]
         .into_iter()
         .fold(own, |offset, more| b.binary(BinaryOp::Add, offset, more));
-    assert_eq!(lasting_products(&b.finish()), HashSet::from([step]));
+    assert_eq!(factors_of_lasting_products(&b.finish()), [Use { by: step, operand: stride }]);
 }

@@ -1,6 +1,7 @@
 //! The Vulkan flavour: a compute shader, whose memory has types.
 
 mod lasting;
+mod masks;
 mod memory;
 mod send;
 mod target;
@@ -8,14 +9,15 @@ mod target;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use restride_common::Result;
-use restride_ir::{Builtin, Op as Ir, ParamId, SendMessage, Type, Value, VerifiedKernel};
+use restride_ir::{Builtin, Kernel, Op as Ir, ParamId, SendMessage, Type, Value, VerifiedKernel};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel,
     FunctionControl, MemoryModel, Op, StorageClass, Word,
 };
 
-use self::lasting::lasting_products;
+use self::lasting::factors_of_lasting_products;
+use self::masks::mistaken_masks;
 use self::memory::{Place, Region};
 pub use self::target::{Slot, VulkanTarget};
 use super::module::{Library, Module, WELL_FORMED};
@@ -60,7 +62,7 @@ pub fn spirv_vulkan(kernel: &VerifiedKernel, target: &VulkanTarget) -> Result<Sh
     });
     let interface = Interface {
         target: *target,
-        pinned: if target.recomputes_wrongly { lasting_products(kernel) } else { HashSet::new() },
+        hidden: hidden_uses(kernel, target),
         slots,
         pushed: (pushed_words > 0).then(|| push_constants(&mut m, pushed_words)),
         constants: constants.collect(),
@@ -101,10 +103,30 @@ fn push_constants(m: &mut Module, words: u32) -> Word {
     m.variable(block, StorageClass::PushConstant)
 }
 
+/// An operand of a binary operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Use {
+    /// The operation's result.
+    by: Value,
+    operand: Value,
+}
+
+/// The operands whose values the driver must not know, since it would compile their operations wrongly.
+fn hidden_uses(kernel: &Kernel, target: &VulkanTarget) -> HashSet<Use> {
+    let mut hidden = HashSet::new();
+    if target.recomputes_wrongly {
+        hidden.extend(factors_of_lasting_products(kernel));
+    }
+    if target.mistakes_masks {
+        hidden.extend(mistaken_masks(kernel));
+    }
+    hidden
+}
+
 struct Interface {
     target: VulkanTarget,
-    /// The products that the driver must not compute again.
-    pinned: HashSet<Value>,
+    /// See [`hidden_uses`].
+    hidden: HashSet<Use>,
     slots: Vec<Slot>,
     pushed: Option<Word>,
     /// The kernel's integer constants, for the indices of buffers.
@@ -158,20 +180,20 @@ impl Flavour for Interface {
         self.target.rounds_doubles
     }
 
-    /// For a product that the driver must not compute again, this adds a zero that it cannot see through.
-    /// The sum has a carry, so the driver keeps the product in registers.
-    fn first_operand(e: &mut Emitter<'_, Self>, result: Value, operand: Value) -> Word {
+    /// To a hidden operand, this adds a zero that the driver cannot see through. In 64 bits that sum has a
+    /// carry, so the driver also keeps its product in registers.
+    fn operand(e: &mut Emitter<'_, Self>, result: Value, operand: Value) -> Word {
         let value = e.id(operand);
-        if !e.flavour.pinned.contains(&result) {
+        if !e.flavour.hidden.contains(&Use { by: result, operand }) {
             return value;
         }
-        let (word, long) = (e.m.int(32), e.m.int(64));
+        let (word, own) = (e.m.int(32), e.m.scalar(e.kernel.type_of(operand)));
         let triple = e.m.vector(word, 3);
         // The grid has one row.
         let coordinates = e.m.builtin(BuiltIn::WorkgroupId, triple);
         let row = e.m.extract(word, coordinates, 1);
-        let zero = e.m.op(Op::UConvert, long, &[row]);
-        e.m.op(Op::IAdd, long, &[value, zero])
+        let zero = if own == word { row } else { e.m.op(Op::UConvert, own, &[row]) };
+        e.m.op(Op::IAdd, own, &[value, zero])
     }
 
     fn scalar(e: &mut Emitter<'_, Self>, param: ParamId, ty: Type) -> Word {

@@ -28,6 +28,9 @@ pub struct VulkanTarget {
     /// Whether it may get a 64-bit product of push constants wrong, when it lacks a register to keep that
     /// in and computes it again. NVIDIA's driver 580 then overwrites an operand that both halves need.
     pub recomputes_wrongly: bool,
+    /// Whether it may mistake a constant mask of a 64-bit number for another operation, as NVIDIA's driver 580
+    /// does with those of the lowest bit and of all but the sign.
+    pub mistakes_masks: bool,
 }
 
 impl Default for VulkanTarget {
@@ -44,6 +47,7 @@ impl Default for VulkanTarget {
             loads_ahead: false,
             rounds_doubles: true,
             recomputes_wrongly: false,
+            mistakes_masks: false,
         }
     }
 }
