@@ -176,7 +176,9 @@ impl Worker {
             let way = match straight {
                 Some(straight) => Way::Straight(straight),
                 None if placed.region.is_listed => Way::Listed(&placed.region.general.stores),
-                None if placed.region.is_copied_at_once => Way::AtOnce(&placed.region.general),
+                None if placed.region.is_copied_at_once => {
+                    Way::AtOnce(procedure_for(&current, placed))
+                }
                 None => Way::Procedure(procedure_for(&current, placed)),
             };
             Some(PickedBox { placed, index, way })
@@ -299,7 +301,7 @@ impl<'a> Pipeline<'a> {
                     steps::run(&current, next.as_ref(), procedure, self.working, &mut advance)
                 }
             }
-            // SAFETY: the general procedure suits any box, and the caller rules out races.
+            // SAFETY: the caller promises that the procedure suits the box, and rules out races.
             Way::AtOnce(procedure) => unsafe {
                 do_at_once(&self.cursor.at(placed, index), procedure, self.working)
             },

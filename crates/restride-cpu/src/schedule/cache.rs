@@ -15,6 +15,11 @@ pub(super) static CACHE_BYTES: LazyLock<i64> =
 /// sources pass through the cache too.
 pub(super) const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 
+/// Whether a core's cache is smaller than the largest boxes need.
+pub(super) fn has_small_cache() -> bool {
+    *CACHE_BYTES < ROOMY_CACHE_BYTES
+}
+
 /// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart share few of the
 /// cache's sets, so in a small cache a longer distance pushes lines out before they are used.
 pub(crate) fn prefetch_distance() -> usize {

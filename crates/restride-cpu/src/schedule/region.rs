@@ -9,6 +9,7 @@ use restride_common::DisplayDims;
 use restride_cpu_kernels::moves::UNIT_BYTES;
 use restride_plan::Stage;
 
+use super::cache::has_small_cache;
 use super::nest::{Few, Outline};
 use super::outline::{Neighbours, Outlines, Placement, Translation, outlines};
 use super::procedure::{Kind, Procedure};
@@ -47,7 +48,7 @@ pub(crate) struct Region {
     pub(crate) general: Procedure,
     /// Whether the general procedure only has stores that [are listed](Transfer::is_listed).
     pub(crate) is_listed: bool,
-    /// Whether the general procedure only copies long runs into the caches. The C library then copies them, and not the traffic.
+    /// Whether a thread finishes each box before it starts on the next, with no traffic.
     pub(crate) is_copied_at_once: bool,
     /// Present if a count that skips a box's corner skips all of the box.
     pub(crate) counted_corner: Option<Corner>,
@@ -167,9 +168,7 @@ impl Region {
             skew: Skew::new(stage, setting, outline, &tiling),
             straight: Straight::all(stage, setting, outline, &tiling),
             counted_corner: Corner::if_counted_as_one(stage, outline, &tiling),
-            is_copied_at_once: setting.volume == Volume::Medium
-                && general.steps.is_empty()
-                && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE),
+            is_copied_at_once: is_copied_at_once(stage, setting, &general),
             is_listed: general.steps.is_empty() && general.stores.iter().all(Transfer::is_listed),
             tiling,
             shortcuts,
@@ -208,6 +207,16 @@ impl Region {
             });
         }
     }
+}
+
+/// Whether a box is copied faster without the traffic. That can be so if its stage fits in the caches, since the
+/// prefetches then have no wait for memory to hide.
+fn is_copied_at_once(stage: &Stage, setting: Setting, general: &Procedure) -> bool {
+    let has_long_runs = general.steps.is_empty()
+        && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE);
+    // With a small cache it is so for any copy, but for one whose indices scatter its rows.
+    let is_plain = stage.pieces().iter().all(|piece| piece.work.is_copy()) && !stage.has_slices();
+    setting.volume == Volume::Medium && (has_long_runs || is_plain && has_small_cache())
 }
 
 /// Describes the region's fastest way.

@@ -4,7 +4,7 @@ use restride_cpu_kernels::moves::{Move, has_squares};
 use restride_cpu_kernels::{LINE, Pair};
 
 use super::{Builder, Kind};
-use crate::schedule::cache::{CACHE_BYTES, ROOMY_CACHE_BYTES};
+use crate::schedule::cache::has_small_cache;
 use crate::schedule::image::{Gaps, Image, Spacing};
 use crate::schedule::nest::{Nest, Target, source};
 use crate::schedule::steps::Step;
@@ -44,7 +44,7 @@ impl Builder<'_> {
             [Transfer::bytes, Transfer::runs].map(|count| copies.iter().map(count).sum::<usize>());
         let least = match (self.kind, copies.len()) {
             // In a small cache, the trip through the workspace costs more than runs of single lines do.
-            (Kind::Direct, 1) if *CACHE_BYTES < ROOMY_CACHE_BYTES => LINE,
+            (Kind::Direct, 1) if has_small_cache() => LINE,
             (Kind::Direct, _) | (_, 1) => LEAST_DIRECT_BYTES,
             _ => LEAST_DIRECT_BYTES_OF_SEVERAL,
         };
