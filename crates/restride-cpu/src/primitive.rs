@@ -108,7 +108,9 @@ impl Primitive {
         should_stop: &dyn Fn() -> bool,
     ) -> Result<()> {
         let mut shared = Several::new();
-        memories.iter_mut().for_each(|memory| shared.push(memory.shared()));
+        for memory in memories {
+            shared.push(memory.shared());
+        }
         let memories = self.checked_memories(&shared, buffers)?;
         self.plan.check_scalars(scalars)?;
         // All that can fail is done first, so that an error leaves the destinations as they were.

@@ -117,6 +117,16 @@ pub(crate) struct Lock {
     pub(crate) is_written: bool,
 }
 
+impl Lock {
+    #[inline(always)]
+    pub(crate) fn guard(&self) -> Guard<'_> {
+        match self.is_written {
+            true => Guard::Write(self.buffer.write()),
+            false => Guard::Read(self.buffer.read()),
+        }
+    }
+}
+
 /// Buffers to lock, each once. All are locked in the order of their identities, so that callers
 /// cannot deadlock.
 pub(crate) struct Locks(Vec<Lock>);
@@ -137,11 +147,9 @@ impl Locks {
         self.0.partition_point(|lock| lock.buffer.identity() < buffer.identity())
     }
 
-    pub(crate) fn each(&self) -> impl Iterator<Item = Guard<'_>> {
-        self.0.iter().map(|Lock { buffer, is_written }| match is_written {
-            true => Guard::Write(buffer.write()),
-            false => Guard::Read(buffer.read()),
-        })
+    /// The locks, in the order in which they must be taken.
+    pub(crate) fn in_order(&self) -> &[Lock] {
+        &self.0
     }
 }
 
@@ -152,6 +160,7 @@ impl std::fmt::Debug for Locks {
 }
 
 impl Guard<'_> {
+    #[inline(always)]
     pub(crate) fn memory(&mut self) -> Memory<'_> {
         match self {
             Self::Read(bytes) => Memory::Read(bytes),

@@ -212,7 +212,7 @@ impl Stream {
                     Lock { buffer: src.clone(), is_written: false },
                     Lock { buffer: dst.clone(), is_written: true },
                 ]);
-                let mut guards: Several<_> = locks.each().collect();
+                let mut guards: Several<_> = locks.in_order().iter().map(Lock::guard).collect();
                 match &mut guards.iter_mut().map(Guard::memory).collect::<Several<_>>()[..] {
                     [Memory::Read(src), Memory::Write(dst)]
                     | [Memory::Write(dst), Memory::Read(src)] => {

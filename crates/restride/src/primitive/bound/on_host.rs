@@ -5,7 +5,7 @@ use restride_cpu::Memory;
 use restride_plan::Plan;
 
 use crate::engine::Storage;
-use crate::host::{Guard, Lock, Locks, Several};
+use crate::host::{Lock, Locks, Several};
 use crate::primitive::Code;
 use crate::{Buffer, Primitive, Stream};
 
@@ -49,9 +49,16 @@ impl OnHost {
         stream: &Stream,
     ) -> Result<()> {
         let (mut guards, mut memories) = (Several::new(), Several::new());
-        guards.extend(self.locks.each());
-        memories.extend(guards.iter_mut().map(Guard::memory));
-        slices.for_each(|slice| memories.push(slice));
+        // These are plain loops because `extend` is not inlined, which a tiny run notices.
+        for lock in self.locks.in_order() {
+            guards.push(lock.guard());
+        }
+        for guard in &mut guards {
+            memories.push(guard.memory());
+        }
+        for slice in slices {
+            memories.push(slice);
+        }
         match primitive.code() {
             Code::Cpu(code) => {
                 code.run_until(&mut memories, &self.memories, &self.scalars, &|| {
