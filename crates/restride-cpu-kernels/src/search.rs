@@ -10,6 +10,13 @@ use crate::simd::{BLOCK, Floats, Isa, Kernel, Words, keep_loop};
 /// Adding this to a float from 0 up to it leaves the nearest integer in the lowest bits.
 const TO_INTEGER: f32 = (1 << 23) as f32;
 
+/// What a sum of `count` errors starts from. It cancels the bits of [`TO_INTEGER`] that each of them still has,
+/// which saves a subtraction for each.
+#[inline(always)]
+fn empty_sum(count: usize) -> u32 {
+    TO_INTEGER.to_bits().wrapping_mul(count as u32).wrapping_neg()
+}
+
 /// A loop over some of the elements of a trial. Its strides count elements.
 #[derive(Clone, Copy, Debug)]
 pub struct TrialLoop {
@@ -60,7 +67,7 @@ struct Terms<I: Isa> {
 }
 
 impl<I: Isa> Terms<I> {
-    /// Each element's error.
+    /// Each element's error, plus the bits of [`TO_INTEGER`].
     #[inline(always)]
     fn errors(self, grid: Grid, most_error: f32) -> Words<I> {
         let (isa, [factor, shift, gain]) = (self.values.isa(), self.of_groups);
@@ -80,7 +87,7 @@ impl<I: Isa> Terms<I> {
         };
         // No error has a sign but a NaN, and the bits of any NaN are above those of all numbers.
         let limited = errors.bits().min(most_error.to_bits()).as_floats();
-        (limited + Floats::splat(isa, TO_INTEGER)).bits() - TO_INTEGER.to_bits()
+        (limited + Floats::splat(isa, TO_INTEGER)).bits()
     }
 }
 
@@ -92,12 +99,18 @@ fn block_at<I: Isa>(isa: I, numbers: &[f32], first: usize) -> Floats<I> {
 impl Kernel for Trial<'_> {
     type Output = ();
 
-    /// The arms are alike on purpose. Each is compiled by itself, so that its loops test neither the gaps nor the importance.
+    /// Each arm is compiled by itself, so that its loops test neither the gaps nor the importance. The compiler
+    /// merges the first two unless they spell out what they know.
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
+        let grid = |gaps| Grid { gaps, ..self.grid };
         match (self.grid.gaps, self.importance) {
-            (Gaps::Integers, None) => self.all(isa),
-            (Gaps::Integers, Some(_)) => self.all(isa),
+            (Gaps::Integers, None) => {
+                Trial { grid: grid(Gaps::Integers), importance: None, ..self }.all(isa)
+            }
+            (Gaps::Integers, Some(all)) => {
+                Trial { grid: grid(Gaps::Integers), importance: Some(all), ..self }.all(isa)
+            }
             (Gaps::Floats { .. }, None) => self.all(isa),
             (Gaps::Floats { .. }, Some(_)) => self.all(isa),
         }
@@ -152,7 +165,7 @@ impl Trial<'_> {
             block_at(isa, shifts, first),
             block_at(isa, gains, first),
         ];
-        let mut sums = Words::splat(isa, 0);
+        let mut sums = Words::splat(isa, empty_sum(self.outer.size));
         for row in 0..self.outer.size {
             sums = sums + self.errors(row, first, of_groups);
             keep_loop();
@@ -173,7 +186,7 @@ impl Trial<'_> {
             Floats::splat(isa, shifts[group]),
             Floats::splat(isa, gains[group]),
         ];
-        let mut sums = Words::splat(isa, 0);
+        let mut sums = Words::splat(isa, empty_sum(len / BLOCK));
         for first in (0..len).step_by(BLOCK) {
             sums = sums + self.errors(row, first, of_groups);
             keep_loop();
@@ -200,7 +213,7 @@ impl Trial<'_> {
                 .map(|all| gathered(all, inner.importance, outer.importance)),
             of_groups: self.of_groups.map(|all| gathered(all, inner.groups, outer.groups)),
         };
-        let errors = terms.errors(self.grid, self.most_error).words();
+        let errors = (terms.errors(self.grid, self.most_error) - TO_INTEGER.to_bits()).words();
         for (&error, at) in errors[..count].iter().zip(first..) {
             self.sums[row * outer.groups + at * inner.groups] += error;
         }
