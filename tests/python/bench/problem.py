@@ -119,6 +119,9 @@ class Problem:
         *words, shapes = case.split()
         options = dict(word[2:].split("=") for word in words if "=" in word)
         parts = [tuple(map(int, part.split("x"))) for part in shapes.split("_n")[0].split(":")]
+        is_a_batch = len(parts) > 1 and "axis" not in options
+        if is_a_batch or set(options) - OPTIONS:
+            raise Unsupported(case)
         axis = int(options["axis"]) if len(parts) > 1 else None
         dims = tuple(
             sum(x) if dim == axis else x[0] for dim, x in enumerate(zip(*parts, strict=True))
@@ -136,8 +139,7 @@ class Problem:
         choices = [*filter(None, options.get("quantize", "").split("+"))]
         is_transposed = dst.order != tuple(sorted(dst.order))
         if (
-            set(options) - OPTIONS
-            or post_op not in ("", "sum", *ACTIVATIONS)
+            post_op not in ("", "sum", *ACTIVATIONS)
             or not all(x.is_an_array for x in (srcs if choices else [*srcs, dst]))
             or (choices and is_transposed)
         ):

@@ -35,7 +35,10 @@ impl Job {
             MemoryDesc::with_tag(desc.dims(), desc.data_type(), &desc.nearest_tag())
                 .is_ok_and(|whole| whole == *desc && !whole.is_empty())
         };
+        let has_lookups =
+            problem.src_index.is_some() || problem.dst_index.is_some() || problem.count.is_some();
         if !matches!(problem.operation, Operation::Reorder(_) | Operation::Concat { .. })
+            || has_lookups
             || !problem.srcs.iter().chain(&problem.dsts).all(is_whole)
         {
             return Ok(None);
