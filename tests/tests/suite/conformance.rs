@@ -39,7 +39,6 @@ fn random_problems_give_the_references_bits_on_every_implementation() {
     }
 }
 
-/// Shapes that random ones seldom hit: many boxes, skewed stores, tables and several launches.
 /// These divide a 64-bit index by 3 and then take the quotient's lowest bit. NVIDIA's Vulkan driver gets that
 /// wrong if it can see the mask.
 #[test]
@@ -52,6 +51,7 @@ fn blocks_of_two_around_blocks_of_three_give_the_references_bits() {
     }
 }
 
+/// Shapes that random ones seldom hit: many boxes, skewed stores, tables and several launches.
 #[test]
 fn each_schedule_passes_on_the_shapes_that_it_is_for() {
     let many = |count: usize, shape: &dyn Fn(usize) -> String| {

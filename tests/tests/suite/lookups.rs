@@ -236,7 +236,7 @@ fn scatters_that_were_once_wrong_agree_with_the_reference() -> Result<()> {
             assert_eq!(outcome.status, Status::Passed, "{engine:?} {words} {:?}", outcome.reason);
         }
         // In the first of these, NVIDIA's Vulkan driver runs out of registers and computes a stride again.
-        // In the second it takes the size of a negative NaN.
+        // In the second it would keep a negative NaN's sign, if it could see the mask that clears it.
         conformance_of(&engine, [90_011, 810_674], |seed| random_serving(seed, 3000))
             .unwrap_or_else(|failures| panic!("{engine:?}\n{failures}"));
     }

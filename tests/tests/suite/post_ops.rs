@@ -98,7 +98,8 @@ fn a_soft_relu_that_could_only_give_infinities_is_refused() {
     assert_eq!((error.kind(), error.argument()), (ErrorKind::InvalidArgument, "post-op 0"));
 }
 
-/// A device that flushes subnormals takes its floats apart, and must not take a NaN's sign for a part of its size.
+/// On a device that flushes subnormals, a kernel finds them by a float's bits without the sign. A NaN that kept
+/// its sign there would pass for one.
 #[test]
 fn a_nan_of_either_sign_stays_one() -> Result<()> {
     for engine in engines() {

@@ -214,7 +214,7 @@ impl Region {
 fn is_copied_at_once(stage: &Stage, setting: Setting, general: &Procedure) -> bool {
     let has_long_runs = general.steps.is_empty()
         && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE);
-    // With a small cache it is so for any copy, but for one whose indices scatter its rows.
+    // With a small cache it is so for every copy that has no index or count. Indexed rows need their prefetches.
     let is_plain = stage.pieces().iter().all(|piece| piece.work.is_copy()) && !stage.has_slices();
     setting.volume == Volume::Medium && (has_long_runs || is_plain && has_small_cache())
 }

@@ -79,7 +79,7 @@ impl Survey<'_> {
 fn only_two_masks_of_what_had_64_bits_are_found() {
     use restride_ir::{Builder, Builtin, Conversion};
 
-    let mut b = Builder::new("parities", 32, 1);
+    let mut b = Builder::new("masks", 32, 1);
     let (first, thread) = (b.scalar(Type::I64, None), b.builtin(Builtin::Thread));
     let index = b.binary(BinaryOp::Add, first, thread);
     let [wide, narrow] = [index, thread].map(|x| b.convert(Conversion::Truncate, Type::I32, x));
