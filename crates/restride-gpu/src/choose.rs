@@ -223,8 +223,8 @@ impl Implementation {
                 Ok(Attempt::new(Sharing::Boxes(Box::new(schedule)), emitted))
             }
             Kind::Extension(extension) => {
-                let is_plain_map = matches!(form.work(), Work::Map { grouping: None, .. });
-                require(is_plain_map, "a map of single elements", "this has other work")?;
+                let maps_single_elements = matches!(form.work(), Work::Map { grouping: None, .. });
+                require(maps_single_elements, "a map of single elements", "this has other work")?;
                 let lookups = request.stage.lookups();
                 let can_look_up =
                     !extension.reads_descriptors() && lookups.iter().all(|own| own.is_slide());

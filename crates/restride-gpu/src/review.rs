@@ -67,10 +67,10 @@ pub(crate) fn best(form: &Form, tilings: &[Tiling], info: &DeviceInfo) -> Option
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     std::thread::scope(|scope| {
-        let shares = tilings.chunks(tilings.len().div_ceil(threads).max(1));
+        let chunks = tilings.chunks(tilings.len().div_ceil(threads).max(1));
         let start =
-            |share| scope.spawn(move || Vec::from_iter(<[_]>::iter(share).filter_map(rated)));
-        let writing = Vec::from_iter(shares.map(start));
+            |chunk| scope.spawn(move || Vec::from_iter(<[_]>::iter(chunk).filter_map(rated)));
+        let writing = Vec::from_iter(chunks.map(start));
         let all = writing.into_iter().flat_map(|own| own.join().expect("a review does not panic"));
         all.min_by(Candidate::by_cost).map(|candidate| candidate.tiling)
     })

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use restride_plan::Plan;
 use restride_xpu::DeviceInfo;
 
-use crate::form::{Form, Job, Openness, classes_by_launch};
+use crate::form::{Form, Job, Openness, classes_by_job};
 use crate::schedule::{self, Candidate, Overhung, Path, TermAmount, Tiling};
 use crate::{general, review};
 
@@ -24,8 +24,7 @@ impl<'a> Tuning<'a> {
     /// Prepares the ranking for a plan on a device. None if the plan has nothing to do.
     pub fn new(plan: &Plan, info: &'a DeviceInfo) -> Option<Self> {
         let stage = plan.stages().iter().find(|stage| plan.is_main(stage))?;
-        let job =
-            Job::new(plan, stage, &classes_by_launch(stage, info)[0], Openness::Nothing, info);
+        let job = Job::new(plan, stage, &classes_by_job(stage, info)[0], Openness::Nothing, info);
         Some(Self { form: job.form, info })
     }
 

@@ -10,7 +10,7 @@ use super::direct::move_points;
 use super::frame::{Frame, Grid};
 use super::half_bytes::store_half_bytes;
 use super::own_box::OwnBox;
-use super::spans::move_spans;
+use super::packed_runs::move_packed_runs;
 use super::staged::move_staged;
 use super::{Emitted, Stored, unflatten};
 use crate::form::Form;
@@ -58,9 +58,9 @@ pub(super) fn move_box(frame: &mut Frame<'_>, cx: &mut Context, schedule: &Sched
     if schedule.splits_bytes {
         store_half_bytes(frame, cx, &own)?;
     }
-    match (&schedule.staging, schedule.spans) {
+    match (&schedule.staging, schedule.packed_runs) {
         (Some(staging), _) => move_staged(frame, cx, &own, staging),
-        (None, Some(spans)) => move_spans(frame, cx, &own, spans),
+        (None, Some(packed_runs)) => move_packed_runs(frame, cx, &own, packed_runs),
         (None, None) => {
             let points = own.points(frame, cx, &schedule.stores[0]);
             move_points(frame, cx, &points, Some(&own))

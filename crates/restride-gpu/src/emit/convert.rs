@@ -144,13 +144,13 @@ pub(super) fn reciprocal_of_e8m0(b: &mut Builder, bits: Bits, to: Type) -> Value
 
 /// The code of an element, in the low bits of an `I32` or as an `I64`.
 pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, mode: Mode) -> Value {
-    let word = if ty.bits() == 64 { I64 } else { I32 };
+    let int_type = if ty.bits() == 64 { I64 } else { I32 };
     if let Some(format) = SmallFloat::of(ty) {
         return b.convert(Encode { format, saturate: mode.saturate_fp8 }, I32, x);
     }
     let Some((least, greatest)) = ty.integer_range() else {
-        let x = resize(b, x, if word == I64 { F64 } else { F32 });
-        let bits = b.convert(Bitcast, word, x);
+        let x = resize(b, x, if int_type == I64 { F64 } else { F32 });
+        let bits = b.convert(Bitcast, int_type, x);
         return if ty == E8m0 { b.binary_imm(Shr, bits, 23) } else { bits };
     };
     if ty == Bool {
@@ -170,8 +170,8 @@ pub(super) fn encode(b: &mut Builder, x: Value, ty: DataType, mode: Mode) -> Val
         return clamp(b, bits, INTEGERS + least as i64, INTEGERS + greatest as i64);
     }
     let signed = ![U32, U64].contains(&ty);
-    let whole = b.convert(FloatToInt { signed, toward_zero: mode.toward_zero }, word, x);
-    if signed { clamp(b, whole, least as i64, greatest as i64) } else { whole }
+    let rounded = b.convert(FloatToInt { signed, toward_zero: mode.toward_zero }, int_type, x);
+    if signed { clamp(b, rounded, least as i64, greatest as i64) } else { rounded }
 }
 
 fn clamp(b: &mut Builder, x: Value, least: i64, greatest: i64) -> Value {

@@ -137,7 +137,10 @@ impl<'a> Loaded<'a> {
     ///
     /// Taking one unit at a time saves registers. A long program takes all points at once instead. It is
     /// emitted as a loop over its points, and a loop for each unit would repeat its code.
-    pub(super) fn batches(&self, unit_len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    pub(super) fn point_ranges(
+        &self,
+        unit_len: usize,
+    ) -> impl Iterator<Item = Range<usize>> + use<> {
         let all = self.points.len();
         let len = if self.computes_in_a_loop(all) { all } else { unit_len };
         (0..all).step_by(len).map(move |first| first..first + len)

@@ -243,9 +243,9 @@ fn unary(b: &mut Builder, function: UnaryFn, x: Value) -> Value {
         }
         UnaryFn::Binade => {
             let ty = b.type_of(x);
-            let word = if ty == Type::F64 { Type::I64 } else { Type::I32 };
+            let int_type = if ty == Type::F64 { Type::I64 } else { Type::I32 };
             let both = [x, b.float(ty, f64::INFINITY)];
-            let [bits, exponent] = both.map(|x| b.convert(Conversion::Bitcast, word, x));
+            let [bits, exponent] = both.map(|x| b.convert(Conversion::Bitcast, int_type, x));
             let kept = b.binary(BinaryOp::And, bits, exponent);
             return b.convert(Conversion::Bitcast, ty, kept);
         }

@@ -81,7 +81,7 @@ struct Digit {
     stride: i64,
     axis: AxisId,
     /// What each step adds to the coordinate.
-    weight: i64,
+    place_value: i64,
     size: Expr,
 }
 
@@ -90,22 +90,27 @@ impl Visit {
         let form = frame.form;
         let (target, mut at, mut digits) = (form.classes[0].target(), Vec::new(), Vec::new());
         for (axis, map) in AxisId::each(&target.mapping.axes) {
-            let (span, mut weight) = (form.window[axis], 1);
+            let (span, mut place_value) = (form.window[axis], 1);
             for digit in &map.digits {
-                digits.push(Digit { stride: digit.stride, axis, weight, size: digit.size.into() });
-                weight *= digit.size;
+                digits.push(Digit {
+                    stride: digit.stride,
+                    axis,
+                    place_value,
+                    size: digit.size.into(),
+                });
+                place_value *= digit.size;
             }
             let [start, end, mut shift] =
                 [span.start, span.padded_end, map.shift].map(|x| frame.common(cx, x));
             if target.mapping.is_relative {
                 shift = shift - &start;
             }
-            let [first, last] = [start, end + -1].map(|x| cx.div_mod(&(x + &shift), weight).0);
-            at.push(&first * weight - &shift);
+            let [first, last] = [start, end + -1].map(|x| cx.div_mod(&(x + &shift), place_value).0);
+            at.push(&first * place_value - &shift);
             // The two nibbles of a byte are in one slice, and their threads have to be neighbours.
             let is_outermost = map.is_looked_up && target.bits() == 4;
             let stride = if is_outermost { i64::MAX } else { map.sort_stride };
-            digits.push(Digit { stride, axis, weight, size: last - &first + 1 });
+            digits.push(Digit { stride, axis, place_value, size: last - &first + 1 });
         }
         digits.sort_by_key(|digit| digit.stride);
         // An extra digit takes what is left of the index. It is zero except in the surplus threads
@@ -114,7 +119,7 @@ impl Visit {
             digits.iter().map(|digit| digit.size.clone()).chain([1.into()]).collect();
         let values = unflatten(cx, index, &sizes);
         for (digit, value) in digits.iter().zip(&values) {
-            at[digit.axis] = value * digit.weight + &at[digit.axis];
+            at[digit.axis] = value * digit.place_value + &at[digit.axis];
         }
         let active = cx.less(&values[digits.len()], &1.into());
         let mask = frame.inside(cx, &form.window, &at, Padding::Inside).and(&active);

@@ -150,7 +150,7 @@ impl StagedBox<'_> {
     ) -> Stored {
         let points = self.own_box.points(frame, cx, walk);
         let mut loaded = Loaded::new(frame, cx, class, &points, Source::Supplied);
-        for some in loaded.batches(walk.unit_len()) {
+        for some in loaded.point_ranges(walk.unit_len()) {
             let in_image = InImage { points: &points[some.clone()], within: Some(&class.spans) };
             loaded.supply(some.clone(), &self.load(frame, cx, in_image));
             compute_and_store(frame, cx, &loaded, some)?;

@@ -48,9 +48,9 @@ pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> V
         return x;
     };
     let ty = b.type_of(x);
-    let (word, stored, own_bias, sign_bit) =
+    let (int_type, stored, own_bias, sign_bit) =
         if ty == F32 { (I32, 23, 127, 1 << 31) } else { (I64, 52, 1023, i64::MIN) };
-    let bits = b.convert(Bitcast, word, x);
+    let bits = b.convert(Bitcast, int_type, x);
     let (sign, magnitude) = (b.binary_imm(And, bits, sign_bit), b.binary_imm(And, bits, !sign_bit));
     let field = b.binary_imm(Shr, magnitude, stored);
     let exponent = b.binary_imm(Max, field, 1);
@@ -60,11 +60,11 @@ pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> V
 
     // Below the format's least normal exponent, the step between its numbers stops shrinking.
     // `short` is how far the exponent of `x` lies below that exponent.
-    let least = b.int(word, own_bias + 1 - bias);
+    let least = b.int(int_type, own_bias + 1 - bias);
     let short = b.binary(Sub, least, exponent);
     let short = b.binary_imm(Max, short, 0);
     let [mantissa, short] =
-        [mantissa, short].map(|x| if word == I32 { b.convert(ZeroExtend, I64, x) } else { x });
+        [mantissa, short].map(|x| if int_type == I32 { b.convert(ZeroExtend, I64, x) } else { x });
     // `fixed_point` is the mantissa in steps of the format, with 32 bits of fraction. That fraction
     // is the chance of rounding up.
     let lift = (32 - (stored - kept)).max(0);
@@ -72,18 +72,18 @@ pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> V
     let shift = b.binary_imm(Add, short, stored - kept + lift - 32);
     let shift = b.binary_imm(Min, shift, 63);
     let fixed_point = b.binary(Shr, lifted, shift);
-    let [fraction, steps] = halves(b, fixed_point);
+    let [fraction, spacings] = halves(b, fixed_point);
     let up = b.compare(Below, random, fraction);
 
     let down = b.binary_imm(And, magnitude, -1 << (stored - kept));
     let next = b.binary_imm(Add, down, 1 << (stored - kept));
     let normal = b.select(up, next, down);
-    let more = b.binary_imm(Add, steps, 1);
-    let steps = b.select(up, more, steps);
-    let steps = b.convert(IntToFloat { signed: true }, ty, steps);
-    let step = b.float(ty, 2f64.powi((1 - bias - kept) as i32));
-    let subnormal = b.binary(Mul, steps, step);
-    let subnormal = b.convert(Bitcast, word, subnormal);
+    let more = b.binary_imm(Add, spacings, 1);
+    let spacings = b.select(up, more, spacings);
+    let spacings = b.convert(IntToFloat { signed: true }, ty, spacings);
+    let spacing = b.float(ty, 2f64.powi((1 - bias - kept) as i32));
+    let subnormal = b.binary(Mul, spacings, spacing);
+    let subnormal = b.convert(Bitcast, int_type, subnormal);
     let is_normal = b.compare_imm(Eq, short, 0);
     let rounded = b.select(is_normal, normal, subnormal);
     let rounded = b.binary(Or, rounded, sign);

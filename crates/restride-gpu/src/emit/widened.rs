@@ -24,13 +24,13 @@ pub(super) fn load_widened(
     let lowest = offset(cx, &Vec::from_iter(window.iter().map(|range| range.start.into())));
     let end = lowest.clone() + window.iter().map(|range| range.end - range.start).product::<i64>();
     let corner = offset(cx, &own_box.placed(&walk.corner()));
-    let (corner_vector, phase) = cx.div_mod(&corner, len);
+    let (corner_vector, misalignment) = cx.div_mod(&corner, len);
 
     let (mut in_memory, mut in_image) = (Vec::new(), Vec::new());
     for WidenedVector { run, number } in walk.widened_vectors(cx, own_box.schedule.tiling.threads) {
         let (start, at) = (layout.offset(cx, &run.at), own_box.placed(&run.at));
-        let (first_vector, run_phase) = cx.div_mod(&(start.clone() + &phase), len);
-        let (local, in_run) = (&(first_vector + &number) * len, &number * len - &run_phase);
+        let (first_vector, run_misalignment) = cx.div_mod(&(start.clone() + &misalignment), len);
+        let (local, in_run) = (&(first_vector + &number) * len, &number * len - &run_misalignment);
         // The image's strides differ from the source's by whole vectors, so this is aligned too.
         let in_source = frame.shared_element(cx, src, &at, Mask::always());
         let global = in_source.offset.clone() - &corner - &start + &(&corner_vector * len) + &local;
@@ -55,5 +55,5 @@ pub(super) fn load_widened(
     let bits = src.data_type.bits();
     let codes = SendPlan::new(cx, bits, &in_memory).load(cx, frame.place(src));
     SendPlan::new(cx, bits, &in_image).store(cx, place, &[codes])?;
-    Ok(phase)
+    Ok(misalignment)
 }

@@ -11,8 +11,8 @@ use restride_xpu::DeviceInfo;
 
 use super::numbers::{Alignment, Numbers};
 use super::{
-    AxisForm, BufferParam, Class, Form, Job, LookedUpForm, Lookup, MappingForm, Num, Operand,
-    Pieces, Ragged, Span, Word,
+    AxisForm, BufferParam, Class, Form, Job, LookedUpForm, Lookup, MappingForm, Num, OpenValue,
+    Operand, Pieces, Ragged, Span,
 };
 
 /// An open stride has no value to sort by, so [`AxisForm::sort_stride`] holds this number or a
@@ -208,8 +208,10 @@ impl<'a> Builder<'a> {
     fn new(plan: &'a Plan, stage: &'a Stage, classes: &[&[Piece]], openness: Openness) -> Self {
         let facts = |axis: AxisId| {
             let firsts = classes.iter().map(|class| &class[0]);
-            let mut ends = firsts.flat_map(|piece| [Some(target(piece)), piece.src()]).flatten();
-            let is_contiguous = ends.any(|end| end.mapping.axes[axis].lowest_stride() == 1);
+            let mut operands =
+                firsts.flat_map(|piece| [Some(target(piece)), piece.src()]).flatten();
+            let is_contiguous =
+                operands.any(|operand| operand.mapping.axes[axis].lowest_stride() == 1);
             let alignment =
                 if is_contiguous { alignment_in(&classes[0][0]) } else { Alignment::Irrelevant };
             AxisFacts { alignment, bounds: Vec::new() }
@@ -281,7 +283,8 @@ impl<'a> Builder<'a> {
             .iter()
             .flat_map(|join| filled.iter().map(|piece| piece.spans[join.axis]))
             .collect();
-        let layout = join.map_or(Pieces::One, |join| self.pieces(&along, pieces.len(), join.whole));
+        let how_found =
+            join.map_or(Pieces::One, |join| self.pieces(&along, pieces.len(), join.whole));
         let has_padding =
             along.iter().take(pieces.len() - 1).any(|span| span.end < span.padded_end);
         let lens: Vec<i64> = along.iter().map(|span| span.data_len()).collect();
@@ -298,7 +301,7 @@ impl<'a> Builder<'a> {
         let (scalars, work) = (scalars.collect(), Arc::clone(&first.work));
         let has_packed_rows =
             join.is_some_and(|join| pieces.iter().all(|piece| has_packed_rows(piece, join.axis)));
-        Class { spans, pieces: layout, piece_len, has_packed_rows, dst, inputs, scalars, work }
+        Class { spans, pieces: how_found, piece_len, has_packed_rows, dst, inputs, scalars, work }
     }
 
     /// Decides how a point finds its piece. `spans` holds the spans of the class's `count` pieces
@@ -336,14 +339,14 @@ impl<'a> Builder<'a> {
             _ => pieces[0].work.prelude(),
         };
         let computes_in_f32 = program.is_some_and(|own| own.number_type == DataType::F32);
-        let word = |piece: &&Piece| match piece.scalars[id] {
+        let value = |piece: &&Piece| match piece.scalars[id] {
             scalar if computes_in_f32 && self.plan.scalars()[scalar].role != Role::Seed => {
-                Word::ScalarAsF32(scalar)
+                OpenValue::ScalarAsF32(scalar)
             }
-            scalar => Word::Scalar(scalar),
+            scalar => OpenValue::Scalar(scalar),
         };
-        let words: Vec<Word> = pieces.iter().map(word).collect();
-        self.numbers.scalar(&words)
+        let values: Vec<OpenValue> = pieces.iter().map(value).collect();
+        self.numbers.scalar(&values)
     }
 
     fn lookup(&mut self, piece: &Piece, lookup: &plan::Lookup) -> Lookup {
@@ -466,9 +469,9 @@ impl<'a> Builder<'a> {
         else {
             return alignment_in(piece);
         };
-        let is_main = operand == target(piece) || Some(operand) == piece.src();
+        let is_source_or_target = operand == target(piece) || Some(operand) == piece.src();
         match operand.mapping.axes[axis].stride.abs() {
-            1 if is_main => Alignment::Matters,
+            1 if is_source_or_target => Alignment::Matters,
             varying if varying <= stride.abs() => Alignment::SharedWith(varying),
             _ => Alignment::Matters,
         }

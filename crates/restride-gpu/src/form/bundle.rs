@@ -31,7 +31,7 @@ pub(crate) struct Bundle {
 pub(crate) struct Member {
     pub(crate) job: Job,
     /// Its position among the jobs of its phase.
-    pub(crate) number: usize,
+    pub(crate) position: usize,
     /// Whether it has the source of the job before it.
     pub(crate) shares_source: bool,
 }
@@ -39,8 +39,8 @@ pub(crate) struct Member {
 /// Jobs of one form.
 pub(crate) struct Section {
     pub(crate) jobs: Vec<Job>,
-    /// The [`Member::number`] of each.
-    pub(crate) numbers: Vec<usize>,
+    /// The [`Member::position`] of each.
+    pub(crate) positions: Vec<usize>,
     /// Whether its only job has the source of the section before it. The same work-groups then run
     /// both, so that the second finds its box in the cache.
     pub(crate) shares_source: bool,
@@ -117,14 +117,14 @@ impl Bundle {
 fn sections(members: Vec<Member>) -> Vec<Section> {
     let stay_apart = members.len() <= FEW_JOBS || members.iter().any(|own| own.shares_source);
     let (mut all, mut by_form) = (Vec::<Section>::new(), FxHashMap::<Arc<Form>, usize>::default());
-    for Member { job, number, shares_source } in members {
+    for Member { job, position, shares_source } in members {
         let at = by_form.get(&job.form).copied().filter(|_| !stay_apart).unwrap_or(all.len());
         if at == all.len() {
             by_form.insert(Arc::clone(&job.form), at);
-            all.push(Section { jobs: Vec::new(), numbers: Vec::new(), shares_source });
+            all.push(Section { jobs: Vec::new(), positions: Vec::new(), shares_source });
         }
         all[at].jobs.push(job);
-        all[at].numbers.push(number);
+        all[at].positions.push(position);
     }
     all
 }
@@ -157,16 +157,16 @@ impl Section {
 
     /// Cuts it into sections of about one size that each take at most `room` buffers.
     fn cut(self, room: usize) -> Vec<Self> {
-        let Self { jobs, numbers, shares_source } = self;
+        let Self { jobs, positions, shares_source } = self;
         let lists = jobs[0].buffers.iter().map(Vec::len);
         let per_job = lists.clone().sum::<usize>() + usize::from(jobs[0].form.has_table);
         let most = (room / per_job).min(MOST_LISTED_BUFFERS / lists.fold(1, usize::max)).max(1);
         let size = jobs.len().div_ceil(jobs.len().div_ceil(most));
-        let parts = jobs.chunks(size).zip(numbers.chunks(size));
-        parts
-            .map(|(jobs, numbers)| Self {
+        let chunks = jobs.chunks(size).zip(positions.chunks(size));
+        chunks
+            .map(|(jobs, positions)| Self {
                 jobs: jobs.to_vec(),
-                numbers: numbers.to_vec(),
+                positions: positions.to_vec(),
                 shares_source,
             })
             .collect()

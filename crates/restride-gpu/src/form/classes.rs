@@ -10,7 +10,7 @@ const MOST_CLASSES: usize = 4;
 const MOST_PIECES: usize = 256;
 
 /// The classes of each of the stage's jobs. Each class is a slice of the stage's pieces.
-pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
+pub(crate) fn classes_by_job<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
     let Some(join) = stage.arrangement().join() else {
         return stage.pieces().chunks(1).map(|piece| vec![piece]).collect();
     };
@@ -18,22 +18,22 @@ pub(crate) fn classes_by_launch<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<
     // index, and may need the fault record.
     let shared = 2 + 2 * stage.lookups().len();
     let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
-    let mut launches: Vec<Vec<&[Piece]>> = Vec::new();
+    let mut jobs: Vec<Vec<&[Piece]>> = Vec::new();
     let mut used = 0;
     for class in classes(stage.pieces(), join.axis, room) {
         let needed = class.len().next_power_of_two() * class[0].inputs.len();
-        match launches.last_mut() {
+        match jobs.last_mut() {
             Some(last) if last.len() < MOST_CLASSES && used + needed <= room.min(MOST_PIECES) => {
                 last.push(class);
                 used += needed;
             }
             _ => {
-                launches.push(vec![class]);
+                jobs.push(vec![class]);
                 used = needed;
             }
         }
     }
-    launches
+    jobs
 }
 
 /// Cuts pieces that are joined along `axis` into classes, each of which needs at most `room`
@@ -46,14 +46,14 @@ fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
     let mut classes = Vec::new();
     for similar in pieces.chunk_by(|x, y| differ_only_in_numbers(x, y, axis)) {
         let most = (room / similar[0].inputs.len()).clamp(1, MOST_PIECES);
-        for run in similar.chunks(1 << most.ilog2()) {
+        for chunk in similar.chunks(1 << most.ilog2()) {
             // Among pieces of one width a division finds the right one, which is faster than a
             // search.
-            let uniform = run.chunk_by(|x, y| width(x) == width(y));
+            let uniform = chunk.chunk_by(|x, y| width(x) == width(y));
             if uniform.clone().count() <= MOST_CLASSES {
                 classes.extend(uniform);
             } else {
-                classes.push(run);
+                classes.push(chunk);
             }
         }
     }

@@ -52,9 +52,9 @@ impl MappingForm {
 }
 
 impl AxisForm {
-    /// An axis that adds 1 to the offset once in every `period` coordinates.
-    pub(crate) fn counting(period: i64) -> Self {
-        let digits = smallvec::smallvec![Digit { size: period, stride: 0 }];
+    /// An axis that adds 1 to the offset once in every `interval` coordinates.
+    pub(crate) fn counting(interval: i64) -> Self {
+        let digits = smallvec::smallvec![Digit { size: interval, stride: 0 }];
         Self { digits, stride: Num::Const(1), sort_stride: 1, ..Self::constant() }
     }
 
@@ -113,9 +113,9 @@ impl AxisForm {
         self.sort_stride.saturating_mul(coordinate).saturating_add(offset)
     }
 
-    /// How far the offset moves when the coordinate goes from 0 to `step`. If neighbouring
+    /// How far the offset moves when the coordinate goes from 0 to `distance`. If neighbouring
     /// coordinates share an element, the step is lengthened to reach at least the next element.
-    pub(crate) fn stride_at(&self, step: i64) -> i64 {
-        self.offset_of(step.max(self.repeats().unwrap_or(0)))
+    pub(crate) fn stride_at(&self, distance: i64) -> i64 {
+        self.offset_of(distance.max(self.repeats().unwrap_or(0)))
     }
 }

@@ -39,9 +39,9 @@ use restride_plan::{Arrangement, AxisId, BufferId, InputId, Rule, Work};
 
 pub(crate) use self::build::Openness;
 pub(crate) use self::bundle::{Bundle, BundleForm, Member, Numbering, Section, SectionForm};
-pub(crate) use self::classes::classes_by_launch;
+pub(crate) use self::classes::classes_by_job;
 pub(crate) use self::mapping::{AxisForm, LookedUpForm, MappingForm};
-pub(crate) use self::numbers::{Num, Slot, Word};
+pub(crate) use self::numbers::{Num, OpenValue, Slot};
 
 /// A form, with the buffers and the values of its open numbers for one set of pieces.
 #[derive(Clone, Debug)]
@@ -56,10 +56,10 @@ pub(crate) struct Job {
     /// The plan's buffers for each of [`Form::buffer_params`].
     pub(crate) buffers: Vec<Vec<BufferId>>,
     /// The value for each of [`Form::args`].
-    pub(crate) args: Vec<Word>,
+    pub(crate) args: Vec<OpenValue>,
     /// The numbers that the kernel reads from memory, because they differ between the pieces of a
     /// class or because no argument was left for them.
-    pub(crate) table: Vec<Word>,
+    pub(crate) table: Vec<OpenValue>,
 }
 
 /// All that a kernel is generated from.

@@ -35,7 +35,7 @@ pub(crate) enum Slot {
 /// The 64-bit value of an argument or of an entry of the table. It is not the 32-bit word that
 /// schedules count in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Word {
+pub(crate) enum OpenValue {
     /// An integer, such as a size or a stride, as [`Requirement::argument`] encodes it.
     Number(i64),
     /// The bits of one of the plan's scalars. They are known only when the primitive is bound.
@@ -57,8 +57,8 @@ pub(super) enum Alignment {
 #[derive(Default)]
 pub(super) struct Numbers {
     pub(super) requirements: Vec<Requirement>,
-    pub(super) args: Vec<Word>,
-    pub(super) table: Vec<Word>,
+    pub(super) args: Vec<OpenValue>,
+    pub(super) table: Vec<OpenValue>,
 }
 
 impl Num {
@@ -78,7 +78,7 @@ impl Num {
     }
 }
 
-impl Word {
+impl OpenValue {
     /// The bits that the kernel gets, given the bits of each of the plan's scalars.
     pub(crate) fn bits(self, scalars: &[u64]) -> u64 {
         match self {
@@ -102,8 +102,9 @@ impl Numbers {
             Known::AtCreation => exact,
             Known::AtExecution => loosened(exact, alignment),
         };
-        let word = |&value| Word::Number(requirement.argument(value).expect("it was made to fit"));
-        self.place(&values.iter().map(word).collect::<Vec<_>>(), requirement)
+        let encoded =
+            |&value| OpenValue::Number(requirement.argument(value).expect("it was made to fit"));
+        self.place(&values.iter().map(encoded).collect::<Vec<_>>(), requirement)
     }
 
     /// As [`Self::number`], but a zero is always built in. This suits shifts and starts. Those are
@@ -117,8 +118,8 @@ impl Numbers {
     }
 
     /// Adds a scalar, with a value for each piece. The kernel assumes nothing about its bits.
-    pub(super) fn scalar(&mut self, words: &[Word]) -> Num {
-        self.place(words, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
+    pub(super) fn scalar(&mut self, values: &[OpenValue]) -> Num {
+        self.place(values, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
     }
 
     /// Adds the directory of pieces with these starts, which are multiples of `spacing`. None if it would be
@@ -131,25 +132,27 @@ impl Numbers {
             return None;
         }
         let piece = |at: i64| (starts.partition_point(|&start| start <= at * spacing) - 1) as u8;
-        let word =
+        let eight_pieces =
             |at: i64| i64::from_le_bytes(std::array::from_fn(|byte| piece(at + byte as i64)));
         let entry = self.table.len() as i64;
-        self.table.extend((first..=last).step_by(size_of::<i64>()).map(word).map(Word::Number));
+        self.table.extend(
+            (first..=last).step_by(size_of::<i64>()).map(eight_pieces).map(OpenValue::Number),
+        );
         Some(Directory { entry, first, last })
     }
 
     /// Finds a slot for an open number: a column if the pieces' values differ, or else an argument,
     /// or else an entry of the table once the arguments are used up.
-    fn place(&mut self, words: &[Word], requirement: Requirement) -> Num {
-        let slot = if words.iter().any(|&word| word != words[0]) {
-            self.table.extend(words);
-            Slot::Column(self.table.len() - words.len())
+    fn place(&mut self, values: &[OpenValue], requirement: Requirement) -> Num {
+        let slot = if values.iter().any(|&value| value != values[0]) {
+            self.table.extend(values);
+            Slot::Column(self.table.len() - values.len())
         } else if self.args.len() < MOST_ARGS {
-            self.args.push(words[0]);
+            self.args.push(values[0]);
             self.requirements.push(requirement);
             Slot::Arg(self.args.len() - 1)
         } else {
-            self.table.push(words[0]);
+            self.table.push(values[0]);
             Slot::Entry(self.table.len() - 1)
         };
         Num::Open(slot, requirement)
@@ -164,7 +167,7 @@ fn loosened(exact: Requirement, alignment: Alignment) -> Requirement {
         Alignment::SharedWith(other) => gcd(exact.multiple, other),
         Alignment::Irrelevant => 1,
     };
-    let multiple = [32, 8, 2].into_iter().find(|step| lasting % step == 0).unwrap_or(1);
+    let multiple = [32, 8, 2].into_iter().find(|factor| lasting % factor == 0).unwrap_or(1);
     let bound = if exact.least.abs().max(exact.greatest) <= 1 << 30 { 1 << 30 } else { 1 << 61 };
     Requirement { multiple, least: if exact.least < 0 { -bound } else { 0 }, greatest: bound }
 }

@@ -68,7 +68,7 @@ fn share_boxes(
     let forms: Vec<Overhung<'_>> = sections.iter().map(|own| Overhung::new(&own.form)).collect();
     let each = || forms.iter().zip(paths.iter().copied());
     // A staged box must suit two orders, so it is the hardest to find.
-    let (leader, path) =
+    let (first_to_choose, path) =
         each().max_by_key(|&(_, path)| path == Path::Local).expect("there are two");
     let like = |model: &Tiling| {
         let like = |(own, path): (&Overhung<'_>, Path)| {
@@ -76,7 +76,7 @@ fn share_boxes(
         };
         each().map(like).collect::<Option<Vec<_>>>()
     };
-    let models = schedule::cheapest(&leader.form, path, info, BOXES_TRIED);
+    let models = schedule::cheapest(&first_to_choose.form, path, info, BOXES_TRIED);
     let mut options: Vec<_> = models.iter().filter_map(|model| like(&model.tiling)).collect();
     let cost = |all: &[schedule::Candidate]| all.iter().map(|own| own.cost).sum::<f64>();
     options.sort_by(|x, y| cost(x).total_cmp(&cost(y)));

@@ -10,13 +10,13 @@ use rustc_hash::FxHashSet;
 use super::bundle::{Agreed, agree};
 use super::launch::{Compiled, PlannedLaunch};
 use super::settled::{Keeping, Pick};
-use super::tune::{Trial, Tuner};
+use super::tune::{Contender, Tuner};
 use super::{CacheKey, Cached, Forms, Gpu, bounded};
 use crate::choice::{Choice, SavedChoice};
 use crate::choose::{Chosen, Decision, Implementations};
 use crate::emit::{self, Emitted};
 use crate::extend::Request;
-use crate::form::{Bundle, BundleForm, Form, Job, Member, Openness, Section, classes_by_launch};
+use crate::form::{Bundle, BundleForm, Form, Job, Member, Openness, Section, classes_by_job};
 use crate::general::has_long_runs;
 use crate::schedule::Tiling;
 
@@ -49,7 +49,7 @@ pub(super) struct Compiler<'a> {
 
 /// The pieces of one job, and how they are to be compiled.
 #[derive(Clone)]
-struct Order<'a> {
+struct JobSpec<'a> {
     stage: &'a Stage,
     classes: Vec<&'a [Piece]>,
     implementation: Option<&'static str>,
@@ -68,15 +68,13 @@ impl<'a> Compiler<'a> {
         for phase in self.plan.phases() {
             let mut bundled = Vec::new();
             for stage in phase {
-                let mut orders = self.orders(stage)?;
+                let mut specs = self.specs(stage)?;
                 // Two jobs of one stage may each have a nibble of the byte at their seam.
                 let has_nibbles = stage.pieces().iter().any(|own| own.dst.data_type.bits() == 4);
-                if phase.len() > 1 && self.may_bundle()? && !(has_nibbles && orders.len() > 1) {
-                    bundled.append(&mut orders);
+                if phase.len() > 1 && self.may_bundle()? && !(has_nibbles && specs.len() > 1) {
+                    bundled.append(&mut specs);
                 }
-                orders
-                    .iter()
-                    .try_for_each(|own| self.add_job(own, self.job(own), &mut launches))?;
+                specs.iter().try_for_each(|own| self.add_job(own, self.job(own), &mut launches))?;
             }
             self.add_bundles(&bundled, &mut launches)?;
         }
@@ -95,12 +93,12 @@ impl<'a> Compiler<'a> {
     }
 
     /// An order for each of a stage's jobs.
-    fn orders(self, stage: &'a Stage) -> Result<Vec<Order<'a>>> {
+    fn specs(self, stage: &'a Stage) -> Result<Vec<JobSpec<'a>>> {
         let Self { plan, wishes, .. } = self;
         let implementation = plan.implementation_for(stage, wishes.implementation);
         let choice = wishes.choice.as_ref().filter(|_| plan.is_main(stage));
         let (jobs, mut openness) =
-            (classes_by_launch(stage, self.info()), wishes.openness.max(Openness::of(stage)));
+            (classes_by_job(stage, self.info()), wishes.openness.max(Openness::of(stage)));
         if jobs.len() > MOST_SPECIALIZED {
             openness = Openness::Everything;
         }
@@ -108,12 +106,12 @@ impl<'a> Compiler<'a> {
         if self.is_extension(implementation)? && openness > Openness::Bases {
             openness = Openness::Nothing;
         }
-        let order = |classes| Order { stage, classes, implementation, choice, openness };
-        Ok(jobs.into_iter().map(order).collect())
+        let spec = |classes| JobSpec { stage, classes, implementation, choice, openness };
+        Ok(jobs.into_iter().map(spec).collect())
     }
 
     /// The job of an order, with more or fewer numbers open than was asked where that pays.
-    fn job(self, Order { stage, classes, implementation, openness, .. }: &Order<'_>) -> Job {
+    fn job(self, JobSpec { stage, classes, implementation, openness, .. }: &JobSpec<'_>) -> Job {
         let job = |openness| Job::new(self.plan, stage, classes, openness, self.info());
         if *implementation == Some(REFERENCE) {
             // The reference is slow either way, so one kernel may as well serve all sizes.
@@ -128,11 +126,12 @@ impl<'a> Compiler<'a> {
     }
 
     /// The jobs of a phase, at the least openness that gives them few forms.
-    fn alike_jobs(self, orders: &[Order<'_>]) -> Vec<Job> {
+    fn alike_jobs(self, specs: &[JobSpec<'_>]) -> Vec<Job> {
         let jobs = |least: Openness| -> Vec<Job> {
-            let opened =
-                orders.iter().map(|own| Order { openness: own.openness.max(least), ..own.clone() });
-            opened.map(|order| self.job(&order).among(orders.len())).collect()
+            let opened = specs
+                .iter()
+                .map(|own| JobSpec { openness: own.openness.max(least), ..own.clone() });
+            opened.map(|spec| self.job(&spec).among(specs.len())).collect()
         };
         let has_few_forms = |jobs: &Vec<Job>| {
             jobs.iter().map(|job| &job.form).collect::<FxHashSet<_>>().len() <= MOST_SPECIALIZED
@@ -142,22 +141,22 @@ impl<'a> Compiler<'a> {
     }
 
     /// Adds the launches of jobs that may run at the same time.
-    fn add_bundles(self, orders: &[Order<'_>], launches: &mut Vec<PlannedLaunch>) -> Result<()> {
-        let members = self.alike_jobs(orders).into_iter().zip(orders).enumerate();
-        let members = members.map(|(number, (job, order))| Member {
+    fn add_bundles(self, specs: &[JobSpec<'_>], launches: &mut Vec<PlannedLaunch>) -> Result<()> {
+        let members = self.alike_jobs(specs).into_iter().zip(specs).enumerate();
+        let members = members.map(|(position, (job, spec))| Member {
             job,
-            number,
-            shares_source: order.stage.timing() == Timing::SameSource,
+            position,
+            shares_source: spec.stage.timing() == Timing::SameSource,
         });
         for bundle in Bundle::pack(members.collect(), self.info()) {
             let is_lone = bundle.jobs().count() == 1;
-            if let Some(compiled) = if is_lone { None } else { self.bundle(&bundle, orders)? } {
+            if let Some(compiled) = if is_lone { None } else { self.bundle(&bundle, specs)? } {
                 launches.push(PlannedLaunch::of_bundle(&bundle, compiled));
                 continue;
             }
             for section in bundle.sections {
-                for (job, number) in section.jobs.into_iter().zip(section.numbers) {
-                    self.add_job(&orders[number], job, launches)?;
+                for (job, position) in section.jobs.into_iter().zip(section.positions) {
+                    self.add_job(&specs[position], job, launches)?;
                 }
             }
         }
@@ -165,11 +164,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// A bundle's kernel, or None if its jobs cannot share one.
-    fn bundle(self, bundle: &Bundle, orders: &[Order<'_>]) -> Result<Option<Arc<Compiled>>> {
+    fn bundle(self, bundle: &Bundle, specs: &[JobSpec<'_>]) -> Result<Option<Arc<Compiled>>> {
         let form = bundle.form();
-        let orders: Vec<&Order<'_>> =
-            bundle.sections.iter().map(|own| &orders[own.numbers[0]]).collect();
-        let implementations = orders.iter().map(|order| order.implementation).collect();
+        let specs: Vec<&JobSpec<'_>> =
+            bundle.sections.iter().map(|own| &specs[own.positions[0]]).collect();
+        let implementations = specs.iter().map(|spec| spec.implementation).collect();
         let key = CacheKey { forms: Forms::Bundle(form.clone()), implementations };
         if let Some(known) = self.cached(&key) {
             return Ok(known.compiled);
@@ -182,8 +181,8 @@ impl<'a> Compiler<'a> {
         let general = Implementations::new(&[]);
         let compiled = |pick: &Pick<'_>, keeping| {
             let (mut decisions, mut saved) = (Vec::new(), None);
-            for (section, order) in form.sections.iter().zip(&orders) {
-                let (request, named) = (self.request(order, &section.form), order.implementation);
+            for (section, spec) in form.sections.iter().zip(&specs) {
+                let (request, named) = (self.request(spec, &section.form), spec.implementation);
                 let is_largest = section.form == *largest;
                 let own = if is_largest { pick } else { &Pick::ByModel };
                 let Chosen { decision, kernel: Some(_) } = own.choose(&general, &request, named)?
@@ -198,9 +197,9 @@ impl<'a> Compiler<'a> {
         };
         let is_tunable = form.sections.iter().all(|section| !section.shares_source);
         let settled = self.settled_choice(&key, largest, |tiling| {
-            let (pick, keeping) = Pick::for_trial(tiling);
+            let (pick, keeping) = Pick::for_timing(tiling);
             let compiled = if is_tunable { compiled(&pick, keeping)? } else { None };
-            Ok(compiled.and_then(|own| Trial::of(PlannedLaunch::of_bundle(bundle, own))))
+            Ok(compiled.and_then(|own| Contender::of(PlannedLaunch::of_bundle(bundle, own))))
         })?;
         let compiled =
             compiled(&settled.as_ref().map_or(Pick::ByModel, Pick::Saved), Keeping::Cached)?;
@@ -222,50 +221,55 @@ impl<'a> Compiler<'a> {
     }
 
     /// Adds the launch of a job that has a kernel to itself.
-    fn add_job(self, order: &Order<'_>, job: Job, launches: &mut Vec<PlannedLaunch>) -> Result<()> {
-        let Cached { compiled, refusals } = self.lone(order, &job)?;
+    fn add_job(
+        self,
+        spec: &JobSpec<'_>,
+        job: Job,
+        launches: &mut Vec<PlannedLaunch>,
+    ) -> Result<()> {
+        let Cached { compiled, refusals } = self.lone(spec, &job)?;
         if let Some(compiled) = compiled {
             launches.push(PlannedLaunch::of_job(job, compiled));
             return Ok(());
         }
         // The reference was chosen for several destinations, so each piece becomes a job of its own.
         let first = launches.len();
-        for piece in order.classes.iter().flat_map(|class| class.chunks(1)) {
+        for piece in spec.classes.iter().flat_map(|class| class.chunks(1)) {
             let (classes, implementation) = (vec![piece], Some(REFERENCE));
-            let order = Order { classes, implementation, choice: None, ..*order };
-            self.add_job(&order, self.job(&order), launches)?;
+            let spec = JobSpec { classes, implementation, choice: None, ..*spec };
+            self.add_job(&spec, self.job(&spec), launches)?;
         }
         launches[first].portions[0].refusals = refusals;
         Ok(())
     }
 
-    fn lone(self, order: &Order<'_>, job: &Job) -> Result<Cached> {
-        let (forms, named) = (Forms::Job(Arc::clone(&job.form)), order.implementation);
+    fn lone(self, spec: &JobSpec<'_>, job: &Job) -> Result<Cached> {
+        let (forms, named) = (Forms::Job(Arc::clone(&job.form)), spec.implementation);
         let key = CacheKey { forms, implementations: vec![named] };
-        if let Some(known) = self.cached(&key).filter(|_| order.choice.is_none()) {
+        if let Some(known) = self.cached(&key).filter(|_| spec.choice.is_none()) {
             return Ok(known);
         }
-        let (request, all) = (self.request(order, &job.form), &*self.gpu.implementations);
+        let (request, all) = (self.request(spec, &job.form), &*self.gpu.implementations);
         let compiled = |Chosen { decision, kernel }, keeping| {
             let (saved, grid) = (Some(decision.saved(key.fingerprint())), decision.grid);
             let emitted = kernel.map(|kernel| Emitted { kernel, grid });
             emitted.map(|own| self.compile(vec![decision], saved, own, keeping)).transpose()
         };
-        let trial = |tiling: Option<&Tiling>| {
-            let (pick, keeping) = Pick::for_trial(tiling);
+        let contender = |tiling: Option<&Tiling>| {
+            let (pick, keeping) = Pick::for_timing(tiling);
             let compiled = compiled(pick.choose(all, &request, named)?, keeping)?;
-            Ok(compiled.and_then(|own| Trial::of(PlannedLaunch::of_job(job.clone(), own))))
+            Ok(compiled.and_then(|own| Contender::of(PlannedLaunch::of_job(job.clone(), own))))
         };
-        let chosen = match order.choice {
+        let chosen = match spec.choice {
             Some(choice) => all.follow(&request, choice)?,
             None => {
-                let settled = self.settled_choice(&key, &job.form, trial)?;
+                let settled = self.settled_choice(&key, &job.form, contender)?;
                 settled.as_ref().map_or(Pick::ByModel, Pick::Saved).choose(all, &request, named)?
             }
         };
         let (is_by_form, refusals) = (chosen.decision.is_by_form, chosen.decision.refusals.clone());
         let cached = Cached { compiled: compiled(chosen, Keeping::Cached)?, refusals };
-        if is_by_form && order.choice.is_none() {
+        if is_by_form && spec.choice.is_none() {
             self.remember(key, cached.clone());
         }
         Ok(cached)
@@ -286,13 +290,13 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn request<'r>(self, order: &Order<'r>, form: &'r Form) -> Request<'r>
+    fn request<'r>(self, spec: &JobSpec<'r>, form: &'r Form) -> Request<'r>
     where
         'a: 'r,
     {
         Request {
             plan: self.plan,
-            stage: order.stage,
+            stage: spec.stage,
             engine: &self.gpu.engine,
             blob: self.blob,
             form,
@@ -312,7 +316,7 @@ impl<'a> Compiler<'a> {
         let kernel = match (self.blob, keeping) {
             (Some(blob), _) => engine.kernel_from_blob(&ir, blob)?,
             (None, Keeping::Cached) => engine.kernel(&ir)?,
-            (None, Keeping::Trial) => engine.uncached_kernel(&ir)?,
+            (None, Keeping::Uncached) => engine.uncached_kernel(&ir)?,
         };
         Ok(Arc::new(Compiled { decisions, saved, grid, ir, kernel }))
     }

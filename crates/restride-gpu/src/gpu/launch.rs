@@ -11,7 +11,7 @@ use restride_xpu::{Arg, Buffer, Engine, Kernel, Launch};
 use crate::choice::SavedChoice;
 use crate::choose::Decision;
 use crate::emit::Grid;
-use crate::form::{Bundle, Job, Numbering, Word};
+use crate::form::{Bundle, Job, Numbering, OpenValue};
 
 /// A kernel that the driver has compiled, with what it was compiled from. All launches of one form
 /// share it.
@@ -51,13 +51,13 @@ enum Parameter {
     Record,
     Buffers(Vec<BufferId>),
     Tables(Vec<Table>),
-    Number(Word),
+    Number(OpenValue),
     /// The index of the first work-group, if a launch cannot take them all.
     FirstWorkGroup,
 }
 
 struct Table {
-    words: Vec<Word>,
+    values: Vec<OpenValue>,
     /// Its buffer, once it has one that serves every binding.
     uploaded: OnceLock<Buffer>,
 }
@@ -96,8 +96,8 @@ fn tables(jobs: &[Job]) -> Option<Parameter> {
     jobs[0].form.has_table.then(|| Parameter::Tables(tables()))
 }
 
-fn number(number: u64) -> Word {
-    Word::Number(number as i64)
+fn number(number: u64) -> OpenValue {
+    OpenValue::Number(number as i64)
 }
 
 impl PlannedLaunch {
@@ -157,7 +157,7 @@ impl PlannedLaunch {
                 Parameter::Tables(tables) => {
                     Arg::Buffers(tables.iter().map(|own| own.buffer(given)).collect::<Result<_>>()?)
                 }
-                Parameter::Number(word) => Arg::Scalar(word.bits(given.scalars)),
+                Parameter::Number(value) => Arg::Scalar(value.bits(given.scalars)),
                 Parameter::FirstWorkGroup => Arg::Scalar(0),
             }))
         };
@@ -180,8 +180,8 @@ impl PlannedLaunch {
 
 /// Adds a section's columns to its bundle's table. Each is filled up to a power of two with its last
 /// entry, which in the column of starts is the section's end.
-fn add_columns(table: &mut Vec<Word>, jobs: &[Job], decision: &Decision, first: u64) {
-    let mut add = |mut column: Vec<Word>| {
+fn add_columns(table: &mut Vec<OpenValue>, jobs: &[Job], decision: &Decision, first: u64) {
+    let mut add = |mut column: Vec<OpenValue>| {
         column.resize(jobs.len().next_power_of_two(), column[column.len() - 1]);
         table.append(&mut column);
     };
@@ -194,17 +194,17 @@ fn add_columns(table: &mut Vec<Word>, jobs: &[Job], decision: &Decision, first: 
 }
 
 impl Table {
-    fn new(words: Vec<Word>) -> Self {
-        Self { words, uploaded: OnceLock::new() }
+    fn new(values: Vec<OpenValue>) -> Self {
+        Self { values, uploaded: OnceLock::new() }
     }
 
     fn buffer(&self, given: Given<'_>) -> Result<Buffer> {
         if let Some(buffer) = self.uploaded.get() {
             return Ok(buffer.clone());
         }
-        let bytes = self.words.iter().flat_map(|word| word.bits(given.scalars).to_le_bytes());
+        let bytes = self.values.iter().flat_map(|value| value.bits(given.scalars).to_le_bytes());
         let buffer = given.engine.upload(&bytes.collect::<Vec<_>>())?;
-        let has_scalars = self.words.iter().any(|word| !matches!(word, Word::Number(_)));
+        let has_scalars = self.values.iter().any(|value| !matches!(value, OpenValue::Number(_)));
         Ok(if has_scalars { buffer } else { self.uploaded.get_or_init(|| buffer).clone() })
     }
 }

@@ -28,7 +28,7 @@ pub use self::small::{SmallCall, View};
 use self::tune::Tuner;
 use crate::choice::Choice;
 use crate::choose::Implementations;
-use crate::emit::strided::Shape;
+use crate::emit::strided::SmallForm;
 use crate::extend::Extension;
 use crate::fault::Records;
 use crate::form::{BundleForm, Form, Openness};
@@ -101,7 +101,7 @@ pub struct Gpu {
     implementations: Arc<Implementations>,
     cache: Arc<Mutex<FxHashMap<CacheKey, Cached>>>,
     records: Arc<Records>,
-    small_kernels: Arc<Mutex<FxHashMap<Shape, Kernel>>>,
+    small_kernels: Arc<Mutex<FxHashMap<SmallForm, Kernel>>>,
     tunes: Arc<AtomicBool>,
 }
 
@@ -152,7 +152,7 @@ impl Gpu {
         self.records.poll(stream)
     }
 
-    fn small_kernels(&self) -> MutexGuard<'_, FxHashMap<Shape, Kernel>> {
+    fn small_kernels(&self) -> MutexGuard<'_, FxHashMap<SmallForm, Kernel>> {
         bounded(&self.small_kernels)
     }
 

@@ -5,7 +5,7 @@ use restride_common::{ErrorKind, Result};
 
 use super::CacheKey;
 use super::compile::Compiler;
-use super::tune::Trial;
+use super::tune::Contender;
 use crate::choice::SavedChoice;
 use crate::choose::{Chosen, Implementations};
 use crate::extend::Request;
@@ -17,7 +17,7 @@ use crate::schedule::Tiling;
 pub(super) enum Keeping {
     Cached,
     /// It is only compiled to be timed.
-    Trial,
+    Uncached,
 }
 
 /// How a form gets its implementation and its tiling.
@@ -30,9 +30,10 @@ pub(super) enum Pick<'a> {
 
 impl<'a> Pick<'a> {
     /// The cost model's kernel is kept, since it often wins.
-    pub(super) fn for_trial(tiling: Option<&'a Tiling>) -> (Self, Keeping) {
-        tiling
-            .map_or((Self::ByModel, Keeping::Cached), |own| (Self::Candidate(own), Keeping::Trial))
+    pub(super) fn for_timing(tiling: Option<&'a Tiling>) -> (Self, Keeping) {
+        tiling.map_or((Self::ByModel, Keeping::Cached), |own| {
+            (Self::Candidate(own), Keeping::Uncached)
+        })
     }
 
     pub(super) fn choose(
@@ -55,13 +56,13 @@ impl<'a> Pick<'a> {
 }
 
 impl Compiler<'_> {
-    /// `form` is the one that the choice is for, among those of the key. `trial` compiles the kernel with a
+    /// `form` is the one that the choice is for, among those of the key. `contender` compiles the kernel with a
     /// tiling of that form, or with the cost model's choice. It gives None if there is nothing to time.
     pub(super) fn settled_choice(
         self,
         key: &CacheKey,
         form: &Form,
-        trial: impl Fn(Option<&Tiling>) -> Result<Option<Trial>> + Sync,
+        contender: impl Fn(Option<&Tiling>) -> Result<Option<Contender>> + Sync,
     ) -> Result<Option<SavedChoice>> {
         let engine = &self.gpu.engine;
         if let Some(blob) = self.blob {
@@ -70,10 +71,12 @@ impl Compiler<'_> {
         let subject = format_args!("the choice for {key:?}");
         let earlier = engine.note(subject).and_then(|note| serde_json::from_slice(&note).ok());
         let (None, Some(tuner)) = (&earlier, self.tuner) else { return Ok(earlier) };
-        let Some(usual) = trial(None)? else { return Ok(None) };
+        let Some(usual) = contender(None)? else { return Ok(None) };
 
         // A driver may refuse a kernel that the cost model would not have picked.
-        let tuned = match tuner.fastest(form, usual, |tiling| trial(Some(tiling)).ok().flatten()) {
+        let tuned = match tuner
+            .fastest(form, usual, |tiling| contender(Some(tiling)).ok().flatten())
+        {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 tracing::warn!("a kernel is not tuned, for lack of room to time it in: {error}");
                 None

@@ -12,7 +12,7 @@ use restride_xpu::{Arg, Buffer, DeviceInfo, Kernel, Stream};
 use smallvec::SmallVec;
 
 use super::Gpu;
-use crate::emit::strided::{self, MOST_STRIDE, Shape};
+use crate::emit::strided::{self, MOST_STRIDE, SmallForm};
 
 /// The most parts in a small call. Each takes arguments for its strides.
 const MOST_PARTS: usize = 4;
@@ -40,7 +40,7 @@ pub struct SmallCall<'a> {
 
 /// The kernel that a small call needs, and how to launch it.
 struct SmallLaunch {
-    shape: Shape,
+    form: SmallForm,
     work_groups: u64,
     args: Vec<Arg>,
 }
@@ -85,12 +85,12 @@ impl Gpu {
     /// padding. If this returns false, nothing was enqueued and the caller must create a primitive
     /// instead.
     pub fn run_if_small(&self, stream: &Stream, call: SmallCall<'_>) -> Result<bool> {
-        let Some(SmallLaunch { shape, work_groups, args }) = self.small_launch(call) else {
+        let Some(SmallLaunch { form, work_groups, args }) = self.small_launch(call) else {
             return Ok(false);
         };
         // SAFETY: the views are inside their buffers, and the kernel accesses only their elements.
         // No two elements of a destination overlap, and no other view uses a destination's buffer.
-        let launch = unsafe { self.small_kernel(shape)?.bind(work_groups, args) }?;
+        let launch = unsafe { self.small_kernel(form)?.bind(work_groups, args) }?;
         stream.launch(&launch).map(|()| true)
     }
 
@@ -132,39 +132,42 @@ impl Gpu {
         let join = order.iter().position(|&dim| Some(dim) == seam);
         let views = || [&whole].into_iter().chain(parts);
         let bases = views().map(|view| view.base()).collect::<Option<SmallVec<[i64; 8]>>>()?;
-        let unit = i64::from(128 / from.bits());
-        let has_whole_units = |(view, base): (&View<'_>, &i64)| {
+        let vector = i64::from(128 / from.bits());
+        let has_whole_vectors = |(view, base): (&View<'_>, &i64)| {
             let Some((&finest, others)) = order.split_first() else { return false };
             let numbers = others.iter().map(|&dim| view.stride(dim));
             view.stride(finest) == 1
                 && numbers
                     .chain([*base, view.desc.dims()[finest] as i64])
-                    .all(|number| number % unit == 0)
+                    .all(|number| number % vector == 0)
         };
-        let unit = if from == to && views().zip(&bases).all(has_whole_units) { unit } else { 1 };
-        let shape = Shape { from, to, joins, parts: parts.len(), axes: order.len(), unit, join };
-        let threads = points as i64 / unit;
-        let groups = (threads as u64).div_ceil(strided::threads(info) as u64);
-        if threads > shape.most_points()
-            || groups > info.max_groups
-            || shape.numbers() > DeviceInfo::SCALAR_ARGS as usize
+        let vector =
+            if from == to && views().zip(&bases).all(has_whole_vectors) { vector } else { 1 };
+        let form =
+            SmallForm { from, to, joins, parts: parts.len(), axes: order.len(), vector, join };
+        let threads = points as i64 / vector;
+        let work_groups = (threads as u64).div_ceil(strided::threads(info) as u64);
+        if threads > form.most_points()
+            || work_groups > info.max_groups
+            || form.numbers() > DeviceInfo::SCALAR_ARGS as usize
         {
             return None;
         }
 
-        // The kernel counts in vectors of `unit` elements. So the size of the finest dim is divided
-        // by `unit`, and so is the stride of every other dim.
+        // The kernel counts in vectors of `vector` elements. So the size of the finest dim is divided
+        // by `vector`, and so is the stride of every other dim.
         let size = |view: &View<'_>, dim: usize| {
-            view.desc.dims()[dim] as i64 / if dim == order[0] { unit } else { 1 }
+            view.desc.dims()[dim] as i64 / if dim == order[0] { vector } else { 1 }
         };
-        let stride =
-            |view: &View<'_>, dim: usize| view.stride(dim) / if dim == order[0] { 1 } else { unit };
-        let (mut args, mut start) = (Vec::with_capacity(shape.numbers() + 1 + parts.len()), 0);
+        let stride = |view: &View<'_>, dim: usize| {
+            view.stride(dim) / if dim == order[0] { 1 } else { vector }
+        };
+        let (mut args, mut start) = (Vec::with_capacity(form.numbers() + 1 + parts.len()), 0);
         let number = |number: i64| Arg::Scalar(number as u64);
         args.extend(order.iter().map(|&dim| number(size(&whole, dim))));
         args.push(number(threads));
         for (at, (view, base)) in views().zip(bases).enumerate() {
-            let mut base = base / unit;
+            let mut base = base / vector;
             args.push(Arg::Buffers(vec![view.buffer.clone()]));
             args.extend(order.iter().map(|&dim| number(stride(view, dim))));
             if let Some(dim) = seam.filter(|_| at > 0) {
@@ -176,25 +179,25 @@ impl Gpu {
             }
             args.push(number(base));
         }
-        Some(SmallLaunch { shape, work_groups: groups, args })
+        Some(SmallLaunch { form, work_groups, args })
     }
 
-    fn small_kernel(&self, shape: Shape) -> Result<Kernel> {
-        if let Some(kernel) = self.small_kernels().get(&shape) {
+    fn small_kernel(&self, form: SmallForm) -> Result<Kernel> {
+        if let Some(kernel) = self.small_kernels().get(&form) {
             return Ok(kernel.clone());
         }
         // The plan of a reorder of one element supplies the program that converts between the two
         // types.
-        let [from, to] = [shape.from, shape.to].map(|ty| MemoryDesc::row_major(&[], ty));
+        let [from, to] = [form.from, form.to].map(|ty| MemoryDesc::row_major(&[], ty));
         let (plan, info) =
             (Plan::reorder(&from?, &to?, &Attributes::default())?, self.engine().info());
         let internal = |error: &dyn std::fmt::Display| Error::internal("strided", error);
         let program = plan.pieces()[0].work.program().expect("a reorder is a map");
-        let kernel = strided::kernel(shape, program, info).map_err(|error| internal(&error))?;
+        let kernel = strided::kernel(form, program, info).map_err(|error| internal(&error))?;
         let kernel = self
             .engine()
             .kernel(&compile(kernel, info.features).map_err(|error| internal(&error))?)?;
-        self.small_kernels().insert(shape, kernel.clone());
+        self.small_kernels().insert(form, kernel.clone());
         Ok(kernel)
     }
 }

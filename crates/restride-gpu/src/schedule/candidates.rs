@@ -156,11 +156,11 @@ fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
 /// other suits the rest of the form. It is the smallest box that contains both, rounded up to whole
 /// groups if the work needs those.
 fn boxes(form: &Form) -> Vec<Extents> {
-    let lead = Tensor::lead(form);
-    let (for_lead, for_rest) = (boxes_along(lead), boxes_for_the_rest(form, lead));
+    let guide = Tensor::guide(form);
+    let (for_guide, for_rest) = (boxes_along(guide), boxes_for_the_rest(form, guide));
     let least = least_extents(form).unwrap_or_default();
     let (mut all, mut seen, mut both) = (Vec::new(), FxHashSet::default(), form.extents());
-    for (x, y) in for_lead.iter().flat_map(|x| for_rest.iter().map(move |y| (x, y))) {
+    for (x, y) in for_guide.iter().flat_map(|x| for_rest.iter().map(move |y| (x, y))) {
         form.axes().for_each(|axis| both[axis] = x[axis].max(y[axis]));
         for (extent, &least) in both.iter_mut().zip(&least) {
             *extent = ((*extent - 1) / least + 1) * least;
@@ -179,10 +179,10 @@ fn points(extents: &[i64]) -> i64 {
 
 /// The boxes that suit the largest tensor other than the guide, and those that save loads of scales
 /// or searches for pieces.
-fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
+fn boxes_for_the_rest(form: &Form, guide: Tensor<'_>) -> Vec<Extents> {
     let others = Tensor::sources(form).chain(Tensor::targets(form));
-    let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, lead.operand));
-    let other = others.max_by(|x, y| x.share().total_cmp(&y.share())).unwrap_or(lead);
+    let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, guide.operand));
+    let other = others.max_by(|x, y| x.fraction().total_cmp(&y.fraction())).unwrap_or(guide);
     let mut all = boxes_along(other);
 
     // A thread with points in several rows can reuse their piece or their scale, so boxes with
@@ -211,7 +211,7 @@ fn boxes_for_the_rest(form: &Form, lead: Tensor<'_>) -> Vec<Extents> {
     // then cut those groups, so that several boxes load the same scale. Each such box is therefore
     // also tried with a whole group on that axis.
     let is_across = |axis: AxisId| {
-        [lead, other].iter().all(|own| own.window_digits().first().is_some_and(|x| x.axis != axis))
+        [guide, other].iter().all(|own| own.window_digits().first().is_some_and(|x| x.axis != axis))
     };
     let first_extra = form.classes[0].extras().next();
     for (axis, map) in first_extra.into_iter().flat_map(|extra| AxisId::each(&extra.mapping.axes)) {
@@ -232,7 +232,7 @@ fn box_below_seams(tensor: Tensor<'_>) -> Option<Extents> {
     let axis = tensor.own_axis().filter(|_| tensor.class.pieces != Pieces::One)?;
     let mut extents = vec![1; tensor.form.window.len()];
     for digit in tensor.window_digits().into_iter().take_while(|digit| digit.axis != axis) {
-        extents[digit.axis] = extents[digit.axis].max(digit.size * digit.weight);
+        extents[digit.axis] = extents[digit.axis].max(digit.size * digit.place_value);
     }
     Some(extents)
 }
@@ -256,7 +256,7 @@ fn boxes_along(tensor: Tensor<'_>) -> Vec<Extents> {
     for digit in tensor.window_digits() {
         let covering = |count: i64| {
             let mut extents = whole.clone();
-            extents[digit.axis] = extents[digit.axis].max(count.saturating_mul(digit.weight));
+            extents[digit.axis] = extents[digit.axis].max(count.saturating_mul(digit.place_value));
             (points(&extents) <= MOST_POINTS).then_some(extents)
         };
         boxes.extend(counts(digit.size).into_iter().filter_map(covering));

@@ -70,7 +70,9 @@ fn haste(info: &DeviceInfo) -> f64 {
 
 /// The bytes that an average point has in its source and its target together.
 fn point_bytes(form: &Form) -> f64 {
-    Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.bits() as f64 / 8.0).sum()
+    Tensor::on_both_sides(form)
+        .map(|(tensor, _)| tensor.fraction() * tensor.bits() as f64 / 8.0)
+        .sum()
 }
 
 /// How boxes of some size cover the window.
@@ -163,9 +165,9 @@ impl Estimate {
     /// cost, so this is a lower bound for every tiling of the box.
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
         let mut estimate = Self([0.0; WEIGHTS.len()]);
-        let skew = Footprint::new(Tensor::lead(form), extents).skew(path, extents);
+        let skew = Footprint::new(Tensor::guide(form), extents).skew(path, extents);
         estimate.add_runs(form, path, extents, skew);
-        estimate.add_parameters(form, extents);
+        estimate.add_extras(form, extents);
 
         let (Cover { boxes, points_per_box }, points) =
             (Cover::new(form, extents), extents.iter().product::<i64>() as f64);
@@ -176,8 +178,8 @@ impl Estimate {
         estimate.add(Term::LargeBox, doublings(box_bytes / 2048.0));
         estimate.add(Term::FewBoxes, doublings_squared(box_bytes / fair_bytes));
         estimate.add(Term::Atomics, f64::from(matches!(form.work(), Work::Reduce(_))) / box_bytes);
-        let pages =
-            Tensor::on_both_sides(form).map(|(tensor, _)| tensor.share() * tensor.pages(extents));
+        let pages = Tensor::on_both_sides(form)
+            .map(|(tensor, _)| tensor.fraction() * tensor.pages(extents));
         estimate.add(Term::Pages, pages.sum::<f64>() / box_bytes);
         estimate.add(Term::IdlePoints, points / points_per_box - 1.0);
         if let Some(axis) = form.rereading_axis {
@@ -198,9 +200,9 @@ impl Estimate {
         for (tensor, side) in Tensor::on_both_sides(form) {
             let stores = side == Side::Destination;
             // A staged box loads its source in whole blocks, unless a seam is in the way.
-            let is_widened = !stores && path == Path::Local && form.seam_axis().is_none();
-            let widened = is_widened.then(|| tensor.in_whole_blocks(extents));
-            let mut run = Footprint::new(tensor, widened.as_deref().unwrap_or(extents)).run;
+            let in_blocks = !stores && path == Path::Local && form.seam_axis().is_none();
+            let rounded_up = in_blocks.then(|| tensor.in_whole_blocks(extents));
+            let mut run = Footprint::new(tensor, rounded_up.as_deref().unwrap_or(extents)).run;
             if let Some(skew) = skew.filter(|_| stores) {
                 run.alignment = skew.alignment;
             }
@@ -215,7 +217,7 @@ impl Estimate {
                 Some(1) => [Term::PairLoads, Term::PairStores],
                 Some(_) => [Term::LineLoads, Term::LineStores],
             };
-            let runs = tensor.share() / run.len as f64 / point_bytes;
+            let runs = tensor.fraction() / run.len as f64 / point_bytes;
             self.add(if stores { store_term } else { load_term }, runs);
             if stores && granule < form.line_bits.ilog2() && reads_dst(form) {
                 self.add(Term::RereadStores, runs);
@@ -228,7 +230,7 @@ impl Estimate {
     }
 
     /// Adds the bytes that a box loads for its extra operands.
-    fn add_parameters(&mut self, form: &Form, extents: &[i64]) {
+    fn add_extras(&mut self, form: &Form, extents: &[i64]) {
         let (mut filled, mut spare) = (0.0, 0.0);
         for class in &form.classes {
             for operand in class.extras() {
@@ -265,16 +267,16 @@ impl Estimate {
             return None;
         }
         let (threads, cover) = (tiling.threads as f64, Cover::new(form, &tiling.extents));
-        let repeated_share =
+        let repeated_fraction =
             outline.by_piece.map_or(0.0, |ByPiece { axis, repeated_boxes, .. }| {
                 (repeated_boxes * tiling.extents[axis]) as f64 / form.window[axis].extent as f64
             });
         let thread_bytes =
-            cover.points_per_box / (1.0 + repeated_share) * point_bytes(form) / threads;
+            cover.points_per_box / (1.0 + repeated_fraction) * point_bytes(form) / threads;
         let effort = Effort::of(form, tiling, &outline, info);
         self.add_effort(form, &effort, thread_bytes / haste(info), info);
-        self.add(Term::IdlePoints, repeated_share);
-        self.add(Term::Seams, repeated_share * self.amount(Term::Messages));
+        self.add(Term::IdlePoints, repeated_fraction);
+        self.add(Term::Seams, repeated_fraction * self.amount(Term::Messages));
         self.add_joined_runs(form, tiling, &outline);
 
         // In a small tensor, more threads matter more than what each one has to do.
@@ -341,12 +343,12 @@ impl Estimate {
                 // The spans of neighbouring boxes continue each other.
                 continue;
             }
-            let runs_of = |len: i64| tensor.share() / len.max(own.len) as f64 / point_bytes;
-            let is_ragged = (own.alignment | own.len) * tensor.bits() % form.sector_bits != 0;
+            let runs_of = |len: i64| tensor.fraction() / len.max(own.len) as f64 / point_bytes;
+            let cuts_sectors = (own.alignment | own.len) * tensor.bits() % form.sector_bits != 0;
             let [near_term, lone_term] = match side {
                 Side::Destination if is_skewed => [Term::NearStores, Term::LoneSkewedStores],
                 Side::Destination => [Term::NearStores, Term::LoneStores],
-                Side::Source if is_ragged => [Term::NearLoads, Term::LoneRaggedLoads],
+                Side::Source if cuts_sectors => [Term::NearLoads, Term::LoneRaggedLoads],
                 Side::Source => [Term::NearLoads, Term::LoneLoads],
             };
             self.add(near_term, runs_of(near.len));
@@ -354,7 +356,7 @@ impl Estimate {
             let continues =
                 |&axis: &AxisId| tensor.map(axis).offset_of(tiling.extents[axis]) == own.len;
             if side == Side::Destination
-                && is_ragged
+                && cuts_sectors
                 && !is_skewed
                 && !order.first().is_some_and(continues)
             {

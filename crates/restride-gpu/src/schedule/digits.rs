@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 pub(super) struct Digit {
     pub(super) axis: AxisId,
     /// What each step adds to the coordinate.
-    pub(super) weight: i64,
+    pub(super) place_value: i64,
     /// How many values it takes.
     pub(super) size: i64,
     /// What each step adds to the offset in some tensor.
@@ -20,8 +20,8 @@ pub(super) type Digits = SmallVec<[Digit; 8]>;
 impl Digit {
     /// The same values as two digits: a low one of this size, and a high one for the rest.
     pub(super) fn split(self, size: i64) -> [Self; 2] {
-        let (weight, stride) = (self.weight * size, self.stride.saturating_mul(size));
-        [Self { size, ..self }, Self { weight, size: self.size / size, stride, ..self }]
+        let (place_value, stride) = (self.place_value * size, self.stride.saturating_mul(size));
+        [Self { size, ..self }, Self { place_value, size: self.size / size, stride, ..self }]
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn div_ceil(dividend: i64, divisor: i64) -> i64 {
     (dividend + divisor - 1) / divisor
 }
 
-/// The least multiple of `step` that is at least `number`.
-pub(super) fn round_up(number: i64, step: i64) -> i64 {
-    div_ceil(number, step) * step
+/// The least multiple of `factor` that is at least `number`.
+pub(super) fn round_up(number: i64, factor: i64) -> i64 {
+    div_ceil(number, factor) * factor
 }

@@ -8,8 +8,8 @@ use super::digits::{common_power_of_two, div_ceil};
 use super::footprint::{Footprint, Run};
 use super::image::misaligned_loads;
 use super::outline::{Outline, staged_bits};
+use super::packed_runs::PackedRuns;
 use super::shares::Shares;
-use super::spans::Spans;
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling};
 use super::walk::Walk;
@@ -77,7 +77,9 @@ impl Counter<'_> {
         let (mut effort, is_staged) = (Effort::default(), tiling.path == Path::Local);
         let loading = if is_staged { loads } else { stores };
         let computing = if is_staged && tiling.converts_first { loads } else { stores };
-        for (class, src) in Tensor::sources(form).enumerate().filter(|_| outline.spans.is_none()) {
+        for (class, src) in
+            Tensor::sources(form).enumerate().filter(|_| outline.packed_runs.is_none())
+        {
             let run = Footprint::new(src, &outline.loaded).run;
             self.add_messages(&mut effort, src, Side::Source, of_class(loading, class), run);
         }
@@ -91,8 +93,8 @@ impl Counter<'_> {
         for (at, class) in form.classes.iter().enumerate() {
             self.add_work(&mut effort, class, of_class(computing, at));
         }
-        if let Some(spans) = outline.spans {
-            self.add_spans(&mut effort, spans);
+        if let Some(packed_runs) = outline.packed_runs {
+            self.add_packed_runs(&mut effort, packed_runs);
         } else if is_staged {
             self.add_staging(&mut effort);
         }
@@ -134,7 +136,7 @@ impl Counter<'_> {
         }
         let messages = presence * shares.points() as f64 / per_message;
         effort.messages += messages;
-        effort.lines += messages * accesses.lines * tensor.share() / presence;
+        effort.lines += messages * accesses.lines * tensor.fraction() / presence;
         if side == Side::Source {
             effort.registers += messages * (per_message * bits as f64 / WORD_BITS as f64).max(1.0);
         }
@@ -164,9 +166,9 @@ impl Counter<'_> {
         if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
             // A thread searches for a piece once for each interval of its points that can have no
             // seam inside.
-            let finds = |period| match self.outline.stores[0].strips(tiling.threads) {
-                Some(strips) => (strips * shares.vector_len) as f64,
-                None => presence * shares.stretches_met(axis, period, &tiling.extents) as f64,
+            let finds = |interval| match self.outline.stores[0].bands(tiling.threads) {
+                Some(bands) => (bands * shares.vector_len) as f64,
+                None => presence * shares.intervals_met(axis, interval, &tiling.extents) as f64,
             };
             match class.pieces {
                 Pieces::One => {}
@@ -175,9 +177,9 @@ impl Counter<'_> {
                     effort.instructions += finds(width) * 8.0;
                 }
                 Pieces::Ragged(ragged @ Ragged { starts, .. }) => {
-                    let steps = table_loads(ragged);
-                    effort.table_loads += finds(starts.multiple()) * steps;
-                    effort.instructions += finds(starts.multiple()) * (5.0 * steps);
+                    let loads_per_piece = table_loads(ragged);
+                    effort.table_loads += finds(starts.multiple()) * loads_per_piece;
+                    effort.instructions += finds(starts.multiple()) * (5.0 * loads_per_piece);
                 }
             }
         }
@@ -186,14 +188,14 @@ impl Counter<'_> {
     }
 
     /// Adds the loads of whole spans, and their way through local memory.
-    fn add_spans(&self, effort: &mut Effort, spans: Spans) {
+    fn add_packed_runs(&self, effort: &mut Effort, packed_runs: PackedRuns) {
         let (vectors, stores) =
-            (div_ceil(spans.vectors(), self.tiling.threads) as f64, &self.stores[0]);
-        let (points, steps) = (stores.points() as f64, table_loads(spans.pieces));
+            (div_ceil(packed_runs.vectors(), self.tiling.threads) as f64, &self.stores[0]);
+        let (points, loads_per_piece) = (stores.points() as f64, table_loads(packed_runs.pieces));
         effort.messages += vectors;
         effort.registers += vectors * (VECTOR_BITS / WORD_BITS) as f64;
-        effort.table_loads += vectors * steps;
-        effort.instructions += vectors * 5.0 * steps + 2.0 * points;
+        effort.table_loads += vectors * loads_per_piece;
+        effort.instructions += vectors * 5.0 * loads_per_piece + 2.0 * points;
         effort.local_messages += vectors + points;
         // Each load takes one element, but the lanes are a whole vector apart.
         let words = stores.vector_len * self.form.classes[0].src().bits() / WORD_BITS;
@@ -217,7 +219,7 @@ impl Counter<'_> {
 
         let shared_src = sources.clone().find(|src| src.is_shared);
         let finest = shared_src.and_then(|src| src.digits(&outline.loaded).first().copied());
-        let line = form.line_bits / Tensor::lead(form).bits();
+        let line = form.line_bits / Tensor::guide(form).bits();
         let store_units = outline.stores.iter().map(|walk| match finest {
             Some(digit) => walk.clone().with_rows(digit.axis, WORD_BITS / bits, line).units(),
             None => walk.units(),

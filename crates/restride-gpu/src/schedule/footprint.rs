@@ -58,7 +58,7 @@ impl<'a> Footprint<'a> {
         let mut covered: SmallVec<[i64; 8]> = smallvec::smallvec![1; extents.len()];
         let (mut count, mut len) = (0, 1);
         for digit in &digits {
-            let continues = digit.stride == len && digit.weight == covered[digit.axis];
+            let continues = digit.stride == len && digit.place_value == covered[digit.axis];
             if !continues || tensor.map(digit.axis).is_looked_up {
                 break;
             }
@@ -91,13 +91,13 @@ impl<'a> Footprint<'a> {
             && run.len == volume(run_digits)
             && run.len % alignment == 0
             && run.len >= 2 * alignment
-            && last.weight == tensor.map(last.axis).block()
+            && last.place_value == tensor.map(last.axis).block()
             && extents[last.axis] < form.window[last.axis].extent;
         let splits_bytes = run.alignment * tensor.bits() < 8;
         let may_split_bytes =
             || path == Path::Local && self.is_plain() && form.known_window().is_some();
         let is_needed = run.alignment < alignment && (!splits_bytes || may_split_bytes());
-        let halo = div_ceil(alignment, last.stride) * last.weight;
+        let halo = div_ceil(alignment, last.stride) * last.place_value;
         (is_possible && is_needed).then_some(Skew {
             axis: last.axis,
             halo,
@@ -161,15 +161,15 @@ impl<'a> Footprint<'a> {
 fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
     let mut size = digit.size;
     if tensor.own_axis() == Some(digit.axis) {
-        size = size.min((tensor.piece_width(digit.axis) / digit.weight).max(1));
+        size = size.min((tensor.piece_width(digit.axis) / digit.place_value).max(1));
     }
     let mut block = 1;
     for own in &tensor.map(digit.axis).digits {
         block *= own.size;
-        if block > digit.weight {
+        if block > digit.place_value {
             // If there are several boxes along the axis, one may start inside the block.
             let starts_inside = extents[digit.axis] < tensor.form.window[digit.axis].extent;
-            let in_block = block / digit.weight;
+            let in_block = block / digit.place_value;
             return if in_block < size || starts_inside { gcd(size, in_block) } else { size };
         }
     }
@@ -181,30 +181,30 @@ fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
 fn start_multiple(tensor: Tensor<'_>, extents: &[i64], axis: AxisId, covered: i64) -> i64 {
     let (map, span, class) = (tensor.map(axis), tensor.form.window[axis], tensor.class);
     // First find a number that divides each coordinate at which a run starts.
-    let (mut step, mut length) = (map.shift.multiple(), span.padded_end.constant());
+    let (mut divisor, mut length) = (map.shift.multiple(), span.padded_end.constant());
     if tensor.own_axis() == Some(axis) {
         if tensor.stretch(extents).is_some() && !matches!(class.pieces, Pieces::Ragged(_)) {
             length = Some(tensor.piece_width(axis));
         } else {
             let cuts = [class.spans[axis].start.multiple(), class.pieces.spacing(), extents[axis]];
-            step = cuts.into_iter().fold(step, gcd);
+            divisor = cuts.into_iter().fold(divisor, gcd);
         }
     } else if tensor.operand.mapping.is_relative {
-        step = gcd(step, span.start.multiple());
+        divisor = gcd(divisor, span.start.multiple());
     }
     if length.is_none_or(|length| covered < length) {
-        step = gcd(step, covered);
+        divisor = gcd(divisor, covered);
     }
     // Then cut such a coordinate into the mapping's digits, and find what divides the offset that
     // they add up to.
     let mut multiple = 0;
     for digit in &map.digits {
-        if step % digit.size == 0 {
-            step /= digit.size;
+        if divisor % digit.size == 0 {
+            divisor /= digit.size;
         } else {
-            multiple = gcd(multiple, gcd(step, digit.size).wrapping_mul(digit.stride));
-            step = 1;
+            multiple = gcd(multiple, gcd(divisor, digit.size).wrapping_mul(digit.stride));
+            divisor = 1;
         }
     }
-    gcd(multiple, step.wrapping_mul(map.stride.multiple()))
+    gcd(multiple, divisor.wrapping_mul(map.stride.multiple()))
 }

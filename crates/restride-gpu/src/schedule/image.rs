@@ -28,11 +28,11 @@ pub(crate) struct Image {
     pub(crate) bits: i64,
     /// The image starts as far past a multiple of this as the box does in the source. That is 1, unless a
     /// widened walk brings its vectors.
-    phases: i64,
+    modulus: i64,
 }
 
 /// What an image must be like.
-pub(super) struct Wishes<'a> {
+pub(super) struct Needs<'a> {
     /// The lowest coordinates in the image, relative to the box's origin. They are negative where
     /// there is a halo.
     pub(super) corner: &'a [i64],
@@ -43,14 +43,14 @@ pub(super) struct Wishes<'a> {
     pub(super) vector: i64,
     /// No padding may lie inside this many of the first digits.
     pub(super) dense_digits: usize,
-    /// As [`Image::phases`].
-    pub(super) phases: i64,
+    /// As [`Image::modulus`].
+    pub(super) modulus: i64,
     pub(super) most_bytes: i64,
 }
 
 /// Unused elements that make one digit's stride longer.
 #[derive(Clone, Copy)]
-struct Padding {
+struct Gap {
     /// The digit's position.
     digit: usize,
     elements: i64,
@@ -59,11 +59,11 @@ struct Padding {
 impl Image {
     /// The image that serves these samples best, and its cost. The cost is the samples' cycles,
     /// times a factor that grows with the memory that the padding takes. None if no image fits.
-    pub(super) fn best(wishes: &Wishes<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
+    pub(super) fn best(needs: &Needs<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
         let mut images =
-            if wishes.phases > 1 { Self::congruent(wishes) } else { Self::padded(wishes) };
+            if needs.modulus > 1 { Self::congruent(needs) } else { Self::with_gaps(needs) };
         let least_bytes = images[0].bytes() as f64;
-        images.retain(|image| image.bytes() <= wishes.most_bytes);
+        images.retain(|image| image.bytes() <= needs.most_bytes);
         let costs = images.into_iter().map(|image| {
             let cycles: f64 = samples.iter().map(|sample| sample.cycles(&image)).sum();
             let growth = image.bytes() as f64 / least_bytes;
@@ -74,42 +74,45 @@ impl Image {
 
     /// The images for a widened walk, the smallest first. Each stride differs from the source's by whole
     /// vectors, so that a vector which is aligned there is aligned here too. No two runs share a vector.
-    fn congruent(wishes: &Wishes<'_>) -> Vec<Self> {
-        let Wishes { digits, dense_digits, phases: vector, .. } = *wishes;
-        let with_padding = |padding: Option<Padding>| {
+    fn congruent(needs: &Needs<'_>) -> Vec<Self> {
+        let Needs { digits, dense_digits, modulus: vector, .. } = *needs;
+        let with_gap = |gap: Option<Gap>| {
             let (mut digits, mut least) =
                 (Digits::from(digits), volume(&digits[..dense_digits]) + vector - 1);
             for (at, digit) in digits.iter_mut().enumerate().skip(dense_digits) {
-                least += padding.filter(|own| own.digit == at).map_or(0, |own| own.elements);
+                least += gap.filter(|own| own.digit == at).map_or(0, |own| own.elements);
                 digit.stride = least + (digit.stride - least).rem_euclid(vector);
                 least = digit.stride * digit.size;
             }
-            Self::with_strides(wishes, digits)
+            Self::with_strides(needs, digits)
         };
-        let paddings = (dense_digits..digits.len()).flat_map(|digit| {
-            (1..4).map(move |vectors| Some(Padding { digit, elements: vectors * vector }))
+        let gaps = (dense_digits..digits.len()).flat_map(|digit| {
+            (1..4).map(move |vectors| Some(Gap { digit, elements: vectors * vector }))
         });
-        [None].into_iter().chain(paddings).map(with_padding).collect()
+        [None].into_iter().chain(gaps).map(with_gap).collect()
     }
 
     /// The image without padding, and then those with one.
-    fn padded(wishes: &Wishes<'_>) -> Vec<Self> {
-        let Wishes { digits, bits, vector, .. } = *wishes;
-        let mut images = vec![Self::new(wishes, digits.into(), None)];
-        for (at, digit) in digits.iter().enumerate().skip(wishes.dense_digits) {
+    fn with_gaps(needs: &Needs<'_>) -> Vec<Self> {
+        let Needs { digits, bits, vector, .. } = *needs;
+        let mut images = vec![Self::new(needs, digits.into(), None)];
+        for (at, digit) in digits.iter().enumerate().skip(needs.dense_digits) {
             // The padding may come after any power of two of a digit's values.
             for low_size in [1, 2, 4, 8, 16, 32, 64] {
-                let period = volume(&digits[..at]) * low_size;
-                if low_size >= digit.size || digit.size % low_size != 0 || period % vector != 0 {
+                let before_gap = volume(&digits[..at]) * low_size;
+                if low_size >= digit.size || digit.size % low_size != 0 || before_gap % vector != 0
+                {
                     continue;
                 }
                 let (mut split, [low, high]) = (Digits::from(digits), digit.split(low_size));
                 split[at] = low;
                 split.insert(at + 1, high);
                 let lengths = [1, 2, 4, 8].map(|words| words * WORD_BITS / bits).into_iter();
-                for elements in lengths.filter(|&elements| elements > 0 && elements * 4 <= period) {
-                    let padding = Padding { digit: at + 1, elements };
-                    images.push(Self::new(wishes, split.clone(), Some(padding)));
+                for elements in
+                    lengths.filter(|&elements| elements > 0 && elements * 4 <= before_gap)
+                {
+                    let gap = Gap { digit: at + 1, elements };
+                    images.push(Self::new(needs, split.clone(), Some(gap)));
                 }
             }
         }
@@ -118,26 +121,26 @@ impl Image {
 
     /// The image in which these digits, the finest first, follow each other with no gap other than
     /// the padding.
-    fn new(wishes: &Wishes<'_>, mut digits: Digits, padding: Option<Padding>) -> Self {
+    fn new(needs: &Needs<'_>, mut digits: Digits, gap: Option<Gap>) -> Self {
         let mut stride = 1;
         for (at, digit) in digits.iter_mut().enumerate() {
-            let padding = padding.filter(|padding| padding.digit == at);
-            digit.stride = stride + padding.map_or(0, |padding| padding.elements);
+            let gap = gap.filter(|gap| gap.digit == at);
+            digit.stride = stride + gap.map_or(0, |gap| gap.elements);
             stride = digit.stride * digit.size;
         }
-        Self::with_strides(wishes, digits)
+        Self::with_strides(needs, digits)
     }
 
-    fn with_strides(wishes: &Wishes<'_>, mut digits: Digits) -> Self {
+    fn with_strides(needs: &Needs<'_>, mut digits: Digits) -> Self {
         digits.retain(|digit| digit.size > 1);
-        digits.sort_by_key(|digit| (digit.axis, digit.weight));
-        Self { corner: wishes.corner.to_vec(), digits, bits: wishes.bits, phases: wishes.phases }
+        digits.sort_by_key(|digit| (digit.axis, digit.place_value));
+        Self { corner: needs.corner.to_vec(), digits, bits: needs.bits, modulus: needs.modulus }
     }
 
     /// Its size in bytes, rounded up to a multiple of the widest access.
     pub(crate) fn bytes(&self) -> i64 {
         let last: i64 = self.digits.iter().map(|digit| (digit.size - 1) * digit.stride).sum();
-        round_up((last + self.phases) * self.bits, VECTOR_BITS) / 8
+        round_up((last + self.modulus) * self.bits, VECTOR_BITS) / 8
     }
 
     /// The offset of each point, by its coordinates relative to the box's origin.
@@ -154,7 +157,7 @@ impl Image {
 
     fn offset(&self, point: &[i64]) -> i64 {
         let value = |digit: &Digit| {
-            (point[digit.axis] - self.corner[digit.axis]) / digit.weight % digit.size
+            (point[digit.axis] - self.corner[digit.axis]) / digit.place_value % digit.size
         };
         self.digits.iter().map(|digit| value(digit) * digit.stride).sum()
     }

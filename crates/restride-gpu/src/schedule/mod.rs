@@ -12,7 +12,7 @@
 //! - A **side** is either the sources or the targets. A tensor is **shared** if all pieces of all
 //!   classes use it, as they do a concat's destination.
 //! - The **guide** is the tensor whose order a schedule follows: the target if that is shared, or
-//!   else the source. The code calls it `lead`.
+//!   else the source. The code calls it `guide`.
 //! - A **run** is elements that lie next to each other in memory. A **vector** is the part of a run
 //!   that one thread accesses at once, with one **message** to memory.
 //! - The **lanes** are the neighbouring threads that access memory together. A **line** is the
@@ -27,7 +27,7 @@
 //! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
 //!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do
 //!   with the stages of a plan.
-//! - A ragged concat's box may be staged by the [`Spans`] of its parts instead.
+//! - A ragged concat's box may be staged by the [`PackedRuns`] of its parts instead.
 //! - A walk's **period** is the units after which its points have the same place in their rows again.
 //! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
 //!   sector, so that neighbouring boxes do not store parts of the same sector. The **halo** is
@@ -53,9 +53,9 @@ mod groups;
 mod image;
 mod outline;
 mod overhang;
+mod packed_runs;
 mod runs;
 mod shares;
-mod spans;
 mod staging;
 mod tensor;
 mod tiling;
@@ -80,8 +80,8 @@ pub(crate) use self::image::Image;
 pub(crate) use self::outline::ByPiece;
 use self::outline::Outline;
 pub(crate) use self::overhang::{Overhang, Overhung};
+pub(crate) use self::packed_runs::PackedRuns;
 pub(crate) use self::runs::{sector_waste, shared_run_bytes, strided_side};
-pub(crate) use self::spans::Spans;
 pub(crate) use self::staging::Staging;
 use self::tensor::Tensor;
 pub use self::tiling::{Path, Tiling};
@@ -113,7 +113,7 @@ pub(crate) struct Schedule {
     /// The loads and the image, if the box is staged.
     pub(crate) staging: Option<Staging>,
     /// What takes the place of those if the box is staged by its parts' spans.
-    pub(crate) spans: Option<Spans>,
+    pub(crate) packed_runs: Option<PackedRuns>,
     /// How the work-groups are shared among the pieces, if each work-group copies from only one
     /// piece.
     pub(crate) by_piece: Option<ByPiece>,
@@ -130,8 +130,8 @@ impl Schedule {
         let form = &*overhung.form;
         let outline = Outline::new(form, &tiling);
         let (mut staging, mut sub_group_size, mut stores) = (None, None, outline.stores.clone());
-        if let Some(spans) = outline.spans {
-            (spans.bytes() <= i64::from(info.local_memory_bytes)).then_some(())?;
+        if let Some(packed_runs) = outline.packed_runs {
+            (packed_runs.bytes() <= i64::from(info.local_memory_bytes)).then_some(())?;
         } else if tiling.path == Path::Local {
             let staged = staging::stage(form, &tiling, &outline, info)?;
             (staging, stores) = (Some(staged.staging), staged.stores);
@@ -148,7 +148,7 @@ impl Schedule {
             (stores, sub_group_size) = (vec![walk], Some(BLOCK_LANES as u32));
         }
         let (order, overhang) = (tiling.box_order(form), overhung.overhang);
-        let Outline { halo, splits_bytes, spans, by_piece, groups, .. } = outline;
+        let Outline { halo, splits_bytes, packed_runs, by_piece, groups, .. } = outline;
         Some(Self {
             tiling,
             halo,
@@ -157,7 +157,7 @@ impl Schedule {
             order,
             stores,
             staging,
-            spans,
+            packed_runs,
             by_piece,
             groups,
             sub_group_size,
@@ -191,10 +191,10 @@ impl Schedule {
 /// tensor are aligned and consist of whole rows.
 fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
     const MOST_ROWS: i64 = 8;
-    let lead = Footprint::new(Tensor::lead(form), &tiling.extents);
+    let guide = Footprint::new(Tensor::guide(form), &tiling.extents);
     let tensors = Tensor::sources(form).chain(Tensor::targets(form));
     let footprints = tensors.clone().map(|tensor| Footprint::new(tensor, &tiling.extents));
-    let (vector, finest) = (WORD_BITS / tensors.map(Tensor::bits).max()?, lead.digits.first()?);
+    let (vector, finest) = (WORD_BITS / tensors.map(Tensor::bits).max()?, guide.digits.first()?);
 
     let spans = form.classes.iter().map(|class| class.spans[finest.axis]);
     let bounds = spans.flat_map(|span| [span.start, span.end, span.padded_end]).map(Num::multiple);
@@ -205,7 +205,7 @@ fn block_walk(form: &Form, tiling: &Tiling) -> Option<Walk> {
     let row = BLOCK_LANES * vector;
     (is_aligned && unbroken % row == 0 && tiling.threads % BLOCK_LANES == 0).then(|| {
         let corner = vec![0; tiling.extents.len()];
-        Walk::in_rows(corner, &lead.digits, vector, row, gcd(unbroken / row, MOST_ROWS))
+        Walk::in_rows(corner, &guide.digits, vector, row, gcd(unbroken / row, MOST_ROWS))
     })
 }
 
@@ -221,8 +221,8 @@ impl fmt::Display for Schedule {
         if let Some(Staging { loads, image, .. }) = &self.staging {
             write!(f, "; load rounds: {}; {} bytes of local memory", rounds(loads), image.bytes())?;
         }
-        if let Some(spans) = self.spans {
-            write!(f, "; loads whole spans; {} bytes of local memory", spans.bytes())?;
+        if let Some(packed_runs) = self.packed_runs {
+            write!(f, "; loads whole spans; {} bytes of local memory", packed_runs.bytes())?;
         }
         if let Some(groups) = &self.groups {
             write!(f, "; reduces {} groups", groups.count())?;

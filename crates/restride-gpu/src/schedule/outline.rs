@@ -7,7 +7,7 @@ use super::VECTOR_BITS;
 use super::digits::{Digit, div_ceil, round_up};
 use super::footprint::{Footprint, Skew};
 use super::groups::Groups;
-use super::spans::Spans;
+use super::packed_runs::PackedRuns;
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling};
 use super::walk::{Ends, Walk};
@@ -26,7 +26,7 @@ pub(super) struct Outline {
     pub(super) loads: Vec<Walk>,
     /// A walk for each target if the box is staged, and otherwise one walk for everything.
     pub(super) stores: Vec<Walk>,
-    pub(super) spans: Option<Spans>,
+    pub(super) packed_runs: Option<PackedRuns>,
     pub(super) by_piece: Option<ByPiece>,
     pub(super) groups: Option<Groups>,
 }
@@ -46,15 +46,15 @@ pub(crate) struct ByPiece {
 impl Outline {
     pub(super) fn new(form: &Form, tiling: &Tiling) -> Self {
         let extents = &tiling.extents;
-        let lead = Footprint::new(Tensor::lead(form), extents);
-        let skew = lead.skew(tiling.path, extents);
+        let guide = Footprint::new(Tensor::guide(form), extents);
+        let skew = guide.skew(tiling.path, extents);
         let mut halo = vec![0; extents.len()];
         if let Some(skew) = skew {
             halo[skew.axis] = skew.halo;
         }
         let mut loaded: Vec<i64> = form.axes().map(|axis| extents[axis] + halo[axis]).collect();
-        let (mut loads, mut stores, spans) =
-            (Vec::new(), Vec::new(), Spans::of(form, tiling.path, extents));
+        let (mut loads, mut stores, packed_runs) =
+            (Vec::new(), Vec::new(), PackedRuns::of(form, tiling.path, extents));
         if tiling.path == Path::Local {
             if let Some(src) = Tensor::sources(form).next().filter(|_| form.seam_axis().is_none()) {
                 loaded = src.in_whole_blocks(&loaded);
@@ -72,11 +72,11 @@ impl Outline {
                 Walk::clipped(rank, &own.digits, tiling.vector, sector)
             };
             stores.extend(Tensor::targets(form).map(store));
-            if let Some(spans) = spans {
-                stores[0] = stores[0].clone().in_columns(spans.width);
+            if let Some(packed_runs) = packed_runs {
+                stores[0] = stores[0].clone().in_columns(packed_runs.width);
             }
         } else {
-            stores.push(direct_walk(&lead, tiling, skew));
+            stores.push(direct_walk(&guide, tiling, skew));
         }
         let by_piece = form.seam_axis().zip(ragged_pieces(form)).filter(|_| tiling.by_piece);
         let by_piece = by_piece.map(|(axis, Ragged { count, .. })| {
@@ -90,7 +90,7 @@ impl Outline {
             loaded,
             loads,
             stores,
-            spans,
+            packed_runs,
             by_piece,
             groups,
         }
@@ -144,14 +144,14 @@ fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -
 }
 
 /// The one walk of a box that goes through registers.
-fn direct_walk(lead: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Walk {
+fn direct_walk(guide: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Walk {
     let origin = vec![0; tiling.extents.len()];
-    let walk = lead.walk(origin.clone(), &tiling.extents, tiling.vector, skew);
+    let walk = guide.walk(origin.clone(), &tiling.extents, tiling.vector, skew);
     // One thread must store both nibbles of a byte. So the walk takes pairs of elements, even if it
     // is not known here that each pair starts a byte. That is safe, because the implementation
     // declines if the emitter cannot prove it.
-    let stores_nibbles = Tensor::targets(lead.tensor.form).any(|target| target.bits() == 4);
-    if stores_nibbles && walk.vector < 2 { Walk::new(origin, &lead.digits, 2) } else { walk }
+    let stores_nibbles = Tensor::targets(guide.tensor.form).any(|target| target.bits() == 4);
+    if stores_nibbles && walk.vector < 2 { Walk::new(origin, &guide.digits, 2) } else { walk }
 }
 
 /// The least width that an element has in local memory, or 0 if the box is not staged.
@@ -162,8 +162,8 @@ pub(super) fn staged_bits(form: &Form, tiling: &Tiling, outline: &Outline) -> i6
         Tensor::targets(form).map(Tensor::bits).fold(8, i64::max)
     } else {
         // 4-bit elements stay packed only if the stores can take several rows at once.
-        let lead = Footprint::new(Tensor::lead(form), &tiling.extents);
-        let is_short = lead.run.len * lead.tensor.bits() < form.line_bits;
+        let guide = Footprint::new(Tensor::guide(form), &tiling.extents);
+        let is_short = guide.run.len * guide.tensor.bits() < form.line_bits;
         let least = if is_short && !outline.is_widened() { 8 } else { 4 };
         Tensor::sources(form).map(Tensor::bits).fold(least, i64::max)
     }

@@ -15,7 +15,7 @@ pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
             .map(|side| Footprint::new(Tensor::of(form, class, side), &extents));
         let mut len = 1;
         for (x, y) in src.digits[..src.run.digits].iter().zip(&dst.digits[..dst.run.digits]) {
-            if (x.axis, x.weight, x.stride) != (y.axis, y.weight, y.stride) {
+            if (x.axis, x.place_value, x.stride) != (y.axis, y.place_value, y.stride) {
                 break;
             }
             len *= x.size.min(y.size);
@@ -42,9 +42,9 @@ pub(crate) fn sector_waste(form: &Form, extents: &[i64]) -> f64 {
 /// `"src"` or `"dst"`, if no tensor on that side has a stride of 1. The name is for a refusal's
 /// text.
 pub(crate) fn strided_side(form: &Form) -> Option<&'static str> {
-    let has_unit_stride =
+    let has_stride_of_1 =
         |map: &AxisForm| map.sort_stride == 1 || map.digits.iter().any(|digit| digit.stride == 1);
-    let is_strided = |tensor: Tensor<'_>| !tensor.operand.mapping.axes.iter().any(has_unit_stride);
+    let is_strided = |tensor: Tensor<'_>| !tensor.operand.mapping.axes.iter().any(has_stride_of_1);
     let src = Tensor::sources(form).all(is_strided).then_some("src");
     src.or(Tensor::targets(form).all(is_strided).then_some("dst"))
 }

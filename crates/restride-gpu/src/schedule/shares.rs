@@ -123,7 +123,7 @@ impl Shares {
     pub(super) fn accesses(&self, tensor: Tensor<'_>, extents: &[i64]) -> Accesses {
         let maps = &tensor.operand.mapping.axes;
         let elements = |digit: &Digit| self.elements_along(digit, maps, extents);
-        let stride = |digit: &Digit| maps[digit.axis].stride_at(digit.weight);
+        let stride = |digit: &Digit| maps[digit.axis].stride_at(digit.place_value);
         let mut in_a_row = 1;
         for digit in self.vector.iter().filter(|digit| elements(digit) > 1) {
             if stride(digit) != in_a_row || !self.per_point.is_empty() {
@@ -149,10 +149,10 @@ impl Shares {
     }
 
     /// How many intervals of an axis a thread has points in, if the axis is cut after every
-    /// `period` coordinates.
-    pub(super) fn stretches_met(&self, axis: AxisId, period: i64, extents: &[i64]) -> i64 {
+    /// `interval` coordinates.
+    pub(super) fn intervals_met(&self, axis: AxisId, interval: i64, extents: &[i64]) -> i64 {
         let mut maps = vec![AxisForm::constant(); extents.len()];
-        maps[axis] = AxisForm::counting(period);
+        maps[axis] = AxisForm::counting(interval);
         self.elements(&maps, extents)
     }
 
@@ -185,8 +185,8 @@ impl Shares {
         let box_alignment =
             if self.skewed_axis == Some(digit.axis) { 1 } else { extents[digit.axis] };
         let together = gcd(repeats, box_alignment);
-        match together % digit.weight {
-            0 => digit.size / gcd(digit.size, together / digit.weight),
+        match together % digit.place_value {
+            0 => digit.size / gcd(digit.size, together / digit.place_value),
             _ => digit.size,
         }
     }

@@ -10,7 +10,7 @@ use restride_xpu::DeviceInfo;
 
 use super::WORD_BITS;
 use super::groups::Groups;
-use super::image::{Image, Sample, Wishes, is_realigned};
+use super::image::{Image, Needs, Sample, is_realigned};
 use super::outline::Outline;
 use super::tensor::Tensor;
 use super::tiling::Tiling;
@@ -81,7 +81,7 @@ fn in_order_of(
     // A widened walk fills the image with whole vectors, one after the other.
     let sampled = along.iter().chain(&across).filter(|walk| walk.ends != Ends::Widened);
     let samples: Vec<Sample> = sampled.map(|walk| Sample::of(walk, info.lanes.into())).collect();
-    let wishes = Wishes {
+    let needs = Needs {
         corner: &outline.halo.iter().map(|halo| -halo).collect::<Vec<_>>(),
         digits: &digits,
         bits,
@@ -93,11 +93,11 @@ fn in_order_of(
             true => along[0].skewed_digits(),
             false => 0,
         },
-        phases: if outline.is_widened() { vector } else { 1 },
+        modulus: if outline.is_widened() { vector } else { 1 },
         most_bytes: i64::from(info.local_memory_bytes)
             - outline.groups.as_ref().map_or(0, Groups::bytes),
     };
-    let (image, cost) = Image::best(&wishes, &samples)?;
+    let (image, cost) = Image::best(&needs, &samples)?;
     let (loads, stores) = if order == Side::Source { (along, across) } else { (across, along) };
     Some(Staged { staging: Staging { loads, image, cost }, stores })
 }

@@ -73,7 +73,7 @@ impl<'a> Tensor<'a> {
 
     /// The *guide*, which is the tensor whose order a schedule follows: the target if all classes
     /// share it, or else the source.
-    pub(super) fn lead(form: &'a Form) -> Self {
+    pub(super) fn guide(form: &'a Form) -> Self {
         let side = if form.one_dst { Side::Destination } else { Side::Source };
         Self { is_shared: true, ..Self::of(form, &form.classes[0], side) }
     }
@@ -94,7 +94,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// The fraction of the form's points that have an element in this tensor.
-    pub(super) fn share(self) -> f64 {
+    pub(super) fn fraction(self) -> f64 {
         let Some(axis) = self.own_axis() else { return 1.0 };
         self.class.spans[axis].extent as f64 / self.form.window[axis].extent as f64
     }
@@ -114,12 +114,12 @@ impl<'a> Tensor<'a> {
     /// A box's extents, widened to this tensor's whole blocks on the axes that the box covers
     /// whole.
     pub(super) fn in_whole_blocks(self, extents: &[i64]) -> Vec<i64> {
-        let widened = |(axis, &extent): (AxisId, &i64)| {
+        let rounded_up = |(axis, &extent): (AxisId, &i64)| {
             let is_whole =
                 self.is_shared && self.form.window[axis].padded_end == Num::Const(extent);
             if is_whole { round_up(extent, self.map(axis).block()) } else { extent }
         };
-        AxisId::each(extents).map(widened).collect()
+        AxisId::each(extents).map(rounded_up).collect()
     }
 
     /// The digits of a box in this tensor, the shortest stride first. Those with stride 0 come
@@ -127,7 +127,7 @@ impl<'a> Tensor<'a> {
     pub(super) fn digits(self, extents: &[i64]) -> Digits {
         let mut digits = Digits::new();
         for (axis, &extent) in AxisId::each(extents) {
-            let mut rest = Digit { axis, weight: 1, size: extent, stride: 0 };
+            let mut rest = Digit { axis, place_value: 1, size: extent, stride: 0 };
             if self.own_axis() == Some(axis) {
                 rest.size = self.stretch(extents).map_or(extent, |stretch| stretch.len);
                 if let Pieces::Uniform { width, .. } = self.class.pieces
@@ -165,9 +165,9 @@ impl<'a> Tensor<'a> {
     /// The sectors that hold a box's elements, for a tensor in which points may share an element.
     pub(super) fn sectors(self, extents: &[i64]) -> Sectors {
         let elements_along = |(axis, &extent): (AxisId, &i64)| {
-            let (map, weight) = (self.map(axis), self.map(axis).repeats()?);
-            let size = (extent - 1) / weight + 1;
-            Some(Digit { axis, weight, size, stride: map.stride_at(1).abs() })
+            let (map, place_value) = (self.map(axis), self.map(axis).repeats()?);
+            let size = (extent - 1) / place_value + 1;
+            Some(Digit { axis, place_value, size, stride: map.stride_at(1).abs() })
         };
         let mut digits: SmallVec<[Digit; 8]> =
             AxisId::each(extents).filter_map(elements_along).collect();
@@ -185,8 +185,11 @@ impl<'a> Tensor<'a> {
     pub(super) fn pages(self, extents: &[i64]) -> f64 {
         const PAGE_BITS: f64 = (16 << 20) as f64;
         let digits = self.digits(extents).into_iter().filter(|digit| digit.stride != OTHER_BUFFER);
-        let per_step = |digit: Digit| digit.stride.abs() as f64 * self.bits() as f64 / PAGE_BITS;
-        digits.map(|digit| 1.0 + (digit.size - 1) as f64 * per_step(digit).min(1.0)).product()
+        let pages_per_value =
+            |digit: Digit| digit.stride.abs() as f64 * self.bits() as f64 / PAGE_BITS;
+        digits
+            .map(|digit| 1.0 + (digit.size - 1) as f64 * pages_per_value(digit).min(1.0))
+            .product()
     }
 
     /// About how many coordinates one piece of its class has on the seam axis.

@@ -5,7 +5,7 @@ use restride_xpu::DeviceInfo;
 use serde::{Deserialize, Serialize};
 
 use super::digits::round_up;
-use super::spans::Spans;
+use super::packed_runs::PackedRuns;
 use super::tensor::Tensor;
 use super::{VECTOR_BITS, WORD_BITS};
 use crate::form::Form;
@@ -77,8 +77,8 @@ impl Tiling {
         // If only one side is a tensor that all classes share, local memory holds that side's type.
         // If both are, it holds the narrower type, unless the program reads the destination.
         let narrows = dst_bits < src_bits && !reads_dst(form);
-        let has_spans = Spans::of(form, path, &extents).is_some();
-        let converts_first = form.one_dst && (!form.one_src || narrows) && !has_spans;
+        let has_packed_runs = PackedRuns::of(form, path, &extents).is_some();
+        let converts_first = form.one_dst && (!form.one_src || narrows) && !has_packed_runs;
         let per_thread = vector.min(VECTOR_BITS / src_bits.min(dst_bits));
         let busy_threads = (extents.iter().product::<i64>() / per_thread).max(1);
         let most = info.max_group_size.min(USUAL_THREADS).into();
@@ -101,10 +101,10 @@ impl Tiling {
         let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {
             let digits = tensor.window_digits().into_iter();
             let outside =
-                digits.filter(|digit| digit.weight * digit.size > self.extents[digit.axis]);
+                digits.filter(|digit| digit.place_value * digit.size > self.extents[digit.axis]);
             outside.map(|digit| digit.axis).collect()
         };
-        let (dst, src) = (beyond(Tensor::lead(form)), Tensor::sources(form).next().map(beyond));
+        let (dst, src) = (beyond(Tensor::guide(form)), Tensor::sources(form).next().map(beyond));
         let src_finest = src.iter().flatten().take(1);
         let preferred = dst.iter().take(self.dst_axes_first).chain(src_finest).chain(&dst).copied();
         let mut order = Vec::new();
@@ -124,6 +124,7 @@ impl Tensor<'_> {
     /// only for staged boxes, which skip the code of the classes that they do not meet.
     pub(super) fn presence(self, tiling: &Tiling) -> f64 {
         let Some(axis) = self.own_axis().filter(|_| tiling.path == Path::Local) else { return 1.0 };
-        (self.share() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64).min(1.0)
+        (self.fraction() + tiling.extents[axis] as f64 / self.form.window[axis].extent as f64)
+            .min(1.0)
     }
 }

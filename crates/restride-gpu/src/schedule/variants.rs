@@ -63,7 +63,7 @@ pub(super) fn variants(
             across_pieces.map(|tiling| Tiling { vector: tiling.vector / 4, ..tiling.clone() }),
         ));
     }
-    if is_staged && is_misaligned && outline.spans.is_none() {
+    if is_staged && is_misaligned && outline.packed_runs.is_none() {
         // A widened walk does better than realigning.
         let narrow = all.iter().filter(|tiling| !Outline::new(form, tiling).is_widened());
         all.extend(Vec::from_iter(
@@ -89,7 +89,7 @@ fn vector_lengths(form: &Form, usual: &Tiling, outline: &Outline) -> Vec<i64> {
         || store.period().is_some()
         || outline.is_widened();
     if usual.path == Path::Local && is_irregular {
-        let (half, word) = (usual.vector / 2, (WORD_BITS / Tensor::lead(form).bits()).max(1));
+        let (half, word) = (usual.vector / 2, (WORD_BITS / Tensor::guide(form).bits()).max(1));
         lengths.extend((half >= 4).then_some(half));
         lengths.extend((word < half).then_some(word));
     }
@@ -112,8 +112,8 @@ fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64>
     let in_periods =
         stores[0].period().filter(|_| tiling.path == Path::Local).into_iter().flat_map(|period| {
             [most / 2, most].map(|limit| {
-                let strip = div_ceil(period, div_ceil(period, limit));
-                round_up(strip.max(limit / period * period), lanes)
+                let band = div_ceil(period, div_ceil(period, limit));
+                round_up(band.max(limit / period * period), lanes)
             })
         });
     for size in fitting.into_iter().chain(in_periods.filter(|&size| size >= FEW_THREADS)) {

@@ -128,7 +128,8 @@ impl Walk {
     /// Gives each unit `count` neighbouring rows along `axis`. That is done only if the walk comes
     /// to that axis after at least `line` points, so that the lanes still access whole lines.
     pub(super) fn with_rows(mut self, axis: AxisId, count: i64, line: i64) -> Self {
-        let lowest = self.outer.iter().position(|digit| digit.axis == axis && digit.weight == 1);
+        let lowest =
+            self.outer.iter().position(|digit| digit.axis == axis && digit.place_value == 1);
         if let Some(at) = lowest
             && count > 1
             && self.skew_alignment == 1
@@ -143,8 +144,8 @@ impl Walk {
 
     /// The sizes of the digits that number the units.
     fn unit_sizes(&self) -> impl Iterator<Item = i64> {
-        let lead = if self.ends == Ends::Exact { 0 } else { self.skew_alignment - 1 };
-        let vectors = div_ceil(lead + volume(&self.inner), self.vector);
+        let before_run = if self.ends == Ends::Exact { 0 } else { self.skew_alignment - 1 };
+        let vectors = div_ceil(before_run + volume(&self.inner), self.vector);
         std::iter::once(vectors).chain(self.outer.iter().map(|digit| digit.size))
     }
 
@@ -199,25 +200,25 @@ impl Walk {
 
     /// How many rounds a work-group of this size needs for the box.
     pub(super) fn rounds(&self, threads: i64) -> i64 {
-        let step = self.units_per_round(threads);
-        match self.kept_period.filter(|&period| period > step) {
-            Some(period) => div_ceil(period, step) * (self.units() / period),
-            None => div_ceil(self.units(), step),
+        let round_units = self.units_per_round(threads);
+        match self.kept_period.filter(|&period| period > round_units) {
+            Some(period) => div_ceil(period, round_units) * (self.units() / period),
+            None => div_ceil(self.units(), round_units),
         }
     }
 
     /// In how many of its rounds a thread comes to other columns, if it is kept in those.
-    pub(super) fn strips(&self, threads: i64) -> Option<i64> {
+    pub(super) fn bands(&self, threads: i64) -> Option<i64> {
         self.kept_period.map(|period| div_ceil(period, threads))
     }
 
     /// Its rounds, in the order in which they are emitted.
     fn each_round(&self, threads: i64) -> impl Iterator<Item = Round> + use<> {
-        let (step, units) = (self.units_per_round(threads), self.units());
-        let period = self.kept_period.filter(|&period| period > step).unwrap_or(units);
-        (0..period).step_by(step as usize).flat_map(move |column| {
+        let (round_units, units) = (self.units_per_round(threads), self.units());
+        let period = self.kept_period.filter(|&period| period > round_units).unwrap_or(units);
+        (0..period).step_by(round_units as usize).flat_map(move |column| {
             let firsts = (column..units).step_by(period as usize);
-            firsts.map(move |first| Round { first, count: step.min(period - column) })
+            firsts.map(move |first| Round { first, count: round_units.min(period - column) })
         })
     }
 
@@ -361,6 +362,6 @@ fn advance(cx: &mut Context, point: &mut [Expr], digits: &[Digit], mut index: Ex
         if at + 1 < digits.len() {
             (index, value) = cx.div_mod(&value, digit.size);
         }
-        point[digit.axis] = &value * digit.weight + &point[digit.axis];
+        point[digit.axis] = &value * digit.place_value + &point[digit.axis];
     }
 }

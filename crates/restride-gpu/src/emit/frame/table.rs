@@ -80,9 +80,9 @@ impl Table {
             b.binary_imm(BinaryOp::Sar, offset, ENTRY_BYTES.ilog2().into())
         };
         let mut offset = b.int(Type::I64, 0);
-        for step in (0..column.len.ilog2()).rev().map(|power| 1 << power) {
-            let entry = self.load(b, offset, column.first + step, column.requirement);
-            let next = b.binary_imm(BinaryOp::Add, offset, step * ENTRY_BYTES);
+        for distance in (0..column.len.ilog2()).rev().map(|power| 1 << power) {
+            let entry = self.load(b, offset, column.first + distance, column.requirement);
+            let next = b.binary_imm(BinaryOp::Add, offset, distance * ENTRY_BYTES);
             let probe = Probe { index: index_at(b, next), entry };
             let goes_on = holds(b, probe);
             offset = b.select(goes_on, next, offset);

@@ -22,7 +22,7 @@ use crate::schedule::{self, Overhung, Tiling};
 /// The time for all of a plan's kernels. What is under way at its end is still finished.
 const BUDGET: Duration = Duration::from_millis(1100);
 /// The part of a kernel's time that goes to its boxes.
-const SHARE_OF_BOXES: f64 = 0.6;
+const FRACTION_FOR_BOXES: f64 = 0.6;
 const MOST_BOXES: usize = 48;
 /// For how many of the fastest boxes the other tilings are tried.
 const REFINED_BOXES: usize = 3;
@@ -33,16 +33,16 @@ const FINAL_PASSES: usize = 3;
 const LAUNCH_TIME: Duration = Duration::from_micros(10);
 /// Another tiling replaces the cost model's only if it takes at most this fraction of the time. A smaller
 /// lead may be noise.
-const CLEAR_LEAD: f64 = 0.993;
+const CLEAR_WIN: f64 = 0.993;
 const MOST_COMPILING_THREADS: usize = 8;
 
 /// A compiled candidate.
-pub(super) struct Trial {
+pub(super) struct Contender {
     saved: SavedChoice,
     launch: PlannedLaunch,
 }
 
-impl Trial {
+impl Contender {
     /// None for the reference kernel, which runs what has no tiling at all.
     pub(super) fn of(launch: PlannedLaunch) -> Option<Self> {
         let saved =
@@ -52,7 +52,7 @@ impl Trial {
 }
 
 struct Timed {
-    trial: Trial,
+    contender: Contender,
     time: Duration,
 }
 
@@ -82,8 +82,8 @@ impl<'a> Tuner<'a> {
     pub(super) fn fastest(
         &self,
         form: &Form,
-        usual: Trial,
-        compile: impl Fn(&Tiling) -> Option<Trial> + Sync,
+        usual: Contender,
+        compile: impl Fn(&Tiling) -> Option<Contender> + Sync,
     ) -> Result<Option<SavedChoice>> {
         let start = Instant::now();
         let deadline = *self.deadline.get_or_init(|| start + BUDGET);
@@ -96,21 +96,21 @@ impl<'a> Tuner<'a> {
         }
         let (overhung, info) = (Overhung::new(form), self.engine.info());
         let allowed = self.time_for_each.min(deadline - start);
-        let mut timed = vec![Timed { trial: usual, time }];
+        let mut timed = vec![Timed { contender: usual, time }];
         let boxes = worth_timing(form, info, MOST_BOXES);
-        self.add_timed(&mut timed, boxes, start + allowed.mul_f64(SHARE_OF_BOXES), &compile)?;
+        self.add_timed(&mut timed, boxes, start + allowed.mul_f64(FRACTION_FOR_BOXES), &compile)?;
 
-        let leaders = ranking(&timed).into_iter().filter_map(|at| timed[at].tiling());
-        let others = leaders
+        let fastest_first = ranking(&timed).into_iter().filter_map(|at| timed[at].tiling());
+        let others = fastest_first
             .take(REFINED_BOXES)
             .flat_map(|tiling| schedule::others_of_its_box(&overhung.form, tiling, info));
         let others = others.collect();
         self.add_timed(&mut timed, others, start + allowed, &compile)?;
 
-        let winner = self.final_round(&mut timed)?;
+        let winner = self.time_finalists(&mut timed)?;
         let [usual_time, time] = [0, winner].map(|at| timed[at].time);
         tracing::info!("timed {} tilings: {time:.1?} against {usual_time:.1?}", timed.len());
-        Ok(Some(timed.swap_remove(winner).trial.saved))
+        Ok(Some(timed.swap_remove(winner).contender.saved))
     }
 
     /// Compiles and times those of the tilings that are new, in order and until `end`.
@@ -119,7 +119,7 @@ impl<'a> Tuner<'a> {
         timed: &mut Vec<Timed>,
         mut tilings: Vec<Tiling>,
         end: Instant,
-        compile: &(impl Fn(&Tiling) -> Option<Trial> + Sync),
+        compile: &(impl Fn(&Tiling) -> Option<Contender> + Sync),
     ) -> Result<()> {
         tilings.retain(|tiling| timed.iter().all(|known| known.tiling() != Some(tiling)));
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -127,12 +127,12 @@ impl<'a> Tuner<'a> {
         // Loading a kernel disturbs the device, so none is compiled while another is timed.
         for some in tilings.chunks(threads.min(MOST_COMPILING_THREADS)).take_while(|_| is_in_time())
         {
-            let trials: Vec<Trial> = std::thread::scope(|scope| {
+            let contenders: Vec<Contender> = std::thread::scope(|scope| {
                 let compiling = Vec::from_iter(some.iter().map(|own| scope.spawn(|| compile(own))));
                 compiling.into_iter().filter_map(|own| own.join().expect("a compiler")).collect()
             });
-            for trial in trials {
-                timed.push(Timed { time: self.stopwatch.time(&trial.launch)?, trial });
+            for contender in contenders {
+                timed.push(Timed { time: self.stopwatch.time(&contender.launch)?, contender });
             }
         }
         Ok(())
@@ -140,7 +140,7 @@ impl<'a> Tuner<'a> {
 
     /// Times the leaders and the cost model's choice, which is the first, in turns. Gives the winner's
     /// position.
-    fn final_round(&self, timed: &mut [Timed]) -> Result<usize> {
+    fn time_finalists(&self, timed: &mut [Timed]) -> Result<usize> {
         let mut finalists = ranking(timed);
         finalists.retain(|&at| at != 0);
         finalists.truncate(FINALISTS);
@@ -148,16 +148,16 @@ impl<'a> Tuner<'a> {
         // The leaders of many timings are partly the lucky ones, so their first times do not count.
         finalists.iter().for_each(|&at| timed[at].time = Duration::MAX);
         for &at in finalists.iter().cycle().take(FINAL_PASSES * finalists.len()) {
-            timed[at].time = timed[at].time.min(self.stopwatch.time(&timed[at].trial.launch)?);
+            timed[at].time = timed[at].time.min(self.stopwatch.time(&timed[at].contender.launch)?);
         }
-        let leads = |&at: &usize| timed[at].time < timed[0].time.mul_f64(CLEAR_LEAD);
-        Ok(finalists.into_iter().filter(leads).min_by_key(|&at| timed[at].time).unwrap_or(0))
+        let wins = |&at: &usize| timed[at].time < timed[0].time.mul_f64(CLEAR_WIN);
+        Ok(finalists.into_iter().filter(wins).min_by_key(|&at| timed[at].time).unwrap_or(0))
     }
 }
 
 impl Timed {
     fn tiling(&self) -> Option<&Tiling> {
-        self.trial.saved.choice.tiling.as_ref()
+        self.contender.saved.choice.tiling.as_ref()
     }
 }
 

@@ -12,8 +12,8 @@ use crate::gpu::launch::{Given, PlannedLaunch};
 use crate::samples::sample_buffers;
 
 /// About how long a timed batch of runs takes. Starting and waiting for it takes a hundredth of that.
-const BATCH_TIME: Duration = Duration::from_millis(2);
-const MOST_RUNS: u128 = 100;
+const SERIES_TIME: Duration = Duration::from_millis(2);
+const MOST_EXECUTIONS: u128 = 100;
 
 pub(super) struct Stopwatch<'a> {
     engine: &'a Engine,
@@ -45,16 +45,16 @@ impl<'a> Stopwatch<'a> {
         // SAFETY: each buffer is a separate one, of the size that its descriptor needs.
         let launches = filled.iter().map(|own| unsafe { own.bind(Some(record)) });
         let launches: Vec<Launch> = launches.collect::<Result<_>>()?;
-        let batch = |runs: u32| {
+        let series = |executions: u32| {
             let start = Instant::now();
-            (0..runs).flat_map(|_| &launches).try_for_each(|own| stream.launch(own))?;
-            stream.wait().map(|()| start.elapsed() / runs)
+            (0..executions).flat_map(|_| &launches).try_for_each(|own| stream.launch(own))?;
+            stream.wait().map(|()| start.elapsed() / executions)
         };
         // A driver may load a kernel at its first launch.
-        let once = batch(1).and_then(|_| batch(1))?;
-        match (BATCH_TIME.as_nanos() / once.as_nanos().max(1)).min(MOST_RUNS) {
+        let once = series(1).and_then(|_| series(1))?;
+        match (SERIES_TIME.as_nanos() / once.as_nanos().max(1)).min(MOST_EXECUTIONS) {
             0 => Ok(once),
-            runs => batch(runs as u32 + 1),
+            executions => series(executions as u32 + 1),
         }
     }
 }

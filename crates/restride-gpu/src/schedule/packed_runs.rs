@@ -12,7 +12,7 @@ use crate::form::{Form, Pieces, Ragged};
 
 /// How the spans of a box lie in local memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spans {
+pub(crate) struct PackedRuns {
     pub(crate) row_axis: AxisId,
     pub(crate) seam_axis: AxisId,
     /// How many rows the box has.
@@ -25,7 +25,7 @@ pub(crate) struct Spans {
     pub(super) pieces: Ragged,
 }
 
-impl Spans {
+impl PackedRuns {
     /// The spans of a box, if it is staged in this way. It must have whole rows, and so many that each span is
     /// a whole number of vectors and the stores need no skew.
     pub(super) fn of(form: &Form, path: Path, extents: &[i64]) -> Option<Self> {
@@ -49,8 +49,8 @@ impl Spans {
             && dst.base_multiple() * class.dst.bits() % form.sector_bits == 0
             && rows * width * class.dst.bits() % VECTOR_BITS == 0;
         let suits_the_box = extents[seam_axis] == width && rows % vector == 0 && needs_no_skew;
-        let spans = Self { row_axis, seam_axis, rows, width, vector, pieces: ragged };
-        (suits_the_form && suits_the_box).then_some(spans)
+        let packed_runs = Self { row_axis, seam_axis, rows, width, vector, pieces: ragged };
+        (suits_the_form && suits_the_box).then_some(packed_runs)
     }
 
     /// How many vectors all spans have together.
