@@ -2,8 +2,18 @@
 //! points.
 //!
 //! A quantize *finds* a value when it computes that value from the source and stores it, instead of
-//! reading it from the caller. The *parameters* of a group are its scale and its zero point. A
-//! *global scale* is one more factor, which all groups share.
+//! reading it from the caller. Its modules share these words:
+//!
+//! - The *scheme* is the caller's description of the quantize, a [`Scheme`].
+//! - The *codes* are the destination's elements.
+//! - The *parameters* of a group are its scale and its zero point. A *global scale* is one more
+//!   factor, which many groups share.
+//! - A group's *amplitude* is the largest magnitude of its elements. If zero points are found, it
+//!   is instead half the width of the least range that holds all the elements and 0.
+//! - The *limit* is the number that the amplitude should become when it is divided by the scale,
+//!   such as 127.5 for s8.
+//! - The *plain formula* is the one that [`Scheme`] documents: in essence, the scale is the
+//!   amplitude divided by the limit. A *search* tries other scales beside that one.
 
 mod candidates;
 mod multiples;
@@ -16,7 +26,7 @@ use restride_common::grid::Grid;
 use restride_common::{DataType, Error, ErrorKind, MemoryDesc, Result, Role, Scheme};
 
 use self::multiples::Lattices;
-use self::rules::{Rules, SIZE};
+use self::rules::{LARGEST, Rules};
 use super::check::{self, WHOLE_DIM};
 use super::formula::Formula;
 use super::groups::Groups;
@@ -35,8 +45,10 @@ struct Parameters {
 }
 
 impl<'a> Draft<'a> {
-    /// The two ways to quantize. The first finds each group's parameters in the stage that writes
-    /// the codes, so it reads the source once. The second finds them in a pass of their own.
+    /// The drafts for the two ways to quantize. The first finds each group's parameters in the
+    /// stage that writes the codes, so it reads the source once. The second finds them in earlier
+    /// stages of their own. The first is left out if the points of a group can look up different
+    /// integers.
     pub(super) fn quantize(mut self, scheme: &Scheme) -> Result<Vec<Self>> {
         let mut piece = self.reorder(&scheme.attributes())?;
         let rules =
@@ -60,7 +72,7 @@ impl<'a> Draft<'a> {
             piece.work =
                 Arc::new(Work::map(Program::Float(Formula::extend(program_of(&piece), clamp))));
         }
-        let (prelude, from_values) = self.split_at_scale(&piece);
+        let (prelude, to_codes) = self.split_at_scale(&piece);
         let mut grouping = self.grouping(&piece, &rules, lattices, prelude.clone());
         if scheme.search.is_some() {
             let importance =
@@ -75,14 +87,14 @@ impl<'a> Draft<'a> {
         {
             // Every group's scale depends on the global scale, so both plans find that first, in
             // stages of its own.
-            let found = vec![found(global, rules.global_scale(Node::Reduced(SIZE)))];
+            let found = vec![found(global, rules.global_scale(Node::Reduced(LARGEST)))];
             let reductions = vec![Reduction::LargestMagnitude];
-            let whole = Grouping { prelude, reductions, found, trials: None };
+            let of_tensor = Grouping { prelude, reductions, found, trials: None };
             let one_group = Groups { dims: &dims, sizes: &vec![WHOLE_DIM; dims.len()] };
-            self.add_finding(one_group, &piece, &whole)?;
+            self.add_finding(one_group, &piece, &of_tensor)?;
         }
         let completing = self.complete_parameters(groups, &mut piece, &grouping)?;
-        let work = Work::Map { program: from_values, grouping: Some(grouping.clone()) };
+        let work = Work::Map { program: to_codes, grouping: Some(grouping.clone()) };
         let fused_piece = Piece { work: Arc::new(work), ..piece.clone() };
 
         let mut drafts = Vec::new();
@@ -99,8 +111,8 @@ impl<'a> Draft<'a> {
         Ok(drafts.into_iter().map(finish).collect())
     }
 
-    /// The size of a group on each dim. A group that is scattered cannot have several slices, since
-    /// they may go anywhere.
+    /// The size of a group on each dim. Along the dim of a destination's index, a group must be one
+    /// slice or the whole dim, since the index may send neighbouring slices anywhere.
     fn group_sizes(&self, scheme: &Scheme, rank: usize) -> Result<Vec<usize>> {
         let mut sizes = vec![WHOLE_DIM; rank];
         for &(dim, size) in scheme.scale.as_ref().groups() {
@@ -115,6 +127,8 @@ impl<'a> Draft<'a> {
         Ok(sizes)
     }
 
+    /// Turns the buffers of the parameters that are found from inputs into outputs, and checks them
+    /// as destinations.
     fn mark_found_as_written(&mut self, scheme: &Scheme) -> Result<()> {
         let global = (!scheme.global_scale_is_given).then_some(Role::DstGlobalScale);
         for role in [Role::DstScale(0), Role::DstZeroPoint].into_iter().chain(global) {
@@ -126,7 +140,8 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Gives zeros to the parameters of an empty tensor, whose groups have no elements to find them from.
+    /// Adds the fills that zero the found parameters of an empty tensor, since its groups have no
+    /// elements to compute them from.
     fn zero_found(&mut self) {
         for buffer in BufferId::all(self.plan.buffers.len()) {
             let is_found = self.plan.buffers[buffer].is_written && buffer != self.dst(0);
@@ -136,8 +151,9 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Cuts the program that writes the codes in two: the post-ops if there are any, and the steps
-    /// that make codes of their results. Those start by reading the scale.
+    /// Cuts the program that writes the codes in two, just before the step that reads the scale.
+    /// The first program has the post-ops, and is `None` if there are none. The second turns their
+    /// results into codes.
     fn split_at_scale(&self, piece: &Piece) -> (Option<FloatProgram>, Program) {
         let program = program_of(piece);
         let scale = self.input_with(piece, Role::DstScale(0)).map(Node::Input);
@@ -179,16 +195,21 @@ impl<'a> Draft<'a> {
         let mut all =
             vec![found(scale, rules.scale(self.parameters(piece).global_scale, lattices.scales))];
         if let Some(zero_point) = self.input_with(piece, Role::DstZeroPoint) {
-            all.push(found(zero_point, rules.zero_point(Node::Input(scale), lattices.offsets)));
+            all.push(found(
+                zero_point,
+                rules.zero_point(Node::Input(scale), lattices.group_offsets),
+            ));
         }
         Grouping { prelude, reductions: rules.reductions.to_vec(), found: all, trials: None }
     }
 
-    /// The stages that complete what a piece finds, to follow the one that writes the codes.
+    /// The stages that finish writing the parameters which `piece` finds. They are to follow the
+    /// stage that writes the codes.
     ///
-    /// A piece stores what it finds as whole bytes, and writes no padding for it. So fills write the
-    /// padding at the same time. A parameter of 4 bits is redirected to a scratch buffer, and is
-    /// copied from there afterwards.
+    /// A piece can store a found parameter only in whole bytes, and does not write the padding of
+    /// the parameter's tensor. So for a parameter of 8 bits or more, fills write that padding, in
+    /// the same phase as the codes. A parameter of 4 bits is redirected to a scratch buffer, and a
+    /// later stage copies it from there and writes its padding.
     fn complete_parameters(
         &mut self,
         groups: Groups<'_>,
@@ -200,33 +221,36 @@ impl<'a> Draft<'a> {
             let place = self.by_group(&piece.inputs[found.input], &counts);
             let buffer = place.buffer().expect("it is an argument");
             let desc = self.desc(buffer).clone();
-            // The padding needs the digits that only it reaches.
+            // `by_group` drops the digits of each dim that has a single group. Such a dim may still
+            // have padding, so the operand is made again with all its digits.
             let place = if place.mapping.looked_up.is_empty() {
                 self.operand(buffer)
             } else {
                 self.tensor(buffer, Side::Destination)
             };
-            let mut whole = self.piece(&counts, place, Vec::new(), Work::Fill);
-            pad(&mut whole, &desc);
+            let mut of_parameter = self.piece(&counts, place, Vec::new(), Work::Fill);
+            pad(&mut of_parameter, &desc);
             if desc.data_type().bits() >= 8 {
-                stages.extend(self.padding_fills(&whole, groups));
+                stages.extend(self.padding_fills(&of_parameter, groups));
                 continue;
             }
             let scratch = self.add_scratch(MemoryDesc::row_major(&counts, DataType::S8)?)?;
             piece.inputs[found.input] = self.grouped_operand(scratch, groups.dims, groups.sizes);
-            whole.inputs.push(self.operand(scratch));
-            whole.work = Arc::new(Work::map(Program::Integer));
-            stages.push(self.with_lookups_of_groups(Stage::single(whole), groups.sizes));
+            of_parameter.inputs.push(self.operand(scratch));
+            of_parameter.work = Arc::new(Work::map(Program::Integer));
+            stages.push(self.with_lookups_of_groups(Stage::single(of_parameter), groups.sizes));
         }
         Ok(stages)
     }
 
-    /// The stages that zero the padding of a piece that fills a parameter, one for each padded dim.
-    fn padding_fills(&self, whole: &Piece, groups: Groups<'_>) -> Vec<Stage> {
-        let (mut rest, mut stages) = (whole.clone(), Vec::new());
-        let looked_up = whole.dst.mapping.axes.iter().position(|axis| axis.is_looked_up);
-        for dim in (0..whole.spans.len()).filter(|&dim| Some(dim) != looked_up) {
-            let (mut piece, span) = (rest.clone(), whole.spans[dim]);
+    /// The stages that zero a parameter's padding, one for each dim. `of_parameter` is a fill of
+    /// the parameter's entire tensor. The stage of a dim without padding has no points, so
+    /// [`Self::add_stage`] drops it.
+    fn padding_fills(&self, of_parameter: &Piece, groups: Groups<'_>) -> Vec<Stage> {
+        let (mut rest, mut stages) = (of_parameter.clone(), Vec::new());
+        let looked_up = of_parameter.dst.mapping.axes.iter().position(|axis| axis.is_looked_up);
+        for dim in (0..of_parameter.spans.len()).filter(|&dim| Some(dim) != looked_up) {
+            let (mut piece, span) = (rest.clone(), of_parameter.spans[dim]);
             piece.dst.mapping.axes[dim].shift += span.end;
             piece.spans[dim].end = span.padded_end - span.end;
             piece.spans[dim].padded_end = piece.spans[dim].end;

@@ -1,4 +1,9 @@
-//! Scales and offsets that are whole multiples of a base.
+//! Scales and group offsets that are integer multiples of a *base*, which the caller gives in a
+//! tensor. Some formats can hold only such values, because they store a small integer for each
+//! group and one float for several groups.
+//!
+//! A *group offset* is how far below 0 the value of a group's least code lies. Such formats store
+//! it in the place of a zero point. A [`Scheme`] and the messages call it just the offset.
 
 use restride_common::DataType::{Bf16, F16, F32};
 use restride_common::{DisplayDims, Multiples, Result, Role, Scheme};
@@ -10,22 +15,25 @@ use crate::draft::groups::Groups;
 use crate::draft::{Draft, check};
 use crate::{InputId, Node, NodeId, Piece, UnaryFn};
 
-/// The multiples of one of a piece's inputs.
+/// The values that a scale or a group offset may take: the multiples of a base, up to `most` times
+/// that base.
 #[derive(Clone, Copy)]
 pub(super) struct Lattice {
+    /// The piece's input that holds the base.
     base: InputId,
     most: u16,
 }
 
-/// Those of a scheme.
+/// The lattices that a scheme asks for.
 #[derive(Clone, Copy)]
 pub(super) struct Lattices {
     pub(super) scales: Option<Lattice>,
-    pub(super) offsets: Option<Lattice>,
+    pub(super) group_offsets: Option<Lattice>,
 }
 
 impl Lattice {
-    /// Adds the steps for the nearest multiple to `x`, of at least `least` times the base.
+    /// Adds the steps that round `x` to the nearest multiple of the base, from `least` to `most`
+    /// times that base.
     pub(super) fn nearest(self, formula: &mut Formula, x: NodeId, least: u16) -> NodeId {
         let base = formula.push(Node::Input(self.base));
         let exact = formula.binary(Div, x, base);
@@ -36,7 +44,8 @@ impl Lattice {
 }
 
 impl Draft<'_> {
-    /// Adds the arguments with a scheme's bases, as inputs of the piece that writes the codes.
+    /// Adds the arguments that hold a scheme's bases, and makes them inputs of the piece that
+    /// writes the codes.
     pub(super) fn add_lattices(
         &mut self,
         scheme: &Scheme,
@@ -63,7 +72,7 @@ impl Draft<'_> {
         };
         Ok(Lattices {
             scales: add(Role::ScaleBase, &scheme.scale_multiples)?,
-            offsets: add(Role::OffsetBase, &scheme.offset_multiples)?,
+            group_offsets: add(Role::OffsetBase, &scheme.offset_multiples)?,
         })
     }
 

@@ -1,5 +1,6 @@
 //! Checks a [`Scheme`], which is the caller's description of a quantize. It also writes the
-//! formulas that compute a group's scale and zero point from that group's reductions.
+//! formulas that compute a group's scale and zero point from that group's reductions. The [parent
+//! module](super) defines *amplitude*, *limit* and *plain formula*.
 
 use restride_common::DataType::{
     Bf16, E8m0, F4E2m1, F8E4m3, F8E5m2, F16, F32, S4, S8, S32, U4, U8,
@@ -14,39 +15,44 @@ use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, less};
 use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
 
-/// The first reduction: the largest magnitude, or with zero points the largest positive element.
-pub(super) const SIZE: ReductionId = ReductionId::new(0);
-/// The second reduction, with zero points or signed scales: how far the elements reach below 0.
+/// The first reduction: the largest magnitude, or the largest positive element if zero points are
+/// found.
+pub(super) const LARGEST: ReductionId = ReductionId::new(0);
+/// The second reduction: how far the elements reach below 0. It exists only if zero points are
+/// found or scales are signed.
 const BELOW: ReductionId = ReductionId::new(1);
 
 /// The least global scale, 2^-100. The product of a smaller one and an fp8 scale might be
 /// subnormal.
 const LEAST_GLOBAL_SCALE: f32 = f32::from_bits(27 << 23);
 
-/// The greatest floor or ceiling, 2^127. A greater one has no power of two above it.
+/// The greatest floor or ceiling that [`Bounds`] accept, 2^127. A bound may be raised to a power of
+/// two, and an f32 has no greater power of two.
 const MOST_BOUND: f32 = f32::from_bits(254 << 23);
 
 /// The numbers that the formulas need, taken from a scheme that has passed its checks.
 pub(super) struct Rules {
+    /// What is taken from each group: [`LARGEST`], and then [`BELOW`] if it is needed.
     pub(super) reductions: &'static [Reduction],
+    /// The numbers that the codes can hold.
     pub(super) codes: Grid,
     zero_points: ZeroPoints,
     has_signed_scales: bool,
     scale_type: DataType,
-    /// The value that a scale should map a group's largest magnitude to. With zero points, it maps
-    /// half of the group's range to this.
+    /// The number that a group's amplitude should become when it is divided by the scale.
     pub(super) limit: f32,
     /// What a search tries.
     pub(super) candidates: Option<Candidates>,
     /// How a scale becomes a power of two, if it does.
     exponent_rule: Option<ExponentRule>,
+    /// The bounds on a group's amplitude, which the scheme calls its magnitude.
     magnitudes: Bounds,
     scales: Bounds,
     /// The scale of a group whose own scale would be too small to store, such as a group of zeros.
     zero_group_scale: f32,
 }
 
-/// The least and the most that a number may be.
+/// The least that a number may be, its *floor*, and the most, its *ceiling*.
 #[derive(Clone, Copy)]
 struct Bounds {
     floor: Option<f32>,
@@ -83,7 +89,7 @@ impl Bounds {
         Self { floor: self.floor.map(raise), ceiling: self.ceiling.map(raise) }
     }
 
-    /// Adds the steps that keep `x` within them.
+    /// Adds the steps that keep `x` within these bounds.
     fn apply(self, formula: &mut Formula, mut x: NodeId) -> NodeId {
         if let Some(ceiling) = self.ceiling.map(|bound| formula.constant(bound)) {
             x = formula.select(less(ceiling, x), ceiling, x);
@@ -218,25 +224,25 @@ impl Rules {
         if_finite(formula, magnitude, scale)
     }
 
-    /// Adds the steps for a group's size, which the plain formula maps to the limit.
-    pub(super) fn size(&self, formula: &mut Formula) -> NodeId {
-        let size = formula.push(Node::Reduced(SIZE));
+    /// Adds the steps that compute a group's amplitude.
+    pub(super) fn amplitude(&self, formula: &mut Formula) -> NodeId {
+        let amplitude = formula.push(Node::Reduced(LARGEST));
         if self.zero_points == ZeroPoints::Fixed {
-            return size;
+            return amplitude;
         }
-        // With zero points, the size is half of the group's range. Both ends are halved before they are
-        // added, so that the sum cannot overflow.
+        // With found zero points, the amplitude is half of the group's range. Both ends are halved
+        // before they are added, so that the sum cannot overflow.
         let below = formula.push(Node::Reduced(BELOW));
-        let [above, below] = [size, below].map(|x| formula.with_constant(Mul, x, 0.5));
+        let [above, below] = [amplitude, below].map(|x| formula.with_constant(Mul, x, 0.5));
         formula.binary(Add, above, below)
     }
 
     /// The formula of a group's scale. `global` is the step that reads the global scale, if there
-    /// is one.
+    /// is one. With a `lattice`, the scale is rounded to a multiple of its base.
     pub(super) fn scale(&self, global: Option<Node>, lattice: Option<Lattice>) -> Formula {
         let mut formula = Formula::default();
-        let size = self.size(&mut formula);
-        let tried = self.candidates.map_or(size, |own| own.stretched(&mut formula, size));
+        let amplitude = self.amplitude(&mut formula);
+        let tried = self.candidates.map_or(amplitude, |own| own.stretched(&mut formula, amplitude));
         let bounded = self.magnitudes.apply(&mut formula, tried);
         let mut scale = match self.exponent_rule {
             Some(rule) => self.power_of_two(&mut formula, rule, bounded),
@@ -256,42 +262,44 @@ impl Rules {
         if self.has_signed_scales {
             let (below, negated) =
                 (formula.push(Node::Reduced(BELOW)), formula.unary(UnaryFn::Neg, scale));
-            scale = formula.select(less(below, size), negated, scale);
+            scale = formula.select(less(below, amplitude), negated, scale);
         }
-        if_finite(formula, size, scale)
+        if_finite(formula, amplitude, scale)
     }
 
     /// Adds the steps for a scale that is a power of two. The exponent rule decides when
-    /// the magnitude gets the next higher power.
-    fn power_of_two(&self, formula: &mut Formula, rule: ExponentRule, magnitude: NodeId) -> NodeId {
+    /// the amplitude gets the next higher power.
+    fn power_of_two(&self, formula: &mut Formula, rule: ExponentRule, amplitude: NodeId) -> NodeId {
         let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
-        let power = formula.unary(UnaryFn::Binade, magnitude);
-        let floor = formula.with_constant(Mul, power, 1.0 / limit_power);
+        let power = formula.unary(UnaryFn::Binade, amplitude);
+        let lower = formula.with_constant(Mul, power, 1.0 / limit_power);
         let (test, mantissa) = match rule {
             ExponentRule::Ceil => (Test::Lt, self.limit / limit_power),
             ExponentRule::Even { mantissa_bits } => {
                 (Test::Le, 2.0 - 0.5 / (1u32 << mantissa_bits) as f32)
             }
-            _ => return floor,
+            _ => return lower,
         };
         let threshold = formula.with_constant(Mul, power, mantissa);
         let next = formula.with_constant(Mul, power, 2.0 / limit_power);
-        formula.select(Comparison { left: threshold, test, right: magnitude }, next, floor)
+        formula.select(Comparison { left: threshold, test, right: amplitude }, next, lower)
     }
 
-    /// The formula of a group's zero point. `scale` is the step that reads the group's scale.
+    /// The formula of a group's zero point. `scale` is the step that reads the group's scale. With
+    /// a `lattice`, the zero point is moved so that the [group offset](super::multiples) is a
+    /// multiple of its base.
     pub(super) fn zero_point(&self, scale: Node, lattice: Option<Lattice>) -> Formula {
         let mut formula = Formula::default();
         let (below, scale) = (formula.push(Node::Reduced(BELOW)), formula.push(scale));
-        let steps = formula.binary(Div, below, scale);
-        let mut code = formula.with_constant(Add, steps, self.codes.least);
+        let in_codes = formula.binary(Div, below, scale);
+        let mut code = formula.with_constant(Add, in_codes, self.codes.least);
         if let Some(candidates) = self.candidates {
-            let above = formula.push(Node::Reduced(SIZE));
+            let above = formula.push(Node::Reduced(LARGEST));
             let excess = formula.binary(Sub, below, above);
             let half = formula.with_constant(Mul, excess, 0.5);
-            let steps = formula.binary(Div, half, scale);
+            let in_codes = formula.binary(Div, half, scale);
             let middle = self.codes.least.midpoint(self.codes.greatest);
-            let centring = formula.with_constant(Add, steps, middle);
+            let centring = formula.with_constant(Add, in_codes, middle);
             code = candidates.zero_point(&mut formula, code, centring);
             let least = formula.constant(self.codes.least);
             code = formula.select(less(code, least), least, code);
@@ -299,19 +307,20 @@ impl Rules {
         let greatest = formula.constant(self.codes.greatest);
         let code = formula.select(less(greatest, code), greatest, code);
         if let Some(lattice) = lattice {
-            let steps = formula.with_constant(Sub, code, self.codes.least);
-            let offset = formula.binary(Mul, steps, scale);
-            let offset = lattice.nearest(&mut formula, offset, 0);
-            let steps = formula.binary(Div, offset, scale);
-            formula.with_constant(Add, steps, self.codes.least);
-        } else if self.zero_points == ZeroPoints::Whole {
+            let in_codes = formula.with_constant(Sub, code, self.codes.least);
+            let group_offset = formula.binary(Mul, in_codes, scale);
+            let group_offset = lattice.nearest(&mut formula, group_offset, 0);
+            let in_codes = formula.binary(Div, group_offset, scale);
+            formula.with_constant(Add, in_codes, self.codes.least);
+        } else if self.zero_points == ZeroPoints::Integer {
             formula.unary(UnaryFn::Round, code);
         }
         formula
     }
 }
 
-/// Ends a formula with `result`, or with NaN if the reduction's result is not finite.
+/// Ends a formula with `result`, or with NaN if the step `reduced` is not finite. That happens if
+/// the reduced elements include a NaN or an infinity.
 fn if_finite(mut formula: Formula, reduced: NodeId, result: NodeId) -> Formula {
     let (infinity, nan) = (formula.constant(f32::INFINITY), formula.constant(f64::NAN));
     formula.select(less(reduced, infinity), result, nan);
@@ -381,7 +390,7 @@ fn check_zero_point(dst: DataType, scheme: &Scheme) -> Result<ZeroPoints> {
         let problem = "is to be found, beside e8m0 scales or a global scale".to_owned();
         return invalid(NAME, problem, "use plain scales, or symmetric codes");
     }
-    Ok(if scheme.fractional_zero_points { ZeroPoints::Fractional } else { ZeroPoints::Whole })
+    Ok(if scheme.fractional_zero_points { ZeroPoints::Fractional } else { ZeroPoints::Integer })
 }
 
 fn check_global_scale(scheme: &Scheme) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Checks a search for scales, and writes the formula of the errors by which it compares its candidates.
+//! Checks a search for scales, and writes the formula of the error by which the search compares its
+//! candidates. [`Trials`] documents that formula, and names its values.
 
 use restride_common::DataType::{Bf16, F16, F32};
 use restride_common::grid::{Gaps, Grid, ROUNDER};
@@ -14,9 +15,12 @@ use crate::{
     BufferId, InputId, Node, NodeId, Operand, Program, Reduction, Stage, Trials, UnaryFn, Work,
 };
 
-/// The most elements in a group. The errors of more would have too few bits in a sum of 31.
+/// The most elements in a group. A group's errors are summed in an s32, so a larger group would
+/// leave too few bits for each error.
 const MOST_POINTS: usize = 1 << 16;
-/// An integer code that is off by this much has the greatest error. No candidate clips further.
+/// With integer codes, an element of importance 1 reaches the greatest error when it lies about
+/// this many codes from the nearest one. Only a search of fine codes with an importance has
+/// candidates that clip further than that.
 const MOST_CODES_OFF: f32 = 4.0;
 
 impl Draft<'_> {
@@ -43,7 +47,7 @@ impl Draft<'_> {
         }
     }
 
-    /// Adds the argument with the importance of a search, if there is one.
+    /// Adds the argument that holds each element's importance, if the scheme has a search with one.
     pub(super) fn add_importance(
         &mut self,
         scheme: &Scheme,
@@ -59,8 +63,9 @@ impl Draft<'_> {
         Ok(Some(self.add_input(Role::Importance, desc.clone())))
     }
 
-    /// Adds the stages that divide the magnitude of each importance by the largest in its group, and
-    /// gives the results as an operand of the elements. Where that largest is no normal number, all are 1.
+    /// Adds the stages that make each importance relative, by dividing its magnitude by the largest
+    /// magnitude in its group. It gives the results as an operand for the piece that writes the
+    /// codes. If a group's largest magnitude is 0, subnormal or not finite, all its results are 1.
     pub(super) fn add_relative(&mut self, given: BufferId, groups: Groups<'_>) -> Result<Operand> {
         let dims = self.desc(given).dims().to_vec();
         let own_groups = Groups { dims: &dims, ..groups };
@@ -85,27 +90,30 @@ impl Draft<'_> {
     }
 }
 
+/// The trials of a search. `importance` is the input that holds the relative importances, if there
+/// are any.
 pub(super) fn trials(
     rules: &Rules,
     parameters: Parameters,
     importance: Option<InputId>,
     groups: Groups<'_>,
 ) -> Trials {
+    // These are the bits that each error may have if a group's sum is to stay within 2^30.
     let spare_bits = 30 - groups.points_in_one().next_power_of_two().ilog2();
     let most_miss = 1u32 << (spare_bits / 2).min(11);
-    let terms = Terms { rules, parameters, most_miss: most_miss as f32 };
-    let by_itself = |term: &dyn Fn(&mut Formula) -> NodeId| {
+    let writer = ErrorFormula { rules, parameters, most_miss: most_miss as f32 };
+    let by_itself = |write: &dyn Fn(&mut Formula) -> NodeId| {
         let mut formula = Formula::default();
-        term(&mut formula);
+        write(&mut formula);
         formula.into_program()
     };
     Trials {
         candidates: rules.candidates.map_or(1, |candidates| candidates.count()),
-        error: by_itself(&|formula| terms.error(formula, importance)),
+        error: by_itself(&|formula| writer.error(formula, importance)),
         of_group: [
-            by_itself(&|formula| terms.factor(formula)),
-            by_itself(&|formula| terms.shift(formula)),
-            by_itself(&|formula| terms.gain(formula)),
+            by_itself(&|formula| writer.factor(formula)),
+            by_itself(&|formula| writer.shift(formula)),
+            by_itself(&|formula| writer.gain(formula)),
         ],
         codes: rules.codes,
         importance,
@@ -113,36 +121,39 @@ pub(super) fn trials(
     }
 }
 
-/// Writes the terms of the formula that [`Trials`] documents.
-struct Terms<'a> {
+/// Writes the steps of the formula that [`Trials`] documents.
+struct ErrorFormula<'a> {
     rules: &'a Rules,
     parameters: Parameters,
     /// The square root of the greatest error.
     most_miss: f32,
 }
 
-impl Terms<'_> {
-    /// What the code 1 stands for.
-    fn step(&self, formula: &mut Formula) -> NodeId {
+impl ErrorFormula<'_> {
+    /// The scale times the global scale, if there is one.
+    fn combined_scale(&self, formula: &mut Formula) -> NodeId {
         let scale = formula.push(self.parameters.scale);
         let global = self.parameters.global_scale.map(|global| formula.push(global));
         global.map_or(scale, |global| formula.binary(Mul, scale, global))
     }
 
     fn factor(&self, formula: &mut Formula) -> NodeId {
-        let step = self.step(formula);
-        formula.unary(UnaryFn::Reciprocal, step)
+        let combined_scale = self.combined_scale(formula);
+        formula.unary(UnaryFn::Reciprocal, combined_scale)
     }
 
     fn shift(&self, formula: &mut Formula) -> NodeId {
         formula.push(self.parameters.zero_point.unwrap_or(Node::Const(0)))
     }
 
-    /// It turns a distance in the candidate's codes into a share of the group's size, which all candidates
-    /// have in common, and then spreads the likely ones over the range of the integers.
+    /// The gain does two things. It turns a distance in the candidate's codes into a fraction of
+    /// the group's amplitude, so that the errors of different candidates can be compared. It also
+    /// enlarges that fraction, so that the likely errors spread over the range up to the greatest
+    /// error, and lose little when they are rounded to integers.
     fn gain(&self, formula: &mut Formula) -> NodeId {
-        let (step, size) = (self.step(formula), self.rules.size(formula));
-        let share = formula.binary(Div, step, size);
+        let (combined_scale, amplitude) =
+            (self.combined_scale(formula), self.rules.amplitude(formula));
+        let share = formula.binary(Div, combined_scale, amplitude);
         let spread = match self.rules.codes.gaps {
             Gaps::Integers => (self.rules.limit / MOST_CODES_OFF).max(1.0),
             Gaps::Floats { .. } => 1.0,
@@ -170,7 +181,8 @@ impl Terms<'_> {
     }
 }
 
-/// Adds the steps that round `x` to a grid.
+/// Adds the steps that round `x` to the nearest number that the codes can hold. [`ROUNDER`]
+/// explains the method.
 fn nearest(formula: &mut Formula, grid: Grid, x: NodeId) -> NodeId {
     let x = formula.clamp(x, grid.least, grid.greatest);
     let rounder = match grid.gaps {
