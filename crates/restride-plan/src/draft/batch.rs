@@ -1,4 +1,5 @@
-//! Joins the plans of a batch's items into one, whose phases do the same step of all items at once.
+//! Combines the plans of a batch's items into one plan. Each of its phases holds stages of many
+//! items, so that the items run at the same time.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +8,8 @@ use restride_common::{Error, ErrorKind, MAX_PARTS, OperationKind, Problem, Resul
 use super::{Draft, Variation, check};
 use crate::{Arrangement, BufferArg, BufferId, Plan, ScalarArg, ScalarId, Stage, Storage, Timing};
 
-/// The plans of a batch, before they are simplified. The first has the fastest plan of each item, and
-/// the last has the one that every engine takes.
+/// The plans of a batch, before they are simplified. The first combines the fastest plan of each
+/// item, and the last combines the plans that every engine accepts.
 pub(super) fn plans(
     batch: &Problem,
     items: &[Problem],
@@ -25,7 +26,7 @@ pub(super) fn plans(
     let alternative = |number: usize| {
         let picked: Vec<&Plan> =
             each.iter().map(|plans| &plans[number.min(plans.len() - 1)]).collect();
-        join(&picked, sources)
+        combine(&picked, sources)
     };
     Ok((0..count).map(alternative).collect())
 }
@@ -36,7 +37,7 @@ fn invalid(argument: impl std::fmt::Display, problem: String, fix: &str) -> Resu
 
 fn check_batch(batch: &Problem, items: &[Problem], sources: Sources) -> Result<()> {
     if !items.is_empty() {
-        check::count("items", items.len(), MAX_PARTS)?;
+        check::list_length("items", items.len(), MAX_PARTS)?;
     }
     let has_lookups =
         batch.src_index.is_some() || batch.dst_index.is_some() || batch.count.is_some();
@@ -67,9 +68,10 @@ fn check_item(item: &Problem) -> Result<()> {
     }
 }
 
-/// One plan that does all of these. Their main stages are in one phase, and each other phase keeps
-/// its distance from that.
-fn join(items: &[&Plan], sources: Sources) -> Plan {
+/// One plan that does the work of all these plans. Their main stages go into one phase. A phase
+/// that comes `n` phases before or after an item's main stage comes `n` phases before or after that
+/// common phase.
+fn combine(items: &[&Plan], sources: Sources) -> Plan {
     let mut batch = Plan {
         operation: OperationKind::Batch,
         join_dim: None,
@@ -80,12 +82,12 @@ fn join(items: &[&Plan], sources: Sources) -> Plan {
     };
     // For each item, the batch's id of each of its buffers. The scratch buffers come after all others.
     let mut buffers = vec![Vec::new(); items.len()];
-    for part in [Plan::arguments, Plan::scratch] {
+    for buffers_of in [Plan::arguments, Plan::scratch] {
         for (item, plan) in items.iter().enumerate() {
             let add = |arg: &BufferArg| {
                 BufferId::push(&mut batch.buffers, BufferArg { item, ..arg.clone() })
             };
-            buffers[item].extend(part(plan).iter().map(add));
+            buffers[item].extend(buffers_of(plan).iter().map(add));
         }
     }
     let mut phases: BTreeMap<isize, Vec<Stage>> = BTreeMap::new();
@@ -99,7 +101,8 @@ fn join(items: &[&Plan], sources: Sources) -> Plan {
         }
     }
     for mut phase in phases.into_values() {
-        // Only neighbours can share a source, so the stages that write the elements come first.
+        // A stage can share a source only with the stage just before it, so the main stages are put
+        // next to each other.
         phase.sort_by_key(|stage| !batch.is_main(stage));
         for at in 1..phase.len() {
             let shares =
@@ -126,7 +129,8 @@ fn renumbered(stage: &Stage, buffers: &[BufferId], first_scalar: usize) -> Stage
     stage
 }
 
-/// Whether two stages read the same elements of a shared source at the same points.
+/// Whether two stages that read one source can go over it in the same boxes. Both must be main
+/// stages of a single piece, with the same extents and the same variability.
 fn can_share_boxes(batch: &Plan, first: &Stage, second: &Stage) -> bool {
     let suits = |stage: &Stage| batch.is_main(stage) && stage.arrangement == Arrangement::Single;
     let ends = |stage: &Stage| Vec::from_iter(stage.pieces[0].spans.iter().map(|span| span.end));

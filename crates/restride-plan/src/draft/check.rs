@@ -15,14 +15,14 @@ pub(super) const WHOLE_DIM: usize = usize::MAX;
 pub(super) struct GroupedTensor {
     pub(super) desc: MemoryDesc,
     /// The size of a group on each dim.
-    pub(super) groups: Vec<usize>,
+    pub(super) group_sizes: Vec<usize>,
 }
 
 /// Checks that a problem has as many sources and destinations as its operation takes.
 pub(super) fn tensor_counts(problem: &Problem) -> Result<()> {
     let most = |several| if problem.operation.kind() == several { MAX_PARTS } else { 1 };
-    count("srcs", problem.srcs.len(), most(OperationKind::Concat))?;
-    count("dsts", problem.dsts.len(), most(OperationKind::Split))
+    list_length("srcs", problem.srcs.len(), most(OperationKind::Concat))?;
+    list_length("dsts", problem.dsts.len(), most(OperationKind::Split))
 }
 
 /// Checks that a tensor has the dim which the argument called `name` is for.
@@ -34,8 +34,8 @@ pub(super) fn dim(name: &str, dim: usize, tensor: &MemoryDesc) -> Result<()> {
     Err(Error::new(ErrorKind::DimsMismatch, name, problem, "count dims from 0"))
 }
 
-/// Checks that the list called `name` has from 1 to `most` items.
-pub(super) fn count(name: &str, count: usize, most: usize) -> Result<()> {
+/// Checks that the list called `name`, whose length is `count`, has from 1 to `most` entries.
+pub(super) fn list_length(name: &str, count: usize, most: usize) -> Result<()> {
     let kind = match count {
         0 => ErrorKind::InvalidArgument,
         _ if count > most => ErrorKind::LimitExceeded,
@@ -45,34 +45,34 @@ pub(super) fn count(name: &str, count: usize, most: usize) -> Result<()> {
     Err(Error::new(kind, name, format!("there are {count}"), fix))
 }
 
-/// Refuses a destination in which two indices could share an offset.
+/// Refuses a destination in which two elements could share an offset.
 ///
 /// The layout's digits are taken in the order of their strides. Each stride must exceed the highest
-/// offset that the digits before it can reach, so that every offset belongs to one index only. This
-/// rule also refuses the rare strides that interleave without colliding.
+/// offset that the digits before it can reach, so that every offset belongs to one element only.
+/// This rule also refuses the rare strides that interleave without colliding.
 pub fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
     scattered_destination(name, desc, None)
 }
 
-/// As [`destination`]. The dim that an index looks up may also run backwards, since its slices are
-/// written in no order anyway.
+/// As [`destination`], except that the dim which a destination's index looks up may have a negative
+/// stride, since its slices are written in no particular order anyway.
 pub(super) fn scattered_destination(
     name: &str,
     desc: &MemoryDesc,
     looked_up: Option<usize>,
 ) -> Result<()> {
-    let forwards = |&block: &Block| match Some(block.dim) == looked_up {
-        true => Block { stride: block.stride.saturating_abs(), ..block },
-        false => block,
+    let forwards = |&digit: &Block| match Some(digit.dim) == looked_up {
+        true => Block { stride: digit.stride.saturating_abs(), ..digit },
+        false => digit,
     };
-    let blocks = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim)).map(forwards);
-    let mut blocks: smallvec::SmallVec<[_; 8]> =
-        blocks.filter(|block| block.size > 1 && !desc.is_empty()).collect();
-    blocks.sort_by_key(|block| block.stride);
+    let digits = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim)).map(forwards);
+    let mut digits: smallvec::SmallVec<[_; 8]> =
+        digits.filter(|digit| digit.size > 1 && !desc.is_empty()).collect();
+    digits.sort_by_key(|digit| digit.stride);
     let mut reach = 0;
-    for block in blocks {
-        if block.stride <= reach {
-            let (dim, stride) = (block.dim, block.stride);
+    for digit in digits {
+        if digit.stride <= reach {
+            let (dim, stride) = (digit.dim, digit.stride);
             let problem = if stride < 0 {
                 format!("{desc} runs backwards on dim {dim}")
             } else {
@@ -84,7 +84,7 @@ pub(super) fn scattered_destination(
             let fix = "give each dim a positive stride beyond the span of those with smaller ones";
             return Err(Error::new(ErrorKind::Overlap, name, problem, fix));
         }
-        reach += (block.size as isize - 1) * block.stride;
+        reach += (digit.size as isize - 1) * digit.stride;
     }
     Ok(())
 }
@@ -96,7 +96,7 @@ pub(super) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<
         let (problem, fix) = (format!("there are {count}"), format!("use at most {MAX_POST_OPS}"));
         return Err(Error::new(ErrorKind::LimitExceeded, "post-ops", problem, fix));
     }
-    for (index, post_op) in attributes.post_ops.iter().enumerate() {
+    for (number, post_op) in attributes.post_ops.iter().enumerate() {
         let (problem, fix) = match *post_op {
             PostOp::Sum { data_type: Some(ty), .. } if ty.bits() != dst_type.bits() => {
                 (format!("sum reads the {dst_type} dst as {ty}"), "name a type of the same width")
@@ -113,12 +113,12 @@ pub(super) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<
         };
         return Err(Error::new(
             ErrorKind::InvalidArgument,
-            format!("post-op {index}"),
+            format!("post-op {number}"),
             problem,
             fix,
         ));
     }
-    let (mode, targets) = match attributes.rounding {
+    let (mode, suitable_types) = match attributes.rounding {
         Rounding::TowardZero if dst_type.is_float() => ("toward zero", "an integer type"),
         Rounding::Stochastic { .. } if ![F16, Bf16, F8E4m3, F8E5m2, F4E2m1].contains(&dst_type) => {
             ("stochastic", "f16, bf16, fp8 or fp4")
@@ -126,7 +126,7 @@ pub(super) fn attributes(attributes: &Attributes, dst_type: DataType) -> Result<
         _ => return Ok(()),
     };
     let problem = format!("is {mode}, but dst is {dst_type}");
-    let fix = format!("leave it at its default, or convert to {targets}");
+    let fix = format!("leave it at its default, or convert to {suitable_types}");
     Err(Error::new(ErrorKind::InvalidArgument, "rounding", problem, fix))
 }
 
@@ -149,20 +149,20 @@ pub(super) fn quant_param(
         let fix = "store it as f32, f16, bf16, f8_e4m3, f8_e5m2 or e8m0";
         return invalid(ErrorKind::TypeMismatch, format!("is {ty}"), fix);
     }
-    let mut groups = vec![None; dims.len()];
+    let mut group_sizes = vec![None; dims.len()];
     for &(dim, group) in param.groups() {
-        let Some(slot) = groups.get_mut(dim) else {
+        let Some(size_on_dim) = group_sizes.get_mut(dim) else {
             let problem = format!("varies on dim {dim}, but the tensor is {}", DisplayDims(dims));
             return invalid(ErrorKind::DimsMismatch, problem, "count dims from 0");
         };
-        if group == 0 || slot.replace(group).is_some() {
+        if group == 0 || size_on_dim.replace(group).is_some() {
             let problem = format!("varies on (dim, group) {:?}", param.groups());
             let fix = "name each dim once, with a group of at least 1";
             return invalid(ErrorKind::InvalidArgument, problem, fix);
         }
     }
     let counts =
-        dims.iter().zip(&groups).map(|(size, group)| group.map_or(1, |g| size.div_ceil(g)));
+        dims.iter().zip(&group_sizes).map(|(size, group)| group.map_or(1, |g| size.div_ceil(g)));
     let counts: Vec<usize> = counts.collect();
     let desc = match param.layout() {
         Some(layout) if layout.dims() != counts => {
@@ -172,12 +172,12 @@ pub(super) fn quant_param(
         Some(layout) => layout.with_data_type(ty),
         None => MemoryDesc::row_major(&counts, ty),
     };
-    let groups = groups.iter().map(|group| group.unwrap_or(WHOLE_DIM)).collect();
-    Ok(GroupedTensor { desc: desc.map_err(|error| error.within(name))?, groups })
+    let group_sizes = group_sizes.iter().map(|group| group.unwrap_or(WHOLE_DIM)).collect();
+    Ok(GroupedTensor { desc: desc.map_err(|error| error.within(name))?, group_sizes })
 }
 
-/// Checks a post-op's tensor against the destination's dims. The tensor is repeated along the dims
-/// on which it has size 1.
+/// Checks a tensor that is broadcast, such as a post-op's, against the destination's dims. The
+/// tensor is repeated along the dims on which it has size 1.
 pub(super) fn broadcast(name: &str, desc: &MemoryDesc, dims: &[usize]) -> Result<()> {
     let fits = desc.dims().iter().zip(dims).all(|(&own, &size)| own == size || own == 1);
     if !fits || desc.rank() != dims.len() {
@@ -201,7 +201,7 @@ pub(super) fn integers(name: &str, desc: &MemoryDesc) -> Result<()> {
     Ok(())
 }
 
-/// Checks that a tensor is a list of such integers.
+/// As [`integers`], for a tensor that must also have exactly one dim.
 pub(super) fn list_of_integers(name: &str, desc: &MemoryDesc) -> Result<()> {
     if desc.rank() != 1 {
         let (problem, fix) = (format!("is {}", DisplayDims(desc.dims())), "reshape it to one dim");

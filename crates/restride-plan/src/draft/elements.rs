@@ -83,7 +83,7 @@ impl ProgramBuilder<'_, '_> {
     }
 
     /// Adds the step for stochastic rounding. An element's random bits depend only on the seed and
-    /// on its row-major position, so the result is the same for every layout.
+    /// on the element's number in row-major order, so the result is the same for every layout.
     fn round_randomly(&mut self, value: NodeId, seed: u64) -> Result<()> {
         let (to, seed) = (self.piece.dst.data_type, self.scalar(Role::Seed, seed));
         let mapping = Mapping::of(&MemoryDesc::row_major(self.dims, to)?, self.draft.varying_dim());
@@ -93,7 +93,8 @@ impl ProgramBuilder<'_, '_> {
         Ok(())
     }
 
-    /// The steps of the formula that [`Attributes`] documents.
+    /// Adds the steps of the formula that [`Attributes`] documents, and gives the one with the
+    /// result.
     fn arithmetic(&mut self, part: usize, attributes: &Attributes) -> Result<NodeId> {
         let mut v = self.formula.push(Node::Input(InputId::SOURCE));
         if let Some(zero_point) = self.param(Role::SrcZeroPoint, &attributes.src_zero_point)? {
@@ -161,8 +162,8 @@ impl ProgramBuilder<'_, '_> {
         })
     }
 
-    /// Adds the step that reads a scale or a zero point, if the attributes have it. It is a scalar
-    /// if the attributes give its value, and else it comes from a buffer.
+    /// Adds the step that reads a scale or a zero point, if the attributes have that parameter. It
+    /// is read from a scalar if the attributes give its value, and otherwise from a buffer.
     fn param(
         &mut self,
         role: Role,
@@ -174,7 +175,7 @@ impl ProgramBuilder<'_, '_> {
             _ => Side::Destination,
         };
         let dims = self.draft.tensor_dims(self.dims, side);
-        let GroupedTensor { desc, groups } =
+        let GroupedTensor { desc, group_sizes } =
             check::quant_param(&self.draft.name(role), role, param, &dims)?;
         Ok(Some(match param.value() {
             Some(value) => {
@@ -183,12 +184,12 @@ impl ProgramBuilder<'_, '_> {
             }
             None => {
                 let buffer = self.draft.add_input(role, desc);
-                self.read(self.draft.parameter(buffer, self.dims, &groups, side))
+                self.read(self.draft.parameter(buffer, self.dims, &group_sizes, side))
             }
         }))
     }
 
-    /// Reads a post-op's tensor.
+    /// Adds the step that reads a post-op's tensor, which is repeated along its dims of size 1.
     fn broadcast(&mut self, role: Role, desc: &MemoryDesc) -> Result<NodeId> {
         check::broadcast(&self.draft.name(role), desc, self.dims)?;
         let buffer = self.draft.add_input(role, desc.clone());

@@ -12,11 +12,13 @@ use restride_common::{Binary, DataType, Eltwise};
 use crate::BinaryFn::{Add, Div, Mul, Pow, Sub};
 use crate::{BinaryFn, Comparison, FloatProgram, Node, NodeId, Test, UnaryFn};
 
-/// Where a function within a tolerance bends at zero, it is compared with this. That gives one answer for
-/// all subnormals, so a device that flushes them needs no care.
+/// A [rough](FloatProgram::is_rough) function that changes its formula at zero compares its
+/// argument with this number instead of 0. All subnormals then take the same formula as 0 does, so
+/// it does not matter whether a device flushes them.
 const NEARLY_ZERO: f32 = f32::MIN_POSITIVE;
 
-/// A growing list of steps. Each method adds some, and returns the one with its result.
+/// A program that is being written, as a growing list of steps. Most methods add some steps, and
+/// return the step that holds their result.
 #[derive(Default)]
 pub(super) struct Formula {
     pub(super) nodes: Vec<Node>,
@@ -49,7 +51,8 @@ impl Formula {
         FloatProgram { number_type, source_to_odd: false, nodes, is_rough, mode }
     }
 
-    /// A program with more steps after its own. `add` gets its result.
+    /// A copy of `program` with more steps at its end. `add` writes them, and is given the step
+    /// with the result of `program`.
     pub(super) fn extend(
         program: &FloatProgram,
         add: impl FnOnce(&mut Self, NodeId),
@@ -98,7 +101,7 @@ impl Formula {
         self.push(Node::Select { condition, then, otherwise })
     }
 
-    /// The nearest number to `x` from `least` to `greatest`. A NaN stays one.
+    /// `x`, limited to the range from `least` to `greatest`. A NaN stays a NaN.
     pub(super) fn clamp(&mut self, x: NodeId, least: f32, greatest: f32) -> NodeId {
         let (least, greatest) = (self.constant(least), self.constant(greatest));
         let x = self.select(less(x, least), least, x);
@@ -111,6 +114,7 @@ impl Formula {
         self.select(less(zero, x), x, otherwise)
     }
 
+    /// Applies a binary post-op to the value `v` and to `y`, the element of the post-op's tensor.
     pub(super) fn post_op(&mut self, op: Binary, v: NodeId, y: NodeId) -> NodeId {
         let (condition, value_if_true) = match op {
             Binary::Add => return self.binary(Add, v, y),
@@ -210,8 +214,8 @@ impl Formula {
     /// `ln(1 + e^s) / alpha` for `s = alpha * x`. That logarithm is `max(s, 0) + ln(1 + e^-|s|)`.
     fn soft_relu(&mut self, x: NodeId, alpha: f32) -> NodeId {
         let (scaled, zero) = (self.with_constant(Mul, x, alpha), self.constant(0));
-        let (least, size) = (self.constant(NEARLY_ZERO), self.unary(UnaryFn::Abs, scaled));
-        let exponent = self.with_constant(Mul, size, -LOG2_E);
+        let (least, magnitude) = (self.constant(NEARLY_ZERO), self.unary(UnaryFn::Abs, scaled));
+        let exponent = self.with_constant(Mul, magnitude, -LOG2_E);
         let power = self.unary(UnaryFn::Exp2, exponent);
         let logarithm = self.unary(UnaryFn::Log1p, power);
         let (bend, ramp) = (
@@ -231,8 +235,8 @@ impl Formula {
         let reciprocal = self.unary(UnaryFn::Reciprocal, divisor);
         let gate = self.binary(Mul, n, reciprocal);
         let curve = self.binary(Mul, x, gate);
-        // From here on the second factor is 1 even in f64, and `n` would soon overflow.
-        let limit = self.constant(20);
-        self.select(less(limit, x), x, curve)
+        // Above 20, the second factor is 1 even in f64, and `n` would soon overflow.
+        let threshold = self.constant(20);
+        self.select(less(threshold, x), x, curve)
     }
 }

@@ -1,5 +1,5 @@
 //! Computes the inputs that a [`Grouping`] finds, such as a quantize's scales, in stages of their
-//! own. That serves engines which cannot hold a whole group at once.
+//! own. Those stages serve engines that cannot hold a whole group at once.
 
 use restride_common::{DataType, MemoryDesc, Result};
 
@@ -11,7 +11,7 @@ use crate::{
     Reduce, Reduction, Side, Stage, Trials, Work,
 };
 
-/// The moved dims, cut into groups.
+/// The [moved dims](super::indices) of a tensor, and the groups into which they are cut.
 #[derive(Clone, Copy)]
 pub(super) struct Groups<'a> {
     pub(super) dims: &'a [usize],
@@ -35,9 +35,9 @@ impl Groups<'_> {
 struct Finding<'a> {
     groups: Groups<'a>,
     piece: &'a Piece,
-    /// An operand with an element for each group, for each reduction.
+    /// The results of each reduction, as an operand with an element for each group.
     reduced: Vec<Operand>,
-    /// Likewise for the candidate that has won a search.
+    /// The number of each group's winning candidate, once the stages of a search have been added.
     winners: Option<Operand>,
 }
 
@@ -51,7 +51,8 @@ impl Draft<'_> {
         piece: &Piece,
         grouping: &Grouping,
     ) -> Result<()> {
-        // The post-ops' tensors follow the source among the inputs, and the parameters come after them.
+        // The reduce needs only the source and the post-ops' tensors, which the prelude reads.
+        // Those come first among the piece's inputs, so the parameters after them are cut off.
         let read = grouping.prelude.iter().flat_map(|prelude| &prelude.nodes);
         let read = read.filter_map(|node| match node {
             Node::Input(input) => Some(input.index()),
@@ -71,8 +72,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Adds the stages that reduce each group of the first input, and gives an operand with the results
-    /// of each reduction.
+    /// Adds the stages that reduce each group of the first input. For each reduction, it gives an
+    /// operand that holds the results.
     pub(super) fn add_reductions(
         &mut self,
         groups: Groups<'_>,
@@ -92,8 +93,9 @@ impl Draft<'_> {
         Ok(results)
     }
 
-    /// Adds a scratch buffer with `count` accumulators side by side for each group, and the stage that
-    /// clears it. Each operand has one of them for each group.
+    /// Adds a scratch buffer with `count` accumulators side by side for each group, and the stage
+    /// that clears it. It gives `count` operands, of which the `n`th holds the `n`th accumulator of
+    /// every group.
     fn add_accumulators(
         &mut self,
         groups: Groups<'_>,
@@ -114,8 +116,9 @@ impl Draft<'_> {
         Ok((0..count as i64).map(accumulator).collect())
     }
 
-    /// Adds the stages of a search, and gives an operand with each group's winner. Each candidate's
-    /// inputs are stored where the winner's will be, and a reduce sums the errors that they give.
+    /// Adds the stages of a search, and gives an operand with the number of each group's winning
+    /// candidate. The candidates are tried in turn: their found inputs are stored in the buffers
+    /// that will hold the winner's in the end, and a reduce sums the errors that they give.
     fn add_trials(
         &mut self,
         finding: &Finding<'_>,
@@ -175,30 +178,32 @@ impl Draft<'_> {
         self.add_stage(self.with_lookups_of_groups(stage, groups.sizes));
     }
 
-    /// A parameter of the destination's elements, as an operand of a piece with a point for each
-    /// group.
+    /// Turns the operand from which the destination's elements read a parameter into an operand for
+    /// a piece that has one point for each group. `counts` says how many groups there are along
+    /// each dim.
     pub(super) fn by_group(&self, parameter: &Operand, counts: &[usize]) -> Operand {
         let buffer: BufferId = parameter.buffer().expect("a group's parameters are in buffers");
         if parameter.mapping.looked_up.is_empty() {
             return self.broadcast_operand(buffer, counts);
         }
         let sizes = self.desc(buffer).dims().iter().zip(&parameter.mapping.axes);
-        let groups =
+        let group_sizes =
             sizes.map(|(&size, axis)| if size == 1 && !axis.is_looked_up { WHOLE_DIM } else { 1 });
-        self.parameter(buffer, counts, &groups.collect::<Vec<_>>(), Side::Destination)
+        self.parameter(buffer, counts, &group_sizes.collect::<Vec<_>>(), Side::Destination)
     }
 }
 
-/// The program that gives the position of the least of this many inputs.
+/// The program that compares `count` inputs, and gives the number of the least one. In a tie, the
+/// first one wins.
 fn first_of_the_least(count: usize) -> FloatProgram {
     let mut formula = Formula::default();
     let (mut least, mut winner) = (formula.push(Node::Input(InputId::SOURCE)), formula.constant(0));
     for input in InputId::all(count).skip(1) {
-        let (own, position) =
+        let (own, number) =
             (formula.push(Node::Input(input)), formula.constant(input.index() as f64));
         let is_less = less(own, least);
         least = formula.select(is_less, own, least);
-        winner = formula.select(is_less, position, winner);
+        winner = formula.select(is_less, number, winner);
     }
     formula.into_program()
 }

@@ -1,7 +1,8 @@
 //! Gives a draft's stages the lookups of its problem's indices and count.
 //!
-//! The stages run over the *moved* dims. Those are a tensor's own dims, except that the dim which an
-//! index looks up has the length of that index.
+//! The stages run over the *moved dims*. Those are a tensor's own dims, except that the dim which
+//! an index looks up has the length of that index. For example, if an index picks 3 rows of a
+//! 100x64 source, the moved dims are 3x64.
 
 use restride_common::{
     Count, DataType, DisplayDims, Error, ErrorKind, Index, IndexKind, MemoryDesc, OperationKind,
@@ -33,7 +34,8 @@ fn role_and_kind(side: Side) -> (Role, IndexKind) {
 impl<'a> Draft<'a> {
     /// Checks the problem's count and its indices, and adds their buffers.
     pub(super) fn add_lookups(&mut self) -> Result<()> {
-        // The count comes first, since the indices beyond it may hold anything.
+        // The count comes first, since an index may hold anything for the slices that the count
+        // skips.
         if let Some(count) = &self.problem.count {
             self.add_count(count)?;
         }
@@ -104,7 +106,8 @@ impl<'a> Draft<'a> {
         dims
     }
 
-    /// The way back of [`Self::moved_dims`].
+    /// The inverse of [`Self::moved_dims`]: the dims of the tensor on this side that has these
+    /// moved dims.
     pub(super) fn tensor_dims(&self, moved: &[usize], side: Side) -> Vec<usize> {
         let mut dims = moved.to_vec();
         if let Some(lookup) = self.lookup_of(side).map(|id| &self.lookups[id]) {
@@ -113,7 +116,8 @@ impl<'a> Draft<'a> {
         dims
     }
 
-    /// Checks that the other side's index has an integer for each slice that is moved on this side.
+    /// Checks that the other side's index has an integer for each slice that is moved on this side,
+    /// whose tensor has these dims.
     pub(super) fn check_lengths(&self, dims: &[usize], side: Side) -> Result<()> {
         let Some(Index { dim, desc, .. }) = self.index(side.other()) else { return Ok(()) };
         let (len, slices) = (desc.element_count(), self.moved_dims(dims, side).get(*dim).copied());
@@ -130,7 +134,8 @@ impl<'a> Draft<'a> {
         ))
     }
 
-    /// Refuses an index or a count that differs along the dim of a concat's or a split's seams.
+    /// Refuses an index or a count that depends on `dim`, along which the parts of a concat or a
+    /// split lie.
     pub(super) fn check_seams(&self, dim: usize) -> Result<()> {
         let Some(lookup) = self.lookups.iter().find(|own| own.depends_on(dim)) else {
             return Ok(());
@@ -156,10 +161,11 @@ impl<'a> Draft<'a> {
                 "give it an even offset, and even strides but for a stride of 1 on another dim";
             return Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix));
         }
-        // Two slices may go to one place, where the count may leave each with another half of a byte.
+        // The index may send two slices to the same place. If the count can treat those two slices
+        // differently, and can also skip just one half of a byte, they race for that byte too.
         let count = self.lookups.iter().find(|own| own.rule == Rule::Count && own.depends_on(dim));
         let has_odd_stride =
-            |dim| desc.blocks_of(dim).iter().any(|block| block.size > 1 && block.stride % 2 != 0);
+            |dim| desc.blocks_of(dim).iter().any(|digit| digit.size > 1 && digit.stride % 2 != 0);
         let cuts_bytes = |&other: &usize| {
             other != dim && has_odd_stride(other) && count.is_some_and(|own| own.depends_on(other))
         };
@@ -172,14 +178,16 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// The lookup of this side's index, if the side has one.
     fn lookup_of(&self, side: Side) -> Option<LookupId> {
         let is_own =
             |own: &DraftLookup| self.plan.buffers[own.buffer].role == role_and_kind(side).0;
         self.lookups.iter().position(is_own).map(LookupId::new)
     }
 
-    /// A buffer's tensor as one side of a piece. A scratch buffer has the moved dims, and any other
-    /// is looked up by that side's index.
+    /// A buffer's tensor as the source or the destination of a piece. It is looked up by that
+    /// side's index, if there is one. A scratch buffer never is, since it already has the moved
+    /// dims.
     pub(super) fn tensor(&self, buffer: BufferId, side: Side) -> Operand {
         let mut operand = self.operand(buffer);
         let is_scratch = matches!(self.plan.buffers[buffer].role, Role::Scratch(_));
@@ -189,35 +197,37 @@ impl<'a> Draft<'a> {
         operand
     }
 
-    /// As [`Self::grouped_operand`], for the scales or zero points of one side. They are looked up
-    /// with their tensor if they vary along its index's dim.
+    /// As [`Self::grouped_operand`], for the scales or zero points of one side. If they vary along
+    /// the dim of that side's index, the index looks them up just as it does the side's tensor.
     pub(super) fn parameter(
         &self,
         buffer: BufferId,
         dims: &[usize],
-        groups: &[usize],
+        group_sizes: &[usize],
         side: Side,
     ) -> Operand {
-        let Some(id) = self.lookup_of(side).filter(|&id| groups[self.lookups[id].dim] != WHOLE_DIM)
+        let Some(id) =
+            self.lookup_of(side).filter(|&id| group_sizes[self.lookups[id].dim] != WHOLE_DIM)
         else {
-            return self.grouped_operand(buffer, dims, groups);
+            return self.grouped_operand(buffer, dims, group_sizes);
         };
         let (dim, mut dims) = (self.lookups[id].dim, dims.to_vec());
         dims[dim] = WHOLE_DIM;
-        let mut operand = self.grouped_operand(buffer, &dims, groups);
+        let mut operand = self.grouped_operand(buffer, &dims, group_sizes);
         operand.mapping.look_up(dim, id);
         operand
     }
 
     /// Whether all points of a group read the same integers.
-    pub(super) fn groups_share_lookups(&self, groups: &[usize]) -> bool {
-        self.lookups.iter().all(|lookup| lookup.is_constant_within(groups))
+    pub(super) fn groups_share_lookups(&self, group_sizes: &[usize]) -> bool {
+        self.lookups.iter().all(|lookup| lookup.is_constant_within(group_sizes))
     }
 
-    /// Refuses a count that differs within a group, if an index gives each group one integer. The stage
-    /// that stores a group's scale could not tell whether that integer is beyond the count.
-    pub(super) fn check_count_within(&self, groups: &[usize]) -> Result<()> {
-        let is_shared = |own: &&DraftLookup| own.is_constant_within(groups);
+    /// Refuses a count that differs within a group, if an index gives each group one integer. The
+    /// stage that stores a group's scale must read that integer, but could not tell whether the
+    /// count skips it, in which case it may hold anything.
+    pub(super) fn check_count_within(&self, group_sizes: &[usize]) -> Result<()> {
+        let is_shared = |own: &&DraftLookup| own.is_constant_within(group_sizes);
         let (counts, indices): (Vec<_>, Vec<_>) =
             self.lookups.iter().partition(|own| own.rule == Rule::Count);
         let differing = counts.into_iter().find(|own| !is_shared(own));
@@ -233,24 +243,27 @@ impl<'a> Draft<'a> {
         Err(Error::new(ErrorKind::InvalidArgument, "count", problem, fix))
     }
 
-    /// A stage over the moved dims, with all lookups.
+    /// Gives all lookups to a stage that runs over the moved dims.
     pub(super) fn with_lookups(&self, stage: Stage) -> Stage {
         let Some(rank) = stage.pieces.first().map(|piece| piece.spans.len()) else { return stage };
         self.with_lookups_of_groups(stage, &vec![1; rank])
     }
 
-    /// A stage that has a point for each group of the moved dims, with the lookups that give all
-    /// points of a group the same integer. A count skips a group if it skips the group's first point.
-    pub(super) fn with_lookups_of_groups(&self, mut stage: Stage, groups: &[usize]) -> Stage {
+    /// Gives lookups to a stage that has one point for each group of the moved dims. It gets only
+    /// the lookups from which all points of a group read the same integer. A count skips a group if
+    /// it skips the group's first point.
+    pub(super) fn with_lookups_of_groups(&self, mut stage: Stage, group_sizes: &[usize]) -> Stage {
         let kept =
-            || LookupId::each(&self.lookups).filter(|(_, own)| own.is_constant_within(groups));
+            || LookupId::each(&self.lookups).filter(|(_, own)| own.is_constant_within(group_sizes));
         for looked_up in stage.operands_mut().flat_map(|operand| &mut operand.mapping.looked_up) {
             let id = kept().position(|(id, _)| id == looked_up.lookup);
             looked_up.lookup = LookupId::new(id.expect("an operand's own lookup is kept"));
         }
         for (_, own) in kept() {
-            stage.lookups.push(self.lookup(own, groups));
-            // Padding belongs to no slice, unless it lies within one or follows a gather's last.
+            stage.lookups.push(self.lookup(own, group_sizes));
+            // With a destination's index or a count, only slices are written. The padding on a dim
+            // that such a lookup depends on belongs to no slice, so it is dropped. With a source's
+            // index, all padding is still written.
             for piece in stage.pieces.iter_mut().filter(|_| !own.rule.pads()) {
                 for &dim in own.varies_on.iter().chain([&own.dim]) {
                     piece.spans[dim].padded_end = piece.spans[dim].end;
@@ -260,34 +273,38 @@ impl<'a> Draft<'a> {
         stage
     }
 
-    /// As [`Self::with_lookups_of_groups`], for a stage that fills the padding beyond the groups on
-    /// one dim. It has no piece left if that padding belongs to no slice.
+    /// As [`Self::with_lookups_of_groups`], for a stage that fills a parameter's padding on `dim`.
+    /// If a destination's index or a count depends on that dim, the padding belongs to no slice,
+    /// and the stage is left without a piece.
     pub(super) fn with_lookups_of_padding(
         &self,
         mut stage: Stage,
-        groups: &[usize],
+        group_sizes: &[usize],
         dim: usize,
     ) -> Stage {
         let mut skipping = self.lookups.iter().filter(|own| !own.rule.pads());
         if skipping.any(|own| own.depends_on(dim)) {
             stage.pieces.clear();
         }
-        // A gather along this dim has no integers for the padding.
-        let mut groups = groups.to_vec();
-        groups[dim] = WHOLE_DIM;
-        self.with_lookups_of_groups(stage, &groups)
+        // A source's index along this dim has no integers for the padding. Treating the dim as one
+        // group leaves that lookup out.
+        let mut group_sizes = group_sizes.to_vec();
+        group_sizes[dim] = WHOLE_DIM;
+        self.with_lookups_of_groups(stage, &group_sizes)
     }
 
-    fn lookup(&self, own: &DraftLookup, groups: &[usize]) -> Lookup {
+    /// Makes the lookup for a stage that has one point for each group of these sizes.
+    fn lookup(&self, own: &DraftLookup, group_sizes: &[usize]) -> Lookup {
         let desc = self.desc(own.buffer);
         let [mut index, mut position] =
-            [desc.offset() as i64, 0].map(|base| Mapping::constant(base, groups.len()));
+            [desc.offset() as i64, 0].map(|base| Mapping::constant(base, group_sizes.len()));
         let strides = Mapping::of(desc, (desc.rank() == 1).then_some(0)).axes;
         for &dim in &own.varies_on {
             index.axes[dim] = strides[if own.rule == Rule::Count { dim } else { 0 }].clone();
         }
-        if groups[own.dim] != WHOLE_DIM {
-            position.axes[own.dim] = AxisMap::linear(groups[own.dim].min(i32::MAX as usize) as i64);
+        if group_sizes[own.dim] != WHOLE_DIM {
+            position.axes[own.dim] =
+                AxisMap::linear(group_sizes[own.dim].min(i32::MAX as usize) as i64);
         }
         Lookup {
             index: Operand { mapping: index, ..self.operand(own.buffer) },
@@ -298,22 +315,24 @@ impl<'a> Draft<'a> {
 }
 
 impl DraftLookup {
-    /// Whether what it does to a point can depend on the point's coordinate on this dim.
+    /// Whether a point's coordinate on this dim can affect which integer the point reads, or
+    /// whether the point is skipped.
     fn depends_on(&self, dim: usize) -> bool {
         self.dim == dim || self.varies_on.contains(&dim)
     }
 
-    fn is_constant_within(&self, groups: &[usize]) -> bool {
-        self.varies_on.iter().all(|&dim| groups[dim] == 1)
+    /// Whether all points in a group of these sizes read the same integer.
+    fn is_constant_within(&self, group_sizes: &[usize]) -> bool {
+        self.varies_on.iter().all(|&dim| group_sizes[dim] == 1)
     }
 }
 
-/// Whether each byte of a 4-bit tensor belongs to one slice on `dim` at most. That is sure if every
-/// step is even, except for one of 1 on another dim that starts on a byte.
+/// Whether each byte of a 4-bit tensor belongs to at most one slice on `dim`. That is certain if
+/// the tensor's offset and all its strides are even, except that another dim may have the stride 1.
 fn has_whole_bytes(desc: &MemoryDesc, dim: usize) -> bool {
-    let mut blocks = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim));
+    let mut digits = (0..desc.rank()).flat_map(|dim| desc.blocks_of(dim));
     desc.offset().is_multiple_of(2)
-        && blocks.all(|block| {
-            block.size <= 1 || block.stride % 2 == 0 || block.stride == 1 && block.dim != dim
+        && digits.all(|digit| {
+            digit.size <= 1 || digit.stride % 2 == 0 || digit.stride == 1 && digit.dim != dim
         })
 }

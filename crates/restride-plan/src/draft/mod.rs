@@ -1,7 +1,15 @@
 //! Checks a problem and builds its plans.
 //!
 //! A *draft* is a plan whose axes are still the tensors' dims. Each module here adds buffers and
-//! stages to one, and those are simplified last.
+//! stages to a draft, and the stages are simplified at the very end.
+//!
+//! These words recur in the modules:
+//!
+//! - A *parameter* is a scale or a zero point. It has one value for each *group* of a tensor's
+//!   elements.
+//! - The *varying dim* is a dim whose size, as the problem says, will differ from run to run.
+//! - The *moved dims* are the dims that the stages run over. They differ from a tensor's own dims
+//!   only if it has an index, as [`indices`] explains.
 
 mod batch;
 mod check;
@@ -32,11 +40,11 @@ use crate::{
     Storage, Timing, Variability, Work,
 };
 
-/// How later problems may differ from this one, unless it names a
-/// [varying dim](Problem::varying_dim). Their plans should be able to share its kernels.
+/// How later problems may differ from the one that is being planned, so that their plans can share
+/// its kernels. It is ignored if the problem names a [varying dim](Problem::varying_dim).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Variation {
-    /// Nothing does: the problem is known at creation.
+    /// Nothing will differ: the whole problem is known at creation.
     Nothing,
     /// The strides and the offsets may differ, and so may the sizes of all dims but the listed
     /// ones.
@@ -45,7 +53,7 @@ pub enum Variation {
 
 impl Plan {
     /// The plans for a problem, the fastest first. They take the same arguments and give the same
-    /// bits. Every engine takes the last one, and may decline the others.
+    /// bits. Every engine accepts the last one, and may decline the others.
     pub fn alternatives(problem: &Problem, variation: &Variation) -> Result<Vec<Self>> {
         let mut plans = match &problem.operation {
             Operation::Batch { items, sources } => {
@@ -96,7 +104,7 @@ pub(crate) struct Draft<'a> {
     pub(crate) plan: Plan,
     problem: &'a Problem,
     variation: &'a Variation,
-    /// The problem's count and its indices.
+    /// The problem's count, if it has one, and then its indices.
     lookups: Vec<DraftLookup>,
 }
 
@@ -106,6 +114,8 @@ impl<'a> Draft<'a> {
         Self::alternatives(problem, variation)?.into_iter().map(Self::finish).collect()
     }
 
+    /// The drafts of a problem that is no batch, the fastest first. Only a quantize can have more
+    /// than one.
     pub(crate) fn alternatives(
         problem: &'a Problem,
         variation: &'a Variation,
@@ -156,7 +166,8 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
-    /// Adds what every operation needs last.
+    /// Ends a draft in the way that all operations share: it zeroes the unused halves of last
+    /// bytes, and applies the slides.
     fn finish(mut self) -> Result<Plan> {
         self.fill_last_bytes();
         self.slide(&self.problem.slides)?;
@@ -196,8 +207,8 @@ impl<'a> Draft<'a> {
         ))
     }
 
-    /// Adds a scratch buffer. Those come last in a plan, so all arguments must have been added
-    /// before.
+    /// Adds a scratch buffer. Scratch buffers come last in a plan, so all arguments must have been
+    /// added before.
     fn add_scratch(&mut self, desc: MemoryDesc) -> Result<BufferId> {
         self.add_output(Role::Scratch(self.plan.scratch().len()), desc)
     }
@@ -218,33 +229,35 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// A buffer's whole tensor, with an axis for each dim.
+    /// A buffer's tensor as an operand, with an axis for each dim.
     fn operand(&self, buffer: BufferId) -> Operand {
         let desc = self.desc(buffer);
         let (data_type, mapping) = (desc.data_type(), Mapping::of(desc, self.varying_dim()));
         Operand { storage: Storage::Buffer(buffer), data_type, mapping }
     }
 
-    /// A buffer's tensor, as an operand of a piece with these dims. On each dim, `groups[dim]`
+    /// A buffer's tensor, as an operand of a piece with these dims. On each dim, `group_sizes[dim]`
     /// neighbouring coordinates share one of its elements.
-    fn grouped_operand(&self, buffer: BufferId, dims: &[usize], groups: &[usize]) -> Operand {
-        self.grouped(self.operand(buffer), dims, groups)
+    fn grouped_operand(&self, buffer: BufferId, dims: &[usize], group_sizes: &[usize]) -> Operand {
+        self.grouped(self.operand(buffer), dims, group_sizes)
     }
 
-    fn grouped(&self, operand: Operand, dims: &[usize], groups: &[usize]) -> Operand {
+    /// As [`Self::grouped_operand`], for a tensor that is already an operand with an element for
+    /// each group.
+    fn grouped(&self, operand: Operand, dims: &[usize], group_sizes: &[usize]) -> Operand {
         // A group that covers the varying dim now need not cover it in a later problem.
         let mut dims = dims.to_vec();
         if let Some(size) = self.varying_dim().and_then(|dim| dims.get_mut(dim)) {
             *size = WHOLE_DIM;
         }
-        Operand { mapping: operand.mapping.grouped(&dims, groups), ..operand }
+        Operand { mapping: operand.mapping.grouped(&dims, group_sizes), ..operand }
     }
 
     /// A buffer's tensor, repeated along its dims of size 1 for a piece with these dims.
     fn broadcast_operand(&self, buffer: BufferId, dims: &[usize]) -> Operand {
         let sizes = self.desc(buffer).dims().iter().zip(dims);
-        let group = |(&own, &size)| if own == 1 && size != 1 { WHOLE_DIM } else { 1 };
-        self.grouped_operand(buffer, dims, &sizes.map(group).collect::<Vec<_>>())
+        let group_size = |(&own, &size)| if own == 1 && size != 1 { WHOLE_DIM } else { 1 };
+        self.grouped_operand(buffer, dims, &sizes.map(group_size).collect::<Vec<_>>())
     }
 
     /// A piece over these dims, with no padding and no scalars.
@@ -287,16 +300,16 @@ impl<'a> Draft<'a> {
         Ok(piece)
     }
 
-    /// Adds a phase that zeroes the unused half of the last byte, in each written tensor that has an
-    /// odd number of 4-bit elements and owns that byte. A tensor of which only a window or some
-    /// slices are written is left out.
+    /// Adds a phase that zeroes the unused half of the last byte, in each written tensor that has
+    /// an odd number of 4-bit elements and is no view. A tensor that is written only in places,
+    /// because of a slide, a destination's index or a count, is left out.
     fn fill_last_bytes(&mut self) {
         let mut timing = Timing::AfterEarlier;
         for buffer in BufferId::all(self.plan.buffers.len()) {
             let BufferArg { role, is_written, ref desc, .. } = self.plan.buffers[buffer];
             let slides = matches!(role, Role::Dst(number) if self.problem.slides.get(number).is_some_and(Option::is_some));
-            let is_written_whole = is_written && !slides && !self.leaves_slices_alone();
-            let Some(offset) = desc.spare_nibble().filter(|_| is_written_whole) else { continue };
+            let is_all_written = is_written && !slides && !self.leaves_slices_alone();
+            let Some(offset) = desc.spare_nibble().filter(|_| is_all_written) else { continue };
             let nibble =
                 Operand { mapping: Mapping::constant(offset as i64, 1), ..self.operand(buffer) };
             let piece = self.piece(&[1], nibble, Vec::new(), Work::Fill);
@@ -310,7 +323,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Extends a piece over the padding of the tensor that it covers.
+/// Extends a piece over the padding of `dst`, which is the tensor that it writes.
 fn pad(piece: &mut Piece, dst: &MemoryDesc) {
     for (span, &padded) in piece.spans.iter_mut().zip(dst.padded_dims()) {
         span.padded_end = padded as i64;

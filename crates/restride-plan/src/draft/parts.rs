@@ -2,6 +2,9 @@
 //!
 //! The *whole* tensor is a concat's destination or a split's source. The *parts* are the tensors on
 //! the other side, and the stage has a piece for each part that is not empty.
+//!
+//! The `axis` of a concat or a split is the caller's name for the dim along which the parts lie. If
+//! it is negative, it counts from the last dim.
 
 use restride_common::{
     Attributes, DataType, DisplayDims, Error, ErrorKind, MAX_PARTS, MemoryDesc, Problem, Result,
@@ -13,29 +16,30 @@ use super::{Draft, check, pad};
 use crate::{Arrangement, AxisId, InputId, Join, Piece, Side, Span, Stage};
 
 impl Draft<'_> {
-    /// Adds the stage of a concat or a split. `whole` says on which side the whole tensor is: the
-    /// destination for a concat, and the source for a split.
+    /// Adds the stage of a concat or a split. `whole_side` says on which side the whole tensor is:
+    /// the destination for a concat, and the source for a split.
     pub(super) fn add_parts(
         &mut self,
         problem: &Problem,
-        whole: Side,
+        whole_side: Side,
         axis: isize,
         scales: &[Option<Scale>],
     ) -> Result<()> {
-        let tensors = Tensors::of(problem, whole);
+        let tensors = Tensors::of(problem, whole_side);
         let dim = tensors.check(self, axis, scales)?;
         self.check_seams(dim)?;
-        let join = Join { axis: AxisId::new(dim), whole };
+        let join = Join { axis: AxisId::new(dim), whole: whole_side };
         let mut pieces: Vec<Piece> = Vec::new();
         // A split's parts have padding of their own, so a part may start later on the stage's axis
         // than it does in the whole tensor.
         let mut start_in_whole = 0;
         for (part, desc) in tensors.parts.iter().enumerate() {
-            let mut piece = self.part(part, desc, scales.get(part).cloned().flatten(), whole)?;
+            let mut piece =
+                self.part(part, desc, scales.get(part).cloned().flatten(), whole_side)?;
             if piece.spans.iter().any(|span| span.data_len() == 0) {
                 continue;
             }
-            match whole {
+            match whole_side {
                 Side::Destination => {
                     piece.dst.mapping.axes[dim].shift += start_in_whole;
                     pad(&mut piece, tensors.whole);
@@ -51,7 +55,7 @@ impl Draft<'_> {
             move_along(&mut piece, join.axis, start);
             pieces.push(piece);
         }
-        if let (Some(last), Side::Destination) = (pieces.last_mut(), whole) {
+        if let (Some(last), Side::Destination) = (pieces.last_mut(), whole_side) {
             last.spans[dim].padded_end = tensors.whole.padded_dims()[dim] as i64;
         }
         self.plan.join_dim = Some(dim);
@@ -66,10 +70,10 @@ impl Draft<'_> {
         part: usize,
         desc: &MemoryDesc,
         scale: Option<Scale>,
-        whole: Side,
+        whole_side: Side,
     ) -> Result<Piece> {
         let mut attributes = Attributes::default();
-        let ends = match whole {
+        let ends = match whole_side {
             Side::Destination => {
                 attributes.src_scale = scale;
                 Ends { part, src: self.src(part), dst: self.dst(0) }
@@ -79,7 +83,7 @@ impl Draft<'_> {
                 Ends { part, src: self.src(0), dst: self.dst(part) }
             }
         };
-        self.map_elements(ends, &self.moved_dims(desc.dims(), whole.other()), &attributes)
+        self.map_elements(ends, &self.moved_dims(desc.dims(), whole_side.other()), &attributes)
     }
 }
 
@@ -101,21 +105,21 @@ struct Tensors<'a> {
 }
 
 impl<'a> Tensors<'a> {
-    fn of(Problem { srcs, dsts, .. }: &'a Problem, whole: Side) -> Self {
-        match whole {
+    fn of(Problem { srcs, dsts, .. }: &'a Problem, whole_side: Side) -> Self {
+        match whole_side {
             Side::Destination => Self {
                 parts: srcs,
                 part_name: "src",
                 whole: &dsts[0],
                 whole_name: "dst",
-                whole_side: whole,
+                whole_side,
             },
             Side::Source => Self {
                 parts: dsts,
                 part_name: "dst",
                 whole: &srcs[0],
                 whole_name: "src",
-                whole_side: whole,
+                whole_side,
             },
         }
     }
@@ -123,7 +127,7 @@ impl<'a> Tensors<'a> {
     /// Checks that the parts make up the whole, and gives the dim along which they do.
     fn check(&self, draft: &Draft<'_>, axis: isize, scales: &[Option<Scale>]) -> Result<usize> {
         let Self { parts, part_name, whole, whole_name, whole_side } = *self;
-        let Joined { axis, dims } = joined(part_name, parts, axis)?;
+        let JoinedShape { axis, dims } = joined(part_name, parts, axis)?;
         draft.check_lengths(&dims, whole_side.other())?;
         draft.check_lengths(whole.dims(), whole_side)?;
         if draft.moved_dims(whole.dims(), whole_side) != draft.moved_dims(&dims, whole_side.other())
@@ -147,7 +151,7 @@ impl<'a> Tensors<'a> {
 }
 
 /// The shape of the tensor that some parts make when they are joined.
-struct Joined {
+struct JoinedShape {
     /// The dim along which they are joined, counted from the front.
     axis: usize,
     dims: Vec<usize>,
@@ -155,8 +159,8 @@ struct Joined {
 
 /// Checks that the parts can be joined along `axis`, and gives the resulting shape. Messages call
 /// each part `name`.
-fn joined(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<Joined> {
-    check::count(&format!("{name}s"), parts.len(), MAX_PARTS)?;
+fn joined(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<JoinedShape> {
+    check::list_length(&format!("{name}s"), parts.len(), MAX_PARTS)?;
     let first = DisplayDims(parts[0].dims());
     let rank = parts[0].rank() as isize;
     if !(-rank..rank).contains(&axis) {
@@ -169,35 +173,36 @@ fn joined(name: &str, parts: &[MemoryDesc], axis: isize) -> Result<Joined> {
     }
     let axis = axis.rem_euclid(rank) as usize;
     let mut dims = parts[0].dims().to_vec();
-    for (index, part) in parts.iter().enumerate().skip(1) {
+    for (number, part) in parts.iter().enumerate().skip(1) {
         let agrees = |dim: usize| dim == axis || part.dims()[dim] == dims[dim];
         if part.rank() != dims.len() || !(0..dims.len()).all(agrees) {
             let problem = format!("is {}, but {name} 0 is {first}", DisplayDims(part.dims()));
             let fix = format!("make them agree on every dim but the axis, {axis}");
             return Err(Error::new(
                 ErrorKind::DimsMismatch,
-                format!("{name} {index}"),
+                format!("{name} {number}"),
                 problem,
                 fix,
             ));
         }
         dims[axis] = dims[axis].saturating_add(part.dims()[axis]);
     }
-    Ok(Joined { axis, dims })
+    Ok(JoinedShape { axis, dims })
 }
 
 /// The destination that a concat picks when it is given none. Its type defaults to
 /// [the narrowest](DataType::narrowest_holding) that holds every value of each input's type.
 ///
-/// The layout follows oneDNN's rule. The first choice is the layout of the first blocked input,
-/// provided that every seam falls between two of its blocks. The second is the layout of the first
-/// plain input that is not empty and has a size above 1 on the axis. The last is row-major.
+/// The layout follows oneDNN's rule. If any input has blocks, it is the layout of the first such
+/// input, provided that every seam falls between two of its blocks. Otherwise it is the layout of
+/// the first input that has no blocks, is not empty, and has a size above 1 on the axis. If there
+/// is no such input either, it is row-major.
 pub fn concat_destination(
     srcs: &[MemoryDesc],
     axis: isize,
     data_type: Option<DataType>,
 ) -> Result<MemoryDesc> {
-    let Joined { axis, dims } = joined("src", srcs, axis)?;
+    let JoinedShape { axis, dims } = joined("src", srcs, axis)?;
     let is_plain = |src: &&MemoryDesc| (0..src.rank()).all(|dim| src.blocks_of(dim).len() == 1);
     let blocked =
         srcs.iter().find(|src| !is_plain(src)).map(MemoryDesc::nearest_tag).filter(|tag| {

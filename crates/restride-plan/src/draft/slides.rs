@@ -6,7 +6,7 @@ use restride_common::{DataType, Error, ErrorKind, MemoryDesc, OperationKind, Res
 use super::{Draft, check};
 use crate::{AxisMap, LookedUp, Lookup, LookupId, Mapping, Operand, Rule};
 
-/// The id of a slide's lookup. A problem with a slide has no other.
+/// The id of a slide's lookup. It is the first, since a problem with a slide has no other lookup.
 const LOOKUP: LookupId = LookupId::new(0);
 
 fn invalid(argument: &str, problem: String, fix: &str) -> Error {
@@ -16,8 +16,8 @@ fn invalid(argument: &str, problem: String, fix: &str) -> Error {
 impl Draft<'_> {
     /// Makes each destination that has a slide move by the position, which all of them share.
     ///
-    /// The position is a lookup whose index has a single element. Every stage gets that lookup, so
-    /// that a position out of range skips all points, and nothing at all is written.
+    /// The position is read by a lookup from a tensor of a single element. Every stage gets that
+    /// lookup, so that a position out of range skips all points, and nothing at all is written.
     pub(super) fn slide(&mut self, slides: &[Option<Slide>]) -> Result<()> {
         let Some(first) = slides.iter().flatten().next() else { return Ok(()) };
         if self.is(OperationKind::Quantize) || self.is(OperationKind::Slots) {
@@ -27,7 +27,7 @@ impl Draft<'_> {
             let problem = "is set beside an index or a count".into();
             return Err(invalid("slide", problem, "use a dst index in its place"));
         }
-        let mut count = i64::MAX;
+        let mut bound = i64::MAX;
         let mut maps = vec![None; self.plan.buffers.len() + 1];
         for (number, slide) in slides.iter().enumerate() {
             let Some(slide) = slide else { continue };
@@ -44,23 +44,24 @@ impl Draft<'_> {
             }
             let track = slide.track(self.desc(buffer)).map_err(|error| error.within(&name))?;
             check::destination(&name, slide.whole())?;
-            count = count.min(track.positions as i64);
+            bound = bound.min(track.positions as i64);
             maps[buffer] = Some(AxisMap::linear(track.stride as i64));
             self.plan.buffers[buffer].desc = slide.whole().clone();
         }
 
         let desc = MemoryDesc::row_major(&[], first.type_of_position())?;
         let buffer = self.add_input(Role::Position, desc);
-        let position = self.operand(buffer);
+        let integer = self.operand(buffer);
         for stage in &mut self.plan.stages {
             for operand in stage.operands_mut() {
                 let map = operand.buffer().and_then(|buffer| maps[buffer].clone());
                 operand.mapping.looked_up.extend(map.map(|map| LookedUp { lookup: LOOKUP, map }));
             }
-            let mut index = position.clone();
+            let mut index = integer.clone();
             index.mapping.axes.resize(stage.rank(), AxisMap::default());
+            // A slide has no slices, so `Lookup::position`, which numbers them, is always 0.
             let position = Operand::offsets(DataType::S64, Mapping::constant(0, stage.rank()));
-            stage.lookups.push(Lookup { index, position, rule: Rule::Slide { bound: count } });
+            stage.lookups.push(Lookup { index, position, rule: Rule::Slide { bound } });
         }
         Ok(())
     }

@@ -1,5 +1,13 @@
-//! The stages that make slots from a page table. They need no arithmetic of their own: each step of
-//! [`Paging`]'s formula is a lookup, and the slot is an offset.
+//! The stages of a slots operation, which computes where tokens lie in a paged KV cache.
+//!
+//! Such a cache is a list of *pages* of equal size, and a *slot* is the place for one token in it.
+//! Each token belongs to a *request*, which is one sequence, and has a *position* in that sequence.
+//! The *page table* lists the pages of each request, and one of its elements is an *entry*. The
+//! table has a row for each request, or else a single dim. In the latter case, the *starts* say at
+//! which entry each request begins.
+//!
+//! The stages need no arithmetic of their own. Each table access in the formula of [`Paging`] is a
+//! lookup, and the slot is the offset that a mapping computes from the looked-up integers.
 
 use restride_common::{DataType, DisplayDims, Error, ErrorKind, IndexKind, Paging, Result, Role};
 
@@ -8,7 +16,7 @@ use crate::{
     AxisMap, Digit, LookedUp, Lookup, LookupId, Mapping, Operand, Program, Rule, Stage, Work,
 };
 
-/// No slot is larger, so that no offset overflows.
+/// The bound on the number of slots, which keeps offsets from overflowing.
 const MOST_SLOTS: i64 = 1 << 60;
 const MOST_PAGE_SIZE: usize = 1 << 24;
 
@@ -17,13 +25,15 @@ const MOST_PAGE_SIZE: usize = 1 << 24;
 struct Chain(Vec<Lookup>);
 
 impl Chain {
+    /// Adds a lookup that reads its integers from `index`, and requires them to be below `bound`.
     fn push(&mut self, index: Operand, bound: i64, kind: IndexKind) -> LookupId {
         let token = Mapping { axes: vec![AxisMap::linear(1)], ..Mapping::constant(0, 1) };
         let position = Operand::offsets(DataType::S64, token);
         LookupId::push(&mut self.0, Lookup { index, position, rule: Rule::Index { bound, kind } })
     }
 
-    /// Adds the lookups that find a token's entry in a table of one dim, and gives the last.
+    /// Adds the lookups that locate a token's entry in a page table of one dim, which has `entries`
+    /// entries. It gives the last lookup, whose integer is the number of the token's entry.
     fn push_entry(
         &mut self,
         starts: Operand,
@@ -39,32 +49,37 @@ impl Chain {
         });
         let (start, end) = ((start, AxisMap::linear(1)), (end, AxisMap::linear(-1)));
         let page = (token.position, AxisMap::linear(1).in_groups_of(page_size));
-        // A bound cannot be looked up. So the request's end is taken from the entry, and the table's
-        // length is added to keep the difference from being negative.
+        // The entry must lie before the end of its request's entries, but a lookup's bound has to
+        // be a constant. So this lookup checks that `entry - end + entries` is below `entries`.
+        // Adding `entries` to both sides keeps the integer from being negative, which would skip
+        // the token.
         let overrun = through(entries, [start.clone(), page.clone(), end]);
         let overrun =
             self.push(Operand::offsets(DataType::S64, overrun), entries, IndexKind::Overrun);
+        // The overrun adds nothing to the entry. It is listed so that the entry is only used if the
+        // overrun is in range.
         let entry = through(0, [start, page, (overrun, AxisMap::default())]);
         self.push(Operand::offsets(DataType::S64, entry), entries, IndexKind::Overrun)
     }
 }
 
-/// The lookups that say where a token is.
+/// The lookups that give a token's request, and its position in that request.
 #[derive(Clone, Copy)]
 struct Token {
     request: LookupId,
     position: LookupId,
 }
 
-/// The mapping that depends on a token only through these lookups.
+/// The mapping whose offset is `base` plus what the integers of these lookups add. The token's own
+/// coordinate adds nothing.
 fn through<const N: usize>(base: i64, maps: [(LookupId, AxisMap); N]) -> Mapping {
     let looked_up = maps.into_iter().map(|(lookup, map)| LookedUp { lookup, map }).collect();
     Mapping { looked_up, ..Mapping::constant(base, 1) }
 }
 
 impl Draft<'_> {
-    /// Adds a stage that sets every slot to -1, and then one that writes those of the tokens which no
-    /// lookup skips.
+    /// Adds a stage that sets every slot to -1, and then a stage that writes the slots of the
+    /// tokens which no lookup skips.
     pub(super) fn add_slots(&mut self, paging: &Paging) -> Result<()> {
         self.check_paging(paging)?;
         let (page_size, mut chain) = (paging.page_size as i64, Chain::default());
@@ -72,9 +87,12 @@ impl Draft<'_> {
         let (base, pages) = (table.mapping.base, sizes[sizes.len() - 1] as i64);
 
         let requests = self.add_input(Role::Requests, paging.requests.clone());
-        let count = paging.starts.as_ref().map_or(sizes[0], |starts| starts.element_count() - 1);
-        let request = chain.push(self.operand(requests), count as i64, IndexKind::Request);
-        // The position of a token without a request may hold anything, so it is read after that.
+        let request_count =
+            paging.starts.as_ref().map_or(sizes[0], |starts| starts.element_count() - 1);
+        let request = chain.push(self.operand(requests), request_count as i64, IndexKind::Request);
+        // The position of a token without a request may hold anything. So the mapping of the
+        // positions lists the request's lookup, which adds nothing to the offset, but keeps such a
+        // position from being read.
         let positions = self.add_input(Role::Positions, paging.positions.clone());
         let mut positions = self.operand(positions);
         positions.mapping.looked_up.push(LookedUp { lookup: request, map: AxisMap::default() });
