@@ -25,7 +25,8 @@ impl Plan {
         self.check_first_buffers(facts)
     }
 
-    /// As [`Self::check_buffers`], for [`Plan::arguments`] alone.
+    /// As [`Self::check_buffers`], but given one entry for each of [`Plan::arguments`], and so none
+    /// for the scratch buffers.
     pub fn check_arguments(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.arguments().len())?;
         self.check_first_buffers(facts)
@@ -64,7 +65,7 @@ impl Plan {
 
     fn check_size(&self, BufferArg { item, role, desc, .. }: &BufferArg, len: u64) -> Result<()> {
         let needed = desc.byte_range().end;
-        let fix_for_a_parameter = match role {
+        let fix_for_exact_size = match role {
             Role::SrcScale(_) | Role::DstScale(_) | Role::SrcZeroPoint | Role::DstZeroPoint => {
                 Some("give one value of that type for each group")
             }
@@ -75,9 +76,10 @@ impl Plan {
             ),
             _ => None,
         };
-        // Scales, zero points and indices must fit their buffer exactly, unless they are views. A
-        // longer buffer suggests that the caller has given more values than the run would use.
-        let too_long = fix_for_a_parameter.is_some()
+        // The roles listed above must fill their buffer exactly, unless they are views, which have
+        // no tag. A longer buffer suggests that the caller has given more values than the run would
+        // use.
+        let too_long = fix_for_exact_size.is_some()
             && desc.tag().is_some()
             && len > needed as u64
             && needed > 0;
@@ -89,7 +91,7 @@ impl Plan {
         if let Some((dim, (size, padded))) = dims.find(|(_, (size, padded))| size != padded) {
             problem += &format!(" (dim {dim} is padded from {size} to {padded})");
         }
-        let fix = fix_for_a_parameter.unwrap_or("size the buffer with `MemoryDesc::size_in_bytes`");
+        let fix = fix_for_exact_size.unwrap_or("size the buffer with `MemoryDesc::size_in_bytes`");
         Err(Error::new(ErrorKind::BufferSize, self.name(*item, *role), problem, fix))
     }
 

@@ -1,4 +1,5 @@
-//! A type for each kind of index, so that one cannot be passed for another.
+//! An *id* is the number of an entry in a list. Each kind of list has its own type of id, so that
+//! one kind cannot be passed for another.
 
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -7,19 +8,19 @@ use smallvec::{Array, SmallVec};
 
 /// Lets an id index one kind of list.
 macro_rules! indexes {
-    ($id:ident, [$($generics:tt)*] $list:ty, $item:ty) => {
+    ($id:ident, [$($generics:tt)*] $list:ty, $entry:ty) => {
         impl<$($generics)*> Index<$id> for $list {
-            type Output = $item;
+            type Output = $entry;
 
             #[inline(always)]
-            fn index(&self, id: $id) -> &$item {
+            fn index(&self, id: $id) -> &$entry {
                 &self[id.index()]
             }
         }
 
         impl<$($generics)*> IndexMut<$id> for $list {
             #[inline(always)]
-            fn index_mut(&mut self, id: $id) -> &mut $item {
+            fn index_mut(&mut self, id: $id) -> &mut $entry {
                 &mut self[id.index()]
             }
         }
@@ -33,13 +34,13 @@ macro_rules! ids {
         pub struct $id(u32);
 
         impl $id {
-            /// The id of the item at this position in its list.
+            /// The id of the entry that has this number in its list.
             #[inline(always)]
             pub const fn new(index: usize) -> Self {
                 Self(index as u32)
             }
 
-            /// The item's position in its list.
+            /// The entry's number in its list, counted from 0.
             #[inline(always)]
             pub const fn index(self) -> usize {
                 self.0 as usize
@@ -51,15 +52,15 @@ macro_rules! ids {
                 (0..len).map(Self::new)
             }
 
-            /// A list's items, each with its id.
+            /// A list's entries, each with its id.
             #[inline]
             pub fn each<T>(list: &[T]) -> impl Iterator<Item = (Self, &T)> + Clone {
                 Self::all(list.len()).zip(list)
             }
 
-            /// Appends an item to a list, and gives its id.
-            pub fn push<T>(list: &mut Vec<T>, item: T) -> Self {
-                list.push(item);
+            /// Appends an entry to a list, and gives its id.
+            pub fn push<T>(list: &mut Vec<T>, entry: T) -> Self {
+                list.push(entry);
                 Self::new(list.len() - 1)
             }
         }

@@ -1,14 +1,25 @@
 //! Checks a problem and reduces it to a [`Plan`], which says what to do and knows of no device.
 //!
 //! A plan is a list of [`Stage`]s that run in order. A stage is one pass over some *points*, each
-//! of which has a coordinate on each of the stage's *axes*. The points come in boxes called
-//! [`Piece`]s. For each [`Operand`] of a piece, a [`Mapping`] gives every point an offset, and the
-//! piece's [`Work`] says what happens to the elements there.
+//! of which has a coordinate on each of the stage's *axes*. The number of coordinates on an axis is
+//! its *extent*. The points come in boxes called [`Piece`]s. For each [`Operand`] of a piece, a
+//! [`Mapping`] gives every point an offset, and the piece's [`Work`] says what happens to the
+//! elements there.
 //!
-//! A *problem* is an operation with its source and destination tensors. An *engine* is what runs a
-//! plan, on the CPU or on a GPU. A *run* of a plan is one execution of it, for which the caller
-//! gives the buffers. (Where elements or bytes are meant, a *run* is some that lie next to each
-//! other in memory.)
+//! A *problem* is an operation with its source and destination tensors. These are the operations:
+//!
+//! - A *reorder* changes a tensor's layout and type, and may do arithmetic on the way.
+//! - A *concat* joins several tensors, its *parts*, into one, its *whole*. A *split* does the
+//!   reverse.
+//! - A *quantize* is a reorder that computes its destination's scales from the source.
+//! - A *slots* operation computes where tokens lie in a paged KV cache.
+//! - A *batch* does several problems, its *items*, together.
+//!
+//! An *engine* is what runs a plan, on the CPU or on a GPU. A *primitive* is a problem that has
+//! been planned and compiled for one engine. That happens once, at its *creation*. A *run* of a
+//! plan is one execution of it, for which the caller gives the *arguments*: buffers, and single
+//! numbers called *scalars*. (Where elements or bytes are meant, a *run* is some that lie next to
+//! each other in memory.)
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};

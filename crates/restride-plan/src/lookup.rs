@@ -1,4 +1,9 @@
 //! Integers that a stage's points read from tensors when the stage runs.
+//!
+//! A problem can ask for three kinds. An *index* is a list of integers that says which slices of a
+//! source are read, or which slices of a destination are written. A *count* says how many slices
+//! along one dim are moved. A *slide* is a single integer that says where a destination lies in a
+//! larger tensor. A *slice* is all the elements that have one coordinate on the dim in question.
 
 use restride_common::IndexKind;
 
@@ -7,39 +12,43 @@ use crate::{AxisId, Operand};
 /// An integer that each point reads from a tensor. Operands can use it as one more coordinate,
 /// through [`Mapping::looked_up`](crate::Mapping::looked_up).
 ///
-/// A lookup can *skip* a point, which then writes nothing and counts in no reduction. A stage's
-/// lookups are read in order. One is not read if a count has skipped the point, or if its own
-/// `index` uses an earlier integer that is out of range.
+/// A lookup can *skip* a point, which then writes nothing and adds to no reduction. A stage's
+/// lookups are read in order. A lookup is not read for a point that a count has skipped. Nor is it
+/// read if the mapping of its `index` uses an earlier lookup's integer, and that integer is out of
+/// range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lookup {
-    /// The integers, which are s32 or s64.
+    /// The operand that holds the integers, which are s32 or s64. Every kind of lookup has one.
     pub index: Operand,
-    /// An operand of offsets that gives the number of each point's slice. A count is compared with
-    /// it, and an error names it.
+    /// An operand of [offsets](crate::Storage::Offsets) that gives each point the number of its
+    /// slice. A count is compared with that number, and the error for an integer that is too large
+    /// reports it.
     pub position: Operand,
     /// What the integers mean.
     pub rule: Rule,
 }
 
-/// What a lookup's integer means. `N` is the type of its bound, so that an engine can keep that in a
-/// form of its own.
+/// What a lookup's integer means. `N` is the type of the bound, so that an engine can keep the
+/// bound in a type of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule<N = i64> {
-    /// It is a coordinate. One of `bound` or more skips the point, and is an error. A negative one
-    /// makes the point padding if it is a source's, and else skips the point.
+    /// The integer is a coordinate. If it is `bound` or more, it skips the point and is an error.
+    /// If it is negative, it makes the point padding in a source's index, and skips the point in
+    /// any other.
     Index {
         /// What the integers must stay below.
         bound: N,
         /// What they are for.
         kind: IndexKind,
     },
-    /// It is a coordinate. One outside `0..bound` skips the point, which is no error.
+    /// The integer is a coordinate. If it is outside `0..bound`, it skips the point, which is no
+    /// error.
     Slide {
         /// What the integers should stay below.
         bound: N,
     },
-    /// It skips the points whose position is not below it.
+    /// The integer is a count. It skips each point whose [`Lookup::position`] is not below it.
     Count,
 }
 
@@ -57,7 +66,7 @@ impl<N: Copy> Rule<N> {
         matches!(self, Self::Index { kind: IndexKind::Source, .. })
     }
 
-    /// The same rule, with its bound in another form.
+    /// The same rule, with its bound converted to another type.
     pub fn map<M>(self, convert: impl FnOnce(N) -> M) -> Rule<M> {
         match self {
             Self::Index { bound, kind } => Rule::Index { bound: convert(bound), kind },
@@ -68,12 +77,14 @@ impl<N: Copy> Rule<N> {
 }
 
 impl Lookup {
-    /// Whether it is a slide's. All points then read one integer, and are skipped together.
+    /// Whether this is the lookup of a slide. All points then read the same integer, so either all
+    /// are skipped or none is.
     pub fn is_slide(&self) -> bool {
         matches!(self.rule, Rule::Slide { .. })
     }
 
-    /// Whether points that differ only on this axis can fare differently.
+    /// Whether two points that differ only on this axis can read different integers, or lie in
+    /// different slices.
     pub fn varies_along(&self, axis: AxisId) -> bool {
         [&self.index, &self.position].iter().any(|own| !own.mapping.axes[axis].is_constant())
     }

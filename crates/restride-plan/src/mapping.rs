@@ -9,46 +9,51 @@ use smallvec::SmallVec;
 
 use crate::LookupId;
 
-/// A digit of a coordinate: it counts to `size`, and each step moves `stride` elements.
+/// A digit of a coordinate. It takes the values below `size`, and adds its value times `stride` to
+/// the offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digit {
     /// How many values the digit takes.
     pub size: i64,
-    /// The distance between neighbouring values.
+    /// The distance in elements between neighbouring values.
     pub stride: i64,
 }
 
-/// What one axis adds to an offset: `coordinate + shift` is cut into digits, each with its stride.
+/// An *axis map* says what one axis adds to an offset: `coordinate + shift` is cut into digits,
+/// each with its stride.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct AxisMap {
     /// Added to the coordinate first. The sum is never negative within the piece.
     pub shift: i64,
-    /// The lower digits, lowest first. Where a group of coordinates shares one element, as
-    /// it does a scale, the lowest digit has that size and the stride 0.
+    /// All digits but the highest, lowest first. If a group of coordinates shares one element, such
+    /// as a scale, the lowest digit has the size of that group and the stride 0.
     pub digits: SmallVec<[Digit; 2]>,
     /// The stride of the highest digit, which has no bound.
     pub stride: i64,
-    /// Whether the coordinate picks a lookup's integer, which then moves the offset. The axis itself
-    /// adds nothing in that case, but its points do not share their elements.
+    /// Whether the coordinate only picks one of a lookup's integers, which then moves the offset
+    /// through [`Mapping::looked_up`]. This axis map adds nothing in that case, but points that
+    /// differ on the axis can still have different elements.
     pub is_looked_up: bool,
 }
 
 impl AxisMap {
-    /// An axis with one digit.
+    /// The axis map with a single digit.
     pub(crate) fn linear(stride: i64) -> Self {
         Self { stride, ..Self::default() }
     }
 
-    /// An axis that adds a step of `self` for every `group` coordinates.
-    pub(crate) fn in_groups_of(mut self, group: i64) -> Self {
-        self.digits.insert(0, Digit { size: group, stride: 0 });
-        self.shift *= group;
+    /// The axis map that gives the coordinate `c` the offset which `self` gives to
+    /// `c / group_size`.
+    pub(crate) fn in_groups_of(mut self, group_size: i64) -> Self {
+        self.digits.insert(0, Digit { size: group_size, stride: 0 });
+        self.shift *= group_size;
         self.coalesce();
         self
     }
 
-    /// The product of the lower digits' sizes.
+    /// The size of a block on this axis, which is the product of the sizes of all digits but the
+    /// highest.
     pub fn block(&self) -> i64 {
         self.digits.iter().map(|digit| digit.size).product()
     }
@@ -138,7 +143,7 @@ impl Mapping {
         self.looked_up.iter().map(|own| own.map.offset(integers[own.lookup])).sum()
     }
 
-    /// The mapping that gives all points of this many axes one offset.
+    /// The mapping that gives the offset `base` to every point of a piece with `rank` axes.
     pub(crate) fn constant(base: i64, rank: usize) -> Self {
         Self { base, axes: vec![AxisMap::default(); rank], looked_up: Vec::new() }
     }
@@ -150,8 +155,8 @@ impl Mapping {
         self.looked_up.push(LookedUp { lookup, map });
     }
 
-    /// The layout of a tensor, with an axis for each dim. The `varying_dim` gets the same digits
-    /// whatever its size is.
+    /// The layout of a tensor, with an axis for each dim. The size of the `varying_dim` will differ
+    /// in later problems, so that dim gets the same digits whatever its size is now.
     pub(crate) fn of(desc: &MemoryDesc, varying_dim: Option<usize>) -> Self {
         let elements =
             (desc.byte_range().end as i64 * 8 / i64::from(desc.data_type().bits())).max(1);
@@ -176,15 +181,16 @@ impl Mapping {
         Self { base: desc.offset() as i64, axes, looked_up: Vec::new() }
     }
 
-    /// Turns the layout of a tensor such as the scales into the mapping from the points of `dims`, in
-    /// which `groups[dim]` neighbouring coordinates on each dim share one element.
-    pub(crate) fn grouped(mut self, dims: &[usize], groups: &[usize]) -> Self {
-        for ((axis, &size), &group) in self.axes.iter_mut().zip(dims).zip(groups) {
+    /// Turns the layout of a tensor that has an element for each group, such as the scales, into a
+    /// mapping from the points of `dims`. On each dim, `group_sizes[dim]` neighbouring coordinates
+    /// share one element.
+    pub(crate) fn grouped(mut self, dims: &[usize], group_sizes: &[usize]) -> Self {
+        for ((axis, &size), &group_size) in self.axes.iter_mut().zip(dims).zip(group_sizes) {
             let map = std::mem::take(axis);
-            if group >= size {
+            if group_size >= size {
                 self.base += map.offset(0);
             } else {
-                *axis = map.in_groups_of(group as i64);
+                *axis = map.in_groups_of(group_size as i64);
             }
         }
         self

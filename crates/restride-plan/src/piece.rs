@@ -14,8 +14,8 @@ pub struct Piece {
     pub spans: Vec<Span>,
     /// The operand that the results go to. Its mapping gives offsets to the padding points too.
     pub dst: Operand,
-    /// What the work reads. The first is the source, and a fill has none. A piece that reads its
-    /// destination's old elements has the destination among these.
+    /// The operands that the work reads. The first is the source, and a fill has none. If the piece
+    /// reads its destination's old elements, the destination is one of its inputs too.
     pub inputs: Vec<Operand>,
     /// The numbers that the work reads.
     pub scalars: Vec<ScalarId>,
@@ -23,8 +23,8 @@ pub struct Piece {
     pub work: Arc<Work>,
 }
 
-/// A piece's coordinates on one axis. A point at or past `end` on any axis is *padding*: it is
-/// written as zero bits, and no input is read for it.
+/// A piece's range of coordinates on one axis. A point at or past `end` on any axis is *padding*:
+/// it is written as zero bits, and no input is read for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
     /// The first coordinate.
@@ -37,7 +37,8 @@ pub struct Span {
     pub known: Known,
 }
 
-/// When a number of a plan becomes known. The plan has its value either way.
+/// When a number of a plan becomes known. In both cases, the plan holds the value that the number
+/// has in the plan's own problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Known {
     /// It is the same in every run of a primitive, so a kernel may have it built in.
@@ -64,7 +65,7 @@ pub enum Storage {
     /// One of the plan's buffers.
     Buffer(BufferId),
     /// No memory holds them: the value of each element is its own offset, in 64 bits. With a
-    /// row-major mapping, this gives each point its position in the tensor.
+    /// row-major mapping, this numbers the points in row-major order.
     Offsets,
 }
 
@@ -133,12 +134,14 @@ impl Piece {
         self.inputs.iter().any(|input| input.storage == self.dst.storage)
     }
 
-    /// The operand that has one element for each group, if the piece has groups.
+    /// The operand that has one element for each group, if the piece has groups. [`Work::Reduce`]
+    /// and [`Grouping`](crate::Grouping) say what a group is.
     pub fn per_group(&self) -> Option<&Operand> {
         self.work.per_group(&self.dst, &self.inputs)
     }
 
-    /// The size of its groups on each axis, if it has any. The first group starts at 0.
+    /// The size of its groups on each axis, if it has groups. The first group starts at the
+    /// coordinate 0.
     pub fn group_sizes(&self) -> Option<Vec<i64>> {
         let axes = self.per_group()?.mapping.axes.iter().zip(&self.spans);
         let sizes = axes.map(|(map, span)| match map.digits.first() {

@@ -39,7 +39,8 @@ pub struct ScalarArg {
     pub item: usize,
     /// What it is for.
     pub role: Role,
-    /// The value given at creation: the seed, or else the bits of an f64.
+    /// The value that was given at creation. It is the seed itself for the seed of stochastic
+    /// rounding, and the bits of an f64 for any other scalar.
     pub bits: u64,
 }
 
@@ -62,18 +63,19 @@ impl Plan {
         }
     }
 
-    /// The passes of a run, in an order in which they can be done one after the other.
+    /// Its stages, in an order in which they can be done one after the other.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
 
-    /// Its stages by *phase*. Those of one phase may run at the same time, once the phase before is
-    /// done.
+    /// Its stages, divided into *phases*. The stages of one phase may run at the same time, once
+    /// the phase before is done.
     pub fn phases(&self) -> impl Iterator<Item = &[Stage]> {
         self.stages.chunk_by(|_, next| next.timing != Timing::AfterEarlier)
     }
 
-    /// Whether a run can meet an index that is too large.
+    /// Whether a run can look up an integer that is too large, which is an error under
+    /// [`Rule::Index`].
     pub fn checks_indices(&self) -> bool {
         let mut lookups = self.stages.iter().flat_map(Stage::lookups);
         lookups.any(|lookup| matches!(lookup.rule, Rule::Index { .. }))
@@ -94,8 +96,8 @@ impl Plan {
     }
 
     /// The implementation that a stage must use, given the one that the caller has `named` for the
-    /// plan. The name applies to the main stage. It applies to the other stages only if it is
-    /// [`REFERENCE`], since no other implementation is sure to accept those.
+    /// plan. The name applies to each main stage. It applies to the other stages only if it is
+    /// [`REFERENCE`], since no other implementation is sure to accept them.
     pub fn implementation_for<'a>(&self, stage: &Stage, named: Option<&'a str>) -> Option<&'a str> {
         named.filter(|&name| name == REFERENCE || self.is_main(stage))
     }
@@ -133,19 +135,19 @@ impl Plan {
         &self.scalars
     }
 
-    /// The plan for buffers whose tensors start some bytes later than this plan expects. That
-    /// number of bytes is a buffer's *lead*, and `leads` has one for each of [`Plan::buffers`].
+    /// A copy of this plan in which each tensor starts some bytes later in its buffer. That number
+    /// of bytes is the buffer's *lead*, and `leads` has one for each of [`Plan::buffers`].
     pub fn with_leads(&self, leads: &[u64]) -> Result<Self> {
         check_count("leads", leads.len(), self.buffers.len())?;
-        let (mut plan, mut moves) = (self.clone(), Vec::new());
+        let (mut plan, mut element_leads) = (self.clone(), Vec::new());
         for (arg, &lead) in plan.buffers.iter_mut().zip(leads) {
             let elements = self.lead_in_elements(arg, lead)?;
             arg.desc = arg.desc.shifted(elements as isize)?;
-            moves.push(elements);
+            element_leads.push(elements);
         }
         for operand in plan.stages.iter_mut().flat_map(Stage::operands_mut) {
             if let Storage::Buffer(buffer) = operand.storage {
-                operand.mapping.base += moves[buffer];
+                operand.mapping.base += element_leads[buffer];
             }
         }
         Ok(plan)

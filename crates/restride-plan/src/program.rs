@@ -35,8 +35,9 @@ pub struct FloatProgram {
     pub source_to_odd: bool,
     /// The steps. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
-    /// For each step, whether it is *rough*: a part of a transcendental post-op, which only has to
-    /// stay within a tolerance. An engine may fuse such steps, and estimate their reciprocals.
+    /// For each step, whether it is *rough*: it belongs to a transcendental post-op, whose result
+    /// only has to stay within a tolerance. An engine may fuse rough steps, and may estimate a
+    /// rough reciprocal.
     pub is_rough: Vec<bool>,
     /// How the result is converted to its type.
     pub mode: Mode,
@@ -48,8 +49,8 @@ impl FloatProgram {
         NodeId::new(self.nodes.len() - 1)
     }
 
-    /// Cuts it after a step, of which later steps read nothing but the result. The second program
-    /// finds that result as its source.
+    /// Cuts the program in two after the step `last`. The later steps may read `last`, but no step
+    /// before it. The second program reads the first one's result as its source.
     pub(crate) fn split_after(&self, last: NodeId) -> [Self; 2] {
         let (mut first, mut second) = (self.clone(), self.clone());
         first.nodes.truncate(last.index() + 1);
@@ -79,8 +80,8 @@ impl FloatProgram {
         matches!(ty, DataType::F64 | DataType::U32 | DataType::S64 | DataType::U64)
     }
 
-    /// Whether a plain conversion could round twice: first to the f32 or f64 that it computes in,
-    /// and again to the destination's type.
+    /// Whether a conversion without arithmetic could round twice: first to the f32 or f64 that it
+    /// computes in, and again to the destination's type.
     ///
     /// Only the listed pairs can. In any other pair, the source fits the intermediate float
     /// exactly, or the destination is that float, or the destination overflows long before that
@@ -100,7 +101,7 @@ pub enum Node {
     Reduced(ReductionId),
     /// The number of the [candidate](crate::Trials) that is being tried, or that has won.
     Candidate,
-    /// A scalar, which holds the bits of an f64.
+    /// One of the piece's scalars, which holds the bits of an f64.
     Scalar(PieceScalarId),
     /// The f64 with these bits.
     Const(u64),

@@ -9,7 +9,7 @@ use restride_common::{Error, ErrorKind, Result};
 /// time, and can run some plan of every problem.
 pub const REFERENCE: &str = "ref:any";
 
-/// An implementation's reason for declining a problem. It is no error: dispatch moves on.
+/// An implementation's reason for declining a stage. It is no error: dispatch moves on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     implementation: &'static str,
@@ -39,7 +39,8 @@ impl Refusal {
     }
 }
 
-/// The part of an ordered list that dispatch may try: all of it, or the implementation named.
+/// The implementations in `list` that dispatch may try: all of them, or only the one that the
+/// caller has `named`.
 pub fn candidates<'a, T>(
     list: &'a [T],
     name_of: impl Fn(&T) -> &str,

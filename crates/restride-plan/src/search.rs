@@ -4,12 +4,18 @@ use restride_common::grid::Grid;
 
 use crate::{FloatProgram, InputId};
 
-/// The trials of a search. A *candidate* is one way to compute a group's found inputs, whose programs
-/// read its number as [`Node::Candidate`](crate::Node::Candidate).
+/// The trials of a search. A *candidate* is one way to compute a group's found inputs. The
+/// candidates are numbered, and the programs of the found inputs read that number as
+/// [`Node::Candidate`](crate::Node::Candidate).
 ///
-/// For each candidate, an engine computes the found inputs without storing them, and sums the
-/// [`Self::error`] of the group's points. The sums are integers, so their order does not matter. They
-/// are compared as f32s, and the first of the least *wins*. The found inputs are then the winner's.
+/// In the *trial* of a candidate, an engine computes the found inputs without storing them, and
+/// sums the [`Self::error`] of the group's points. The errors are integers, so the order of the
+/// additions does not matter. The sums are compared as f32s. The candidate with the least sum
+/// *wins*, and in a tie the first one does. The winner's found inputs are the ones that are stored.
+///
+/// In the formula of a point's error, `factor` is the reciprocal of the candidate's scale (times
+/// the global scale, if there is one), and `shift` is its zero point. `gain` converts a distance in
+/// the candidate's codes to a unit that all candidates share.
 ///
 /// ```text
 /// t     = src * factor + shift
@@ -22,13 +28,16 @@ pub struct Trials {
     pub candidates: usize,
     /// The whole formula, for one point. Its result is an s32.
     pub error: FloatProgram,
-    /// The parts of the formula that are the same for a whole group, for an engine that has a loop of
-    /// its own for the rest: the factor, the shift and the gain.
+    /// The programs of `factor`, `shift` and `gain`, in that order. These are the same for all
+    /// points of a group, so an engine can compute them once and do the rest of the formula in a
+    /// loop of its own.
     pub of_group: [FloatProgram; 3],
     /// The numbers that the codes can hold.
     pub codes: Grid,
-    /// The input with each point's importance, an f32 from 0 to 1. Without one, that is 1.
+    /// The input with each point's *importance*, which is an f32 from 0 to 1 that weights its
+    /// error. Without such an input, every importance is 1.
     pub importance: Option<InputId>,
-    /// A power of two up to 2^22, with which no group's sum overflows.
+    /// The greatest error of one point. It is a power of two up to 2^22, and is small enough that
+    /// no group's sum overflows.
     pub most_error: u32,
 }

@@ -9,8 +9,8 @@ use crate::{
 /// so their digits need not be made alike.
 const FEW_PIECES: usize = 4;
 
-/// Two axes that can become one, because in every operand the first step on `outer` leads just
-/// past the end of `inner`.
+/// Two axes that can become one, because in every operand the lowest stride of `outer` is the
+/// offset just past the end of `inner`.
 #[derive(Clone, Copy)]
 struct Neighbours {
     outer: AxisId,
@@ -18,7 +18,8 @@ struct Neighbours {
 }
 
 impl Plan {
-    /// Simplifies each stage. Those that have the same source keep the same axes.
+    /// Simplifies each stage. Stages that [share a source](Timing::SameSource) are simplified
+    /// together, so that they still have the same axes afterwards.
     pub(crate) fn simplify(&mut self) {
         for stages in self.stages.chunk_by_mut(|_, next| next.timing == Timing::SameSource) {
             match stages {
@@ -56,7 +57,8 @@ impl Stage {
     }
 
     /// Removes each axis that has a single coordinate, since it only adds a constant to each
-    /// offset. The one axis whose extent varies stays, so that one token shares the kernel of many.
+    /// offset. The axis of a problem's varying dim stays, so that a problem with the size 1 there
+    /// can use the same kernel as the larger ones.
     fn remove_unit_axes(&mut self) {
         let has_varying_axis = self.variability == Variability::OneAxis;
         let is_unit = |span: Span| {
@@ -108,8 +110,9 @@ impl Stage {
             let extent = self.pieces[0].spans[pair.inner].end;
             let suits = |piece: &Piece| {
                 let span = piece.spans[pair.inner];
-                let is_plain = span.start == 0 && span.end == extent && span.padded_end == extent;
-                is_plain && piece.operands().all(|operand| pair.meet_in(operand, extent))
+                let is_full_length =
+                    span.start == 0 && span.end == extent && span.padded_end == extent;
+                is_full_length && piece.operands().all(|operand| pair.meet_in(operand, extent))
             };
             pair.outer != pair.inner
                 && self.pieces.iter().all(suits)
@@ -141,8 +144,8 @@ impl Stage {
     }
 
     /// Gives joined pieces the same digits where it can, so that the same code in a kernel can
-    /// serve them all. They differ because the mapping of a piece that is no wider than one block
-    /// has no digit for that block.
+    /// serve them all. Their digits can differ because the mapping of a piece that is no wider than
+    /// one block has no digit for that block.
     fn liken_pieces(&mut self) {
         if self.arrangement.join().is_none() || self.pieces.len() <= FEW_PIECES {
             return;
@@ -155,7 +158,8 @@ impl Stage {
         }
     }
 
-    /// On each axis, makes the pieces' maps on this side follow the one with the most digits.
+    /// On each axis, gives the pieces' axis maps on this side the digits of the axis map that has
+    /// the most, as far as that is possible.
     fn liken_side(&mut self, side: Side) {
         fn map_of(piece: &mut Piece, side: Side, axis: AxisId) -> &mut AxisMap {
             match side {
@@ -175,7 +179,7 @@ impl Stage {
 }
 
 impl Neighbours {
-    /// Whether they are neighbours in one operand, if the inner axis has this extent.
+    /// Whether the two axes are neighbours in this operand, if the inner axis has this extent.
     fn meet_in(self, operand: &Operand, extent: i64) -> bool {
         let (outer, inner) = (&operand.mapping.axes[self.outer], &operand.mapping.axes[self.inner]);
         let past_the_end = (extent / inner.block()).checked_mul(inner.stride);
@@ -187,7 +191,8 @@ impl Neighbours {
     }
 }
 
-/// Splits the highest digit of `map` as `model` does. Each coordinate below `end` keeps its offset.
+/// Cuts the highest digit of `map` as `model` does, if the two agree on the digits below it. Each
+/// coordinate below `end` keeps its offset.
 fn liken(map: &mut AxisMap, model: &AxisMap, end: i64) {
     let Some([next, ..]) = model.digits.strip_prefix(&map.digits[..]) else { return };
     if next.stride != map.stride {

@@ -1,11 +1,12 @@
-//! A stage: one pass over some pieces, how those lie to each other, and when it may start.
+//! A stage: one pass over some pieces, how the pieces lie to each other, and when the pass may
+//! start.
 
 use crate::{AxisId, BufferId, Lookup, Operand, Piece, Storage};
 
 /// One pass of a plan. Its points may run in any order, or all at once.
 ///
-/// Its axes are the tensor's dims without those of size 1, and with neighbours merged wherever they
-/// are contiguous in every operand. There is at least one.
+/// Its axes are the tensors' dims without those of size 1, and with neighbouring dims merged
+/// wherever they are contiguous in every operand. There is at least one axis.
 #[derive(Clone, Debug)]
 pub struct Stage {
     pub(crate) arrangement: Arrangement,
@@ -28,10 +29,11 @@ pub enum Timing {
     SameSource,
 }
 
-/// How the stages of later plans will differ from a stage whose kernels they should share.
+/// How the stages of later plans will differ from this stage. An engine writes its kernels so that
+/// they serve those later stages too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variability {
-    /// They will not.
+    /// They will not differ.
     Fixed,
     /// Strides, offsets and the extent of one axis will differ. That extent may be anything.
     OneAxis,
@@ -55,7 +57,8 @@ pub enum Arrangement {
 pub struct Join {
     /// The axis. Where one piece ends on it and the next one starts, there is a *seam*.
     pub axis: AxisId,
-    /// The side on which all pieces have the same tensor. On the other, each has its own.
+    /// The side that has the *whole*, which is the one tensor that all pieces share. On the other
+    /// side, each piece has a tensor of its own, which is a *part*.
     pub whole: Side,
 }
 
@@ -123,7 +126,8 @@ impl Stage {
         &self.lookups
     }
 
-    /// Whether its points can fare differently in its lookups, as they do with an index or a count.
+    /// Whether a lookup can give its points different integers, or skip only some of them. That is
+    /// so with every [rule](crate::Rule) but that of a slide.
     pub fn has_slices(&self) -> bool {
         self.lookups.iter().any(|lookup| !lookup.is_slide())
     }
@@ -151,7 +155,8 @@ impl Stage {
 
     /// The operands of all pieces, and those of the lookups.
     pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
-        let indices = self.lookups.iter_mut().flat_map(|own| [&mut own.index, &mut own.position]);
-        self.pieces.iter_mut().flat_map(Piece::operands_mut).chain(indices)
+        let of_lookups =
+            self.lookups.iter_mut().flat_map(|own| [&mut own.index, &mut own.position]);
+        self.pieces.iter_mut().flat_map(Piece::operands_mut).chain(of_lookups)
     }
 }

@@ -1,4 +1,5 @@
-//! The three kinds of work: filling, reducing groups of elements, and mapping single elements.
+//! The three kinds of work. A *fill* writes zeros, a *reduce* combines groups of elements, and a
+//! *map* computes each element by itself.
 
 use restride_common::DataType;
 use restride_common::function::Reduction;
@@ -53,9 +54,11 @@ pub struct Grouping {
     pub prelude: Option<FloatProgram>,
     /// What is taken from the source's elements in each group.
     pub reductions: Vec<Reduction>,
-    /// The inputs that follow from those, in the order in which they are computed.
+    /// The inputs that are computed from the reductions' results, in the order in which they are
+    /// computed.
     pub found: Vec<Found>,
-    /// Present if the found inputs are searched for.
+    /// Present if the piece *searches*: it tries several values of the found inputs for each group,
+    /// and keeps the best.
     pub trials: Option<Box<Trials>>,
 }
 
@@ -91,8 +94,9 @@ impl Work {
         }
     }
 
-    /// The program that runs first at each point, if the groups are not reduced from the source as it
-    /// is. Its result takes the place of the source's element for all that follows.
+    /// The *prelude*, if there is one. That is a program which runs first at each point, such as a
+    /// quantize's post-ops. Its result takes the place of the source's element, both in the
+    /// reductions and in a map's program.
     pub fn prelude(&self) -> Option<&FloatProgram> {
         match self {
             Self::Reduce(reduce) => reduce.prelude.as_ref(),
@@ -101,7 +105,8 @@ impl Work {
         }
     }
 
-    /// The type of a prelude's result. Only integers can be summed.
+    /// The type of a prelude's result. It is f32, except before a sum, since only integers can be
+    /// summed.
     pub fn prelude_type(&self) -> DataType {
         match self {
             Self::Reduce(reduce) => reduce.accumulators[0].reduction.accumulator_type(),

@@ -3,18 +3,20 @@
 //!
 //! A *view* is the tensor that one argument describes in the buffer. Each view becomes a few
 //! [`Pattern`]s, which together have exactly its bytes. A *conflict* is a byte that is in two
-//! views, of which at least one is written. The search keeps dividing groups of patterns, until it
-//! finds a conflict or no group can have one:
+//! views, of which at least one is written. A *cluster* is some patterns that may share bytes with
+//! each other, but share none with any other cluster. All patterns start in one cluster, and the
+//! check keeps dividing clusters until it meets a conflict or no cluster can have one:
 //!
-//! 1. Patterns whose bytes lie in different stretches of the buffer go into different groups. So do
-//!    those that lie in different stretches of every row, for each length of row that the strides
-//!    suggest. One sort for each length separates the tokens, heads or columns of a cache, however
-//!    many elements those have.
-//! 2. A group that stays large is cut in two at the middle of its bytes.
+//! 1. Patterns whose bytes lie in different stretches of the buffer go into different clusters.
+//!    Then the buffer is viewed as a matrix of bytes, once for each length of row that the strides
+//!    suggest, and patterns that lie in different stretches of columns go into different clusters
+//!    too. One sort for each length separates the tokens or the heads of a KV cache, however many
+//!    elements each of them has.
+//! 2. A cluster that stays large is cut in two at the middle of its bytes.
 //!
-//! Each round at least halves either the number of a group's patterns or the range of its bytes.
-//! The answer is exact. Even for strides that have nothing in common, the work depends only on how
-//! many runs of bytes the views have.
+//! Each division at least halves either the number of a cluster's patterns or the range of its
+//! bytes. The answer is exact. Even for strides that have nothing in common, the time depends only
+//! on how many runs of bytes the views have.
 
 mod pattern;
 
@@ -26,13 +28,14 @@ use crate::BufferArg;
 /// A row length so large that any buffer is a single row.
 const WHOLE_BUFFER: i64 = i64::MAX;
 
-/// Two arguments that share a byte, as positions in a plan's buffers.
+/// Two arguments that share a byte, each given by its number in a plan's buffers.
 pub(crate) struct Conflict {
     pub(crate) written: usize,
     pub(crate) other: usize,
 }
 
-/// A conflict among the arguments at the positions `sharing`, which are views of one buffer.
+/// A conflict among the arguments whose numbers are in `sharing`, if they have one. They are all
+/// views of one buffer.
 pub(crate) fn find(arguments: &[BufferArg], sharing: &[usize]) -> Option<Conflict> {
     let mut patterns = Vec::with_capacity(sharing.len());
     for &argument in sharing {
@@ -42,14 +45,14 @@ pub(crate) fn find(arguments: &[BufferArg], sharing: &[usize]) -> Option<Conflic
     let mut pending = vec![patterns];
     while let Some(patterns) = pending.pop() {
         let count = patterns.len();
-        for group in separated(patterns) {
-            if let Some(conflict) = conflict_of_first_runs(&group) {
+        for cluster in separated(patterns) {
+            if let Some(conflict) = conflict_of_first_runs(&cluster) {
                 return Some(conflict);
             }
-            if 2 * group.len() <= count {
-                pending.push(group);
+            if 2 * cluster.len() <= count {
+                pending.push(cluster);
             } else {
-                let Halves { below, above } = halved(without_repetition(group));
+                let Halves { below, above } = halved(without_repetition(cluster));
                 pending.extend([above, below]);
             }
         }
@@ -65,31 +68,32 @@ fn could_conflict<'a>(patterns: impl Iterator<Item = &'a Pattern> + Clone) -> bo
 }
 
 /// Looks for a conflict between the first run of the first written pattern and the first runs of
-/// the others. That misses nothing once a group has been cut down to one byte.
-fn conflict_of_first_runs(group: &[Pattern]) -> Option<Conflict> {
-    let written = group.iter().find(|pattern| pattern.owner.is_written)?;
+/// the others. That misses nothing once a cluster has been cut down to one byte.
+fn conflict_of_first_runs(cluster: &[Pattern]) -> Option<Conflict> {
+    let written = cluster.iter().find(|pattern| pattern.owner.is_written)?;
     let ours = written.first_run();
-    let other = group.iter().find(|pattern| {
+    let other = cluster.iter().find(|pattern| {
         let theirs = pattern.first_run();
         pattern.owner != written.owner && theirs.start < ours.end && ours.start < theirs.end
     })?;
     Some(Conflict { written: written.owner.argument, other: other.owner.argument })
 }
 
-/// Divides patterns into groups that share no byte with each other, and keeps only the groups that
+/// Divides patterns into clusters that share no byte with each other, and keeps only the clusters that
 /// could have a conflict.
 fn separated(patterns: Vec<Pattern>) -> Vec<Vec<Pattern>> {
     let row_lengths = row_lengths(&patterns);
-    let mut groups = vec![patterns];
+    let mut clusters = vec![patterns];
     for row in row_lengths {
-        groups = groups.iter().flat_map(|group| separated_within_rows(group, row)).collect();
+        clusters =
+            clusters.iter().flat_map(|cluster| separated_within_rows(cluster, row)).collect();
     }
-    groups
+    clusters
 }
 
 /// The row lengths at which to try separating the patterns. The first is the whole buffer. Then
 /// come the largest stride, the greatest common divisor of the two largest, that of the three
-/// largest, and so on. Each of those divides the one before, so there are few.
+/// largest, and so on. Each of these divisors divides the one before it, so few of them differ.
 fn row_lengths(patterns: &[Pattern]) -> Vec<i64> {
     let mut strides: Vec<i64> = patterns.iter().flat_map(Pattern::strides).collect();
     strides.sort_unstable();
@@ -103,61 +107,66 @@ fn row_lengths(patterns: &[Pattern]) -> Vec<i64> {
     lengths
 }
 
-/// Views the buffer as rows of `row` bytes, and divides the patterns wherever none of them crosses
-/// from one column to the next. It keeps only the groups that could have a conflict.
+/// Views the buffer as rows of `row` bytes, and divides the patterns at each border between two
+/// columns that no pattern crosses. It keeps only the clusters that could have a conflict.
 fn separated_within_rows(patterns: &[Pattern], row: i64) -> Vec<Vec<Pattern>> {
     struct Placed<'a> {
         columns: Range<i64>,
         pattern: &'a Pattern,
-        starts_group: bool,
+        starts_cluster: bool,
     }
-    let place =
-        |pattern| Placed { columns: Pattern::columns(pattern, row), pattern, starts_group: false };
+    let place = |pattern| Placed {
+        columns: Pattern::columns(pattern, row),
+        pattern,
+        starts_cluster: false,
+    };
     let mut placed: Vec<Placed<'_>> = patterns.iter().map(place).collect();
     placed.sort_by_key(|own| own.columns.start);
 
     // A pattern that passes the end of a row goes on in the first columns of the next.
     let mut reach = placed.iter().map(|own| own.columns.end - row).fold(0, i64::max);
     for own in &mut placed {
-        own.starts_group = own.columns.start >= reach;
+        own.starts_cluster = own.columns.start >= reach;
         reach = reach.max(own.columns.end);
     }
-    // The patterns that it meets in those first columns belong to its group, which is the last one,
-    // so they move to the end of the list.
-    let first_start = placed.iter().position(|own| own.starts_group).unwrap_or(0);
+    // Such a pattern is in the last cluster, and so are the patterns that it meets in those first
+    // columns. They therefore move to the end of the list.
+    let first_start = placed.iter().position(|own| own.starts_cluster).unwrap_or(0);
     placed.rotate_left(first_start);
 
-    let groups = placed.chunk_by(|_, next| !next.starts_group);
-    let groups = groups.map(|group| group.iter().map(|own| own.pattern));
-    groups
-        .filter(|group| could_conflict(group.clone()))
-        .map(|group| group.cloned().collect())
+    let clusters = placed.chunk_by(|_, next| !next.starts_cluster);
+    let clusters = clusters.map(|cluster| cluster.iter().map(|own| own.pattern));
+    clusters
+        .filter(|cluster| could_conflict(cluster.clone()))
+        .map(|cluster| cluster.cloned().collect())
         .collect()
 }
 
-/// Cuts off the end of a group, from the byte on where all its patterns only repeat themselves.
+/// Drops the end of a cluster, starting at the byte from which all its patterns only repeat
+/// themselves.
 ///
 /// If two patterns that both repeat with some period share a byte beyond their first periods, they
 /// also share the byte one period earlier. So the first conflict lies in some pattern's first
 /// period.
-fn without_repetition(group: Vec<Pattern>) -> Vec<Pattern> {
-    let outer_strides = || group.iter().filter_map(|pattern| pattern.strides().last());
+fn without_repetition(cluster: Vec<Pattern>) -> Vec<Pattern> {
+    let outer_strides = || cluster.iter().filter_map(|pattern| pattern.strides().last());
     let common_multiple = outer_strides()
         .try_fold(1i64, |multiple, stride| (multiple / gcd(multiple, stride)).checked_mul(stride));
     let periods = outer_strides().max().into_iter().chain(common_multiple);
-    let ends = periods
-        .filter_map(|period| group.iter().map(|pattern| pattern.end_of_first_period(period)).max());
+    let ends = periods.filter_map(|period| {
+        cluster.iter().map(|pattern| pattern.end_of_first_period(period)).max()
+    });
     match ends.min() {
-        Some(end) => Halves::of(group, end).below,
-        None => group,
+        Some(end) => Halves::of(cluster, end).below,
+        None => cluster,
     }
 }
 
-/// Cuts a group in two, midway between its first byte and its last.
-fn halved(group: Vec<Pattern>) -> Halves {
-    let start = group.iter().map(|pattern| pattern.first_run().start).min().unwrap_or(0);
-    let end = group.iter().map(Pattern::end).max().unwrap_or(0);
-    Halves::of(group, start.midpoint(end))
+/// Cuts a cluster in two, midway between its first byte and its last.
+fn halved(cluster: Vec<Pattern>) -> Halves {
+    let start = cluster.iter().map(|pattern| pattern.first_run().start).min().unwrap_or(0);
+    let end = cluster.iter().map(Pattern::end).max().unwrap_or(0);
+    Halves::of(cluster, start.midpoint(end))
 }
 
 fn gcd(x: i64, y: i64) -> i64 {

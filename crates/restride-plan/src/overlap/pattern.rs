@@ -5,10 +5,10 @@ use std::ops::Range;
 use restride_common::{Block, MemoryDesc};
 use smallvec::SmallVec;
 
-/// The view that a pattern is a part of.
+/// The view that a pattern belongs to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Owner {
-    /// Its position in the plan's buffers.
+    /// Its number in the plan's buffers.
     pub(super) argument: usize,
     pub(super) is_written: bool,
 }
@@ -31,20 +31,22 @@ pub(super) struct Pattern {
     repeats: SmallVec<[Repeat; 4]>,
 }
 
+/// The patterns of one view, of which there is usually just one.
 type Few = SmallVec<[Pattern; 1]>;
 
 impl Pattern {
     /// Adds the patterns that cover exactly the bytes of a view's elements and padding. A view
-    /// takes several if it starts or ends inside a block, or has odd strides of 4-bit elements.
+    /// needs several patterns if it starts or ends inside a block, or if it has 4-bit elements and
+    /// odd strides.
     pub(super) fn add_view(desc: &MemoryDesc, owner: Owner, all: &mut Vec<Self>) {
         // The starts, runs and strides count elements here, and are turned into bytes at the end.
         let origin = Self { owner, start: desc.offset() as i64, run: 1, repeats: SmallVec::new() };
         let mut patterns = Few::from_buf([origin]);
         for dim in 0..desc.rank() {
             let first = desc.starts_in_block()[dim] as i64;
-            let indices = first..first + desc.padded_dims()[dim] as i64;
+            let coordinates = first..first + desc.padded_dims()[dim] as i64;
             for pattern in std::mem::take(&mut patterns) {
-                pattern.add_indices(desc.blocks_of(dim), indices.clone(), &mut patterns);
+                pattern.add_coordinates(desc.blocks_of(dim), coordinates.clone(), &mut patterns);
             }
         }
         for pattern in patterns {
@@ -55,23 +57,23 @@ impl Pattern {
         }
     }
 
-    /// Adds a copy of this pattern for each of these indices on one dim. `digits` are that dim's
-    /// digits, lowest first.
-    fn add_indices(self, digits: &[Block], indices: Range<i64>, all: &mut Few) {
+    /// Adds a copy of this pattern for each of these coordinates on one dim. `digits` are that
+    /// dim's digits, lowest first.
+    fn add_coordinates(self, digits: &[Block], coordinates: Range<i64>, all: &mut Few) {
         let Some((highest, lower)) = digits.split_last() else { return all.push(self) };
         let stride = highest.stride as i64;
         let block: i64 = lower.iter().map(|digit| digit.size as i64).product();
-        let mut add_part_of = |number: i64| {
+        let mut add_partial_block = |number: i64| {
             let base = number * block;
-            let within = (indices.start - base).max(0)..(indices.end - base).min(block);
-            self.clone().moved(number * stride).add_indices(lower, within, all);
+            let within = (coordinates.start - base).max(0)..(coordinates.end - base).min(block);
+            self.clone().moved(number * stride).add_coordinates(lower, within, all);
         };
-        let whole_blocks = (indices.start + block - 1) / block..indices.end / block;
-        if indices.start % block != 0 {
-            add_part_of(indices.start / block);
+        let whole_blocks = (coordinates.start + block - 1) / block..coordinates.end / block;
+        if coordinates.start % block != 0 {
+            add_partial_block(coordinates.start / block);
         }
-        if indices.end % block != 0 && whole_blocks.start <= whole_blocks.end {
-            add_part_of(whole_blocks.end);
+        if coordinates.end % block != 0 && whole_blocks.start <= whole_blocks.end {
+            add_partial_block(whole_blocks.end);
         }
         if !whole_blocks.is_empty() {
             let one_block = lower.iter().fold(self, |pattern, digit| {
@@ -119,7 +121,8 @@ impl Pattern {
         self.moved(lowest * stride)
     }
 
-    /// Sorts the loops, and joins those that continue or overlap the run or the loop before them.
+    /// Sorts the loops by stride. A loop whose copies continue or overlap the run, or the loop
+    /// before it, is merged into that run or loop.
     fn merged(mut self) -> Self {
         let mut repeats = std::mem::take(&mut self.repeats);
         repeats.sort_unstable_by_key(|repeat| repeat.stride);

@@ -13,7 +13,7 @@ const TAGS: [&str; 7] = ["abc", "acb", "cba", "aBc4b", "aBc2b", "ABc2a4b", "aCb3
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Visit {
     dst_offset: i64,
-    /// Padding has none.
+    /// A point of padding reads no inputs, and so has `None`.
     input_offsets: Option<Vec<i64>>,
 }
 
