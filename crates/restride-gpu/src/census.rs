@@ -1,14 +1,16 @@
-//! Counts what a thread of a written kernel does, which the cost model can only estimate.
+//! Takes a kernel's *census*, which counts what one thread does by going through the kernel's
+//! instructions. The cost model can only estimate those counts.
 
 use restride_ir::{Block, Conversion, Inst, Kernel, Memory, Op, Type};
 
 /// What one thread of an optimized kernel does.
 ///
-/// The emitter puts the usual case into the first arm of each branch, such as a vector that lies wholly
-/// inside the tensor. So only those arms count, except in [`Self::rare_instructions`].
+/// The emitter puts the usual case, such as a vector that lies wholly inside the tensor, into the
+/// first arm of each branch. So only the first arms count, except in [`Self::rare_instructions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Census {
-    /// Its instructions other than messages. One on 64-bit integers counts twice.
+    /// Its instructions other than messages. An instruction whose result is a 64-bit integer counts
+    /// twice.
     arithmetic: f64,
     /// Its loads and stores in global memory.
     pub(crate) messages: f64,
@@ -16,7 +18,8 @@ pub(crate) struct Census {
     pub(crate) local_messages: f64,
     /// The instructions in the second arms of its branches.
     pub(crate) rare_instructions: f64,
-    /// The most words that it keeps at one time, if nothing is reordered.
+    /// The most 32-bit registers that it needs at one time, if the driver does not reorder its
+    /// instructions.
     pub(crate) registers: f64,
     /// The local memory of its whole work-group.
     pub(crate) local_bytes: f64,
@@ -25,8 +28,7 @@ pub(crate) struct Census {
 impl Census {
     pub(crate) fn of(kernel: &Kernel) -> Self {
         let local_bytes = kernel.locals().iter().sum::<u32>().into();
-        let mut census =
-            Self { registers: most_live_words(kernel), local_bytes, ..Self::default() };
+        let mut census = Self { registers: most_registers(kernel), local_bytes, ..Self::default() };
         census.add_block(kernel, kernel.body(), 1.0);
         census
     }
@@ -35,7 +37,7 @@ impl Census {
         self.arithmetic + self.messages + self.local_messages
     }
 
-    /// Adds a block that runs this many times.
+    /// Adds a [`Block`] of instructions that runs this many times.
     fn add_block(&mut self, kernel: &Kernel, block: &Block, times: f64) {
         for Inst { op, results, .. } in &block.insts {
             match op {
@@ -76,29 +78,30 @@ fn words(ty: Type) -> f64 {
     }
 }
 
-/// See [`Census::registers`]. It goes backwards through the outermost block, where a value is live from its
-/// last use up to its definition.
-fn most_live_words(kernel: &Kernel) -> f64 {
+/// Works out [`Census::registers`] by going backwards through the kernel's outermost instructions.
+/// A value takes its registers between its definition and its last use. Constants, and values that
+/// are defined inside a branch or a loop, are not counted.
+fn most_registers(kernel: &Kernel) -> f64 {
     let mut is_outer = vec![false; kernel.value_count()];
     for inst in kernel.body().insts.iter().filter(|inst| !matches!(inst.op, Op::Const(..))) {
         inst.results.iter().for_each(|value| is_outer[value.index()] = true);
     }
-    let (mut is_live, mut live, mut most) = (vec![false; kernel.value_count()], 0.0, 0f64);
+    let (mut is_held, mut held, mut most) = (vec![false; kernel.value_count()], 0.0, 0f64);
     for inst in kernel.body().insts.iter().rev() {
-        for result in inst.results.iter().filter(|value| is_live[value.index()]) {
-            live -= words(kernel.type_of(*result));
+        for result in inst.results.iter().filter(|value| is_held[value.index()]) {
+            held -= words(kernel.type_of(*result));
         }
         let mut pending = vec![inst];
         while let Some(Inst { op, .. }) = pending.pop() {
             pending.extend(op.blocks().into_iter().flat_map(|id| &kernel.block(id).insts));
             op.clone().for_each_operand(|value| {
-                if is_outer[value.index()] && !std::mem::replace(&mut is_live[value.index()], true)
+                if is_outer[value.index()] && !std::mem::replace(&mut is_held[value.index()], true)
                 {
-                    live += words(kernel.type_of(*value));
+                    held += words(kernel.type_of(*value));
                 }
             });
         }
-        most = most.max(live);
+        most = most.max(held);
     }
     most
 }

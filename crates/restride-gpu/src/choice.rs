@@ -31,15 +31,17 @@ impl Choice {
     }
 }
 
-/// A choice as it is saved in the kernel cache, or in a *cache blob*, the bytes that carry a primitive's
-/// kernels to another process. With the choice at hand, that process need not rank the tilings again.
+/// A choice as it is saved in the kernel cache, or in a *cache blob*, the bytes that carry a
+/// primitive's kernels to another process. With the choice at hand, that process need not rank the
+/// tilings again.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SavedChoice {
-    /// A hash that tells its kernel from the few others in the same blob. Only the build of restride that
-    /// saved a blob can open it, so the hash need not be stable between builds.
+    /// A hash that tells the choice's kernel from the few other kernels in the same blob. Only the
+    /// build of restride that saved a blob can open it, so the hash need not be stable between
+    /// builds.
     pub(crate) kernel: u64,
     pub(crate) choice: Choice,
-    /// Whether it has won a timing on the device.
+    /// Whether tuning has picked it, by timing it and other choices on the device.
     pub(crate) is_tuned: bool,
     /// Why the implementations that were tried before the chosen one declined.
     pub(crate) refusals: Vec<SavedRefusal>,

@@ -63,7 +63,7 @@ pub(crate) struct Decision {
     /// Whether the decision depends on nothing but the form, so that it may be cached for other
     /// jobs of that form.
     pub(crate) is_by_form: bool,
-    /// Whether it has won a timing on the device.
+    /// Whether tuning has picked it, by timing it and other choices on the device.
     pub(crate) is_tuned: bool,
 }
 
@@ -107,7 +107,9 @@ impl Implementations {
         let (Some(Schedule { tiling, .. }), None) = (chosen.decision.schedule(), named) else {
             return Ok(chosen);
         };
-        // The later implementations would be slower still, so the form is refused.
+        // If finding the scales in this pass does not pay, the later implementations would be
+        // slower still. So the form is refused, and the caller takes the plan that finds them in a
+        // stage of their own.
         general::check_one_pass_pays(request.form, tiling)
             .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
         match general::after_review(request.form, tiling, request.engine.info()) {
@@ -139,7 +141,8 @@ impl Implementations {
         Ok(chosen)
     }
 
-    /// The first implementation that takes one of the form's own candidates, or only the named one.
+    /// The first implementation that accepts `tiling`, or only the named one. The tiling is not
+    /// checked, so it must be one that was listed for this form.
     pub(crate) fn with_tiling(
         &self,
         request: &Request<'_>,
@@ -147,7 +150,8 @@ impl Implementations {
         tiling: &Tiling,
     ) -> Result<Chosen> {
         let mut chosen = self.first_that_takes(request, named, Wanted::KnownSafe(tiling))?;
-        // The others have declined that tiling, which says nothing about the form.
+        // The earlier implementations have only declined this tiling, which says nothing about the
+        // form.
         chosen.decision.refusals.clear();
         Ok(chosen)
     }
@@ -273,7 +277,7 @@ impl Decision {
         Choice { implementation: self.implementation.to_owned(), tiling }
     }
 
-    /// It as the choice for a [kernel](SavedChoice::kernel).
+    /// The decision as it is saved, for the kernel with this [hash](SavedChoice::kernel).
     pub(crate) fn saved(&self, kernel: u64) -> SavedChoice {
         let saved = |refusal: &Refusal| SavedRefusal {
             implementation: refusal.implementation().to_owned(),
@@ -293,7 +297,8 @@ impl Decision {
         }
     }
 
-    /// A line of text for a job, or for several, with this many work-groups.
+    /// Describes the decision for people to read. `work_groups` is how many work-groups its jobs
+    /// have together.
     pub(crate) fn describe(&self, work_groups: u64) -> String {
         let how = match &self.sharing {
             Sharing::Boxes(schedule) => schedule.to_string(),

@@ -2,7 +2,7 @@
 //!
 //! Such an implementation is an *extension*. The other crate implements [`Extension`] and passes it
 //! to [`Gpu::with_extensions`](crate::Gpu::with_extensions). The extension then gets a [`Request`]
-//! for each *launch*, which is the pieces of a stage that one kernel handles together. It either
+//! for each *job*, which is the pieces of a stage that one kernel handles together. It either
 //! declines, or calls [`Request::start`] and writes a kernel with the [`Generator`] that this
 //! returns.
 
@@ -32,22 +32,22 @@ pub unsafe trait Extension: Send + Sync {
     /// has that name, this one is tried just before the last, `ref:any`.
     fn precedes(&self) -> &'static str;
 
-    /// Whether it looks at more of the plan than the launch's pieces, such as the tensors'
+    /// Whether it looks at more of the plan than the job's pieces, such as the tensors'
     /// descriptors. If so, a kernel is not cached once this extension has been tried for it,
     /// because the cache's key covers only the pieces.
     fn reads_descriptors(&self) -> bool;
 
-    /// Writes the kernel of one launch, or declines. It is asked only for work that computes each
+    /// Writes the kernel of one job, or declines. It is asked only for work that computes each
     /// element by itself: not for a fill, a reduce, or a quantize that finds its own scales.
     fn generate<'a>(&self, request: &Request<'a>) -> Result<Generator<'a>, Declined>;
 }
 
-/// What an extension is asked to write a kernel for: one launch of a plan.
+/// What an extension is asked to write a kernel for: one job of a plan.
 #[derive(Debug)]
 pub struct Request<'a> {
     /// The whole plan.
     pub plan: &'a Plan,
-    /// The stage that the launch belongs to.
+    /// The stage that the job belongs to.
     pub stage: &'a Stage,
     /// The engine that it is for.
     pub engine: &'a Engine,
@@ -57,7 +57,7 @@ pub struct Request<'a> {
     pub(crate) form: &'a Form,
 }
 
-/// How many threads a kernel has, and how they are grouped.
+/// How many threads a kernel has, and how they are divided into work-groups and sub-groups.
 #[derive(Clone, Copy, Debug)]
 pub struct Threads {
     /// The number of work-groups.
@@ -78,7 +78,7 @@ pub struct Location {
 }
 
 impl<'a> Request<'a> {
-    /// The coordinates that the launch writes on each of the stage's axes.
+    /// The coordinates that the job writes on each of the stage's axes.
     pub fn window(&self) -> Result<Vec<Range<i64>>, Declined> {
         let unknown = || Declined::new("sizes that are known at creation", "they vary");
         self.form.known_window().ok_or_else(unknown)

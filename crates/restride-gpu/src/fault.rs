@@ -1,9 +1,11 @@
 //! How a kernel tells the host of an index that is too large.
 //!
-//! It does so in a *record*, which is a small buffer of zeros. The first thread that meets such an
-//! index claims the record and fills it in. Each stream has a record of its own, so the error goes to
-//! whoever waits for the work that caused it. Recorded work may be replayed on any stream, so it uses
-//! one record that the whole engine shares.
+//! Such an index is a *fault*. The kernel reports it in a *fault record*, or *record* for short,
+//! which is a small buffer of zeros. The first thread that meets a fault claims the record and
+//! fills it in. Each stream has a record of its own, so the error goes to whoever waits for the
+//! work that caused it. But a stream can also capture its work for later replay (see
+//! `Stream::is_recording`). Such work may be replayed on any stream, so it uses one record that the
+//! whole engine shares.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -34,8 +36,9 @@ struct Lazy(OnceLock<Arc<Record>>);
 #[derive(Default)]
 pub(crate) struct Records {
     shared: Lazy,
-    /// The record that a run has last found no launches for. New launches are bound to it, since most
-    /// programs stay on one stream.
+    /// The record for which a bound primitive most recently had to prepare new launches. Primitives
+    /// that are bound later prepare their launches for it at once, since most applications stay on
+    /// one stream.
     latest: Mutex<Option<Arc<Record>>>,
 }
 
@@ -49,16 +52,16 @@ impl Lazy {
             Some(mapped) => mapped.buffer().clone(),
             None => engine.upload(&[0; RECORD_BYTES])?,
         };
-        // SAFETY: kernels claim a record atomically, and nothing but an error's text depends on what
-        // it holds.
+        // SAFETY: kernels claim a record atomically, and nothing but an error's text depends on
+        // what it holds.
         unsafe { buffer.leave_unordered() };
         Ok(self.0.get_or_init(|| Arc::new(Record { buffer, mapped, is_in_use: false.into() })))
     }
 }
 
 impl Records {
-    /// The record that the next run will probably use. This also allocates the shared record, because
-    /// nothing can be allocated while a stream is recording.
+    /// The record that the next execution will probably use. This also allocates the shared record,
+    /// because nothing can be allocated while a stream is capturing its work.
     pub(crate) fn likely(&self, engine: &Engine) -> Result<Arc<Record>> {
         let shared = self.shared.get_or_allocate(engine)?;
         Ok(Arc::clone(lock(&self.latest).as_ref().unwrap_or(shared)))
@@ -81,12 +84,13 @@ impl Records {
     pub(crate) fn check(&self, stream: &Stream) -> Result<()> {
         let own = stream.attachment::<Lazy>().0.get();
         let own = own.filter(|record| record.is_in_use.swap(false, Ordering::AcqRel));
-        // Recorded work can be replayed at any time, so the shared record stays in use.
+        // Captured work can be replayed at any time, so the shared record stays in use.
         let shared = self.shared.0.get().filter(|record| record.is_in_use.load(Ordering::Acquire));
         own.into_iter().chain(shared).try_for_each(|record| record.take_fault(stream))
     }
 
-    /// As [`Self::check`], but it waits only if a record that the host can watch has a fault already.
+    /// As [`Self::check`], but it waits only if a record that the host can watch has a fault
+    /// already.
     pub(crate) fn poll(&self, stream: &Stream) -> Result<()> {
         let has_fault = |lazy: &Lazy| lazy.0.get().and_then(|own| own.is_claimed()) == Some(true);
         if (has_fault(stream.attachment()) || has_fault(&self.shared)) && !stream.is_recording()? {
@@ -106,7 +110,8 @@ impl Record {
         self.mapped.as_ref().map(|mapped| mapped.peek(4 * CLAIM_WORD as usize) != 0)
     }
 
-    /// Waits for the stream, gives the fault that it holds as an error, and clears it.
+    /// Waits for the stream. If the record then holds a fault, this clears the record and gives the
+    /// fault as an error.
     fn take_fault(&self, stream: &Stream) -> Result<()> {
         if self.mapped.is_some() && stream.wait().map(|()| self.is_claimed())? == Some(false) {
             return Ok(());

@@ -2,7 +2,8 @@
 //!
 //! They are called *general* because every device has them, unlike an extension. They are tried in
 //! the order [`stream`], [`tile`], [`stage`], [`gather`]. The name `stage` comes from staging a box
-//! in local memory, and not from the stages of a plan.
+//! in local memory, and not from the stages of a plan. The name `gather` comes from how a thread
+//! collects the elements of a word, and has nothing to do with indices.
 
 use std::cell::OnceCell;
 
@@ -17,8 +18,9 @@ use crate::schedule::{self, Candidate, Overhung, Path, Schedule, Tiling};
 /// If source and destination share only runs of fewer bytes than this, local memory is faster.
 const LEAST_STREAMED_BYTES: i64 = 32;
 /// The cost model was fitted to tensors of [`LARGE_POINTS`] or more on GPUs with [`MANY_LANES`] or
-/// more, and is less reliable elsewhere. There, a form with long runs goes through local memory
-/// only if the model says that this saves at least this fraction of a copy's time.
+/// more, and is less reliable elsewhere. So for a smaller tensor or on a GPU with fewer lanes, a
+/// form with long runs goes through local memory only if the model says that this saves at least
+/// this fraction of a copy's time.
 const LEAST_GAIN: f64 = 0.07;
 const LARGE_POINTS: i64 = 1 << 22;
 const MANY_LANES: u32 = 32;
@@ -142,21 +144,25 @@ pub(crate) fn shortlist(form: &Form, info: &DeviceInfo) -> Vec<Tiling> {
     review::shortlist(tilings.form(), &tilings.suitable_paths(), info)
 }
 
-/// The tiling that a review prefers to the cost model's `usual` one, if the form is worth a review.
+/// The tiling that a review prefers to `usual`, which is the cost model's choice. None if the form
+/// is not worth a review, or if `usual` wins it.
 pub(crate) fn after_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> Option<Tiling> {
-    // The weights come from GPUs with many lanes. Elsewhere, finer distinctions would be guesses.
+    // The review's weights were fitted on GPUs with many lanes. On other GPUs, its ranking would be
+    // no better than a guess.
     if info.lanes < MANY_LANES || !review::is_worth_a_review(form, usual, info) {
         return None;
     }
     review::best(form, &shortlist(form, info), info).filter(|best| best != usual)
 }
 
-/// Declines to find groups' parameters in the pass that writes their codes, if that costs more than a pass of
-/// its own would. Boxes of whole columns, for example, have very short runs.
+/// Declines a stage that finds each group's scale in the same pass that quantizes the group, if two
+/// passes would be faster. One pass needs boxes that hold whole groups. If a group is a whole
+/// column of a matrix, for example, such boxes have very short runs.
 pub(crate) fn check_one_pass_pays(form: &Form, tiling: &Tiling) -> Result<(), Declined> {
-    /// A pass of their own reads the source once more, which makes about this many times the traffic.
+    /// Two passes read the source twice, and so move about this many times as many bytes as one
+    /// pass.
     const TWO_PASSES: f64 = 1.7;
-    /// A copy of this many points takes about as long as the further launches do.
+    /// A copy of this many points takes about as long as the extra launches of two passes do.
     const LAUNCH_POINTS: f64 = 4e6;
     if form.work().grouping().is_none() {
         return Ok(());
@@ -167,8 +173,8 @@ pub(crate) fn check_one_pass_pays(form: &Form, tiling: &Tiling) -> Result<(), De
     require(pays, "whole groups that make long runs", "a pass of their own is the faster way")
 }
 
-/// The cheapest tiling of each of a form's `count` cheapest boxes, on the paths that suit it. The cheapest
-/// comes first.
+/// The tilings that tuning times first, the cheapest first. They are the cheapest tiling of each of
+/// up to `count` boxes, on the paths that suit the form.
 pub(crate) fn worth_timing(form: &Form, info: &DeviceInfo, count: usize) -> Vec<Tiling> {
     /// About how many tilings a box has.
     const TILINGS_OF_A_BOX: usize = 8;

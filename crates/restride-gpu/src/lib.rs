@@ -5,13 +5,15 @@
 //! other nouns. A plan's *main stage* is the one that writes the destinations' elements.
 //!
 //! As in OpenCL, a *work-group* is the threads that share *local memory* and a *sub-group* is the
-//! threads that run in step; CUDA says block, shared memory and warp. A *group* with no prefix is
-//! the points that share one scale or one result of a reduce. A *block* is a few neighbouring
+//! threads that run in step; CUDA says block, shared memory and warp. A *core* of a GPU runs
+//! several work-groups at once; CUDA calls it a multiprocessor. A *group* with no prefix is the
+//! points that share one scale or one result of a reduce. A *block* is a few neighbouring
 //! coordinates that a layout stores together, such as the 16 channels of `nChw16c`.
 //!
-//! Each stage of a plan goes through these steps. Nothing here knows which driver runs the result.
+//! Each stage of a plan goes through these modules. Nothing here knows which driver runs the
+//! result.
 //!
-//! | Module | Step |
+//! | Module | What it does |
 //! |---|---|
 //! | `form` | cuts the stage into *jobs*, and notes in a *form* what a job's kernel may assume |
 //! | `schedule` | ranks the ways to share a form's points among work-groups and threads |

@@ -1,8 +1,10 @@
 //! Takes a second look at the best tilings of a form that is hard to schedule.
 //!
-//! The cost model guesses what a thread does, and may be far off where sizes are odd or programs are long.
-//! Writing a kernel takes about a millisecond and shows it exactly. So the *review* writes the kernels of a
-//! *shortlist* of tilings, and ranks those again with the terms that follow from each one's [`Census`].
+//! The cost model guesses what a thread does, and may be far off where sizes are odd or programs
+//! are long. Writing a kernel takes about a millisecond, and shows exactly what a thread does. So
+//! the *review* writes the kernels of a few promising tilings, the *shortlist*, and takes a
+//! [`Census`] of each kernel. It then ranks those tilings again, with further terms that come from
+//! the census.
 
 use restride_xpu::DeviceInfo;
 
@@ -11,24 +13,29 @@ use crate::emit;
 use crate::form::Form;
 use crate::schedule::{Candidate, Estimate, Overhung, Path, Schedule, Tiling, cheapest};
 
-/// A form is *hard* if the tiling that the cost model ranks first costs more than this once it is written.
+/// A form is *hard* if the tiling that the cost model ranks first has a higher cost than this once
+/// its census is included. A plain copy has the cost 1.
 const HARD_COST: f64 = 1.3;
-/// A form with fewer points is done sooner than its review would be, even after thousands of runs.
+/// A form with fewer points gets no review. The review would take longer than it saves, even over
+/// thousands of executions.
 const LEAST_POINTS: i64 = 1 << 22;
-/// How many tilings the shortlist has from the cheapest path. It has a third as many from another.
+/// How many tilings the shortlist has from the cheapest path. It has a third as many from each
+/// other path.
 const SHORTLISTED: usize = 24;
-/// At most this many of them have the same box.
+/// At most this many of the shortlist's tilings on one path have the same box.
 const OF_ONE_BOX: usize = 3;
+/// The most threads of the host that write a review's kernels.
 const MOST_THREADS: usize = 8;
 
-/// Whether a form is surely large, and is hard. `usual` is the tiling that the cost model ranks first.
+/// Whether a form is hard and is known to be large, which needs built-in sizes. `usual` is the
+/// tiling that the cost model ranks first.
 pub(crate) fn is_worth_a_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> bool {
     let points = form.extents().into_iter().fold(1, i64::saturating_mul);
     let is_hard = || reviewed(form, usual, info).is_some_and(|own| own.reviewed_cost() > HARD_COST);
     points >= LEAST_POINTS && form.known_window().is_some() && is_hard()
 }
 
-/// The cheapest tilings on some paths, from many boxes.
+/// The shortlist: the cheapest tilings on each of these paths, but only a few for any one box.
 pub(crate) fn shortlist(form: &Form, paths: &[Path], info: &DeviceInfo) -> Vec<Tiling> {
     let of_path = |&path: &Path| {
         let mut kept: Vec<Candidate> = Vec::new();
@@ -47,7 +54,8 @@ pub(crate) fn shortlist(form: &Form, paths: &[Path], info: &DeviceInfo) -> Vec<T
     kept.map(|candidate| candidate.tiling).collect()
 }
 
-/// A tiling's estimate with the terms of its written kernel. None if it has no kernel on this device.
+/// A tiling's estimate including the terms from its kernel's census. None if the tiling does not
+/// fit the device, or if its kernel cannot be written.
 pub(crate) fn reviewed(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Estimate> {
     let overhung = Overhung::new(form);
     let estimate = Estimate::of(&overhung.form, tiling, info)?;
@@ -57,7 +65,8 @@ pub(crate) fn reviewed(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Optio
     Some(estimate.with_census(&overhung.form, &schedule, census, info))
 }
 
-/// The tiling that is cheapest once it is written. Of several such, it is the first.
+/// The tiling that is cheapest once its census is included. In a tie, the earliest in `tilings`
+/// wins.
 pub(crate) fn best(form: &Form, tilings: &[Tiling], info: &DeviceInfo) -> Option<Tiling> {
     let rated = |tiling: &Tiling| {
         Some(Candidate {

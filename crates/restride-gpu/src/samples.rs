@@ -7,7 +7,7 @@ use restride_xpu::{Buffer, Stream};
 /// A buffer repeats a pattern of this length.
 const PATTERN_BYTES: usize = 1 << 16;
 
-/// A new buffer for each of a plan's, with ordinary numbers in it, or with valid indices.
+/// Allocates each of a plan's buffers, and fills it with ordinary numbers or with valid indices.
 pub fn sample_buffers(plan: &Plan, stream: &Stream) -> Result<Vec<Buffer>> {
     let filled = |(id, arg): (BufferId, &BufferArg)| match integers(plan, id) {
         Some(bytes) => stream.engine().upload(&bytes),
@@ -16,7 +16,8 @@ pub fn sample_buffers(plan: &Plan, stream: &Stream) -> Result<Vec<Buffer>> {
     BufferId::each(plan.buffers()).map(filled).collect()
 }
 
-/// The bytes of a buffer that a lookup reads. A count leaves nothing out, and an index leaps about.
+/// The bytes of a buffer that a lookup reads. Counts are so large that they skip no point, and
+/// indices are scattered over their whole range.
 fn integers(plan: &Plan, buffer: BufferId) -> Option<Vec<u8>> {
     const LARGE_PRIME: u64 = 2_654_435_761;
     let mut lookups = plan.stages().iter().flat_map(Stage::lookups);
@@ -31,7 +32,8 @@ fn integers(plan: &Plan, buffer: BufferId) -> Option<Vec<u8>> {
     Some(bytes.take(desc.byte_range().end).collect())
 }
 
-/// A buffer whose bytes are ordinary numbers of its type. Zeros and tiny numbers may take other paths.
+/// A buffer whose bytes are ordinary numbers of its type. Zeros and tiny numbers may take other
+/// branches of a kernel, and so give other times.
 fn with_ordinary_numbers(stream: &Stream, desc: &MemoryDesc) -> Result<Buffer> {
     let least = if desc.data_type() == DataType::E8m0 { 0x70 } else { 0x30 };
     let bytes = desc.byte_range().end as u64;

@@ -12,8 +12,8 @@ use crate::form::{Form, Job, Openness, classes_by_job};
 use crate::schedule::{self, Candidate, Overhung, Path, TermAmount, Tiling};
 use crate::{general, review};
 
-/// The tilings of the first launch of a plan's main stage. [`Choice::tiled`](crate::Choice::tiled)
-/// turns one into a choice.
+/// The tilings of the first *job* of a plan's main stage. A job is the pieces that one kernel
+/// handles together. [`Choice::tiled`](crate::Choice::tiled) turns one into a choice.
 #[derive(Debug)]
 pub struct Tuning<'a> {
     form: Arc<Form>,
@@ -33,13 +33,15 @@ impl<'a> Tuning<'a> {
         schedule::cheapest(&Overhung::new(&self.form).form, path, self.info, count)
     }
 
-    /// The cheapest tilings from many boxes and all suitable paths. A hard form takes one of these.
+    /// The cheapest tilings on all suitable paths, with only a few for any one box. If a job is
+    /// large and its cheapest tiling turns out slow, a *review* writes the kernels of these and
+    /// picks one.
     pub fn shortlist(&self) -> Vec<Tiling> {
         general::shortlist(&self.form, self.info)
     }
 
-    /// How much a tiling has of each term of the cost, with those of its written kernel.
-    /// None if it does not fit the device.
+    /// How much a tiling has of each term of the cost, including the terms that a review counts in
+    /// its kernel. None if the tiling does not fit the device.
     pub fn terms(&self, tiling: &Tiling) -> Option<Vec<TermAmount>> {
         Some(review::reviewed(&self.form, tiling, self.info)?.terms())
     }

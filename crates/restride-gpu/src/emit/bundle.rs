@@ -2,8 +2,8 @@
 //!
 //! Its parameters are the fault record, the bundle's table and the index of the launch's first
 //! work-group, each if it is needed. Then each section has these: the two ends of its range of
-//! work-groups, its form's buffers, its jobs' tables, and its form's arguments unless those are in the
-//! bundle's table.
+//! work-groups, its form's buffers, its jobs' tables, and its form's arguments unless those are in
+//! the bundle's table.
 
 use restride_ir::BinaryOp::{Max, Min};
 use restride_ir::symbolic::{BridgeError, Context, Expr, Requirement};
@@ -17,8 +17,8 @@ use super::{Emitted, Stored};
 use crate::form::{BundleForm, Numbering, SectionForm};
 use crate::schedule::Schedule;
 
-/// Writes a bundle's kernel for work-groups of `threads` threads. Each section follows its schedule,
-/// or has a thread for each element if it has none.
+/// Writes a bundle's kernel for work-groups of `threads` threads. Each section follows its
+/// schedule, or has a thread for each element if it has none.
 pub(crate) fn bundle(
     form: &BundleForm,
     schedules: &[Option<&Schedule>],
@@ -62,7 +62,7 @@ struct Writer {
     entries_used: i64,
     /// The work-group's index in the bundle.
     work_group: Expr,
-    /// What is known of such an index.
+    /// What the kernel may assume of any work-group's index.
     any_work_group: Requirement,
     locals: Vec<LocalId>,
 }

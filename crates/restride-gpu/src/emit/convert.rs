@@ -36,7 +36,7 @@ pub(super) fn number(b: &mut Builder, Typed { bits, ty }: Typed) -> Value {
     }
 }
 
-/// The nearest integer to an `F32` of up to 2^22, in an `I32`.
+/// Rounds an `F32` whose magnitude is at most 2^22 to the nearest integer, as an `I32`.
 pub(super) fn round_small(b: &mut Builder, x: Value) -> Value {
     let rounder = b.float(F32, f32::from_bits(INTEGERS as u32).into());
     let sum = b.binary(Add, x, rounder);

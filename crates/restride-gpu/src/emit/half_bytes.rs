@@ -10,7 +10,8 @@ use super::frame::{Frame, Padding};
 use super::own_box::OwnBox;
 use super::reference::move_numbered_element;
 
-/// Stores the half bytes of the box's rows. A thread takes each row, if the box has its start or its end.
+/// Stores the nibbles at the ends of the box's rows that are alone in their bytes. Each row goes to
+/// one thread, which handles the row's first and last element if they lie in this box.
 pub(super) fn store_half_bytes(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -24,7 +25,8 @@ pub(super) fn store_half_bytes(
     coarsest_first.reverse();
 
     for row in walk.runs(cx, tiling.threads) {
-        // A row's first element is alone in its byte if it is a high nibble, and its last if it is a low one.
+        // A row's first element is alone in its byte if it is a high nibble, and its last if it is
+        // a low one.
         for (is_last, parity) in [(false, 1), (true, 0)] {
             let mut at = own_box.placed(&row.at);
             for inner in walk.inner_axes() {

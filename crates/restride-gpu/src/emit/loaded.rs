@@ -41,11 +41,12 @@ pub(crate) struct Loaded<'a> {
     /// For each point, whether it holds data. It does if it is active, is in this class and is not
     /// padding.
     pub(super) has_data: Vec<Mask>,
-    /// For each point, whether it holds data, and no lookup skips it or makes it padding.
+    /// For each point, whether it is *live*. It is if it holds data, and no lookup skips it or
+    /// makes it padding.
     pub(super) is_live: Vec<Mask>,
     /// For each of the class's inputs, its element at each point.
     pub(super) inputs: Vec<Vec<Bits>>,
-    /// The type of the source's elements among those.
+    /// The type of the source's elements in `inputs`. It changes when a prelude replaces them.
     pub(super) source_type: DataType,
 }
 
@@ -87,7 +88,8 @@ impl<'a> Loaded<'a> {
         loaded
     }
 
-    /// The elements of a source that is not in memory.
+    /// The elements of a source that is not in memory. Each is the point's offset under the
+    /// source's mapping.
     fn offsets(&self, frame: &mut Frame<'_>, cx: &mut Context, source: &Operand) -> Vec<Bits> {
         let offset = |index| {
             let offset = frame.offset(cx, &source.mapping, self.located(index));
@@ -97,8 +99,8 @@ impl<'a> Loaded<'a> {
         (0..self.points.len()).map(offset).collect()
     }
 
-    /// Runs the work's [prelude](restride_plan::Work::prelude), if it has one, and makes its results
-    /// the source's elements.
+    /// Runs the work's [prelude](restride_plan::Work::prelude), if it has one, and makes its
+    /// results the source's elements.
     pub(super) fn run_prelude(&mut self, frame: &mut Frame<'_>, cx: &mut Context) {
         let Some(prelude) = self.class.work.prelude() else { return };
         let (program, all) = (Program::Float(prelude.clone()), 0..self.points.len());
@@ -133,10 +135,10 @@ impl<'a> Loaded<'a> {
         cx.load(input.data_type.bits(), &elements, frame.place(input))
     }
 
-    /// The batches in which to supply, compute and store its points.
+    /// The ranges of points that are supplied, computed and stored together.
     ///
-    /// Taking one unit at a time saves registers. A long program takes all points at once instead. It is
-    /// emitted as a loop over its points, and a loop for each unit would repeat its code.
+    /// Taking one unit at a time saves registers. A long program takes all points at once instead.
+    /// It is emitted as a loop over its points, and a loop for each unit would repeat its code.
     pub(super) fn point_ranges(
         &self,
         unit_len: usize,
@@ -152,8 +154,8 @@ impl<'a> Loaded<'a> {
         self.inputs[InputId::SOURCE][points].copy_from_slice(source);
     }
 
-    /// Whether the class's program is emitted only once, in a loop over this many points, because it
-    /// is long.
+    /// Whether the class's program is emitted only once, in a loop over this many points, because
+    /// it is long.
     pub(super) fn computes_in_a_loop(&self, points: usize) -> bool {
         self.class.work.program().is_some_and(|program| self.is_worth_a_loop(program, points))
     }

@@ -1,7 +1,7 @@
 //! Turns a form and its schedule into a kernel.
 //!
 //! The functions here run once, when the kernel is written, and describe what one thread does. A
-//! Rust loop over points therefore becomes unrolled code. The words of `form` and `schedule` hold
+//! Rust loop over points therefore becomes unrolled code. The nouns of `form` and `schedule` hold
 //! here too, with these:
 //!
 //! - `cx` is the [`Context`] of the kernel that is being written, and `b` is its builder of
@@ -10,6 +10,8 @@
 //!   can be proved. To **lower** it is to emit the instructions that compute it.
 //! - A **mask** is a condition on expressions. A load gives zero where its mask fails, and a store
 //!   does nothing there.
+//! - A **place** is the buffer or the array of local memory that an access goes to. A `SendPlan`
+//!   merges a thread's accesses to one place into the widest messages that it can prove valid.
 //! - An element's **code** is its bits as they are stored, as opposed to the number that they stand
 //!   for.
 //! - A **layer** is one class's codes at a thread's points, with zeros at the points of other
@@ -18,9 +20,9 @@
 //!   the scale that a quantize finds.
 //! - The [`Frame`] declares the kernel's parameters, and turns the form's numbers into expressions.
 //!
-//! `boxes` writes the kernel of a schedule, through `direct` or `staged`. `reference` and `strided`
-//! write the two kernels that have no schedule. `bundle` writes a kernel that has the code of several
-//! forms.
+//! `boxes` writes the kernel of a schedule, through `direct`, `staged` or `packed_runs`.
+//! `reference` and `strided` write the two kernels that have no schedule. `bundle` writes a kernel
+//! that has the code of several forms.
 
 mod boxes;
 mod bundle;

@@ -14,7 +14,7 @@ pub(crate) struct OwnBox<'a> {
 }
 
 impl OwnBox<'_> {
-    /// The coordinates from the tensor's origin of a point that has these from the box's.
+    /// Turns coordinates that count from the box's origin into ones that count from the tensor's.
     pub(super) fn placed(&self, at: &[Expr]) -> Vec<Expr> {
         at.iter().zip(&self.origin).map(|(x, origin)| x.clone() + origin).collect()
     }

@@ -40,7 +40,7 @@ struct StagedRuns<'a> {
 }
 
 impl StagedRuns<'_> {
-    /// Copies the spans to local memory. Beyond the source's last row they get zeros.
+    /// Copies the packed runs to local memory. Beyond the source's last row they get zeros.
     fn load(&self, frame: &mut Frame<'_>, cx: &mut Context) -> Stored {
         let PackedRuns { row_axis, seam_axis, rows, vector, .. } = self.packed_runs;
         let (form, threads) = (frame.form, self.own_box.schedule.tiling.threads);
@@ -52,7 +52,9 @@ impl StagedRuns<'_> {
         for first in (0..self.packed_runs.vectors()).step_by(threads as usize) {
             let number = cx.thread() + first;
             let is_active = cx.less(&number, &self.packed_runs.vectors().into());
-            // Each column brings as many vectors, so their number tells which part one belongs to.
+            // The packed runs have `rows / vector` vectors for each coordinate on the seam axis. So
+            // dividing a vector's number by that gives a coordinate in the part that the vector
+            // belongs to.
             let mut at = vec![Expr::default(); 2];
             at[seam_axis] = cx.div_mod(&number, rows / vector).0;
             let piece = frame.find_piece(cx, class, &at);

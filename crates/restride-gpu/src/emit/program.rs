@@ -24,7 +24,8 @@ pub(super) struct Reads {
     pub(super) scalars: Vec<Value>,
     /// The results of the group's reductions. Only a program that finds an input has any.
     pub(super) reduced: Vec<Typed>,
-    /// The number of a search's candidate, as an `F32`.
+    /// If the work searches for its scales, the number of the candidate that is being tried or has
+    /// won, as an `F32`.
     pub(super) candidate: Option<Value>,
 }
 
@@ -102,8 +103,9 @@ fn is_coarse(ty: DataType) -> bool {
     ty == DataType::F16 || ty.bits() <= 8 && ![DataType::Bool, DataType::E8m0].contains(&ty)
 }
 
-/// Emits a [`BinaryOp::CoarseDiv`] of any two `F32`s. Both are first multiplied by the power of two,
-/// with a sign, that brings the divisor into the range which that needs.
+/// Emits a [`BinaryOp::CoarseDiv`] of any two `F32`s. That operation needs a divisor in a narrow
+/// range. So both operands are first multiplied by the signed power of two that brings the divisor
+/// there.
 fn divide_coarsely(b: &mut Builder, x: Value, y: Value) -> Value {
     let bits = b.convert(Conversion::Bitcast, Type::I32, y);
     let (sign, exponent) =

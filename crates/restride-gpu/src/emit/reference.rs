@@ -19,10 +19,10 @@ use crate::schedule::Point;
 
 /// The size of its work-groups, which every device allows.
 pub(crate) const REFERENCE_THREADS: i64 = 64;
-/// No job has more work-groups.
+/// No job has more work-groups than this.
 pub(super) const MOST_WORK_GROUPS: u64 = 1 << 52;
 
-/// How many work-groups of this size a job needs. The threads cover the window, widened to the
+/// How many work-groups of this size a job needs. The threads cover the window, rounded up to the
 /// target's whole blocks.
 pub(crate) fn reference_work_groups(job: &Job, threads: i64) -> u64 {
     let covered = |axis: AxisId| {
@@ -80,7 +80,7 @@ struct Digit {
     /// Its stride in the target, by which the digits are ordered.
     stride: i64,
     axis: AxisId,
-    /// What each step adds to the coordinate.
+    /// What the coordinate gains when the digit's value grows by 1.
     place_value: i64,
     size: Expr,
 }
@@ -156,7 +156,7 @@ impl Visit {
     }
 }
 
-/// Stores a 4-bit element as part of a whole byte. If both nibbles of the byte belong to points,
+/// Stores a 4-bit element by storing its whole byte. If both nibbles of the byte belong to points,
 /// the thread of the low nibble stores both. A nibble that belongs to no point keeps the bits that
 /// it had.
 fn store_nibble(frame: &mut Frame<'_>, cx: &mut Context, index: &Expr, own: &Visit) -> Stored {

@@ -68,7 +68,8 @@ struct InImage<'a> {
     points: &'a [Point],
     /// The points that lie outside these spans on the seam axis are left out. The other axes need
     /// no mask, because the image has room for the whole box, and points outside the tensor hold
-    /// zeros there. After a widened walk they may hold anything, but they are then no padding either.
+    /// zeros there. After a widened walk those points may hold anything. That does no harm, because
+    /// such a form has no padding, so they are never stored.
     within: Option<&'a [Span]>,
 }
 

@@ -14,8 +14,8 @@ fn halves(b: &mut Builder, x: Value) -> [Value; 2] {
     [low, high]
 }
 
-/// The 32 random bits for the element with this index. One run of the generator Philox-4x32-10
-/// gives the bits of four neighbouring elements. That run is emitted for each of the four, and the
+/// The 32 random bits for the element with this index. One call of the generator Philox-4x32-10
+/// gives the bits of four neighbouring elements. That call is emitted for each of the four, and the
 /// IR's passes merge the identical instructions.
 pub(super) fn philox(cx: &mut Context, seed: Value, index: &Expr) -> Value {
     let (counter, word) = cx.div_mod(index, 4);
@@ -58,15 +58,15 @@ pub(super) fn round(b: &mut Builder, x: Value, to: DataType, random: Value) -> V
     let above = b.binary_imm(Shl, above, stored);
     let mantissa = b.binary(Sub, magnitude, above);
 
-    // Below the format's least normal exponent, the step between its numbers stops shrinking.
-    // `short` is how far the exponent of `x` lies below that exponent.
+    // Below the format's least normal exponent, the spacing of its numbers stops shrinking. `short`
+    // is how far the exponent of `x` lies below that exponent.
     let least = b.int(int_type, own_bias + 1 - bias);
     let short = b.binary(Sub, least, exponent);
     let short = b.binary_imm(Max, short, 0);
     let [mantissa, short] =
         [mantissa, short].map(|x| if int_type == I32 { b.convert(ZeroExtend, I64, x) } else { x });
-    // `fixed_point` is the mantissa in steps of the format, with 32 bits of fraction. That fraction
-    // is the chance of rounding up.
+    // `fixed_point` is the mantissa as a multiple of the format's spacing, with 32 bits of
+    // fraction. That fraction is the chance of rounding up.
     let lift = (32 - (stored - kept)).max(0);
     let lifted = b.binary_imm(Shl, mantissa, lift);
     let shift = b.binary_imm(Add, short, stored - kept + lift - 32);

@@ -24,7 +24,8 @@ const MOST_POINTS: [i64; 2] = [1 << 18, 1 << 21];
 /// The kernel assumes that no stride is longer than this.
 pub(crate) const MOST_STRIDE: i64 = 1 << 34;
 
-/// All that one of these kernels is generated from. Everything else is an argument.
+/// All that one of these kernels is generated from, as a [`Form`](crate::form::Form) is for other
+/// kernels. Everything else is an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SmallForm {
     pub(crate) from: DataType,

@@ -1,4 +1,5 @@
-//! Brings a box into local memory by a widened walk, in aligned vectors that may reach beyond its runs.
+//! Brings a box into local memory by a widened walk, in aligned vectors that may reach beyond its
+//! runs.
 
 use restride_ir::symbolic::{BridgeError, Context, Element, Expr, Mask, Place, SendPlan};
 
@@ -6,8 +7,9 @@ use super::frame::{Frame, Padding};
 use super::own_box::OwnBox;
 use crate::schedule::{Image, Walk, WidenedVector};
 
-/// Copies the vectors that hold the box's source to its image at `place`. Gives the image's *phase*, which
-/// is how far its corner lies past the start of a vector, there and in the source alike.
+/// Copies the vectors that hold the box's source to its image at `place`. Gives the image's
+/// *misalignment*, which is how many elements its corner lies past the start of an aligned vector.
+/// That is the same in the image as in the source.
 pub(super) fn load_widened(
     frame: &mut Frame<'_>,
     cx: &mut Context,
@@ -35,7 +37,8 @@ pub(super) fn load_widened(
         let in_source = frame.shared_element(cx, src, &at, Mask::always());
         let global = in_source.offset.clone() - &corner - &start + &(&corner_vector * len) + &local;
 
-        // A vector that has nothing of the tensor's part of the run stays zero.
+        // A run may reach outside the tensor. A vector that holds none of the run's points inside
+        // the tensor is not loaded, and stays zero.
         let meets_run = cx.less(&in_run, &walk.run_len().into()).and(&run.active);
         let mut is_needed = meets_run.clone();
         for axis in walk.outer_axes() {

@@ -130,7 +130,8 @@ impl Job {
         }
     }
 
-    /// The same job, as one of this many that run at the same time.
+    /// The same job, with a form that says that about `jobs` jobs run at the same time. See
+    /// [`Form::crowd`].
     pub(crate) fn among(mut self, jobs: usize) -> Self {
         // Counts within a factor of 4 share a form.
         Arc::make_mut(&mut self.form).crowd = 1 << (jobs.ilog2() & !1);
@@ -186,7 +187,7 @@ struct Version<'a> {
 
 /// What is known of one axis while a job is built.
 struct AxisFacts {
-    /// Whether the alignment of its bounds matters, which it does if a source or a target is
+    /// Whether the alignment of the axis's bounds matters. It does if a source or a target is
     /// contiguous along the axis.
     alignment: Alignment,
     /// Each bound seen so far, as its value and the [`Num`] made for it. Equal values must get the
@@ -254,7 +255,8 @@ impl<'a> Builder<'a> {
         (self.stage.variability() == Variability::OneAxis).then_some(axis)
     }
 
-    /// What the schedule takes an open extent for. Extents with one estimate share a kernel.
+    /// The size that the schedule assumes for an open extent. Extents with the same estimate share
+    /// a kernel.
     fn estimate(&self, axis: AxisId, extent: i64) -> i64 {
         let is_coarse = self.openness == Openness::Anything;
         if self.varying_axis() == Some(axis) || is_coarse && self.stage.rank() == 1 {
@@ -351,7 +353,8 @@ impl<'a> Builder<'a> {
 
     fn lookup(&mut self, piece: &Piece, lookup: &plan::Lookup) -> Lookup {
         let index = self.operand(&[Version { piece, operand: &lookup.index }], Origin::Zero);
-        // A position counts slices, so it depends on no layout.
+        // A position counts slices and not elements, so it stays the same whatever the tensors'
+        // strides are. Its numbers can therefore be built in.
         let openness = std::mem::replace(&mut self.openness, Openness::Nothing);
         let position = self.mapping(&[Version { piece, operand: &lookup.position }], Origin::Zero);
         self.openness = openness;
@@ -461,9 +464,11 @@ impl<'a> Builder<'a> {
 
     /// How much a kernel should know of what divides an open stride.
     ///
-    /// A stride that steps over the varying axis grows with its extent, so it keeps only the
-    /// alignment of that axis's own stride. Where that is 1 in a source or a target, wide accesses
-    /// are worth a kernel for each alignment.
+    /// A stride that is at least as long as the stride of the [varying axis](Self::varying_axis)
+    /// grows with that axis's extent. So later plans are only sure to share the alignment that the
+    /// two strides have in common. The exception is a source or a target whose varying axis has the
+    /// stride 1. That would leave it no alignment at all, and its wide accesses are worth a kernel
+    /// for each alignment.
     fn stride_alignment(&self, stride: i64, Version { piece, operand }: Version<'_>) -> Alignment {
         let Some(axis) = self.varying_axis().filter(|_| alignment_in(piece) == Alignment::Matters)
         else {
@@ -492,8 +497,8 @@ fn has_packed_rows(piece: &Piece, seam_axis: AxisId) -> bool {
         && piece.src().is_some_and(|src| AxisId::each(&src.mapping.axes).all(is_packed))
 }
 
-/// Whether the alignment of a piece's offsets matters. Without a source in memory it is left to the
-/// reference kernel, which stores one element at a time.
+/// Whether the alignment of a piece's offsets matters. A piece without a source in memory is left
+/// to the reference kernel, which stores one element at a time.
 fn alignment_in(piece: &Piece) -> Alignment {
     match piece.src().and_then(plan::Operand::buffer) {
         Some(_) => Alignment::Matters,

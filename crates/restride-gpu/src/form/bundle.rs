@@ -1,7 +1,7 @@
 //! A *bundle* is several jobs of one phase that share a launch.
 //!
-//! Its kernel has a *section* of code for each form. A section serves one job or many, and is run by
-//! a range of the launch's work-groups.
+//! Its kernel has a *section* of code for each form. A section serves one job or many, and is run
+//! by a range of the launch's work-groups.
 
 use std::sync::Arc;
 
@@ -30,19 +30,19 @@ pub(crate) struct Bundle {
 /// A job that is to go into a bundle.
 pub(crate) struct Member {
     pub(crate) job: Job,
-    /// Its position among the jobs of its phase.
+    /// The job's position in the list of jobs that are to be bundled.
     pub(crate) position: usize,
-    /// Whether it has the source of the job before it.
+    /// Whether the job reads the same source as the job before it.
     pub(crate) shares_source: bool,
 }
 
 /// Jobs of one form.
 pub(crate) struct Section {
     pub(crate) jobs: Vec<Job>,
-    /// The [`Member::position`] of each.
+    /// The [`Member::position`] of each job.
     pub(crate) positions: Vec<usize>,
-    /// Whether its only job has the source of the section before it. The same work-groups then run
-    /// both, so that the second finds its box in the cache.
+    /// Whether the section has one job, which reads the same source as the section before. The same
+    /// work-groups then run both sections, so that the second finds its box in the cache.
     pub(crate) shares_source: bool,
 }
 
@@ -51,8 +51,8 @@ pub(crate) struct Section {
 pub(crate) enum Numbering {
     /// In the kernel's arguments. Each section has one job.
     Arguments,
-    /// In the bundle's table. A section has a column for where each job's work-groups start, and then
-    /// one for each of its form's arguments.
+    /// In the bundle's table. A section has a column for where each job's work-groups start, and
+    /// then one for each of its form's arguments.
     Table,
 }
 
@@ -65,9 +65,11 @@ pub(crate) struct BundleForm {
     pub(crate) is_huge: bool,
 }
 
+/// All that one section's code is generated from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SectionForm {
     pub(crate) form: Arc<Form>,
+    /// How many jobs the section serves.
     pub(crate) jobs: usize,
     /// For each of the form's buffer parameters, whether each job has buffers of its own there.
     pub(crate) has_own_buffers: Vec<bool>,
@@ -113,7 +115,7 @@ impl Bundle {
     }
 }
 
-/// Sorts jobs into sections. Those that share a source stay next to each other.
+/// Sorts jobs into sections. Jobs that share a source stay next to each other.
 fn sections(members: Vec<Member>) -> Vec<Section> {
     let stay_apart = members.len() <= FEW_JOBS || members.iter().any(|own| own.shares_source);
     let (mut all, mut by_form) = (Vec::<Section>::new(), FxHashMap::<Arc<Form>, usize>::default());
@@ -142,7 +144,8 @@ impl Section {
         self.jobs.iter().any(|job| job.buffers[param] != self.jobs[0].buffers[param])
     }
 
-    /// The buffers for each of its form's parameters, with those of one job after the other's.
+    /// For each buffer parameter of the section's form, the buffers that go there. If the jobs have
+    /// different buffers, the list has the first job's, then the second job's, and so on.
     pub(crate) fn buffers(&self) -> impl Iterator<Item = Vec<BufferId>> {
         (0..self.jobs[0].buffers.len()).map(|param| {
             let owners = if self.has_own_buffers(param) { &self.jobs[..] } else { &self.jobs[..1] };
@@ -155,7 +158,7 @@ impl Section {
         self.buffers().map(|list| list.len()).sum::<usize>() + tables
     }
 
-    /// Cuts it into sections of about one size that each take at most `room` buffers.
+    /// Cuts the section into sections of about equal size that each take at most `room` buffers.
     fn cut(self, room: usize) -> Vec<Self> {
         let Self { jobs, positions, shares_source } = self;
         let lists = jobs[0].buffers.iter().map(Vec::len);

@@ -9,13 +9,13 @@ const MOST_CLASSES: usize = 4;
 /// kernels small, since picking a piece's buffer takes code for each buffer.
 const MOST_PIECES: usize = 256;
 
-/// The classes of each of the stage's jobs. Each class is a slice of the stage's pieces.
+/// The classes of each of the stage's jobs. Each class is a range of the stage's pieces.
 pub(crate) fn classes_by_job<'a>(stage: &'a Stage, info: &DeviceInfo) -> Vec<Vec<&'a [Piece]>> {
     let Some(join) = stage.arrangement().join() else {
         return stage.pieces().chunks(1).map(|piece| vec![piece]).collect();
     };
-    // The table and the tensor that all pieces share take one buffer each. A lookup takes one for its
-    // index, and may need the fault record.
+    // The table and the tensor that all pieces share take one buffer each. A lookup takes one for
+    // its index, and may need the fault record.
     let shared = 2 + 2 * stage.lookups().len();
     let room = (info.max_buffer_args as usize).saturating_sub(shared).max(1);
     let mut jobs: Vec<Vec<&[Piece]>> = Vec::new();
@@ -48,7 +48,7 @@ fn classes(pieces: &[Piece], axis: AxisId, room: usize) -> Vec<&[Piece]> {
         let most = (room / similar[0].inputs.len()).clamp(1, MOST_PIECES);
         for chunk in similar.chunks(1 << most.ilog2()) {
             // Among pieces of one width a division finds the right one, which is faster than a
-            // search.
+            // binary search.
             let uniform = chunk.chunk_by(|x, y| width(x) == width(y));
             if uniform.clone().count() <= MOST_CLASSES {
                 classes.extend(uniform);

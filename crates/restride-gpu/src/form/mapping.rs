@@ -37,14 +37,13 @@ pub(crate) struct AxisForm {
     /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among
     /// the operand's other open strides as the real one does.
     pub(crate) sort_stride: i64,
-    /// See [`restride_plan::AxisMap::is_looked_up`]. The stride is 0 then, and `sort_stride` is about
-    /// how far apart two slices lie.
+    /// See [`restride_plan::AxisMap::is_looked_up`]. The stride is 0 then, and `sort_stride` is
+    /// about how far apart two slices lie.
     pub(crate) is_looked_up: bool,
 }
 
 impl MappingForm {
-    /// A number that divides the part of an offset that does not come from the axes: the base, and
-    /// what the lookups add.
+    /// A number that divides the base, and also whatever the lookups add to an offset.
     pub(crate) fn base_multiple(&self) -> i64 {
         let looked_up = self.looked_up.iter().flat_map(|own| own.map.stride_multiples());
         looked_up.fold(self.base.multiple(), gcd)
@@ -69,9 +68,10 @@ impl AxisForm {
         }
     }
 
-    /// An axis whose coordinate picks an integer, which `slices` turns into an offset. Neighbouring
-    /// slices may lie anywhere, so it sorts after the strides that are as long as their least
-    /// distance.
+    /// An axis whose coordinate picks an integer of a lookup, which the map `slices` turns into an
+    /// offset. The slices of neighbouring coordinates may lie anywhere. So the axis gets a
+    /// [`Self::sort_stride`] of just over twice the distance from one slice to the next, which
+    /// sorts it after the axes within a slice.
     pub(super) fn looked_up(slices: &Self) -> Self {
         let least = slices.stride_at(1).saturating_abs().max(1);
         let sort_stride = least.checked_mul(2).map_or(least, |twice| twice + 1);
@@ -114,7 +114,7 @@ impl AxisForm {
     }
 
     /// How far the offset moves when the coordinate goes from 0 to `distance`. If neighbouring
-    /// coordinates share an element, the step is lengthened to reach at least the next element.
+    /// coordinates share an element, `distance` is raised to reach at least the next element.
     pub(crate) fn stride_at(&self, distance: i64) -> i64 {
         self.offset_of(distance.max(self.repeats().unwrap_or(0)))
     }

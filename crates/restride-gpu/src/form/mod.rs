@@ -2,18 +2,20 @@
 //!
 //! A stage is cut into [`Job`]s. A job is the pieces that one kernel handles together. It takes one
 //! *launch* of that kernel, or several if it needs more work-groups than the device can launch at
-//! once. Where this crate's API speaks of a launch, it means a job.
+//! once.
 //!
 //! A job's [`Form`] describes its pieces. Each number in a form is either *built in*, as a constant
 //! of the kernel, or *open*, which means that the kernel gets it when it runs. Jobs with equal
 //! forms share a kernel, so open numbers save compilations, and built-in numbers make faster code.
 //!
 //! - The **window** is the range of coordinates that a job covers on each axis.
+//! - A [`Span`] is the range of coordinates that a job, a class or a piece covers on one axis.
 //! - A **part** is one source of a concat or one destination of a split, and each part has a piece.
 //!   The pieces lie end to end along the **seam axis**, and a **seam** is where one ends and the
 //!   next starts.
 //! - A [`Class`] is neighbouring pieces that are so alike that the same code serves them all.
-//! - The **table** is a small buffer that holds the open numbers which are not arguments.
+//! - The **table** is a small buffer that holds the open numbers which are not arguments. A
+//!   **column** of the table is consecutive entries, one for each piece of a class.
 //! - A class's **target** is its destination, or its source if it reduces. See [`Class::target`].
 //! - A class's **extras** are its operands in memory other than the source and the target, such as
 //!   scales.
@@ -75,8 +77,10 @@ pub(crate) struct Form {
     pub(crate) one_dst: bool,
     /// Whether all points come from one tensor through one mapping.
     pub(crate) one_src: bool,
-    /// Whether the points take each element between the source's first and its last once, with no blocks
-    /// and with sizes that are built in. A thread may then load elements that it does not need.
+    /// Whether the points read every element between the source's first and its last, each exactly
+    /// once. It also needs a source without blocks, built-in sizes, and a form that
+    /// [is plain](Self::is_plain). A thread may then load elements beside its own, since those
+    /// belong to the source too.
     pub(crate) has_dense_source: bool,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) buffer_params: Vec<BufferParam>,
@@ -86,8 +90,9 @@ pub(crate) struct Form {
     pub(crate) has_table: bool,
     /// Whether the job has so many points that the index of a work-group may not fit in 31 bits.
     pub(crate) is_huge: bool,
-    /// The axis of a gather that has at least twice as many indices as its source has slices, if
-    /// that source is too large for the cache. Only speed depends on it.
+    /// The axis on which indices pick slices of the source, if the form *rereads* its source. It
+    /// does if there are at least twice as many indices as slices, and the source is too large for
+    /// the cache. Only speed depends on it.
     pub(crate) rereading_axis: Option<AxisId>,
     /// About how many jobs fill the device together with this one. Only speed depends on it.
     pub(crate) crowd: i64,
@@ -119,8 +124,8 @@ pub(crate) struct Class {
     /// if no piece before the last has padding, because `spans` already tells where the last one's
     /// data ends.
     pub(crate) piece_len: Option<Num>,
-    /// Whether it has several pieces, and each one's source is a matrix whose rows run along the seam axis and
-    /// follow each other without gaps.
+    /// Whether the class has several pieces, and each piece's source has *packed rows*. Such a
+    /// source is a matrix whose rows lie along the seam axis and follow each other without gaps.
     pub(crate) has_packed_rows: bool,
     pub(crate) dst: Operand,
     pub(crate) inputs: Vec<Operand>,
@@ -142,7 +147,7 @@ pub(crate) enum Pieces {
         /// The number of pieces, rounded up to a power of two.
         count: i64,
     },
-    /// Their widths differ or are open, so a directory or a binary search finds the piece.
+    /// Their widths differ or are open, so a [`Directory`] or a binary search finds the piece.
     Ragged(Ragged),
 }
 
@@ -155,18 +160,22 @@ pub(crate) struct Ragged {
     pub(crate) count: i64,
     /// About how wide a piece is. Only speed depends on it.
     pub(crate) mean_width: i64,
-    /// What saves a search in `starts`, if the table has it.
+    /// The pieces' directory, if they have one. Without it, a point finds its piece by a binary
+    /// search in `starts`.
     pub(crate) directory: Option<Directory>,
 }
 
-/// Bytes of the table that hold the index of a piece. There is one for each multiple of the
-/// [spacing](Pieces::spacing), from the first piece's start to the last one's.
+/// A *directory* is a list of bytes in the table, with which one load finds the piece at a
+/// coordinate. It has a byte for each multiple of the [spacing](Pieces::spacing), from the first
+/// piece's start to the last piece's start. Each byte holds the index of the piece that contains
+/// its coordinate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Directory {
-    /// The entry of the table at which they start.
+    /// The entry of the table at which the bytes start.
     pub(crate) entry: i64,
-    /// The multiples that the first byte and the last stand for.
+    /// The coordinate of the first byte, divided by the spacing.
     pub(crate) first: i64,
+    /// The coordinate of the last byte, divided by the spacing.
     pub(crate) last: i64,
 }
 
@@ -185,6 +194,8 @@ pub(crate) struct Operand {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lookup {
     pub(crate) index: Operand,
+    /// Gives each point the number of its slice. A count is compared with that number, and the
+    /// error for an index that is too large reports it.
     pub(crate) position: MappingForm,
     pub(crate) rule: Rule<Num>,
 }
@@ -252,7 +263,8 @@ impl Form {
         self.lookups.iter().any(|lookup| lookup.rule.pads())
     }
 
-    /// Whether the kernel can meet an index that is too large, and so needs a record to report it in.
+    /// Whether the kernel can meet an index that is too large, and so needs a fault record to
+    /// report it in.
     pub(crate) fn checks_indices(&self) -> bool {
         self.lookups.iter().any(|lookup| matches!(lookup.rule, Rule::Index { .. }))
     }

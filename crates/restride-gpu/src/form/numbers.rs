@@ -1,4 +1,4 @@
-//! Decides whether a number is part of the kernel, one of its arguments, or in its table.
+//! Decides whether a number is built into the kernel, is one of its arguments, or is in its table.
 
 use restride_ir::symbolic::{Requirement, gcd};
 use restride_plan::{Known, ScalarId};
@@ -32,8 +32,7 @@ pub(crate) enum Slot {
     Column(usize),
 }
 
-/// The 64-bit value of an argument or of an entry of the table. It is not the 32-bit word that
-/// schedules count in.
+/// The value of an open number, which takes 64 bits as an argument or as an entry of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OpenValue {
     /// An integer, such as a size or a stride, as [`Requirement::argument`] encodes it.
@@ -48,7 +47,8 @@ pub(crate) enum OpenValue {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Alignment {
     Matters,
-    /// Only what also divides this other number will hold in later problems.
+    /// The kernel may rely only on a divisor that also divides this other number, since no other is
+    /// sure to hold in later problems.
     SharedWith(i64),
     Irrelevant,
 }
@@ -122,10 +122,11 @@ impl Numbers {
         self.place(values, Requirement { multiple: 1, least: i64::MIN, greatest: i64::MAX })
     }
 
-    /// Adds the directory of pieces with these starts, which are multiples of `spacing`. None if it would be
-    /// too long.
+    /// Adds the [`Directory`] of pieces with these starts, which are multiples of `spacing`. None
+    /// if it would be too long, or if a byte cannot hold every piece's index.
     pub(super) fn directory(&mut self, starts: &[i64], spacing: i64) -> Option<Directory> {
-        /// A longer one would be for pieces so wide that a thread seldom searches for one.
+        /// A longer directory would be for pieces so wide that a thread seldom has to find a new
+        /// one.
         const MOST_BYTES: i64 = 1 << 16;
         let [first, last] = [starts[0], starts[starts.len() - 1]].map(|start| start / spacing);
         if last - first >= MOST_BYTES || starts.len() > 1 << u8::BITS {

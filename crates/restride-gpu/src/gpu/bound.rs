@@ -18,9 +18,10 @@ pub struct Bound(Launches);
 
 #[derive(Clone)]
 enum Launches {
-    /// They serve any stream.
+    /// The launches serve any stream.
     Fixed(Arc<[Launch]>),
-    /// They take the fault record of the stream that they run on.
+    /// The launches take the fault record of the stream that they run on, so each stream needs its
+    /// own.
     Reporting(Arc<Reporting>),
 }
 
@@ -58,8 +59,8 @@ impl Bound {
         Ok(Self(Launches::Reporting(Arc::new(reporting))))
     }
 
-    /// Enqueues the work without waiting. It allocates nothing either, except when work with indices
-    /// first runs on a stream.
+    /// Enqueues the work without waiting. It allocates nothing either, except when work with
+    /// indices first runs on a stream.
     pub fn run(&self, stream: &Stream) -> Result<()> {
         let run =
             |launches: &[Launch]| launches.iter().try_for_each(|launch| stream.launch(launch));

@@ -1,7 +1,7 @@
 //! Chooses how each section of a bundle shares its jobs among work-groups.
 //!
-//! Each starts with what it would get in a kernel of its own. But a kernel has one size of
-//! work-group, and sections that share a source should also share their boxes.
+//! Each section starts with the decision that it would get in a kernel of its own. But a kernel has
+//! one size of work-group, and sections that share a source should also share their boxes.
 
 use restride_xpu::DeviceInfo;
 
@@ -34,7 +34,7 @@ pub(super) fn agree(
         }
         first += sharing.len();
     }
-    // A box that fits some threads also fits more of them.
+    // A box that fits a work-group also fits a larger one, so all sections take the largest size.
     let sizes = decisions.iter().filter_map(Decision::schedule).map(|own| own.tiling.threads);
     let threads = sizes.max().unwrap_or(REFERENCE_THREADS);
     let resized = |(section, decision): (&SectionForm, Decision)| {
@@ -57,8 +57,8 @@ fn own_paths(decisions: &[Decision]) -> Option<Vec<Path>> {
     decisions.iter().map(|own| Some(own.schedule()?.tiling.path)).collect()
 }
 
-/// Schedules for sections that share a source, with the same boxes in the same order. There are none
-/// for a lone section, or if no box suits them all.
+/// Schedules for sections that share a source, with the same boxes in the same order. The list is
+/// empty for a lone section, or if no box suits them all.
 fn share_boxes(
     sections: &[SectionForm],
     paths: Option<Vec<Path>>,
@@ -67,7 +67,8 @@ fn share_boxes(
     let Some(paths) = paths.filter(|_| sections.len() > 1) else { return Vec::new() };
     let forms: Vec<Overhung<'_>> = sections.iter().map(|own| Overhung::new(&own.form)).collect();
     let each = || forms.iter().zip(paths.iter().copied());
-    // A staged box must suit two orders, so it is the hardest to find.
+    // A staged box must suit the orders of both source and destination, so it is the hardest to
+    // find. A staged section therefore proposes the boxes, if there is one.
     let (first_to_choose, path) =
         each().max_by_key(|&(_, path)| path == Path::Local).expect("there are two");
     let like = |model: &Tiling| {

@@ -20,8 +20,9 @@ use crate::form::{Bundle, BundleForm, Form, Job, Member, Openness, Section, clas
 use crate::general::has_long_runs;
 use crate::schedule::Tiling;
 
-/// A stage with more jobs than this, or a phase with more forms, leaves numbers open so that its jobs
-/// can share code. Compiling each by itself would cost more time than that saves.
+/// A stage with more jobs than this, or a phase with more forms, leaves numbers open so that its
+/// jobs can share code. A kernel for each job would take more time to compile than its built-in
+/// numbers save.
 const MOST_SPECIALIZED: usize = 4;
 /// A job gets its sizes and strides built in, even if they were to be open, when it has more points
 /// than this and no long runs. For such a job, a large transpose for example, the faster kernel
@@ -38,6 +39,7 @@ pub(super) struct Wishes {
     pub(super) openness: Openness,
 }
 
+/// Chooses and compiles the kernels of one plan.
 #[derive(Clone, Copy)]
 pub(super) struct Compiler<'a> {
     pub(super) gpu: &'a Gpu,
@@ -47,7 +49,7 @@ pub(super) struct Compiler<'a> {
     pub(super) tuner: Option<&'a Tuner<'a>>,
 }
 
-/// The pieces of one job, and how they are to be compiled.
+/// A job's *spec*: its pieces, and how they are to be compiled.
 #[derive(Clone)]
 struct JobSpec<'a> {
     stage: &'a Stage,
@@ -81,8 +83,8 @@ impl<'a> Compiler<'a> {
         Ok(launches)
     }
 
-    /// Whether the caller's wishes let jobs share a kernel. An extension writes whole kernels, and a
-    /// choice fixes the size of a work-group.
+    /// Whether the caller's wishes let jobs share a kernel. An extension writes whole kernels, and
+    /// a choice fixes the size of a work-group.
     fn may_bundle(self) -> Result<bool> {
         Ok(self.wishes.choice.is_none() && !self.is_extension(self.wishes.implementation)?)
     }
@@ -92,7 +94,7 @@ impl<'a> Compiler<'a> {
         Ok(named.is_some_and(|named| named.is_extension()))
     }
 
-    /// An order for each of a stage's jobs.
+    /// A spec for each of a stage's jobs.
     fn specs(self, stage: &'a Stage) -> Result<Vec<JobSpec<'a>>> {
         let Self { plan, wishes, .. } = self;
         let implementation = plan.implementation_for(stage, wishes.implementation);
@@ -110,7 +112,8 @@ impl<'a> Compiler<'a> {
         Ok(jobs.into_iter().map(spec).collect())
     }
 
-    /// The job of an order, with more or fewer numbers open than was asked where that pays.
+    /// The job of a spec. Where it pays, the job has more or fewer open numbers than the spec asks
+    /// for.
     fn job(self, JobSpec { stage, classes, implementation, openness, .. }: &JobSpec<'_>) -> Job {
         let job = |openness| Job::new(self.plan, stage, classes, openness, self.info());
         if *implementation == Some(REFERENCE) {
@@ -173,8 +176,9 @@ impl<'a> Compiler<'a> {
         if let Some(known) = self.cached(&key) {
             return Ok(known.compiled);
         }
-        // A tiling is for the largest form, and for every section that has it. Sections that share a source
-        // take their boxes from each other, so they are left to the cost model.
+        // Only the largest section's form is tuned or has its choice saved, and every section with
+        // that form takes the result. Sections that share a source take their boxes from each
+        // other, so a bundle with any of those is not tuned.
         let points = |section: &&Section| section.jobs.iter().map(Job::points).sum::<i64>();
         let largest =
             &bundle.sections.iter().max_by_key(points).expect("it has sections").jobs[0].form;
@@ -232,7 +236,8 @@ impl<'a> Compiler<'a> {
             launches.push(PlannedLaunch::of_job(job, compiled));
             return Ok(());
         }
-        // The reference was chosen for several destinations, so each piece becomes a job of its own.
+        // The reference was chosen for several destinations, so each piece becomes a job of its
+        // own.
         let first = launches.len();
         for piece in spec.classes.iter().flat_map(|class| class.chunks(1)) {
             let (classes, implementation) = (vec![piece], Some(REFERENCE));
@@ -243,6 +248,7 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
+    /// The kernel of a job that is in no bundle, from the cache if it is there.
     fn lone(self, spec: &JobSpec<'_>, job: &Job) -> Result<Cached> {
         let (forms, named) = (Forms::Job(Arc::clone(&job.form)), spec.implementation);
         let key = CacheKey { forms, implementations: vec![named] };
@@ -275,7 +281,8 @@ impl<'a> Compiler<'a> {
         Ok(cached)
     }
 
-    /// What has become of some forms, unless this creation would make something else of them.
+    /// The cache's entry for a key. It is ignored if the kernels are to come from a cache blob, or
+    /// if tuning is on and the entry's kernel is not tuned.
     fn cached(self, key: &CacheKey) -> Option<Cached> {
         let is_tuned = |own: &Arc<Compiled>| own.saved.as_ref().is_some_and(|saved| saved.is_tuned);
         let will_do = |known: &&Cached| {

@@ -18,7 +18,8 @@ use crate::form::{Bundle, Job, Numbering, OpenValue};
 pub(super) struct Compiled {
     /// One for a job's kernel, and one for each section of a bundle's.
     pub(super) decisions: Vec<Decision>,
-    /// What a cache blob needs to make the same decisions, unless the cost model makes them by itself.
+    /// The choice that a cache blob saves for this kernel. A bundle saves only that of its largest
+    /// section, and the cost model makes the other decisions again.
     pub(super) saved: Option<SavedChoice>,
     pub(super) grid: Grid,
     pub(super) ir: VerifiedKernel,
@@ -36,7 +37,8 @@ pub(super) struct PlannedLaunch {
     parameters: Vec<Parameter>,
 }
 
-/// What one decision of a kernel does in a launch.
+/// A *portion* of a launch is the jobs that follow one of its kernel's decisions: a lone job, or
+/// those of one section.
 pub(super) struct Portion {
     pub(super) jobs: usize,
     pub(super) work_groups: u64,
@@ -58,7 +60,8 @@ enum Parameter {
 
 struct Table {
     values: Vec<OpenValue>,
-    /// Its buffer, once it has one that serves every binding.
+    /// The table's buffer, once it has been uploaded. A table that holds scalars never has one,
+    /// since it differs each time that the primitive is bound.
     uploaded: OnceLock<Buffer>,
 }
 
@@ -70,7 +73,7 @@ pub(super) struct Given<'a> {
     pub(super) scalars: &'a [u64],
 }
 
-/// A launch with all its arguments but the fault record.
+/// A *filled* launch has all its arguments except the fault record.
 #[derive(Debug)]
 pub(super) struct Filled {
     kernel: Kernel,
@@ -178,8 +181,9 @@ impl PlannedLaunch {
     }
 }
 
-/// Adds a section's columns to its bundle's table. Each is filled up to a power of two with its last
-/// entry, which in the column of starts is the section's end.
+/// Adds a section's columns to its bundle's table. Each column gets a length that is a power of
+/// two. The spare entries repeat the last job's number, or hold the section's end in the column of
+/// the jobs' first work-groups.
 fn add_columns(table: &mut Vec<OpenValue>, jobs: &[Job], decision: &Decision, first: u64) {
     let mut add = |mut column: Vec<OpenValue>| {
         column.resize(jobs.len().next_power_of_two(), column[column.len() - 1]);
@@ -218,10 +222,10 @@ impl Filled {
     pub(super) unsafe fn bind(&self, record: Option<&Buffer>) -> Result<Launch> {
         let record = || Arg::Buffers(record.cloned().into_iter().collect());
         let args = self.args.iter().map(|arg| arg.clone().unwrap_or_else(record)).collect();
-        // SAFETY: the kernel accesses only elements of the plan's descriptors, which the buffers hold
-        // without overlapping. It writes each byte from one thread or atomically, except where two
-        // indices name one slice. Those threads store whole elements, and nothing depends on which
-        // comes last.
+        // SAFETY: the kernel accesses only elements of the plan's descriptors, which the buffers
+        // hold without overlapping. It writes each byte from one thread or atomically, except where
+        // two indices name one slice. Those threads store whole elements, and nothing depends on
+        // which comes last.
         unsafe { self.kernel.bind(self.work_groups, args) }
     }
 }

@@ -49,8 +49,8 @@ pub struct Options<'a> {
     /// and the kernels from it, and compiles nothing. Binding a caller's memory that is not aligned
     /// to 64 bytes may still compile other kernels.
     pub blob: Option<&'a KernelBlob<'a>>,
-    /// What to use for each launch of the main stage, in place of the cost model's choice. Creation
-    /// fails if it is not safe for one of those launches.
+    /// What to use for each kernel of the main stage, in place of the cost model's choice. Creation
+    /// fails if it is not safe for one of those kernels.
     pub choice: Option<&'a Choice>,
 }
 
@@ -71,7 +71,8 @@ struct CacheKey {
 }
 
 impl CacheKey {
-    /// What a saved choice knows its kernel by.
+    /// The hash by which a saved choice names its kernel. See
+    /// [`SavedChoice::kernel`](crate::choice::SavedChoice::kernel).
     fn fingerprint(&self) -> u64 {
         FxBuildHasher.hash_one(self)
     }
@@ -84,11 +85,11 @@ enum Forms {
     Bundle(BundleForm),
 }
 
-/// What became of some forms.
+/// An entry of the cache: the outcome of compiling a job's form, or a bundle's.
 #[derive(Clone)]
 struct Cached {
-    /// None if they need several kernels. That is so if the jobs of a bundle cannot agree, or if the
-    /// reference was chosen for several destinations.
+    /// None if the job or the bundle needs several kernels. That is so if the jobs of a bundle
+    /// cannot agree, or if the reference was chosen for several destinations.
     compiled: Option<Arc<Compiled>>,
     /// Why implementations declined a job's form.
     refusals: Vec<Refusal>,
@@ -135,19 +136,21 @@ impl Gpu {
         &self.engine
     }
 
-    /// While this is true, a kernel that has not been tuned yet gets the fastest of several tilings, by
-    /// timing them. The engine's cache folder keeps the winner for later processes, tuning or not.
+    /// While this is true, a kernel that has not been tuned yet gets the fastest of several
+    /// tilings, by timing them. The engine's cache folder keeps the winner for later processes,
+    /// which use it even if their tuning is off.
     pub fn set_tuning(&self, tunes: bool) {
         self.tunes.store(tunes, Ordering::Relaxed);
     }
 
-    /// Gives the error of an index that was too large in a stream's work since the last call. It waits
-    /// for that work if it has any indices.
+    /// Gives the error of an index that was too large in a stream's work since the last call. It
+    /// waits for that work if it has any indices.
     pub fn check_indices(&self, stream: &Stream) -> Result<()> {
         self.records.check(stream)
     }
 
-    /// As [`Self::check_indices`], but it waits only if the device has reported such an index already.
+    /// As [`Self::check_indices`], but it waits only if the device has reported such an index
+    /// already.
     pub fn poll_indices(&self, stream: &Stream) -> Result<()> {
         self.records.poll(stream)
     }

@@ -84,12 +84,13 @@ impl Primitive {
         &self.refusals
     }
 
-    /// What was chosen for each launch. One that does several stages has a choice for each kind.
+    /// What was chosen for each launch. A launch that serves several stages has a choice for each
+    /// section of its kernel, which is the code for one kind of stage.
     pub fn choices(&self) -> Vec<Choice> {
         self.decided().map(|(_, decision)| decision.choice()).collect()
     }
 
-    /// For each launch, a line of text that says how its points are shared among threads.
+    /// For each launch, a text that says how its points are shared among threads.
     pub fn schedules(&self) -> Vec<String> {
         self.launches.iter().map(PlannedLaunch::describe).collect()
     }

@@ -1,5 +1,5 @@
-//! Finds the choice that overrules the cost model for a kernel, if there is one: that of a cache blob, one
-//! that was tuned earlier, or one that is tuned now.
+//! Finds a kernel's *settled* choice, which overrules the cost model. It comes from a cache blob,
+//! from earlier tuning, or from tuning now.
 
 use restride_common::{ErrorKind, Result};
 
@@ -29,7 +29,8 @@ pub(super) enum Pick<'a> {
 }
 
 impl<'a> Pick<'a> {
-    /// The cost model's kernel is kept, since it often wins.
+    /// How to choose and keep a kernel that is to be timed. Without a tiling it is the cost model's
+    /// kernel, which is cached because it often wins.
     pub(super) fn for_timing(tiling: Option<&'a Tiling>) -> (Self, Keeping) {
         tiling.map_or((Self::ByModel, Keeping::Cached), |own| {
             (Self::Candidate(own), Keeping::Uncached)
@@ -44,7 +45,8 @@ impl<'a> Pick<'a> {
     ) -> Result<Chosen> {
         match self {
             Self::ByModel => all.choose(request, named),
-            // An extension may decline another problem of the form that it has won for.
+            // A saved choice may name an extension, which can decline this problem although it took
+            // another of the same form.
             Self::Saved(saved) => {
                 all.restore(request, saved).or_else(|_| all.choose(request, named))
             }
@@ -56,8 +58,10 @@ impl<'a> Pick<'a> {
 }
 
 impl Compiler<'_> {
-    /// `form` is the one that the choice is for, among those of the key. `contender` compiles the kernel with a
-    /// tiling of that form, or with the cost model's choice. It gives None if there is nothing to time.
+    /// The settled choice for the kernel with this key, if it has one. `form` is the form that the
+    /// choice is for, since a bundle's key has several. `contender` compiles the kernel with a
+    /// tiling of that form, or with the cost model's choice if it is given None. It returns None if
+    /// there is nothing to time.
     pub(super) fn settled_choice(
         self,
         key: &CacheKey,

@@ -154,8 +154,8 @@ impl Gpu {
             return None;
         }
 
-        // The kernel counts in vectors of `vector` elements. So the size of the finest dim is divided
-        // by `vector`, and so is the stride of every other dim.
+        // The kernel counts in vectors of `vector` elements. So the size of the finest dim is
+        // divided by `vector`, and so is the stride of every other dim.
         let size = |view: &View<'_>, dim: usize| {
             view.desc.dims()[dim] as i64 / if dim == order[0] { vector } else { 1 }
         };

@@ -21,7 +21,8 @@ const MOST_POINTS: i64 = 1 << 16;
 /// primitive.
 const MOST_BOXES_TRIED: usize = 384;
 
-/// A tiling with its estimated time, as a multiple of a plain copy's.
+/// A tiling that the cost model has ranked, with its estimated time. It has nothing to do with the
+/// candidate scales of a quantize's search.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Candidate {
@@ -40,7 +41,7 @@ impl Candidate {
 /// A box's size on each axis.
 type Extents = Vec<i64>;
 
-/// A box, with the part of its cost that no other choice can lower.
+/// A box, with a lower bound on the cost of all its tilings.
 struct RatedBox {
     extents: Extents,
     estimate: Estimate,
@@ -68,8 +69,8 @@ pub(crate) fn cheapest(form: &Form, path: Path, info: &DeviceInfo, count: usize)
     best
 }
 
-/// The cheapest tiling on a path that has the box and the size of work-group of another form's
-/// tiling. None if that box is no candidate for this form.
+/// The cheapest tiling on a path that has the same box and as many threads as `model`, which is a
+/// tiling of another form. None if that box is not worth trying for this form, or does not fit.
 pub(crate) fn cheapest_like(
     form: &Form,
     path: Path,
@@ -91,8 +92,9 @@ pub(crate) fn cheapest_like(
     rated.min_by(Candidate::by_cost)
 }
 
-/// The cheapest few tilings that have the box and the path of this one. Among them is a third order of the
-/// boxes, which the cost model does not try by itself.
+/// The cheapest few tilings that have the same box and path as `tiling`. The cost model tries only
+/// two orders of the boxes, the destination's and the source's. So `tiling` is also listed with a
+/// mix of the two, if that changes its order.
 pub(crate) fn others_of_its_box(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<Tiling> {
     const FEW: usize = 11;
     let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
@@ -178,7 +180,7 @@ fn points(extents: &[i64]) -> i64 {
 }
 
 /// The boxes that suit the largest tensor other than the guide, and those that save loads of scales
-/// or searches for pieces.
+/// or the work of finding pieces.
 fn boxes_for_the_rest(form: &Form, guide: Tensor<'_>) -> Vec<Extents> {
     let others = Tensor::sources(form).chain(Tensor::targets(form));
     let others = others.filter(|tensor| !std::ptr::eq(tensor.operand, guide.operand));
@@ -194,8 +196,8 @@ fn boxes_for_the_rest(form: &Form, guide: Tensor<'_>) -> Vec<Extents> {
         all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
     }
 
-    // A gather that rereads its source works in narrow strips. Several slices of such a strip make
-    // a box of a useful size.
+    // A form that rereads its source works in strips. A strip has too little of one slice for a
+    // box, so boxes that take several slices are tried.
     if let Some(axis) = form.rereading_axis {
         let strips: Vec<Extents> =
             all.iter().filter(|extents| extents[axis] == 1).cloned().collect();

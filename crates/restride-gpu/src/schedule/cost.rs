@@ -20,10 +20,10 @@ const NEAR_BYTES: f64 = 128e3;
 /// All the work-groups that run at the same time, a *wave*, move about this many bytes between
 /// them.
 const WAVE_BYTES: f64 = 4e6;
-/// A gather that rereads its source takes about this many bytes of each slice at a time. A few thousand
-/// such parts fit a cache, and each still makes a long run.
+/// The best width of a strip, in bytes of each slice. The strip of a few thousand slices then fits
+/// a cache, and each slice still gives a long run.
 const STRIP_BYTES: f64 = 512.0;
-/// With this much local memory for each thread, a device runs all the threads that it can.
+/// If each thread takes no more local memory than this, a device runs all the threads that it can.
 const AMPLE_LOCAL_BYTES: f64 = 64.0;
 /// About how many threads a core of a GPU can run at once, and how many registers they share.
 const CORE_THREADS: f64 = 2048.0;
@@ -62,8 +62,9 @@ fn doublings_squared(ratio: f64) -> f64 {
     doublings(ratio).powi(2)
 }
 
-/// How many times as fast as an H100's a device's memory is, beside its cores. A thread's work for a byte
-/// then counts that many times. No card outside these bounds has been timed.
+/// A device's *haste* is the bytes that its memory moves in a cycle of one core, relative to an
+/// H100. With more haste, a thread has less time to spend on a byte, so its effort is multiplied by
+/// this factor. The factor is clamped to the range of the GPUs that have been timed.
 fn haste(info: &DeviceInfo) -> f64 {
     (f64::from(info.bytes_per_cycle) / 12.0).clamp(1.0, 1.4)
 }
@@ -77,7 +78,7 @@ fn point_bytes(form: &Form) -> f64 {
 
 /// How boxes of some size cover the window.
 struct Cover {
-    /// How many there are, with those of the jobs that run at the same time.
+    /// How many boxes there are, including those of the other jobs that run at the same time.
     boxes: f64,
     /// How many of the window's points a box has, on average.
     points_per_box: f64,
@@ -105,7 +106,7 @@ impl Estimate {
         self.weighted_by(WEIGHTS)
     }
 
-    /// The cost in a review, once it [has a census](Self::with_census).
+    /// The cost in a review, once the estimate [has a census](Self::with_census).
     pub(crate) fn reviewed_cost(&self) -> f64 {
         self.weighted_by(REVIEWING_WEIGHTS)
     }
@@ -118,12 +119,14 @@ impl Estimate {
         NAMES.iter().zip(self.0).map(|(name, amount)| TermAmount { name, amount }).collect()
     }
 
-    /// All terms of a tiling, but for those of its written kernel. None if it does not fit the device.
+    /// All terms of a tiling except those that need a census. None if the tiling does not fit the
+    /// device.
     pub(crate) fn of(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Self> {
         Self::of_box(form, tiling.path, &tiling.extents).with_threads(form, tiling, info)
     }
 
-    /// Adds the terms that only a schedule's written kernel shows.
+    /// Adds the terms that only a review has. They come from the census of a schedule's kernel, and
+    /// from its image.
     pub(crate) fn with_census(
         mut self,
         form: &Form,
@@ -244,7 +247,8 @@ impl Estimate {
         self.add(Term::ParameterSectors, (spare * per_sector - 0.125).max(0.0));
     }
 
-    /// Adds the terms of a tiling's other choices. None if it does not fit the device.
+    /// Adds the terms that depend on more than the box and the path. None if the tiling does not
+    /// fit the device.
     pub(super) fn with_threads(
         mut self,
         form: &Form,
@@ -340,7 +344,7 @@ impl Estimate {
             let [own, near, wave] = [&tiling.extents, &near_box, &wave_box]
                 .map(|extents| Footprint::new(tensor, &tensor.in_whole_blocks(extents)).run);
             if side == Side::Source && tensor.packed_rows(&tiling.extents).is_some() {
-                // The spans of neighbouring boxes continue each other.
+                // The packed runs of neighbouring boxes continue each other.
                 continue;
             }
             let runs_of = |len: i64| tensor.fraction() / len.max(own.len) as f64 / point_bytes;

@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Digit {
     pub(super) axis: AxisId,
-    /// What each step adds to the coordinate.
+    /// What the coordinate gains when the digit's value grows by 1.
     pub(super) place_value: i64,
     /// How many values it takes.
     pub(super) size: i64,
-    /// What each step adds to the offset in some tensor.
+    /// What the offset in some tensor gains when the digit's value grows by 1.
     pub(super) stride: i64,
 }
 

@@ -23,8 +23,8 @@ pub(super) struct Effort {
     pub(super) messages: f64,
     /// Its loads and stores in local memory.
     pub(super) local_messages: f64,
-    /// The cycles that its messages to local memory lose to bank conflicts which no padding can
-    /// prevent.
+    /// The cycles that its messages to local memory lose to bank conflicts which no gap in the
+    /// image can prevent.
     pub(super) bank_conflicts: f64,
     /// Its loads from the table, to find the pieces of its points.
     pub(super) table_loads: f64,
@@ -37,7 +37,8 @@ pub(super) struct Effort {
     pub(super) instructions: f64,
     /// How many of its registers receive loads, and so are taken while those are under way.
     pub(super) registers: f64,
-    /// The idle threads for each busy one, during whichever walk of a staged box has fewer units.
+    /// How many threads are idle for each busy one. A staged box has a load walk and a store walk,
+    /// and this is for the one with fewer units.
     pub(super) idle_threads: f64,
 }
 
@@ -164,8 +165,8 @@ impl Counter<'_> {
             }
         }
         if let Some(axis) = form.seam_axis().filter(|_| !tiling.by_piece) {
-            // A thread searches for a piece once for each interval of its points that can have no
-            // seam inside.
+            // A thread finds a piece once for each interval of the seam axis in which it has
+            // points. The intervals are so short that no seam can lie inside one.
             let finds = |interval| match self.outline.stores[0].bands(tiling.threads) {
                 Some(bands) => (bands * shares.vector_len) as f64,
                 None => presence * shares.intervals_met(axis, interval, &tiling.extents) as f64,
@@ -187,7 +188,8 @@ impl Counter<'_> {
             presence * shares.points() as f64 * instructions_per_point(class, self.features);
     }
 
-    /// Adds the loads of whole spans, and their way through local memory.
+    /// Adds the loads of the packed runs, and the messages that take them into local memory and out
+    /// again.
     fn add_packed_runs(&self, effort: &mut Effort, packed_runs: PackedRuns) {
         let (vectors, stores) =
             (div_ceil(packed_runs.vectors(), self.tiling.threads) as f64, &self.stores[0]);
@@ -267,7 +269,8 @@ impl Counter<'_> {
     }
 }
 
-/// How many loads it takes to find one of some ragged pieces, and then its start and its stride.
+/// How many loads it takes to find which ragged piece a point is in, and then to read that piece's
+/// start and stride.
 fn table_loads(pieces: Ragged) -> f64 {
     2.0 + if pieces.directory.is_some() { 1.0 } else { pieces.count.ilog2().into() }
 }

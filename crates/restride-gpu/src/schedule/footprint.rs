@@ -106,10 +106,11 @@ impl<'a> Footprint<'a> {
         })
     }
 
-    /// Whether a staged box stores this tensor by a clipped walk. It does if it is one long run of whole bytes
-    /// there, of which an aligned access could not even take a word.
+    /// Whether a staged box stores this tensor by a clipped walk. It does if the box is one long
+    /// run in the tensor, and the widest aligned access to that run would be at least a byte but
+    /// less than a word.
     pub(super) fn is_clipped(&self, path: Path, extents: &[i64]) -> bool {
-        /// In a shorter run, the narrow accesses at the two ends would be too large a part.
+        /// In a shorter run, the narrow accesses at the two ends would take too much of the time.
         const LEAST_BITS: i64 = 32 * VECTOR_BITS;
         let Self { tensor, run, .. } = self;
         path == Path::Local
@@ -125,8 +126,9 @@ impl<'a> Footprint<'a> {
         form.is_plain() && operand.mapping.axes.iter().all(|map| map.digits.is_empty())
     }
 
-    /// Whether a staged box that converts afterwards loads this source by a widened walk. It does if its runs
-    /// are a few vectors long, and an aligned access could not even take a word of them.
+    /// Whether this source is loaded by a widened walk, in a box that is converted only after it
+    /// leaves local memory. It is if the source is dense, its runs are at least a few vectors long,
+    /// and the widest aligned access to them would be less than a word.
     pub(super) fn is_widened(&self) -> bool {
         /// In a shorter run, too much of what is loaded would lie beyond its ends.
         const LEAST_BITS: i64 = 3 * VECTOR_BITS;

@@ -6,8 +6,8 @@ use restride_plan::AxisId;
 use super::digits::div_ceil;
 use crate::form::Form;
 
-/// The groups in a box. The box of a reduce need not hold whole groups, and then each of these is
-/// the part of a group that lies in the box.
+/// The groups in a box. The box of a reduce need not hold whole groups, and then only those points
+/// of a group count here that lie in the box.
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     /// How many coordinates one group takes on each axis.
@@ -20,7 +20,8 @@ pub(crate) struct Groups {
     /// How many words of local memory each group has. They first hold its reductions. Later they
     /// hold its *found* inputs, which the work computes from the reductions, such as a scale.
     pub(crate) words: usize,
-    /// From this word on, each holds the sum of the errors of one candidate of a search.
+    /// The position of the first word that holds a sum of errors. If the work searches for its
+    /// scales, each candidate of that search has one such word.
     pub(crate) first_sum: usize,
 }
 

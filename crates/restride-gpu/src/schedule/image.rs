@@ -1,9 +1,9 @@
 //! Lays a box out in local memory.
 //!
 //! Local memory has *banks*, each of which serves one word at a time. Lanes that want different
-//! words of one bank take turns, which is a *conflict*. Unused elements between rows, the image's
-//! *padding*, move the rows to different banks. So several paddings are tried on a sample of each
-//! walk, and the one with the fewest cycles wins.
+//! words of one bank take turns, which is a *conflict*. A few unused elements between rows, a
+//! *gap*, move the rows to different banks. So several gaps are tried on a sample of each walk, and
+//! the one with the fewest cycles wins.
 
 use restride_ir::Builder;
 use restride_ir::symbolic::{Context, Dim, Expr, Layout};
@@ -26,8 +26,8 @@ pub(crate) struct Image {
     digits: Digits,
     /// The bits that an element takes in local memory.
     pub(crate) bits: i64,
-    /// The image starts as far past a multiple of this as the box does in the source. That is 1, unless a
-    /// widened walk brings its vectors.
+    /// The offset of the image's corner equals its offset in the source, modulo this number. It is
+    /// the length of a vector if a widened walk fills the image, and 1 otherwise.
     modulus: i64,
 }
 
@@ -36,12 +36,13 @@ pub(super) struct Needs<'a> {
     /// The lowest coordinates in the image, relative to the box's origin. They are negative where
     /// there is a halo.
     pub(super) corner: &'a [i64],
-    /// The box's digits in the order that the image is to have, with that tensor's strides.
+    /// The box's digits in the order that the image is to have, with the strides of the tensor that
+    /// has this order.
     pub(super) digits: &'a [Digit],
     pub(super) bits: i64,
-    /// No padding may lie inside a vector of this many elements.
+    /// No gap may lie inside a vector of this many elements.
     pub(super) vector: i64,
-    /// No padding may lie inside this many of the first digits.
+    /// No gap may lie among the points that this many of the first digits count through.
     pub(super) dense_digits: usize,
     /// As [`Image::modulus`].
     pub(super) modulus: i64,
@@ -58,7 +59,7 @@ struct Gap {
 
 impl Image {
     /// The image that serves these samples best, and its cost. The cost is the samples' cycles,
-    /// times a factor that grows with the memory that the padding takes. None if no image fits.
+    /// times a factor that grows with the memory that the gaps take. None if no image fits.
     pub(super) fn best(needs: &Needs<'_>, samples: &[Sample]) -> Option<(Self, f64)> {
         let mut images =
             if needs.modulus > 1 { Self::congruent(needs) } else { Self::with_gaps(needs) };
@@ -72,8 +73,9 @@ impl Image {
         costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
     }
 
-    /// The images for a widened walk, the smallest first. Each stride differs from the source's by whole
-    /// vectors, so that a vector which is aligned there is aligned here too. No two runs share a vector.
+    /// The images for a widened walk, the smallest first. Each stride differs from the source's by
+    /// whole vectors, so that a vector which is aligned there is aligned here too. No two runs
+    /// share a vector.
     fn congruent(needs: &Needs<'_>) -> Vec<Self> {
         let Needs { digits, dense_digits, modulus: vector, .. } = *needs;
         let with_gap = |gap: Option<Gap>| {
@@ -92,12 +94,12 @@ impl Image {
         [None].into_iter().chain(gaps).map(with_gap).collect()
     }
 
-    /// The image without padding, and then those with one.
+    /// The image without a gap, and then each image with a gap that is worth trying.
     fn with_gaps(needs: &Needs<'_>) -> Vec<Self> {
         let Needs { digits, bits, vector, .. } = *needs;
         let mut images = vec![Self::new(needs, digits.into(), None)];
         for (at, digit) in digits.iter().enumerate().skip(needs.dense_digits) {
-            // The padding may come after any power of two of a digit's values.
+            // A gap may come after every value of the digit, or after every 2, 4 and so on.
             for low_size in [1, 2, 4, 8, 16, 32, 64] {
                 let before_gap = volume(&digits[..at]) * low_size;
                 if low_size >= digit.size || digit.size % low_size != 0 || before_gap % vector != 0
@@ -119,8 +121,8 @@ impl Image {
         images
     }
 
-    /// The image in which these digits, the finest first, follow each other with no gap other than
-    /// the padding.
+    /// The image in which these digits, the finest first, follow each other with nothing unused but
+    /// the given gap.
     fn new(needs: &Needs<'_>, mut digits: Digits, gap: Option<Gap>) -> Self {
         let mut stride = 1;
         for (at, digit) in digits.iter_mut().enumerate() {
@@ -175,7 +177,7 @@ pub(super) fn misaligned_loads(len: i64, bits: i64) -> i64 {
     if is_realigned(len, bits) { len * bits / WORD_BITS + 16 / bits } else { len }
 }
 
-/// The first points of a walk, which stand for all of it.
+/// A *sample* is the first points of a walk. Their conflicts stand for those of the whole walk.
 pub(super) struct Sample {
     /// All points of the first unit.
     unit: Vec<Vec<i64>>,

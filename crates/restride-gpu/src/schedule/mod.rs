@@ -1,41 +1,52 @@
-//! Schedules: which points each work-group takes, and in what order its threads take those.
+//! Schedules: which points each work-group takes, and in what order its threads take them.
 //!
 //! That order bears only on speed. The *emitter*, which is the module `emit`, proves for itself
 //! that each wide access is valid. So a poor order gives narrow accesses and not wrong ones.
 //!
-//! These words describe a schedule, in addition to those that `form` defines:
+//! These nouns describe a schedule, in addition to those that `form` defines:
 //!
 //! - A **box** is the points of one work-group. Its **extents** are its sizes on the axes, and its
-//!   **origin** is its first point. The boxes cover the form's window as tiles cover a floor.
+//!   **origin** is its first point. The boxes lie side by side and cover the form's window.
 //! - A [`Digit`](digits::Digit) is one loop of a nest that counts through a box's points. Of two
 //!   digits, the **finer** is the one with the shorter stride in the tensor at hand.
 //! - A **side** is either the sources or the targets. A tensor is **shared** if all pieces of all
 //!   classes use it, as they do a concat's destination.
 //! - The **guide** is the tensor whose order a schedule follows: the target if that is shared, or
-//!   else the source. The code calls it `guide`.
-//! - A **run** is elements that lie next to each other in memory. A **vector** is the part of a run
-//!   that one thread accesses at once, with one **message** to memory.
+//!   else the source.
+//! - A **run** is elements that lie next to each other in memory. A **vector** is a few elements of
+//!   a run that one thread accesses at once, with one **message** to memory.
 //! - The **lanes** are the neighbouring threads that access memory together. A **line** is the
 //!   memory that they should cover with one message each, and a **sector** is the least that memory
 //!   transfers.
 //! - A **word** is 32 bits, and a **nibble** is 4.
+//! - A **row** is the points that some of the finest digits count through while the coarser digits
+//!   stay fixed, as in a matrix. The points at the same position in each row are a **column**.
 //! - A [`Walk`] shares a box's points among the threads, in the order of one tensor. In each
 //!   **round** of a walk, a thread takes one **unit** of points. That is one vector, or one vector
-//!   from each of a few neighbouring **rows**, which are the values of a coarser digit.
+//!   from each of a few neighbouring rows.
 //! - A [`Path`] says whether elements go through local memory, or are moved **directly**, through
 //!   registers only.
 //! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
 //!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do
 //!   with the stages of a plan.
-//! - A ragged concat's box may be staged by the [`PackedRuns`] of its parts instead.
-//! - A walk's **period** is the units after which its points have the same place in their rows again.
+//! - In a concat of narrow, ragged parts, all of a part's rows in a box may be one run, its
+//!   **packed run**. Such a box can be staged as [`PackedRuns`], and then has no image.
+//! - A walk's **period** is the fewest units that cover a whole number of rows. Units that are a
+//!   period apart have their points in the same columns.
 //! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
-//!   sector, so that neighbouring boxes do not store parts of the same sector. The **halo** is
-//!   how many coordinates before the box's origin its points can then lie.
-//! - A store walk is **clipped** if the box is one run that starts anywhere. Its vectors are aligned in
-//!   memory, so the first and the last reach beyond the run, and their points there are left out.
-//! - A load walk is **widened** if it takes all the aligned vectors that hold a part of one of its runs.
-//!   They go to the image whole, where each run is as misaligned as in the source.
+//!   sector, so that neighbouring boxes do not store to the same sector. The **halo** is how many
+//!   coordinates before the box's origin its points can then lie.
+//! - A store walk is **clipped** if the box is one misaligned run, and the walk takes aligned
+//!   vectors all the same. The first and the last vector then reach beyond the run, and their
+//!   points outside it are not stored.
+//! - A load walk is **widened** if it loads every aligned vector that overlaps one of the box's
+//!   runs. Those vectors go to the image whole, so each run is as misaligned there as in the
+//!   source.
+//! - A misaligned vector is **realigned** if it is loaded as aligned words, which are then shifted
+//!   into place.
+//! - A **strip** is the same few hundred bytes of every slice of the source. A form that
+//!   [rereads its source](Form::rereading_axis) finishes one strip before the next, so that the
+//!   strip stays in the cache.
 //! - An [`Overhang`] starts all boxes early by one amount. It aligns the stores more cheaply than a
 //!   skew, but only if all runs are misaligned by that same amount.
 //! - A [`Tiling`] is the free choices of a schedule, and all else follows from it. The **cost
@@ -112,7 +123,7 @@ pub(crate) struct Schedule {
     pub(crate) stores: Vec<Walk>,
     /// The loads and the image, if the box is staged.
     pub(crate) staging: Option<Staging>,
-    /// What takes the place of those if the box is staged by its parts' spans.
+    /// How the box lies in local memory if it is staged as packed runs. `staging` is None then.
     pub(crate) packed_runs: Option<PackedRuns>,
     /// How the work-groups are shared among the pieces, if each work-group copies from only one
     /// piece.
@@ -222,6 +233,7 @@ impl fmt::Display for Schedule {
             write!(f, "; load rounds: {}; {} bytes of local memory", rounds(loads), image.bytes())?;
         }
         if let Some(packed_runs) = self.packed_runs {
+            // This text calls a packed run a span.
             write!(f, "; loads whole spans; {} bytes of local memory", packed_runs.bytes())?;
         }
         if let Some(groups) = &self.groups {

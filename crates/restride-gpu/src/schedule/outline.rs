@@ -1,5 +1,5 @@
-//! A schedule's *outline* is the part of it that is quick to work out. The cost model needs only
-//! that part, so it can rank many tilings.
+//! A schedule's *outline* is those of its details that are quick to work out. The cost model needs
+//! only the outline, so it can rank many tilings.
 
 use restride_plan::AxisId;
 
@@ -19,8 +19,9 @@ pub(super) struct Outline {
     pub(super) halo: Vec<i64>,
     /// See [`Skew::splits_bytes`].
     pub(super) splits_bytes: bool,
-    /// The extents of what is loaded: the box with its halo. A staged box without seams is also
-    /// widened to the source's whole blocks, and to whole vectors if it realigns those.
+    /// The extents of what is loaded: the box with its halo. For a staged box without seams they
+    /// are also rounded up to the source's whole blocks, and to whole vectors if the tiling
+    /// realigns.
     pub(super) loaded: Vec<i64>,
     /// A walk for each source, if the box is staged.
     pub(super) loads: Vec<Walk>,
@@ -113,7 +114,8 @@ impl Outline {
     }
 }
 
-/// Makes the long runs that a box loads whole vectors, which a halo or an odd size may keep them from being.
+/// Lengthens the source's long runs to a whole number of vectors, if a halo or an odd extent has
+/// left them with a fraction of one.
 fn lengthen_to_vectors(src: Tensor<'_>, loaded: &mut [i64]) {
     let (Footprint { digits, run, .. }, vector) =
         (Footprint::new(src, loaded), VECTOR_BITS / src.bits());
@@ -124,7 +126,7 @@ fn lengthen_to_vectors(src: Tensor<'_>, loaded: &mut [i64]) {
     }
 }
 
-/// The walk that brings one source's part of a box into local memory.
+/// The walk that brings one source's points of a box into local memory.
 fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -> Walk {
     // A halo on the seam axis may reach into any class, so each class must then walk the whole box,
     // as it would for a shared source.

@@ -1,8 +1,9 @@
-//! Stages a concat of narrow, ragged parts by their *spans*.
+//! Stages a concat of narrow, ragged parts by their *packed runs*.
 //!
-//! A walk takes each part's row by itself, which for a few bytes means a load for each element. But where a
-//! part's rows follow each other without gaps, all that a box needs of it is one run of memory, its span.
-//! The spans go to local memory as they are, in whole vectors and one after the other.
+//! A walk loads each row of each part by itself. If a row has only a few bytes, that takes a load
+//! for each element. But where a part's rows follow each other without gaps, all of its rows in a
+//! box are one run in memory, the part's packed run. The packed runs go to local memory as they
+//! are, in whole vectors and one after the other.
 
 use restride_plan::AxisId;
 
@@ -10,7 +11,7 @@ use super::VECTOR_BITS;
 use super::tiling::Path;
 use crate::form::{Form, Pieces, Ragged};
 
-/// How the spans of a box lie in local memory.
+/// How the packed runs of a box lie in local memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PackedRuns {
     pub(crate) row_axis: AxisId,
@@ -19,15 +20,16 @@ pub(crate) struct PackedRuns {
     pub(crate) rows: i64,
     /// How many elements a row of all parts together has.
     pub(crate) width: i64,
-    /// How many elements a vector has. Each span is followed by a gap of that many, so that the spans start
-    /// in different banks.
+    /// How many elements a vector has. Each packed run is followed by a gap of one vector, so that
+    /// the runs start in different banks.
     pub(crate) vector: i64,
     pub(super) pieces: Ragged,
 }
 
 impl PackedRuns {
-    /// The spans of a box, if it is staged in this way. It must have whole rows, and so many that each span is
-    /// a whole number of vectors and the stores need no skew.
+    /// The packed runs of a box, if it is staged in this way. The box must cover the whole seam
+    /// axis. Its number of rows must make each packed run a whole number of vectors, and its stores
+    /// must need no skew.
     pub(super) fn of(form: &Form, path: Path, extents: &[i64]) -> Option<Self> {
         let ([class], Path::Local) = (&form.classes[..], path) else { return None };
         let (Pieces::Ragged(ragged), true) = (class.pieces, class.has_packed_rows) else {
@@ -53,7 +55,7 @@ impl PackedRuns {
         (suits_the_form && suits_the_box).then_some(packed_runs)
     }
 
-    /// How many vectors all spans have together.
+    /// How many vectors all packed runs have together.
     pub(crate) fn vectors(self) -> i64 {
         self.rows * self.width / self.vector
     }

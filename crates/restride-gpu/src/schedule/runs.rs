@@ -26,8 +26,10 @@ pub(crate) fn shared_run_bytes(form: &Form) -> i64 {
     form.classes.iter().map(in_class).min().unwrap_or(0)
 }
 
-/// How many times as many sectors the boxes access as they would with the longest runs that the form has, on
-/// the side where that is most. Loads of whole words count half, since the cache serves a sector to several boxes.
+/// The factor by which boxes with these extents access more sectors than they would with the form's
+/// longest runs. It is taken from the tensor for which it is greatest, and is at least 1. A source
+/// whose runs are whole words counts half, since the cache can serve one of its sectors to several
+/// boxes.
 pub(crate) fn sector_waste(form: &Form, extents: &[i64]) -> f64 {
     let waste = |(tensor, side): (Tensor<'_>, Side)| {
         let [own, best] = [extents, &form.extents()].map(|extents| {

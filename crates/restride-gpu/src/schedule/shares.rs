@@ -30,7 +30,8 @@ pub(super) struct Shares {
     per_round: Digits,
     pub(super) vector_len: i64,
     pub(super) round_count: i64,
-    /// Whether the walk is clipped or widened, so that its vectors are aligned whatever its runs are.
+    /// Whether the walk is clipped or widened, so that its vectors are aligned whatever its runs
+    /// are.
     pub(super) is_aligned: bool,
     /// The axis along which a skewed walk's runs are moved back.
     skewed_axis: Option<AxisId>,
@@ -49,8 +50,8 @@ pub(super) struct Accesses {
     pub(super) lines: f64,
 }
 
-/// Digits that are cut in two: `below` counts through some number of points, and `above` counts how
-/// often that has been done.
+/// A list of digits that is cut in two. The digits `below` count through a given number of points,
+/// and the digits `above` count the repetitions of those.
 struct Cut {
     below: Digits,
     above: Digits,
@@ -113,7 +114,7 @@ impl Shares {
         self.vector_len * self.round_count
     }
 
-    /// Whether the walk's first steps go along a tensor's finest axis.
+    /// Whether the walk starts along a tensor's finest axis.
     pub(super) fn starts_along(&self, tensor: Tensor<'_>, extents: &[i64]) -> bool {
         let first = self.vector.iter().chain(&self.lanes).find(|digit| digit.size > 1);
         first.map(|digit| digit.axis) == tensor.digits(extents).first().map(|digit| digit.axis)

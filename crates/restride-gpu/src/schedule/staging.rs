@@ -86,8 +86,8 @@ fn in_order_of(
         digits: &digits,
         bits,
         vector,
-        // A realigned run is read in whole words, so it may have no padding inside. A run that is
-        // read element by element gains from padding.
+        // A realigned run is read in whole words, so the image may have no gap inside it. A run
+        // that is read element by element gains from gaps.
         dense_digits: match is_realigned(vector, bits) {
             _ if outline.is_widened() => along[0].inner.len(),
             true => along[0].skewed_digits(),

@@ -8,8 +8,8 @@ use crate::form::{AxisForm, Class, Form, Num, Operand, Pieces, Ragged};
 
 /// No schedule gains from knowing of a larger alignment than this many elements.
 pub(super) const MOST_ALIGNMENT: i64 = 1 << 12;
-/// Stands for the stride of a digit that steps from one piece's buffer to the next. Such a digit
-/// has no real stride, and this value sorts it after the digits that step through one buffer.
+/// Stands for the stride of a digit that counts pieces, each of which has its own buffer. Such a
+/// digit has no real stride, and this value sorts it after the digits that count within one buffer.
 pub(super) const OTHER_BUFFER: i64 = i64::MAX;
 
 /// One operand, with the class and the form that it belongs to.
@@ -18,11 +18,12 @@ pub(super) struct Tensor<'a> {
     pub(super) form: &'a Form,
     pub(super) class: &'a Class,
     pub(super) operand: &'a Operand,
-    /// Whether all classes share it. If not, it covers only its class's part of the seam axis.
+    /// Whether all classes share it. If not, it covers only its class's span of the seam axis.
     pub(super) is_shared: bool,
 }
 
-/// The part of the seam axis that one class covers, which is called its *stretch*.
+/// A class's *stretch* is the coordinates of the seam axis that the class's own walk counts
+/// through, in a box that covers that whole axis.
 #[derive(Clone, Copy)]
 pub(super) struct Stretch {
     pub(super) start: i64,
@@ -88,7 +89,7 @@ impl<'a> Tensor<'a> {
         &self.operand.mapping.axes[axis]
     }
 
-    /// The seam axis, if this tensor covers only a part of it.
+    /// The seam axis, if this tensor covers only its own class's span of that axis.
     pub(super) fn own_axis(self) -> Option<AxisId> {
         self.form.seam_axis().filter(|_| !self.is_shared)
     }
@@ -111,8 +112,8 @@ impl<'a> Tensor<'a> {
         (extents[axis] >= end).then_some(stretch)
     }
 
-    /// A box's extents, widened to this tensor's whole blocks on the axes that the box covers
-    /// whole.
+    /// A box's extents, rounded up to this tensor's whole blocks on each axis where the box covers
+    /// the entire window.
     pub(super) fn in_whole_blocks(self, extents: &[i64]) -> Vec<i64> {
         let rounded_up = |(axis, &extent): (AxisId, &i64)| {
             let is_whole =
@@ -202,8 +203,9 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// How many rows a box has, if this source's ragged parts [have packed rows](Class::has_packed_rows) and
-    /// the box is wider than most of them. All of a part's rows in the box are then one run.
+    /// How many rows a box has, if this source's parts are ragged and
+    /// [have packed rows](Class::has_packed_rows), and the box is at least four times as wide as
+    /// the average part. All of a part's rows in the box are then one run.
     pub(super) fn packed_rows(self, extents: &[i64]) -> Option<i64> {
         let (axis, Pieces::Ragged(ragged)) = (self.own_axis()?, self.class.pieces) else {
             return None;

@@ -50,7 +50,7 @@ pub struct Tiling {
     /// are misaligned. It *realigns* them by loading whole words and shifting those into place.
     pub realigns: bool,
     /// Whether each work-group keeps to one part of a concat or a split whose parts have different
-    /// widths. It then searches for its part only once, and not for each point.
+    /// widths. It then has to find its part only once, and not for each point.
     pub by_piece: bool,
 }
 
@@ -63,7 +63,7 @@ pub(super) fn reads_dst(form: &Form) -> bool {
 }
 
 impl Tiling {
-    /// The usual choices for a box.
+    /// The *usual* tiling of a box, from which `variants` derives the others.
     pub(super) fn new(form: &Form, path: Path, extents: Vec<i64>, info: &DeviceInfo) -> Self {
         let src_bits = Tensor::sources(form).map(Tensor::bits).fold(4, i64::max);
         let dst_bits = Tensor::targets(form).map(Tensor::bits).fold(4, i64::max);
@@ -108,8 +108,8 @@ impl Tiling {
         let src_finest = src.iter().flatten().take(1);
         let preferred = dst.iter().take(self.dst_axes_first).chain(src_finest).chain(&dst).copied();
         let mut order = Vec::new();
-        // A gather that reads each slice many times does all slices of one narrow strip first, so that
-        // the strip stays in the cache.
+        // A form that rereads its source goes through all slices of one strip first, so that the
+        // strip stays in the cache.
         for axis in form.rereading_axis.into_iter().chain(preferred).chain(form.axes()) {
             if !order.contains(&axis) {
                 order.push(axis);

@@ -11,12 +11,13 @@ use super::tiling::{Path, Tiling, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// A work-group is not halved to fewer threads than this. A size that is picked to make whole
-/// rounds must be above it too.
+/// A work-group is not halved to fewer threads than this. Nor is a smaller size tried because it
+/// would make rounds of whole digits or periods.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;
-/// A clipped store takes at most this many points. Its thread keeps an address in local memory for each.
+/// A clipped store takes at most this many points. Its thread keeps an address in local memory for
+/// each.
 const MOST_CLIPPED_POINTS: i64 = 8;
 
 /// The usual tiling of a box, and the tilings with other choices that may be better.
@@ -79,8 +80,9 @@ pub(super) fn variants(
 
 /// The lengths of a store to try, the usual one first.
 ///
-/// Where a thread picks single elements out of local memory, it needs an address for each of its vector's. So
-/// shorter vectors are tried there, down to a word, with which the lanes seldom meet in a bank.
+/// Where a thread reads single elements from local memory, it needs an address for each element of
+/// its vector. So shorter vectors are tried there too. The shortest is one word, with which the
+/// lanes seldom conflict in a bank.
 fn vector_lengths(form: &Form, usual: &Tiling, outline: &Outline) -> Vec<i64> {
     let (store, mut lengths) = (&outline.stores[0], vec![usual.vector]);
     let is_irregular = !form.one_src
@@ -96,9 +98,10 @@ fn vector_lengths(form: &Form, usual: &Tiling, outline: &Outline) -> Vec<i64> {
     lengths
 }
 
-/// The sizes of work-group to try for a tiling: its own, half and twice that, a size at which
-/// each round of its first walk counts through some digits completely, and sizes at which each round of its
-/// stores takes whole periods.
+/// The sizes of work-group to try for a tiling. These are its own size, half of it and twice it.
+/// One more size lets each round of the first walk count through some digits completely. For a
+/// staged box, further sizes let each round of the stores take whole periods, or one band of a long
+/// period.
 fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64> {
     let Outline { loads, stores, .. } = Outline::new(form, tiling);
     let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(MOST_THREADS)));

@@ -12,7 +12,7 @@ use super::digits::{Digit, Digits, common_power_of_two, div_ceil, spanned_by, vo
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
     /// The lowest coordinates that the walk counts from, relative to the box's origin. They are
-    /// negative where a load takes in the halo.
+    /// negative where a load includes the halo.
     corner: Vec<i64>,
     /// The finest digits, which count through a whole number of vectors.
     pub(super) inner: Digits,
@@ -26,7 +26,8 @@ pub(crate) struct Walk {
     /// is moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
     pub(crate) ends: Ends,
-    /// If the threads must stay in their columns, the walk's [period](Self::period), however long it is.
+    /// The walk's [period](Self::period) if [`Self::in_columns`] has set it. Unlike other periods,
+    /// it may be of any length.
     kept_period: Option<i64>,
 }
 
@@ -37,15 +38,16 @@ pub(crate) enum Ends {
     Exact,
     /// The run's start is moved back as in a skew, and the points beyond its ends are left out.
     Clipped,
-    /// The run's start is moved back likewise, and whatever lies beyond its ends is loaded too.
+    /// The run's start is moved back as in a skew, and whatever lies beyond its ends is loaded too.
     Widened,
 }
 
 /// The units that a work-group's threads take at one time.
 #[derive(Clone, Copy)]
 struct Round {
-    /// The first thread's.
+    /// The number of the first thread's unit.
     first: i64,
+    /// How many threads have a unit.
     count: i64,
 }
 
@@ -85,8 +87,8 @@ impl Walk {
         }
     }
 
-    /// A clipped walk along the run that these digits count through. It starts at the multiple of `alignment`
-    /// before the run.
+    /// A clipped walk along the run that these digits count through. It starts at the last offset
+    /// up to the run's start that is a multiple of `alignment`.
     pub(super) fn clipped(rank: usize, digits: &[Digit], vector: i64, alignment: i64) -> Self {
         let walk = Self::new(vec![0; rank], digits, 1).skewed(digits.len(), alignment);
         Self { vector, ends: Ends::Clipped, ..walk }
@@ -97,8 +99,9 @@ impl Walk {
         Self { vector, ends: Ends::Widened, ..Self::new(corner, digits, 1).skewed(count, vector) }
     }
 
-    /// Keeps each thread in its columns of rows that have `width` points. If a period is more than a round,
-    /// it is cut into strips, and the threads go down one strip after the other.
+    /// Keeps each thread in the same columns from round to round, in rows of `width` points. If a
+    /// period has more units than there are threads, its columns are cut into *bands* that each fit
+    /// a round. The threads then go down all rows of one band before they start the next.
     pub(super) fn in_columns(self, width: i64) -> Self {
         Self { kept_period: Some(width / gcd(width, self.vector)), ..self }
     }
@@ -180,15 +183,19 @@ impl Walk {
             }
             below *= size;
         }
-        // The same holds for whole periods, but a round more would cost more than their arithmetic.
+        // Rounds of whole periods save arithmetic in the same way, but too little to pay for even
+        // one more round.
         let in_periods = self.period().map(|period| best / period * period);
         in_periods.filter(|&whole| whole > 0 && rounds(whole) == rounds(best)).unwrap_or(best)
     }
 
-    /// The fewest units that count through whole rows, if the walk is one run of rows whose vectors cross
-    /// from one row to the next. A thread that skips that many units stays in its columns.
+    /// The walk's period, which is the fewest units that cover a whole number of rows. A thread
+    /// that skips that many units stays in its columns. Unless [`Self::in_columns`] has set one, a
+    /// walk has a period only if its vectors cross from one row to the next and it has no outer
+    /// digits.
     pub(super) fn period(&self) -> Option<i64> {
-        /// No work-group has more threads.
+        /// A longer period would not fit in a round, since no work-group that is tried has more
+        /// threads.
         const LONGEST: i64 = 512;
         if self.kept_period.is_some() {
             return self.kept_period;
@@ -207,7 +214,7 @@ impl Walk {
         }
     }
 
-    /// In how many of its rounds a thread comes to other columns, if it is kept in those.
+    /// How many bands the walk has, if it keeps its threads [in their columns](Self::in_columns).
     pub(super) fn bands(&self, threads: i64) -> Option<i64> {
         self.kept_period.map(|period| div_ceil(period, threads))
     }
@@ -232,13 +239,15 @@ impl Walk {
     }
 
     /// How many of the finest digits count through a run that the skew moves back, or 0 without a
-    /// skew. A widened walk has none, since the image is moved along with it.
+    /// skew. It is also 0 for a widened walk, whose vectors are aligned in the image as well as in
+    /// the source.
     pub(super) fn skewed_digits(&self) -> usize {
         if self.skew_alignment > 1 && self.ends != Ends::Widened { self.inner.len() } else { 0 }
     }
 
     /// All points of the current thread, with coordinates relative to the box's origin. `offset`
-    /// gives a point's offset in the tensor that the walk follows, which decides how far a skew moves its run back.
+    /// gives a point's offset in the tensor that the walk follows, which decides how far a skew
+    /// moves its run back.
     pub(crate) fn points(
         &self,
         cx: &mut Context,
@@ -256,7 +265,8 @@ impl Walk {
         points
     }
 
-    /// All vectors of the current thread in a widened walk, with coordinates relative to the box's origin.
+    /// All vectors of the current thread in a widened walk, with coordinates relative to the box's
+    /// origin.
     pub(crate) fn widened_vectors(&self, cx: &mut Context, threads: i64) -> Vec<WidenedVector> {
         let vector = |Round { first, count }| {
             let (thread, active) = (cx.thread(), cx.less(&cx.thread(), &count.into()));
@@ -297,22 +307,23 @@ impl Walk {
         volume(&self.inner)
     }
 
-    /// The axis on which such a run ends.
+    /// The axis of the coarsest digit in a run of a skewed or widened walk.
     pub(crate) fn run_axis(&self) -> AxisId {
         self.inner.last().expect("a run has digits").axis
     }
 
-    /// The axes that such a run goes through.
+    /// The axes of all digits in a run of a skewed or widened walk.
     pub(crate) fn inner_axes(&self) -> impl Iterator<Item = AxisId> {
         self.inner.iter().map(|digit| digit.axis)
     }
 
-    /// The axes that tell such runs apart.
+    /// The axes that tell the runs of a skewed or widened walk apart.
     pub(crate) fn outer_axes(&self) -> impl Iterator<Item = AxisId> {
         self.outer.iter().map(|digit| digit.axis)
     }
 
-    /// The point at which the inner digits of a unit start, and the number of its vector from there.
+    /// For the unit with this index: the point at which its inner digits are all 0, and how many
+    /// vectors lie between that point and the unit.
     fn locate(&self, cx: &mut Context, index: &Expr) -> (Vec<Expr>, Expr) {
         let (rest, vector) = match self.unit_sizes().next().filter(|_| !self.outer.is_empty()) {
             Some(vectors) => cx.div_mod(index, vectors),

@@ -1,13 +1,16 @@
 //! The terms of the cost model, and their weights. `cargo xtask fit` rewrites the numbers.
 //!
 //! A *term* counts one thing that takes time. To get a tiling's cost, multiply its amount of each
-//! term by that term's weight, and add all the products to 1. Each term has two weights. The first ranks all
-//! tilings of any form, and the second ranks the shortlist of a hard form in its review.
+//! term by that term's weight, and add all the products to 1. Each term has two weights. The first
+//! ranks all tilings of any form, and the second ranks the shortlist of a hard form in its review.
 //!
-//! The parent module defines *run*, *sector*, *line* and *message*. A *ragged run* starts or ends
-//! inside a sector, which has nothing to do with ragged pieces. "For each byte" means divided by
-//! the bytes that are moved. A term that counts *doublings* is 0 at a good size, and grows by 1
-//! each time that the size gets twice as bad.
+//! The parent module defines *run*, *sector*, *line*, *strip* and *message*. "For each byte" means
+//! divided by the bytes that are moved. A term that counts *doublings* is 0 at a good size, and
+//! grows by 1 each time that the size gets twice as bad.
+//!
+//! In the names of terms, `Ragged` means runs that start or end inside a sector, and not ragged
+//! pieces. `Groups` means work-groups, `Parameter` means an extra operand, and `Written` marks what
+//! is counted in a kernel that a review has written.
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident = [$weight:literal, $reviewing:literal],)*) => {
@@ -29,7 +32,7 @@ terms! {
     PairLoads = [6.59, 15.9],
     /// Loaded runs of whole sectors.
     SectorLoads = [5.66, 6.19],
-    /// Loaded runs that are ragged.
+    /// Loaded runs that start or end inside a sector.
     RaggedLoads = [7.9, 6.39],
     /// Stored runs of whole lines.
     LineStores = [3.27, 2.7],
@@ -37,9 +40,10 @@ terms! {
     PairStores = [1.25, 1.17],
     /// Stored runs of whole sectors.
     SectorStores = [3.45, 6.83],
-    /// Stored runs that are ragged.
+    /// Stored runs that start or end inside a sector.
     RaggedStores = [30.7, 20.3],
-    /// Stored runs that are ragged, and that the next work-group does not continue.
+    /// Stored runs that start or end inside a sector, and that the next work-group does not
+    /// continue.
     BrokenStores = [32.6, 24.3],
     /// Stored runs that are not whole lines, if the program has read them before.
     RereadStores = [50.0, 50.0],
@@ -50,7 +54,7 @@ terms! {
     /// The loaded runs that are left after joining those of all work-groups that run at the same
     /// time.
     LoneLoads = [4.43, 6.58],
-    /// What takes the place of `LoneLoads` if a box's loaded runs are ragged.
+    /// What takes the place of `LoneLoads` if a box's loaded runs start or end inside a sector.
     LoneRaggedLoads = [24.4, 28.4],
     /// The stored runs that are left after joining those of all work-groups that run at the same
     /// time.
@@ -58,11 +62,11 @@ terms! {
     /// What takes the place of `LoneStores` if the box is skewed.
     LoneSkewedStores = [25.9, 22.7],
 
-    // Other traffic with memory, for each byte.
+    // Other accesses to memory, for each byte.
 
     /// The pages that a box touches.
     Pages = [1.98, 1.93],
-    /// The doublings by which a gather that rereads its source takes too much of each slice at a time.
+    /// The doublings by which a strip is too wide, in a form that rereads its source.
     WideStrip = [0.231, 0.231],
     /// The bytes of a box's extra operands, such as scales.
     ParameterBytes = [0.228, 0.199],
@@ -78,7 +82,7 @@ terms! {
     IdlePoints = [0.0762, 0.0907],
     /// The points that a skewed box loads beyond its own, for each of its own.
     Halo = [0.0789, 0.0608],
-    /// The threads that have no part in the shorter walk of a staged box, for each thread that has.
+    /// The threads that are idle during the shorter walk of a staged box, for each busy thread.
     IdleThreads = [0.0252, 0.0198],
 
     // What a thread does, for each byte. `Effort` counts these.
@@ -94,7 +98,7 @@ terms! {
     LocalMessages = [0.0321, 0.0204],
     /// Cycles that are lost to conflicts between banks of local memory.
     BankConflicts = [0.0312, 0.0197],
-    /// Loads from the table of pieces.
+    /// Loads from the table, to find pieces and their numbers.
     TableLoads = [0.0527, 0.306],
     /// Visits to a group's words in local memory.
     GroupVisits = [2.28, 3.66],
@@ -134,7 +138,7 @@ terms! {
     UnrolledArithmetic = [0.0295, 0.00884],
 
     // What the census of a written kernel shows, mostly for each byte. These are 0 until a review,
-    // and the fit knows them by the start of their names.
+    // and `cargo xtask fit` recognizes them by the prefix `Written`.
 
     /// Instructions.
     WrittenInstructions = [0.0, 0.0138],
@@ -150,10 +154,11 @@ terms! {
     WrittenBankCycles = [0.0, 0.0246],
     /// The square of the doublings by which a thread has many registers.
     WrittenRegisters = [0.0, 0.0141],
-    /// The doublings by which a core has too few work-groups for some to load while others compute, times
-    /// the instructions.
+    /// The instructions, times the doublings by which a core has too few work-groups. With too few,
+    /// there is none to load while another computes.
     WrittenWithFewWorkGroups = [0.0, 0.00491],
-    /// The square of the doublings by which the boxes of a core's work-groups are too small together.
+    /// The square of the doublings by which the boxes that a core works on at once have too few
+    /// bytes to keep the memory busy.
     WrittenWithFewBytes = [0.0, 0.0275],
 
     // Choices, each of which is 1 or 0.

@@ -1,4 +1,4 @@
-//! Reports an index that is too large, in the record that [`crate::fault`] describes.
+//! Reports an index that is too large, in the fault record that [`crate::fault`] describes.
 //!
 //! A branch right after each load of an index would keep a thread's loads from overlapping. So a
 //! thread only notes what it has met, and reports that when its other work is done.
@@ -10,7 +10,8 @@ use restride_plan::{LookupId, Rule};
 use super::Frame;
 use crate::fault::{CLAIM_WORD, FIRST_FIELD};
 
-/// The last integer of one lookup that was too large, as two `I64`s.
+/// A *suspect* is the last integer of one lookup that a thread has found too large, with its
+/// position. Both are `I64`s.
 #[derive(Clone, Copy)]
 pub(super) struct Suspect {
     /// The integer, or -1 if there was none.

@@ -1,4 +1,9 @@
 //! Reads the integers of a form's lookups. The tensor that holds them is the lookup's *index*.
+//!
+//! A lookup's [`Rule`] says what its integers mean. Most are coordinates, for which too large a
+//! value is an error, a *fault*. A *slide* is one coordinate for all points, and nothing is done if
+//! it is out of range. A *count* skips the points whose position is not below it. Nothing is
+//! written at a point that is *skipped*.
 
 use restride_ir::BinaryOp::{Max, Min};
 use restride_ir::symbolic::{Context, Expr, Mask, SendPlan};
@@ -22,7 +27,7 @@ pub(super) struct Integer {
 }
 
 impl Frame<'_> {
-    /// Reads the position of each slide, which all points share. If that is out of range the code
+    /// Reads the integer of each slide, which all points share. If that is out of range the code
     /// ends here, so that no later access needs a mask for it.
     pub(super) fn read_slides(&mut self, cx: &mut Context) {
         let origin = vec![Expr::default(); self.form.window.len()];
@@ -84,8 +89,10 @@ impl Frame<'_> {
         ids.fold(Mask::always(), |all, id| all.and(&self.look_up(cx, id, point).in_range))
     }
 
-    /// What tells the points that fare alike in a lookup from the others. The counts matter too,
-    /// since an index beyond one is no fault.
+    /// The key under which a lookup's integer for a point is remembered. It has the point's
+    /// coordinates on the axes that the lookup depends on, so that points which agree there share
+    /// one load. The axes of all counts are included, since an index at a point that a count skips
+    /// is no fault.
     fn key(&self, id: LookupId, point: &[Expr]) -> (LookupId, Vec<Expr>) {
         let lookups = LookupId::each(&self.form.lookups);
         let involved = lookups.filter(|&(other, lookup)| other == id || lookup.rule == Rule::Count);
@@ -113,8 +120,8 @@ impl Frame<'_> {
         let position =
             self.offset(cx, &lookup.position, Located { at: point, piece: &InPiece::default() });
 
-        // An integer out of range is clamped to -1 or to the greatest possible bound. It stays out of
-        // range, and the IR's passes can often compute its offsets in 32 bits.
+        // An integer out of range is clamped to -1 or to the greatest possible bound. It stays out
+        // of range, and the IR's passes can often compute its offsets in 32 bits.
         let bound = lookup.rule.bound().map(|bound: Num| self.common(cx, bound));
         let most = bound.as_ref().map_or_else(
             || cx.greatest(&position).clamp(0, MOST_COUNT) + 1,

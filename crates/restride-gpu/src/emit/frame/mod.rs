@@ -40,7 +40,8 @@ impl Grid {
         self.total > self.per_launch
     }
 
-    /// The work-group's index in all launches together. It declares the parameter that this may need.
+    /// The work-group's index in all launches together. It declares the parameter that this may
+    /// need.
     pub(super) fn work_group(self, cx: &mut Context) -> Expr {
         if !self.needs_several_launches() {
             return cx.group();
@@ -81,9 +82,9 @@ pub(crate) struct Located<'p> {
 struct Loads {
     /// The table's entries, by their index.
     entries: FxHashMap<Expr, Expr>,
-    /// The index of the piece that a search found. The key is the column of the pieces' starts and
-    /// a quotient. That is the coordinate divided by a common divisor of those starts, so
-    /// coordinates with the same quotient are in the same piece.
+    /// The indices of the ragged pieces that have been found. The key is the column of the pieces'
+    /// starts, and the coordinate divided by a common divisor of those starts. Coordinates with the
+    /// same quotient are in the same piece.
     pieces: FxHashMap<(Num, Expr), Expr>,
     /// The integers of lookups, by the coordinates that they depend on.
     integers: FxHashMap<(LookupId, Vec<Expr>), Integer>,
@@ -106,7 +107,7 @@ impl Buffers {
 
 /// What the code of a form gets from its kernel.
 pub(super) struct Arguments {
-    /// The record in which to report an index that is too large.
+    /// The fault record, in which to report an index that is too large.
     pub(super) record: Option<ParamId>,
     /// One for each of [`Form::buffer_params`].
     pub(super) buffers: Vec<Buffers>,
@@ -119,7 +120,8 @@ pub(super) struct Arguments {
     pub(super) spare_locals: Vec<LocalId>,
 }
 
-/// Reads the parameters of a form for the code of one job.
+/// A *frame* gives the code of one job access to its kernel's parameters, and remembers what that
+/// code has loaded.
 pub(crate) struct Frame<'a> {
     pub(crate) form: &'a Form,
     arguments: Arguments,
@@ -128,14 +130,14 @@ pub(crate) struct Frame<'a> {
     suspects: Vec<Option<Suspect>>,
     /// The one piece that the work-group takes, if it keeps to one.
     own_piece: Option<OwnPiece>,
-    /// How many arrays in local memory it has taken.
+    /// How many arrays in local memory the job's code has taken.
     locals_taken: usize,
 }
 
 impl<'a> Frame<'a> {
-    /// Declares the parameters of a kernel that has only this form, in a `cx` that has none yet. They
-    /// are the fault record, the form's buffers, its table, its arguments, and the index of the
-    /// launch's first work-group.
+    /// Declares the parameters of a kernel that has only this form, in a `cx` that has none yet.
+    /// They are the fault record, the form's buffers, its table, its arguments, and the index of
+    /// the launch's first work-group.
     pub(crate) fn new(cx: &mut Context, form: &'a Form, grid: Grid) -> Self {
         let record = form.checks_indices().then(|| Buffers::declare(cx, 1, true).param);
         let params = form.buffer_params.iter();
@@ -151,7 +153,7 @@ impl<'a> Frame<'a> {
         )
     }
 
-    /// Starts the code of a form. That ends at once if a slide's position is out of range.
+    /// Starts the code of a form. That code ends at once if a slide's integer is out of range.
     pub(super) fn with(cx: &mut Context, form: &'a Form, arguments: Arguments) -> Self {
         let is_scatter = |rule| matches!(rule, Rule::Index { kind: IndexKind::Destination, .. });
         if form.lookups.iter().any(|lookup| is_scatter(lookup.rule)) {

@@ -68,7 +68,7 @@ impl Frame<'_> {
     }
 
     /// The index of the piece at a coordinate on the seam axis. Neighbouring coordinates that can
-    /// have no seam between them share one search.
+    /// have no seam between them find their piece only once.
     fn piece_at(&mut self, cx: &mut Context, ragged: Ragged, at: &Expr) -> Expr {
         let key = (ragged.starts, cx.div_mod(at, ragged.starts.multiple()).0);
         if let Some(known) = self.loads.pieces.get(&key) {
@@ -93,7 +93,7 @@ impl Frame<'_> {
     ///
     /// There is a work-group for each *pair* of a box and a piece that meet. Boxes and pieces both
     /// advance along the axis, so `box + shared_boxes * piece` gives each pair a number of its own.
-    /// The work-group's number is `pair`, and a search finds the piece that it stands for.
+    /// The work-group's number is `pair`, and a binary search finds the piece that it stands for.
     pub(crate) fn keep_to_one_piece(
         &mut self,
         cx: &mut Context,

@@ -47,7 +47,9 @@ impl Table {
         }
     }
 
-    /// The index that a directory of `count` pieces has for a multiple, or for the nearest one that it lists.
+    /// Reads the index of a piece from the directory of `count` pieces. `multiple` is the
+    /// coordinate on the seam axis divided by the pieces' spacing, and is clamped to the
+    /// directory's range.
     pub(super) fn listed_piece(
         self,
         b: &mut Builder,
@@ -66,16 +68,16 @@ impl Table {
         b.convert(Conversion::ZeroExtend, Type::I64, index)
     }
 
-    /// A binary search in a column, for the last of its entries for which `holds` is true. That must
-    /// be true up to some entry and false after it. The first entry is never tested.
+    /// A binary search in a column, for the last of its entries for which `holds` is true. That
+    /// must be true up to some entry and false after it. The first entry is never tested.
     pub(crate) fn search(
         self,
         b: &mut Builder,
         column: Column,
         holds: impl Fn(&mut Builder, Probe) -> Value,
     ) -> Value {
-        // Each step waits for the load of the step before. So the search keeps its position as an
-        // offset in bytes, which the next load can use without a multiplication.
+        // Each load of the search waits for the load before it. So the search keeps its position as
+        // an offset in bytes, which the next load can use without a multiplication.
         let index_at = |b: &mut Builder, offset| {
             b.binary_imm(BinaryOp::Sar, offset, ENTRY_BYTES.ilog2().into())
         };
@@ -101,7 +103,7 @@ pub(crate) struct Column {
     pub(crate) requirement: Requirement,
 }
 
-/// An entry that a search looks at.
+/// An entry that a binary search looks at.
 pub(crate) struct Probe {
     /// Its position in the column.
     pub(crate) index: Value,

@@ -4,7 +4,8 @@
 //! into those words. Then one thread, the group's *owner*, finishes it. In a reduce, the owner
 //! combines the words into the *accumulators*, which are the groups' running results in the
 //! destination. In a map, it computes and stores the found inputs, such as a scale, and leaves
-//! their codes in the same words for all threads to read. Before that, a [`search`] picks a candidate.
+//! their codes in the same words for all threads to read. If the work tries several candidate
+//! scales, a [`search`] picks one before the owner finds the inputs.
 
 mod search;
 
@@ -202,7 +203,7 @@ impl LocalGroups<'_> {
         self.words_at(cx, groups, &Expr::from(word as i64))
     }
 
-    /// Likewise, for a number that may be known only when the kernel runs.
+    /// As [`Self::words`], for a word whose number may be known only when the kernel runs.
     fn words_at(&self, cx: &Context, groups: &[Element], word: &Expr) -> SendPlan {
         let skipped = word * self.groups.count();
         let word =

@@ -1,7 +1,9 @@
-//! Tries the candidates of a search, once the groups have been reduced.
+//! A *search* tries several scales for each group, its *candidates*, and keeps the one with the
+//! least sum of errors. It runs once the groups have been reduced.
 //!
-//! Each group has one more word for each candidate. Every thread computes a candidate's scale for its own
-//! points, and adds their errors to that word, so the loop over the candidates needs no barrier.
+//! Each group has one more word for each candidate. Every thread computes a candidate's scale for
+//! its own points, and adds their errors to that word, so the loop over the candidates needs no
+//! barrier.
 
 use restride_common::DataType;
 use restride_ir::symbolic::{Context, Element};
@@ -15,7 +17,8 @@ use crate::emit::loaded::Loaded;
 use crate::emit::program::{self, Reads};
 
 impl LocalGroups<'_> {
-    /// Adds the errors of a thread's points to the sums of their groups, which are `of_points`.
+    /// Adds the errors of a thread's points to the sums of their groups. `of_points` has the number
+    /// of each point's group.
     pub(super) fn sum_errors(
         &self,
         frame: &mut Frame<'_>,
@@ -42,7 +45,8 @@ impl LocalGroups<'_> {
             let number =
                 cx.builder.convert(Conversion::IntToFloat { signed: true }, Type::F32, number);
             let mut errors = Vec::new();
-            // The builder numbers its values, so the points of one group share what they have in common.
+            // Identical instructions are merged, so a scale is computed only once for the points
+            // that are known to share a group.
             for mut reads in points {
                 reads.candidate = Some(number);
                 for found in &found {

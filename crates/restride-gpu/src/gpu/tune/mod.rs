@@ -1,7 +1,9 @@
-//! *Tuning* picks a kernel's tiling by timing candidates on the device, and not by the cost model alone.
+//! *Tuning* picks a kernel's tiling by timing candidates on the device, and not by the cost model
+//! alone.
 //!
-//! It first times one tiling of each of the boxes that the model likes best. Then it times the other
-//! tilings of the fastest boxes, and in the end the leaders again. All tilings give the same bits.
+//! It first times one tiling of each of the boxes that the cost model ranks best. Then it times the
+//! other tilings of the fastest boxes. In the end it times the fastest few again, the *finalists*.
+//! All tilings give the same bits.
 
 mod stopwatch;
 
@@ -19,9 +21,10 @@ use crate::form::Form;
 use crate::general::worth_timing;
 use crate::schedule::{self, Overhung, Tiling};
 
-/// The time for all of a plan's kernels. What is under way at its end is still finished.
+/// The time that tuning may take for all of a plan's kernels. Compilations and timings that have
+/// begun by then are still finished.
 const BUDGET: Duration = Duration::from_millis(1100);
-/// The part of a kernel's time that goes to its boxes.
+/// The fraction of a kernel's tuning time that goes to trying different boxes.
 const FRACTION_FOR_BOXES: f64 = 0.6;
 const MOST_BOXES: usize = 48;
 /// For how many of the fastest boxes the other tilings are tried.
@@ -29,21 +32,23 @@ const REFINED_BOXES: usize = 3;
 /// How many tilings are timed again in the end, and how often.
 const FINALISTS: usize = 4;
 const FINAL_PASSES: usize = 3;
-/// A run that takes no longer than this is mostly its launch, which no tiling shortens.
+/// A kernel that takes no longer than this spends most of that time on being launched, which no
+/// tiling shortens.
 const LAUNCH_TIME: Duration = Duration::from_micros(10);
-/// Another tiling replaces the cost model's only if it takes at most this fraction of the time. A smaller
-/// lead may be noise.
+/// Another tiling replaces the cost model's only if it takes at most this fraction of the time. A
+/// smaller gain may be noise.
 const CLEAR_WIN: f64 = 0.993;
 const MOST_COMPILING_THREADS: usize = 8;
 
-/// A compiled candidate.
+/// A *contender* is a choice whose kernel has been compiled so that it can be timed.
 pub(super) struct Contender {
     saved: SavedChoice,
     launch: PlannedLaunch,
 }
 
 impl Contender {
-    /// None for the reference kernel, which runs what has no tiling at all.
+    /// The contender of a launch. None for the reference kernel, which is chosen only where no
+    /// tiling is possible or the caller names it.
     pub(super) fn of(launch: PlannedLaunch) -> Option<Self> {
         let saved =
             launch.compiled.saved.clone().filter(|own| own.choice.implementation != REFERENCE)?;
@@ -60,14 +65,15 @@ struct Timed {
 pub(super) struct Tuner<'a> {
     engine: &'a Engine,
     stopwatch: Stopwatch<'a>,
-    /// The time starts with the first kernel that is to be tuned.
+    /// When the budget is used up. It is set when the first kernel is to be tuned.
     deadline: OnceLock<Instant>,
     time_for_each: Duration,
 }
 
 impl<'a> Tuner<'a> {
     pub(super) fn new(engine: &'a Engine, plan: &'a Plan) -> Self {
-        // The stages of a phase share their kernels, and a phase with few points is not worth any time.
+        // The budget is divided among the phases, since the stages of a phase share their kernels.
+        // Phases with few points are not counted.
         let points = |phase: &[Stage]| -> i64 {
             phase.iter().flat_map(Stage::pieces).map(Piece::points).sum()
         };
@@ -77,8 +83,8 @@ impl<'a> Tuner<'a> {
         Self { engine, stopwatch: Stopwatch::new(engine, plan), deadline, time_for_each }
     }
 
-    /// The fastest choice for a form, or None if the plan's time is used up. `usual` is the cost model's
-    /// choice. `compile` makes a trial of a tiling, unless that is declined.
+    /// The fastest choice for a form, or None if the plan's time is used up. `usual` is the cost
+    /// model's choice. `compile` makes a contender of a tiling, unless the tiling is declined.
     pub(super) fn fastest(
         &self,
         form: &Form,
@@ -138,14 +144,15 @@ impl<'a> Tuner<'a> {
         Ok(())
     }
 
-    /// Times the leaders and the cost model's choice, which is the first, in turns. Gives the winner's
-    /// position.
+    /// Times the finalists and the cost model's choice again, in turns, and gives the winner's
+    /// position in `timed`. The cost model's choice is at position 0.
     fn time_finalists(&self, timed: &mut [Timed]) -> Result<usize> {
         let mut finalists = ranking(timed);
         finalists.retain(|&at| at != 0);
         finalists.truncate(FINALISTS);
         finalists.push(0);
-        // The leaders of many timings are partly the lucky ones, so their first times do not count.
+        // The fastest of many timings owe some of their speed to luck, so the finalists' first
+        // times do not count.
         finalists.iter().for_each(|&at| timed[at].time = Duration::MAX);
         for &at in finalists.iter().cycle().take(FINAL_PASSES * finalists.len()) {
             timed[at].time = timed[at].time.min(self.stopwatch.time(&timed[at].contender.launch)?);
@@ -161,7 +168,7 @@ impl Timed {
     }
 }
 
-/// The positions of these, the fastest first.
+/// The positions in `timed`, sorted so that the fastest contender comes first.
 fn ranking(timed: &[Timed]) -> Vec<usize> {
     let mut positions = Vec::from_iter(0..timed.len());
     positions.sort_unstable_by_key(|&at| timed[at].time);

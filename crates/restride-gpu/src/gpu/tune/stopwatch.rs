@@ -1,4 +1,5 @@
-//! Times a plan's launches on a stream and on buffers of its own, so that it touches none of the caller's.
+//! Times a plan's launches on a stream and on buffers of its own, so that it touches none of the
+//! caller's.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ use crate::fault::RECORD_BYTES;
 use crate::gpu::launch::{Given, PlannedLaunch};
 use crate::samples::sample_buffers;
 
-/// About how long a timed batch of runs takes. Starting and waiting for it takes a hundredth of that.
+/// About how long a timed series of executions takes. Starting it and waiting for its end add about
+/// a hundredth to that.
 const SERIES_TIME: Duration = Duration::from_millis(2);
 const MOST_EXECUTIONS: u128 = 100;
 
@@ -24,9 +26,9 @@ pub(super) struct Stopwatch<'a> {
 
 struct Setup {
     stream: Stream,
-    /// One for each of the plan's.
+    /// One for each of the plan's buffers.
     buffers: Vec<Buffer>,
-    /// Takes any fault, which nobody reads.
+    /// The fault record that the kernels get. It is never read.
     record: Buffer,
 }
 
@@ -35,7 +37,7 @@ impl<'a> Stopwatch<'a> {
         Self { engine, plan, setup: OnceLock::new() }
     }
 
-    /// How long one run of a launch of the plan takes.
+    /// How long one execution of one of the plan's launches takes.
     pub(super) fn time(&self, launch: &PlannedLaunch) -> Result<Duration> {
         let setup = self.setup.get_or_init(|| Setup::new(self.engine, self.plan));
         let Setup { stream, buffers, record } = setup.as_ref().map_err(Clone::clone)?;
