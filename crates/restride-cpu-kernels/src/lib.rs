@@ -5,7 +5,13 @@
 //! cache.
 //!
 //! A *line* is a cache line, of [`LINE`] bytes. A *streamed* store writes a whole line to memory
-//! without bringing it into the caches. A *nibble* is an element of 4 bits.
+//! without bringing it into the caches. A *nibble* is an element of 4 bits. A kernel's two *sides*
+//! are the array that it reads and the array that it writes. Its *reach* on a side is how many
+//! bytes of that array it may access, counted from the start.
+//!
+//! In this crate, a *block* is always the [`BLOCK`](convert::BLOCK) numbers that a kernel computes
+//! with side by side, and never a layout's block. A *word* is 32 bits, and a *lane* is 16 bytes of
+//! a vector.
 //!
 //! | Module | Its kernels |
 //! |---|---|
@@ -15,8 +21,8 @@
 //! | [`reduce`] | take a maximum or a sum of each group of elements |
 //! | [`search`] | sum the errors that a scale gives each group |
 //!
-//! Each takes a [`Simd`], which picks the instructions. No public function that leads to vector
-//! code is generic, so all that code is compiled here, and only once.
+//! Each kernel takes a [`Simd`], which picks the instructions. No public function that leads to
+//! vector code is generic, so all that code is compiled here, and only once.
 //!
 //! ```
 //! use restride_common::DataType;
@@ -40,7 +46,7 @@ pub use memory::{Access, SharedBytes};
 use restride_common::DataType;
 pub use simd::{LINE, Simd};
 
-/// The bytes of an element in a workspace, where one of 4 bits has a whole byte.
+/// The bytes of an element in a workspace, where even a nibble has a whole byte.
 #[inline]
 pub fn element_bytes(ty: DataType) -> usize {
     ty.bits().div_ceil(8) as usize
@@ -55,10 +61,10 @@ pub struct Pair<T> {
     pub to: T,
 }
 
-/// A loop that steps through two arrays at once. A `Loop<isize>` may go backward through the first.
+/// A loop that goes through two arrays at once. A `Loop<isize>` may go backward through the first.
 #[derive(Clone, Copy, Debug)]
 pub struct Loop<Stride = usize> {
-    /// How many steps it takes.
+    /// How many iterations it has.
     pub size: usize,
     /// Its stride in the array that is read.
     pub from: Stride,
@@ -71,7 +77,7 @@ impl Loop {
     /// can be merged into one.
     #[inline]
     pub fn is_continued_by(self, next: Self) -> bool {
-        self.signed().leads_into(next.signed())
+        self.signed().is_continued_by_signed(next.signed())
     }
 
     /// The same loop, in the type that could go backward.
@@ -84,7 +90,7 @@ impl Loop {
 impl Loop<isize> {
     /// As [`Loop::is_continued_by`].
     #[inline]
-    fn leads_into(self, next: Self) -> bool {
+    fn is_continued_by_signed(self, next: Self) -> bool {
         self.from * self.size as isize == next.from && self.to * self.size == next.to
     }
 

@@ -33,14 +33,14 @@ unsafe impl Sync for SharedBytes<'_> {}
 unsafe impl Send for SharedBytes<'_> {}
 
 impl<'a> SharedBytes<'a> {
-    /// A slice that all threads may read.
+    /// Bytes that all threads may read.
     #[inline]
     pub fn reading(bytes: &'a [u8]) -> Self {
         let (start, len) = (bytes.as_ptr().cast_mut(), bytes.len());
         Self { start, len, access: Access::Read, is_gapped: false, borrow: PhantomData }
     }
 
-    /// A slice that all threads may read and write.
+    /// Bytes that all threads may read and write.
     #[inline]
     pub fn writing(bytes: &'a mut [u8]) -> Self {
         let (start, len) = (bytes.as_mut_ptr(), bytes.len());
@@ -75,10 +75,11 @@ impl<'a> SharedBytes<'a> {
         self.is_gapped
     }
 
-    /// The bytes as a slice, unless something may write them.
+    /// The bytes as a `&[u8]`. None if they are writable or gapped, since something may then write
+    /// them.
     #[inline]
     pub fn as_slice(self) -> Option<&'a [u8]> {
-        // SAFETY: bytes that are neither writable nor gapped came from a shared slice.
+        // SAFETY: bytes that are neither writable nor gapped came from a `&[u8]`.
         (!self.is_writable() && !self.is_gapped)
             .then(|| unsafe { std::slice::from_raw_parts(self.start, self.len) })
     }
@@ -98,7 +99,8 @@ impl<'a> SharedBytes<'a> {
         self.start.wrapping_add(first as usize)
     }
 
-    /// Reads the element with this offset among elements of `bits`, and extends it with zeros.
+    /// Reads the element at this offset in an array whose elements have `bits` bits, and extends
+    /// its code with zeros.
     ///
     /// # Safety
     ///
@@ -116,7 +118,8 @@ impl<'a> SharedBytes<'a> {
         u64::from_le_bytes(code)
     }
 
-    /// Reads neighbouring signed integers of 32 or 64 `bits`, from the one with the offset `first` on.
+    /// Reads neighbouring signed integers of 32 or 64 `bits`, from the one with the offset `first`
+    /// on.
     ///
     /// # Safety
     ///
@@ -164,8 +167,8 @@ impl<'a> SharedBytes<'a> {
     ///
     /// # Safety
     ///
-    /// No other thread accesses that element, except through this method, and that only if
-    /// [`Self::updates_atomically`] is true.
+    /// No other thread accesses that element. If [`Self::updates_atomically`] is true, other
+    /// threads may still access it through this method.
     #[inline]
     pub unsafe fn update(self, offset: i64, change: impl Fn(u32) -> u32) {
         if !self.updates_atomically() {

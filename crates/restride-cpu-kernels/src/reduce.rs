@@ -7,15 +7,16 @@ use restride_common::function::Reduction;
 use crate::simd::{Isa, Kernel, keep_loop};
 use crate::{Loop, Simd};
 
-/// How many elements of a long group are combined side by side. What is left of it goes by a quarter of that.
-const LANES: usize = 64;
+/// How many elements of a long group are combined side by side. The rest of the group is taken a
+/// quarter as many at a time, and the last few one by one.
+const SIDE_BY_SIDE: usize = 64;
 
 /// Combines the elements of two loops into their groups' results.
 ///
 /// A loop's `to` stride is 0 if it stays within a group. A maximum of floats is left as a code of
-/// the elements' own type. It is found by comparing codes as integers, since floats without a sign
-/// have the same order as their codes. A sum is left as an s32, and is not yet multiplied by its
-/// factor.
+/// the elements' own type. It is computed by comparing codes as integers, since floats without a
+/// sign have the same order as their codes. A sum is left as an s32, and is not yet multiplied by
+/// its factor.
 #[derive(Debug)]
 pub struct Reduce<'a> {
     /// What is taken of each group.
@@ -41,16 +42,16 @@ impl Kernel for Reduce<'_> {
         // bit set never wins. The largest negative flips that bit first, and the largest magnitude
         // clears it.
         macro_rules! maximum {
-            ($word:ty) => {{
+            ($integer:ty) => {{
                 let (flip, keep) = match self.reduction {
                     Reduction::LargestPositive => (0, -1),
-                    Reduction::LargestNegative => (<$word>::MIN, -1),
-                    _ => (0, <$word>::MAX),
+                    Reduction::LargestNegative => (<$integer>::MIN, -1),
+                    _ => (0, <$integer>::MAX),
                 };
                 self.fold(
-                    |code| (<$word>::from_le(code) ^ flip) & keep,
-                    <$word>::max,
-                    <$word>::to_le,
+                    |code| (<$integer>::from_le(code) ^ flip) & keep,
+                    <$integer>::max,
+                    <$integer>::to_le,
                 )
             }};
         }
@@ -106,15 +107,15 @@ impl Reduce<'_> {
             let (codes, results) = (&codes[row * outer.from..], &mut results[row * outer.to..]);
             match (inner.from, inner.to) {
                 (1, 0) => {
-                    let (long, rest) = codes[..inner.size].as_chunks::<LANES>();
-                    let (short, rest) = rest.as_chunks::<{ LANES / 4 }>();
-                    let of_blocks = combine(
+                    let (long, rest) = codes[..inner.size].as_chunks::<SIDE_BY_SIDE>();
+                    let (short, rest) = rest.as_chunks::<{ SIDE_BY_SIDE / 4 }>();
+                    let of_arrays = combine(
                         side_by_side(long, &value, &combine),
                         side_by_side(short, &value, &combine),
                     );
                     update(
                         &mut results[0],
-                        rest.iter().map(|&code| value(code)).fold(of_blocks, &combine),
+                        rest.iter().map(|&code| value(code)).fold(of_arrays, &combine),
                     );
                 }
                 (1, 1) => {
@@ -132,22 +133,23 @@ impl Reduce<'_> {
     }
 }
 
-/// Combines the values of all elements of some blocks.
+/// Combines the values of all elements of some arrays. It keeps `N` partial results, so that the
+/// loop becomes vector code.
 #[inline(always)]
 fn side_by_side<Code: Pod, R: Pod, const N: usize>(
-    blocks: &[[Code; N]],
+    arrays: &[[Code; N]],
     value: &impl Fn(Code) -> R,
     combine: &impl Fn(R, R) -> R,
 ) -> R {
-    if blocks.is_empty() {
+    if arrays.is_empty() {
         return R::zeroed();
     }
-    let mut lanes = [R::zeroed(); N];
-    for block in blocks {
-        (0..N).for_each(|at| lanes[at] = combine(lanes[at], value(block[at])));
+    let mut partial = [R::zeroed(); N];
+    for array in arrays {
+        (0..N).for_each(|at| partial[at] = combine(partial[at], value(array[at])));
         keep_loop();
     }
-    lanes.into_iter().fold(R::zeroed(), combine)
+    partial.into_iter().fold(R::zeroed(), combine)
 }
 
 #[test]

@@ -1,13 +1,16 @@
-//! Runs one small reorder for each of the CPU's hot loops, for `cargo xtask instructions` to trace in an emulator.
+//! Runs one small reorder for each of the CPU's hot loops, for `cargo xtask instructions` to trace
+//! in an emulator.
 //!
-//! It prints a line for each, with its elements and its name. Each run lies between two calls of [`mark`].
+//! For each reorder it prints a line with the number of elements and a name. Each execution lies
+//! between two calls of [`mark`].
 
 use restride_common::DataType::{self, *};
 use restride_common::{Attributes, Eltwise, MemoryDesc, PostOp, Result, Rounding, Scale};
 use restride_cpu::{Memory, Options, Primitive};
 use restride_plan::Plan;
 
-/// The trace names this function, which shows where a run starts and ends.
+/// The emulator's trace has the name of this function, and so shows where an execution starts and
+/// ends.
 #[inline(never)]
 fn mark() {
     std::hint::black_box(());

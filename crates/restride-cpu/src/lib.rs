@@ -1,6 +1,10 @@
 //! Runs a restride plan on the host's threads, in the caller's `rayon` pool if there is one.
 //!
-//! | Part | Its job |
+//! The glossary in `docs/architecture.md` defines the nouns that are used throughout, such as
+//! *plan*, *stage* and *piece*. An *execution* is one call of [`Primitive::run`], whereas a *run*
+//! is some elements that lie next to each other in memory.
+//!
+//! | Module or crate | What it does |
 //! |---|---|
 //! | `schedule` | cuts each stage into *boxes* of points, and lists their loads, steps and stores |
 //! | `run` | shares the boxes among threads, which do what the schedule lists |

@@ -1,4 +1,4 @@
-//! The bytes that a caller lends to a run.
+//! The bytes that a caller lends to an execution.
 //!
 //! A *memory* is one borrowed range of bytes. Several of a plan's buffers may be views of the same
 //! memory. A view's *gaps* are the bytes that lie between its elements.
@@ -19,7 +19,7 @@ pub enum Memory<'a> {
     Read(&'a [u8]),
     /// For destinations, and for sources that are other views of the same bytes.
     Write(&'a mut [u8]),
-    /// For a view whose gaps are not lent, so that other threads may use those meanwhile.
+    /// For a view whose gaps are not lent, so that other threads may use the gaps meanwhile.
     Gapped(Gapped<'a>),
 }
 
@@ -39,8 +39,8 @@ impl Memory<'_> {
     }
 }
 
-/// A range of bytes in which only a tensor's own elements are borrowed. It cannot be a slice,
-/// because a slice would borrow the gaps too.
+/// A range of bytes in which only a tensor's own elements are borrowed. It cannot be a `&[u8]`,
+/// because that would borrow the gaps too.
 #[derive(Debug)]
 pub struct Gapped<'a> {
     start: *mut u8,
@@ -66,7 +66,7 @@ impl Gapped<'_> {
         Self { start, len, writable, borrow: PhantomData }
     }
 
-    /// Borrows the same bytes for a shorter time, as `&mut *slice` does for a slice.
+    /// Borrows the same bytes for a shorter time, as `&mut *bytes` does for a `&mut [u8]`.
     pub fn reborrow(&mut self) -> Gapped<'_> {
         Gapped { ..*self }
     }
@@ -88,10 +88,10 @@ pub fn copy(src: &[u8], dst: &mut [u8]) {
         return dst.copy_from_slice(src);
     }
     let size = src.len().div_ceil(Pool::get().threads()).max(LEAST_PER_THREAD);
-    let chunks: Vec<_> = dst.chunks_mut(size).zip(src.chunks(size)).map(Mutex::new).collect();
-    share(chunks.len(), |numbers| {
+    let portions: Vec<_> = dst.chunks_mut(size).zip(src.chunks(size)).map(Mutex::new).collect();
+    share(portions.len(), |numbers| {
         for at in numbers {
-            let (dst, src) = &mut *chunks[at].lock().unwrap_or_else(PoisonError::into_inner);
+            let (dst, src) = &mut *portions[at].lock().unwrap_or_else(PoisonError::into_inner);
             dst.copy_from_slice(src);
         }
     });

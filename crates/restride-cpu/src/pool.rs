@@ -1,4 +1,4 @@
-//! Picks the `rayon` pool whose threads help with a run.
+//! Picks the `rayon` pool whose threads help with an execution.
 //!
 //! That is the caller's own pool, or else the global one. But a process that was forked has none of
 //! its parent's threads, so it gets a pool of its own.
@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// The process in which restride first used the global pool, or 0. These statics have no locks,
-/// because a lock that another thread holds during a fork is never released in the child.
+/// The id of the process in which restride first used the global pool, or 0 before that. These
+/// statics have no locks, because a lock that another thread holds during a fork is never released
+/// in the child.
 static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
 static AFTER_FORK: AtomicPtr<AfterFork> = AtomicPtr::new(null_mut());
 
-/// The pool of a forked process. It is never freed, since its threads may be in another process.
+/// The pool of a forked process. It is never freed, because after a further fork its threads exist
+/// only in the parent process.
 struct AfterFork {
     process: u32,
     /// None if the system gave no threads.
@@ -69,7 +71,8 @@ fn after_fork(process: u32) -> &'static AfterFork {
     }
     let new =
         Box::leak(Box::new(AfterFork { process, pool: ThreadPoolBuilder::new().build().ok() }));
-    // If another thread has been faster, this pool serves only this run.
+    // If another thread has stored its pool first, that one is kept, and ours is used only this
+    // once.
     _ = AFTER_FORK.compare_exchange(known, new, AcqRel, Relaxed);
     new
 }

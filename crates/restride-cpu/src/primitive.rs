@@ -13,7 +13,8 @@ use crate::run;
 use crate::schedule::{Gaps, Schedule, Volume, implementations};
 use crate::threads::share_until;
 
-/// A list with inline room for the buffers of most runs, so that those runs allocate nothing.
+/// A list with inline room for the buffers of most plans, so that executing those plans allocates
+/// nothing.
 type Several<T> = SmallVec<[T; 8]>;
 
 /// The choices that a caller has when it creates a [`Primitive`].
@@ -34,12 +35,12 @@ pub struct Primitive {
     stages: Vec<Schedules>,
 }
 
-/// The two schedules that a stage can have. A run picks one by the kinds of its memories.
+/// The two schedules that a stage can have. Each execution picks one by the kinds of its memories.
 struct Schedules {
     /// The schedule whose loads may also read the short gaps between a source's elements.
     usual: Schedule,
-    /// The schedule whose loads read only elements. It is made for the first run in which the usual
-    /// schedule would read the gaps of a [`Memory::Gapped`].
+    /// The schedule whose loads read only elements. It is made for the first execution in which the
+    /// usual schedule would read the gaps of a [`Memory::Gapped`].
     exact: OnceLock<Result<Box<Schedule>>>,
 }
 
@@ -59,7 +60,7 @@ impl Primitive {
         Ok(Self { plan, simd, stages })
     }
 
-    /// Its plan.
+    /// The plan that this primitive executes.
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
@@ -98,8 +99,9 @@ impl Primitive {
         self.run_until(memories, buffers, scalars, &|| false)
     }
 
-    /// As [`Self::run`]. During long work, the calling thread often asks `should_stop`. Once that says
-    /// yes, the run fails with [`ErrorKind::Cancelled`], and leaves its destinations partly written.
+    /// As [`Self::run`]. During long work, the calling thread often asks `should_stop`. Once that
+    /// returns true, the execution fails with [`ErrorKind::Cancelled`], and leaves its destinations
+    /// partly written.
     pub fn run_until(
         &self,
         memories: &mut [Memory<'_>],
@@ -141,8 +143,9 @@ impl Primitive {
         Ok(())
     }
 
-    /// Runs a phase's stages, whose schedules are the first of `schedules`. A small stage takes only
-    /// one thread, so the threads share those stages among them.
+    /// Runs a phase's stages, whose schedules are at the start of `schedules`. A small stage is not
+    /// worth dividing among threads, so if the small stages are large enough together, each thread
+    /// takes some of them whole.
     ///
     /// # Safety
     ///
@@ -158,9 +161,9 @@ impl Primitive {
         let schedule = |at: usize| {
             self.schedule_for(&phase[at], &schedules[at], memories).expect("it was made before")
         };
-        // SAFETY: the caller vouches for the memories, and the schedule reads no gaps of a gapped one.
-        // Stages of one phase share no written element, and one that reads gaps which another may
-        // write runs alone.
+        // SAFETY: the caller vouches for the memories, and the schedule reads no gaps of a gapped
+        // memory. Stages of one phase share no written element. A stage runs alone if it reads gaps
+        // that another stage may write.
         let run_until = |at: usize, should_stop: &dyn Fn() -> bool| unsafe {
             run::stage(&phase[at], schedule(at), memories, scalars, should_stop)
         };

@@ -1,8 +1,9 @@
 //! Shares tasks between the calling thread and those of the current `rayon` pool.
 //!
-//! A parallel iterator would let the caller run other jobs while it waits, and would wait for
-//! threads that are busy. Either can deadlock a caller that holds a lock on its buffers. Here the
-//! caller works too, and waits only for threads that are in the middle of its own tasks.
+//! A parallel iterator would let the caller run unrelated `rayon` jobs while it waits, and would
+//! wait for threads that are busy. Either can deadlock a caller that holds a lock on its buffers.
+//! Here the caller works too, and waits only for threads that are in the middle of the caller's
+//! tasks.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -12,13 +13,13 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use crate::pool::Pool;
 
-/// About how many turns each thread should get. A *turn* is a batch of tasks that a thread takes at
+/// About how many turns each thread should get. A *turn* is a range of tasks that a thread takes at
 /// once. With many small turns, a slow thread holds nobody up for long.
 const TURNS: usize = 32;
 
-/// The tasks that one thread starts with. Neighbouring tasks touch neighbouring memory, so threads with
-/// tasks of their own rarely wait for the same new page, and find their bytes in their own caches when a
-/// run is repeated. The alignment gives each counter its own cache lines.
+/// The tasks that one thread starts with. Neighbouring tasks touch neighbouring memory, so threads
+/// with tasks of their own rarely wait for the same new page, and find their bytes in their own
+/// caches when an execution is repeated. The alignment gives each counter its own cache lines.
 #[repr(align(128))]
 struct OwnTasks {
     next: AtomicUsize,
@@ -34,13 +35,13 @@ impl OwnTasks {
 }
 
 /// Calls `task` on this thread and on each thread of the pool that joins in. Each call gets an
-/// iterator of numbers, and every number below `count` comes from exactly one of those.
+/// iterator of numbers, and every number below `count` comes from exactly one of those iterators.
 pub(crate) fn share(count: usize, task: impl Fn(&mut dyn Iterator<Item = usize>) + Sync) {
     share_until(count, &|| false, task);
 }
 
-/// As [`share`], but no more turns are handed out once `should_stop` says so. Only the calling thread
-/// asks that, before each of its own turns.
+/// As [`share`], but no more turns are handed out once `should_stop` says so. Only the calling
+/// thread asks `should_stop`, before each of its own turns.
 pub(crate) fn share_until(
     count: usize,
     should_stop: &dyn Fn() -> bool,
@@ -80,7 +81,8 @@ pub(crate) fn share_until(
         work_until(own, &|| false)
     };
     // SAFETY: the pool's threads use the reference only under the read lock. Dropping the `Offer`
-    // below takes it away under the write lock before this function ends, even if it unwinds.
+    // below takes the reference away under the write lock before this function ends, even if it
+    // unwinds.
     let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(&work) };
     let offer = Offer(Arc::new(RwLock::new(Some(lent))));
     for _ in 1..threads {

@@ -11,18 +11,18 @@ use restride_common::DataType;
 pub(super) trait Fixed {
     const TYPE: DataType;
     /// What holds an element in a workspace.
-    type Word: Word;
+    type Stored: StoredCode;
 }
 
 /// An unsigned integer that holds one code, in little-endian order.
-pub(super) trait Word: Pod {
+pub(super) trait StoredCode: Pod {
     fn code(self) -> u64;
     fn of(code: u64) -> Self;
 }
 
 macro_rules! fixed {
-    ($($word:ty: $($name:ident),*;)*) => {$(
-        impl Word for $word {
+    ($($stored:ty: $($name:ident),*;)*) => {$(
+        impl StoredCode for $stored {
             #[inline(always)]
             fn code(self) -> u64 {
                 Self::from_le(self).into()
@@ -38,7 +38,7 @@ macro_rules! fixed {
 
         impl Fixed for $name {
             const TYPE: DataType = DataType::$name;
-            type Word = $word;
+            type Stored = $stored;
         })*
     )*};
 }

@@ -21,7 +21,7 @@ pub use self::number::{Float, Number, binary, holds, round_randomly, unary};
 pub use self::random::{Draw, IndexRun};
 pub use crate::simd::BLOCK;
 
-/// The most elements that a kernel takes at a time. A few arrays of that many fit the fastest
+/// The most elements that a kernel takes at a time. A few arrays of that length fit the fastest
 /// cache.
 pub const CHUNK: usize = 1024;
 /// The kernels take a multiple of this many elements. A kernel with a parameter may also access

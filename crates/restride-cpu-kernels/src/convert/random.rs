@@ -1,6 +1,9 @@
 //! Stochastic rounding: draws the random words of a chunk's elements, and rounds by them.
 //!
-//! Each element has an *index*. The generator gives the words of four consecutive indices at once.
+//! Each element has an *index*, which is its row-major position in its tensor. Its *random word* is
+//! 32 bits that follow from that index and a seed. The *generator* is Philox, and one call of it
+//! gives the words of four consecutive indices. Its input is their *counter*, which is any of those
+//! indices divided by 4.
 
 use bytemuck::cast;
 use restride_common::DataType;
@@ -20,7 +23,8 @@ pub struct IndexRun {
 }
 
 impl IndexRun {
-    /// In runs of consecutive indices that have this many elements, the elements share the generator's turns.
+    /// If runs of consecutive indices have at least this many elements on average, it pays to use
+    /// all four words of each call of the generator.
     pub const LEAST_SHARING_LEN: usize = BLOCK;
 }
 
@@ -32,7 +36,7 @@ pub struct Draw<'a> {
     /// What is added to all indices.
     pub base: u64,
     /// How much the index grows from one element of a run to the next.
-    pub step: u64,
+    pub stride: u64,
     /// The runs that cover the chunk's elements.
     pub runs: &'a [IndexRun],
     /// The words.
@@ -51,7 +55,7 @@ impl Kernel for Draw<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        if self.step == 1 && self.runs.len() * IndexRun::LEAST_SHARING_LEN <= self.words.len() {
+        if self.stride == 1 && self.runs.len() * IndexRun::LEAST_SHARING_LEN <= self.words.len() {
             self.in_fours(isa)
         } else {
             self.one_by_one(isa)
@@ -63,18 +67,21 @@ impl Draw<'_> {
     /// Uses all four words of each counter, which needs consecutive indices.
     #[inline(always)]
     fn in_fours<I: Isa>(self, isa: I) {
-        // The counters of each vector are in such an order that transposing within its lanes sorts the words.
+        // The counters are put into each vector in such an order that the transpose in `in_order`,
+        // which stays within the lanes, leaves the words in the order of their indices.
         let per_vector = size_of::<I::Wide>() / 4;
         let place =
             |at: usize| at - at % per_vector + at % 4 * (per_vector / 4) + at % per_vector / 4;
-        let steps = Words::of(isa, each(|at| place(at) as u32));
+        let places = Words::of(isa, each(|at| place(at) as u32));
         for &IndexRun { start, len, index } in self.runs {
             let (mut index, mut words) =
                 (self.base.wrapping_add(index), &mut self.words[start as usize..][..len as usize]);
             while !words.is_empty() {
                 let (counter, skipped) = (index / 4, index as usize % 4);
-                let low = steps + counter as u32;
-                // The top bit of a sum has fallen only if it has wrapped.
+                let low = places + counter as u32;
+                // The low half of a counter carries into the high half if the addition has wrapped.
+                // Since the added numbers are small, that is so just if the top bit has changed
+                // from 1 to 0.
                 let carries = ((low ^ u32::MAX) & counter as u32) >> 31;
                 let drawn = in_order(philox(self.seed, low, carries + (counter >> 32) as u32));
                 let own;
@@ -97,7 +104,7 @@ impl Draw<'_> {
                 lows[start as usize..][..len as usize].iter_mut().zip(&mut highs[start as usize..]);
             for (at, (low, high)) in halves.enumerate() {
                 let index =
-                    self.base.wrapping_add(index).wrapping_add(self.step.wrapping_mul(at as u64));
+                    self.base.wrapping_add(index).wrapping_add(self.stride.wrapping_mul(at as u64));
                 (*low, *high) = (index as u32, (index >> 32) as u32);
             }
         }
@@ -116,7 +123,8 @@ impl Draw<'_> {
     }
 }
 
-/// The four words of Philox-4x32-10 for each of a block of counters, which are given as their halves.
+/// The four words of Philox-4x32-10 for each of a block of counters, which are given as their
+/// halves.
 #[inline(always)]
 fn philox<I: Isa>(seed: u64, low: Words<I>, high: Words<I>) -> [Words<I>; 4] {
     let zero = Words::splat(low.isa(), 0);
@@ -142,7 +150,7 @@ fn in_order<I: Isa>([first, second, third, fourth]: [Words<I>; 4]) -> [u32; 4 * 
         ([0; 4 * BLOCK], [first.block(), second.block(), third.block(), fourth.block()]);
     for (at, own) in all.chunks_exact_mut(size_of::<I::Wide>()).enumerate() {
         let vector = |word: usize| blocks[word].as_ref()[at];
-        // SAFETY: the words prove that the processor has their vectors.
+        // SAFETY: a `Words<I>` holds an `I`, which proves that the processor has these vectors.
         let vectors = unsafe {
             let ([a, b], [c, d]) = (vector(0).zip::<4>(vector(1)), vector(2).zip::<4>(vector(3)));
             [a.zip::<8>(c), b.zip::<8>(d)]
@@ -152,40 +160,44 @@ fn in_order<I: Isa>([first, second, third, fourth]: [Words<I>; 4]) -> [u32; 4 * 
     all
 }
 
-/// Rounds a block as [`round_stochastic_f64`](restride_common::convert::round_stochastic_f64) does, in integers of 32 bits.
+/// Rounds a block as [`round_stochastic_f64`](restride_common::convert::round_stochastic_f64) does,
+/// in integers of 32 bits.
 #[inline(always)]
 pub(super) fn round_block_randomly<I: Isa>(
     ty: DataType,
     numbers: Floats<I>,
     random: Words<I>,
 ) -> Floats<I> {
-    let (isa, sizes) = (numbers.isa(), numbers.abs().bits());
+    let (isa, magnitudes) = (numbers.isa(), numbers.abs().bits());
     let (mantissa, bias): (u32, u32) = match ty {
         DataType::F16 => (10, 15),
         DataType::F8E4m3 => (3, 7),
         DataType::F8E5m2 => (2, 15),
         DataType::F4E2m1 => (1, 1),
-        // Its subnormals are those of an f32, so the same bits are dropped of every number.
+        // A bf16 has the exponents of an f32, so every number just loses its low 16 bits.
         DataType::Bf16 => {
-            let rounded = ((numbers.bits() >> 16) + is_below(random, sizes << 16)) << 16;
+            let rounded = ((numbers.bits() >> 16) + is_below(random, magnitudes << 16)) << 16;
             return numbers.unless_nan(rounded, f32::NAN.to_bits()).as_floats();
         }
         _ => return numbers,
     };
     let least_exponent = 128 - bias;
-    // The grid's step is a power of two with this exponent field. Dividing by it is exact, and gives less than 2^11.
-    let exponents = (sizes >> 23).max(least_exponent) - mantissa;
-    let in_steps = sizes.as_floats() * ((Words::splat(isa, 254) - exponents) << 23).as_floats();
-    let significands = in_steps.bits() & 0x7f_ffff | 1 << 23;
-    // So many bits of a significand lie below the point. The limit only matters to infinities and NaNs.
-    let below = Words::splat(isa, 150) - (in_steps.bits() >> 23).min(149);
-    let shares =
+    // The *spacing* is the distance between the numbers of `ty` near each magnitude. It is a power
+    // of two with this exponent field. Dividing by it is exact, and gives less than 2^11.
+    let exponents = (magnitudes >> 23).max(least_exponent) - mantissa;
+    let in_spacings =
+        magnitudes.as_floats() * ((Words::splat(isa, 254) - exponents) << 23).as_floats();
+    let significands = in_spacings.bits() & 0x7f_ffff | 1 << 23;
+    // This many bits of each significand lie below the binary point. The limit of 149 matters only
+    // to infinities and NaNs.
+    let below = Words::splat(isa, 150) - (in_spacings.bits() >> 23).min(149);
+    let fractions =
         significands << (Words::splat(isa, 32) - below.min(32)) >> (below.max(32) - 32).min(31);
-    let steps = (significands >> below.min(31)) + is_below(random, shares);
-    let rounded = (steps.signed_to_floats() * (exponents << 23).as_floats()).bits()
+    let spacings = (significands >> below.min(31)) + is_below(random, fractions);
+    let rounded = (spacings.signed_to_floats() * (exponents << 23).as_floats()).bits()
         | numbers.bits() & 1 << 31;
     let infinity = Words::splat(isa, f32::INFINITY.to_bits());
-    rounded.when(sizes, Comparison::LessSigned, infinity, numbers.bits()).as_floats()
+    rounded.when(magnitudes, Comparison::LessSigned, infinity, numbers.bits()).as_floats()
 }
 
 /// 1 where `x` is below `y`, and else 0. Flipping the top bits lets signed integers compare them.

@@ -1,4 +1,4 @@
-//! The kernels for arrays against the functions of single numbers.
+//! Compares the kernels for arrays with the functions of single numbers.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use restride_common::DataType::{self, *};
@@ -18,10 +18,11 @@ fn values() -> Vec<f32> {
     (0..4 * GRAIN).map(|at| (at as f32 - 100.0).powi(3) / 4096.0).collect()
 }
 
-/// Every f32 that has a bf16's bits, with its two neighbours, and then as many random ones. These include all ties of the narrow floats.
+/// Every f32 that has a bf16's bits, with its two neighbours, and then as many random ones. These
+/// include all ties of the narrow floats.
 fn hard_values() -> Vec<f32> {
     let near = (0..1u32 << 16)
-        .flat_map(|code| [u32::MAX, 0, 1].map(|step| (code << 16).wrapping_add(step)));
+        .flat_map(|code| [u32::MAX, 0, 1].map(|distance| (code << 16).wrapping_add(distance)));
     near.chain((0..1 << 16).map(|at| philox(1, at))).map(f32::from_bits).collect()
 }
 
@@ -62,7 +63,7 @@ fn a_recode_gives_each_stretch_its_own_values_and_stores_only_its_rows() {
         len,
         count,
         firsts: Parameters { scale, zero_point: from },
-        steps: Parameters { scale: 1, zero_point: len },
+        strides: Parameters { scale: 1, zero_point: len },
     };
     let rows = vec![row(1, 2, 40, 2, 0), row(100, 90, 16, 4, 2), row(170, 160, 86, 1, 1)];
     let formula = Formula {
@@ -116,16 +117,16 @@ fn each_element_draws_the_word_of_its_index() {
         index: 1000 * u64::from(at),
     }));
     for (simd, runs) in Simd::available().flat_map(|simd| [(simd, &long[..]), (simd, &short[..])]) {
-        // The counters pass 2^32 from the last base on.
-        for (base, step) in [(0, 1), (77, 4099), ((1 << 34) - 150, 1)] {
+        // With the last base, the generator's counters pass 2^32.
+        for (base, stride) in [(0, 1), (77, 4099), ((1 << 34) - 150, 1)] {
             let (seed, mut words) = (0x0123_4567_89ab_cdef, [0; 448]);
-            Draw { seed, base, step, runs, words: &mut words }.draw(simd);
+            Draw { seed, base, stride, runs, words: &mut words }.draw(simd);
             let indices = runs.iter().flat_map(|run| {
-                (0..run.len).map(move |at| base + run.index + u64::from(at) * step)
+                (0..run.len).map(move |at| base + run.index + u64::from(at) * stride)
             });
             assert!(
                 indices.map(|index| philox(seed, index)).eq(words),
-                "{} {base} {step}",
+                "{} {base} {stride}",
                 simd.name()
             );
         }
@@ -135,7 +136,7 @@ fn each_element_draws_the_word_of_its_index() {
 #[test]
 fn arrays_are_rounded_stochastically_as_single_numbers_are() {
     let values = hard_values();
-    // Small words tell the shares of tiny values apart.
+    // A tiny value is rounded up only by a small random word, so many of the words are made small.
     let words = Vec::from_iter((0..values.len() as u64).map(|at| philox(2, at) >> (at % 32)));
     for (simd, ty) in
         Simd::available().flat_map(|simd| [F16, Bf16, F8E4m3, F8E5m2, F4E2m1].map(|ty| (simd, ty)))
@@ -149,15 +150,18 @@ fn arrays_are_rounded_stochastically_as_single_numbers_are() {
     }
 }
 
-/// Checks each transcendental function against the math library, to this share of its value plus that much of `floor`.
-fn check_functions<F: Float>(share: f64, floor: f64) {
+/// Checks each transcendental function against the math library. The error may be `tolerance` times
+/// the sum of the exact magnitude and `floor`.
+fn check_functions<F: Float>(tolerance: f64, floor: f64) {
     let values = Vec::from_iter(hard_values().into_iter().map(|value| F::nearest(value.into())));
-    let check = |name: &dyn std::fmt::Debug, x: F, ours: F, exact: F, share: f64, floor: f64| {
-        let [x, ours, exact]: [f64; 3] = [x, ours, exact].map(Into::into);
-        let is_near = (ours - exact).abs() <= share * (exact.abs() + floor) && exact.is_finite();
-        let is_equal = ours == exact || ours.is_nan() && exact.is_nan();
-        assert!(is_near || is_equal, "{name:?} of {x:e} is {ours:e}, not {exact:e}");
-    };
+    let check =
+        |name: &dyn std::fmt::Debug, x: F, ours: F, exact: F, tolerance: f64, floor: f64| {
+            let [x, ours, exact]: [f64; 3] = [x, ours, exact].map(Into::into);
+            let is_near =
+                (ours - exact).abs() <= tolerance * (exact.abs() + floor) && exact.is_finite();
+            let is_equal = ours == exact || ours.is_nan() && exact.is_nan();
+            assert!(is_near || is_equal, "{name:?} of {x:e} is {ours:e}, not {exact:e}");
+        };
     for simd in Simd::available() {
         let mut results = values.clone();
         for (function, domain) in [
@@ -170,11 +174,11 @@ fn check_functions<F: Float>(share: f64, floor: f64) {
             (UnaryFn::Erf, f64::NEG_INFINITY..=f64::INFINITY),
         ] {
             F::compute(simd, Operation::Unary(function, &values), &mut results);
-            let (share, floor) =
-                if function == UnaryFn::Erf { (3.0 * share, 1.0) } else { (share, floor) };
+            let (tolerance, floor) =
+                if function == UnaryFn::Erf { (3.0 * tolerance, 1.0) } else { (tolerance, floor) };
             for (&x, &ours) in values.iter().zip(&results) {
                 if domain.contains(&x.into()) || x.into().is_nan() {
-                    check(&function, x, ours, unary(function, x), share, floor);
+                    check(&function, x, ours, unary(function, x), tolerance, floor);
                 }
             }
         }
@@ -187,7 +191,14 @@ fn check_functions<F: Float>(share: f64, floor: f64) {
                 &mut results,
             );
             for (&x, &ours) in values.iter().zip(&results) {
-                check(&("Pow", y.into()), x, ours, binary(BinaryFn::Pow, x, y), 4.0 * share, floor);
+                check(
+                    &("Pow", y.into()),
+                    x,
+                    ours,
+                    binary(BinaryFn::Pow, x, y),
+                    4.0 * tolerance,
+                    floor,
+                );
             }
         }
     }

@@ -20,7 +20,8 @@ pub(super) enum Kind {
     Prefetch,
 }
 
-/// A part of a long run, or a few short runs at equal distances. Its addresses have been checked.
+/// A *burst* is either about 1 KiB of one long run, or a few short runs at equal distances. Its
+/// addresses have been checked.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Burst {
     pub(super) from: *const u8,
@@ -73,7 +74,8 @@ impl Burst {
         );
     }
 
-    /// Prefetches the cache lines of which it stores only a part, since those cannot be streamed.
+    /// Prefetches the cache lines that it overwrites only partly. Those cannot be streamed, so the
+    /// processor has to read them first.
     #[inline(always)]
     pub(super) fn prefetch_partial_lines<I: Isa>(&self, isa: I) {
         let bytes = self.run_bytes();
@@ -157,16 +159,17 @@ unsafe fn unpack(mut from: *const u8, mut to: *mut u8, mut len: usize, starts_in
             (from, to, len) = (from.add(1), to.add(1), len - 1);
         }
         let pairs = std::slice::from_raw_parts_mut(to.cast::<[u8; 2]>(), len / 2);
-        spread_nibbles(std::slice::from_raw_parts(from, len / 2), pairs);
+        separate_nibbles(std::slice::from_raw_parts(from, len / 2), pairs);
         if len % 2 == 1 {
             *to.add(len - 1) = load_byte(from.add(len / 2)) & 0xf;
         }
     }
 }
 
-/// This is a function of its own so that the compiler knows that the two slices do not overlap.
+/// This is a function of its own so that the compiler knows that `bytes` and `pairs` do not
+/// overlap.
 #[inline(always)]
-fn spread_nibbles(bytes: &[u8], pairs: &mut [[u8; 2]]) {
+fn separate_nibbles(bytes: &[u8], pairs: &mut [[u8; 2]]) {
     for (pair, &byte) in pairs.iter_mut().zip(bytes) {
         *pair = ((u16::from(byte) | u16::from(byte) << 4) & 0xf0f).to_le_bytes();
     }
@@ -219,7 +222,8 @@ pub(super) unsafe fn store<I: Isa>(
     stores: Stores,
 ) {
     let head = to.addr().wrapping_neg() % LINE;
-    // SAFETY: the caller gives valid ranges, and these parts make them up.
+    // SAFETY: the caller gives valid ranges, and the head, the whole lines and the tail together
+    // are exactly those ranges.
     unsafe {
         if stores == Stores::Cached || len < head + LINE {
             return copy(from, to, len);

@@ -1,6 +1,7 @@
 //! Copies short runs that may lie anywhere, such as the rows of a gather.
 //!
-//! Such a run is done sooner than a burst could be queued for it, so these bypass the traffic.
+//! Copying such a run takes less time than queueing a burst for it, so these runs bypass the
+//! [traffic](super::Traffic).
 
 use super::burst::{prefetch, store};
 use crate::simd::{Isa, Kernel};
@@ -17,7 +18,7 @@ pub struct ListedRuns<'a> {
     pub memories: Pair<SharedBytes<'a>>,
     /// The byte at which each run starts.
     pub starts: &'a [Pair<i64>],
-    /// The bytes of each, which are not 0.
+    /// The bytes of each run. This is not 0.
     pub len: usize,
     /// How they are stored.
     pub stores: Stores,
@@ -31,8 +32,8 @@ impl ListedRuns<'_> {
     ///
     /// # Safety
     ///
-    /// No other thread stores to the bytes that this reads, or accesses those that it writes. No byte
-    /// is both read and written.
+    /// No other thread stores to the bytes that this reads, or accesses those that it writes. No
+    /// byte is both read and written.
     pub unsafe fn copy(&self, simd: Simd) {
         assert!(self.memories.to.is_writable(), "a run checks that its destinations are writable");
         simd.run(InOrder(self))
@@ -56,8 +57,8 @@ impl Kernel for InOrder<'_, '_> {
             if let Some(start) = at.checked_sub(ahead).map(|earlier| starts[earlier]) {
                 let (from, to) =
                     (memories.from.address(start.from, len), memories.to.address(start.to, len));
-                // SAFETY: `address` has checked both ranges, and the caller of `copy` rules out races
-                // and overlaps.
+                // SAFETY: `address` has checked both ranges, and the caller of `copy` rules out
+                // races and overlaps.
                 unsafe { store(isa, from, to, len, stores) }
             }
         }

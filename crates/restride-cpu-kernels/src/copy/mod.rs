@@ -1,8 +1,8 @@
 //! Copies runs of bytes between tensors and a workspace.
 //!
-//! A *run* is some elements that lie next to each other on both sides. Runs are cut or gathered
-//! into *bursts* of about 1 KiB, so that [`Traffic`] can spread them over the time that a thread
-//! computes.
+//! A *run* is some elements that lie next to each other on both sides. Long runs are cut, and short
+//! ones are put together, into *bursts* of about 1 KiB, so that [`Traffic`] can spread them over
+//! the time that a thread computes.
 
 mod burst;
 mod listed;
@@ -29,17 +29,18 @@ pub struct Runs<'a> {
     /// The length of each.
     pub len: i64,
     /// What the starts, the strides and the length count.
-    pub unit: Unit,
+    pub measure: Measure,
     /// Which side is a tensor.
     pub direction: Direction,
 }
 
-/// What the numbers of some [`Runs`] count.
+/// What the starts, the strides and the length of some [`Runs`] count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
+pub enum Measure {
     /// Bytes.
     Byte,
-    /// Elements of 4 bits. A tensor has two of them in a byte, and a workspace has one.
+    /// Elements of 4 bits. A tensor has two of them in a byte, and a workspace gives each its own
+    /// byte.
     Nibble,
 }
 
@@ -55,11 +56,11 @@ pub enum Direction {
 }
 
 /// The most bursts that `count` runs of `bytes` can become.
-pub fn most_bursts(count: usize, bytes: usize, unit: Unit) -> usize {
-    match unit {
+pub fn most_bursts(count: usize, bytes: usize, measure: Measure) -> usize {
+    match measure {
         _ if bytes > BURST_BYTES => count * (bytes.div_ceil(BURST_BYTES) + 1),
-        Unit::Nibble => count,
-        Unit::Byte => count.div_ceil(runs_in_burst(bytes, BURST_BYTES)),
+        Measure::Nibble => count,
+        Measure::Byte => count.div_ceil(runs_in_burst(bytes, BURST_BYTES)),
     }
 }
 
@@ -80,17 +81,17 @@ impl Runs<'_> {
         simd.run(AtOnce(self))
     }
 
-    /// Checks the bounds, and calls `visit` with each burst. `most_bytes` limits the bursts of
-    /// whole bytes. Those of nibbles have a fixed limit.
+    /// Checks the bounds, and calls `visit` with each burst. If the runs count bytes, a burst has
+    /// at most `most_bytes`. A burst of nibbles always has at most [`BURST_BYTES`] in the tensor.
     #[inline(always)]
     fn each_burst(&self, most_bytes: usize, visit: impl FnMut(Burst)) {
         assert!(self.memories.to.is_writable(), "a run checks that its destinations are writable");
-        match (self.unit, self.direction) {
-            (Unit::Byte, _) => self.cut::<0, 0>(Kind::Bytes, most_bytes, visit),
-            (Unit::Nibble, Direction::Load) => {
+        match (self.measure, self.direction) {
+            (Measure::Byte, _) => self.cut::<0, 0>(Kind::Bytes, most_bytes, visit),
+            (Measure::Nibble, Direction::Load) => {
                 self.cut::<1, 0>(Kind::Unpack, 2 * BURST_BYTES, visit)
             }
-            (Unit::Nibble, _) => self.cut::<0, 1>(Kind::Pack, 2 * BURST_BYTES, visit),
+            (Measure::Nibble, _) => self.cut::<0, 1>(Kind::Pack, 2 * BURST_BYTES, visit),
         }
     }
 
@@ -191,7 +192,7 @@ fn nibbles_are_loaded_and_stored_from_any_half_of_a_byte() {
                 strides: Pair { from: stride, to: len },
                 count: 3,
                 len,
-                unit: Unit::Nibble,
+                measure: Measure::Nibble,
                 direction: Direction::Load,
             };
             let store = Runs {
@@ -203,7 +204,7 @@ fn nibbles_are_loaded_and_stored_from_any_half_of_a_byte() {
             };
             let mut bursts = 0;
             store.each_burst(BURST_BYTES, |_| bursts += 1);
-            assert!(bursts <= most_bursts(3, (len as usize).div_ceil(2), Unit::Nibble));
+            assert!(bursts <= most_bursts(3, (len as usize).div_ceil(2), Measure::Nibble));
             // SAFETY: there is no other thread.
             [load, store].iter().for_each(|runs| unsafe { runs.copy(simd) });
             for at in 0..2 * tensor.len() as i64 {

@@ -12,8 +12,8 @@ pub struct Queue {
     bytes: usize,
     /// Whether any burst reads a tensor. What is in the workspace needs no prefetch.
     reads_tensors: bool,
-    /// How many bursts have been prefetched. It counts on past the last burst, until the copies
-    /// have caught up.
+    /// How many bursts have been prefetched. This number keeps growing past the last burst until
+    /// the copies have caught up, because they stay `ahead` bursts behind it.
     prefetched: usize,
     /// How many bursts have been copied.
     copied: usize,
@@ -62,7 +62,7 @@ impl Queue {
     }
 
     /// Sets the pace so that the last burst is copied after this many units of work.
-    fn spread_over(&mut self, work: usize, ahead_bytes: usize) {
+    fn set_pace(&mut self, work: usize, ahead_bytes: usize) {
         let ahead = ahead_bytes * self.bursts.len() / self.bytes.max(ahead_bytes);
         self.ahead = ahead.min(ahead_bytes / LINE);
         self.pace = ((self.bursts.len() + self.ahead) << 16).div_ceil(work);
@@ -75,7 +75,7 @@ impl Queue {
     ///
     /// As for [`Traffic::advance`].
     #[inline(always)]
-    unsafe fn step<I: Isa>(&mut self, isa: I, work: usize, stores: Stores) -> bool {
+    unsafe fn do_due<I: Isa>(&mut self, isa: I, work: usize, stores: Stores) -> bool {
         if self.prefetched >= (self.pace * work) >> 16 || self.copied == self.bursts.len() {
             return false;
         }
@@ -98,8 +98,8 @@ impl Queue {
     }
 }
 
-/// The loads and stores that a thread does a few bursts at a time, in the pauses of some other
-/// work.
+/// A thread's *traffic* is the loads and stores that it does a few bursts at a time, in the pauses
+/// of some other work.
 ///
 /// That work is counted in *units*, each of which takes about as long as moving
 /// [`UNIT_BYTES`](crate::moves::UNIT_BYTES) within the workspace.
@@ -118,8 +118,8 @@ impl Traffic {
     /// prefetches run `ahead_bytes` ahead of the copies.
     #[inline]
     pub fn begin(&mut self, work: usize, stores: Stores, ahead_bytes: usize) {
-        self.loads.spread_over(work, ahead_bytes);
-        self.stores.spread_over(work, ahead_bytes);
+        self.loads.set_pace(work, ahead_bytes);
+        self.stores.set_pace(work, ahead_bytes);
         (self.how_stored, self.work_done) = (stores, 0);
     }
 
@@ -147,7 +147,8 @@ impl Kernel for Advance<'_> {
         // SAFETY: only `Traffic::advance` runs this kernel. Its caller keeps the memories of both
         // queues borrowed, and rules out races.
         while unsafe {
-            loads.step(isa, *work_done, Stores::Cached) | stores.step(isa, *work_done, *how_stored)
+            loads.do_due(isa, *work_done, Stores::Cached)
+                | stores.do_due(isa, *work_done, *how_stored)
         } {}
     }
 }

@@ -1,8 +1,10 @@
 //! A *move* copies elements to another place in a workspace, and may change their order on the way.
 //!
+//! A move repeats a small operation, its *body*, at many offsets. The elements that one such
+//! operation shuffles or transposes are a *tile*.
+//!
 //! A move may read up to one vector past its last element. It may also rewrite the bytes next to
-//! its elements, with the values that those already have. Its *reach* is where all that it may
-//! access ends.
+//! its elements, with the values that those bytes already have. Its reach includes both.
 
 mod nibbles;
 mod repeats;
@@ -45,7 +47,8 @@ fn forward(loops: &[Loop<isize>]) -> Option<Loops> {
     loops.iter().map(|own| own.forward()).collect()
 }
 
-/// The bytes from a move's first element to the first of one of its parts.
+/// Some copies take several moves. This is the distance in bytes from the first element of the
+/// whole copy to the first element of one of those moves.
 #[derive(Clone, Copy, Debug, Default)]
 struct Skipped {
     from: isize,
@@ -53,24 +56,24 @@ struct Skipped {
 }
 
 impl Skipped {
-    fn along(along: Loop<isize>, steps: usize) -> Self {
-        Self { from: along.from * steps as isize, to: along.to * steps }
+    fn along(along: Loop<isize>, iterations: usize) -> Self {
+        Self { from: along.from * iterations as isize, to: along.to * iterations }
     }
 }
 
 /// Where an array starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// The slice that the array lies in.
+    /// The bytes that the array lies in.
     pub area: Area,
-    /// The array's offset in that slice, in bytes.
+    /// The array's offset in that area, in bytes.
     pub offset: usize,
 }
 
-/// One of the two slices that a move is given.
+/// One of the two ranges of bytes that a move is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Area {
-    /// A part of a tensor, which is read directly instead of from a copy in the workspace.
+    /// A range of a tensor, which is read where it lies instead of from a copy in the workspace.
     Source,
     /// The workspace.
     Workspace,
@@ -97,14 +100,14 @@ fn in_bytes(loops: &[Loop<isize>], element_bytes: usize) -> SignedLoops {
     let mut joined: SignedLoops = smallvec::smallvec![Loop { size: element_bytes, from: 1, to: 1 }];
     for next in scaled {
         match joined.last_mut() {
-            Some(last) if last.leads_into(next) => last.size *= next.size,
+            Some(last) if last.is_continued_by_signed(next) => last.size *= next.size,
             _ => joined.push(next),
         }
     }
     joined
 }
 
-/// The *body* of a move: the small operation that it repeats at many offsets.
+/// The small operation that a move repeats at many offsets.
 #[derive(Debug)]
 enum Body {
     /// Copies a row of this many bytes.
@@ -123,7 +126,7 @@ pub struct Move {
     reads: Area,
     /// The offsets at which its body first runs.
     starts: Pair<usize>,
-    /// The end of all that it may access.
+    /// On each side, the end of all bytes that it may access.
     reach: Pair<usize>,
     /// How many times the body runs.
     count: usize,
@@ -197,7 +200,8 @@ impl Move {
         if let Some(moves) = transposed(0.0) {
             return moves;
         }
-        // A side has short rows. A transpose wastes a part of each lane on those, so it has to be clearly the cheaper.
+        // No transpose has whole lanes to work with. One with shorter rows wastes some of each
+        // lane, so it is taken only if it is clearly cheaper than shuffling or copying row by row.
         let shuffles = Shuffle::plan(simd, row, loops, to);
         let cost = shuffles.first().map_or(3.0 / row as f32, |own| own.shuffle.cost());
         if let Some(moves) = transposed(0.75 * cost) {
@@ -208,7 +212,8 @@ impl Move {
                 .map(|own| new(own.skipped, Body::Shuffle(own.shuffle, own.repeats)))
                 .collect();
         }
-        // A long row is cut into units, so that the traffic can advance between them.
+        // A long row is cut into lengths of one unit of work each, so that the traffic can advance
+        // between them.
         let rows = |skipped: usize, bytes: usize, size: usize| {
             let repeats =
                 Repeats::new(&[&[Loop { size, from: bytes, to: bytes }.signed()], loops].concat());
@@ -280,7 +285,7 @@ impl Move {
         }
     }
 
-    /// A word for its kind.
+    /// The name of its body, for the description of a schedule.
     pub fn name(&self) -> &'static str {
         match self.body {
             Body::Row(..) => "rows",
@@ -293,7 +298,7 @@ impl Move {
 }
 
 /// The kernel that runs a move's body for a range of its repeats. Whoever makes one has checked
-/// that all which the body may access is in bounds.
+/// that every access of the body is in bounds.
 struct Bodies<Body> {
     body: Body,
     from: *const u8,

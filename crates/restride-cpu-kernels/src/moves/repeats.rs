@@ -19,7 +19,7 @@ pub(super) struct Repeats {
     table: Vec<Offsets>,
 }
 
-/// The offsets of all points of these loops, the first loop fastest.
+/// The offsets of all points of these loops, in an order in which the first loop advances fastest.
 pub(super) fn signed_offsets(loops: &[Loop<isize>]) -> Vec<Offsets> {
     let mut table = Vec::with_capacity(loops.iter().map(|x| x.size).product());
     table.push(Offsets::default());
@@ -32,7 +32,8 @@ pub(super) fn signed_offsets(loops: &[Loop<isize>]) -> Vec<Offsets> {
     table
 }
 
-/// The offsets of all points of loops that go forward, the first loop fastest.
+/// The offsets of all points of loops that go forward, in an order in which the first loop advances
+/// fastest.
 pub fn offsets(loops: &[Loop]) -> Vec<Pair<u32>> {
     let all = signed_offsets(&super::signed(loops)).into_iter();
     all.map(|Offsets { from, to }| Pair { from: from as u32, to }).collect()
@@ -40,7 +41,8 @@ pub fn offsets(loops: &[Loop]) -> Vec<Pair<u32>> {
 
 impl Repeats {
     pub(super) fn new(loops: &[Loop<isize>]) -> Self {
-        // The inner loop is the first one with this many steps or more, or else the longest one.
+        // The inner loop is the first one with this many iterations or more, or else the longest
+        // one.
         const WORTH_A_LOOP: usize = 8;
         let mut loops = SignedLoops::from(loops);
         let longest = (0..loops.len()).rev().max_by_key(|&at| loops[at].size.min(WORTH_A_LOOP));

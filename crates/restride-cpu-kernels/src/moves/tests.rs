@@ -1,4 +1,4 @@
-//! Each kind of move against a loop that takes one element at a time.
+//! Compares each kind of move with a loop that takes one element at a time.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,9 @@
 //! Arithmetic on a *block* of 32 numbers, which is a few vectors of any instruction set.
 //!
-//! Each operation goes through all of a block's vectors before the next one starts. So a long chain of operations that wait for
-//! each other still keeps the processor busy, which it would not in a loop over single vectors.
+//! Each operation goes through all of a block's vectors before the next operation starts. The
+//! vectors do not depend on each other, so the processor stays busy even in a long chain of
+//! operations that each need the result of the one before. In a loop over single vectors it would
+//! wait.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
@@ -23,7 +25,8 @@ pub(crate) struct Words<I: Isa> {
 #[derive(Clone, Copy)]
 pub(crate) struct Floats<I: Isa>(Words<I>);
 
-/// The block whose vectors `$vector` computes, one from each of the operands' vectors, which go by the operands' names.
+/// Builds a block by evaluating `$vector` once for each of its vectors. Within that expression,
+/// each operand's name stands for the corresponding vector of that operand.
 macro_rules! each_vector {
     ($isa:expr, |$($operand:ident),*| $vector:expr) => {{
         let mut block = <I::Block>::zeroed();
@@ -150,14 +153,14 @@ impl<I: Isa> Floats<I> {
         Self(self.0 & u32::MAX >> 1)
     }
 
-    /// Lowers the numbers that are above a limit. A NaN stays one.
+    /// Lowers the numbers that are above a limit. A NaN stays a NaN.
     #[inline(always)]
     pub(crate) fn at_most(self, limit: f32) -> Self {
         let Self(x @ Words { isa, .. }) = self;
         Self(each_vector!(isa, |x| isa.min_floats(isa.splat(limit.to_bits()), x)))
     }
 
-    /// Raises the numbers that are below a limit. A NaN stays one.
+    /// Raises the numbers that are below a limit. A NaN stays a NaN.
     #[inline(always)]
     pub(crate) fn at_least(self, limit: f32) -> Self {
         let Self(x @ Words { isa, .. }) = self;
@@ -185,7 +188,7 @@ impl<I: Isa> Floats<I> {
         each_vector!(isa, |x| isa.round_to_integers(x))
     }
 
-    /// `words` where these are numbers, and `of_nan` elsewhere.
+    /// `words` where these floats are not NaNs, and `of_nan` where they are.
     #[inline(always)]
     pub(crate) fn unless_nan(self, words: Words<I>, of_nan: u32) -> Words<I> {
         words.when(self.0, Comparison::EqualFloats, self.0, Words::splat(self.0.isa, of_nan))

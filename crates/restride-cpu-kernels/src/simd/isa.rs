@@ -36,9 +36,9 @@ pub(crate) struct ShuffleSizes {
 pub(crate) struct Pick {
     /// The offset at which the source vector starts.
     pub(crate) from: isize,
-    /// For each byte of the result, its place in that vector, or 0x80 if it is not from there.
+    /// For each byte of the result, its place in that vector, or 0x80 if it comes from elsewhere.
     pub(crate) places: [u8; 64],
-    /// A bit for each byte that is from there.
+    /// A bit for each byte of the result, which is set if that byte comes from this vector.
     pub(crate) mask: u64,
 }
 
@@ -55,7 +55,8 @@ pub(crate) trait Shuffler: Copy {
     /// What a shuffle gives.
     type Vector: Lanes;
 
-    /// The bytes of picks that together fill a vector.
+    /// Loads the vector of each pick, and puts the picked bytes together. The picks must together
+    /// fill the result.
     ///
     /// # Safety
     ///
@@ -81,7 +82,7 @@ pub(crate) trait ShuffleKernel {
     fn run<S: Shuffler>(self, shuffler: S);
 }
 
-/// How two lanes are compared. With a NaN, no comparison of floats holds.
+/// How two words are compared. With a NaN, no comparison of floats holds.
 #[derive(Clone, Copy)]
 pub(crate) enum Comparison {
     LessFloats,
@@ -126,8 +127,9 @@ pub(super) use instructions;
 
 /// Proof that the processor has an instruction set, with that set's operations.
 ///
-/// Those on vectors treat them as *words* of 32 bits, which hold unsigned integers unless a name says otherwise. Kernels use them
-/// through [`Words`](super::Words) and [`Floats`](super::Floats). Codes in arrays are little-endian.
+/// The operations on vectors treat them as *words* of 32 bits, which hold unsigned integers unless
+/// the operation's name says otherwise. Kernels use these operations through
+/// [`Words`](super::Words) and [`Floats`](super::Floats). Codes in arrays are little-endian.
 pub(crate) trait Isa: Copy {
     /// Its widest vector. The next two types are its narrower ones, and a set with fewer than three
     /// sizes repeats one.
@@ -137,15 +139,16 @@ pub(crate) trait Isa: Copy {
     /// As many of the widest vectors as hold a [`BLOCK`] of words.
     type Block: Pod + AsRef<[Self::Wide]> + AsMut<[Self::Wide]>;
 
-    /// Whether it has vector code of its own. It then converts f16s, which are called *halves* here, and
-    /// multiplies and adds in one instruction.
+    /// Whether the set is *native*, which means that its operations are the processor's own
+    /// instructions and not portable Rust. A native set has instructions that convert f16s, and one
+    /// that multiplies and adds.
     const IS_NATIVE: bool = true;
 
     declare!(and, or, xor, add, subtract, multiply, min, max);
-    // The counts of these are below 32.
+    // The counts of these shifts must be below 32.
     declare!(shift_left, shift_right);
     declare!(add_floats, subtract_floats, multiply_floats, divide_floats);
-    // In these, only `y` may be a NaN, which then gives a NaN.
+    // Only `y` may be a NaN in these two, and the result is then a NaN.
     declare!(min_floats, max_floats);
 
     fn splat(self, word: u32) -> Self::Wide;
@@ -166,33 +169,34 @@ pub(crate) trait Isa: Copy {
 
     fn signed_to_floats(self, x: Self::Wide) -> Self::Wide;
 
-    /// Rounds floats of up to 2^16 to the nearest even integers. Only the low 16 bits of a result count,
-    /// and those of a NaN's are zero.
+    /// Rounds floats with magnitudes of up to 2^16 to the nearest integers, with ties to even. Only
+    /// the low 16 bits of each result are valid. For a NaN, those bits are zero.
     fn round_to_integers(self, x: Self::Wide) -> Self::Wide;
 
     fn widen_bytes(self, codes: [u8; BLOCK], extension: Extension) -> Self::Block;
 
-    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block;
+    fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block;
 
-    /// Converts halves to floats.
-    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block;
+    /// Converts f16s to f32s.
+    fn widen_f16(self, codes: [u16; BLOCK]) -> Self::Block;
 
     /// Narrows words to their lowest bytes.
     fn narrow_to_bytes(self, words: Self::Block) -> [u8; BLOCK];
 
-    /// Narrows words that are below 2^16 to pairs of bytes.
-    fn narrow_to_pairs(self, words: Self::Block) -> [u16; BLOCK];
+    /// Narrows words that are below 2^16 to 16 bits.
+    fn narrow_to_16_bits(self, words: Self::Block) -> [u16; BLOCK];
 
-    /// Narrows words to their upper pairs of bytes.
+    /// Narrows words to their upper 16 bits.
     #[inline(always)]
-    fn narrow_to_upper_pairs(self, words: Self::Block) -> [u16; BLOCK] {
-        self.narrow_to_pairs((Words::new(self, words) >> 16).block())
+    fn narrow_to_upper_16_bits(self, words: Self::Block) -> [u16; BLOCK] {
+        self.narrow_to_16_bits((Words::new(self, words) >> 16).block())
     }
 
-    /// Converts floats to halves.
-    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK];
+    /// Converts f32s to f16s.
+    fn narrow_to_f16(self, floats: Self::Block) -> [u16; BLOCK];
 
-    /// Narrows words to their lowest bytes, and sets the bit with the number `sign_bit` in each whose float has a sign.
+    /// Narrows words to their lowest bytes, and sets the bit with the number `sign_bit` in each
+    /// byte whose counterpart in `floats` has its sign bit set.
     #[inline(always)]
     fn narrow_with_signs(
         self,
@@ -210,28 +214,31 @@ pub(crate) trait Isa: Copy {
     /// The reverse of [`Self::pack_nibbles`].
     fn unpack_nibbles(self, bytes: [u8; BLOCK / 2]) -> [u8; BLOCK];
 
-    /// Replaces each byte, which is below 16, by that entry of a table.
-    fn look_up(self, table: [u8; 16], bytes: [u8; BLOCK]) -> [u8; BLOCK];
+    /// Replaces each byte, which is below 16, by the table's entry at that position.
+    fn map_by_table(self, table: [u8; 16], bytes: [u8; BLOCK]) -> [u8; BLOCK];
 
-    /// Gives the same block, but keeps the compiler from going on with one of its vectors before all are computed. It
-    /// would do that to save registers.
+    /// Gives the same block, but makes the compiler compute all its vectors before it uses any of
+    /// them. To save registers, the compiler would otherwise take one vector through a whole chain
+    /// of operations before it starts on the next.
     #[inline(always)]
     fn keep_together(self, block: Self::Block) -> Self::Block {
         block
     }
 
-    /// Gives the same halves, but keeps the compiler from computing them in narrower vectors.
+    /// Gives the same f16s, but keeps the compiler from computing them in narrower vectors.
     #[inline(always)]
-    fn keep_whole(self, halves: [u16; BLOCK]) -> [u16; BLOCK] {
-        halves
+    fn keep_whole(self, f16s: [u16; BLOCK]) -> [u16; BLOCK] {
+        f16s
     }
 
-    /// Copies `bytes`, which are 16, 32 or a multiple of 64, with streamed stores. [`Isa::fence`] must follow
-    /// before anything else accesses them. This is fast only if their whole cache lines are stored at about the same time.
+    /// Copies `bytes` bytes with streamed stores. That number is 16, 32 or a multiple of 64.
+    /// [`Isa::fence`] must follow before anything else accesses them. This is fast only if the rest
+    /// of each cache line is stored at about the same time.
     ///
     /// # Safety
     ///
-    /// Both pointers are valid for that many bytes, and `to` is aligned to them or to a line.
+    /// Both pointers are valid for that many bytes, and `to` is aligned to that number or to a
+    /// line.
     #[inline(always)]
     unsafe fn stream(self, from: *const u8, to: *mut u8, bytes: usize) {
         /// # Safety

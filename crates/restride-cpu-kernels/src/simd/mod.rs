@@ -17,7 +17,8 @@ pub(crate) use self::isa::{
 /// The bytes of a cache line.
 pub const LINE: usize = 64;
 
-/// An instruction set that this processor has. All give the same bits.
+/// An instruction set that this processor has. All sets give the same bits, except that the results
+/// of transcendental functions may differ in their last places.
 #[derive(Clone, Copy, Debug)]
 pub struct Simd(Token);
 
@@ -122,7 +123,7 @@ impl Simd {
         self.run(Fence)
     }
 
-    /// Whether it has vector code of its own.
+    /// Whether it is [native](Isa::IS_NATIVE).
     pub(crate) fn is_native(self) -> bool {
         !matches!(self.0, Token::Portable)
     }
@@ -190,7 +191,8 @@ pub(crate) fn keep_loop() {
     std::hint::black_box(());
 }
 
-/// The array of a function's values. Unlike `array::from_fn` it is always inlined, and so becomes vector code.
+/// The array whose element at each position is `value` of that position. Unlike `array::from_fn` it
+/// is always inlined, and so becomes vector code.
 #[inline(always)]
 pub(crate) fn each<T: bytemuck::Pod, const N: usize>(value: impl Fn(usize) -> T) -> [T; N] {
     let mut all = [T::zeroed(); N];

@@ -1,7 +1,7 @@
 //! NEON, the instruction set that every 64-bit Arm processor has.
 //!
-//! It has no streamed stores here. Arm's cores notice by themselves when whole lines are overwritten, and then do
-//! not read them first.
+//! It has no streamed stores here. Arm's cores notice by themselves when whole lines are
+//! overwritten, and then do not read them first.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -54,7 +54,8 @@ impl Lanes for uint8x16_t {
 ///
 /// # Safety
 ///
-/// It has no conditions. It is unsafe only as the instructions are that it stands among.
+/// There are no conditions. This is an `unsafe fn` only because `instructions!` calls it in an
+/// `unsafe` block, as it does the intrinsics.
 #[inline(always)]
 unsafe fn shift_right(x: uint32x4_t, counts: int32x4_t) -> uint32x4_t {
     // SAFETY: the target has NEON.
@@ -147,11 +148,11 @@ impl Isa for Neon {
                 Extension::Sign => cast(vmovl_s8(cast(codes[at]))),
             }
         });
-        self.widen_pairs(cast(pairs), extension)
+        self.widen_16_bits(cast(pairs), extension)
     }
 
     #[inline(always)]
-    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
+    fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
         let codes: [uint16x4_t; 8] = cast(codes);
         // SAFETY: the target has NEON.
         each(|at| unsafe {
@@ -163,39 +164,39 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
-    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block {
-        // SAFETY: the target has NEON, and any bits are halves.
+    fn widen_f16(self, codes: [u16; BLOCK]) -> Self::Block {
+        // SAFETY: the target has NEON, and any bits are valid f16s.
         unsafe {
-            let halves: [float16x4_t; 8] = transmute(codes);
-            each(|at| cast(vcvt_f32_f16(halves[at])))
+            let f16s: [float16x4_t; 8] = transmute(codes);
+            each(|at| cast(vcvt_f32_f16(f16s[at])))
         }
     }
 
     #[inline(always)]
     fn narrow_to_bytes(self, words: Self::Block) -> [u8; BLOCK] {
-        let [a, b, c, d]: [uint8x16_t; 4] = cast(self.narrow_to_pairs(words));
+        let [a, b, c, d]: [uint8x16_t; 4] = cast(self.narrow_to_16_bits(words));
         // SAFETY: the target has NEON.
         cast(unsafe { [vuzp1q_u8(a, b), vuzp1q_u8(c, d)] })
     }
 
     #[inline(always)]
-    fn narrow_to_pairs(self, words: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_16_bits(self, words: Self::Block) -> [u16; BLOCK] {
         let words: [[uint16x8_t; 2]; 4] = cast(words);
         // SAFETY: the target has NEON.
         cast::<[uint16x8_t; 4], _>(each(|at| unsafe { vuzp1q_u16(words[at][0], words[at][1]) }))
     }
 
     #[inline(always)]
-    fn narrow_to_upper_pairs(self, words: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_upper_16_bits(self, words: Self::Block) -> [u16; BLOCK] {
         let words: [[uint16x8_t; 2]; 4] = cast(words);
         // SAFETY: the target has NEON.
         cast::<[uint16x8_t; 4], _>(each(|at| unsafe { vuzp2q_u16(words[at][0], words[at][1]) }))
     }
 
     #[inline(always)]
-    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_f16(self, floats: Self::Block) -> [u16; BLOCK] {
         let floats: [[float32x4_t; 2]; 4] = cast(floats);
-        // SAFETY: the target has NEON, and any bits are integers.
+        // SAFETY: the target has NEON, and any bits are valid integers.
         cast::<[uint16x8_t; 4], _>(each(|at| unsafe {
             transmute::<float16x8_t, uint16x8_t>(vcvt_high_f16_f32(
                 vcvt_f16_f32(floats[at][0]),
@@ -211,13 +212,13 @@ impl Isa for Neon {
         floats: Self::Block,
         sign_bit: u32,
     ) -> [u8; BLOCK] {
-        let sizes: [uint8x16_t; 2] = cast(self.narrow_to_bytes(words));
+        let magnitudes: [uint8x16_t; 2] = cast(self.narrow_to_bytes(words));
         let floats: [[uint16x8_t; 4]; 2] = cast(floats);
         // SAFETY: the target has NEON.
         cast::<[uint8x16_t; 2], _>(each(|at| unsafe {
             let [a, b, c, d] = floats[at];
             let tops = vuzp2q_u8(cast(vuzp2q_u16(a, b)), cast(vuzp2q_u16(c, d)));
-            vorrq_u8(sizes[at], vandq_u8(vcltzq_s8(cast(tops)), vdupq_n_u8(1 << sign_bit)))
+            vorrq_u8(magnitudes[at], vandq_u8(vcltzq_s8(cast(tops)), vdupq_n_u8(1 << sign_bit)))
         }))
     }
 
@@ -236,18 +237,18 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
-    fn look_up(self, table: [u8; 16], bytes: [u8; 32]) -> [u8; 32] {
+    fn map_by_table(self, table: [u8; 16], bytes: [u8; 32]) -> [u8; 32] {
         let [a, b]: [uint8x16_t; 2] = cast(bytes);
         // SAFETY: the target has NEON.
         cast(unsafe { [vqtbl1q_u8(cast(table), a), vqtbl1q_u8(cast(table), b)] })
     }
 
     #[inline(always)]
-    fn keep_whole(self, halves: [u16; BLOCK]) -> [u16; BLOCK] {
-        let halves: [uint16x8_t; 4] = cast(halves);
+    fn keep_whole(self, f16s: [u16; BLOCK]) -> [u16; BLOCK] {
+        let f16s: [uint16x8_t; 4] = cast(f16s);
         cast::<[uint16x8_t; 4], _>(each(|at| {
-            let mut vector = halves[at];
-            // SAFETY: this has no instruction.
+            let mut vector = f16s[at];
+            // SAFETY: the assembly is only a comment, and so does nothing.
             unsafe {
                 asm!("/* {:v} */", inout(vreg) vector, options(pure, nomem, nostack, preserves_flags))
             };
@@ -264,7 +265,8 @@ impl Isa for Neon {
     }
 }
 
-/// A table lookup leaves the bytes alone whose places lie beyond the table.
+/// The `TBX` instruction leaves a byte of the result as it is if that byte's place is beyond the 16
+/// loaded bytes, as 0x80 is. So each pick can add its bytes to those of the picks before.
 impl Shuffler for Neon {
     type Vector = uint8x16_t;
 

@@ -94,7 +94,7 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
-    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
+    fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
         cast::<[u32; BLOCK], _>(each(|at| match extension {
             Extension::Zeros => u16::from_le(codes[at]).into(),
             Extension::Sign => u16::from_le(codes[at]) as i16 as u32,
@@ -102,7 +102,7 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
-    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block {
+    fn widen_f16(self, codes: [u16; BLOCK]) -> Self::Block {
         cast::<[f32; BLOCK], _>(each(|at| decode_f32(F16, u16::from_le(codes[at]).into())))
     }
 
@@ -113,13 +113,13 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
-    fn narrow_to_pairs(self, words: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_16_bits(self, words: Self::Block) -> [u16; BLOCK] {
         let words: [u32; BLOCK] = cast(words);
         each(|at| (words[at] as u16).to_le())
     }
 
     #[inline(always)]
-    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_f16(self, floats: Self::Block) -> [u16; BLOCK] {
         let floats: [f32; BLOCK] = cast(floats);
         each(|at| (encode_f32(F16, floats[at], Mode::default()) as u16).to_le())
     }
@@ -135,7 +135,7 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
-    fn look_up(self, table: [u8; 16], bytes: [u8; BLOCK]) -> [u8; BLOCK] {
+    fn map_by_table(self, table: [u8; 16], bytes: [u8; BLOCK]) -> [u8; BLOCK] {
         each(|at| table[usize::from(bytes[at] % 16)])
     }
 }

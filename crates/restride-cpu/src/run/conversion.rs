@@ -192,7 +192,7 @@ impl Chunk<'_> {
         let kernel = Draw {
             seed: self.scalars[self.piece.scalars[seed]],
             base: indices.end.first(self.shares) as u64,
-            step: indices.step as u64,
+            stride: indices.stride as u64,
             runs: &indices.runs[self.start / CHUNK],
             words: cast_slice_mut(words),
         };

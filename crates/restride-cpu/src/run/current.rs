@@ -1,8 +1,8 @@
-//! The box that a thread is working on: where its elements are in this run's memories, and which of
-//! its region's [ways](crate::schedule::region) suit it.
+//! The box that a thread is working on: where its elements are in this execution's memories, and
+//! which of its region's [ways](crate::schedule::region) suit it.
 
 use restride_common::DataType;
-use restride_cpu_kernels::copy::{Direction, Runs, Unit};
+use restride_cpu_kernels::copy::{Direction, Measure, Runs};
 use restride_cpu_kernels::moves::{Prefetches, StraightShuffle};
 use restride_cpu_kernels::{LINE, Pair, SharedBytes, Stores, element_bytes};
 use restride_plan::Piece;
@@ -20,11 +20,11 @@ use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 #[derive(Clone, Copy)]
 pub(super) struct CurrentBox<'a> {
     pub(super) args: &'a Arguments<'a>,
-    /// The position of the stage's slide, if it has one.
+    /// The integer that the stage's slide has read, if it has a slide.
     pub(super) slide: Option<i64>,
     /// How the box's pieces and buffers differ from those that its region was scheduled for.
     pub(super) translation: &'a Translation,
-    /// Which steps of each shared loop the box has.
+    /// Which iterations of each shared loop the box has.
     pub(super) shares: &'a [Share],
 }
 
@@ -57,8 +57,8 @@ impl<'a> Located<'a> {
 }
 
 impl<'a> CurrentBox<'a> {
-    /// This box's counterpart of the piece at the position `original`, which is a piece that its
-    /// region was scheduled for.
+    /// The piece that this box has in place of the one at the position `original`, for which its
+    /// region was scheduled.
     pub(super) fn piece(&self, original: usize) -> &'a Piece {
         &self.args.stage.pieces()[original + self.translation.pieces]
     }
@@ -97,20 +97,20 @@ impl<'a> CurrentBox<'a> {
         };
         let (from, to) = (locate(&transfer.ends.from), locate(&transfer.ends.to));
         let is_unpacked = transfer.data_type.bits() == 4 && !transfer.stays_packed;
-        let unit = if is_unpacked { Unit::Nibble } else { Unit::Byte };
+        let measure = if is_unpacked { Measure::Nibble } else { Measure::Byte };
         let (size, halving) =
             (element_bytes(transfer.data_type) as i64, u32::from(transfer.stays_packed));
-        let in_units = |elements: i64| (elements * size) >> halving;
+        let measured = |elements: i64| (elements * size) >> halving;
         let runs = |RunOffsets { starts, strides, count, len }, distance: Pair<i64>| Runs {
             memories: Pair { from: from.memory, to: to.memory },
             starts: Pair {
-                from: in_units(from.first + starts.from + distance.from),
-                to: in_units(to.first + starts.to + distance.to),
+                from: measured(from.first + starts.from + distance.from),
+                to: measured(to.first + starts.to + distance.to),
             },
-            strides: Pair { from: in_units(strides.from), to: in_units(strides.to) },
+            strides: Pair { from: measured(strides.from), to: measured(strides.to) },
             count,
-            len: in_units(len),
-            unit,
+            len: measured(len),
+            measure,
             direction,
         };
         transfer.each_runs(
@@ -149,14 +149,16 @@ impl<'a> CurrentBox<'a> {
         (bytes.as_ptr().addr() & (element_bytes(ty) - 1) == 0).then_some(bytes)
     }
 
-    /// Whether the box has this many steps of each shared loop.
+    /// Whether the box has this many iterations of each shared loop.
     #[inline(always)]
     fn has_counts(&self, counts: &[i64]) -> bool {
         self.shares.iter().map(|share| &share.count).eq(counts)
     }
 
-    /// Whether this box can use one of its region's shortcuts. Its steps must be able to read each unloaded source in its tensor. What
-    /// goes to the destination without passing the workspace must be whole cache lines, if the stores are streamed.
+    /// Whether this box can use one of its region's shortcuts. The box must have the size that the
+    /// shortcut is for, and the steps must be able to read each unloaded source in its tensor. If
+    /// the stores are streamed, whatever the shortcut writes without going through the workspace
+    /// must also be whole cache lines.
     #[inline(always)]
     pub(super) fn allows(&self, shortcut: &Procedure) -> bool {
         let direct = if shortcut.steps.is_empty() { &shortcut.stores } else { &shortcut.unstored };
@@ -173,8 +175,9 @@ impl<'a> CurrentBox<'a> {
 
     /// The addresses at which a straight way starts for this box, in the source and in the
     /// destination. None if `straight` is for boxes of another size, or if its streamed stores
-    /// would not be whole cache lines. A shuffle also reads between and past the elements, so it needs
-    /// what an [unloaded](Self::unloaded) source does.
+    /// would not be whole cache lines. A shuffle also reads between and past the elements, so it
+    /// also gets None if it would pass the end of the source's memory, or if that memory is
+    /// writable or gapped.
     #[inline(always)]
     pub(super) fn starts_of(&self, straight: &Straight) -> Option<Pair<*mut u8>> {
         if !self.has_counts(&straight.counts) {

@@ -13,14 +13,15 @@ use crate::schedule::steps::{Accumulating, REDUCED_PER_UNIT, Reducing};
 
 const SIGN_BIT: u32 = 1 << 31;
 
-/// A list of loops with inline room for any rank, so that a run allocates nothing.
+/// A list of loops with inline room for any rank, so that an execution allocates nothing.
 type Loops = SmallVec<[Loop; 24]>;
 
 /// The loops over the current box, with the strides `from` and `to`, sorted by rising `from`
-/// stride. Loops of a single step are appended so that there are at least two.
+/// stride. Loops of a single iteration are appended so that there are at least two.
 ///
 /// The last box along a loop may be smaller than a full one. Other steps ignore that and work on a
-/// full box. A reduction must not, because the stale bytes beyond the box would count in a result.
+/// full box. A reduction must not, because the stale bytes beyond the box would count toward a
+/// result.
 fn loops(
     current: &CurrentBox<'_>,
     own_sizes: &[usize],
@@ -45,9 +46,9 @@ fn loops(
 fn offsets(loops: &[Loop]) -> impl Iterator<Item = Pair<usize>> {
     (0..loops.iter().map(|own| own.size).product()).map(|mut rest: usize| {
         loops.iter().fold(Pair::default(), |Pair { from, to }, own| {
-            let step = rest % own.size;
+            let at = rest % own.size;
             rest /= own.size;
-            Pair { from: from + step * own.from, to: to + step * own.to }
+            Pair { from: from + at * own.from, to: to + at * own.to }
         })
     })
 }
@@ -105,9 +106,9 @@ pub(super) unsafe fn accumulate_all(
         (current.in_tensor(accumulators), results.element_bytes());
     let loops = loops(current, own_sizes, &results.strides, |at| accumulators.strides[at] as usize);
     for Pair { from, to } in offsets(&loops[1..]) {
-        for step in 0..loops[0].size {
+        for at in 0..loops[0].size {
             let (start, mut code) =
-                (results.address.offset + (from + step * loops[0].from) * bytes, [0; 8]);
+                (results.address.offset + (from + at * loops[0].from) * bytes, [0; 8]);
             code[..bytes].copy_from_slice(&workspace[start..][..bytes]);
             let result = match (reduction, u64::from_le_bytes(code)) {
                 (Reduction::Sum { .. }, sum) => sum as u32,
@@ -118,7 +119,7 @@ pub(super) unsafe fn accumulate_all(
             // SAFETY: the caller promises that other threads access the accumulators only
             // atomically.
             unsafe {
-                accumulate(*reduction, memory, first + (to + step * loops[0].to) as i64, result)
+                accumulate(*reduction, memory, first + (to + at * loops[0].to) as i64, result)
             };
         }
     }

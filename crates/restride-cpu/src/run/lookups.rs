@@ -1,4 +1,4 @@
-//! Reads the integers of a stage's lookups, for one point or for a line of points.
+//! Reads the integers of a stage's lookups, for one point or for a [`Strand`] of points.
 
 use restride_plan::{AxisId, Lookup, Rule};
 use smallvec::SmallVec;
@@ -8,17 +8,21 @@ use super::Arguments;
 /// The integer of each of a stage's lookups.
 pub(super) type Integers = SmallVec<[i64; 8]>;
 
-/// What the lookups make of a point. Of two fates, the later one holds.
+/// A point's *fate* is what the lookups decide about it. If two lookups give it different fates, it
+/// gets the one that is listed later here.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
+    /// It is computed and written as usual.
     Live,
     /// It is written as zero bits.
     Padding,
+    /// It is not written.
     Skipped,
 }
 
 impl Fate {
-    /// The fate that one lookup gives to the point at this position.
+    /// The fate that one lookup gives to a point. `integer` is what the point has read, and
+    /// `position` is the number of the point's slice, which a count is compared with.
     #[inline(always)]
     pub(super) fn by(rule: Rule, integer: i64, position: i64) -> Self {
         match rule.bound() {
@@ -30,23 +34,23 @@ impl Fate {
     }
 }
 
-/// Points at equal distances along one axis.
+/// A *strand* is some points at equal distances along one axis.
 #[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
+pub(super) struct Strand<'a> {
     pub(super) first: &'a [i64],
     pub(super) axis: AxisId,
-    /// How many coordinates lie between two of them.
-    pub(super) step: i64,
+    /// How many coordinates it is from one point to the next.
+    pub(super) stride: i64,
 }
 
-impl Line<'_> {
-    /// The position of each point in a lookup.
+impl Strand<'_> {
+    /// For each point, the number of its slice in a lookup.
     #[inline(always)]
     pub(super) fn positions(self, lookup: &Lookup) -> impl Iterator<Item = i64> + use<> {
         let mapping = &lookup.position.mapping;
-        let (first, step) =
-            (mapping.offset(self.first), mapping.axes[self.axis].stride * self.step);
-        (0..).map(move |at| first + at * step)
+        let (first, stride) =
+            (mapping.offset(self.first), mapping.axes[self.axis].stride * self.stride);
+        (0..).map(move |at| first + at * stride)
     }
 }
 
@@ -67,8 +71,8 @@ impl Arguments<'_> {
             .all(|((span, &at), map)| at < span.end || map.is_constant())
     }
 
-    /// Reads the integers of a point, up to the first lookup that skips it. One that the point does
-    /// not have is -1.
+    /// Reads the integers of a point, up to the first lookup that skips it. If the point has no
+    /// element in a lookup's index, that integer is -1.
     pub(super) fn look_up(&self, point: &[i64], integers: &mut Integers) -> Fate {
         let mut fate = Fate::Live;
         integers.clear();
@@ -85,27 +89,30 @@ impl Arguments<'_> {
         fate
     }
 
-    /// Fills `integers` with what a lookup reads along a line. It must not depend on other lookups.
+    /// Fills `integers` with what a lookup reads along a strand. The lookup must not depend on
+    /// other lookups.
     #[inline(always)]
-    pub(super) fn look_up_line(&self, lookup: &Lookup, line: Line<'_>, integers: &mut [i64]) {
-        let (mapping, start) = (&lookup.index.mapping, line.first[line.axis]);
-        let (map, end) = (&mapping.axes[line.axis], self.stage.pieces()[0].spans[line.axis].end);
-        let first = mapping.offset(line.first);
-        if !self.has_integer(lookup, line.first) {
+    pub(super) fn look_up_strand(&self, lookup: &Lookup, strand: Strand<'_>, integers: &mut [i64]) {
+        let (mapping, start) = (&lookup.index.mapping, strand.first[strand.axis]);
+        let (map, end) =
+            (&mapping.axes[strand.axis], self.stage.pieces()[0].spans[strand.axis].end);
+        let first = mapping.offset(strand.first);
+        if !self.has_integer(lookup, strand.first) {
             return integers.fill(-1);
         } else if map.is_constant() {
             return integers.fill(self.integer(lookup, first));
         }
-        let are_neighbours = map.digits.is_empty() && map.stride * line.step == 1;
-        let are_present = start + (integers.len() as i64 - 1) * line.step < end;
+        let are_neighbours = map.digits.is_empty() && map.stride * strand.stride == 1;
+        let are_present = start + (integers.len() as i64 - 1) * strand.stride < end;
         if let Some(buffer) = lookup.index.buffer().filter(|_| are_neighbours && are_present) {
             let bits = lookup.index.data_type.bits();
-            // SAFETY: a stage does not write its own indices, and they overlap nothing that it writes.
+            // SAFETY: a stage does not write its own indices, and they overlap nothing that it
+            // writes.
             return unsafe { self.memories[buffer].read_integers(bits, first, integers) };
         }
         let others = first - map.offset(start);
-        for (integer, step) in integers.iter_mut().zip(0..) {
-            let at = start + step * line.step;
+        for (integer, point) in integers.iter_mut().zip(0..) {
+            let at = start + point * strand.stride;
             *integer = if at < end { self.integer(lookup, others + map.offset(at)) } else { -1 };
         }
     }

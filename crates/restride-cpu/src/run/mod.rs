@@ -2,12 +2,12 @@
 //!
 //! The module [`crate::schedule`] defines the nouns that are used here.
 //!
-//! | Module | Its job |
+//! | Module | What it does |
 //! |---|---|
 //! | [`worker`] | keeps one thread's loads, steps and stores under way at the same time |
-//! | [`current`] | finds the addresses of the box at hand |
+//! | [`current`] | works out the addresses of the box at hand |
 //! | [`lookups`] | reads indices and counts, which [`survey`] checks and [`slices`] applies to a box |
-//! | [`steps`] | takes a box's steps, with [`conversion`], [`recoding`] and [`groups`] for the longer ones |
+//! | [`steps`] | takes a box's steps, with [`conversion`], [`recoding`], [`groups`] and [`search`] for the longer ones |
 //! | [`reference`] | does without boxes, and takes one element at a time |
 
 mod conversion;
@@ -86,14 +86,14 @@ pub(crate) unsafe fn check_indices(
     args.find_fault().map_or(Ok(()), |fault| Err(fault.into()))
 }
 
-/// Allocates the calling thread's workspace for a schedule, so that a later run on this thread need
-/// not allocate.
+/// Allocates the calling thread's workspace for a schedule, so that a later execution on this
+/// thread need not allocate.
 pub(crate) fn reserve(schedule: &Schedule) {
     Worker::with(schedule.needs, |_| {});
 }
 
-/// Runs a stage, and returns when all threads are done with it. A large one ends early if `should_stop`
-/// says so.
+/// Runs a stage, and returns when all threads are done with it. Unless the stage is small, it ends
+/// early if `should_stop` says so.
 ///
 /// # Safety
 ///
@@ -118,7 +118,9 @@ pub(crate) unsafe fn stage(
                 unsafe { reference::run(args, piece, points) }
             });
         };
-        // All points read the same position of a slide, so any point will do.
+        // A stage without slices can only have the lookup of a *slide*, whose one integer shifts
+        // the destination for all points. So it does not matter for which point that integer is
+        // read.
         let mut slide = Integers::new();
         if !stage.has_slices() && args.look_up(&[], &mut slide) == Fate::Skipped {
             return;

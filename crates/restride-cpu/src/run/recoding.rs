@@ -20,7 +20,7 @@ pub(super) unsafe fn run(
     workspace: &mut [u8],
     pauses: &mut Pauses<'_>,
 ) {
-    let Recoding { kernel, src, dst, parameters, rows_ahead, rows_in_a_turn, work_of_a_turn } =
+    let Recoding { kernel, src, dst, parameters, rows_ahead, rows_at_a_time, work_at_a_time } =
         step;
     let (setting, workspace) = (current.args.setting, SharedBytes::writing(workspace));
     let from = match src.area {
@@ -44,10 +44,12 @@ pub(super) unsafe fn run(
         next_source: source.next,
     };
     let rows = kernel.rows().len();
-    pauses.between(rows.div_ceil(*rows_in_a_turn), *work_of_a_turn, |turns| {
-        let own = turns.start * rows_in_a_turn..rows.min(turns.end * rows_in_a_turn);
-        // SAFETY: the caller rules out races. The step writes an image of its own, or a destination whose source
-        // is in another memory or has been loaded. A procedure that streams suits only boxes of whole cache lines.
+    pauses.between(rows.div_ceil(*rows_at_a_time), *work_at_a_time, |range| {
+        let own = range.start * rows_at_a_time..rows.min(range.end * rows_at_a_time);
+        // SAFETY: the caller rules out races. What the step reads and writes does not overlap: it
+        // writes either an image of its own, or a destination while it reads the workspace or
+        // another memory. If the stores are streamed, the procedure suits only boxes that store
+        // whole cache lines.
         unsafe { kernel.run(setting.simd, &arrays, own) }
     });
 }

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 pub(super) trait Inputs<F> {
     /// The point's element of an input, decoded to a number.
     fn number(&self, input: InputId) -> F;
-    /// The element of an input of offsets.
+    /// The point's element of an input that is in no memory, and whose elements are their own
+    /// offsets.
     fn offset(&self, input: InputId) -> u64;
 }
 

@@ -9,13 +9,14 @@ use super::current::CurrentBox;
 use crate::schedule::image::Image;
 use crate::schedule::steps::Trying;
 
-/// A list of loops with inline room for any rank, so that a run allocates nothing.
+/// A list of loops with inline room for any rank, so that an execution allocates nothing.
 type Loops = SmallVec<[TrialLoop; 24]>;
 
-const ONE_STEP: TrialLoop = TrialLoop { size: 1, values: 0, importance: 0, groups: 0 };
+const ONE_ITERATION: TrialLoop = TrialLoop { size: 1, values: 0, importance: 0, groups: 0 };
 
-/// At least two loops over the current box, of which the first has the least stride among the values. As
-/// for a reduction, they leave out what lies beyond a box that is not full.
+/// The loops over the current box, of which there are at least two. The first has the least stride
+/// in the image of the values. If the box is not full, the loops leave out the stale elements
+/// beyond it, which would count toward the sums.
 fn loops(current: &CurrentBox<'_>, step: &Trying) -> Loops {
     let shared = current.shares.iter().map(|share| share.count as usize);
     let each =
@@ -33,8 +34,8 @@ fn loops(current: &CurrentBox<'_>, step: &Trying) -> Loops {
         last.size *= if continues { next.size } else { 1 };
         continues
     });
-    all.resize(all.len().max(2), ONE_STEP);
-    // The kernel is fastest if one of its two loops stays within the groups.
+    all.resize(all.len().max(2), ONE_ITERATION);
+    // The kernel is fastest if one of its two loops stays within a group.
     if let Some(within) = all.iter().position(|own| own.groups == 0).filter(|&at| at > 1) {
         all.swap(1, within);
     }

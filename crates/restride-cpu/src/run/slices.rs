@@ -5,14 +5,14 @@ use restride_cpu_kernels::{Pair, SharedBytes, element_bytes};
 use restride_plan::{AxisId, LookupId, Rule};
 
 use super::current::CurrentBox;
-use super::lookups::{Fate, Line};
+use super::lookups::{Fate, Strand};
 use crate::schedule::nest::Few;
 use crate::schedule::slices::{Corner, Deciding, Slices};
 use crate::schedule::transfer::{End, Home, RunOffsets, Transfer};
 
 /// How many slices are looked up at once.
 const AT_ONCE: usize = 256;
-/// What the slices that are padding are stored from.
+/// The zeros that are copied into slices whose fate is padding.
 static ZEROS: [u8; 4096] = [0; 4096];
 
 #[derive(Clone, Copy)]
@@ -28,8 +28,9 @@ impl CurrentBox<'_> {
         let point = corner.point(self.shares);
         let mut counts = self.args.stage.lookups().iter().filter(|own| own.rule == Rule::Count);
         counts.any(|count| {
-            let (line, mut limit) = (Line { first: &point, axis: AxisId::new(0), step: 0 }, [0]);
-            self.args.look_up_line(count, line, &mut limit);
+            let (strand, mut limit) =
+                (Strand { first: &point, axis: AxisId::new(0), stride: 0 }, [0]);
+            self.args.look_up_strand(count, strand, &mut limit);
             count.position.mapping.offset(&point) >= limit[0]
         })
     }
@@ -42,12 +43,12 @@ impl CurrentBox<'_> {
         slices: &Slices,
         mut visit: impl FnMut(Slice),
     ) {
-        self.each_line(ends, slices, |line| line.iter().copied().for_each(&mut visit))
+        self.each_strand(ends, slices, |strand| strand.iter().copied().for_each(&mut visit))
     }
 
     /// As [`Self::each_slice`], with up to [`AT_ONCE`] slices at a time.
     #[inline(always)]
-    fn each_line(&self, ends: &Pair<End>, slices: &Slices, mut visit: impl FnMut(&[Slice])) {
+    fn each_strand(&self, ends: &Pair<End>, slices: &Slices, mut visit: impl FnMut(&[Slice])) {
         let (inner, outer) = slices.loops.split_first().expect("there is at least one");
         let (corner, len) = (slices.corner.point(self.shares), inner.size(self.shares));
         let mut all = [Slice { distance: Pair::default(), fate: Fate::Live }; AT_ONCE];
@@ -55,33 +56,35 @@ impl CurrentBox<'_> {
             let (mut point, mut distance): (Few<i64>, Pair<i64>) =
                 (corner.clone(), Pair::default());
             for own in outer {
-                let step = rest % own.size(self.shares);
+                let iteration = rest % own.size(self.shares);
                 rest /= own.size(self.shares);
-                point[own.along.axis] += step * own.along.weight;
-                distance.from += step * own.strides.from;
-                distance.to += step * own.strides.to;
+                point[own.along.axis] += iteration * own.along.weight;
+                distance.from += iteration * own.strides.from;
+                distance.to += iteration * own.strides.to;
             }
             for first in (0..len).step_by(AT_ONCE) {
                 let some = &mut all[..AT_ONCE.min((len - first) as usize)];
-                for (slice, step) in some.iter_mut().zip(first..) {
-                    let from = distance.from + step * inner.strides.from;
-                    let to = distance.to + step * inner.strides.to;
+                for (slice, iteration) in some.iter_mut().zip(first..) {
+                    let from = distance.from + iteration * inner.strides.from;
+                    let to = distance.to + iteration * inner.strides.to;
                     *slice = Slice { distance: Pair { from, to }, fate: Fate::Live };
                 }
-                let line = Line { first: &point, axis: inner.along.axis, step: inner.along.weight };
-                self.apply_lookups(ends, slices.deciding, line, some);
+                let strand =
+                    Strand { first: &point, axis: inner.along.axis, stride: inner.along.weight };
+                self.apply_lookups(ends, slices.deciding, strand, some);
                 visit(some);
                 point[inner.along.axis] += AT_ONCE as i64 * inner.along.weight;
             }
         }
     }
 
-    /// Moves the slices along a line by what they look up, and gives them their fates.
+    /// Applies the lookups to the slices of a strand: adds what they look up to each slice's
+    /// distance, and sets its fate.
     fn apply_lookups(
         &self,
         ends: &Pair<End>,
         deciding: Deciding,
-        line: Line<'_>,
+        strand: Strand<'_>,
         slices: &mut [Slice],
     ) {
         let integers = &mut [0; AT_ONCE][..slices.len()];
@@ -91,8 +94,9 @@ impl CurrentBox<'_> {
             if deciding == Deciding::Own && from.or(to).is_none() {
                 continue;
             }
-            self.args.look_up_line(lookup, line, integers);
-            // In the usual line every slice is live and the maps are linear, which takes far less time.
+            self.args.look_up_strand(lookup, strand, integers);
+            // Usually every slice of a strand is live, and the offsets grow by a fixed stride for
+            // each integer. That case takes far less time.
             let is_linear = [from, to].into_iter().flatten().all(|map| map.digits.is_empty());
             let all_live = |bound| integers.iter().all(|&integer| (integer as u64) < bound as u64);
             if is_linear && lookup.rule.bound().is_some_and(all_live) {
@@ -105,7 +109,7 @@ impl CurrentBox<'_> {
                 continue;
             }
             for ((slice, &integer), position) in
-                slices.iter_mut().zip(&*integers).zip(line.positions(lookup))
+                slices.iter_mut().zip(&*integers).zip(strand.positions(lookup))
             {
                 match Fate::by(lookup.rule, integer, position) {
                     Fate::Live => {
@@ -128,9 +132,9 @@ impl CurrentBox<'_> {
         let (from, to) = (self.in_tensor(&transfer.ends.from), self.in_tensor(&transfer.ends.to));
         let (setting, size) = (self.args.setting, element_bytes(transfer.data_type) as i64);
         let mut live = [Pair::default(); AT_ONCE];
-        let mut copy = |line: &[Slice], first: Pair<i64>, len: i64| {
+        let mut copy = |strand: &[Slice], first: Pair<i64>, len: i64| {
             let (len, stores, mut count) = ((len * size) as usize, setting.volume.stores(), 0);
-            for Slice { distance, fate } in line {
+            for Slice { distance, fate } in strand {
                 let start = Pair {
                     from: (first.from + distance.from) * size,
                     to: (first.to + distance.to) * size,
@@ -150,11 +154,11 @@ impl CurrentBox<'_> {
                 ListedRuns { memories, starts: &live[..count], len, stores }.copy(setting.simd)
             };
         };
-        self.each_line(&transfer.ends, slices, |line| {
+        self.each_strand(&transfer.ends, slices, |strand| {
             transfer.each_runs(self.shares, |RunOffsets { starts, strides, count, len }| {
                 for run in 0..count {
                     let from = from.first + starts.from + run * strides.from;
-                    copy(line, Pair { from, to: to.first + starts.to + run * strides.to }, len);
+                    copy(strand, Pair { from, to: to.first + starts.to + run * strides.to }, len);
                 }
             })
         });
@@ -180,7 +184,7 @@ impl CurrentBox<'_> {
     }
 }
 
-/// Calls `visit` with runs that store zeros where these would store elements.
+/// Calls `visit` with runs that store zeros wherever `runs` would store elements.
 pub(super) fn each_zeros(runs: &Runs<'_>, visit: &mut dyn FnMut(&Runs<'_>)) {
     for done in (0..runs.len).step_by(ZEROS.len()) {
         visit(&Runs {

@@ -17,14 +17,15 @@ pub(super) struct Source<'a> {
 
 /// Lets the traffic keep pace with the steps.
 pub(super) struct Pauses<'a> {
-    /// Is called with the units of work that have been done since the last call.
+    /// This is called with the units of work that have been done since the last call.
     advance: &'a mut dyn FnMut(usize),
     /// How much work may be done without a pause.
     most_work: usize,
 }
 
 impl Pauses<'_> {
-    /// Calls `run` with ranges of `count` items, each of which is this much `work`, and pauses after each range.
+    /// Cuts `0..count` into ranges, calls `run` with each range, and pauses after it. Each number
+    /// in a range stands for `work` units of work.
     #[inline(always)]
     pub(super) fn between(&mut self, count: usize, work: usize, mut run: impl FnMut(Range<usize>)) {
         let (at_a_time, mut first) = ((self.most_work / work).max(1), 0);
@@ -43,7 +44,8 @@ impl Pauses<'_> {
 ///
 /// # Safety
 ///
-/// The procedure suits the box. No other thread races for its elements, or accesses its accumulators but atomically.
+/// The procedure suits the box. No other thread races for the box's elements, and other threads
+/// access its accumulators only atomically.
 pub(super) unsafe fn run(
     current: &CurrentBox<'_>,
     next: Option<&CurrentBox<'_>>,

@@ -19,7 +19,7 @@ use crate::schedule::tiling::Shares;
 use crate::schedule::transfer::Transfer;
 use crate::schedule::{Task, Volume};
 
-/// A thread's memory, which it keeps for later runs.
+/// A thread's memory, which it keeps for later executions.
 #[derive(Default)]
 pub(super) struct Worker {
     /// Holds both workspaces, with spare bytes so that they can start on a cache line.
@@ -45,9 +45,10 @@ struct PickedBox<'a> {
 enum Way<'a> {
     Straight(&'a Straight),
     Procedure(&'a Procedure),
-    /// These transfers are all that it takes, and each [is listed](Transfer::is_listed).
+    /// The box needs only these transfers, each of which [is listed](Transfer::is_listed).
     Listed(&'a [Transfer]),
-    /// It [is copied at once](crate::schedule::region::Region::is_copied_at_once), without the traffic.
+    /// It [is copied at once](crate::schedule::region::Region::is_copied_at_once), without the
+    /// traffic.
     AtOnce(&'a Procedure),
 }
 
@@ -84,7 +85,7 @@ impl<'a> Cursor<'a> {
         let early = placed.region.skew.as_ref().map_or(0, |skew| {
             let Located { memory, first } =
                 CurrentBox { args, slide, translation, shares: &[] }.in_tensor(&skew.end);
-            skew.early_steps(memory.address(0, 0).addr(), first)
+            skew.early_iterations(memory.address(0, 0).addr(), first)
         });
         placed.region.find_shares(index, early, &mut self.shares);
         CurrentBox { args, slide, translation, shares: &self.shares }
@@ -104,15 +105,17 @@ fn procedure_for<'a>(current: &CurrentBox<'_>, Placed { region, .. }: Placed<'a>
 }
 
 impl Worker {
-    /// Calls `work` with the current thread's worker, after giving that the memory that it `needs`.
+    /// Calls `work` with the current thread's worker, after giving the worker the memory that
+    /// `needs` asks for.
     pub(super) fn with(needs: Needs, work: impl FnOnce(&mut Self)) {
         let mut work = Some(work);
         let mut lend = |worker: &mut Self| {
             worker.reserve(needs);
             work.take().into_iter().for_each(|work| work(worker));
         };
-        // A thread gets a temporary worker if it is ending and has dropped its own, or if a run that
-        // asked whether to stop has been answered with another run.
+        // A thread needs a temporary worker in two cases. It may be ending, and have dropped its
+        // own. Or its own may be in use, because a `should_stop` callback has started another
+        // execution.
         let lent =
             WORKER.try_with(|own| own.try_borrow_mut().map(|mut own| lend(&mut own)).is_ok());
         if lent != Ok(true) {
@@ -131,7 +134,8 @@ impl Worker {
         self.traffic.stores.reserve(bursts);
     }
 
-    /// Runs the boxes of these tasks. `slide` is the position of the stage's slide.
+    /// Runs the boxes of these tasks. `slide` is the integer that the stage's slide has read, if it
+    /// has a slide.
     ///
     /// # Safety
     ///
@@ -148,11 +152,11 @@ impl Worker {
         let both = &mut self.memory[aligned..][..2 * self.workspace_bytes];
         let (first, second) = both.split_at_mut(self.workspace_bytes);
         let new_cursor = || Cursor { args, slide, shares: Shares::new() };
-        let (mut cursor, mut counter) = (new_cursor(), new_cursor());
+        let (mut cursor, mut count_cursor) = (new_cursor(), new_cursor());
         let tasks = tasks.filter(|&Task { owner, index }| {
             let placed = regions.placed(owner);
             let corner = placed.region.counted_corner.as_ref();
-            !corner.is_some_and(|corner| counter.at(placed, index).is_beyond_count(corner))
+            !corner.is_some_and(|corner| count_cursor.at(placed, index).is_beyond_count(corner))
         });
         if args.setting.volume == Volume::Small {
             for Task { owner, index } in tasks {

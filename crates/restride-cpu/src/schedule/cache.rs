@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 /// The size that is assumed if the processor does not report one.
 const USUAL_BYTES: i64 = 1 << 20;
-/// A smaller size is not believed, because a virtual processor may report anything.
+/// A reported size below this is ignored, because a virtual processor may report anything.
 const LEAST_BYTES: i64 = 256 << 10;
 
 /// The bytes of a core's second-level cache.
@@ -20,8 +20,9 @@ pub(super) fn has_small_cache() -> bool {
     *CACHE_BYTES < ROOMY_CACHE_BYTES
 }
 
-/// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart share few of the
-/// cache's sets, so in a small cache a longer distance pushes lines out before they are used.
+/// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart are
+/// [crowded](super::image). So in a small cache, prefetching further ahead would push lines out
+/// before they are used.
 pub(crate) fn prefetch_distance() -> usize {
     (*CACHE_BYTES / 256).min(8 << 10) as usize
 }

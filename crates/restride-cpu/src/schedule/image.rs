@@ -1,9 +1,10 @@
 //! An *image* is an operand's elements of one box, as the steps see them. It usually lies in the
 //! workspace, with its loops in the order that they have in the operand's tensor.
 //!
-//! The fastest cache is divided into *sets*, and an address can be cached only in the few *ways* of
-//! its own set. Rows are *crowded* if the distance between them sends many to the same set, so that
-//! they push each other out.
+//! A *row* of an image is its elements along the finest loop, or along several loops that continue
+//! each other. The fastest cache is divided into *sets* of a few cache lines each, and an address
+//! can be cached only in its own set. Rows are *crowded* if the distance between them sends many to
+//! the same set, so that they push each other out.
 
 use restride_common::DataType;
 use restride_cpu_kernels::moves::{Address, Area};
@@ -15,12 +16,12 @@ use super::tiling::BoxLoops;
 
 /// Rows that are a multiple of this apart would compete for a few sets of the cache.
 const CROWDED_BYTES: usize = 512;
-/// About how many ways the fastest cache has.
-const WAYS: usize = 8;
-/// The bytes of one way of that cache. Addresses that are this far apart are in the same set.
-const WAY_BYTES: usize = 4096;
+/// About how many cache lines each set of the fastest cache has.
+const LINES_IN_A_SET: usize = 8;
+/// Addresses that are a multiple of this many bytes apart are in the same set of that cache.
+const SAME_SET_BYTES: usize = 4096;
 /// About how many rows a transpose reads side by side.
-const TILE_ROWS: usize = 32;
+const TRANSPOSED_ROWS: usize = 32;
 
 /// Where an image lies, and how its elements are laid out there.
 #[derive(Clone, Debug)]
@@ -103,14 +104,17 @@ impl Image {
         Self::new(loops, strides, data_type, Gaps::Skipped, Spacing::Dense)
     }
 
-    /// An image with this one's order and no gaps but those of `spacing`, in which each point has an element of its own.
+    /// An image whose loops are in the same order as this one's, with no gaps except those that
+    /// `spacing` asks for. Each point has an element of its own in it, even if points share
+    /// elements in this image.
     pub(crate) fn compacted(&self, loops: &BoxLoops, spacing: Spacing) -> Self {
         let order =
             self.strides.iter().map(|&stride| if stride == 0 { i64::MAX } else { stride as i64 });
         Self::new(loops, &order.collect::<Few<_>>(), self.data_type, Gaps::Skipped, spacing)
     }
 
-    /// Whether it has two elements in a byte, as only a tensor itself does.
+    /// Whether it has two 4-bit elements in a byte. That is so only if the image is the tensor
+    /// itself.
     pub(crate) fn is_packed(&self) -> bool {
         self.data_type.bits() == 4 && self.address.area != Area::Workspace
     }
@@ -146,8 +150,8 @@ impl Image {
         let image = Self::in_tensor(loops, strides, data_type)?;
         let is_crowded = |(size, &stride): (usize, &usize)| {
             let period =
-                1 << (stride * image.element_bytes()).trailing_zeros().min(WAY_BYTES.ilog2());
-            stride > 0 && size.min(TILE_ROWS) * period > WAYS * WAY_BYTES
+                1 << (stride * image.element_bytes()).trailing_zeros().min(SAME_SET_BYTES.ilog2());
+            stride > 0 && size.min(TRANSPOSED_ROWS) * period > LINES_IN_A_SET * SAME_SET_BYTES
         };
         (!loops.sizes().zip(&image.strides).any(is_crowded)).then_some(image)
     }
@@ -161,15 +165,15 @@ impl Image {
         self.len * self.element_bytes()
     }
 
-    /// The part of this image that belongs to one cell. This must be the image of the cell's
+    /// The image of one cell, which lies within this image. This must be the image of the cell's
     /// target, whose nest is `whole`.
     pub(crate) fn of_cell(&self, whole: &Nest, cell: &Nest) -> Self {
         let offset = |axis: AxisId, coordinate: i64| -> i64 {
             let loops =
                 whole.loops.iter().zip(&self.strides).filter(|(along, _)| along.axis == axis);
-            let steps =
+            let iteration =
                 |along: &AxisLoop| (coordinate - whole.origin[axis]) / along.weight % along.size;
-            loops.map(|(along, &stride)| steps(along) * stride as i64).sum()
+            loops.map(|(along, &stride)| iteration(along) * stride as i64).sum()
         };
         let stride = |&AxisLoop { axis, weight, .. }: &AxisLoop| {
             (offset(axis, cell.origin[axis] + weight) - offset(axis, cell.origin[axis])) as usize

@@ -1,6 +1,7 @@
 //! A source with negative strides is loaded in long runs, into a *mirror*.
 //!
-//! A mirror is an image in which some loops go backward, as they do in the tensor. A move then turns it into an ordinary image.
+//! A mirror is an image in which some loops go backward, as they do in the tensor. A move then
+//! turns it into an ordinary image.
 
 use restride_cpu_kernels::moves::{Address, Move, SignedLoops};
 use restride_cpu_kernels::{LINE, Loop, Pair, Simd};
@@ -10,7 +11,8 @@ use super::nest::Few;
 use super::tiling::BoxLoops;
 use super::transfer::End;
 
-/// A loop with a longer stride than this repeats runs that are long enough as they are, so the load can turn it round.
+/// A backward loop with a longer stride than this does not go backward in the mirror. The runs that
+/// it repeats are long enough, so the load itself can put them in forward order.
 const MOST_STRIDE_BYTES: u64 = 2 * LINE as u64;
 
 /// Says for each loop of a box whether it goes backward in the mirror.
@@ -26,7 +28,7 @@ impl Mirror {
         Self(loops.sizes().zip(strides).map(is_backward).collect())
     }
 
-    /// Whether any loop does. If none does, the mirror is an ordinary image already.
+    /// Whether any loop goes backward. If none does, the mirror is an ordinary image already.
     pub(super) fn goes_backward(&self) -> bool {
         self.0.contains(&true)
     }
@@ -37,7 +39,7 @@ impl Mirror {
         each.map(|(stride, &is_backward)| if is_backward { -stride } else { stride }).collect()
     }
 
-    /// The end of a transfer that has an image's room as its mirror.
+    /// The end of a load that writes the mirror into the bytes of `image`.
     pub(super) fn end(&self, loops: &BoxLoops, image: &Image) -> End {
         let forward = End::of_image(image);
         let strides = self.turned(forward.strides.iter().copied());

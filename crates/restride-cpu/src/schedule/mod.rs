@@ -1,4 +1,4 @@
-//! Decides, before any run, how a stage's work is done.
+//! Decides, before any execution, how a stage's work is done.
 //!
 //! A thread works on one *box* of points at a time. It loads the box's inputs into its *workspace*,
 //! which is memory of its own that stays in its cache. It runs some *steps* there, and stores the
@@ -7,21 +7,26 @@
 //!
 //! A stage's *schedule* is its regions, and the implementation that runs them. The *work* of a step
 //! is an estimate of its time, in the *units* that [`Traffic`](restride_cpu_kernels::copy::Traffic)
-//! defines.
+//! defines. The *traffic* is the loads and stores that a thread does in pauses of its steps, a
+//! *burst* of about 1 KiB at a time.
+//!
+//! A *step* is always one of a box's steps, whereas a loop has *iterations*. A *block* is one of a
+//! layout's, and the 32 numbers that a kernel computes with at a time are written as a
+//! [`BLOCK`](restride_cpu_kernels::convert::BLOCK).
 //!
 //! | Module | What it decides |
 //! |---|---|
 //! | [`outline`] | which points make each region, as the loops that [`nest`] defines |
 //! | [`tiling`] | how large a region's boxes are |
-//! | [`skew`] | how they move with a destination that does not start on a cache line |
+//! | [`skew`] | how the boxes shift if the destination does not start on a cache line |
 //! | [`image`] | how an operand's elements of one box lie in the workspace |
-//! | [`transfer`] | how they are loaded and stored |
+//! | [`transfer`] | how those elements are loaded and stored |
 //! | [`mirror`] | how a source with negative strides is loaded |
 //! | [`slices`] | how an index or a count cuts those loads and stores |
-//! | [`steps`] | what happens to them in the workspace |
+//! | [`steps`] | what happens to the elements in the workspace |
 //! | [`procedure`] | all loads, steps and stores of a box |
 //! | [`straight`] | whether a transpose or a shuffle can do without the workspace |
-//! | [`region`] | which of those ways each region has |
+//! | [`region`] | which procedures, straight transposes and straight shuffles each region has |
 
 pub(crate) mod cache;
 pub(crate) mod image;
@@ -94,7 +99,7 @@ impl Volume {
     }
 }
 
-/// The conditions that all parts of a stage's schedule are made for.
+/// The conditions that a stage's schedule is made for.
 #[derive(Clone, Copy)]
 pub(crate) struct Setting {
     pub(crate) simd: Simd,
@@ -103,7 +108,7 @@ pub(crate) struct Setting {
     pub(crate) volume: Volume,
 }
 
-/// How one stage runs. Its work is cut into numbered *tasks*, which threads take in any order.
+/// How one stage runs. The stage is cut into numbered *tasks*, which threads take in any order.
 pub(crate) struct Schedule {
     pub(crate) setting: Setting,
     pub(crate) implementation: &'static str,
@@ -113,7 +118,7 @@ pub(crate) struct Schedule {
     /// implementation.
     pub(crate) regions: Option<Regions>,
     pub(crate) needs: Needs,
-    /// The running total of the tasks, with an entry for each owner of tasks (see [`Task::owner`]).
+    /// For each [owner](Task::owner) of tasks, how many tasks it and all earlier owners have.
     task_ends: Vec<usize>,
     /// The buffers of which a load also reads the gaps between elements.
     loaded_with_gaps: Vec<BufferId>,
@@ -122,8 +127,9 @@ pub(crate) struct Schedule {
 /// What a task's number stands for.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
-    /// The position of the task's placement among those of the regions. In the reference
-    /// implementation, it is the position of the task's piece.
+    /// The position of the task's *owner*, which is one of the stage's
+    /// [placements](outline::Placement). In the reference implementation, it is one of the stage's
+    /// pieces.
     pub(crate) owner: usize,
     /// The task's position among those of its owner.
     pub(crate) index: usize,
@@ -173,7 +179,8 @@ impl Schedule {
     }
 }
 
-/// Each buffer is listed once, since every run goes through the list.
+/// The buffers of which a load also reads the gaps. Each buffer is listed only once, since every
+/// execution goes through the list.
 fn loaded_with_gaps(regions: &Regions) -> Vec<BufferId> {
     let each = regions.each_placed().flat_map(|placed| {
         let with_gaps = placed.region.general.loads.iter().filter(|load| load.has_gaps);
@@ -183,7 +190,8 @@ fn loaded_with_gaps(regions: &Regions) -> Vec<BufferId> {
     Vec::from_iter(BTreeSet::from_iter(each))
 }
 
-/// Whether a stage's source is not in memory. Only such a stage has lookups that depend on others.
+/// Whether a stage's source is not in memory, because each element is its own offset. Only in such
+/// a stage can one lookup depend on the integer of another.
 fn computes_offsets(stage: &Stage) -> bool {
     stage.pieces()[0].src().is_some_and(|src| src.buffer().is_none())
 }

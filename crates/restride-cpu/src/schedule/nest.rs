@@ -1,12 +1,12 @@
 //! A region's points, as loops along which every operand's offset grows by a fixed stride.
 //!
 //! A region has some *shared loops*, which its boxes divide among them. At each point of those, it
-//! has the same few *targets*: parts of a destination that are put together and stored as one. A
-//! target's data comes from its *cells*, each of which lies in one piece. What no cell covers is
-//! padding.
+//! has the same few *targets*: sets of a destination's elements that are put together and stored as
+//! one. A target's data comes from its *cells*, each of which lies in one piece. What no cell
+//! covers is padding.
 //!
 //! For example, a reorder of 3 channels into blocks of 4 shares its loops over the pixels. It has
-//! one target, with a loop over 4 channels, and that has one cell, with a loop over 3.
+//! one target, with a loop over 4 channels, and that target has one cell, with a loop over 3.
 
 use restride_plan::{AxisId, InputId, Mapping, Operand, Piece, Work};
 use smallvec::SmallVec;
@@ -32,9 +32,9 @@ pub(crate) fn source(piece: &Piece) -> &Operand {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AxisLoop {
     pub(crate) axis: AxisId,
-    /// How many coordinates each step advances.
+    /// How many coordinates each iteration advances.
     pub(crate) weight: i64,
-    /// How many steps it takes.
+    /// How many iterations it has.
     pub(crate) size: i64,
 }
 
@@ -47,11 +47,11 @@ pub(crate) struct Nest {
     /// The coordinates of its first point.
     pub(crate) origin: Few<i64>,
     /// Its *own loops*. Unlike the shared loops they are not divided among boxes, so every box has
-    /// all their steps.
+    /// all their iterations.
     pub(crate) loops: Few<AxisLoop>,
 }
 
-/// A part of a destination that a box puts together and stores as one.
+/// Some elements of a destination that a box puts together and stores as one.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     /// All its points, with the padding.
@@ -84,14 +84,15 @@ impl Nest {
         self.loops.iter().map(|own| own.size).product()
     }
 
-    /// What a step of one loop adds to an operand's offsets, beside what the lookups add.
+    /// What one iteration of a loop adds to an operand's offsets, apart from what the lookups add.
     pub(crate) fn exact_stride(&self, mapping: &Mapping, along: &AxisLoop) -> i64 {
         let (map, start) = (&mapping.axes[along.axis], self.origin[along.axis]);
         map.offset(start + along.weight) - map.offset(start)
     }
 
-    /// An operand's stride in one loop, by which boxes and images are laid out. Slices that are looked
-    /// up count as if they were neighbours.
+    /// An operand's stride in one loop, by which boxes and images are laid out. Along an axis that
+    /// is looked up, the true distances are unknown until the execution, so this pretends that
+    /// consecutive slices are neighbours in the tensor.
     pub(crate) fn stride(&self, mapping: &Mapping, along: &AxisLoop) -> i64 {
         if !mapping.axes[along.axis].is_looked_up {
             return self.exact_stride(mapping, along);
@@ -125,14 +126,14 @@ impl Nest {
         piece.work.is_copy() && !self.transposes(piece, shared) && is_long
     }
 
-    /// Whether each own loop, and then each shared one, stays within a group. None unless this
-    /// cell's piece finds inputs.
+    /// For each own loop and then each shared one, whether all its iterations are in the same
+    /// group. None unless this cell's piece finds inputs.
     pub(crate) fn loops_in_group(&self, piece: &Piece, shared: &[AxisLoop]) -> Option<Few<bool>> {
         let per_group = piece.work.grouping().and(piece.per_group())?;
         Some(self.strides(&per_group.mapping, shared).iter().map(|&stride| stride == 0).collect())
     }
 
-    /// Whether this cell's piece finds inputs for groups of which the cell has only a part.
+    /// Whether this cell's piece finds inputs for groups that do not lie entirely in the cell.
     pub(crate) fn cuts_groups(&self, piece: &Piece, shared: &[AxisLoop]) -> bool {
         let Some(in_group) = self.loops_in_group(piece, shared) else { return false };
         let sizes = piece.group_sizes().expect("it finds inputs");

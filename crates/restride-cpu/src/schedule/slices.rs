@@ -1,7 +1,8 @@
 //! How a box is cut into slices, if its stage has an index or a count.
 //!
-//! A *slice* here is the points of a box that read the same integers. The steps work on whole boxes as
-//! ever. Only the loads and stores that depend on those integers go slice by slice.
+//! A box's *slice* is those of its points that read the same integers from the lookups. The steps
+//! still work on whole boxes. Only the loads and stores that depend on the integers go slice by
+//! slice.
 
 use restride_cpu_kernels::Pair;
 use restride_plan::{AxisId, Rule, Stage};
@@ -9,7 +10,7 @@ use restride_plan::{AxisId, Rule, Stage};
 use super::nest::{AxisLoop, Few, Nest, Outline};
 use super::tiling::{Share, Tiling};
 
-/// Where a box starts.
+/// A box's *corner* is its first point. This gives the corner of any box of a region.
 #[derive(Clone, Debug)]
 pub(crate) struct Corner {
     /// The first point of the region's first box.
@@ -29,19 +30,21 @@ pub(crate) struct Slices {
 /// The lookups that can leave a slice out of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Deciding {
-    /// Those that its tensor is looked up by. That is enough for a load, whose elements may also
-    /// serve slices that other lookups tell apart.
+    /// Only the lookups that add to the offsets in the transfer's tensor. That is right for a load,
+    /// because an element that it loads for a slice which another lookup skips may also be needed
+    /// by a slice that is not skipped.
     Own,
+    /// All of the stage's lookups.
     All,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SliceLoop {
-    /// Its size is that in a full box.
+    /// The loop, with the size that it has in a full box.
     pub(crate) along: AxisLoop,
     /// Its position among the shared loops, if it is one of them.
     shared: Option<usize>,
-    /// What a step adds to the offsets, beside what the lookups add.
+    /// What one iteration adds to the offsets, apart from what the lookups add.
     pub(crate) strides: Pair<i64>,
 }
 
@@ -56,8 +59,8 @@ impl Corner {
         point
     }
 
-    /// The corner of a region's boxes, if each of them has one value of every count. Such a box has
-    /// nothing to do if a count skips its corner.
+    /// The corner of a region's boxes, if all points of a box are compared with the same integer of
+    /// the stage's count. If the count skips the corner of such a box, it skips the whole box.
     pub(super) fn if_counted_as_one(
         stage: &Stage,
         outline: &Outline,
@@ -70,7 +73,7 @@ impl Corner {
         let is_thin = |axis: AxisId| {
             nests().all(|nest| {
                 nest.origin[axis] == origin[axis] && nest.loops.iter().all(|own| own.axis != axis)
-            }) && tiling.stepping().iter().all(|own| own.axis != axis)
+            }) && tiling.iterated().iter().all(|own| own.axis != axis)
         };
         let mut varying =
             AxisId::each(&count.index.mapping.axes).filter(|(_, map)| !map.is_constant());
@@ -81,7 +84,7 @@ impl Corner {
 }
 
 impl SliceLoop {
-    /// Its steps in the box with these shares.
+    /// Its iterations in the box with these shares.
     #[inline]
     pub(crate) fn size(&self, shares: &[Share]) -> i64 {
         self.shared.map_or(self.along.size, |at| shares[at].count)
@@ -89,8 +92,9 @@ impl SliceLoop {
 }
 
 impl Slices {
-    /// The slices of a nest. `strides_of` gives the strides of each of its loops that goes from slice
-    /// to slice, and is asked with the loop's position and its axis.
+    /// The slices of a nest. `strides_of` is called with the position and the axis of each loop. It
+    /// gives the loop's strides if the loop goes from slice to slice, and None if it stays within a
+    /// slice.
     pub(super) fn new(
         nest: &Nest,
         tiling: &Tiling,
@@ -114,7 +118,7 @@ impl Slices {
         Self { corner, loops, deciding }
     }
 
-    /// How many a full box has.
+    /// How many slices a full box has.
     pub(crate) fn count(&self) -> usize {
         self.loops.iter().map(|own| own.along.size as usize).product()
     }

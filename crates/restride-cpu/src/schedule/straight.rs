@@ -1,4 +1,5 @@
-//! A *straight* transpose or shuffle takes a box from the source into the destination, with no workspace.
+//! A *straight* transpose or shuffle takes a box from the source into the destination, with no
+//! workspace. It is one of a region's [ways](super::region) to run a box.
 
 use restride_common::DataType;
 use restride_cpu_kernels::moves::{StraightShuffle, Transpose};
@@ -29,7 +30,7 @@ pub(crate) enum Rearrangement {
 /// The straight way for a region's boxes of one size.
 #[derive(Debug)]
 pub(crate) struct Straight {
-    /// The size of those boxes, as their number of steps of each shared loop.
+    /// The size of those boxes, as their number of iterations of each shared loop.
     pub(crate) counts: Few<i64>,
     pub(crate) rearrangement: Rearrangement,
     pub(crate) ends: Pair<End>,

@@ -25,13 +25,13 @@ fn awkward_plans() -> [Plan; 4] {
 /// Every point of a nest, at every point of the shared loops.
 fn points(nest: &Nest, shared: &[AxisLoop]) -> Vec<Vec<i64>> {
     nest.loops.iter().chain(shared).fold(vec![nest.origin.to_vec()], |points, along| {
-        let stepped = (0..along.size).flat_map(|step| {
+        let moved = (0..along.size).flat_map(|iteration| {
             points.iter().cloned().map(move |mut point| {
-                point[along.axis] += step * along.weight;
+                point[along.axis] += iteration * along.weight;
                 point
             })
         });
-        stepped.collect()
+        moved.collect()
     })
 }
 
@@ -78,7 +78,9 @@ fn the_offsets_of_a_cell_follow_from_its_strides() {
                     vec![operand.mapping.offset(&cell.origin)],
                     |offsets, (along, stride)| {
                         (0..along.size)
-                            .flat_map(|step| offsets.iter().map(move |at| at + step * stride))
+                            .flat_map(|iteration| {
+                                offsets.iter().map(move |at| at + iteration * stride)
+                            })
                             .collect()
                     },
                 );
@@ -118,7 +120,7 @@ fn parts_that_are_alike_share_a_region() {
 }
 
 #[test]
-fn only_a_plain_copy_is_streamed() {
+fn only_a_plain_copy_gets_the_stream_implementation() {
     let implementation = |plan: Plan| {
         Schedule::new(&plan.stages()[0], Simd::default(), Gaps::Loaded, None)
             .unwrap()

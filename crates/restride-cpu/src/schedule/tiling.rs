@@ -1,4 +1,5 @@
-//! Chooses how many steps of each shared loop a box takes, so that it has long runs on both sides.
+//! Chooses how many iterations of each shared loop a box takes, so that it has long runs on both
+//! sides.
 //!
 //! A *run* is some elements that lie next to each other in a tensor. The two *sides* are the source
 //! and the destination.
@@ -20,8 +21,9 @@ const LONG_RUN_BYTES: i64 = 4096;
 const SHORT_RUN_BYTES: i64 = 256;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
-/// The same for a gather or a scatter, whose prefetches start afresh in each box, for a search, which starts many steps
-/// for each candidate, and for a stage that is large enough to keep all threads busy with such boxes.
+/// This replaces [`LEAST_BOX_BYTES`] in three cases. A gather or a scatter starts its prefetches
+/// afresh in each box. A search starts many steps for each candidate. And a large stage has enough
+/// of even these boxes to keep all threads busy.
 const LEAST_LONG_BOX_BYTES: i64 = 128 << 10;
 /// This many boxes keep all cores busy until a stage is nearly done.
 static ENOUGH_BOXES: LazyLock<i64> =
@@ -35,18 +37,20 @@ const LEAST_REDUCED_POINTS: i64 = 128;
 pub(crate) struct Tiling {
     /// The shared loops. From one box to the next, the first one advances fastest.
     pub(crate) shared: Few<AxisLoop>,
-    /// How many steps of each a *full* box takes. The last box along a loop may have fewer.
+    /// How many iterations of each shared loop a *full* box takes. The last box along a loop may
+    /// have fewer.
     pub(crate) counts: Few<i64>,
 }
 
-/// A box's *share* of one shared loop: the `count` steps from `first` on.
+/// A box's *share* of one shared loop: the `count` iterations from `first` on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Share {
     pub(crate) first: i64,
     pub(crate) count: i64,
 }
 
-/// A box's share of each shared loop. It has room for any rank, so that a run allocates nothing.
+/// A box's share of each shared loop. It has room for any rank, so that an execution allocates
+/// nothing.
 pub(crate) type Shares = SmallVec<[Share; 24]>;
 
 /// The loops of a nest in a full box: its own, and then the shared ones.
@@ -57,11 +61,11 @@ pub(crate) struct BoxLoops {
     pub(crate) own: usize,
 }
 
-/// The steps that a full box has of a loop.
+/// How many iterations of a loop a full box has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub(crate) size: usize,
-    /// Whether those are all of the loop's steps, so that no box has fewer.
+    /// Whether those are all of the loop's iterations, so that no box has fewer.
     pub(crate) is_whole: bool,
 }
 
@@ -93,7 +97,8 @@ struct SideLoop {
     shared: Option<usize>,
 }
 
-/// A box's run on one side, which a box with more steps of one shared loop would make longer.
+/// A box's run on one side. It would be longer if the box had more iterations of the shared loop at
+/// the position `shared`.
 #[derive(Clone, Copy)]
 struct GrowableRun {
     bytes: i64,
@@ -156,8 +161,9 @@ impl Tiling {
         let (target, cell) =
             (&outline.targets[0].whole, outline.cells().max_by_key(|cell| cell.points()));
         let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
-        // A transpose goes over its whole box several times, and a lone copy comes back to each row
-        // of its source. Other work needs only a small part of its box in the cache at a time.
+        // A transpose goes over its whole box several times, and so does a box whose only cell
+        // copies runs, since it comes back to each row of its source. Any other box needs only a
+        // little of its data in the cache at a time.
         let looks_up = |operand: &Operand| operand.mapping.axes.iter().any(|own| own.is_looked_up);
         let is_indexed =
             looks_up(dst) || cell.is_some_and(|cell| looks_up(source(&pieces[cell.piece])));
@@ -166,7 +172,8 @@ impl Tiling {
             cell.transposes(piece, &shared)
                 || is_alone && !is_indexed && cell.copies_runs(piece, &shared)
         });
-        // Even a roomy cache may be shared with another thread.
+        // A box that is revisited counts on at most half of a roomy cache, because even such a
+        // cache may be shared with another thread.
         let cache =
             if revisits { CACHE_BYTES.min(ROOMY_CACHE_BYTES / 2) } else { ROOMY_CACHE_BYTES };
         let searches = (cell.and_then(|cell| pieces[cell.piece].work.grouping()))
@@ -202,7 +209,8 @@ impl Tiling {
                 counts[at] = shared[at].size;
             }
         }
-        // Each result of a reduce goes to memory by itself, so a box should have many points for each.
+        // Each result of a reduce is combined into its accumulator separately, which is slow. So a
+        // box should have many points for each result.
         if let Some(cell) = cell.filter(|cell| matches!(*pieces[cell.piece].work, Work::Reduce(_)))
         {
             let in_group =
@@ -241,8 +249,8 @@ impl Tiling {
             let unfinished = (0..shared.len()).find(|&at| counts[at] < shared[at].size);
             let for_size = unfinished.filter(|_| box_bytes < limits.least);
             let Some(at) = for_runs.or(for_size) else { return };
-            // The count doubles, but a loop of which the box has a third or more is taken whole if
-            // it fits, since that can join its runs.
+            // The count usually doubles. But if the box already has a third of the loop or more, it
+            // takes the whole loop if that fits, since the runs may then join into longer ones.
             let grown = [shared[at].size, 2 * counts[at]].into_iter().find(|&grown| {
                 grown <= shared[at].size.min(3 * counts[at])
                     && box_bytes / counts[at] * grown <= most
@@ -253,22 +261,24 @@ impl Tiling {
     }
 
     /// Shrinks the boxes without adding to their number, so that the last box along each loop is
-    /// nearly full too. A count shrinks only to a number of steps that makes whole cache lines.
+    /// nearly full too. A count shrinks only to a number of iterations that makes whole cache
+    /// lines.
     fn even_out(&mut self, sides: &[Side]) {
         for (at, (count, along)) in self.counts.iter_mut().zip(&self.shared).enumerate() {
             let loops =
                 sides.iter().flat_map(|side| &side.loops).filter(|own| own.shared == Some(at));
-            let steps_to_a_line =
+            let iterations_in_a_line =
                 |own: &SideLoop| (8 * LINE as u64) >> own.stride_bits.trailing_zeros().min(9);
-            let granule = loops.map(steps_to_a_line).max().unwrap_or(1);
+            let granule = loops.map(iterations_in_a_line).max().unwrap_or(1);
             let boxes = (along.size as u64).div_ceil(*count as u64);
             *count =
                 (*count).min((along.size as u64).div_ceil(boxes).next_multiple_of(granule) as i64);
         }
     }
 
-    /// False if a box that finds inputs has very short runs for the sake of whole groups, as one of a few whole
-    /// columns does. Reading the source once more, in a stage of its own, is then faster.
+    /// False if holding whole groups leaves a box with runs of less than a cache line, as when each
+    /// group is a column and only a few columns fit. It is then faster to find the inputs in a
+    /// stage of their own, although that reads the source once more.
     pub(super) fn suits_groups(&self, pieces: &[Piece], outline: &Outline) -> bool {
         outline.cells().filter(|cell| pieces[cell.piece].work.grouping().is_some()).all(|cell| {
             [source(&pieces[cell.piece]), &pieces[cell.piece].dst].into_iter().all(|operand| {
@@ -287,8 +297,8 @@ impl Tiling {
         BoxLoops { extents: own.chain(shared).collect(), own: nest.loops.len() }
     }
 
-    /// For each size that a box can have, a tiling whose full box has that size. This one comes
-    /// first.
+    /// For each size that a box can have, a tiling whose full box has that size. The first of them
+    /// is this tiling itself.
     pub(crate) fn of_each_size(&self) -> impl Iterator<Item = Self> {
         let rest = |at: usize| self.shared[at].size % self.counts[at];
         let ragged: Few<usize> = (0..self.shared.len()).filter(|&at| rest(at) > 0).collect();
@@ -301,8 +311,8 @@ impl Tiling {
         })
     }
 
-    /// The shared loops of which a box has more than one step.
-    pub(crate) fn stepping(&self) -> Few<AxisLoop> {
+    /// The shared loops of which a box has more than one iteration.
+    pub(crate) fn iterated(&self) -> Few<AxisLoop> {
         (0..self.shared.len()).filter(|&at| self.counts[at] > 1).map(|at| self.shared[at]).collect()
     }
 

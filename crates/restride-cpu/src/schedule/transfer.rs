@@ -1,8 +1,8 @@
-//! A *transfer* is the load or the store of one image, or a copy from one tensor straight to
-//! another.
+//! A *transfer* is the load or the store of one image, or a *direct* copy from one tensor to
+//! another. Its two *ends* are where it reads and where it writes.
 
 use restride_common::DataType;
-use restride_cpu_kernels::copy::{ListedRuns, Unit, most_bursts};
+use restride_cpu_kernels::copy::{ListedRuns, Measure, most_bursts};
 use restride_cpu_kernels::{LINE, Pair};
 use restride_plan::{AxisId, BufferId, LookedUp, Operand, Storage};
 
@@ -28,7 +28,8 @@ pub(crate) enum Home {
     Buffer(BufferId, Vec<LookedUp>),
     /// The workspace, from this byte on. The offset is the same for every box.
     Workspace(usize),
-    /// No memory holds them: each element is its own offset, as in [`Storage::Offsets`]. No transfer has such an end.
+    /// No memory holds them: each element is its own offset, as in [`Storage::Offsets`]. No
+    /// transfer has such an end.
     Offsets,
 }
 
@@ -88,9 +89,9 @@ impl End {
 /// One loop of a transfer, with its stride at each end.
 #[derive(Clone, Copy, Debug)]
 struct TransferLoop {
-    /// Its steps in a full box.
+    /// Its iterations in a full box.
     size: i64,
-    /// Its position among the shared loops, if a last box may have fewer steps of it.
+    /// Its position among the shared loops, if a last box may have fewer iterations of it.
     shared: Option<usize>,
     strides: Pair<i64>,
 }
@@ -167,7 +168,9 @@ impl Transfer {
         let is_direct = ends.from.buffer().and(ends.to.buffer()).is_some();
         let slices = Slices::new(nest, tiling, deciding, |at, axis| {
             let strides = Pair { from: ends.from.strides[at], to: ends.to.strides[at] };
-            // An image has no stride within a group, whose one element goes with its first point.
+            // The image of an input such as a scale has one element for a whole group, and so no
+            // stride in the group's loops. Those loops need no slices: the element is transferred
+            // with the group's first point.
             let moves = is_direct || strides.from != 0 || strides.to != 0;
             (has_slices(axis) && moves).then(|| {
                 within_slice.extents[at] = Extent { size: 1, is_whole: true };
@@ -189,8 +192,8 @@ impl Transfer {
         (len as usize * self.data_type.bits() as usize).div_ceil(8)
     }
 
-    /// Whether it copies short slices from one tensor straight to another. Those are copied from a
-    /// list, and not by the traffic.
+    /// Whether it is a direct copy of slices with short runs. Such a transfer is *listed*: its runs
+    /// are collected in a list and copied at once, and not by the traffic.
     pub(crate) fn is_listed(&self) -> bool {
         let is_direct = self.ends.from.buffer().and(self.ends.to.buffer()).is_some();
         self.slices.is_some() && is_direct && self.run_bytes() <= ListedRuns::MOST_BYTES
@@ -210,8 +213,8 @@ impl Transfer {
     /// The most bursts that the runs of a box become.
     pub(crate) fn bursts(&self) -> usize {
         let at_a_time = self.between_runs.first().map_or(1, |own| own.size as usize);
-        let unit = if self.data_type.bits() == 4 { Unit::Nibble } else { Unit::Byte };
-        self.runs() / at_a_time * most_bursts(at_a_time, self.run_bytes(), unit)
+        let measure = if self.data_type.bits() == 4 { Measure::Nibble } else { Measure::Byte };
+        self.runs() / at_a_time * most_bursts(at_a_time, self.run_bytes(), measure)
     }
 
     /// Whether a full box that starts at this address stores only whole cache lines.
@@ -251,16 +254,17 @@ impl Transfer {
         let finest = self.between_runs.first();
         let (count, strides) = finest.map_or((1, Pair::default()), |own| (size(own), own.strides));
         let mut runs = RunOffsets { starts: Pair { from: start, to: start }, strides, count, len };
-        // Each loop has two steps or more, so a box with more loops than this would be too large.
-        let mut steps_taken = [0; 16];
+        // Each loop has two iterations or more, so a box with more loops than this would be too
+        // large.
+        let mut iterations = [0; 16];
         'runs: loop {
             visit(runs);
-            for (own, taken) in self.between_runs.iter().skip(1).zip(&mut steps_taken) {
-                let steps = if *taken + 1 < size(own) { 1 } else { -*taken };
-                *taken += steps;
-                runs.starts.from += steps * own.strides.from;
-                runs.starts.to += steps * own.strides.to;
-                if steps == 1 {
+            for (own, taken) in self.between_runs.iter().skip(1).zip(&mut iterations) {
+                let advance = if *taken + 1 < size(own) { 1 } else { -*taken };
+                *taken += advance;
+                runs.starts.from += advance * own.strides.from;
+                runs.starts.to += advance * own.strides.to;
+                if advance == 1 {
                     continue 'runs;
                 }
             }

@@ -11,9 +11,9 @@ use crate::convert::random::round_block_randomly;
 use crate::convert::{CHUNK, GRAIN};
 use crate::simd::{Floats, Isa, Kernel, Words, keep_loop};
 
-/// A stretch is written this many values at a time. That may overwrite the start of the next
-/// stretch, which is written afterwards.
-const BLOCK: usize = 16;
+/// The results of a stretch are written this many at a time. That may overwrite the start of the
+/// next stretch, which does no harm, because that stretch is written afterwards.
+const AT_A_TIME: usize = 16;
 
 /// A parameter's value for each element of a chunk.
 #[derive(Debug)]
@@ -26,7 +26,8 @@ pub struct Parameter<'a, F> {
     pub pattern: Pattern,
 }
 
-/// Neighbouring elements of a chunk that get their values of a parameter from one place.
+/// A *stretch* is some neighbouring elements of a chunk that either share one value of a parameter,
+/// or have consecutive values of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Stretch {
     /// The first of the elements.
@@ -52,20 +53,20 @@ impl<F: Float> Parameter<'_, F> {
     fn apply(self, results: &mut [F], x: &[F], combine: impl Fn(F, F) -> F) {
         for &Stretch { start, len, from } in self.stretches {
             let (start, from, len) =
-                (start as usize, from as usize, (len as usize).next_multiple_of(BLOCK));
-            let results = results[start..start + len].as_chunks_mut::<BLOCK>().0.iter_mut();
-            let blocks = results.zip(x[start..start + len].as_chunks::<BLOCK>().0);
-            let store = |results: &mut [F; BLOCK], x: [F; BLOCK], y: [F; BLOCK]| {
-                (0..BLOCK).for_each(|at| results[at] = combine(x[at], y[at]));
+                (start as usize, from as usize, (len as usize).next_multiple_of(AT_A_TIME));
+            let results = results[start..start + len].as_chunks_mut::<AT_A_TIME>().0.iter_mut();
+            let arrays = results.zip(x[start..start + len].as_chunks::<AT_A_TIME>().0);
+            let store = |results: &mut [F; AT_A_TIME], x: [F; AT_A_TIME], y: [F; AT_A_TIME]| {
+                (0..AT_A_TIME).for_each(|at| results[at] = combine(x[at], y[at]));
                 keep_loop();
             };
             if self.pattern == Pattern::Same {
-                let y = [self.values[from]; BLOCK];
-                for (results, x) in blocks {
+                let y = [self.values[from]; AT_A_TIME];
+                for (results, x) in arrays {
                     store(results, *x, y);
                 }
             } else {
-                for ((results, x), y) in blocks.zip(self.values[from..from + len].as_chunks().0) {
+                for ((results, x), y) in arrays.zip(self.values[from..from + len].as_chunks().0) {
                     store(results, *x, *y);
                 }
             }
@@ -111,7 +112,8 @@ macro_rules! with_constant {
     };
 }
 
-/// Stores one of the transcendental [`functions`] of each element's operands. A function that was passed as a value might not be inlined.
+/// Stores one of the transcendental [`functions`] of each element's operands. This is a macro
+/// because a function that is passed as a value might not be inlined.
 macro_rules! transcendental {
     ($isa:ident, $results:ident = $function:ident($($x:ident),*)) => {
         if const { matches!(F::TYPE, DataType::F32) } {
@@ -135,7 +137,7 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
     fn run<I: Isa>(self, isa: I) {
         use {BinaryFn::*, UnaryFn::*};
         let Self { operation, results } = self;
-        let is_single = const { matches!(F::TYPE, DataType::F32) };
+        let is_f32 = const { matches!(F::TYPE, DataType::F32) };
         match operation {
             Operation::Fill(value) => results.fill(value),
             Operation::Spread(parameter) => {
@@ -153,8 +155,8 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
             Operation::Unary(Log, x) => transcendental!(isa, results = log(x)),
             Operation::Unary(Log1p, x) => transcendental!(isa, results = log1p(x)),
             Operation::Unary(Tanh, x) => transcendental!(isa, results = tanh(x)),
-            Operation::Unary(Erf, x) if is_single => {
-                transcendental!(isa, results = single_erf(x))
+            Operation::Unary(Erf, x) if is_f32 => {
+                transcendental!(isa, results = f32_erf(x))
             }
             Operation::Unary(function, x) => with_constant!(
                 function,
@@ -181,7 +183,7 @@ impl<F: Float> Kernel for Arithmetic<'_, F> {
                     }
                 )
             }
-            Operation::RoundRandomly(ty, x, words) if is_single => {
+            Operation::RoundRandomly(ty, x, words) if is_f32 => {
                 let operands = cast_slice(x).iter().zip(words.as_chunks().0);
                 for (results, (&x, &words)) in cast_slice_mut(results).iter_mut().zip(operands) {
                     *results = round_block_randomly(ty, Floats::of(isa, x), Words::of(isa, words))

@@ -7,7 +7,7 @@ use restride_common::convert::{Mode, round_integer_to_odd};
 
 use super::Number;
 use crate::convert::blocks;
-use crate::convert::fixed::{Fixed, Word, with_fixed};
+use crate::convert::fixed::{Fixed, StoredCode, with_fixed};
 use crate::simd::{Floats, Isa, Kernel, keep_loop};
 
 /// Compiles `$body` once for each type, with `$name` as that type, and runs the one for `$ty`. If
@@ -43,25 +43,26 @@ impl<N: Number> Kernel for Decode<'_, N> {
 
 /// Whether codes of `T` and numbers of `N` are converted by the functions for blocks.
 const fn goes_by_blocks<T: Fixed, N: Number>() -> bool {
-    matches!(N::TYPE, DataType::F32) && size_of::<T::Word>() <= 2
+    matches!(N::TYPE, DataType::F32) && size_of::<T::Stored>() <= 2
 }
 
 #[inline(always)]
 fn decode<I: Isa, T: Fixed, N: Number>(isa: I, codes: &[u8], values: &mut [N]) {
-    let codes = cast_slice::<u8, T::Word>(codes);
+    let codes = cast_slice::<u8, T::Stored>(codes);
     if const { goes_by_blocks::<T, N>() } {
         for (values, &codes) in cast_slice_mut(values).iter_mut().zip(codes.as_chunks().0) {
             *values = blocks::decode::<I, T>(isa, codes).numbers();
             keep_loop();
         }
     } else {
-        for (value, word) in values.iter_mut().zip(codes) {
-            *value = N::decode(T::TYPE, word.code());
+        for (value, stored) in values.iter_mut().zip(codes) {
+            *value = N::decode(T::TYPE, stored.code());
         }
     }
 }
 
-/// Decodes wide integers, and rounds those to odd that `N` cannot hold.
+/// Decodes wide integers. One that `N` cannot hold is [rounded to odd](round_integer_to_odd), so
+/// that a later rounding gives the same result as a single rounding would.
 pub(super) struct DecodeToOdd<'a, N>(pub(super) Decode<'a, N>);
 
 impl<N: Number> Kernel for DecodeToOdd<'_, N> {
@@ -76,8 +77,8 @@ impl<N: Number> Kernel for DecodeToOdd<'_, N> {
 
 #[inline(always)]
 fn decode_to_odd<T: Fixed, N: Number>(codes: &[u8], values: &mut [N]) {
-    for (value, word) in values.iter_mut().zip(cast_slice::<u8, T::Word>(codes)) {
-        *value = N::decode(T::TYPE, round_integer_to_odd(T::TYPE, word.code()));
+    for (value, stored) in values.iter_mut().zip(cast_slice::<u8, T::Stored>(codes)) {
+        *value = N::decode(T::TYPE, round_integer_to_odd(T::TYPE, stored.code()));
     }
 }
 
@@ -106,7 +107,7 @@ impl<N: Number> Kernel for Encode<'_, N> {
 #[inline(always)]
 fn encode<I: Isa, T: Fixed, N: Number>(isa: I, values: &[N], codes: &mut [u8], saturate_fp8: bool) {
     if const { goes_by_blocks::<T, N>() } {
-        let codes = cast_slice_mut::<u8, T::Word>(codes).as_chunks_mut().0;
+        let codes = cast_slice_mut::<u8, T::Stored>(codes).as_chunks_mut().0;
         for (codes, &values) in codes.iter_mut().zip(cast_slice(values)) {
             *codes = blocks::encode::<I, T>(Floats::of(isa, values), saturate_fp8);
             keep_loop();
@@ -118,7 +119,7 @@ fn encode<I: Isa, T: Fixed, N: Number>(isa: I, values: &[N], codes: &mut [u8], s
 
 #[inline(always)]
 fn one_by_one<T: Fixed, N: Number>(values: &[N], codes: &mut [u8], mode: Mode) {
-    for (value, word) in values.iter().zip(cast_slice_mut::<u8, T::Word>(codes)) {
-        *word = Word::of(value.encode(T::TYPE, mode));
+    for (value, stored) in values.iter().zip(cast_slice_mut::<u8, T::Stored>(codes)) {
+        *stored = StoredCode::of(value.encode(T::TYPE, mode));
     }
 }

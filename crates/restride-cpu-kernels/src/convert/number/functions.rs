@@ -1,4 +1,5 @@
-//! The transcendental functions, from arithmetic and selections alone, so that they work on whole vectors.
+//! The transcendental functions, from arithmetic and selections alone, so that they work on whole
+//! vectors.
 //!
 //! Each is within a few units in the last place. The series have more terms for f64 than for f32.
 
@@ -6,7 +7,8 @@ use std::f64::consts::{LN_2, LOG2_E};
 
 use super::real::{Real, Split};
 
-/// `ln 2` in two parts. The first has so few bits that its products with exponents are exact.
+/// `ln 2` as the sum of two floats. The first has so few bits that its products with exponents are
+/// exact.
 const LN_2_HIGH: f64 = 0.693_359_375;
 const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
 
@@ -30,12 +32,14 @@ const LOG_SERIES: [f64; 17] = {
     series
 };
 
+/// How many terms of a series to take: `single` for f32, and `double` for f64.
 #[inline(always)]
 fn by_width<R: Real>(single: usize, double: usize) -> usize {
     if R::STORED < 32 { single } else { double }
 }
 
-/// Adding this rounds to a whole number, and leaves that in the lowest bits with the exponent's bias.
+/// A constant that rounds a float to a whole number when the two are added. The lowest bits of the
+/// sum then hold that number plus the exponent's bias.
 #[inline(always)]
 fn rounder<R: Real>(x: R) -> R {
     x.like((3 << (R::STORED - 1) | u64::from(R::BIAS)) as f64)
@@ -57,13 +61,13 @@ fn round<R: Real>(x: R, factor: f64) -> R {
     x.times_plus(x.like(factor), rounder(x)) - rounder(x)
 }
 
-/// `2^n` for a whole `n`. It is 0 for the bias's negative, and infinite for one more than the bias.
+/// `2^n` for a whole `n`. It is 0 if `n` is `-BIAS`, and infinite if `n` is `BIAS + 1`.
 #[inline(always)]
 fn power_of_two<R: Real>(n: R) -> R {
     (n + rounder(n)).low_bits_as_exponent()
 }
 
-/// `e^r - 1`, for an `r` within half of `ln 2`.
+/// `e^r - 1`, for an `r` whose magnitude is at most half of `ln 2`.
 #[inline(always)]
 fn small_expm1<R: Real>(r: R) -> R {
     r * polynomial(r, &EXP_SERIES[..by_width::<R>(6, 13)])
@@ -87,7 +91,9 @@ pub(super) fn exp<R: Real>(x: R) -> R {
     exp_of_sum(x, x.like(0.0))
 }
 
-/// `2^x`, but 0 or infinity within a factor of two of the normal numbers' ends. Activations only add that to 1.
+/// `2^x`. A result may become 0 if it is below the least normal number, or infinite if it is within
+/// a factor of two of the greatest. That does no harm, because activations only add the result to
+/// 1.
 #[inline(always)]
 pub(super) fn exp2<R: Real>(x: R) -> R {
     /// The coefficients of `2^x`.
@@ -129,14 +135,14 @@ pub(super) fn log1p<R: Real>(x: R) -> R {
 
 /// A finite positive number as `(1 + f) * 2^e`, with `f` as near to 0 as it can be.
 #[derive(Clone, Copy)]
-struct Reduced<R> {
+struct LogArgument<R> {
     f: R,
     e: R,
     /// `ln(1 + f)` is twice the inverse hyperbolic tangent of this.
     s: R,
 }
 
-impl<R: Real> Reduced<R> {
+impl<R: Real> LogArgument<R> {
     #[inline(always)]
     fn of(x: R) -> Self {
         // A subnormal is made normal first.
@@ -164,13 +170,14 @@ fn or_special_log<R: Real>(ordinary: R, x: R) -> R {
 
 #[inline(always)]
 pub(super) fn log<R: Real>(x: R) -> R {
-    let reduced @ Reduced { e, s, .. } = Reduced::of(x);
-    or_special_log(e.times_plus(x.like(LN_2), s.times_plus(x.like(2.0), reduced.tail())), x)
+    let argument @ LogArgument { e, s, .. } = LogArgument::of(x);
+    or_special_log(e.times_plus(x.like(LN_2), s.times_plus(x.like(2.0), argument.tail())), x)
 }
 
-/// Formula 7.1.28 of Abramowitz and Stegun's handbook. With its rounding it is within about 2e-6, so it only suits f32.
+/// Formula 7.1.28 of Abramowitz and Stegun's handbook. With the rounding errors of f32, it is
+/// within about 2e-6, so it only suits f32.
 #[inline(always)]
-pub(super) fn single_erf<R: Real>(x: R) -> R {
+pub(super) fn f32_erf<R: Real>(x: R) -> R {
     const SERIES: [f64; 7] =
         [1.0, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638];
     // The result is 1 from here on. Going further would meet subnormals, which are slow.
@@ -183,12 +190,12 @@ pub(super) fn single_erf<R: Real>(x: R) -> R {
 
 /// `|x|^y`. The logarithm is kept as a sum of two floats, since `y` multiplies its error.
 #[inline(always)]
-fn size_of_power<R: Real>(x: R, y: R) -> R {
-    let (reduced @ Reduced { f, e, s }, two) = (Reduced::of(x.abs()), x.like(2.0));
+fn magnitude_of_power<R: Real>(x: R, y: R) -> R {
+    let (argument @ LogArgument { f, e, s }, two) = (LogArgument::of(x.abs()), x.like(2.0));
     let (s_high, f_high, y_high) = (s.upper_half(), f.upper_half(), y.upper_half());
     let s_low =
         (f - s_high * two - s_high * f_high - s_high * (f - f_high)) * (f + two).rough_reciprocal();
-    let tail = e.times_plus(x.like(LN_2_LOW), s_low.times_plus(two, reduced.tail()));
+    let tail = e.times_plus(x.like(LN_2_LOW), s_low.times_plus(two, argument.tail()));
     let (first, second) = (e * x.like(LN_2_HIGH), s_high * two);
     let high = (first + second + tail).upper_half();
     let low = first - high + second + tail;
@@ -199,13 +206,19 @@ fn size_of_power<R: Real>(x: R, y: R) -> R {
 #[inline(always)]
 pub(super) fn pow<R: Real>(x: R, y: R) -> R {
     let (zero, one, nan) = (x.like(0.0), x.like(1.0), x.like(f64::NAN));
-    let size = one.when_equal(x.abs(), one, size_of_power(x, y)).when_equal(y, y, nan);
-    let size = one.when_equal(y, zero, one.when_equal(x, one, size));
+    let magnitude = one.when_equal(x.abs(), one, magnitude_of_power(x, y)).when_equal(y, y, nan);
+    let magnitude = one.when_equal(y, zero, one.when_equal(x, one, magnitude));
 
-    // What rounding takes from half of `y` is 0 if that is even, and a half if it is odd.
-    let unit = (1u64 << R::STORED) as f64;
-    let half = (y.abs() * x.like(0.5)).at_most(unit);
-    let rest = (half + x.like(unit) - x.like(unit) - half).abs();
-    let of_fraction = nan.when_less(x.like(f64::NEG_INFINITY), x, size).when_less(x, zero, size);
-    size.when_equal(rest, zero, size.with_sign_of(x).when_equal(rest, x.like(0.5), of_fraction))
+    // `rest` is how far half of `y` is from a whole number. That is 0 if `y` is even, a half if `y`
+    // is odd, and anything else if `y` is not whole.
+    let rounder = (1u64 << R::STORED) as f64;
+    let half = (y.abs() * x.like(0.5)).at_most(rounder);
+    let rest = (half + x.like(rounder) - x.like(rounder) - half).abs();
+    let of_fraction =
+        nan.when_less(x.like(f64::NEG_INFINITY), x, magnitude).when_less(x, zero, magnitude);
+    magnitude.when_equal(
+        rest,
+        zero,
+        magnitude.with_sign_of(x).when_equal(rest, x.like(0.5), of_fraction),
+    )
 }

@@ -1,8 +1,9 @@
-//! Most activations multiply a number by a *gate*, which rises from 0 to 1. One loop does all of that.
+//! Most activations multiply a number by a *gate*, which is an S-shaped function with values from 0
+//! to 1. One loop here computes the gate and the product.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::functions::{exp2, single_erf};
+use super::functions::{exp2, f32_erf};
 use crate::simd::{Floats, Isa, Kernel, Simd, keep_loop};
 
 /// The shape of a gate.
@@ -14,7 +15,8 @@ pub enum Curve {
     Normal,
 }
 
-/// Computes the gate of each element of a chunk, and multiplies that by a second number if there is one.
+/// Computes the gate of each element of a chunk, and multiplies that by a second number if there is
+/// one.
 #[derive(Debug)]
 pub struct Gating<'a> {
     /// The gate's shape.
@@ -23,7 +25,8 @@ pub struct Gating<'a> {
     pub factor: f32,
     /// The arguments.
     pub arguments: &'a [f32],
-    /// The numbers that pass the gates.
+    /// The numbers that the gates are multiplied by. Without them, the results are the gates
+    /// themselves.
     pub passing: Option<&'a [f32]>,
     /// The results.
     pub results: &'a mut [f32],
@@ -49,7 +52,7 @@ impl Kernel for Gating<'_> {
             let t = Floats::of(isa, x) * Floats::splat(isa, factor);
             let gate = match curve {
                 Curve::Logistic => one / (exp2(t) + one),
-                Curve::Normal => single_erf(t).times_plus(half, half),
+                Curve::Normal => f32_erf(t).times_plus(half, half),
             };
             *results = match passing {
                 Some(passing) => (Floats::of(isa, passing.as_chunks().0[at]) * gate).numbers(),

@@ -62,10 +62,11 @@ pub trait Float:
     /// The number that is nearest to an f64.
     fn nearest(value: f64) -> Self;
 
-    /// As [`Number::decode_all`] for s32, s64 and u64, but what does not fit is rounded to odd.
+    /// As [`Number::decode_all`] for s32, s64 and u64, but an integer that does not fit is [rounded
+    /// to odd](convert::round_integer_to_odd).
     fn decode_all_to_odd(simd: Simd, ty: DataType, codes: &[u8], values: &mut [Self]);
 
-    /// Computes an array.
+    /// Fills `results` with the results of an operation.
     fn compute(simd: Simd, operation: Operation<'_, Self>, results: &mut [Self]);
 }
 

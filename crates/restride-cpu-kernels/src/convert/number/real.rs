@@ -1,4 +1,5 @@
-//! What the transcendental functions need of a number, so that they are written once for f32 and f64.
+//! What the transcendental functions need of a number, so that they are written once for f32 and
+//! f64.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::marker::PhantomData;
@@ -14,7 +15,7 @@ pub(super) trait Real:
     const STORED: u32;
     const BIAS: u32;
 
-    /// A constant of its kind.
+    /// `value` in the same type as `self`, whose own value is ignored.
     fn like(self, value: f64) -> Self;
     /// `self * factor + term`, which is rounded once or twice.
     fn times_plus(self, factor: Self, term: Self) -> Self;
@@ -23,15 +24,16 @@ pub(super) trait Real:
     fn abs(self) -> Self;
     /// Its magnitude with the sign of another.
     fn with_sign_of(self, other: Self) -> Self;
-    /// Lowers it to a limit. A NaN stays one.
+    /// The lesser of it and a limit. A NaN stays a NaN.
     fn at_most(self, limit: f64) -> Self;
-    /// Raises it to a limit. A NaN stays one.
+    /// The greater of it and a limit. A NaN stays a NaN.
     fn at_least(self, limit: f64) -> Self;
     /// Itself if `x < y`, and else `otherwise`.
     fn when_less(self, x: Self, y: Self, otherwise: Self) -> Self;
     /// Itself if `x == y`, and else `otherwise`.
     fn when_equal(self, x: Self, y: Self, otherwise: Self) -> Self;
-    /// It with only the upper half of its mantissa. A product of two such floats is exact.
+    /// The same float with the lower half of its mantissa cleared. A product of two such floats is
+    /// exact.
     fn upper_half(self) -> Self;
     /// The float whose exponent field is this one's lowest bits.
     fn low_bits_as_exponent(self) -> Self;
@@ -206,13 +208,14 @@ impl<I: Isa> Real for Double<I> {
 
     #[inline(always)]
     fn split(self) -> Split<Self> {
-        let (least, unit) = (FRAC_1_SQRT_2.to_bits(), 1u64 << Self::STORED);
+        let (least, power) = (FRAC_1_SQRT_2.to_bits(), 1u64 << Self::STORED);
         let moved = self.0.to_bits().wrapping_add(1f64.to_bits() - least);
-        // The last bit of the float `unit` counts 1, so the exponent field can be added to it as an integer.
-        let counted = f64::from_bits((unit as f64).to_bits() | moved >> Self::STORED);
+        // The last bit of the float `2^STORED` is worth 1. So putting the exponent field into its
+        // low bits gives a float that is larger by the value of that field.
+        let counted = f64::from_bits((power as f64).to_bits() | moved >> Self::STORED);
         Split {
-            mantissa: Self::new(f64::from_bits(moved % unit + least)),
-            exponent: Self::new(counted - (unit + u64::from(Self::BIAS)) as f64),
+            mantissa: Self::new(f64::from_bits(moved % power + least)),
+            exponent: Self::new(counted - (power + u64::from(Self::BIAS)) as f64),
         }
     }
 }

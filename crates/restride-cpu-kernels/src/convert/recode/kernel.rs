@@ -13,8 +13,8 @@ use crate::convert::fixed::{Fixed, with_fixed};
 use crate::simd::{BLOCK, Floats, Isa, Kernel, LINE, Simd, keep_loop};
 use crate::{Pair, Stores};
 
-/// Evaluates to `Some($body)`, with `$src` and `$dst` as the [`Fixed`] types of a pair. It gives None unless both are
-/// listed, and one is a float of 16 or 32 bits.
+/// Evaluates to `Some($body)`, with `$src` and `$dst` as the [`Fixed`] types of a pair. It gives
+/// None unless both types are in the lists below, and at least one is a float of 16 or 32 bits.
 macro_rules! with_pair {
     ($src:ident, $dst:ident = $types:expr, $body:expr) => {
         with_pair!($src, $dst = $types, $body; [F32, Bf16, F16], [S16, S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1])
@@ -55,16 +55,19 @@ type Halves = [[f32; HALF_BLOCK]; 2];
 /// Where the values of a parameter are for the blocks of one stretch.
 #[derive(Clone, Copy)]
 struct Values {
-    /// Those for each half of the first block.
+    /// The address of the values for each half of the first block.
     halves: [*const f32; 2],
-    /// All ones if a later element has later values, and else 0.
+    /// A mask for an element's position in the stretch. It is all ones if the values are
+    /// consecutive, and 0 if all elements share one value.
     advance: usize,
 }
 
 impl Values {
-    /// The values of the stretch whose first one is at `first`. If that stretch is half a block, `next` has the distance to the next stretch's.
+    /// The values of a stretch, of which the first is at `first`. If the stretch is only half a
+    /// block, the next stretch fills the other half, and `next` is the distance to its values.
     ///
-    /// One value for all is written out in `copies`, so that a single loop serves both patterns.
+    /// If all elements share one value, that value is repeated in `copies`, so that a single loop
+    /// serves both patterns.
     ///
     /// # Safety
     ///
@@ -77,14 +80,14 @@ impl Values {
         copies: &mut Halves,
     ) -> Self {
         if pattern == Pattern::Consecutive {
-            let second = first.wrapping_add(next.map_or(HALF_BLOCK, |step| step as usize));
+            let second = first.wrapping_add(next.map_or(HALF_BLOCK, |stride| stride as usize));
             return Self { halves: [first, second], advance: usize::MAX };
         }
         // SAFETY: the caller promises that the values can be read.
         unsafe {
             copies[0] = [first.read_unaligned(); _];
-            if let Some(step) = next {
-                copies[1] = [first.add(step as usize).read_unaligned(); _];
+            if let Some(stride) = next {
+                copies[1] = [first.add(stride as usize).read_unaligned(); _];
             }
         }
         Self {
@@ -108,7 +111,8 @@ impl Values {
     }
 }
 
-/// A block that is ready to be encoded, and its place. There is no block if that is null.
+/// A block that is ready to be encoded, and the address at which it is to be stored. A null address
+/// means that there is no block yet.
 struct Decoded<I: Isa> {
     numbers: Floats<I>,
     to: *mut u8,
@@ -117,7 +121,8 @@ struct Decoded<I: Isa> {
 impl<I: Isa> Decoded<I> {
     /// # Safety
     ///
-    /// A block can be written at its place. With streamed stores, that is aligned to the block or to a cache line.
+    /// A block can be written at `self.to`. With streamed stores, that address is aligned to the
+    /// size of the block's codes or to a cache line.
     #[inline(always)]
     unsafe fn store<T: Fixed>(self, formula: &Formula, stores: Stores) {
         let Self { numbers, to } = self;
@@ -145,7 +150,8 @@ impl<S: Fixed, D: Fixed> Kernel for Between<'_, S, D> {
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         if const { I::IS_NATIVE } {
-            // SAFETY: only `Recode::run` runs this kernel. It has checked the reach, and its caller rules out races.
+            // SAFETY: only `Recode::run` runs this kernel. It has checked the reach, and its caller
+            // rules out races.
             unsafe { self.rows(isa) }
         } else {
             unreachable!("it is planned only where it exists");
@@ -171,8 +177,8 @@ impl<S: Fixed, D: Fixed> Between<'_, S, D> {
         let (src_bytes, dst_bytes) =
             (offsets::<S>(formula.packings.from), offsets::<D>(formula.packings.to));
         let mut copies = Parameters::<Halves>::default();
-        // A block is encoded only after the next one has been decoded. The processor then has two short chains of
-        // instructions to work on, and not one long one.
+        // A block is encoded only after the next one has been decoded. The processor then has two
+        // short chains of instructions to work on, and not one long one.
         let mut waiting = Decoded { numbers: Floats::splat(isa, 0.0), to: std::ptr::null_mut() };
         for at in range.clone() {
             let row = &rows[at];
@@ -194,8 +200,9 @@ impl<S: Fixed, D: Fixed> Between<'_, S, D> {
                 let mut values = Parameters { scale: unused, zero_point: unused };
                 macro_rules! find {
                     ($name:ident) => {{
-                        let first = row.firsts.$name as usize + stretch * row.steps.$name as usize;
-                        let next = are_halves.then_some(row.steps.$name);
+                        let first =
+                            row.firsts.$name as usize + stretch * row.strides.$name as usize;
+                        let next = are_halves.then_some(row.strides.$name);
                         // SAFETY: the reach covers the values of each stretch.
                         values.$name = unsafe {
                             Values::new(
@@ -215,10 +222,11 @@ impl<S: Fixed, D: Fixed> Between<'_, S, D> {
                 }
                 let (start, mut element) = (stretch * row.len as usize, 0);
                 loop {
-                    for line in 0..(BLOCK * size_of::<S::Word>()).div_ceil(LINE) {
+                    for line in 0..(BLOCK * size_of::<S::Stored>()).div_ceil(LINE) {
                         isa.prefetch(ahead.wrapping_add(src_bytes(start + element) + line * LINE));
                     }
-                    // SAFETY: the block is within its row, and the caller vouches for streamed stores.
+                    // SAFETY: the block is within its row, and the caller vouches for streamed
+                    // stores.
                     unsafe {
                         let numbers = load::<I, S>(
                             isa,
@@ -278,7 +286,7 @@ impl<S: Fixed, D: Fixed> Between<'_, S, D> {
 #[inline(always)]
 fn offsets<T: Fixed>(packing: Packing) -> impl Fn(usize) -> usize {
     let halving = u32::from(T::TYPE.bits() == 4 && packing == Packing::Pairs);
-    move |elements| (elements * size_of::<T::Word>()) >> halving
+    move |elements| (elements * size_of::<T::Stored>()) >> halving
 }
 
 /// # Safety
@@ -291,14 +299,15 @@ unsafe fn load<I: Isa, T: Fixed>(isa: I, from: *const u8, packing: Packing) -> F
         if const { T::TYPE.bits() == 4 } && packing == Packing::Pairs {
             decode::<I, T>(isa, cast(isa.unpack_nibbles(from.cast::<[u8; HALF_BLOCK]>().read())))
         } else {
-            decode::<I, T>(isa, from.cast::<[T::Word; BLOCK]>().read_unaligned())
+            decode::<I, T>(isa, from.cast::<[T::Stored; BLOCK]>().read_unaligned())
         }
     }
 }
 
 /// # Safety
 ///
-/// The codes can be written at the address. With streamed stores, that is aligned to them or to a cache line.
+/// The codes can be written at the address. With streamed stores, the address is aligned to their
+/// size or to a cache line.
 #[inline(always)]
 unsafe fn store<I: Isa, Codes: Pod>(isa: I, codes: Codes, to: *mut u8, stores: Stores) {
     // SAFETY: the caller vouches for the address.

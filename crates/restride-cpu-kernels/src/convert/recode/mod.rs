@@ -1,7 +1,9 @@
-//! A *recode* decodes elements, scales them and encodes them in one loop, so that their numbers stay in registers.
+//! A *recode* decodes elements, scales them and encodes them in one loop, so that their numbers
+//! stay in registers.
 //!
-//! It serves a plain cast, a quantize and a dequantize, in f32 and rounding to nearest. Its elements come as a list of *rows*, each with its own
-//! place on both sides. So it can read a tensor and write another, with no copy in a workspace.
+//! It serves a plain cast, a quantize and a dequantize, in f32 and rounding to nearest. Its
+//! elements come as a list of *rows*, each with its own place on both sides. So it can read a
+//! tensor and write another, with no copy in a workspace.
 
 mod kernel;
 
@@ -52,7 +54,8 @@ pub struct Formula {
     pub packings: Pair<Packing>,
     /// What it does with the scale.
     pub scaling: Scaling,
-    /// Whether the side that has integers has a zero point. It is subtracted before the scaling, or added after it.
+    /// Whether the side that has integers has a zero point. It is subtracted before the scaling, or
+    /// added after it.
     pub has_zero_point: bool,
     /// Which values the elements of a stretch get.
     pub patterns: Parameters<Pattern>,
@@ -60,10 +63,12 @@ pub struct Formula {
     pub saturate_fp8: bool,
 }
 
-/// Elements that are neighbours on both sides, as `count` stretches of `len` each.
+/// A *row* is some elements that are neighbours on both sides. It consists of `count`
+/// [stretches](super::Stretch) of `len` elements each.
 ///
-/// A stretch has a [`BLOCK`] or more, and its last block may overlap the one before. Or it has just half a block, and
-/// the count is even.
+/// A stretch has at least a [`BLOCK`] of elements, and its last block may overlap the one before.
+/// The only exception is a row with an even number of stretches that each have exactly half a
+/// block.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     /// The offsets of its first element.
@@ -72,14 +77,14 @@ pub struct Row {
     pub len: u32,
     /// The number of stretches.
     pub count: u32,
-    /// Where the first stretch's values are among each parameter's.
+    /// For each parameter, the position among its values at which those of the first stretch start.
     pub firsts: Parameters<u32>,
-    /// How much further on those of the next stretch are.
-    pub steps: Parameters<u32>,
+    /// For each parameter, how far that position advances from one stretch to the next.
+    pub strides: Parameters<u32>,
 }
 
 impl Row {
-    /// Whether its lengths are as they have to be.
+    /// Whether its stretches have lengths that the kernel can take, as described for [`Row`].
     pub fn has_blocks(&self) -> bool {
         let are_halves = self.len as usize == HALF_BLOCK && self.count.is_multiple_of(2);
         self.count > 0 && (self.len as usize >= BLOCK || are_halves)
@@ -96,9 +101,9 @@ impl Row {
 pub struct Recode {
     formula: Formula,
     rows: Vec<Row>,
-    /// The bytes up to the end of the last element.
+    /// The bytes of each side, up to the end of its last element.
     reach: Pair<usize>,
-    /// The same for the parameters.
+    /// The bytes of each parameter, up to the end of the last value that is read.
     parameter_reach: Parameters<usize>,
 }
 
@@ -111,9 +116,11 @@ pub struct Arrays<'a> {
     pub parameters: Parameters<SharedBytes<'a>>,
     /// How the codes are written.
     pub stores: Stores,
-    /// While it works on a row, it prefetches the source of the one that comes this many later. It is at most the number of rows.
+    /// While the kernel works on a row, it prefetches the source of the row that comes this many
+    /// later. This is at most the number of rows.
     pub rows_ahead: usize,
-    /// Where the source of the next recode starts, whose rows follow the last of this one.
+    /// Where the source starts the next time that this recode runs. Prefetches that pass the last
+    /// row go on there.
     pub next_source: *const u8,
 }
 
@@ -156,17 +163,17 @@ impl Recode {
             };
             extend(&mut reach.from, row.starts.from, bits.from);
             extend(&mut reach.to, row.starts.to, bits.to);
-            let extend = |reach: &mut usize, first: u32, step: u32, pattern| {
-                let last = first as usize + (row.count as usize - 1) * step as usize;
+            let extend = |reach: &mut usize, first: u32, stride: u32, pattern| {
+                let last = first as usize + (row.count as usize - 1) * stride as usize;
                 let values = if pattern == Pattern::Same { 1 } else { row.len as usize };
                 *reach = (*reach).max((last + values) * size_of::<f32>());
             };
-            let Row { firsts, steps, .. } = row;
+            let Row { firsts, strides, .. } = row;
             if formula.scaling != Scaling::None {
                 extend(
                     &mut parameter_reach.scale,
                     firsts.scale,
-                    steps.scale,
+                    strides.scale,
                     formula.patterns.scale,
                 );
             }
@@ -175,7 +182,7 @@ impl Recode {
                 extend(
                     &mut parameter_reach.zero_point,
                     firsts.zero_point,
-                    steps.zero_point,
+                    strides.zero_point,
                     pattern,
                 );
             }
@@ -198,8 +205,8 @@ impl Recode {
         self.reach
     }
 
-    /// Whether its stores can be streamed, provided that its destination starts on a cache line. Each block then has
-    /// a place of its own that is aligned to its size or to a line.
+    /// Whether its stores can be streamed, provided that its destination starts on a cache line.
+    /// That needs blocks that do not overlap, and that are each aligned to their size or to a line.
     pub fn can_stream(&self) -> bool {
         let aligned = BLOCK.min(8 * LINE / self.formula.bits().to);
         self.rows.iter().all(|row| {
@@ -212,8 +219,9 @@ impl Recode {
     ///
     /// # Safety
     ///
-    /// No other thread stores to what it reads, or accesses what it writes, and those two do not overlap. With streamed stores, [`Self::can_stream`]
-    /// is true and the destination starts on a cache line.
+    /// No other thread stores to what it reads, or accesses what it writes, and what it reads does
+    /// not overlap what it writes. With streamed stores, [`Self::can_stream`] is true and the
+    /// destination starts on a cache line.
     pub unsafe fn run(&self, simd: Simd, arrays: &Arrays<'_>, rows: Range<usize>) {
         let Arrays { codes, parameters, .. } = arrays;
         assert!(codes.to.is_writable(), "a run checks that its destinations are writable");

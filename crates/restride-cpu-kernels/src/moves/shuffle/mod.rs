@@ -11,11 +11,11 @@ use super::{SignedLoops, Skipped};
 use crate::Loop;
 use crate::simd::{Pick, ShuffleSizes, Shuffler, Simd};
 
-/// The most source vectors that one store picks bytes from. A vector that needs more is stored in
-/// parts.
+/// The most source vectors that one store picks bytes from. Each of them is a [`Pick`]. A vector
+/// that needs more is written by several stores, each of which adds some of its bytes.
 const MOST_PICKS: usize = 8;
 
-/// The stores that write one *tile*, which is the fewest rows that fill whole vectors.
+/// The stores that write one tile. A shuffle's tile is the fewest rows that fill whole vectors.
 #[derive(Debug)]
 pub(super) struct Shuffle {
     stores: Vec<Store>,
@@ -62,7 +62,8 @@ impl Shuffle {
             let tile = [&[bytes], &loops[..last], &[Loop { size, ..cut }]].concat();
             let first = to + skipped * cut.to;
             // An aligned store never touches two cache lines, but a tile may need more stores if
-            // they are aligned. So both forms are planned, and the one with fewer accesses is kept.
+            // they are aligned. So a shuffle is planned both with and without aligned stores, and
+            // the one with fewer accesses is kept.
             let [aligned, tight] = [sizes.output, 1]
                 .map(|alignment| Self::new(signed_offsets(&tile), sizes, first, alignment));
             let repeat = Loop { size: count, from: cut.from * size as isize, to: cut.to * size };

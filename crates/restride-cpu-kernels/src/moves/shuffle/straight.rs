@@ -1,7 +1,8 @@
 //! Shuffles bytes from one tensor straight into another.
 //!
-//! A shuffle within the workspace keeps one store's picks in registers, and goes over its tiles once for each store.
-//! This one reads the picks from a table, and so writes its vectors in their order, as streamed stores need.
+//! A shuffle within the workspace keeps the [picks](Pick) of one store in registers, and goes over
+//! all its tiles once for each store. A *straight* shuffle reads the picks from a table instead. So
+//! it can write its vectors in the order of their addresses, as streamed stores need.
 
 use bytemuck::Zeroable;
 
@@ -11,17 +12,19 @@ use crate::moves::{Prefetches, forward, in_bytes, signed};
 use crate::simd::{LINE, Lanes, Pick, ShuffleKernel, Shuffler, Simd};
 use crate::{Loop, Pair, Stores};
 
-/// A longer table would not stay in the fastest cache beside the source.
+/// A table with more picks than this would not stay in the fastest cache beside the source.
 const MOST_PICKS_IN_A_TILE: usize = 256;
 
-/// Each vector is stored this many vectors late. A load waits for an earlier store whose address has the same low
-/// bits, and where both tensors start alike, the next picks would read just those.
+/// A vector is stored only after this many later ones have been loaded. A processor makes a load
+/// wait for an earlier store whose address has the same low bits. If both tensors start at the same
+/// offset in a page, the loads for the next vectors would otherwise all wait in that way.
 const LAG: usize = 4;
 
 /// A planned shuffle, each of whose runs in the destination is whole cache lines.
 #[derive(Debug)]
 pub struct StraightShuffle {
-    /// The picks of each vector of a tile. All vectors have equally many, of which some may pick nothing.
+    /// The picks of each vector of a tile. All vectors have equally many, of which some may pick
+    /// nothing.
     picks: Vec<Pick>,
     picks_in_a_vector: usize,
     /// The loop over the tiles of one run, in bytes.
@@ -34,18 +37,20 @@ impl StraightShuffle {
     /// How many bytes it may read past its last element.
     pub const OVERREACH: usize = LINE;
 
-    /// The shuffle for loops whose strides count elements. None unless each vector of the destination
-    /// comes from a few of the source, and all runs are whole cache lines if the first starts on one.
+    /// The shuffle for loops whose strides count elements. None unless each vector of the
+    /// destination comes from a few of the source, and all runs are whole cache lines if the first
+    /// starts on one.
     pub fn new(simd: Simd, loops: &[Loop], element_bytes: usize) -> Option<Self> {
         let joined = forward(&in_bytes(&signed(loops), element_bytes))?;
         let sizes = simd.shuffle_sizes().filter(|sizes| joined[0].size < sizes.input)?;
-        // A tile has the finest loops whole, and as many steps of the next as fill whole vectors.
+        // A tile has the finest loops whole, and as many iterations of the next loop as fill whole
+        // vectors.
         let last = joined.iter().position(|own| (own.size * own.to).is_multiple_of(LINE))?;
         let (whole, cut, others) = (&joined[..last], joined[last], &joined[last + 1..]);
-        let steps = (sizes.output >> cut.to.trailing_zeros().min(sizes.output.ilog2())).max(1);
+        let iterations = (sizes.output >> cut.to.trailing_zeros().min(sizes.output.ilog2())).max(1);
         let is_dense =
             joined[..=last].windows(2).all(|pair| pair[0].size * pair[0].to == pair[1].to);
-        let vectors = steps * cut.to / sizes.output;
+        let vectors = iterations * cut.to / sizes.output;
         if !is_dense
             || vectors > MOST_PICKS_IN_A_TILE
             || others.iter().any(|own| !own.to.is_multiple_of(LINE))
@@ -53,7 +58,7 @@ impl StraightShuffle {
             return None;
         }
 
-        let tile = signed(&[whole, &[Loop { size: steps, ..cut }]].concat());
+        let tile = signed(&[whole, &[Loop { size: iterations, ..cut }]].concat());
         let Shuffle { stores, .. } = Shuffle::new(signed_offsets(&tile), sizes, 0, sizes.output);
         let picks_in_a_vector = stores.iter().map(|store| store.picks.len()).max()?;
         // A vector that needs too many picks has several stores.
@@ -65,7 +70,11 @@ impl StraightShuffle {
             picks.extend(store.picks);
             picks.resize((at + 1) * picks_in_a_vector, Pick::of_nothing(0));
         }
-        let tiles = Loop { size: cut.size / steps, from: cut.from * steps, to: cut.to * steps };
+        let tiles = Loop {
+            size: cut.size / iterations,
+            from: cut.from * iterations,
+            to: cut.to * iterations,
+        };
         Some(Self { picks, picks_in_a_vector, tiles, runs: offsets(others) })
     }
 
@@ -73,9 +82,10 @@ impl StraightShuffle {
     ///
     /// # Safety
     ///
-    /// It was planned for `simd`. The addresses are valid for its loops, and the source's for [`Self::OVERREACH`] more. No
-    /// other thread stores to any of that source, or accesses the elements that it writes. With streamed stores, the
-    /// destination starts on a cache line.
+    /// It was planned for `simd`. The addresses are valid for its loops, and the source can be read
+    /// for [`Self::OVERREACH`] more bytes. No other thread stores to any of those bytes of the
+    /// source, gaps included, or accesses the elements that the shuffle writes. With streamed
+    /// stores, the destination starts on a cache line.
     pub unsafe fn run_all(
         &self,
         simd: Simd,
@@ -87,7 +97,7 @@ impl StraightShuffle {
     }
 }
 
-/// The kernel of [`StraightShuffle::run_all`], which alone makes one.
+/// The kernel of [`StraightShuffle::run_all`], and only that function creates it.
 struct Running<'a> {
     shuffle: &'a StraightShuffle,
     starts: Pair<*mut u8>,
@@ -142,7 +152,8 @@ impl Running<'_> {
                     {
                         shuffler.prefetch_source(prefetches.start.wrapping_add(line as usize));
                     }
-                    // SAFETY: each pick starts at an element, and the caller of `run_all` vouches for a vector more.
+                    // SAFETY: each pick starts at an element, and the caller of `run_all` vouches
+                    // for a vector more.
                     let latest = unsafe { shuffler.picked(picks, from) };
                     let [oldest, second, third, fourth] = waiting;
                     if count >= LAG {

@@ -1,7 +1,9 @@
 //! Interleaves several planes into rows that are shorter than a lane, such as 13 channels of bytes.
+//! A *plane* is the source's elements that get the same position in every row, such as those of one
+//! channel.
 //!
-//! A *tile* is transposed as if the rows were whole lanes. They are stored in rising order, so that each overwrites the excess of
-//! the one before.
+//! A tile is transposed as if its rows were whole lanes. Each row is then stored as a whole lane,
+//! in rising order, so that it overwrites the excess bytes of the row before.
 
 use std::ops::Range;
 
@@ -19,7 +21,7 @@ pub(in crate::moves) struct Interleave {
     row_bytes: usize,
     /// How many rows a tile has.
     rows: usize,
-    /// The offset of each plane, and then zeros.
+    /// The offset of each plane in the source. The entries after the last plane are 0.
     planes: [u32; LANE],
     /// The bytes before its first tile.
     pub(in crate::moves) skipped: Skipped,
@@ -27,8 +29,9 @@ pub(in crate::moves) struct Interleave {
 }
 
 impl Interleave {
-    /// The interleaves that together move elements of this many bytes along these loops, whose strides count bytes. There are none
-    /// unless they cost fewer instructions for each byte than `other_cost`.
+    /// The interleaves that together move elements of this many bytes along these loops, whose
+    /// strides count bytes. There are none unless they cost fewer instructions for each byte than
+    /// `other_cost`.
     pub(in crate::moves) fn plan(
         simd: Simd,
         element: usize,
@@ -60,7 +63,7 @@ impl Interleave {
                     .concat(),
             )),
         };
-        // A last tile overlaps the one before.
+        // If rows are left over, one more tile takes them, and overlaps the tile before it.
         let last = (!along.size.is_multiple_of(rows)).then(|| tiles(along.size - rows, 1));
         [tiles(0, along.size / rows)].into_iter().chain(last).collect()
     }
@@ -71,7 +74,8 @@ impl Interleave {
 
     /// # Safety
     ///
-    /// The pointers are valid for the move's loops, and `to` for a lane more. It was planned for `I`, which the processor has.
+    /// The pointers are valid for the move's loops, and `to` for a lane more. It was planned for
+    /// `I`, which the processor has.
     #[inline(always)]
     pub(in crate::moves) unsafe fn run<I: Isa>(
         &self,
@@ -102,7 +106,8 @@ impl Interleave {
     ///
     /// # Safety
     ///
-    /// The pointers are valid for a tile, and `to` for a lane more. The processor has `V`, which holds a tile's part of a plane.
+    /// The pointers are valid for a tile, and `to` for a lane more. The processor has the vector
+    /// `V`, which holds all of a tile's elements of one plane.
     #[inline(always)]
     unsafe fn tile<V: Lanes, const BYTES: usize, const N: usize>(
         &self,

@@ -3,12 +3,13 @@
 use super::{LANE, Transpose, unrolled};
 use crate::simd::{Isa, LINE, Lanes, Simd};
 
-/// How many lines of each destination row are stored before the next rows get their turn. Memory is
-/// faster with more, but each further line needs more of the source's rows to stay in the fastest
-/// cache.
+/// How many lines of each destination row are stored before the transpose goes on to the next rows.
+/// Memory is faster with more, but each further line needs more of the source's rows to stay in the
+/// fastest cache.
 const LINES_IN_A_ROW: usize = 2;
 
-/// The source's cache lines of the next transpose, which a transpose prefetches while it works.
+/// The cache lines that the next straight transpose or shuffle will read. The current one
+/// prefetches them while it works.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefetches<'a> {
     /// The address that the offsets count from.
@@ -69,29 +70,30 @@ impl Transpose {
         prefetches: Prefetches<'_>,
     ) {
         let (together, last) = (LINE / size_of::<I::Wide>(), self.dst_rows.len() - N);
-        // Many prefetches at once would stall, so each tile has its share.
-        let mut shares =
+        // Many prefetches at once would stall, so they are divided among the tiles.
+        let mut portions =
             prefetches.lines.chunks(prefetches.lines.len().div_ceil(self.tiles()).max(1));
         let rows = self.bands.chunks(self.src_rows.len() * BYTES / LINE * together);
-        for turn in rows.flat_map(|row| row.chunks(LINES_IN_A_ROW * together)) {
+        for some_bands in rows.flat_map(|row| row.chunks(LINES_IN_A_ROW * together)) {
             for first in (0..self.dst_rows.len()).step_by(N).map(|first| first.min(last)) {
                 let dst_rows = &self.dst_rows[first..][..N];
-                for bands in turn.chunks_exact(together) {
-                    for &line in shares.next().unwrap_or_default() {
+                for bands in some_bands.chunks_exact(together) {
+                    for &line in portions.next().unwrap_or_default() {
                         isa.prefetch(prefetches.start.wrapping_add(line as usize));
                     }
-                    // SAFETY: every lane and line is a part of one of the move's runs.
+                    // SAFETY: every lane that is loaded and every line that is stored lies within a
+                    // row of the move.
                     unsafe {
                         let (from, to) = (from.add(first * BYTES), to.add(bands[0].to as usize));
                         // A core can hold only a few partly written lines, so each line is put
                         // together first and then stored in one go.
                         let mut lines = [[I::Wide::gather(|_| from); LINE / LANE]; N];
-                        unrolled!(part < LINE / size_of::<I::Wide>(), {
-                            let band = &bands[part];
+                        unrolled!(vector < LINE / size_of::<I::Wide>(), {
+                            let band = &bands[vector];
                             let src_rows = self.src_rows_of::<I::Wide, N>(band);
                             let rows =
                                 src_rows.load::<I::Wide, BYTES, N>(from.add(band.from as usize));
-                            unrolled!(at < N, lines[at][part] = rows[at]);
+                            unrolled!(at < N, lines[at][vector] = rows[at]);
                         });
                         unrolled!(
                             at < N,

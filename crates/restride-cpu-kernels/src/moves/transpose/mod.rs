@@ -1,7 +1,8 @@
 //! Transposes tiles in registers, for elements of 1 to 8 bytes.
 //!
-//! A *lane* is 16 bytes of a vector. A *tile* is what is transposed at once: it reads one lane from
-//! each of many source rows, and writes one whole vector to each of a few destination rows.
+//! A *row* of either side is some elements that are neighbours on that side. A transpose's tile is
+//! what is transposed at once: it reads one lane of 16 bytes from each of many source rows, and
+//! writes one whole vector to each of a few destination rows.
 //!
 //! The rows of either side may span several loops, so their offsets come from tables.
 
@@ -19,8 +20,8 @@ use crate::{Loop, Pair, Stores};
 
 const LANE: usize = 16;
 
-/// Writes out a loop of up to 16 steps. With an ordinary loop, the compiler would keep a tile of
-/// bytes on the stack instead of in registers.
+/// Writes out a loop of up to 16 iterations. With an ordinary loop, the compiler would keep a tile
+/// of bytes on the stack instead of in registers.
 macro_rules! unrolled {
     ($at:ident < $count:expr, $body:expr) => {
         unrolled!($at < $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
@@ -135,8 +136,9 @@ impl Transpose {
 
     /// As [`Self::new`], for strides in bytes and elements of `element` bytes.
     ///
-    /// It also takes source rows of less than a lane, if that costs fewer instructions for each byte than `other_cost`. It then reads a
-    /// whole lane of each.
+    /// It also accepts source rows that are shorter than a lane, if the transpose then costs fewer
+    /// instructions for each byte than `other_cost`. It still reads a whole lane from each such
+    /// row.
     pub(super) fn of_rows(
         simd: Simd,
         element: usize,
@@ -149,8 +151,9 @@ impl Transpose {
         let mut others = Loops::from(loops);
         let [mut src_row, mut dst_row] =
             [(); 2].map(|()| Row { loops: Loops::new(), bytes: element });
-        // Where one loop continues both rows, as the frames of interleaved channels do, the destination
-        // needs it more. Only the source's rows may be short.
+        // One loop may continue the rows of both sides, as the loop over the pixels can when
+        // channels are interleaved. The destination's row gets the first choice, because it must
+        // have at least a lane, whereas the source's rows may be shorter.
         dst_row.extend(&mut others, element + 1, |own| own.to);
         for enough in [LANE, 16 * LANE] {
             src_row.extend(&mut others, enough, |own| own.from);
@@ -176,7 +179,8 @@ impl Transpose {
         });
         let mut dst_rows: Vec<u32> =
             offsets(&src_row.loops).into_iter().map(|pair| pair.to).collect();
-        // What lies past a short row goes to the place of the first one, which is stored last.
+        // The bytes that are read past a short source row become surplus destination rows. Those
+        // are stored at the offset of the first row, which is stored last and so overwrites them.
         dst_rows.resize(dst_rows.len().max(LANE / element), 0);
         Some(Self {
             element,
@@ -251,9 +255,9 @@ impl Transpose {
                 // SAFETY: the band is one of this transpose's, which was planned for `V`.
                 let src_rows = unsafe { self.src_rows_of::<V, N>(band) };
                 for first in (column..column + count).map(|column| last.min(column * N)) {
-                    // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there on.
-                    // Each lane that is loaded and each vector that is stored lies within a row of the
-                    // move.
+                    // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there
+                    // on. Each lane that is loaded and each vector that is stored lies within a row
+                    // of the move.
                     unsafe {
                         let from = from.add(band.from as usize + first * BYTES);
                         let rows = src_rows.load::<V, BYTES, N>(from);
@@ -279,7 +283,8 @@ impl Transpose {
     ///
     /// # Safety
     ///
-    /// The band is one of this transpose's, whose vectors have the size of `V` and lanes of `N` elements.
+    /// The band is one of this transpose's, whose vectors have the size of `V` and lanes of `N`
+    /// elements.
     #[inline(always)]
     unsafe fn src_rows_of<V: Lanes, const N: usize>(&self, band: &Band) -> BandRows {
         let table = self.src_rows.as_ptr().wrapping_add(band.first_src_row as usize);
@@ -304,10 +309,10 @@ const fn at_most_held(rows: usize) -> usize {
 
 /// The offsets of the source rows that one band reads.
 struct BandRows {
-    /// A copy of the first ones. It can stay in registers from tile to tile, whereas the table has to
-    /// be read again after each store.
+    /// A copy of the first offsets. It can stay in registers from tile to tile, whereas the table
+    /// has to be read again after each store.
     held: [usize; MOST_HELD_ROWS],
-    /// Where all of them are, in [`Transpose::src_rows`].
+    /// Where all of the offsets are, in [`Transpose::src_rows`].
     table: *const u32,
 }
 
@@ -316,11 +321,13 @@ impl BandRows {
     ///
     /// # Safety
     ///
-    /// These rows were found for `V` and `N`, and their transpose is still there. Each has a lane at
-    /// `from`, and the processor has `V`.
+    /// These offsets come from [`Transpose::src_rows_of`] with the same `V` and `N`, and that
+    /// transpose has not been dropped. A lane can be read at each offset from `from`, and the
+    /// processor has `V`.
     #[inline(always)]
     unsafe fn load<V: Lanes, const BYTES: usize, const N: usize>(&self, from: *const u8) -> [V; N] {
-        // SAFETY: the caller promises that the table and the lanes are valid, and that the processor has `V`.
+        // SAFETY: the caller promises that the table and the lanes are valid, and that the
+        // processor has `V`.
         unsafe {
             let offset = |row: usize| match self.held.get(row) {
                 Some(&held) => held,
@@ -334,14 +341,16 @@ impl BandRows {
     }
 }
 
-/// About how many instructions a transpose takes for each byte, if the rows of one side have only `row_bytes` of a lane.
+/// About how many instructions a transpose takes for each byte, if the rows of one side have only
+/// `row_bytes` bytes, which is less than a lane.
 fn cost_with_short_rows(simd: Simd, element: usize, row_bytes: usize) -> f32 {
     let (lanes, rounds) =
         (simd.vector_bytes().min(2 * LANE) / LANE, (LANE / element).ilog2() as usize);
     (1 + rounds + lanes) as f32 / (row_bytes * lanes) as f32
 }
 
-/// One round of a transpose in registers.
+/// Interleaves each vector of the first half with its counterpart in the second half. Doing this
+/// `log2(N)` times transposes the elements within each lane.
 ///
 /// # Safety
 ///

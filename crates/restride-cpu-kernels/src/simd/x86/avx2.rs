@@ -17,7 +17,7 @@ impl Avx2 {
         unsafe { _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d)) }
     }
 
-    /// Puts such bytes back in order.
+    /// Puts the bytes that [`Self::packed_bytes`] gives back into the order of their words.
     #[inline(always)]
     fn in_order(self, bytes: __m256i) -> [u8; BLOCK] {
         // SAFETY: `self` proves the features.
@@ -123,7 +123,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
+    fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
         let quarters: [__m128i; 4] = cast(codes);
         match extension {
             Extension::Zeros => of_each!(_mm256_cvtepu16_epi32, quarters),
@@ -132,7 +132,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block {
+    fn widen_f16(self, codes: [u16; BLOCK]) -> Self::Block {
         let quarters: [__m128i; 4] = cast(codes);
         cast(of_each!(_mm256_cvtph_ps, quarters))
     }
@@ -143,7 +143,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn narrow_to_pairs(self, [a, b, c, d]: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_16_bits(self, [a, b, c, d]: Self::Block) -> [u16; BLOCK] {
         // SAFETY: `self` proves the features.
         cast(unsafe {
             [
@@ -154,7 +154,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_f16(self, floats: Self::Block) -> [u16; BLOCK] {
         let floats: [__m256; 4] = cast(floats);
         cast(of_each!(_mm256_cvtps_ph::<0>, floats))
     }
@@ -180,7 +180,7 @@ impl Isa for Avx2 {
         #[inline]
         #[target_feature(enable = "avx")]
         fn in_registers([mut a, mut b, mut c, mut d]: [__m256i; 4]) -> [__m256i; 4] {
-            // SAFETY: this has no instruction.
+            // SAFETY: the assembly is only a comment, and so does nothing.
             unsafe {
                 std::arch::asm!("/* {} {} {} {} */", inout(ymm_reg) a, inout(ymm_reg) b, inout(ymm_reg) c, inout(ymm_reg) d, options(pure, nomem, nostack, preserves_flags))
             };
@@ -191,17 +191,17 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn keep_whole(self, halves: [u16; BLOCK]) -> [u16; BLOCK] {
+    fn keep_whole(self, f16s: [u16; BLOCK]) -> [u16; BLOCK] {
         #[inline]
         #[target_feature(enable = "avx")]
         fn in_register(mut vector: __m256i) -> __m256i {
-            // SAFETY: this has no instruction.
+            // SAFETY: the assembly is only a comment, and so does nothing.
             unsafe {
                 std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags))
             };
             vector
         }
-        let [low, high]: [__m256i; 2] = cast(halves);
+        let [low, high]: [__m256i; 2] = cast(f16s);
         // SAFETY: `self` proves the features.
         cast(unsafe { [in_register(low), in_register(high)] })
     }

@@ -80,7 +80,8 @@ impl Isa for Avx512 {
         }
     }
 
-    /// An estimate and one step of Newton's method take a fifth of the time of Intel's division.
+    /// An estimate and one iteration of Newton's method take a fifth of the time that a division
+    /// takes on Intel's cores.
     #[inline(always)]
     fn rough_reciprocal(self, x: __m512i) -> __m512i {
         // SAFETY: `self` proves the features.
@@ -116,7 +117,7 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn widen_pairs(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
+    fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block {
         match extension {
             Extension::Zeros => of_each!(_mm512_cvtepu16_epi32, codes),
             Extension::Sign => of_each!(_mm512_cvtepi16_epi32, codes),
@@ -124,32 +125,32 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn widen_halves(self, codes: [u16; BLOCK]) -> Self::Block {
+    fn widen_f16(self, codes: [u16; BLOCK]) -> Self::Block {
         of_each!(_mm512_cvtph_ps, codes)
     }
 
     #[inline(always)]
     fn narrow_to_bytes(self, words: Self::Block) -> [u8; BLOCK] {
         // SAFETY: `self` proves the features.
-        cast(unsafe { _mm512_cvtepi16_epi8(cast(self.narrow_to_pairs(words))) })
+        cast(unsafe { _mm512_cvtepi16_epi8(cast(self.narrow_to_16_bits(words))) })
     }
 
     #[inline(always)]
-    fn narrow_to_pairs(self, [low, high]: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_16_bits(self, [low, high]: Self::Block) -> [u16; BLOCK] {
         let even: [u16; BLOCK] = each(|at| 2 * at as u16);
         // SAFETY: `self` proves the features.
         cast(unsafe { _mm512_permutex2var_epi16(low, cast(even), high) })
     }
 
     #[inline(always)]
-    fn narrow_to_upper_pairs(self, [low, high]: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_upper_16_bits(self, [low, high]: Self::Block) -> [u16; BLOCK] {
         let odd: [u16; BLOCK] = each(|at| 2 * at as u16 + 1);
         // SAFETY: `self` proves the features.
         cast(unsafe { _mm512_permutex2var_epi16(low, cast(odd), high) })
     }
 
     #[inline(always)]
-    fn narrow_to_halves(self, floats: Self::Block) -> [u16; BLOCK] {
+    fn narrow_to_f16(self, floats: Self::Block) -> [u16; BLOCK] {
         of_each!(_mm512_cvtps_ph::<0>, floats)
     }
 }

@@ -85,8 +85,9 @@ lanes!(__m512i, _mm512_stream_si512,
 
 #[inline(always)]
 fn prefetch(at: *const u8) {
-    // Intel's cores can wait for three times as many lines in their second cache as in their first.
-    // SAFETY: every x86-64 processor has it, and it takes any address.
+    // This prefetches into the second-level cache, because Intel's cores can have three times as
+    // many lines on their way to that cache as to the first-level one.
+    // SAFETY: every x86-64 processor has this instruction, and it takes any address.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
 }
 
@@ -116,7 +117,7 @@ macro_rules! common_items {
         }
 
         #[inline(always)]
-        fn look_up(self, table: [u8; 16], bytes: [u8; 32]) -> [u8; 32] {
+        fn map_by_table(self, table: [u8; 16], bytes: [u8; 32]) -> [u8; 32] {
             let [table, bytes] = [bytemuck::cast([table; 2]), bytemuck::cast(bytes)];
             // SAFETY: `self` proves the features.
             bytemuck::cast(unsafe { _mm256_shuffle_epi8(table, bytes) })
@@ -124,7 +125,7 @@ macro_rules! common_items {
 
         #[inline(always)]
         fn fence(self) {
-            // SAFETY: every x86-64 processor has it.
+            // SAFETY: every x86-64 processor has this instruction.
             unsafe { _mm_sfence() }
         }
 

@@ -14,8 +14,8 @@ pub(super) struct Description<'a> {
     pub(super) location: Location,
 }
 
-/// Everything that the regions of a segment are scheduled from, except its location. Segments with
-/// equal shapes can run the same regions.
+/// A segment's *shape* is everything that its regions are scheduled from, except its location.
+/// Segments with equal shapes can run the same regions.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Shape<'a> {
     /// The segment's sizes, strides and distances, flattened so that they can be hashed. Each list
@@ -31,7 +31,7 @@ pub(super) struct Location {
     anchors: SmallVec<[Anchor; 2]>,
 }
 
-/// A segment's first element in a buffer.
+/// An *anchor* is a segment's first element in a buffer.
 struct Anchor {
     buffer: BufferId,
     offset: i64,
@@ -41,7 +41,7 @@ struct Anchor {
 /// shape. The default translation changes nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Translation {
-    /// How many pieces later that segment starts.
+    /// How many pieces lie between the starts of the two segments.
     pub(crate) pieces: usize,
     /// One for each buffer that the regions use, sorted by the buffer that they replace.
     replacements: SmallVec<[Replacement; 2]>,
@@ -81,7 +81,7 @@ impl Translation {
 impl<'a> Description<'a> {
     pub(super) fn of(stage: &'a Stage, main: AxisId, segment: &Segment) -> Self {
         let mut own = Self {
-            // One allocation does for the usual segment, which has a single part.
+            // One allocation does for the usual segment, which lies in a single piece.
             shape: Shape { numbers: Vec::with_capacity(64), works: Vec::new() },
             location: Location { first_piece: segment.pieces.start, anchors: SmallVec::new() },
         };
@@ -113,7 +113,7 @@ impl<'a> Description<'a> {
         self.shape.numbers.extend(map.digits.iter().flat_map(|digit| [digit.size, digit.stride]));
     }
 
-    /// Adds all of a piece that does not depend on the main axis.
+    /// Adds everything about a piece that does not depend on the main axis.
     fn add_other_axes(&mut self, piece: &'a Piece, main: AxisId) {
         self.shape.works.push(&piece.work);
         self.add_count(piece.inputs.len());
@@ -161,8 +161,8 @@ impl<'a> Description<'a> {
             anchors.push(Anchor { buffer, offset });
             anchors.len() - 1
         });
-        // A region may rely on its 4-bit elements starting in the low half of a byte, so the half
-        // is a part of the shape.
+        // A region may rely on its 4-bit elements starting in the low half of a byte, so the shape
+        // says in which half the offset lies.
         let within_byte = if operand.data_type.bits() == 4 { offset.rem_euclid(2) } else { 0 };
         self.shape.numbers.extend([anchor as i64, offset - anchors[anchor].offset, within_byte]);
     }

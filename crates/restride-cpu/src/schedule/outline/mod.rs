@@ -2,7 +2,7 @@
 //!
 //! Each axis is cut into [segments] on its own, and each combination of one segment from every axis
 //! is a region. The *main axis* is the axis along which the pieces are joined, or else the first
-//! axis. It is cut first, because a segment of it decides which pieces the region has.
+//! axis. The main axis is cut first, because its segment decides which pieces the region has.
 
 mod alike;
 mod segments;
@@ -34,7 +34,7 @@ pub(crate) struct Outlines {
 }
 
 /// A *placement* is one use of a region. The parts of a concat or a split that are alike all use
-/// the same regions, each with a translation of its own.
+/// the same regions, each with a [`Translation`] of its own.
 #[derive(Debug)]
 pub(crate) struct Placement {
     /// The region's position among the distinct ones.
@@ -42,7 +42,8 @@ pub(crate) struct Placement {
     pub(crate) translation: Translation,
 }
 
-/// A segment of the main axis whose regions a later segment of the same shape can use.
+/// The first segment of the main axis that has some [shape](alike::Shape). Later segments of that
+/// shape use its regions.
 struct Original {
     location: Location,
     regions: Range<usize>,
@@ -108,8 +109,8 @@ fn outlines_of(segment: &Segment, main: &Axis<'_>, most_cells: usize) -> Option<
     Some(outlines)
 }
 
-/// The outline with one more axis, of which it covers this segment. `piece_of` says which piece
-/// each new nest lies in.
+/// Extends an outline to one more axis, on which it covers this segment. `piece_of` says which
+/// piece each new nest lies in.
 fn extended(
     outline: &Outline,
     axis: AxisId,

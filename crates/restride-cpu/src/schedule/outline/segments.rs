@@ -1,9 +1,9 @@
 //! Cuts one axis into *segments*. A segment is the set of coordinates that one region has on that
 //! axis.
 //!
-//! Here, a *part* is the range of the axis that holds one piece's data, or the range that holds its
-//! padding. A narrow part shares cache lines with its neighbours. So narrow parts go into one
-//! segment, which lets a box store those lines whole.
+//! An *interval* is the range of the axis that holds one piece's data, or the range that holds its
+//! padding. A narrow interval shares cache lines with its neighbours. So narrow intervals go into
+//! one segment, which lets a box store those lines whole.
 
 use std::ops::Range;
 
@@ -15,11 +15,11 @@ use crate::schedule::nest::{Few, guide, source};
 
 /// A range whose elements lie within fewer bytes than this is narrow.
 const NARROW_BYTES: i64 = 2048;
-/// The most bytes, and the most parts, that are put together in one segment.
+/// The most bytes, and the most intervals, that are put together in one segment.
 const MOST_BYTES_TOGETHER: i64 = 16 << 10;
-const MOST_PARTS_TOGETHER: usize = 256;
+const MOST_INTERVALS_TOGETHER: usize = 256;
 
-/// Whether narrow parts that lie next to each other share a segment.
+/// Whether narrow intervals that lie next to each other share a segment.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Neighbours {
     /// They do, so that their cache lines are stored whole.
@@ -29,7 +29,7 @@ pub(crate) enum Neighbours {
     Apart,
 }
 
-struct Part {
+struct Interval {
     range: Range<i64>,
     piece: usize,
     is_data: bool,
@@ -50,7 +50,8 @@ pub(super) struct TargetStripes {
 
 /// The coordinates that one region has on one axis.
 pub(super) struct Segment {
-    /// Its range is what the targets cover, and its repeats become the region's shared loops.
+    /// The range of this stripe is what the targets cover, and its repeats become the region's
+    /// shared loops.
     pub(super) shared: Stripe,
     pub(super) targets: Vec<TargetStripes>,
     pub(super) pieces: Range<usize>,
@@ -67,15 +68,16 @@ pub(super) struct Axis<'a> {
 impl Axis<'_> {
     /// Cuts the axis into segments. None if that would take too many stripes.
     pub(super) fn segments(&self) -> Option<Vec<Segment>> {
-        let (parts, mut segments) = (self.parts(), Vec::new());
-        let mut start = parts[0].range.start;
-        for end in self.cuts(&parts) {
+        let (intervals, mut segments) = (self.intervals(), Vec::new());
+        let mut start = intervals[0].range.start;
+        for end in self.cuts(&intervals) {
             let range = std::mem::replace(&mut start, end)..end;
-            let inside = &parts[parts.partition_point(|part| part.range.end <= range.start)..];
-            let inside = &inside[..inside.partition_point(|part| part.range.start < end)];
+            let inside = &intervals
+                [intervals.partition_point(|interval| interval.range.end <= range.start)..];
+            let inside = &inside[..inside.partition_point(|interval| interval.range.start < end)];
             let all_shared = match inside {
                 _ if range.is_empty() => continue,
-                [part] => self.stripes_of_one_part(part, range)?,
+                [interval] => self.stripes_of_one_interval(interval, range)?,
                 _ => vec![Stripe::once(range)],
             };
             for shared in all_shared {
@@ -121,16 +123,16 @@ impl Axis<'_> {
         (to_last.max(to_end) as i64).saturating_mul(element_bytes(operand.data_type) as i64)
     }
 
-    fn parts(&self) -> Vec<Part> {
+    fn intervals(&self) -> Vec<Interval> {
         // On any other axis than the join's, all pieces of a region have the same span.
         let pieces = self.pieces.clone().take(if self.join().is_some() { usize::MAX } else { 1 });
         let both = pieces.flat_map(|piece| {
             let (span, is_data) =
                 (self.piece(piece).spans[self.axis], self.piece(piece).src().is_some());
-            let padding = Part { range: span.end..span.padded_end, piece, is_data: false };
-            [Part { range: span.start..span.end, piece, is_data }, padding]
+            let padding = Interval { range: span.end..span.padded_end, piece, is_data: false };
+            [Interval { range: span.start..span.end, piece, is_data }, padding]
         });
-        both.filter(|part| !part.range.is_empty()).collect()
+        both.filter(|interval| !interval.range.is_empty()).collect()
     }
 
     /// Whether two pieces agree on all other axes, both in their spans and in the blocks of their
@@ -143,20 +145,22 @@ impl Axis<'_> {
         })
     }
 
-    /// Where to cut the axis, so that each range has one wide part or several narrow ones.
-    fn cuts(&self, parts: &[Part]) -> Vec<i64> {
-        let (map, first) = (&self.measured().mapping.axes[self.axis], parts[0].range.start);
-        // Cuts fall between the tensor's blocks, unless a single coordinate is wide already.
+    /// Where to cut the axis, so that each range has one wide interval or several narrow ones.
+    fn cuts(&self, intervals: &[Interval]) -> Vec<i64> {
+        let (map, first) = (&self.measured().mapping.axes[self.axis], intervals[0].range.start);
+        // Cuts fall between the tensor's blocks, unless even a single coordinate is too wide to
+        // count as narrow.
         let block = if self.width(first..first + 1) < NARROW_BYTES { map.block() } else { 1 };
         let block_start = |coordinate: i64| coordinate - (coordinate + map.shift).rem_euclid(block);
-        let (mut cuts, mut last_cut, mut parts_since_cut) = (Vec::new(), first, 0);
-        for (at, Part { range, piece, .. }) in parts.iter().enumerate() {
+        let (mut cuts, mut last_cut, mut intervals_since_cut) = (Vec::new(), first, 0);
+        for (at, Interval { range, piece, .. }) in intervals.iter().enumerate() {
             let whole_blocks = block_start(range.start + block - 1)..block_start(range.end);
-            let fits =
-                |next: &Part| self.can_share_a_region(self.piece(*piece), self.piece(next.piece));
+            let fits = |next: &Interval| {
+                self.can_share_a_region(self.piece(*piece), self.piece(next.piece))
+            };
             let may_go_on = self.neighbours == Neighbours::Together
-                && parts_since_cut < MOST_PARTS_TOGETHER
-                && parts.get(at + 1).is_some_and(fits);
+                && intervals_since_cut < MOST_INTERVALS_TOGETHER
+                && intervals.get(at + 1).is_some_and(fits);
             if !whole_blocks.is_empty() && self.width(whole_blocks.clone()) >= NARROW_BYTES {
                 cuts.extend((last_cut < range.start).then_some(whole_blocks.start));
                 cuts.extend(may_go_on.then_some(whole_blocks.end));
@@ -168,19 +172,23 @@ impl Axis<'_> {
             }
             cuts.extend((!may_go_on).then_some(range.end));
             let newest_cut = cuts.last().copied().unwrap_or(last_cut);
-            parts_since_cut = if newest_cut > last_cut { 0 } else { parts_since_cut + 1 };
+            intervals_since_cut = if newest_cut > last_cut { 0 } else { intervals_since_cut + 1 };
             last_cut = newest_cut;
         }
         cuts
     }
 
-    /// The stripes of a range that lies in one part. A narrow range that would break into several
-    /// stripes is kept as one instead, and the smaller stripes later become its cells.
-    fn stripes_of_one_part(&self, part: &Part, range: Range<i64>) -> Option<Vec<Stripe>> {
-        let periods = if part.is_data {
-            self.all_periods(part.piece)
+    /// The stripes of a range that lies in one interval. A narrow range that would break into
+    /// several stripes is kept as one instead, and the smaller stripes later become its cells.
+    fn stripes_of_one_interval(
+        &self,
+        interval: &Interval,
+        range: Range<i64>,
+    ) -> Option<Vec<Stripe>> {
+        let periods = if interval.is_data {
+            self.all_periods(interval.piece)
         } else {
-            self.target_periods(part.piece)
+            self.target_periods(interval.piece)
         };
         let stays_whole = |range: &Range<i64>| {
             self.neighbours == Neighbours::Together
@@ -203,8 +211,9 @@ impl Axis<'_> {
         })
     }
 
-    /// The distinct periods that `of` gives for a part of this piece. On any other axis than the
-    /// join's, a part belongs to all of the region's pieces, so the periods of all of them count.
+    /// The distinct periods that `of` gives for an interval of this piece. On any other axis than
+    /// the join's, an interval belongs to all of the region's pieces, so the periods of all of them
+    /// count.
     fn periods<'s, I: Iterator<Item = Period>>(
         &'s self,
         piece: usize,
@@ -222,21 +231,23 @@ impl Axis<'_> {
 
     /// Cuts a range into targets, at least one for each destination that it touches, and cuts the
     /// data in each target into cells.
-    fn targets(&self, range: &Range<i64>, parts: &[Part]) -> Option<Vec<TargetStripes>> {
+    fn targets(&self, range: &Range<i64>, intervals: &[Interval]) -> Option<Vec<TargetStripes>> {
         let overlap = |x: &Range<i64>, y: Range<i64>| x.start.max(y.start)..x.end.min(y.end);
         let mut targets = Vec::new();
-        for parts in parts.chunk_by(|x, y| self.piece(x.piece).dst == self.piece(y.piece).dst) {
-            let (first, last) = (&parts[0], &parts[parts.len() - 1]);
+        for intervals in
+            intervals.chunk_by(|x, y| self.piece(x.piece).dst == self.piece(y.piece).dst)
+        {
+            let (first, last) = (&intervals[0], &intervals[intervals.len() - 1]);
             let in_destination = overlap(range, first.range.start..last.range.end);
             for whole in stripes(in_destination, &self.target_periods(first.piece))? {
                 // A destination's periods divide each other, so its stripes have no gaps.
                 let len: i64 = whole.repeats.iter().map(|repeat| repeat.size).product();
                 let mut cells = Vec::new();
-                for part in parts.iter().filter(|part| part.is_data) {
-                    let data = overlap(&part.range, whole.range.start..whole.range.start + len);
-                    let own = stripes(data, &self.all_periods(part.piece))?;
+                for interval in intervals.iter().filter(|interval| interval.is_data) {
+                    let data = overlap(&interval.range, whole.range.start..whole.range.start + len);
+                    let own = stripes(data, &self.all_periods(interval.piece))?;
                     cells.extend(
-                        own.into_iter().map(|stripe| PieceStripe { stripe, piece: part.piece }),
+                        own.into_iter().map(|stripe| PieceStripe { stripe, piece: interval.piece }),
                     );
                 }
                 targets.push(TargetStripes {

@@ -6,8 +6,8 @@ use std::ops::Range;
 use restride_plan::AxisMap;
 use smallvec::SmallVec;
 
-/// The most stripes of one range. Periods that seldom start together make more than are worth
-/// scheduling.
+/// The most stripes of one range. If the blocks of different operands seldom start at the same
+/// coordinate, there are more stripes than are worth scheduling.
 const MOST_STRIPES: usize = 1024;
 
 /// A *period* describes the blocks or the groups of an operand on one axis. One of them starts
@@ -38,15 +38,15 @@ impl Period {
     }
 }
 
-/// A *stripe* is a range of coordinates, and some loops that repeat it. Each step of such a loop
-/// moves every operand's offsets by a fixed stride.
+/// A *stripe* is a range of coordinates, and some loops that repeat it, which are its *repeats*.
+/// Each iteration of such a loop moves every operand's offsets by a fixed stride.
 #[derive(Clone, Debug)]
 pub(super) struct Stripe {
     pub(super) range: Range<i64>,
     pub(super) repeats: SmallVec<[Repeat; 3]>,
 }
 
-/// A loop of `size` steps, each of `weight` coordinates.
+/// A loop of `size` iterations, each of which advances by `weight` coordinates.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Repeat {
     pub(super) size: i64,
@@ -89,8 +89,8 @@ struct Cutter<'a> {
 }
 
 impl Cutter<'_> {
-    /// Adds the stripes of a range. Where the periods go through several whole cycles, it cuts only
-    /// one cycle and repeats its stripes. None if there are too many stripes.
+    /// Adds the stripes of a range. Where the pattern of the periods occurs several times, it cuts
+    /// only the first occurrence and repeats its stripes. None if there are too many stripes.
     fn cut(&mut self, range: Range<i64>) -> Option<()> {
         let Range { start, end } = range;
         let inside =
@@ -105,7 +105,8 @@ impl Cutter<'_> {
             self.stripes.push(Stripe::once(range));
             return Some(());
         }
-        // After this many coordinates, all periods are in the same phase again.
+        // A *cycle* is the number of coordinates after which the starts of all blocks and groups
+        // repeat.
         let cycle = inside.clone().fold(1, |all, period| least_common_multiple(all, period.size));
         let first =
             inside.max_by_key(|period| (period.is_of_target, period.size))?.next_start(start);

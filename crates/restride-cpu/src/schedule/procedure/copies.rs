@@ -13,8 +13,8 @@ use crate::schedule::transfer::{End, Transfer};
 /// Runs of at least this many bytes, on average, are copied directly from the source to the
 /// destination, without the workspace.
 const LEAST_DIRECT_BYTES: usize = 2 * LINE;
-/// The same limit for a region with several cells. Shorter runs share too many cache lines with
-/// their neighbours, and such lines cannot be streamed.
+/// This replaces [`LEAST_DIRECT_BYTES`] in a region with several cells. Shorter runs share too many
+/// cache lines with the runs of other cells, and such lines cannot be streamed.
 const LEAST_DIRECT_BYTES_OF_SEVERAL: usize = 6 * LINE;
 
 impl Builder<'_> {
@@ -43,7 +43,8 @@ impl Builder<'_> {
         let [bytes, runs] =
             [Transfer::bytes, Transfer::runs].map(|count| copies.iter().map(count).sum::<usize>());
         let least = match (self.kind, copies.len()) {
-            // In a small cache, the trip through the workspace costs more than runs of single lines do.
+            // With a small cache, copying through the workspace is slower than a direct copy even
+            // if each run is only one cache line.
             (Kind::Direct, 1) if has_small_cache() => LINE,
             (Kind::Direct, _) | (_, 1) => LEAST_DIRECT_BYTES,
             _ => LEAST_DIRECT_BYTES_OF_SEVERAL,

@@ -22,25 +22,28 @@ const MOST_BURSTS: usize = 2560;
 #[derive(Debug, Default)]
 pub(crate) struct Procedure {
     pub(crate) loads: Vec<Transfer>,
-    /// The sources that its steps read straight from their tensors.
+    /// The sources that its steps read in their tensors, with no load.
     pub(crate) unloaded: Vec<UnloadedSource>,
     pub(crate) steps: Vec<Step>,
     /// The stores from the workspace. If there are no steps, these copy directly from the source
     /// instead.
     pub(crate) stores: Vec<Transfer>,
-    /// The stores that are left out, because its steps write the destination themselves.
+    /// The stores that are left out, because the steps write the destination themselves. Such a
+    /// destination is *unstored*.
     pub(crate) unstored: Vec<Transfer>,
-    /// The only size of box that it suits, as the number of steps of each shared loop. It has one if it leaves stores out.
+    /// If the procedure leaves stores out, it suits only boxes with this many iterations of each
+    /// shared loop. Otherwise this is None, and it suits any size.
     pub(crate) counts: Option<Few<i64>>,
     pub(crate) workspace_bytes: usize,
     /// The sum of its steps' work.
     pub(crate) work: usize,
-    /// How much of that work is done in the time of one burst of its traffic. No step needs to pause more often.
+    /// How much of that work is done in the time of one burst of the traffic. The steps *pause* to
+    /// let the traffic copy its bursts, and need not do so more often than this.
     pub(crate) work_between_pauses: usize,
 }
 
 /// An *unloaded* source is a cell's source that is not copied into the workspace. The steps read it
-/// straight from its tensor.
+/// in its tensor.
 #[derive(Debug)]
 pub(crate) struct UnloadedSource {
     /// The load that is left out. It still says what to prefetch.
@@ -51,18 +54,18 @@ pub(crate) struct UnloadedSource {
     pub(crate) is_prefetched: bool,
 }
 
-/// The kinds of procedure. Only the first suits every box.
+/// The kinds of procedure. Only the general one suits every box.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     /// It suits any size of box and any addresses.
     General,
     /// It copies its cells directly, even if their runs are too short for the general procedure to
-    /// do so. That pays as long as no streamed store covers only a part
-    /// of a cache line.
+    /// do so. That pays as long as the stores go through the caches, or cover whole cache lines.
     Direct,
     /// It leaves a source unloaded wherever that source's strides allow it.
     Unloaded,
-    /// It does that too, and its steps write the destination themselves.
+    /// It leaves sources unloaded as [`Self::Unloaded`] does, and its steps also write the
+    /// destination themselves.
     Unstored,
 }
 
@@ -143,7 +146,7 @@ struct Builder<'a> {
 }
 
 /// A cell whose images have been given room in the workspace, but whose steps are not yet listed.
-struct PlacedCell<'a> {
+struct ReservedCell<'a> {
     nest: &'a Nest,
     inputs: Vec<Image>,
     /// If its source is unloaded, this is that source's position in [`Procedure::unloaded`].
@@ -165,10 +168,10 @@ impl<'a> Builder<'a> {
     /// Adds the loads, steps and stores of a map or a fill. All images get their room first, so
     /// that the rest of the workspace can hold the temporary arrays of each cell in turn.
     fn add_targets(&mut self) -> Option<()> {
-        let (mut placed, stepping) = (Vec::new(), self.tiling.stepping());
+        let (mut reserved, iterated) = (Vec::new(), self.tiling.iterated());
         for target @ Target { whole, cells } in &self.outline.targets {
             let transposes =
-                cells.iter().any(|cell| cell.transposes(&self.pieces[cell.piece], &stepping));
+                cells.iter().any(|cell| cell.transposes(&self.pieces[cell.piece], &iterated));
             let spacing = if transposes { Spacing::ForTranspose } else { Spacing::Dense };
             let image = (self.kind != Kind::Unstored)
                 .then(|| self.stored(whole, &self.pieces[whole.piece].dst, spacing));
@@ -185,31 +188,32 @@ impl<'a> Builder<'a> {
                     None if self.recodes(nest) => self.unstored(nest)?,
                     None => return None,
                 };
-                placed.push((self.placed(nest, spacing), output));
+                reserved.push((self.reserved(nest, spacing), output));
             }
         }
-        placed.into_iter().try_for_each(|(cell, output)| {
+        reserved.into_iter().try_for_each(|(cell, output)| {
             (self.steps.workspace_bytes <= MOST_WORKSPACE_BYTES).then_some(())?;
             self.with_source(cell, |builder, nest, inputs| builder.add_cell(nest, inputs, &output))
         })
     }
 
     /// Makes room for the images of a cell's inputs, and adds their loads.
-    fn placed<'n>(&mut self, nest: &'n Nest, spacing: Spacing) -> PlacedCell<'n> {
+    fn reserved<'n>(&mut self, nest: &'n Nest, spacing: Spacing) -> ReservedCell<'n> {
         let inputs = InputId::all(self.pieces[nest.piece].inputs.len());
         let inputs: Vec<Image> = inputs.map(|input| self.input(nest, input, spacing)).collect();
         let is_unloaded = inputs[InputId::SOURCE].address.area == Area::Source;
-        PlacedCell {
+        ReservedCell {
             nest,
             inputs,
             unloaded: is_unloaded.then(|| self.procedure.unloaded.len() - 1),
         }
     }
 
-    /// Lets `add` add the steps of a cell, and notes what those do with its source if that is unloaded.
+    /// Calls `add` to list the steps of a cell. If the cell's source is unloaded, this also notes
+    /// how far those steps read in it, and whether they prefetch it.
     fn with_source(
         &mut self,
-        PlacedCell { nest, inputs, unloaded }: PlacedCell<'_>,
+        ReservedCell { nest, inputs, unloaded }: ReservedCell<'_>,
         add: impl FnOnce(&mut Self, &Nest, Vec<Image>) -> Option<()>,
     ) -> Option<()> {
         self.steps.list.extend(unloaded.map(Step::PickSource));
@@ -239,8 +243,9 @@ impl<'a> Builder<'a> {
         self.steps.add_map(&cell, program, inputs, output)
     }
 
-    /// Adds the steps that make the image whose groups a cell reduces. It holds the results of the
-    /// prelude if there is one, and zeros in the slices that are not live.
+    /// Adds the steps that make the image whose groups a cell reduces. If the piece has a
+    /// [prelude](Work::prelude), which is a program that runs before the reduction, the image holds
+    /// its results. Slices that a lookup skips or turns into padding are zeros in it.
     fn image_to_reduce(&mut self, nest: &Nest, inputs: &[Image]) -> Option<Image> {
         let (cell, mut image) = (self.cell(nest), inputs[InputId::SOURCE].clone());
         if let Some(prelude) = cell.piece.work.prelude() {
@@ -258,9 +263,9 @@ impl<'a> Builder<'a> {
     /// accumulators in their buffer.
     fn add_reduce(&mut self, accumulators: &[Accumulator]) -> Option<()> {
         let outline = self.outline;
-        let placed: Vec<_> =
-            outline.cells().map(|cell| self.placed(cell, Spacing::Dense)).collect();
-        placed.into_iter().try_for_each(|cell| {
+        let reserved: Vec<_> =
+            outline.cells().map(|cell| self.reserved(cell, Spacing::Dense)).collect();
+        reserved.into_iter().try_for_each(|cell| {
             self.with_source(cell, |builder, nest, inputs| {
                 let dst = End::of_operand(&builder.pieces[nest.piece].dst, nest, builder.tiling);
                 let image = builder.image_to_reduce(nest, &inputs)?;

@@ -1,4 +1,5 @@
-//! Decides where a box's steps find each operand: in an image that is loaded or stored, or in its tensor.
+//! Decides where a box's steps find each operand: in an image that is loaded or stored, or in its
+//! tensor.
 
 use restride_common::DataType;
 use restride_cpu_kernels::{Pair, element_bytes};
@@ -13,7 +14,7 @@ use crate::schedule::steps::{Output, Step, Terms};
 use crate::schedule::transfer::{End, Transfer};
 
 impl Builder<'_> {
-    /// A transfer that leaves out each slice that a lookup skips.
+    /// A transfer that writes results, and so must leave out each slice that any lookup skips.
     pub(super) fn writing(&self, ends: Pair<End>, data_type: DataType, nest: &Nest) -> Transfer {
         if !self.stage.has_slices() {
             return Transfer::new(ends, data_type, &self.tiling.box_loops(nest), Gaps::Skipped);
@@ -27,8 +28,8 @@ impl Builder<'_> {
         self.stage.has_slices() && !operand.mapping.looked_up.is_empty()
     }
 
-    /// Whether a cell's 4-bit elements in an operand fill whole bytes, in every box and at any
-    /// lookup.
+    /// Whether a cell's 4-bit elements in an operand fill whole bytes, in every box and whatever
+    /// integers the lookups read.
     pub(super) fn has_whole_bytes(&self, cell: &Nest, operand: &Operand) -> bool {
         let (end, box_loops) =
             (End::of_operand(operand, cell, self.tiling), self.tiling.box_loops(cell));
@@ -107,7 +108,8 @@ impl Builder<'_> {
         nest.strides(&operand.mapping, &self.tiling.shared)
     }
 
-    /// Whether a cell's program is run as a recode, if its stretches are long enough.
+    /// Whether a recode can run a cell's program. It may still turn out that the recode's rows are
+    /// too short to be worthwhile.
     pub(super) fn recodes(&self, cell: &Nest) -> bool {
         let piece = &self.pieces[cell.piece];
         let types = Pair { from: source(piece).data_type, to: piece.dst.data_type };
@@ -129,13 +131,13 @@ impl Builder<'_> {
         }
         let narrows = element_bytes(piece.dst.data_type) < element_bytes(ty);
         let is_recoded_first =
-            self.recodes(cell) && (narrows || !cell.transposes(piece, &self.tiling.stepping()));
+            self.recodes(cell) && (narrows || !cell.transposes(piece, &self.tiling.iterated()));
         if ty.bits() == 4 && !(is_recoded_first && self.has_whole_bytes(cell, source(piece))) {
             return None;
         }
         let (loops, from) =
             (self.tiling.box_loops(cell), End::of_operand(source(piece), cell, self.tiling));
-        // Steps that read one row after another do not mind if those are crowded.
+        // Steps that read one row after another are no slower if the rows are crowded.
         let image = if is_recoded_first || matches!(*piece.work, Work::Reduce(_)) {
             Image::in_tensor(&loops, &from.strides, ty)?
         } else {
@@ -147,7 +149,8 @@ impl Builder<'_> {
         Some(image)
     }
 
-    /// Leaves out the store of a cell, and gives its place in the destination as its output. None if no step can write there.
+    /// Leaves out the store of a cell, and gives its place in the destination as its output. None
+    /// if no step can write there.
     pub(super) fn unstored(&mut self, cell: &Nest) -> Option<Output> {
         let dst = &self.pieces[cell.piece].dst;
         let splits_bytes = dst.data_type.bits() == 4 && !self.has_whole_bytes(cell, dst);
@@ -179,7 +182,8 @@ impl Builder<'_> {
             // Other threads may be storing to the gaps of a destination.
             self.loaded(cell, operand, Gaps::Skipped, spacing)
         } else if operand.storage == Storage::Offsets {
-            // No step reads this image, since the indices follow from the cell.
+            // This input only numbers the points, for stochastic rounding. No step reads its image,
+            // since the numbers are computed from the cell's loops.
             Image::dense(
                 &self.tiling.box_loops(cell),
                 &self.strides(cell, operand),

@@ -32,7 +32,7 @@ pub(crate) struct Instruction {
     pub(crate) result: Slot,
 }
 
-/// An array that an instruction reads or writes.
+/// A *slot* is an array that an instruction reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
     pub(crate) address: Address,
@@ -53,7 +53,7 @@ pub(crate) enum Op {
     Encode(DataType, Mode, Slot),
     /// Gives all elements the value of the last of these nodes, which read no input.
     Fill(Vec<Node>),
-    /// Gives each element its value of a parameter.
+    /// Gives each element its value of a [parameter](super::program), such as its scale.
     Spread(Spread),
     /// A function of each number and its value of a parameter.
     WithParameter(BinaryFn, Slot, Spread),
@@ -61,14 +61,16 @@ pub(crate) enum Op {
     Binary(BinaryFn, [Slot; 2]),
     /// The third number if the test holds between the first two, and else the fourth.
     Select(Test, [Slot; 4]),
-    /// The gate of `factor` times each argument, times the number that passes it if there is one.
+    /// Computes the [gate](restride_cpu_kernels::convert::Gating) of `factor` times each argument.
+    /// If there are `passing` numbers, it multiplies each gate by one of them.
     Gate {
         curve: Curve,
         factor: f32,
         arguments: Slot,
         passing: Option<Slot>,
     },
-    /// Gives each element the random word for its index and this seed.
+    /// Gives each element the 32 random bits, called its *random word*, that follow from its
+    /// [index](Indices) and this seed.
     Draw(Box<Indices>, PieceScalarId),
     /// Rounds each number stochastically to one of the type `to`.
     RoundRandomly {

@@ -4,8 +4,9 @@ use restride_common::DataType;
 use restride_cpu_kernels::convert::{binary, holds, unary};
 use restride_plan::{FloatProgram, Node, NodeId};
 
-/// A program with the same results. Its nodes that read only constants have become constants, the
-/// selections that constants decide are gone, and so is every node that the result does not need.
+/// A simpler program with the same results. Each node that reads only constants becomes a constant.
+/// Each selection that compares two constants is replaced by the operand that it selects. Nodes
+/// that the result does not need are dropped.
 pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     if program.number_type != DataType::F32 {
         return program.clone();

@@ -1,4 +1,5 @@
-//! Recognizes the steps of an activation's [gate](restride_cpu_kernels::convert::Gating), which one instruction can do.
+//! Recognizes the nodes that make up an activation's [gate](restride_cpu_kernels::convert::Gating),
+//! so that one instruction can compute them all.
 
 use restride_cpu_kernels::convert::Curve;
 use restride_plan::{BinaryFn, Node, NodeId, UnaryFn};
@@ -18,7 +19,8 @@ impl Gate {
             Node::Binary(BinaryFn::Mul, passing, gate) => (Some(passing), gate),
             _ => (None, node),
         };
-        // These three each take one step off a node, and give its operand.
+        // Each of these three checks that a node applies the given function, and gives the node's
+        // first operand.
         let unary = |node: NodeId, function: UnaryFn| match nodes[node] {
             Node::Unary(own, x) if own == function => Some(x),
             _ => None,

@@ -37,17 +37,19 @@ pub(crate) const REDUCED_PER_UNIT: usize = 1024;
 pub(crate) enum Step {
     /// Zeroes these bytes of the workspace, which is how a target gets its padding.
     Clear(Range<usize>),
-    /// Zeroes the slices of an image that are not live, so that they change no reduction. Both ends
-    /// of the transfer are that image.
+    /// Zeroes the slices of an image that a lookup skips or turns into padding, so that they change
+    /// no reduction. Both ends of the transfer are that image.
     Blank(Box<Transfer>),
     /// Selects the unloaded source that the following steps read, by its position in the
-    /// procedure's list of those.
+    /// procedure's list of unloaded sources.
     PickSource(usize),
+    /// Copies an image, usually into another order.
     Move(Move),
     Convert(Conversion),
     Recode(Box<Recoding>),
     Reduce(Reducing),
     Accumulate(Accumulating),
+    /// Runs the trial of one candidate of a search.
     Try(Box<Trying>),
 }
 
@@ -60,7 +62,8 @@ pub(crate) struct Reducing {
     /// How many elements a full box has.
     points: usize,
     pub(crate) src: Image,
-    /// The image with one element for each group. If `src` is in the workspace too, this lies after it.
+    /// The image with one element for each group. If `src` is in the workspace too, this image lies
+    /// after it.
     pub(crate) results: Image,
 }
 
@@ -136,7 +139,7 @@ pub(crate) struct Steps {
     pub(crate) list: Vec<Step>,
     /// The bytes of the workspace that are in use now.
     in_use: usize,
-    /// The most that have been in use at once.
+    /// The most bytes that have been in use at once.
     pub(crate) workspace_bytes: usize,
 }
 
@@ -147,7 +150,7 @@ pub(crate) struct Cell<'a> {
     /// The position of that piece in the stage.
     pub(crate) piece_index: usize,
     pub(crate) loops: BoxLoops,
-    /// Its input of indices, if it rounds stochastically.
+    /// If it rounds stochastically, this gives the [index](Indices) of each of its points.
     pub(crate) indices: Option<End>,
 }
 
@@ -157,7 +160,7 @@ pub(crate) enum Output {
     WholeTarget(Image),
     /// Other cells' elements, or padding, may lie between its own.
     PartOfTarget(Image),
-    /// The results go straight to the destination, which only a recode can do.
+    /// The results are written to the destination itself, which only a recode can do.
     Tensor(Image, End),
 }
 
@@ -167,7 +170,8 @@ impl Output {
         image
     }
 
-    /// Whether results in this layout can be written to it as one array, with their gaps.
+    /// Whether the output is a whole target with the strides of `layout`. Results in that layout
+    /// can then be written to it as one array, gaps included.
     fn is_whole_with(&self, layout: &Image) -> bool {
         matches!(self, Self::WholeTarget(image) if image.strides == layout.strides)
     }
@@ -241,8 +245,8 @@ impl Steps {
         rearranged
     }
 
-    /// An image in which no two points share an element. If they do in this one, this adds the move
-    /// that makes it.
+    /// An image with the same values, in which no two points share an element. If some points share
+    /// one in `image`, this adds the move that gives each its own.
     pub(crate) fn unshared(&mut self, cell: &Cell<'_>, image: &Image) -> Image {
         match is_broadcast(cell, image) {
             true => self.rearranged(cell, image, &image.compacted(&cell.loops, Spacing::Dense)),
@@ -250,7 +254,8 @@ impl Steps {
         }
     }
 
-    /// Adds the steps of a prelude, and gives the image of its results.
+    /// Adds the steps of a *prelude*, which is the program that runs on the source's elements
+    /// before they are reduced. It gives the image of the results.
     pub(crate) fn add_prelude(
         &mut self,
         cell: &Cell<'_>,
@@ -315,7 +320,8 @@ impl Steps {
         in_group: &[bool],
         inputs: &[Image],
     ) {
-        // The programs run once for each group, so they take one step of each loop within a group.
+        // The programs run once for each group, so each loop that stays within a group gets only
+        // one iteration.
         let mut groups = cell.clone();
         for (extent, _) in
             groups.loops.extents.iter_mut().zip(in_group).filter(|(_, is_in)| **is_in)
@@ -343,8 +349,9 @@ impl Steps {
         });
     }
 
-    /// Adds the steps that compute a cell's results from the images of its inputs. None if only a recode could read that source or write that output,
-    /// and there is none.
+    /// Adds the steps that compute a cell's results from the images of its inputs. Only a recode
+    /// can read a packed source or write the destination itself, so in those cases this gives None
+    /// if no recode suits the cell.
     pub(crate) fn add_map(
         &mut self,
         cell: &Cell<'_>,
@@ -409,7 +416,8 @@ fn layout_for_converting(cell: &Cell<'_>, src: &Image, output: &Output) -> Image
         _ if src_suits => src.clone(),
         _ => output.image().compacted(&cell.loops, Spacing::Dense),
     };
-    // Random words take a quarter of the time in the order of their indices, which is worth further moves.
+    // Stochastic rounding draws its random words in a quarter of the time if the elements are in
+    // the order of their indices. That is worth further moves.
     let Some(end) = &cell.indices else { return usual };
     let by_index = Image::dense(&cell.loops, &end.strides, src.data_type);
     let layouts = [Some(&usual), src_suits.then_some(src), Some(&by_index)];

@@ -1,4 +1,5 @@
-//! Turns a program into conversions.
+//! Turns a program into conversions. Each *node* of a program is one operation, which reads the
+//! values of earlier nodes.
 //!
 //! A *parameter* is an input or a reduction that has another layout than the results, and usually
 //! far fewer values, such as a scale. A node that depends on one parameter alone, such as the
@@ -42,7 +43,8 @@ enum Dependence {
 }
 
 impl Dependence {
-    /// An input that has one value for all points, such as a global scale, does not count beside another image.
+    /// What each node depends on. If a node reads an image and also an input that has one value for
+    /// all points, such as a global scale, it counts as depending on that image alone.
     fn of_each(piece: &Piece, nodes: &[Node]) -> Vec<Self> {
         let is_single = |own: Self| match own {
             Self::Input(input) => {
@@ -89,7 +91,7 @@ pub(super) fn add(
     let (nodes, number_type, mode) = match program {
         Program::Float(program) => (&program.nodes[..], program.number_type, program.mode),
         Program::Copy | Program::Integer => {
-            // An f32 holds narrow integers exactly, and a vector has twice as many of those.
+            // An f32 holds narrow integers exactly, and a vector holds twice as many f32s as s64s.
             let is_narrow = readable.inputs[InputId::SOURCE].data_type.bits() <= 16;
             let number_type = if is_narrow && results.data_type.bits() <= 16 {
                 DataType::F32
@@ -120,7 +122,8 @@ pub(super) fn is_parameter(piece: &Piece, nodes: &[Node], node: NodeId) -> bool 
     }
 }
 
-/// Adds the steps that compute a node which [is a parameter](is_parameter), and spreads its values over a layout.
+/// Adds the steps that compute a node which [is a parameter](is_parameter), and spreads its values
+/// over a layout.
 pub(super) fn spread(
     steps: &mut Steps,
     cell: &Cell<'_>,
@@ -160,7 +163,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Adds the conversion that computes a node's values in the layout of `image`, and spreads those over `layout`.
+    /// Adds the conversion that computes a node's values in the layout of `image`, and spreads
+    /// those over `layout`.
     fn spread(self, steps: &mut Steps, node: NodeId, image: &Image, layout: &Image) -> Spread {
         let values = steps.reserve_like(image, self.number_type);
         Builder::new(self, &values).finish(steps, node, Mode::default());
@@ -192,7 +196,8 @@ struct Builder<'a> {
     slots: Vec<Option<Slot>>,
     /// For each node, how many nodes that read it have no instruction yet.
     readers_left: Vec<usize>,
-    /// The temporary arrays that no later instruction reads. Using them again keeps all in the fastest cache.
+    /// The temporary arrays that no later instruction reads. Using them again keeps all arrays of a
+    /// chunk in the fastest cache.
     free: Vec<Slot>,
     conversion: Conversion,
 }
@@ -308,7 +313,7 @@ impl<'a> Builder<'a> {
             Node::Reduced(reduction) => self.decode(&readable.reduced[reduction]),
             Node::Candidate => self.decode(readable.winners.expect("the search has ended")),
             Node::Unary(function, x) => Op::Unary(function, self.values(steps, x)),
-            // A power takes so long that its exponent may as well be an array.
+            // A power is so slow that nothing is gained by treating its exponent as a parameter.
             Node::Binary(BinaryFn::Pow, x, y) => {
                 Op::Binary(BinaryFn::Pow, [x, y].map(|operand| self.values(steps, operand)))
             }

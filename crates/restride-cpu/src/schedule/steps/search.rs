@@ -1,5 +1,6 @@
-//! The steps of a search. For each candidate, conversions compute the terms of every group, and one more
-//! step sums the errors and keeps the winners.
+//! The steps of a search. For each candidate, conversions first compute what is the same for a
+//! whole group, such as its scale. One more step then sums each group's errors. A group's *winner*
+//! is the candidate with the least sum so far.
 
 use restride_common::DataType::{F32, U32};
 use restride_common::grid::Grid;
@@ -12,8 +13,8 @@ use super::{Cell, REDUCED_PER_UNIT, Step, Steps};
 use crate::schedule::image::{Image, Spacing};
 use crate::schedule::nest::Few;
 
-/// Sums each group's errors under one candidate, which becomes the group's winner if that is its least
-/// sum so far.
+/// Sums each group's errors under one candidate, and makes that candidate the winner of each group
+/// for which no earlier one was as good.
 #[derive(Clone, Debug)]
 pub(crate) struct Trying {
     pub(crate) candidate: usize,
@@ -26,9 +27,10 @@ pub(crate) struct Trying {
     /// The source's elements as f32s. All images of a trial are in the workspace.
     pub(crate) values: Image,
     pub(crate) importance: Option<Image>,
-    /// See [`Trials::of_group`]. These and the next three have an element for each group, in one layout.
+    /// The three values of [`Trials::of_group`]. These images, `sums`, `least_sums` and `winners`
+    /// all have the same layout, with one element for each group.
     pub(crate) of_groups: [Image; 3],
-    /// These three lie after all the others, in this order.
+    /// `sums`, `least_sums` and `winners` lie in this order, after all other images of the trial.
     pub(crate) sums: Image,
     pub(crate) least_sums: Image,
     pub(crate) winners: Image,
@@ -48,8 +50,8 @@ pub(super) struct Cells<'a> {
 }
 
 impl Steps {
-    /// Adds the steps of all candidates, and gives the image of the winners. The images of the found
-    /// inputs hold each candidate's in turn.
+    /// Adds the steps of all candidates, and gives the image of the winners. Meanwhile, the images
+    /// of the found inputs hold the scales and zero points of the candidate that is being tried.
     pub(super) fn add_trials(
         &mut self,
         Cells { points, groups }: Cells<'_>,
@@ -119,8 +121,9 @@ impl Steps {
     }
 }
 
-/// The layout of a trial's points. If a box has more groups than each has points, the groups lie side by
-/// side as in `of_groups`, with a row for each of their points. Otherwise the points keep the source's order.
+/// The layout of a trial's points. If a box has at least as many groups as a group has points, the
+/// first row has the first point of every group, in the order of `of_groups`, the next row has the
+/// second point, and so on. Otherwise the points keep the source's order.
 fn layout_of_points(cell: &Cell<'_>, src: &Image, of_groups: &Image) -> Image {
     let mut layout = src.compacted(&cell.loops, Spacing::Dense);
     if of_groups.len.pow(2) < layout.len {
@@ -131,7 +134,7 @@ fn layout_of_points(cell: &Cell<'_>, src: &Image, of_groups: &Image) -> Image {
         (0..sizes.len()).filter(|&at| sizes[at] > 1 && of_groups.strides[at] == 0).collect();
     within.sort_by_key(|&at| layout.strides[at]);
     (layout.strides, layout.len) = (of_groups.strides.clone(), of_groups.len);
-    // Rows of an odd number of blocks do not crowd into a few sets of the cache.
+    // Rows whose length is an odd multiple of `BLOCK` do not crowd into a few sets of the cache.
     let mut stride = (of_groups.len.div_ceil(BLOCK) | 1) * BLOCK;
     for at in within {
         layout.strides[at] = stride;

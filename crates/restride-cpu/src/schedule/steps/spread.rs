@@ -13,9 +13,10 @@ use crate::schedule::image::Image;
 /// The shortest stretch that is worthwhile with [`Pattern::Same`]. A shorter one takes longer to
 /// start than to write.
 const LEAST_SAME: usize = 16;
-/// The same for [`Pattern::Consecutive`].
+/// The shortest stretch that is worthwhile with [`Pattern::Consecutive`].
 const LEAST_CONSECUTIVE: usize = 32;
-/// A short row of values that repeats is written out until it has at least this many elements, in whole blocks.
+/// If a few values repeat again and again, they are written out until they cover at least this many
+/// elements, and a multiple of [`BLOCK`].
 const REPEATED_LEN: usize = 128;
 
 #[derive(Clone, Debug)]
@@ -24,7 +25,8 @@ pub(crate) struct Spread {
     pub(crate) offset: usize,
     pattern: Pattern,
     stretches: Vec<Stretch>,
-    /// The position of each chunk's first stretch, and last the number of stretches.
+    /// The position in `stretches` of each chunk's first stretch. One more entry at the end has the
+    /// number of stretches.
     chunk_starts: Vec<u32>,
 }
 
@@ -99,10 +101,10 @@ impl Spread {
         for Pair { from, to } in offsets(loops) {
             let mut done = 0;
             while done < len {
-                let (element, phase) = (to as usize + done, done % period);
-                let count = (len - done).min(period - phase).min(CHUNK - element % CHUNK);
+                let (element, in_period) = (to as usize + done, done % period);
+                let count = (len - done).min(period - in_period).min(CHUNK - element % CHUNK);
                 chunk_starts.resize(element / CHUNK + 1, stretches.len() as u32);
-                let from = if pattern == Pattern::Same { from } else { from + phase as u32 };
+                let from = if pattern == Pattern::Same { from } else { from + in_period as u32 };
                 stretches.push(Stretch {
                     start: (element % CHUNK) as u32,
                     len: count as u32,
@@ -119,7 +121,8 @@ impl Spread {
         self.pattern
     }
 
-    /// Its stretches as if the whole image were one chunk.
+    /// Its stretches as if the whole image were one chunk, so that none is cut at the end of a
+    /// chunk.
     pub(super) fn whole_stretches(&self) -> Vec<Stretch> {
         let mut all: Vec<Stretch> = Vec::new();
         for (chunk, ends) in self.chunk_starts.windows(2).enumerate() {

@@ -1,7 +1,8 @@
 //! Plans the step that runs a whole program as one [recode](restride_cpu_kernels::convert::recode).
 //!
-//! Unlike a conversion, it goes row by row. So it needs a move only where the source and the target have different
-//! finest loops, and it can read and write the tensors themselves.
+//! Unlike a conversion, a recode goes [row](Row) by row, and each row has its own offset on both
+//! sides. So a recode needs a move only if the source and the target have different finest loops,
+//! and it can read and write the tensors themselves.
 
 mod rows;
 mod terms;
@@ -12,7 +13,7 @@ use restride_cpu_kernels::convert::{BLOCK, CHUNK};
 use restride_cpu_kernels::moves::{Address, Area};
 use restride_plan::{InputId, NodeId};
 
-use self::rows::{Room, Walk};
+use self::rows::{Room, Traversal};
 pub(crate) use self::terms::Terms;
 use super::program::{self, Readable};
 use super::{Cell, Output, Spread, Step, Steps, layout_for_converting};
@@ -20,7 +21,7 @@ use crate::schedule::image::{Image, Spacing};
 use crate::schedule::transfer::End;
 
 /// How far the prefetches run ahead in a source that is not loaded. Prefetching from within the
-/// loop overlaps better with its work than the traffic's prefetches do.
+/// loop overlaps better with the arithmetic than the traffic's prefetches do.
 const PREFETCH_BYTES: usize = 4096;
 /// The units of work that about a [`CHUNK`] of elements takes.
 const WORK_OF_A_CHUNK: usize = 3;
@@ -34,10 +35,11 @@ pub(crate) struct Recoding {
     pub(crate) parameters: Parameters<usize>,
     /// How many rows ahead it prefetches its source.
     pub(crate) rows_ahead: usize,
-    /// How many rows it takes between two pauses at the least. They have up to a [`CHUNK`] of elements.
-    pub(crate) rows_in_a_turn: usize,
+    /// The fewest rows that it takes between two pauses for the traffic. Together they have up to
+    /// about a [`CHUNK`] of elements.
+    pub(crate) rows_at_a_time: usize,
     /// The units of work that those rows take.
-    pub(crate) work_of_a_turn: usize,
+    pub(crate) work_at_a_time: usize,
 }
 
 /// What a recode writes.
@@ -51,7 +53,7 @@ pub(crate) enum Sink {
 
 impl Recoding {
     pub(super) fn work(&self) -> usize {
-        self.kernel.rows().len().div_ceil(self.rows_in_a_turn) * self.work_of_a_turn
+        self.kernel.rows().len().div_ceil(self.rows_at_a_time) * self.work_at_a_time
     }
 
     pub(super) fn source_reach(&self) -> usize {
@@ -64,7 +66,7 @@ impl Output {
         if matches!(self, Self::WholeTarget(_)) { Room::Image } else { Room::Elements }
     }
 
-    /// The layout over which a recode into it spreads its parameters.
+    /// The layout over which a recode with this output spreads its parameters.
     fn layout(&self, cell: &Cell<'_>) -> Image {
         match self {
             Self::WholeTarget(image) => image.clone(),
@@ -74,16 +76,18 @@ impl Output {
         }
     }
 
-    /// Whether it has runs of whole blocks in common with a source.
+    /// Whether the output and a source have runs in common that are at least a [`BLOCK`] long, or
+    /// that are the whole image.
     fn shares_runs_with(&self, cell: &Cell<'_>, src: &Image) -> bool {
         let (images, layout) = (Pair { from: src, to: self.image() }, &self.layout(cell));
-        Walk { loops: &cell.loops, images, layout, room: self.room() }.run_len()
+        Traversal { loops: &cell.loops, images, layout, room: self.room() }.run_len()
             >= BLOCK.min(layout.len)
     }
 }
 
 impl Steps {
-    /// Adds the steps that compute a cell's results by a recode. None if they are not worthwhile, and then it may have added some.
+    /// Adds the steps that compute a cell's results by a recode. None if a recode is not
+    /// worthwhile. The caller must then take back any steps that were added.
     pub(super) fn add_recoded(
         &mut self,
         cell: &Cell<'_>,
@@ -95,7 +99,8 @@ impl Steps {
         if output.shares_runs_with(cell, src) {
             return self.add_recode(cell, terms, inputs, src, output);
         }
-        // Moving narrow elements is cheaper than moving wide ones, so the move goes on the side that has those.
+        // Moving narrow elements is cheaper than moving wide ones, so the move goes on the side
+        // that has those.
         let narrows = dst.element_bytes() < src.element_bytes();
         if src.is_packed() {
             return None;
@@ -140,13 +145,13 @@ impl Steps {
             None => Spread::uniform(0, layout.len),
         };
         let (scale, zero_point) = (&spread(terms.nodes.scale), &spread(terms.nodes.zero_point));
-        let walk = Walk {
+        let traversal = Traversal {
             loops: &cell.loops,
             images: Pair { from: src, to: dst },
             layout,
             room: output.room(),
         };
-        let rows = walk.rows(Parameters { scale, zero_point })?;
+        let rows = traversal.rows(Parameters { scale, zero_point })?;
 
         let splits_bytes = |row: &Row| {
             let is_odd =
@@ -167,10 +172,11 @@ impl Steps {
             saturate_fp8: terms.program.mode.saturate_fp8,
         };
         let row_len = rows.iter().map(Row::elements).sum::<usize>() / rows.len();
-        let rows_in_a_turn = (CHUNK / row_len).max(1);
+        let rows_at_a_time = (CHUNK / row_len).max(1);
         let rows_ahead = match src.address.area {
             Area::Workspace => 0,
-            // An earlier step, such as a reduction, will need all of the next box at once.
+            // An earlier step, such as a reduction, reads all of a box's source before the recode
+            // starts. So the recode prefetches a whole box ahead.
             Area::Source if self.has_read_source() => rows.len(),
             Area::Source => (8 * PREFETCH_BYTES / src.data_type.bits() as usize)
                 .div_ceil(row_len)
@@ -187,13 +193,14 @@ impl Steps {
             },
             parameters: Parameters { scale: scale.offset, zero_point: zero_point.offset },
             rows_ahead,
-            rows_in_a_turn,
-            work_of_a_turn: (rows_in_a_turn * row_len * WORK_OF_A_CHUNK / CHUNK).max(1),
+            rows_at_a_time,
+            work_at_a_time: (rows_at_a_time * row_len * WORK_OF_A_CHUNK / CHUNK).max(1),
         })));
         Some(())
     }
 
-    /// Whether a step reads the unloaded source that was picked last.
+    /// Whether any step so far reads the unloaded source that the last [`Step::PickSource`]
+    /// selected.
     fn has_read_source(&self) -> bool {
         let mut since =
             self.list.iter().rev().take_while(|step| !matches!(step, Step::PickSource(_)));

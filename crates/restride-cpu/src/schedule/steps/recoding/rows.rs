@@ -15,13 +15,13 @@ use crate::schedule::tiling::BoxLoops;
 pub(super) enum Room {
     /// Only its own elements.
     Elements,
-    /// Also the gaps between those, and a block past the last.
+    /// Also the gaps between its elements, and a [`BLOCK`] of elements past the last.
     Image,
 }
 
 /// The arrays that a recode goes through.
 #[derive(Clone, Copy)]
-pub(super) struct Walk<'a> {
+pub(super) struct Traversal<'a> {
     pub(super) loops: &'a BoxLoops,
     pub(super) images: Pair<&'a Image>,
     /// The layout over which the parameters are spread. It has the destination's order.
@@ -48,8 +48,9 @@ impl Reader {
     }
 }
 
-impl Walk<'_> {
-    /// How many elements are neighbours in all three arrays, and the loops that repeat those.
+impl Traversal<'_> {
+    /// How many elements are neighbours in both images and in the layout of the parameters, and the
+    /// positions of the loops that repeat such a run.
     fn run(&self) -> (usize, Few<usize>) {
         let (Pair { from, to }, extents) = (self.images, &self.loops.extents);
         let mut order: Few<usize> = (0..extents.len()).filter(|&at| extents[at].size > 1).collect();
@@ -70,7 +71,8 @@ impl Walk<'_> {
         self.run().0
     }
 
-    /// None if the stretches are too short for whole blocks.
+    /// The rows of the recode. None if its stretches are too short for the kernel, which takes a
+    /// [`BLOCK`] at a time.
     pub(super) fn rows(&self, spreads: Parameters<&Spread>) -> Option<Vec<Row>> {
         let (len, outer) = self.run();
         let offsets_in = |image: &Image| {
@@ -113,7 +115,7 @@ impl Walk<'_> {
                             len: past - at,
                             count: 1,
                             firsts,
-                            steps: Parameters::default(),
+                            strides: Parameters::default(),
                         },
                     );
                     at = past;
@@ -123,7 +125,9 @@ impl Walk<'_> {
         self.in_blocks(rows)
     }
 
-    /// Lengthens the stretches that are too short. None if that would store too far, or add over half to the work.
+    /// Lengthens each stretch that is too short for the kernel to a [`BLOCK`]. None if the recode
+    /// may store only its own elements, or if it would then compute more than 1.5 times as many
+    /// elements as the image has.
     fn in_blocks(&self, rows: Vec<Row>) -> Option<Vec<Row>> {
         let mut all = Vec::with_capacity(rows.len());
         for row in rows {
@@ -146,33 +150,35 @@ impl Walk<'_> {
     }
 }
 
-/// The stretch with this number of a row, as a row of its own. It may be the one past the last.
+/// The stretch at the position `at` of a row, as a row of its own. `at` may be the row's count,
+/// which gives the stretch that would continue the row.
 fn stretch_of(row: &Row, at: u32) -> Row {
-    let Row { starts, len, firsts, steps, .. } = *row;
+    let Row { starts, len, firsts, strides, .. } = *row;
     Row {
         starts: Pair { from: starts.from + at * len, to: starts.to + at * len },
         count: 1,
         firsts: Parameters {
-            scale: firsts.scale + at * steps.scale,
-            zero_point: firsts.zero_point + at * steps.zero_point,
+            scale: firsts.scale + at * strides.scale,
+            zero_point: firsts.zero_point + at * strides.zero_point,
         },
         ..*row
     }
 }
 
-/// Adds a row of one stretch, which joins the last row if it continues that.
+/// Adds a row that has one stretch. If that stretch continues the last row, it is merged into that
+/// row instead.
 fn append(rows: &mut Vec<Row>, next: Row) {
     if let Some(last) = rows.last_mut().filter(|last| last.elements() + next.elements() <= CHUNK) {
-        let mut steps = last.steps;
+        let mut strides = last.strides;
         if last.count == 1 {
-            steps.scale = next.firsts.scale.saturating_sub(last.firsts.scale);
-            steps.zero_point = next.firsts.zero_point.saturating_sub(last.firsts.zero_point);
+            strides.scale = next.firsts.scale.saturating_sub(last.firsts.scale);
+            strides.zero_point = next.firsts.zero_point.saturating_sub(last.firsts.zero_point);
         }
-        let following = stretch_of(&Row { steps, ..*last }, last.count);
+        let following = stretch_of(&Row { strides, ..*last }, last.count);
         if (following.starts, following.len, following.firsts)
             == (next.starts, next.len, next.firsts)
         {
-            return *last = Row { steps, count: last.count + 1, ..*last };
+            return *last = Row { strides, count: last.count + 1, ..*last };
         }
     }
     rows.push(next);

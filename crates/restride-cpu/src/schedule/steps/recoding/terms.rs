@@ -7,7 +7,8 @@ use restride_plan::{BinaryFn, FloatProgram, InputId, Node, NodeId, Piece, Progra
 
 use crate::schedule::steps::program::is_parameter;
 
-/// A program, taken apart into what a recode does.
+/// The *terms* of a program are what a recode needs to know of it: how it scales, and where its
+/// scale and its zero point come from.
 pub(crate) struct Terms<'a> {
     pub(super) program: &'a FloatProgram,
     pub(super) scaling: Scaling,
@@ -29,7 +30,8 @@ impl<'a> Terms<'a> {
         {
             return None;
         }
-        // The steps are taken off the program's end, until only the source is left.
+        // The operations are matched from the program's result backward, until only the source
+        // should be left.
         let mut rest = program.result();
         let mut take = |function: BinaryFn| match program.nodes[rest] {
             Node::Binary(own, x, y)
