@@ -7,11 +7,13 @@ use restride_common::grid::{Gaps, Grid, ROUNDER};
 use crate::Simd;
 use crate::simd::{BLOCK, Floats, Isa, Kernel, Words, keep_loop};
 
-/// Adding this to a float from 0 up to it leaves the nearest integer in the lowest bits.
+/// Adding this to a float between 0 and 2^23 leaves the nearest integer in the lowest bits of the
+/// sum.
 const TO_INTEGER: f32 = (1 << 23) as f32;
 
-/// What a sum of `count` errors starts from. It cancels the bits of [`TO_INTEGER`] that each of them still has,
-/// which saves a subtraction for each.
+/// The value that a sum of `count` errors starts from. Each error still includes the bits of
+/// [`TO_INTEGER`]. Starting from minus `count` times those bits cancels them all, which saves a
+/// subtraction for each error.
 #[inline(always)]
 fn empty_sum(count: usize) -> u32 {
     TO_INTEGER.to_bits().wrapping_mul(count as u32).wrapping_neg()
@@ -20,7 +22,7 @@ fn empty_sum(count: usize) -> u32 {
 /// A loop over some of the elements of a trial. Its strides count elements.
 #[derive(Clone, Copy, Debug)]
 pub struct TrialLoop {
-    /// How many steps it takes.
+    /// How many iterations it has.
     pub size: usize,
     /// Its stride among the values.
     pub values: usize,
@@ -30,8 +32,8 @@ pub struct TrialLoop {
     pub groups: usize,
 }
 
-/// Adds the error of each element of two loops to the sum of its group. Each slice of floats has a
-/// [`BLOCK`] of any numbers after its last, so that whole vectors can be read.
+/// Adds the error of each element of two loops to the sum of its group. Each array of floats must
+/// have a [`BLOCK`] of spare numbers after its last one, so that whole vectors can be read.
 #[derive(Debug)]
 pub struct Trial<'a> {
     /// The codes that the elements are rounded to.
@@ -44,9 +46,10 @@ pub struct Trial<'a> {
     pub outer: TrialLoop,
     /// The elements.
     pub values: &'a [f32],
-    /// What multiplies their squared errors, unless that is 1.
+    /// Each element's importance, which multiplies its squared error. None means 1 for all.
     pub importance: Option<&'a [f32]>,
-    /// Each group's factor, its shift and its gain.
+    /// Each group's *factor*, *shift* and *gain*. An element's unrounded code is
+    /// `value * factor + shift`, and the gain multiplies what rounding changes in that code.
     pub of_groups: [&'a [f32]; 3],
     /// Each group's sum so far.
     pub sums: &'a mut [u32],
@@ -60,32 +63,34 @@ impl Trial<'_> {
 }
 
 /// The operands of the formula for a block of elements.
-struct Terms<I: Isa> {
+struct Operands<I: Isa> {
     values: Floats<I>,
     importance: Option<Floats<I>>,
     of_groups: [Floats<I>; 3],
 }
 
-impl<I: Isa> Terms<I> {
+impl<I: Isa> Operands<I> {
     /// Each element's error, plus the bits of [`TO_INTEGER`].
     #[inline(always)]
     fn errors(self, grid: Grid, most_error: f32) -> Words<I> {
         let (isa, [factor, shift, gain]) = (self.values.isa(), self.of_groups);
         let exact = self.values * factor + shift;
         let within = exact.at_least(grid.least).at_most(grid.greatest);
-        let rounder = match grid.gaps {
-            Gaps::Integers => Floats::splat(isa, ROUNDER),
+        let nearest = match grid.gaps {
+            Gaps::Integers => within.round(),
             Gaps::Floats { epsilon, least_normal } => {
                 let power = (within.bits() & f32::INFINITY.to_bits()).max(least_normal.to_bits());
-                power.as_floats() * Floats::splat(isa, epsilon * ROUNDER)
+                let rounder = power.as_floats() * Floats::splat(isa, epsilon * ROUNDER);
+                within + rounder - rounder
             }
         };
-        let miss = (exact - (within + rounder - rounder)) * gain;
+        let miss = (exact - nearest) * gain;
         let errors = match self.importance {
             Some(importance) => miss * miss * importance,
             None => miss * miss,
         };
-        // No error has a sign but a NaN, and the bits of any NaN are above those of all numbers.
+        // Only a NaN can have its sign bit set here, and as unsigned bits every NaN is above every
+        // number. So this minimum limits NaNs too.
         let limited = errors.bits().min(most_error.to_bits()).as_floats();
         (limited + Floats::splat(isa, TO_INTEGER)).bits()
     }
@@ -99,8 +104,9 @@ fn block_at<I: Isa>(isa: I, numbers: &[f32], first: usize) -> Floats<I> {
 impl Kernel for Trial<'_> {
     type Output = ();
 
-    /// Each arm is compiled by itself, so that its loops test neither the gaps nor the importance. The compiler
-    /// merges the first two unless they spell out what they know.
+    /// Each arm gets its own copy of the loops, which then test neither the kind of grid nor whether
+    /// there is an importance. The first two arms restate what they have matched, because the
+    /// compiler would otherwise merge them.
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
         let grid = |gaps| Grid { gaps, ..self.grid };
@@ -152,11 +158,11 @@ impl Trial<'_> {
         let values = block_at(isa, self.values, row * outer.values + first);
         let importance =
             self.importance.map(|all| block_at(isa, all, row * outer.importance + first));
-        Terms { values, importance, of_groups }.errors(self.grid, self.most_error)
+        Operands { values, importance, of_groups }.errors(self.grid, self.most_error)
     }
 
-    /// Takes up to a block of columns, each of which lies within a group of its own. Every group then
-    /// has a place in a vector to itself, and no vector's places need to be summed.
+    /// Takes up to a block of columns, each of which is in a different group. Each group then has
+    /// its own word of the vectors, so no sum across a vector is needed.
     #[inline(always)]
     fn columns<I: Isa>(&mut self, isa: I, first: usize) {
         let [factors, shifts, gains] = self.of_groups;
@@ -170,7 +176,8 @@ impl Trial<'_> {
             sums = sums + self.errors(row, first, of_groups);
             keep_loop();
         }
-        // Left to itself, the compiler takes the vectors apart for this loop.
+        // Without `black_box`, the compiler splits the vectors above into single words for the sake
+        // of the next loop.
         let errors = std::hint::black_box(sums.words());
         for (sum, errors) in self.sums[first..self.inner.size].iter_mut().zip(&errors) {
             *sum += errors;
@@ -206,21 +213,22 @@ impl Trial<'_> {
             }
             Floats::of(isa, block)
         };
-        let terms = Terms {
+        let operands = Operands {
             values: gathered(self.values, inner.values, outer.values),
             importance: self
                 .importance
                 .map(|all| gathered(all, inner.importance, outer.importance)),
             of_groups: self.of_groups.map(|all| gathered(all, inner.groups, outer.groups)),
         };
-        let errors = (terms.errors(self.grid, self.most_error) - TO_INTEGER.to_bits()).words();
+        let errors = (operands.errors(self.grid, self.most_error) - TO_INTEGER.to_bits()).words();
         for (&error, at) in errors[..count].iter().zip(first..) {
             self.sums[row * outer.groups + at * inner.groups] += error;
         }
     }
 }
 
-/// Where a candidate's sum is below the least so far, makes it the least, and the candidate the winner.
+/// For each group in which the candidate's sum is the least so far, records that sum, and the
+/// candidate as the group's *winner*.
 pub fn keep_winners(candidate: usize, sums: &[u32], least: &mut [f32], winners: &mut [f32]) {
     for ((&sum, least), winner) in sums.iter().zip(least).zip(winners) {
         let sum = sum as i32 as f32;

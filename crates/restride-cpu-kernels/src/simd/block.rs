@@ -181,6 +181,13 @@ impl<I: Isa> Floats<I> {
         Self(each_vector!(isa, |x| isa.rough_reciprocal(x)))
     }
 
+    /// See [`Isa::round_floats`].
+    #[inline(always)]
+    pub(crate) fn round(self) -> Self {
+        let Self(x @ Words { isa, .. }) = self;
+        Self(each_vector!(isa, |x| isa.round_floats(x)).together())
+    }
+
     /// See [`Isa::round_to_integers`].
     #[inline(always)]
     pub(crate) fn round_to_integers(self) -> Words<I> {

@@ -173,6 +173,9 @@ pub(crate) trait Isa: Copy {
     /// the low 16 bits of each result are valid. For a NaN, those bits are zero.
     fn round_to_integers(self, x: Self::Wide) -> Self::Wide;
 
+    /// Rounds floats of up to 2^22 to the nearest even whole floats. A zero may lose its sign.
+    fn round_floats(self, x: Self::Wide) -> Self::Wide;
+
     fn widen_bytes(self, codes: [u8; BLOCK], extension: Extension) -> Self::Block;
 
     fn widen_16_bits(self, codes: [u16; BLOCK], extension: Extension) -> Self::Block;

@@ -133,6 +133,12 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
+    fn round_floats(self, x: uint8x16_t) -> uint8x16_t {
+        // SAFETY: the target has NEON.
+        cast(unsafe { vrndnq_f32(cast(x)) })
+    }
+
+    #[inline(always)]
     fn round_to_integers(self, x: uint8x16_t) -> uint8x16_t {
         // SAFETY: the target has NEON.
         cast(unsafe { vcvtnq_s32_f32(cast(x)) })

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, cast};
 use restride_common::DataType::F16;
 use restride_common::convert::{Mode, decode_f32, encode_f32};
+use restride_common::grid::ROUNDER;
 
 use super::{BLOCK, Comparison, Extension, Isa, Kernel, Lanes, Lent, Product, each};
 
@@ -80,9 +81,14 @@ impl Isa for Portable {
     }
 
     #[inline(always)]
+    fn round_floats(self, x: [u8; 16]) -> [u8; 16] {
+        each_word(x, x, |x: f32, _| x + ROUNDER - ROUNDER)
+    }
+
+    #[inline(always)]
     fn round_to_integers(self, x: [u8; 16]) -> [u8; 16] {
         // The sum has the integer in its low bits.
-        each_word(x, x, |x: f32, _| if x.is_nan() { 0.0 } else { x + (3 << 22) as f32 })
+        each_word(x, x, |x: f32, _| if x.is_nan() { 0.0 } else { x + ROUNDER })
     }
 
     #[inline(always)]

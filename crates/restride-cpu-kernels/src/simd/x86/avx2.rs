@@ -81,6 +81,12 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn round_floats(self, x: __m256i) -> __m256i {
+        // SAFETY: `self` proves the features.
+        cast(unsafe { _mm256_round_ps::<_MM_FROUND_TO_NEAREST_INT>(cast(x)) })
+    }
+
+    #[inline(always)]
     fn round_to_integers(self, x: __m256i) -> __m256i {
         // SAFETY: `self` proves the features.
         unsafe { _mm256_cvtps_epi32(cast(x)) }

@@ -62,6 +62,12 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn round_floats(self, x: __m512i) -> __m512i {
+        // SAFETY: `self` proves the features.
+        cast(unsafe { _mm512_roundscale_ps::<_MM_FROUND_TO_NEAREST_INT>(cast(x)) })
+    }
+
+    #[inline(always)]
     fn round_to_integers(self, x: __m512i) -> __m512i {
         // SAFETY: `self` proves the features.
         unsafe { _mm512_cvtps_epi32(cast(x)) }
