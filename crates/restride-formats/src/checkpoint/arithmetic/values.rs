@@ -51,7 +51,9 @@ fn sum(before: &[f32], after: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
         std::array::from_fn(|lane| sums[lane] + term(old[lane], new[lane]))
     });
     let rest = before.1.iter().zip(after.1).map(|(&old, &new)| term(old, new));
-    sums.into_iter().chain(rest).map(f64::from).sum()
+    // If the compiler sees that the lanes are added one by one here, it also takes the vectors apart
+    // in the loop above, which then takes three times as long.
+    std::hint::black_box(sums).into_iter().chain(rest).map(f64::from).sum()
 }
 
 impl Squares {
