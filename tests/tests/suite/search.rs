@@ -156,6 +156,35 @@ fn a_search_lowers_the_error_of_normal_weights_and_raises_that_of_no_group() -> 
     Ok(())
 }
 
+/// A search limits each element's error, so clipping one element far looks cheaper than it is. In a
+/// large group, the finer rounding of all the others could outweigh that.
+#[test]
+fn a_search_of_large_groups_does_not_win_by_clipping_an_outlier() -> Result<()> {
+    let mut weights = normal_weights();
+    weights.iter_mut().step_by(1021).for_each(|weight| *weight *= 8.0);
+    let importance = [1.0; DIMS[1]];
+    let weighted = Search::weighted(&desc(&[1, DIMS[1]], F32, "ab"));
+    for bits in [4, 5, 6, 8] {
+        for rows in [1, 2, 8, 32] {
+            let mut scheme = Scheme::new(Scale::per_group(&[(0, rows), (1, DIMS[1])]));
+            scheme.code_bits = Some(bits);
+            let errors_of = |scheme: &Scheme, importance: &[f32]| {
+                let after = round_trip(&weights, S8, scheme, importance);
+                after.map(|after| errors(&weights, &after, rows * DIMS[1], &[1.0]))
+            };
+            let plain = errors_of(&scheme, &[])?;
+            for (search, importance) in [(Search::new(), &[][..]), (weighted.clone(), &importance)]
+            {
+                let searched = errors_of(&with_search(scheme.clone(), search), importance)?;
+                let worst =
+                    searched.iter().zip(&plain).map(|(new, old)| new / old).fold(0.0, f64::max);
+                assert!(worst <= 1.001, "{bits} bits in groups of {rows} rows: {worst}");
+            }
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn an_importance_spares_its_columns_and_only_its_ratios_count() -> Result<()> {
     let weights = normal_weights();

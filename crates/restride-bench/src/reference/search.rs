@@ -32,11 +32,12 @@ impl Group<'_> {
             let errors = elements.iter().map(|element| self.error(candidate, element, most_miss));
             r(errors.sum())
         };
-        let sums = self.candidates().into_iter().map(|candidate| (sum(&candidate), candidate));
+        let sums =
+            self.candidates(most_points).into_iter().map(|candidate| (sum(&candidate), candidate));
         sums.min_by(|x, y| x.0.total_cmp(&y.0)).expect("the plain formula is a candidate").1
     }
 
-    fn candidates(&self) -> Vec<Candidate> {
+    fn candidates(&self, most_points: usize) -> Vec<Candidate> {
         let (limit, stored) = (self.limit(), self.scale_type());
         let scale_for = |stretch| decode(stored, encode(stored, self.scale(stretch), false, true));
         let code = r(limit / 7.5).min(1.0);
@@ -48,7 +49,8 @@ impl Group<'_> {
                 (6 + more, f64::from(2 + more), r(limit / 50.0).min(r(0.3)))
             }
             Some(_) if self.finds_zero_point() => (12, 2.5, r(r(0.2) * code)),
-            Some(_) if limit >= 24.0 && is_weighted => (49, 16.0, 0.5),
+            Some(_) if limit >= 24.0 && is_weighted && most_points <= 64 => (49, 16.0, 0.5),
+            Some(_) if limit >= 24.0 && is_weighted => (23, 16.0, 0.5),
             Some(_) if limit >= 24.0 => (15, 11.0, r(0.3)),
             Some(_) => (15, 4.5, r(0.25 * code)),
         };

@@ -10,11 +10,21 @@ use restride_common::grid::{Gaps, Grid};
 
 use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, equal};
+use crate::draft::groups::Groups;
 use crate::{Node, NodeId, UnaryFn};
 
 /// Codes count as *fine* if the plain formula has at least this limit. By default, integers of 6
 /// bits or more do.
 const FINE_LIMIT: f32 = 24.0;
+
+/// With integer codes, an element of importance 1 reaches a trial's greatest error when it lies
+/// about this many codes from the nearest one. Clipping it further seems to cost no more.
+pub(super) const MOST_CODES_OFF: f32 = 4.0;
+
+/// The most elements of a *small* group. Rounding moves an element by at most half a code, so the
+/// plain formula's whole sum for such a group is at most the greatest error of one element. A
+/// candidate that clips too far therefore cannot win. In a larger group it could, so none is tried.
+const MOST_IN_SMALL_GROUP: usize = (2 * MOST_CODES_OFF as usize).pow(2);
 
 /// The candidates after the first. Their limits are evenly spaced, and each limit is tried with one
 /// or more zero points.
@@ -64,6 +74,7 @@ impl Candidates {
         plain_limit: f32,
         grid: Grid,
         zero_points: ZeroPoints,
+        groups: Groups<'_>,
     ) -> Self {
         // Spacings are measured in this unit, which is normally one code. It shrinks for a limit
         // below 7.5, so that the least limit that is tried stays well above 0.
@@ -78,7 +89,11 @@ impl Candidates {
             // The codes of a float type repeat with each power of two, so the limits only need to
             // cover a factor of 2.
             (Gaps::Floats { .. }, _) => (15, 10.5, plain_limit / 24.0),
-            (Gaps::Integers, ZeroPoints::Fixed) if is_fine && is_weighted => (49, 16.0, 0.5),
+            // These limits reach 16 codes above the plain one for a small group, and else 3.
+            (Gaps::Integers, ZeroPoints::Fixed) if is_fine && is_weighted => {
+                let is_small = groups.points_in_one() <= MOST_IN_SMALL_GROUP;
+                (if is_small { 49 } else { 23 }, 16.0, 0.5)
+            }
             // With fine codes and equally important elements, clipping costs more than it gains, so
             // most limits lie below the plain one.
             (Gaps::Integers, ZeroPoints::Fixed) if is_fine => (15, 11.0, 0.3),

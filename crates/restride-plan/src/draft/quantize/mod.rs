@@ -51,12 +51,12 @@ impl<'a> Draft<'a> {
     /// integers.
     pub(super) fn quantize(mut self, scheme: &Scheme) -> Result<Vec<Self>> {
         let mut piece = self.reorder(&scheme.attributes())?;
-        let rules =
-            Rules::new(piece.inputs[InputId::SOURCE].data_type, piece.dst.data_type, scheme)?;
         let dims = self.moved_dims(self.desc(self.src(0)).dims(), Side::Source);
         let sizes = self.group_sizes(scheme, dims.len())?;
-        self.check_count_within(&sizes)?;
         let groups = Groups { dims: &dims, sizes: &sizes };
+        let (from, to) = (piece.inputs[InputId::SOURCE].data_type, piece.dst.data_type);
+        let rules = Rules::new(from, to, scheme, groups)?;
+        self.check_count_within(&sizes)?;
         self.mark_found_as_written(scheme)?;
         self.check_search(scheme, groups)?;
         let importance = self.add_importance(scheme, &dims)?;

@@ -13,6 +13,7 @@ use super::candidates::{Candidates, ZeroPoints};
 use super::multiples::Lattice;
 use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, less};
+use crate::draft::groups::Groups;
 use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
 
 /// The first reduction: the largest magnitude, or the largest positive element if zero points are
@@ -139,7 +140,12 @@ pub(super) fn check_type(argument: &str, ty: DataType, allowed: &[DataType]) -> 
 }
 
 impl Rules {
-    pub(super) fn new(src: DataType, dst: DataType, scheme: &Scheme) -> Result<Self> {
+    pub(super) fn new(
+        src: DataType,
+        dst: DataType,
+        scheme: &Scheme,
+        groups: Groups<'_>,
+    ) -> Result<Self> {
         check_type("src", src, &[F32, F16, Bf16])?;
         check_type("dst", dst, &[S8, U8, S4, U4, F8E4m3, F8E5m2, F4E2m1])?;
         let scale_type = scheme.scale.as_ref().data_type();
@@ -193,7 +199,7 @@ impl Rules {
             candidates: scheme
                 .search
                 .as_ref()
-                .map(|own| Candidates::new(own, limit, codes, zero_points)),
+                .map(|own| Candidates::new(own, limit, codes, zero_points, groups)),
             codes,
             zero_points,
             has_signed_scales: scheme.signed_scales,

@@ -6,6 +6,7 @@ use restride_common::grid::{Gaps, Grid, ROUNDER};
 use restride_common::{MemoryDesc, Result, Role, Rounding, Scheme};
 
 use super::Parameters;
+use super::candidates::MOST_CODES_OFF;
 use super::rules::{Rules, check_type, invalid};
 use crate::BinaryFn::{Add, Div, Mul, Sub};
 use crate::draft::formula::{Formula, at_most, less};
@@ -18,10 +19,6 @@ use crate::{
 /// The most elements in a group. A group's errors are summed in an s32, so a larger group would
 /// leave too few bits for each error.
 const MOST_POINTS: usize = 1 << 16;
-/// With integer codes, an element of importance 1 reaches the greatest error when it lies about
-/// this many codes from the nearest one. Only a search of fine codes with an importance has
-/// candidates that clip further than that.
-const MOST_CODES_OFF: f32 = 4.0;
 
 impl Draft<'_> {
     pub(super) fn check_search(&self, scheme: &Scheme, groups: Groups<'_>) -> Result<()> {
