@@ -146,7 +146,7 @@ impl<'a> SharedBytes<'a> {
     /// No other thread accesses that element.
     #[inline(always)]
     pub unsafe fn write(self, bits: u32, offset: i64, code: u64) {
-        assert!(self.is_writable(), "a run checks that its destinations are writable");
+        assert!(self.is_writable(), "an execution checks that its destinations are writable");
         let (bytes, size) = (code.to_le_bytes(), bits as usize / 8);
         // SAFETY: `address` checks the bounds, and the caller owns the element.
         unsafe {
@@ -175,7 +175,7 @@ impl<'a> SharedBytes<'a> {
             // SAFETY: the caller rules out all other access.
             return unsafe { self.write(32, offset, change(self.read(32, offset) as u32).into()) };
         }
-        assert!(self.is_writable(), "a run checks that its destinations are writable");
+        assert!(self.is_writable(), "an execution checks that its destinations are writable");
         // SAFETY: the element is in bounds and aligned, and the caller rules out plain accesses.
         let word = unsafe { AtomicU32::from_ptr(self.address(offset * 4, 4).cast()) };
         // Most updates of a maximum change nothing, and need not take the line from other threads.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use restride_common::{Error, ErrorKind, Result};
 use restride_cpu_kernels::{SharedBytes, Simd};
-use restride_plan::{BufferFacts, Plan, Refusal, Stage, candidates};
+use restride_plan::{BufferFacts, Plan, Refusal, Stage, implementations_to_try};
 use smallvec::SmallVec;
 
 use crate::memory::Memory;
@@ -49,7 +49,7 @@ impl Primitive {
     /// implementation, the main stage must use that one.
     pub fn new(plan: Arc<Plan>, Options { simd, implementation }: Options<'_>) -> Result<Self> {
         // An unknown name is an error even if there is no stage.
-        candidates(&implementations(), |name| name, implementation)?;
+        implementations_to_try(&implementations(), |name| name, implementation)?;
         let schedule = |stage| {
             let named = plan.implementation_for(stage, implementation);
             let usual = Schedule::new(stage, simd, Gaps::Loaded, named)?;

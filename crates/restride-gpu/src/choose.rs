@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use restride_common::{Error, Result};
 use restride_ir::Kernel;
-use restride_plan::{REFERENCE, Refusal, Work, candidates};
+use restride_plan::{REFERENCE, Refusal, Work, implementations_to_try};
 
 use crate::choice::{Choice, SavedChoice, SavedRefusal};
 use crate::declined::{Declined, require};
@@ -97,7 +97,7 @@ impl Implementations {
 
     /// The implementation with this name.
     pub(crate) fn find(&self, name: &str) -> Result<&Implementation> {
-        Ok(&candidates(&self.0, |own| own.name, Some(name))?[0])
+        Ok(&implementations_to_try(&self.0, |own| own.name, Some(name))?[0])
     }
 
     /// The first implementation that takes a form, or only the one that is named.
@@ -166,7 +166,7 @@ impl Implementations {
     ) -> Result<Chosen> {
         let tilings = Tilings::new(request.form, request.engine.info(), wanted);
         let (mut refusals, mut is_by_form) = (Vec::new(), true);
-        for implementation in candidates(&self.0, |own| own.name, named)? {
+        for implementation in implementations_to_try(&self.0, |own| own.name, named)? {
             if let Kind::Extension(extension) = &implementation.kind {
                 is_by_form &= !extension.reads_descriptors();
             }

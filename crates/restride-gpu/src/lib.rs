@@ -5,7 +5,7 @@
 //! other nouns. A plan's *main stage* is the one that writes the destinations' elements.
 //!
 //! As in OpenCL, a *work-group* is the threads that share *local memory* and a *sub-group* is the
-//! threads that run in step; CUDA says block, shared memory and warp. A *core* of a GPU runs
+//! threads that run in lockstep; CUDA says block, shared memory and warp. A *core* of a GPU runs
 //! several work-groups at once; CUDA calls it a multiprocessor. A *group* with no prefix is the
 //! points that share one scale or one result of a reduce. A *block* is a few neighbouring
 //! coordinates that a layout stores together, such as the 16 channels of `nChw16c`.

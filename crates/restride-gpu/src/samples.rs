@@ -21,7 +21,7 @@ pub fn sample_buffers(plan: &Plan, stream: &Stream) -> Result<Vec<Buffer>> {
 fn integers(plan: &Plan, buffer: BufferId) -> Option<Vec<u8>> {
     const LARGE_PRIME: u64 = 2_654_435_761;
     let mut lookups = plan.stages().iter().flat_map(Stage::lookups);
-    let bound = lookups.find(|lookup| lookup.index.buffer() == Some(buffer))?.rule.bound();
+    let bound = lookups.find(|lookup| lookup.integers.buffer() == Some(buffer))?.rule.bound();
     let BufferArg { role, desc, .. } = &plan.buffers()[buffer];
     let integer = |at: u64| match role {
         Role::Count => i32::MAX as u64,

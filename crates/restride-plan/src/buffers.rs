@@ -1,4 +1,4 @@
-//! The checks that must wait until a run gives its buffers: each buffer is large enough, and no
+//! The checks that must wait until an execution gives its buffers: each buffer is large enough, and no
 //! argument that is written overlaps another.
 
 use restride_common::{Error, ErrorKind, Result};
@@ -18,7 +18,7 @@ pub struct BufferFacts {
 }
 
 impl Plan {
-    /// Checks the buffers of a run, given one entry for each of [`Plan::buffers`]. Several entries
+    /// Checks the buffers of an execution, given one entry for each of [`Plan::buffers`]. Several entries
     /// may be the same buffer, as long as no byte of a destination belongs to another argument.
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.buffers.len())?;
@@ -77,7 +77,7 @@ impl Plan {
             _ => None,
         };
         // The roles listed above must fill their buffer exactly, unless they are views, which have
-        // no tag. A longer buffer suggests that the caller has given more values than the run would
+        // no tag. A longer buffer suggests that the caller has given more values than the execution would
         // use.
         let too_long = fix_for_exact_size.is_some()
             && desc.tag().is_some()

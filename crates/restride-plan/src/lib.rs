@@ -16,10 +16,10 @@
 //! - A *batch* does several problems, its *items*, together.
 //!
 //! An *engine* is what runs a plan, on the CPU or on a GPU. A *primitive* is a problem that has
-//! been planned and compiled for one engine. That happens once, at its *creation*. A *run* of a
-//! plan is one execution of it, for which the caller gives the *arguments*: buffers, and single
-//! numbers called *scalars*. (Where elements or bytes are meant, a *run* is some that lie next to
-//! each other in memory.)
+//! been planned and compiled for one engine. That happens once, at its *creation*. An *execution*
+//! is one call of a primitive, for which the caller gives the *arguments*: buffers, and single
+//! numbers called *scalars*. A *run* is some elements or bytes that lie next to each other in
+//! memory.
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
@@ -65,7 +65,7 @@ pub use mapping::{AxisMap, Digit, LookedUp, Mapping};
 pub use piece::{Known, Operand, Piece, Span, Storage};
 pub use plan::{BufferArg, Plan, ScalarArg};
 pub use program::{Comparison, FloatProgram, Node, Program};
-pub use refusal::{REFERENCE, Refusal, candidates};
+pub use refusal::{REFERENCE, Refusal, implementations_to_try};
 pub use restride_common::Role;
 pub use restride_common::function::{BinaryFn, Reduction, Test, UnaryFn};
 pub use search::Trials;

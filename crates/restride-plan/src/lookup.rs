@@ -14,17 +14,17 @@ use crate::{AxisId, Operand};
 ///
 /// A lookup can *skip* a point, which then writes nothing and adds to no reduction. A stage's
 /// lookups are read in order. A lookup is not read for a point that a count has skipped. Nor is it
-/// read if the mapping of its `index` uses an earlier lookup's integer, and that integer is out of
+/// read if the mapping of its `integers` uses an earlier lookup's integer, and that integer is out of
 /// range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lookup {
     /// The operand that holds the integers, which are s32 or s64. Every kind of lookup has one.
-    pub index: Operand,
+    pub integers: Operand,
     /// An operand of [offsets](crate::Storage::Offsets) that gives each point the number of its
     /// slice. A count is compared with that number, and the error for an integer that is too large
     /// reports it.
-    pub position: Operand,
+    pub slice_number: Operand,
     /// What the integers mean.
     pub rule: Rule,
 }
@@ -48,7 +48,7 @@ pub enum Rule<N = i64> {
         /// What the integers should stay below.
         bound: N,
     },
-    /// The integer is a count. It skips each point whose [`Lookup::position`] is not below it.
+    /// The integer is a count. It skips each point whose [`Lookup::slice_number`] is not below it.
     Count,
 }
 
@@ -86,6 +86,6 @@ impl Lookup {
     /// Whether two points that differ only on this axis can read different integers, or lie in
     /// different slices.
     pub fn varies_along(&self, axis: AxisId) -> bool {
-        [&self.index, &self.position].iter().any(|own| !own.mapping.axes[axis].is_constant())
+        [&self.integers, &self.slice_number].iter().any(|own| !own.mapping.axes[axis].is_constant())
     }
 }

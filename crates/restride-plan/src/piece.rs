@@ -41,7 +41,7 @@ pub struct Span {
 /// has in the plan's own problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Known {
-    /// It is the same in every run of a primitive, so a kernel may have it built in.
+    /// It is the same in every execution of a primitive, so a kernel may have it built in.
     AtCreation,
     /// Plans with other values will follow, so a kernel should take it as an argument.
     AtExecution,

@@ -17,7 +17,7 @@ pub struct Plan {
     pub(crate) items: Vec<OperationKind>,
 }
 
-/// A buffer that a run needs.
+/// A buffer that an execution needs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BufferArg {
@@ -31,7 +31,7 @@ pub struct BufferArg {
     pub desc: MemoryDesc,
 }
 
-/// A number that a run needs.
+/// A number that an execution needs.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ScalarArg {
@@ -74,7 +74,7 @@ impl Plan {
         self.stages.chunk_by(|_, next| next.timing != Timing::AfterEarlier)
     }
 
-    /// Whether a run can look up an integer that is too large, which is an error under
+    /// Whether an execution can look up an integer that is too large, which is an error under
     /// [`Rule::Index`].
     pub fn checks_indices(&self) -> bool {
         let mut lookups = self.stages.iter().flat_map(Stage::lookups);
@@ -102,7 +102,7 @@ impl Plan {
         named.filter(|&name| name == REFERENCE || self.is_main(stage))
     }
 
-    /// The buffers that a run needs: the sources, the destinations, the other arguments, and last
+    /// The buffers that an execution needs: the sources, the destinations, the other arguments, and last
     /// the scratch buffers.
     pub fn buffers(&self) -> &[BufferArg] {
         &self.buffers
@@ -115,7 +115,7 @@ impl Plan {
     }
 
     /// The buffers in which one stage leaves its results for another. They need not be cleared
-    /// before a run.
+    /// before an execution.
     pub fn scratch(&self) -> &[BufferArg] {
         &self.buffers[self.arguments().len()..]
     }
@@ -125,12 +125,12 @@ impl Plan {
         self.buffers.iter().position(|arg| arg.role == role).map(BufferId::new)
     }
 
-    /// Whether a run writes a buffer with this role.
+    /// Whether an execution writes a buffer with this role.
     pub fn writes(&self, role: Role) -> bool {
         self.buffer(role).is_some_and(|buffer| self.buffers[buffer].is_written)
     }
 
-    /// The numbers that a run needs.
+    /// The numbers that an execution needs.
     pub fn scalars(&self) -> &[ScalarArg] {
         &self.scalars
     }

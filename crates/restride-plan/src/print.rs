@@ -39,9 +39,9 @@ impl Plan {
         for (id, lookup) in LookupId::each(&stage.lookups) {
             let rule = match lookup.rule {
                 Rule::Index { bound, .. } | Rule::Slide { bound } => format!("below {bound}"),
-                Rule::Count => format!("above [{}]", list(&lookup.position.mapping.axes)),
+                Rule::Count => format!("above [{}]", list(&lookup.slice_number.mapping.axes)),
             };
-            writeln!(f, "lookup {id} {rule} in {}", self.operand(&lookup.index))?;
+            writeln!(f, "lookup {id} {rule} in {}", self.operand(&lookup.integers))?;
         }
         for (number, piece) in stage.pieces.iter().enumerate() {
             writeln!(f, "piece {number} over [{}]", list(&piece.spans))?;
@@ -75,7 +75,7 @@ impl Plan {
     fn write_work(&self, f: &mut Formatter<'_>, piece: &Piece) -> fmt::Result {
         if let Some(prelude) = piece.work.prelude() {
             writeln!(f, "  first replaces src")?;
-            self.write_steps(f, piece, prelude)?;
+            self.write_nodes(f, piece, prelude)?;
         }
         match &*piece.work {
             Work::Fill => writeln!(f, "  fills with zeros"),
@@ -85,11 +85,11 @@ impl Plan {
             Work::Map { program, grouping } => {
                 if let Some(trials) = piece.work.trials() {
                     writeln!(f, "  tries {} candidates, for the least sum of", trials.candidates)?;
-                    self.write_steps(f, piece, &trials.error)?;
+                    self.write_nodes(f, piece, &trials.error)?;
                 }
                 for found in grouping.iter().flat_map(|grouping| &grouping.found) {
                     writeln!(f, "  finds {}", self.operand_name(&piece.inputs[found.input]))?;
-                    self.write_steps(f, piece, &found.program)?;
+                    self.write_nodes(f, piece, &found.program)?;
                 }
                 self.write_program(f, piece, program)
             }
@@ -105,11 +105,11 @@ impl Plan {
         match program {
             Program::Copy => writeln!(f, "  copies bits"),
             Program::Integer => writeln!(f, "  saturates integers"),
-            Program::Float(program) => self.write_steps(f, piece, program),
+            Program::Float(program) => self.write_nodes(f, piece, program),
         }
     }
 
-    fn write_steps(
+    fn write_nodes(
         &self,
         f: &mut Formatter<'_>,
         piece: &Piece,

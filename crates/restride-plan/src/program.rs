@@ -1,8 +1,7 @@
 //! The element-wise program: what happens to a value between its source and its destination.
 //!
-//! Every engine runs these same elementary steps, which is what makes their bits agree.
-//!
-//! Each step of a program is a [`Node`].
+//! A program is a list of [`Node`]s, each of which is one elementary operation. Every engine
+//! computes the same nodes, which is what makes their bits agree.
 
 use restride_common::DataType;
 use restride_common::convert::Mode;
@@ -21,10 +20,10 @@ pub enum Program {
     Float(FloatProgram),
 }
 
-/// Floating-point steps, and then a conversion to the result's type.
+/// Floating-point nodes, and then a conversion to the result's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FloatProgram {
-    /// The type of every step: f32 or f64.
+    /// The type of every node: f32 or f64.
     pub number_type: DataType,
     /// Whether the source is an integer that is rounded to odd as it is read. Such a program reads
     /// nothing else.
@@ -33,10 +32,10 @@ pub struct FloatProgram {
     /// of them was set. The conversion to the destination's type then gives the same result as a
     /// single rounding of the integer would.
     pub source_to_odd: bool,
-    /// The steps. Each reads only earlier ones, and the last one is the result.
+    /// The nodes. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
-    /// For each step, whether it is *rough*: it belongs to a transcendental post-op, whose result
-    /// only has to stay within a tolerance. An engine may fuse rough steps, and may estimate a
+    /// For each node, whether it is *rough*: it belongs to a transcendental post-op, whose result
+    /// only has to stay within a tolerance. An engine may fuse rough nodes, and may estimate a
     /// rough reciprocal.
     pub is_rough: Vec<bool>,
     /// How the result is converted to its type.
@@ -44,12 +43,12 @@ pub struct FloatProgram {
 }
 
 impl FloatProgram {
-    /// The step that gives the result.
+    /// The node that gives the result.
     pub fn result(&self) -> NodeId {
         NodeId::new(self.nodes.len() - 1)
     }
 
-    /// Cuts the program in two after the step `last`. The later steps may read `last`, but no step
+    /// Cuts the program in two after the node `last`. The later nodes may read `last`, but no node
     /// before it. The second program reads the first one's result as its source.
     pub(crate) fn split_after(&self, last: NodeId) -> [Self; 2] {
         let (mut first, mut second) = (self.clone(), self.clone());
@@ -61,7 +60,7 @@ impl FloatProgram {
         second.is_rough.drain(..last.index());
         second.nodes[0] = Node::Input(InputId::SOURCE);
         for node in &mut second.nodes {
-            *node = node.with_operands(|operand| NodeId::new(operand.index() - last.index()));
+            *node = node.with_predecessors(|earlier| NodeId::new(earlier.index() - last.index()));
         }
         [first, second]
     }
@@ -92,7 +91,7 @@ impl FloatProgram {
     }
 }
 
-/// One step of a float program. Arithmetic rounds to nearest even.
+/// One node of a float program. Arithmetic rounds to nearest even.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     /// The point's element of an input.
@@ -105,11 +104,11 @@ pub enum Node {
     Scalar(PieceScalarId),
     /// The f64 with these bits.
     Const(u64),
-    /// A function of one step.
+    /// A function of one node.
     Unary(UnaryFn, NodeId),
-    /// A function of two steps.
+    /// A function of two nodes.
     Binary(BinaryFn, NodeId, NodeId),
-    /// One of two steps.
+    /// One of two nodes.
     Select {
         /// What decides between them.
         condition: Comparison,
@@ -143,8 +142,8 @@ pub struct Comparison {
 }
 
 impl Node {
-    /// The earlier steps that it reads.
-    pub fn operands(self) -> Vec<NodeId> {
+    /// Its *predecessors*: the earlier nodes that it reads.
+    pub fn predecessors(self) -> Vec<NodeId> {
         match self {
             Self::Input(_)
             | Self::Reduced(_)
@@ -159,8 +158,8 @@ impl Node {
         }
     }
 
-    /// The same step, with each of the earlier steps that it reads replaced.
-    pub fn with_operands(mut self, mut replace: impl FnMut(NodeId) -> NodeId) -> Self {
+    /// The same node, with each of the earlier nodes that it reads replaced.
+    pub fn with_predecessors(mut self, mut replace: impl FnMut(NodeId) -> NodeId) -> Self {
         let operands = match &mut self {
             Self::Input(_)
             | Self::Reduced(_)
@@ -173,7 +172,7 @@ impl Node {
                 vec![&mut condition.left, &mut condition.right, then, otherwise]
             }
         };
-        operands.into_iter().for_each(|operand| *operand = replace(*operand));
+        operands.into_iter().for_each(|earlier| *earlier = replace(*earlier));
         self
     }
 }

@@ -41,7 +41,7 @@ impl Refusal {
 
 /// The implementations in `list` that dispatch may try: all of them, or only the one that the
 /// caller has `named`.
-pub fn candidates<'a, T>(
+pub fn implementations_to_try<'a, T>(
     list: &'a [T],
     name_of: impl Fn(&T) -> &str,
     named: Option<&str>,

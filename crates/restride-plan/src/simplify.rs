@@ -85,8 +85,8 @@ impl Stage {
             }
         }
         for lookup in &mut self.lookups {
-            lookup.index.mapping.axes.push(AxisMap::default());
-            lookup.position.mapping.axes.push(AxisMap::default());
+            lookup.integers.mapping.axes.push(AxisMap::default());
+            lookup.slice_number.mapping.axes.push(AxisMap::default());
         }
     }
 
@@ -116,7 +116,7 @@ impl Stage {
             };
             pair.outer != pair.inner
                 && self.pieces.iter().all(suits)
-                && (self.lookups.iter().flat_map(|lookup| [&lookup.index, &lookup.position]))
+                && (self.lookups.iter().flat_map(|lookup| [&lookup.integers, &lookup.slice_number]))
                     .all(|operand| pair.meet_in(operand, extent))
         })
     }

@@ -156,7 +156,7 @@ impl Stage {
     /// The operands of all pieces, and those of the lookups.
     pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
         let of_lookups =
-            self.lookups.iter_mut().flat_map(|own| [&mut own.index, &mut own.position]);
+            self.lookups.iter_mut().flat_map(|own| [&mut own.integers, &mut own.slice_number]);
         self.pieces.iter_mut().flat_map(Piece::operands_mut).chain(of_lookups)
     }
 }

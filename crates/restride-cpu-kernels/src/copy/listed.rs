@@ -35,7 +35,10 @@ impl ListedRuns<'_> {
     /// No other thread stores to the bytes that this reads, or accesses those that it writes. No
     /// byte is both read and written.
     pub unsafe fn copy(&self, simd: Simd) {
-        assert!(self.memories.to.is_writable(), "a run checks that its destinations are writable");
+        assert!(
+            self.memories.to.is_writable(),
+            "an execution checks that its destinations are writable"
+        );
         simd.run(InOrder(self))
     }
 }

@@ -85,7 +85,10 @@ impl Runs<'_> {
     /// at most `most_bytes`. A burst of nibbles always has at most [`BURST_BYTES`] in the tensor.
     #[inline(always)]
     fn each_burst(&self, most_bytes: usize, visit: impl FnMut(Burst)) {
-        assert!(self.memories.to.is_writable(), "a run checks that its destinations are writable");
+        assert!(
+            self.memories.to.is_writable(),
+            "an execution checks that its destinations are writable"
+        );
         match (self.measure, self.direction) {
             (Measure::Byte, _) => self.cut::<0, 0>(Kind::Bytes, most_bytes, visit),
             (Measure::Nibble, Direction::Load) => {

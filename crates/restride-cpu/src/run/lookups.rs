@@ -47,7 +47,7 @@ impl Strand<'_> {
     /// For each point, the number of its slice in a lookup.
     #[inline(always)]
     pub(super) fn positions(self, lookup: &Lookup) -> impl Iterator<Item = i64> + use<> {
-        let mapping = &lookup.position.mapping;
+        let mapping = &lookup.slice_number.mapping;
         let (first, stride) =
             (mapping.offset(self.first), mapping.axes[self.axis].stride * self.stride);
         (0..).map(move |at| first + at * stride)
@@ -55,33 +55,34 @@ impl Strand<'_> {
 }
 
 impl Arguments<'_> {
-    /// An element of a lookup's index.
+    /// One of a lookup's integers.
     #[inline(always)]
-    fn integer(&self, Lookup { index, .. }: &Lookup, offset: i64) -> i64 {
+    fn integer(&self, Lookup { integers, .. }: &Lookup, offset: i64) -> i64 {
         // SAFETY: a stage does not write its own indices, and they overlap nothing that it writes.
-        let code = unsafe { self.read(index, offset) };
-        if index.data_type.bits() == 32 { i64::from(code as i32) } else { code as i64 }
+        let code = unsafe { self.read(integers, offset) };
+        if integers.data_type.bits() == 32 { i64::from(code as i32) } else { code as i64 }
     }
 
-    /// Whether a point has an element in a lookup's index. Padding may have none.
+    /// Whether a point has one of a lookup's integers. Padding may have none.
     fn has_integer(&self, lookup: &Lookup, point: &[i64]) -> bool {
         let spans = self.stage.pieces()[0].spans.iter().zip(point);
         spans
-            .zip(&lookup.index.mapping.axes)
+            .zip(&lookup.integers.mapping.axes)
             .all(|((span, &at), map)| at < span.end || map.is_constant())
     }
 
-    /// Reads the integers of a point, up to the first lookup that skips it. If the point has no
-    /// element in a lookup's index, that integer is -1.
+    /// Reads the integers of a point, up to the first lookup that skips it. Where the point has
+    /// no integer, it gets -1.
     pub(super) fn look_up(&self, point: &[i64], integers: &mut Integers) -> Fate {
         let mut fate = Fate::Live;
         integers.clear();
-        for lookup @ Lookup { index, position, rule, .. } in self.stage.lookups() {
-            let offset = index.mapping.offset(point) + index.mapping.looked_up_offset(integers);
+        for lookup @ Lookup { slice_number, rule, .. } in self.stage.lookups() {
+            let mapping = &lookup.integers.mapping;
+            let offset = mapping.offset(point) + mapping.looked_up_offset(integers);
             let integer =
                 if self.has_integer(lookup, point) { self.integer(lookup, offset) } else { -1 };
             integers.push(integer);
-            fate = fate.max(Fate::by(*rule, integer, position.mapping.offset(point)));
+            fate = fate.max(Fate::by(*rule, integer, slice_number.mapping.offset(point)));
             if fate == Fate::Skipped {
                 break;
             }
@@ -93,7 +94,7 @@ impl Arguments<'_> {
     /// other lookups.
     #[inline(always)]
     pub(super) fn look_up_strand(&self, lookup: &Lookup, strand: Strand<'_>, integers: &mut [i64]) {
-        let (mapping, start) = (&lookup.index.mapping, strand.first[strand.axis]);
+        let (mapping, start) = (&lookup.integers.mapping, strand.first[strand.axis]);
         let (map, end) =
             (&mapping.axes[strand.axis], self.stage.pieces()[0].spans[strand.axis].end);
         let first = mapping.offset(strand.first);
@@ -104,8 +105,8 @@ impl Arguments<'_> {
         }
         let are_neighbours = map.digits.is_empty() && map.stride * strand.stride == 1;
         let are_present = start + (integers.len() as i64 - 1) * strand.stride < end;
-        if let Some(buffer) = lookup.index.buffer().filter(|_| are_neighbours && are_present) {
-            let bits = lookup.index.data_type.bits();
+        if let Some(buffer) = lookup.integers.buffer().filter(|_| are_neighbours && are_present) {
+            let bits = lookup.integers.data_type.bits();
             // SAFETY: a stage does not write its own indices, and they overlap nothing that it
             // writes.
             return unsafe { self.memories[buffer].read_integers(bits, first, integers) };

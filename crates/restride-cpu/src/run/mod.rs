@@ -8,7 +8,7 @@
 //! | [`current`] | works out the addresses of the box at hand |
 //! | [`lookups`] | reads indices and counts, which [`survey`] checks and [`slices`] applies to a box |
 //! | [`steps`] | takes a box's steps, with [`conversion`], [`recoding`], [`groups`] and [`search`] for the longer ones |
-//! | [`reference`] | does without boxes, and takes one element at a time |
+//! | [`mod@reference`] | does without boxes, and takes one element at a time |
 
 mod conversion;
 mod current;

@@ -31,7 +31,7 @@ impl CurrentBox<'_> {
             let (strand, mut limit) =
                 (Strand { first: &point, axis: AxisId::new(0), stride: 0 }, [0]);
             self.args.look_up_strand(count, strand, &mut limit);
-            count.position.mapping.offset(&point) >= limit[0]
+            count.slice_number.mapping.offset(&point) >= limit[0]
         })
     }
 

@@ -98,7 +98,7 @@ impl Arguments<'_> {
     /// The first index that is too large, if there is one.
     pub(super) fn find_fault(&self) -> Option<IndexFault> {
         let lookups = self.stage.lookups();
-        let has_chain = lookups.iter().any(|own| !own.index.mapping.looked_up.is_empty());
+        let has_chain = lookups.iter().any(|own| !own.integers.mapping.looked_up.is_empty());
         let first = Mutex::new(None::<IndexFault>);
         let note = |lookup: &Lookup, value: i64, position: i64| {
             let Rule::Index { bound, kind } = lookup.rule else { return };
@@ -184,7 +184,7 @@ impl Arguments<'_> {
         for _ in 0..len {
             self.look_up(&point, &mut integers);
             let last = &self.stage.lookups()[integers.len() - 1];
-            visit(last, integers[integers.len() - 1], last.position.mapping.offset(&point));
+            visit(last, integers[integers.len() - 1], last.slice_number.mapping.offset(&point));
             point[strand.axis] += 1;
         }
     }

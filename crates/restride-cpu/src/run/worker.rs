@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
                 CurrentBox { args, slide, translation, shares: &[] }.in_tensor(&skew.end);
             skew.early_iterations(memory.address(0, 0).addr(), first)
         });
-        placed.region.find_shares(index, early, &mut self.shares);
+        placed.region.compute_shares(index, early, &mut self.shares);
         CurrentBox { args, slide, translation, shares: &self.shares }
     }
 }

@@ -166,13 +166,13 @@ impl Image {
     }
 
     /// The image of one cell, which lies within this image. This must be the image of the cell's
-    /// target, whose nest is `whole`.
-    pub(crate) fn of_cell(&self, whole: &Nest, cell: &Nest) -> Self {
+    /// target, whose nest is `bounds`.
+    pub(crate) fn of_cell(&self, bounds: &Nest, cell: &Nest) -> Self {
         let offset = |axis: AxisId, coordinate: i64| -> i64 {
             let loops =
-                whole.loops.iter().zip(&self.strides).filter(|(along, _)| along.axis == axis);
+                bounds.loops.iter().zip(&self.strides).filter(|(along, _)| along.axis == axis);
             let iteration =
-                |along: &AxisLoop| (coordinate - whole.origin[axis]) / along.weight % along.size;
+                |along: &AxisLoop| (coordinate - bounds.origin[axis]) / along.weight % along.size;
             loops.map(|(along, &stride)| iteration(along) * stride as i64).sum()
         };
         let stride = |&AxisLoop { axis, weight, .. }: &AxisLoop| {
@@ -180,7 +180,7 @@ impl Image {
         };
         let first =
             AxisId::each(&cell.origin).map(|(axis, &at)| offset(axis, at)).sum::<i64>() as usize;
-        let of_shared = self.strides[whole.loops.len()..].iter().copied();
+        let of_shared = self.strides[bounds.loops.len()..].iter().copied();
         Self {
             address: Address::in_workspace(self.address.offset + first * self.element_bytes()),
             data_type: self.data_type,

@@ -48,7 +48,7 @@ use std::collections::BTreeSet;
 
 use restride_common::Result;
 use restride_cpu_kernels::{Simd, Stores};
-use restride_plan::{BufferId, Piece, REFERENCE, Refusal, Stage, candidates};
+use restride_plan::{BufferId, Piece, REFERENCE, Refusal, Stage, implementations_to_try};
 
 pub(crate) use self::image::Gaps;
 use self::nest::guide;
@@ -143,7 +143,7 @@ impl Schedule {
         let may_have_boxes = named != Some(REFERENCE) && !computes_offsets(stage);
         let regions = may_have_boxes.then(|| Regions::new(stage, setting)).flatten();
         let mut refusals = Vec::new();
-        for &implementation in candidates(&implementations(), |name| name, named)? {
+        for &implementation in implementations_to_try(&implementations(), |name| name, named)? {
             if let Some(refusal) = refusal(implementation, stage, regions.as_ref()) {
                 tracing::debug!("{refusal}");
                 refusals.push(refusal);

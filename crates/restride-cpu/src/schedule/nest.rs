@@ -55,7 +55,7 @@ pub(crate) struct Nest {
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     /// All its points, with the padding.
-    pub(crate) whole: Nest,
+    pub(crate) bounds: Nest,
     pub(crate) cells: Vec<Nest>,
 }
 
@@ -75,7 +75,7 @@ impl Outline {
 
 impl Target {
     pub(crate) fn has_padding(&self) -> bool {
-        self.cells.iter().map(Nest::points).sum::<i64>() < self.whole.points()
+        self.cells.iter().map(Nest::points).sum::<i64>() < self.bounds.points()
     }
 }
 

@@ -1,7 +1,8 @@
 //! A region: equal boxes that lie side by side, and the *ways* to run one of them.
 //!
-//! A way is a straight transpose or shuffle, or a procedure. The *general* procedure suits every box. A
-//! *shortcut* is a faster procedure that suits a box only if its addresses allow that.
+//! A way is either a procedure, or a transpose or shuffle that goes [straight](super::straight)
+//! into the destination. The *general* procedure suits every box. A *shortcut* is a faster
+//! procedure that suits a box only if its size and its addresses allow that.
 
 use std::fmt;
 
@@ -23,7 +24,8 @@ use super::{Setting, Volume};
 
 /// The most bytes of a box in its source and its destination together.
 const MOST_BOX_BYTES: i64 = 256 << 10;
-/// Each cell takes time to get started in each box, so a box with this many may be larger.
+/// Each cell takes time to get started in each box. So a box with at least this many cells may
+/// have up to [`MOST_BYTES_OF_MANY_CELLS`].
 const MANY_CELLS: usize = 16;
 const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 
@@ -46,11 +48,11 @@ pub(crate) struct Region {
     pub(crate) shortcuts: Vec<Procedure>,
     /// The procedure that suits any box.
     pub(crate) general: Procedure,
-    /// Whether the general procedure only has stores that [are listed](Transfer::is_listed).
+    /// Whether the general procedure has no steps, and all its stores [are listed](Transfer::is_listed).
     pub(crate) is_listed: bool,
     /// Whether a thread finishes each box before it starts on the next, with no traffic.
     pub(crate) is_copied_at_once: bool,
-    /// Present if a count that skips a box's corner skips all of the box.
+    /// The corner of the boxes, if a count that skips a box's corner always skips the whole box.
     pub(crate) counted_corner: Option<Corner>,
 }
 
@@ -67,7 +69,7 @@ pub(crate) struct Placed<'a> {
     pub(crate) translation: &'a Translation,
 }
 
-/// What a thread needs to do any one box.
+/// The workspace and the room for bursts that a thread needs to run any one box of a stage.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Needs {
     pub(crate) workspace_bytes: usize,
@@ -155,14 +157,15 @@ impl Region {
         };
         let mut shortcuts = Vec::new();
         if !general.steps.is_empty() {
-            // Whether a direct copy stores whole lines would depend on each slice's place.
             let unstored =
                 |tiling| Procedure::new(stage, setting, outline, &tiling, Kind::Unstored);
             shortcuts.extend(tiling.of_each_size().take(MOST_UNSTORED_SIZES).filter_map(unstored));
+            // A stage with slices gets no direct shortcut, because whether that stores whole cache
+            // lines would depend on where each slice lies.
             shortcuts.extend(procedure(Kind::Direct).filter(|_| !stage.has_slices()));
             shortcuts.extend(procedure(Kind::Unloaded).filter(is_faster));
         }
-        let own_points: i64 = outline.targets.iter().map(|target| target.whole.points()).sum();
+        let own_points: i64 = outline.targets.iter().map(|target| target.bounds.points()).sum();
         Some(Self {
             points: own_points * tiling.counts.iter().product::<i64>(),
             skew: Skew::new(stage, setting, outline, &tiling),
@@ -189,9 +192,10 @@ impl Region {
         (0..self.tiling.shared.len()).map(|at| self.boxes_along(at)).product()
     }
 
-    /// Replaces `shares` by those of the box with this index, if the boxes of the skew's loop start so many steps `early`.
+    /// Replaces `shares` by those of the box with this index. The boxes along the skew's loop start
+    /// `early` iterations early.
     #[inline(always)]
-    pub(crate) fn find_shares(&self, mut index: usize, early: i64, shares: &mut Shares) {
+    pub(crate) fn compute_shares(&self, mut index: usize, early: i64, shares: &mut Shares) {
         shares.clear();
         for (at, (along, &count)) in self.tiling.shared.iter().zip(&self.tiling.counts).enumerate()
         {
@@ -209,12 +213,13 @@ impl Region {
     }
 }
 
-/// Whether a box is copied faster without the traffic. That can be so if its stage fits in the caches, since the
-/// prefetches then have no wait for memory to hide.
+/// Whether a box is copied faster without the traffic. The traffic's prefetches hide the wait for
+/// memory, and a stage that fits in the caches has no such wait.
 fn is_copied_at_once(stage: &Stage, setting: Setting, general: &Procedure) -> bool {
     let has_long_runs = general.steps.is_empty()
         && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE);
-    // With a small cache it is so for every copy that has no index or count. Indexed rows need their prefetches.
+    // With a small cache, every plain copy is faster without the traffic. The exception is a copy
+    // with an index or a count, whose scattered rows need the prefetches.
     let is_plain = stage.pieces().iter().all(|piece| piece.work.is_copy()) && !stage.has_slices();
     setting.volume == Volume::Medium && (has_long_runs || is_plain && has_small_cache())
 }

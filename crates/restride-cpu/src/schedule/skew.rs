@@ -41,7 +41,7 @@ impl Skew {
         tiling: &Tiling,
     ) -> Option<Self> {
         let [target] = &outline.targets[..] else { return None };
-        let piece = &stage.pieces()[target.whole.piece];
+        let piece = &stage.pieces()[target.bounds.piece];
         if setting.volume.stores() == Stores::Cached
             || stage.has_slices()
             || !matches!(*piece.work, Work::Map { .. })
@@ -49,10 +49,10 @@ impl Skew {
             return None;
         }
         let (end, element_bits) = (
-            End::of_operand(&piece.dst, &target.whole, tiling),
+            End::of_operand(&piece.dst, &target.bounds, tiling),
             i64::from(piece.dst.data_type.bits()),
         );
-        let stride_bits = |at: usize| end.strides[target.whole.loops.len() + at] * element_bits;
+        let stride_bits = |at: usize| end.strides[target.bounds.loops.len() + at] * element_bits;
         let cut = (0..tiling.shared.len()).filter(|&at| tiling.counts[at] < tiling.shared[at].size);
         let shared = cut.min_by_key(|&at| stride_bits(at))?;
         // Elements of 4 bits may be read two to a byte, so their boxes shift only by even numbers

@@ -67,7 +67,7 @@ impl Corner {
         tiling: &Tiling,
     ) -> Option<Self> {
         let count = stage.lookups().iter().find(|lookup| lookup.rule == Rule::Count)?;
-        let nests = || outline.targets.iter().map(|target| &target.whole);
+        let nests = || outline.targets.iter().map(|target| &target.bounds);
         let least = |axis: AxisId| nests().map(|nest| nest.origin[axis]).fold(i64::MAX, i64::min);
         let origin: Few<i64> = AxisId::all(stage.rank()).map(least).collect();
         let is_thin = |axis: AxisId| {
@@ -76,7 +76,7 @@ impl Corner {
             }) && tiling.iterated().iter().all(|own| own.axis != axis)
         };
         let mut varying =
-            AxisId::each(&count.index.mapping.axes).filter(|(_, map)| !map.is_constant());
+            AxisId::each(&count.integers.mapping.axes).filter(|(_, map)| !map.is_constant());
         varying
             .all(|(axis, _)| is_thin(axis))
             .then(|| Self { origin, shared: tiling.shared.clone() })

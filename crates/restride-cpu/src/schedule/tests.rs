@@ -42,7 +42,7 @@ fn targets_cover_every_point_once_and_cells_cover_the_data() {
             let (piece, (mut written, mut read)) = (&plan.pieces()[0], (Vec::new(), Vec::new()));
             for outline in outlines(&plan.stages()[0], neighbours).unwrap().distinct {
                 written.extend(
-                    outline.targets.iter().flat_map(|own| points(&own.whole, &outline.shared)),
+                    outline.targets.iter().flat_map(|own| points(&own.bounds, &outline.shared)),
                 );
                 read.extend(outline.cells().flat_map(|cell| points(cell, &outline.shared)));
             }
@@ -101,7 +101,7 @@ fn boxes_divide_the_shared_loops_with_any_skew_and_keep_to_their_limit() {
     assert!(region.skew.is_some());
     for early in [0, 1, 15] {
         let points_of = |index| {
-            region.find_shares(index, early, &mut shares);
+            region.compute_shares(index, early, &mut shares);
             shares.iter().map(|share| share.count.max(0)).product::<i64>()
         };
         let points: Vec<i64> = (0..region.tasks()).map(points_of).collect();

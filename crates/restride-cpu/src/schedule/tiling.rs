@@ -159,7 +159,7 @@ impl Tiling {
         // The tiling is chosen for the first target and the largest cell alone, and the others
         // follow it.
         let (target, cell) =
-            (&outline.targets[0].whole, outline.cells().max_by_key(|cell| cell.points()));
+            (&outline.targets[0].bounds, outline.cells().max_by_key(|cell| cell.points()));
         let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
         // A transpose goes over its whole box several times, and so does a box whose only cell
         // copies runs, since it comes back to each row of its source. Any other box needs only a
@@ -327,6 +327,6 @@ fn bytes_per_shared_point(pieces: &[Piece], outline: &Outline) -> i64 {
     let bytes = |nest: &Nest, side: fn(&Piece) -> &Operand| {
         nest.points() * element_bytes(side(&pieces[nest.piece]).data_type) as i64
     };
-    let of_targets = outline.targets.iter().map(|target| bytes(&target.whole, guide));
+    let of_targets = outline.targets.iter().map(|target| bytes(&target.bounds, guide));
     outline.cells().map(|cell| bytes(cell, source)).chain(of_targets).sum()
 }

@@ -78,7 +78,7 @@ fn small_integer(b: &mut Builder, word: Value, position: i64, ty: DataType) -> V
 }
 
 /// Drops the low bits that a float cannot hold, and sets the last kept bit if any of them was set.
-/// A second rounding to a narrower float then gives what one rounding would. These are the steps of
+/// A second rounding to a narrower float then gives what one rounding would. These are the nodes of
 /// `restride_common::convert::round_integer_to_odd`.
 fn round_integer_to_odd(b: &mut Builder, x: Value, ty: DataType) -> Value {
     let precision = if ty.bits() == 32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };

@@ -74,28 +74,28 @@ pub(super) fn run(cx: &mut Context, program: &Program, reads: &Reads, to: DataTy
     }
 }
 
-/// The result of a program's steps, which is going to be converted to the type `to`.
+/// The result of a program's nodes, which is going to be converted to the type `to`.
 pub(super) fn evaluate(
     cx: &mut Context,
     program: &FloatProgram,
     reads: &Reads,
     to: DataType,
 ) -> Value {
-    let mut steps: Vec<Value> = Vec::new();
+    let mut values: Vec<Value> = Vec::new();
     for (id, &node) in NodeId::each(&program.nodes) {
         let (b, is_single) = (&mut cx.builder, program.number_type == DataType::F32);
         let faster = match node {
-            _ if is_single && program.is_rough[id] => rough_step(b, node, &steps),
+            _ if is_single && program.is_rough[id] => rough_node(b, node, &values),
             Node::Binary(BinaryFn::Div, x, y)
                 if is_single && id == program.result() && is_coarse(to) =>
             {
-                Some(divide_coarsely(b, steps[x], steps[y]))
+                Some(divide_coarsely(b, values[x], values[y]))
             }
             _ => None,
         };
-        steps.push(faster.unwrap_or_else(|| step(cx, program, node, &steps, reads)));
+        values.push(faster.unwrap_or_else(|| exact_node(cx, program, node, &values, reads)));
     }
-    steps[program.result()]
+    values[program.result()]
 }
 
 /// Whether a [`BinaryOp::CoarseDiv`] gives the same code of this type as an exact division.
@@ -120,22 +120,22 @@ fn divide_coarsely(b: &mut Builder, x: Value, y: Value) -> Value {
 }
 
 /// Emits a [rough](FloatProgram::is_rough) node in f32, if the device has a faster way for it.
-fn rough_step(b: &mut Builder, node: Node, steps: &[Value]) -> Option<Value> {
+fn rough_node(b: &mut Builder, node: Node, values: &[Value]) -> Option<Value> {
     Some(match node {
-        Node::Unary(UnaryFn::Exp2, x) => b.unary(UnaryOp::RoughExp2, steps[x]),
-        Node::Unary(UnaryFn::Reciprocal, x) => b.unary(UnaryOp::RoughReciprocal, steps[x]),
-        Node::Binary(BinaryFn::Add, x, y) => b.binary(BinaryOp::RoughAdd, steps[x], steps[y]),
-        Node::Binary(BinaryFn::Mul, x, y) => b.binary(BinaryOp::RoughMul, steps[x], steps[y]),
+        Node::Unary(UnaryFn::Exp2, x) => b.unary(UnaryOp::RoughExp2, values[x]),
+        Node::Unary(UnaryFn::Reciprocal, x) => b.unary(UnaryOp::RoughReciprocal, values[x]),
+        Node::Binary(BinaryFn::Add, x, y) => b.binary(BinaryOp::RoughAdd, values[x], values[y]),
+        Node::Binary(BinaryFn::Mul, x, y) => b.binary(BinaryOp::RoughMul, values[x], values[y]),
         _ => return None,
     })
 }
 
-/// Emits one node of a program. `steps` holds the values of the nodes before it.
-fn step(
+/// Emits one node of a program. `values` holds the values of the nodes before it.
+fn exact_node(
     cx: &mut Context,
     program: &FloatProgram,
     node: Node,
-    steps: &[Value],
+    values: &[Value],
     reads: &Reads,
 ) -> Value {
     let (b, ty) = (&mut cx.builder, convert::number_type(program));
@@ -157,21 +157,21 @@ fn step(
             {
                 convert::reciprocal_of_e8m0(b, reads.element(input).bits, ty)
             }
-            _ => unary(b, function, steps[x]),
+            _ => unary(b, function, values[x]),
         },
-        Node::Binary(function, x, y) => b.binary(binary(function), steps[x], steps[y]),
+        Node::Binary(function, x, y) => b.binary(binary(function), values[x], values[y]),
         Node::Select { condition, then, otherwise } => {
             let op = match condition.test {
                 Test::Eq => CompareOp::Eq,
                 Test::Lt => CompareOp::Lt,
                 Test::Le => CompareOp::Le,
             };
-            let holds = b.compare(op, steps[condition.left], steps[condition.right]);
-            b.select(holds, steps[then], steps[otherwise])
+            let holds = b.compare(op, values[condition.left], values[condition.right]);
+            b.select(holds, values[then], values[otherwise])
         }
         Node::RoundRandomly { value, to, seed, counter } => {
             let random = stochastic::philox(cx, reads.scalars[seed], reads.offset(counter));
-            stochastic::round(&mut cx.builder, steps[value], to, random)
+            stochastic::round(&mut cx.builder, values[value], to, random)
         }
     }
 }

@@ -352,15 +352,16 @@ impl<'a> Builder<'a> {
     }
 
     fn lookup(&mut self, piece: &Piece, lookup: &plan::Lookup) -> Lookup {
-        let index = self.operand(&[Version { piece, operand: &lookup.index }], Origin::Zero);
-        // A position counts slices and not elements, so it stays the same whatever the tensors'
-        // strides are. Its numbers can therefore be built in.
+        let integers = self.operand(&[Version { piece, operand: &lookup.integers }], Origin::Zero);
+        // A slice's number stays the same whatever the tensors' strides are. Its mapping can
+        // therefore be built in.
         let openness = std::mem::replace(&mut self.openness, Openness::Nothing);
-        let position = self.mapping(&[Version { piece, operand: &lookup.position }], Origin::Zero);
+        let slice_number =
+            self.mapping(&[Version { piece, operand: &lookup.slice_number }], Origin::Zero);
         self.openness = openness;
         let known = openness.known(Openness::Layouts);
         let bound = |bound| self.numbers.number(&[bound], known, Alignment::Irrelevant);
-        Lookup { index, position, rule: lookup.rule.map(bound) }
+        Lookup { integers, slice_number, rule: lookup.rule.map(bound) }
     }
 
     /// An operand that is the same in all pieces of the job. `is_lone` says that `piece` is the

@@ -189,14 +189,15 @@ pub(crate) struct Operand {
     pub(crate) mapping: MappingForm,
 }
 
-/// An integer that each point reads from the tensor `index`: a [`restride_plan::Lookup`] whose
+/// An integer that each point reads from a tensor: a [`restride_plan::Lookup`] whose
 /// numbers may be open.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lookup {
-    pub(crate) index: Operand,
+    /// The tensor that holds the integers.
+    pub(crate) integers: Operand,
     /// Gives each point the number of its slice. A count is compared with that number, and the
     /// error for an index that is too large reports it.
-    pub(crate) position: MappingForm,
+    pub(crate) slice_number: MappingForm,
     pub(crate) rule: Rule<Num>,
 }
 

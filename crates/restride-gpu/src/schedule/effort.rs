@@ -289,10 +289,10 @@ fn instructions_per_point(class: &Class, features: Features) -> f64 {
         Some(SmallFloat::Bf16 | SmallFloat::E2m1) => 6,
         Some(_) => 14,
     };
-    let step = |node: &Node| match node {
+    let of_node = |node: &Node| match node {
         Node::Unary(function, _) if function.is_transcendental() => 12,
         Node::Binary(BinaryFn::Pow, ..) => 40,
         _ => 1,
     };
-    f64::from(3 + encoding + program.nodes.iter().map(step).sum::<i32>())
+    f64::from(3 + encoding + program.nodes.iter().map(of_node).sum::<i32>())
 }

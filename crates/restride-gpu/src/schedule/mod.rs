@@ -27,7 +27,7 @@
 //! - A [`Path`] says whether elements go through local memory, or are moved **directly**, through
 //!   registers only.
 //! - A box is **staged** if it goes through local memory, so that it can be loaded in one order and
-//!   stored in another. Its layout there is its [`Image`](image::Image). This has nothing to do
+//!   stored in another. Its layout there is its [`Image`]. This has nothing to do
 //!   with the stages of a plan.
 //! - In a concat of narrow, ragged parts, all of a part's rows in a box may be one run, its
 //!   **packed run**. Such a box can be staged as [`PackedRuns`], and then has no image.
@@ -233,8 +233,7 @@ impl fmt::Display for Schedule {
             write!(f, "; load rounds: {}; {} bytes of local memory", rounds(loads), image.bytes())?;
         }
         if let Some(packed_runs) = self.packed_runs {
-            // This text calls a packed run a span.
-            write!(f, "; loads whole spans; {} bytes of local memory", packed_runs.bytes())?;
+            write!(f, "; loads packed runs; {} bytes of local memory", packed_runs.bytes())?;
         }
         if let Some(groups) = &self.groups {
             write!(f, "; reduces {} groups", groups.count())?;

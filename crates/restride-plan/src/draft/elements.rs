@@ -56,7 +56,7 @@ struct ProgramBuilder<'a, 'd> {
 
 impl ProgramBuilder<'_, '_> {
     /// Gives the piece the simplest kind of program that computes `result`: a copy, a conversion
-    /// between integers, or else floating-point steps.
+    /// between integers, or else floating-point nodes.
     fn finish(mut self, result: NodeId, attributes: &Attributes) -> Result<Piece> {
         let (from, to) = (self.piece.inputs[InputId::SOURCE].data_type, self.piece.dst.data_type);
         let only_converts = self.formula.nodes.len() == 1;
@@ -82,7 +82,7 @@ impl ProgramBuilder<'_, '_> {
         Ok(Piece { work: Arc::new(Work::map(Program::Float(program))), ..self.piece })
     }
 
-    /// Adds the step for stochastic rounding. An element's random bits depend only on the seed and
+    /// Adds the node for stochastic rounding. An element's random bits depend only on the seed and
     /// on the element's number in row-major order, so the result is the same for every layout.
     fn round_randomly(&mut self, value: NodeId, seed: u64) -> Result<()> {
         let (to, seed) = (self.piece.dst.data_type, self.scalar(Role::Seed, seed));
@@ -93,7 +93,7 @@ impl ProgramBuilder<'_, '_> {
         Ok(())
     }
 
-    /// Adds the steps of the formula that [`Attributes`] documents, and gives the one with the
+    /// Adds the nodes of the formula that [`Attributes`] documents, and gives the one with the
     /// result.
     fn arithmetic(&mut self, part: usize, attributes: &Attributes) -> Result<NodeId> {
         let mut v = self.formula.push(Node::Input(InputId::SOURCE));
@@ -162,7 +162,7 @@ impl ProgramBuilder<'_, '_> {
         })
     }
 
-    /// Adds the step that reads a scale or a zero point, if the attributes have that parameter. It
+    /// Adds the node that reads a scale or a zero point, if the attributes have that parameter. It
     /// is read from a scalar if the attributes give its value, and otherwise from a buffer.
     fn param(
         &mut self,
@@ -189,7 +189,7 @@ impl ProgramBuilder<'_, '_> {
         }))
     }
 
-    /// Adds the step that reads a post-op's tensor, which is repeated along its dims of size 1.
+    /// Adds the node that reads a post-op's tensor, which is repeated along its dims of size 1.
     fn broadcast(&mut self, role: Role, desc: &MemoryDesc) -> Result<NodeId> {
         check::broadcast(&self.draft.name(role), desc, self.dims)?;
         let buffer = self.draft.add_input(role, desc.clone());

@@ -1,4 +1,4 @@
-//! Spells out attributes' arithmetic as the elementary steps of a program.
+//! Spells out attributes' arithmetic as the elementary nodes of a program.
 
 // The enums of restride-common are non-exhaustive, so each match on one needs a wildcard arm. This
 // lint warns when a new post-op would fall into that arm.
@@ -17,8 +17,8 @@ use crate::{BinaryFn, Comparison, FloatProgram, Node, NodeId, Test, UnaryFn};
 /// it does not matter whether a device flushes them.
 const NEARLY_ZERO: f32 = f32::MIN_POSITIVE;
 
-/// A program that is being written, as a growing list of steps. Most methods add some steps, and
-/// return the step that holds their result.
+/// A program that is being written, as a growing list of nodes. Most methods add some nodes, and
+/// return the node that holds their result.
 #[derive(Default)]
 pub(super) struct Formula {
     pub(super) nodes: Vec<Node>,
@@ -44,14 +44,14 @@ impl Formula {
         NodeId::push(&mut self.nodes, node)
     }
 
-    /// The program that has these steps, computes in f32, and converts its result in the usual way.
+    /// The program that has these nodes, computes in f32, and converts its result in the usual way.
     pub(super) fn into_program(self) -> FloatProgram {
         let Self { nodes, is_rough } = self;
         let (number_type, mode) = (DataType::F32, Mode::default());
         FloatProgram { number_type, source_to_odd: false, nodes, is_rough, mode }
     }
 
-    /// A copy of `program` with more steps at its end. `add` writes them, and is given the step
+    /// A copy of `program` with more nodes at its end. `add` writes them, and is given the node
     /// with the result of `program`.
     pub(super) fn extend(
         program: &FloatProgram,
@@ -62,7 +62,7 @@ impl Formula {
         FloatProgram { nodes: formula.nodes, is_rough: formula.is_rough, ..*program }
     }
 
-    /// Adds some steps, and marks them as rough.
+    /// Adds some nodes, and marks them as rough.
     fn roughly(&mut self, add: impl FnOnce(&mut Self) -> NodeId) -> NodeId {
         let first = self.nodes.len();
         let result = add(self);
@@ -164,36 +164,37 @@ impl Formula {
                 let gate = self.eltwise(Eltwise::HardSigmoid { alpha, beta }, x);
                 self.binary(Mul, x, gate)
             }
-            Eltwise::Elu { alpha } => self.roughly(|steps| {
-                let (curve, least) = (steps.unary(UnaryFn::Expm1, x), steps.constant(NEARLY_ZERO));
-                let scaled = steps.with_constant(Mul, curve, alpha);
-                steps.select(less(least, x), x, scaled)
+            Eltwise::Elu { alpha } => self.roughly(|formula| {
+                let (curve, least) =
+                    (formula.unary(UnaryFn::Expm1, x), formula.constant(NEARLY_ZERO));
+                let scaled = formula.with_constant(Mul, curve, alpha);
+                formula.select(less(least, x), x, scaled)
             }),
             Eltwise::Tanh => self.unary(UnaryFn::Tanh, x),
             Eltwise::Exp => self.unary(UnaryFn::Exp, x),
             Eltwise::Log => self.unary(UnaryFn::Log, x),
-            Eltwise::Logistic => self.roughly(|steps| steps.logistic(x, 1.0)),
-            Eltwise::SoftRelu { alpha } => self.roughly(|steps| steps.soft_relu(x, alpha)),
-            Eltwise::Swish { alpha } => self.roughly(|steps| {
-                let gate = steps.logistic(x, alpha.into());
-                steps.binary(Mul, x, gate)
+            Eltwise::Logistic => self.roughly(|formula| formula.logistic(x, 1.0)),
+            Eltwise::SoftRelu { alpha } => self.roughly(|formula| formula.soft_relu(x, alpha)),
+            Eltwise::Swish { alpha } => self.roughly(|formula| {
+                let gate = formula.logistic(x, alpha.into());
+                formula.binary(Mul, x, gate)
             }),
-            Eltwise::Mish => self.roughly(|steps| steps.mish(x)),
+            Eltwise::Mish => self.roughly(|formula| formula.mish(x)),
             // Half of `1 + tanh(u)` is the logistic function of `2u`.
-            Eltwise::GeluTanh => self.roughly(|steps| {
-                let square = steps.binary(Mul, x, x);
-                let small = steps.with_constant(Mul, square, 0.044715);
-                let factor = steps.with_constant(Add, small, 1);
-                let cubic = steps.binary(Mul, x, factor);
-                let gate = steps.logistic(cubic, 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-                steps.binary(Mul, x, gate)
+            Eltwise::GeluTanh => self.roughly(|formula| {
+                let square = formula.binary(Mul, x, x);
+                let small = formula.with_constant(Mul, square, 0.044715);
+                let factor = formula.with_constant(Add, small, 1);
+                let cubic = formula.binary(Mul, x, factor);
+                let gate = formula.logistic(cubic, 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+                formula.binary(Mul, x, gate)
             }),
-            Eltwise::GeluErf => self.roughly(|steps| {
-                let argument = steps.with_constant(Mul, x, FRAC_1_SQRT_2);
-                let curve = steps.unary(UnaryFn::Erf, argument);
-                let half = steps.with_constant(Mul, curve, 0.5);
-                let gate = steps.with_constant(Add, half, 0.5);
-                steps.binary(Mul, x, gate)
+            Eltwise::GeluErf => self.roughly(|formula| {
+                let argument = formula.with_constant(Mul, x, FRAC_1_SQRT_2);
+                let curve = formula.unary(UnaryFn::Erf, argument);
+                let half = formula.with_constant(Mul, curve, 0.5);
+                let gate = formula.with_constant(Add, half, 0.5);
+                formula.binary(Mul, x, gate)
             }),
             Eltwise::Pow { alpha, beta } => {
                 let power = self.with_constant(Pow, x, beta);

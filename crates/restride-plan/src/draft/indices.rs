@@ -92,7 +92,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Whether a run may leave some slices of the destinations as they were.
+    /// Whether an execution may leave some slices of the destinations as they were.
     pub(super) fn leaves_slices_alone(&self) -> bool {
         self.problem.dst_index.is_some() || self.problem.count.is_some()
     }
@@ -296,19 +296,19 @@ impl<'a> Draft<'a> {
     /// Makes the lookup for a stage that has one point for each group of these sizes.
     fn lookup(&self, own: &DraftLookup, group_sizes: &[usize]) -> Lookup {
         let desc = self.desc(own.buffer);
-        let [mut index, mut position] =
+        let [mut integers, mut slice_number] =
             [desc.offset() as i64, 0].map(|base| Mapping::constant(base, group_sizes.len()));
         let strides = Mapping::of(desc, (desc.rank() == 1).then_some(0)).axes;
         for &dim in &own.varies_on {
-            index.axes[dim] = strides[if own.rule == Rule::Count { dim } else { 0 }].clone();
+            integers.axes[dim] = strides[if own.rule == Rule::Count { dim } else { 0 }].clone();
         }
         if group_sizes[own.dim] != WHOLE_DIM {
-            position.axes[own.dim] =
+            slice_number.axes[own.dim] =
                 AxisMap::linear(group_sizes[own.dim].min(i32::MAX as usize) as i64);
         }
         Lookup {
-            index: Operand { mapping: index, ..self.operand(own.buffer) },
-            position: Operand::offsets(DataType::S64, position),
+            integers: Operand { mapping: integers, ..self.operand(own.buffer) },
+            slice_number: Operand::offsets(DataType::S64, slice_number),
             rule: own.rule,
         }
     }

@@ -57,11 +57,11 @@ impl Draft<'_> {
                 let map = operand.buffer().and_then(|buffer| maps[buffer].clone());
                 operand.mapping.looked_up.extend(map.map(|map| LookedUp { lookup: LOOKUP, map }));
             }
-            let mut index = integer.clone();
-            index.mapping.axes.resize(stage.rank(), AxisMap::default());
-            // A slide has no slices, so `Lookup::position`, which numbers them, is always 0.
-            let position = Operand::offsets(DataType::S64, Mapping::constant(0, stage.rank()));
-            stage.lookups.push(Lookup { index, position, rule: Rule::Slide { bound } });
+            let mut integers = integer.clone();
+            integers.mapping.axes.resize(stage.rank(), AxisMap::default());
+            // A slide has no slices, so their number is always 0.
+            let slice_number = Operand::offsets(DataType::S64, Mapping::constant(0, stage.rank()));
+            stage.lookups.push(Lookup { integers, slice_number, rule: Rule::Slide { bound } });
         }
         Ok(())
     }

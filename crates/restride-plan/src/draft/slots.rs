@@ -25,11 +25,14 @@ const MOST_PAGE_SIZE: usize = 1 << 24;
 struct Chain(Vec<Lookup>);
 
 impl Chain {
-    /// Adds a lookup that reads its integers from `index`, and requires them to be below `bound`.
-    fn push(&mut self, index: Operand, bound: i64, kind: IndexKind) -> LookupId {
+    /// Adds a lookup that reads these integers, and requires them to be below `bound`.
+    fn push(&mut self, integers: Operand, bound: i64, kind: IndexKind) -> LookupId {
         let token = Mapping { axes: vec![AxisMap::linear(1)], ..Mapping::constant(0, 1) };
-        let position = Operand::offsets(DataType::S64, token);
-        LookupId::push(&mut self.0, Lookup { index, position, rule: Rule::Index { bound, kind } })
+        let slice_number = Operand::offsets(DataType::S64, token);
+        LookupId::push(
+            &mut self.0,
+            Lookup { integers, slice_number, rule: Rule::Index { bound, kind } },
+        )
     }
 
     /// Adds the lookups that locate a token's entry in a page table of one dim, which has `entries`

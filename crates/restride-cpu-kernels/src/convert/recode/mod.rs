@@ -224,7 +224,7 @@ impl Recode {
     /// destination starts on a cache line.
     pub unsafe fn run(&self, simd: Simd, arrays: &Arrays<'_>, rows: Range<usize>) {
         let Arrays { codes, parameters, .. } = arrays;
-        assert!(codes.to.is_writable(), "a run checks that its destinations are writable");
+        assert!(codes.to.is_writable(), "an execution checks that its destinations are writable");
         let checked = kernel::Checked {
             recode: self,
             arrays,

@@ -90,7 +90,7 @@ impl<'a> Description<'a> {
         own.add_count(segment.pieces.len());
         pieces[segment.pieces.clone()].iter().for_each(|piece| own.add_other_axes(piece, main));
         for target in &segment.targets {
-            own.add_stripe(segment, main, &target.whole, [&pieces[target.whole.piece].dst]);
+            own.add_stripe(segment, main, &target.bounds, [&pieces[target.bounds.piece].dst]);
             own.add_count(target.cells.len());
             for cell in &target.cells {
                 own.add_stripe(segment, main, cell, pieces[cell.piece].operands());

@@ -91,7 +91,7 @@ fn cell_count(outlines: &[Outline]) -> usize {
 fn outlines_of(segment: &Segment, main: &Axis<'_>, most_cells: usize) -> Option<Vec<Outline>> {
     let rank = main.stage.rank();
     let origin = Nest { piece: 0, origin: smallvec::smallvec![0; rank], loops: Few::new() };
-    let target = Target { whole: origin.clone(), cells: vec![origin] };
+    let target = Target { bounds: origin.clone(), cells: vec![origin] };
     let point = Outline { shared: Few::new(), targets: vec![target] };
     let mut outlines = vec![extended(&point, main.axis, segment, |_, stripe| stripe.piece)];
     for axis in AxisId::all(rank).filter(|&axis| axis != main.axis) {
@@ -137,8 +137,10 @@ fn extended(
                 .cells
                 .iter()
                 .flat_map(|cell| own.cells.iter().map(|stripe| extend(cell, stripe)));
-            targets
-                .push(Target { whole: extend(&target.whole, &own.whole), cells: cells.collect() });
+            targets.push(Target {
+                bounds: extend(&target.bounds, &own.bounds),
+                cells: cells.collect(),
+            });
         }
     }
     Outline {

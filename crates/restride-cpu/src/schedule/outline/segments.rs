@@ -44,7 +44,7 @@ pub(super) struct PieceStripe {
 
 /// The coordinates that a target and each of its cells have on one axis.
 pub(super) struct TargetStripes {
-    pub(super) whole: PieceStripe,
+    pub(super) bounds: PieceStripe,
     pub(super) cells: Vec<PieceStripe>,
 }
 
@@ -251,7 +251,7 @@ impl Axis<'_> {
                     );
                 }
                 targets.push(TargetStripes {
-                    whole: PieceStripe { stripe: whole, piece: first.piece },
+                    bounds: PieceStripe { stripe: whole, piece: first.piece },
                     cells,
                 });
             }

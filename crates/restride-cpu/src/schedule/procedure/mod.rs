@@ -169,12 +169,12 @@ impl<'a> Builder<'a> {
     /// that the rest of the workspace can hold the temporary arrays of each cell in turn.
     fn add_targets(&mut self) -> Option<()> {
         let (mut reserved, iterated) = (Vec::new(), self.tiling.iterated());
-        for target @ Target { whole, cells } in &self.outline.targets {
+        for target @ Target { bounds, cells } in &self.outline.targets {
             let transposes =
                 cells.iter().any(|cell| cell.transposes(&self.pieces[cell.piece], &iterated));
             let spacing = if transposes { Spacing::ForTranspose } else { Spacing::Dense };
             let image = (self.kind != Kind::Unstored)
-                .then(|| self.stored(whole, &self.pieces[whole.piece].dst, spacing));
+                .then(|| self.stored(bounds, &self.pieces[bounds.piece].dst, spacing));
             if target.has_padding() {
                 let image = image.as_ref()?;
                 self.steps
@@ -182,8 +182,8 @@ impl<'a> Builder<'a> {
                     .push(Step::Clear(image.address.offset..image.address.offset + image.bytes()));
             }
             for nest in cells {
-                let output = match image.as_ref().map(|image| image.of_cell(whole, nest)) {
-                    Some(own) if nest.points() == whole.points() => Output::WholeTarget(own),
+                let output = match image.as_ref().map(|image| image.of_cell(bounds, nest)) {
+                    Some(own) if nest.points() == bounds.points() => Output::WholeTarget(own),
                     Some(own) => Output::PartOfTarget(own),
                     None if self.recodes(nest) => self.unstored(nest)?,
                     None => return None,

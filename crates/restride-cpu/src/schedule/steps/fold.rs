@@ -5,7 +5,7 @@ use restride_cpu_kernels::convert::{binary, holds, unary};
 use restride_plan::{FloatProgram, Node, NodeId};
 
 /// A simpler program with the same results. Each node that reads only constants becomes a constant.
-/// Each selection that compares two constants is replaced by the operand that it selects. Nodes
+/// Each selection that compares two constants is replaced by the node that it selects. Nodes
 /// that the result does not need are dropped.
 pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     if program.number_type != DataType::F32 {
@@ -15,7 +15,7 @@ pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     // For each node, the one that is read in its place.
     let mut stand_ins: Vec<NodeId> = Vec::new();
     for node in &program.nodes {
-        let node = node.with_operands(|operand| stand_ins[operand]);
+        let node = node.with_predecessors(|earlier| stand_ins[earlier]);
         let stand_in = decided(node, &nodes);
         let constant = value(node, &nodes).map(|value| Node::Const(f64::from(value).to_bits()));
         let own = NodeId::push(&mut nodes, constant.unwrap_or(node));
@@ -26,7 +26,7 @@ pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     is_needed[stand_ins[program.result()]] = true;
     for at in (0..nodes.len()).rev() {
         if is_needed[at] {
-            nodes[at].operands().into_iter().for_each(|operand| is_needed[operand] = true);
+            nodes[at].predecessors().into_iter().for_each(|earlier| is_needed[earlier] = true);
         }
     }
     let mut folded = FloatProgram { nodes: Vec::new(), is_rough: Vec::new(), ..program.clone() };
@@ -34,7 +34,7 @@ pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     for (at, node) in nodes.into_iter().enumerate() {
         places.push(NodeId::new(folded.nodes.len()));
         if is_needed[at] {
-            folded.nodes.push(node.with_operands(|operand| places[operand]));
+            folded.nodes.push(node.with_predecessors(|earlier| places[earlier]));
             folded.is_rough.push(program.is_rough[at]);
         }
     }

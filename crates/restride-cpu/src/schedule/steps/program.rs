@@ -66,8 +66,8 @@ impl Dependence {
                 Node::RoundRandomly { .. } => Self::Several,
                 _ => Self::None,
             };
-            all.push(node.operands().into_iter().fold(own, |sum, operand| {
-                match (sum, all[operand]) {
+            all.push(node.predecessors().into_iter().fold(own, |sum, earlier| {
+                match (sum, all[earlier]) {
                     (Self::None, other) | (other, Self::None) => other,
                     (one, other) if one == other => one,
                     (one, other) if is_single(other) => one,
@@ -183,7 +183,7 @@ impl<'a> Context<'a> {
 
     /// Copies a constant node to the end of `list`, after copies of all the nodes that it reads.
     fn copy_constant(self, node: NodeId, list: &mut Vec<Node>) -> NodeId {
-        let copy = self.nodes[node].with_operands(|operand| self.copy_constant(operand, list));
+        let copy = self.nodes[node].with_predecessors(|earlier| self.copy_constant(earlier, list));
         NodeId::push(list, copy)
     }
 }
@@ -216,8 +216,8 @@ impl<'a> Builder<'a> {
         context
             .nodes
             .iter()
-            .flat_map(|node| node.operands())
-            .for_each(|operand| readers_left[operand] += 1);
+            .flat_map(|node| node.predecessors())
+            .for_each(|earlier| readers_left[earlier] += 1);
         Self {
             context,
             results,
@@ -263,10 +263,10 @@ impl<'a> Builder<'a> {
             }
         };
         let result = self.add_instruction(steps, op);
-        for operand in self.context.nodes[node].operands() {
-            self.readers_left[operand] -= 1;
-            if self.readers_left[operand] == 0 && !self.context.is_constant(operand) {
-                self.free.extend(self.slots[operand]);
+        for earlier in self.context.nodes[node].predecessors() {
+            self.readers_left[earlier] -= 1;
+            if self.readers_left[earlier] == 0 && !self.context.is_constant(earlier) {
+                self.free.extend(self.slots[earlier]);
             }
         }
         *self.slots[node].insert(result)
@@ -315,7 +315,7 @@ impl<'a> Builder<'a> {
             Node::Unary(function, x) => Op::Unary(function, self.values(steps, x)),
             // A power is so slow that nothing is gained by treating its exponent as a parameter.
             Node::Binary(BinaryFn::Pow, x, y) => {
-                Op::Binary(BinaryFn::Pow, [x, y].map(|operand| self.values(steps, operand)))
+                Op::Binary(BinaryFn::Pow, [x, y].map(|earlier| self.values(steps, earlier)))
             }
             Node::Binary(function, x, y) if self.context.is_constant(y) => {
                 let constant =
@@ -324,11 +324,11 @@ impl<'a> Builder<'a> {
             }
             Node::Binary(function, x, y) => match self.parameter(steps, y) {
                 Some(spread) => Op::WithParameter(function, self.values(steps, x), spread),
-                None => Op::Binary(function, [x, y].map(|operand| self.values(steps, operand))),
+                None => Op::Binary(function, [x, y].map(|earlier| self.values(steps, earlier))),
             },
             Node::Select { condition, then, otherwise } => {
                 let operands = [condition.left, condition.right, then, otherwise];
-                Op::Select(condition.test, operands.map(|operand| self.values(steps, operand)))
+                Op::Select(condition.test, operands.map(|earlier| self.values(steps, earlier)))
             }
             Node::RoundRandomly { value, to, seed, .. } => {
                 let end = cell.indices.as_ref().expect("it has an input of indices");

@@ -55,9 +55,9 @@ impl Frame<'_> {
         is_thin: impl Fn(AxisId) -> bool,
     ) {
         let form = self.form;
-        for (id, Lookup { index, rule, .. }) in LookupId::each(&form.lookups) {
+        for (id, Lookup { integers, rule, .. }) in LookupId::each(&form.lookups) {
             let has_one_count =
-                form.axes().all(|axis| is_thin(axis) || !index.mapping.axes[axis].varies());
+                form.axes().all(|axis| is_thin(axis) || !integers.mapping.axes[axis].varies());
             if *rule == Rule::Count && has_one_count {
                 let is_counted = self.look_up(cx, id, first).keeps;
                 let is_counted = cx.lower_mask(&is_counted);
@@ -96,7 +96,7 @@ impl Frame<'_> {
     fn key(&self, id: LookupId, point: &[Expr]) -> (LookupId, Vec<Expr>) {
         let lookups = LookupId::each(&self.form.lookups);
         let involved = lookups.filter(|&(other, lookup)| other == id || lookup.rule == Rule::Count);
-        let mappings = involved.flat_map(|(_, own)| [&own.index.mapping, &own.position]);
+        let mappings = involved.flat_map(|(_, own)| [&own.integers.mapping, &own.slice_number]);
         let varies = |&axis: &AxisId| mappings.clone().any(|own| own.axes[axis].varies());
         (id, self.form.axes().filter(varies).map(|axis| point[axis].clone()).collect())
     }
@@ -110,15 +110,18 @@ impl Frame<'_> {
         }
         let mut mask = Mask::always();
         let varying: Vec<AxisId> =
-            form.axes().filter(|&axis| lookup.index.mapping.axes[axis].varies()).collect();
+            form.axes().filter(|&axis| lookup.integers.mapping.axes[axis].varies()).collect();
         for &axis in &varying {
             mask = mask.and(&self.along(cx, &form.window[axis], &point[axis], Padding::Outside));
         }
-        let is_uniform = lookup.index.mapping.looked_up.is_empty()
+        let is_uniform = lookup.integers.mapping.looked_up.is_empty()
             && varying.iter().all(|&axis| cx.is_uniform(&point[axis]));
         let raw = self.load_integer(cx, lookup, point, mask);
-        let position =
-            self.offset(cx, &lookup.position, Located { at: point, piece: &InPiece::default() });
+        let position = self.offset(
+            cx,
+            &lookup.slice_number,
+            Located { at: point, piece: &InPiece::default() },
+        );
 
         // An integer out of range is clamped to -1 or to the greatest possible bound. It stays out
         // of range, and the IR's passes can often compute its offsets in 32 bits.
@@ -161,7 +164,7 @@ impl Frame<'_> {
         at: &[Expr],
         mask: Mask,
     ) -> Value {
-        let (index, point) = (&lookup.index, Located { at, piece: &InPiece::default() });
+        let (index, point) = (&lookup.integers, Located { at, piece: &InPiece::default() });
         let mask = mask.and(&self.is_reachable(cx, &index.mapping, at));
         let integer = if index.buffer_param.is_some() {
             let (element, bits) =

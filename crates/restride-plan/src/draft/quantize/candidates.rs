@@ -113,7 +113,7 @@ impl Candidates {
         1 + self.limits * usize::from(self.zero_points.for_each_limit())
     }
 
-    /// Adds the steps that compute which of the limits a candidate uses, counted from 0.
+    /// Adds the nodes that compute which of the limits a candidate uses, counted from 0.
     fn limit_number(self, formula: &mut Formula, candidate: NodeId) -> NodeId {
         if self.zero_points == ZeroPoints::Fixed {
             return formula.with_constant(Sub, candidate, 1);
@@ -124,7 +124,7 @@ impl Candidates {
         formula.unary(UnaryFn::Round, near)
     }
 
-    /// Adds the steps that multiply a group's amplitude by the plain limit over the candidate's
+    /// Adds the nodes that multiply a group's amplitude by the plain limit over the candidate's
     /// limit. The plain formula turns the result into the candidate's scale.
     pub(super) fn stretched(self, formula: &mut Formula, amplitude: NodeId) -> NodeId {
         let (candidate, zero) = (formula.push(Node::Candidate), formula.constant(0));
@@ -137,7 +137,7 @@ impl Candidates {
         formula.binary(Mul, amplitude, stretch)
     }
 
-    /// Adds the steps for the candidate's zero point before it is rounded. `plain` is the zero
+    /// Adds the nodes for the candidate's zero point before it is rounded. `plain` is the zero
     /// point of the plain formula, and `centring` is the [centring](ZeroPoints) one.
     pub(super) fn zero_point(
         self,

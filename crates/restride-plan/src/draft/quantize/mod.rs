@@ -36,7 +36,7 @@ use crate::{
     Reduction, ScalarId, Side, Stage, Timing, Work,
 };
 
-/// The steps with which a program reads the parameters of its point's group.
+/// The nodes with which a program reads the parameters of its point's group.
 #[derive(Clone, Copy)]
 struct Parameters {
     scale: Node,
@@ -151,7 +151,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Cuts the program that writes the codes in two, just before the step that reads the scale.
+    /// Cuts the program that writes the codes in two, just before the node that reads the scale.
     /// The first program has the post-ops, and is `None` if there are none. The second turns their
     /// results into codes.
     fn split_at_scale(&self, piece: &Piece) -> (Option<FloatProgram>, Program) {
@@ -168,17 +168,17 @@ impl<'a> Draft<'a> {
         piece.inputs.iter().position(|input| input.buffer() == Some(buffer)).map(InputId::new)
     }
 
-    /// The steps that read the destination's parameters in the piece that writes the codes.
+    /// The nodes that read the destination's parameters in the piece that writes the codes.
     fn parameters(&self, piece: &Piece) -> Parameters {
-        let step = |role: Role| {
+        let node_of = |role: Role| {
             let has_role = |&scalar: &ScalarId| self.plan.scalars[scalar].role == role;
             let value = piece.scalars.iter().position(has_role).map(PieceScalarId::new);
             self.input_with(piece, role).map(Node::Input).or(value.map(Node::Scalar))
         };
         Parameters {
-            scale: step(Role::DstScale(0)).expect("a quantize finds scales"),
-            global_scale: step(Role::DstGlobalScale),
-            zero_point: step(Role::DstZeroPoint),
+            scale: node_of(Role::DstScale(0)).expect("a quantize finds scales"),
+            global_scale: node_of(Role::DstGlobalScale),
+            zero_point: node_of(Role::DstZeroPoint),
         }
     }
 

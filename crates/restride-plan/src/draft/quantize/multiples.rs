@@ -32,7 +32,7 @@ pub(super) struct Lattices {
 }
 
 impl Lattice {
-    /// Adds the steps that round `x` to the nearest multiple of the base, from `least` to `most`
+    /// Adds the nodes that round `x` to the nearest multiple of the base, from `least` to `most`
     /// times that base.
     pub(super) fn nearest(self, formula: &mut Formula, x: NodeId, least: u16) -> NodeId {
         let base = formula.push(Node::Input(self.base));

@@ -90,7 +90,7 @@ impl Bounds {
         Self { floor: self.floor.map(raise), ceiling: self.ceiling.map(raise) }
     }
 
-    /// Adds the steps that keep `x` within these bounds.
+    /// Adds the nodes that keep `x` within these bounds.
     fn apply(self, formula: &mut Formula, mut x: NodeId) -> NodeId {
         if let Some(ceiling) = self.ceiling.map(|bound| formula.constant(bound)) {
             x = formula.select(less(ceiling, x), ceiling, x);
@@ -219,7 +219,7 @@ impl Rules {
         })
     }
 
-    /// The formula of the global scale. `magnitude` is the step that gives the largest magnitude in
+    /// The formula of the global scale. `magnitude` is the node that gives the largest magnitude in
     /// the whole tensor.
     pub(super) fn global_scale(&self, magnitude: Node) -> Formula {
         let mut formula = Formula::default();
@@ -230,7 +230,7 @@ impl Rules {
         if_finite(formula, magnitude, scale)
     }
 
-    /// Adds the steps that compute a group's amplitude.
+    /// Adds the nodes that compute a group's amplitude.
     pub(super) fn amplitude(&self, formula: &mut Formula) -> NodeId {
         let amplitude = formula.push(Node::Reduced(LARGEST));
         if self.zero_points == ZeroPoints::Fixed {
@@ -243,7 +243,7 @@ impl Rules {
         formula.binary(Add, above, below)
     }
 
-    /// The formula of a group's scale. `global` is the step that reads the global scale, if there
+    /// The formula of a group's scale. `global` is the node that reads the global scale, if there
     /// is one. With a `lattice`, the scale is rounded to a multiple of its base.
     pub(super) fn scale(&self, global: Option<Node>, lattice: Option<Lattice>) -> Formula {
         let mut formula = Formula::default();
@@ -273,7 +273,7 @@ impl Rules {
         if_finite(formula, amplitude, scale)
     }
 
-    /// Adds the steps for a scale that is a power of two. The exponent rule decides when
+    /// Adds the nodes for a scale that is a power of two. The exponent rule decides when
     /// the amplitude gets the next higher power.
     fn power_of_two(&self, formula: &mut Formula, rule: ExponentRule, amplitude: NodeId) -> NodeId {
         let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
@@ -291,7 +291,7 @@ impl Rules {
         formula.select(Comparison { left: threshold, test, right: amplitude }, next, lower)
     }
 
-    /// The formula of a group's zero point. `scale` is the step that reads the group's scale. With
+    /// The formula of a group's zero point. `scale` is the node that reads the group's scale. With
     /// a `lattice`, the zero point is moved so that the [group offset](super::multiples) is a
     /// multiple of its base.
     pub(super) fn zero_point(&self, scale: Node, lattice: Option<Lattice>) -> Formula {
@@ -325,7 +325,7 @@ impl Rules {
     }
 }
 
-/// Ends a formula with `result`, or with NaN if the step `reduced` is not finite. That happens if
+/// Ends a formula with `result`, or with NaN if the node `reduced` is not finite. That happens if
 /// the reduced elements include a NaN or an infinity.
 fn if_finite(mut formula: Formula, reduced: NodeId, result: NodeId) -> Formula {
     let (infinity, nan) = (formula.constant(f32::INFINITY), formula.constant(f64::NAN));

@@ -118,7 +118,7 @@ pub(super) fn trials(
     }
 }
 
-/// Writes the steps of the formula that [`Trials`] documents.
+/// Writes the nodes of the formula that [`Trials`] documents.
 struct ErrorFormula<'a> {
     rules: &'a Rules,
     parameters: Parameters,
@@ -178,7 +178,7 @@ impl ErrorFormula<'_> {
     }
 }
 
-/// Adds the steps that round `x` to the nearest number that the codes can hold. [`ROUNDER`]
+/// Adds the nodes that round `x` to the nearest number that the codes can hold. [`ROUNDER`]
 /// explains the method.
 fn nearest(formula: &mut Formula, grid: Grid, x: NodeId) -> NodeId {
     let x = formula.clamp(x, grid.least, grid.greatest);
