@@ -37,7 +37,7 @@ impl Plan {
         for (arg, facts) in self.buffers.iter().zip(facts) {
             self.check_size(arg, facts.len)?;
         }
-        // Most runs have only a few buffers, and no two of them are the same.
+        // Most executions have only a few buffers, and no two of them are the same.
         let is_repeated = |at: usize| facts[..at].iter().any(|x| x.identity == facts[at].identity);
         if facts.len() <= 8 && !(1..facts.len()).any(is_repeated) {
             return Ok(());
@@ -76,9 +76,9 @@ impl Plan {
             ),
             _ => None,
         };
-        // The roles listed above must fill their buffer exactly, unless they are views, which have
-        // no tag. A longer buffer suggests that the caller has given more values than the execution would
-        // use.
+        // The roles listed above must fill their buffer exactly, since a longer buffer suggests
+        // that the caller has given more values than the execution would use. Views are exempt.
+        // They are told by having no *tag*, which is the name of a layout, such as `nchw`.
         let too_long = fix_for_exact_size.is_some()
             && desc.tag().is_some()
             && len > needed as u64

@@ -8,7 +8,9 @@
 //!
 //! A *problem* is an operation with its source and destination tensors. These are the operations:
 //!
-//! - A *reorder* changes a tensor's layout and type, and may do arithmetic on the way.
+//! - A *reorder* changes a tensor's layout and type, and may do arithmetic on the way. It can apply
+//!   scales, zero points and *post-ops*, which are element-wise operations such as a ReLU. A *sum*
+//!   is the post-op that adds what the destination held before.
 //! - A *concat* joins several tensors, its *parts*, into one, its *whole*. A *split* does the
 //!   reverse.
 //! - A *quantize* is a reorder that computes its destination's scales from the source.
@@ -20,6 +22,11 @@
 //! is one call of a primitive, for which the caller gives the *arguments*: buffers, and single
 //! numbers called *scalars*. A *run* is some elements or bytes that lie next to each other in
 //! memory.
+//!
+//! A plan holds the sizes of one problem, so an execution with tensors of other sizes needs a new
+//! plan. Such *later problems* need no new kernels if the first plan says which numbers will
+//! differ. For that, a problem can name a *varying dim*, such as that of the tokens, or be planned
+//! with a [`Variation`].
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};

@@ -34,8 +34,8 @@ pub struct Lookup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule<N = i64> {
     /// The integer is a coordinate. If it is `bound` or more, it skips the point and is an error.
-    /// If it is negative, it makes the point padding in a source's index, and skips the point in
-    /// any other.
+    /// A negative integer is no error. If `kind` is [`IndexKind::Source`], it turns the point into
+    /// padding, which is written as zero bits. With any other kind, it skips the point.
     Index {
         /// What the integers must stay below.
         bound: N,

@@ -148,7 +148,7 @@ impl Mapping {
         Self { base, axes: vec![AxisMap::default(); rank], looked_up: Vec::new() }
     }
 
-    /// Has a lookup's integer take the place of the coordinate on an axis.
+    /// Replaces the coordinate on an axis with a lookup's integer.
     pub(crate) fn look_up(&mut self, axis: usize, lookup: LookupId) {
         let stand_in = AxisMap { is_looked_up: true, ..AxisMap::default() };
         let map = std::mem::replace(&mut self.axes[axis], stand_in);

@@ -37,8 +37,8 @@ pub struct Span {
     pub known: Known,
 }
 
-/// When a number of a plan becomes known. In both cases, the plan holds the value that the number
-/// has in the plan's own problem.
+/// Whether a kernel may rely on a number of a plan, or must expect other values in later problems.
+/// Either way, the plan holds the actual value for the problem that it was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Known {
     /// It is the same in every execution of a primitive, so a kernel may have it built in.

@@ -39,8 +39,8 @@ pub struct ScalarArg {
     pub item: usize,
     /// What it is for.
     pub role: Role,
-    /// The value that was given at creation. It is the seed itself for the seed of stochastic
-    /// rounding, and the bits of an f64 for any other scalar.
+    /// The value that was given at creation, as the bits of an f64. Only the seed of stochastic
+    /// rounding is a plain integer.
     pub bits: u64,
 }
 
@@ -102,8 +102,8 @@ impl Plan {
         named.filter(|&name| name == REFERENCE || self.is_main(stage))
     }
 
-    /// The buffers that an execution needs: the sources, the destinations, the other arguments, and last
-    /// the scratch buffers.
+    /// The buffers that an execution needs: the sources, the destinations, and then the other
+    /// arguments. A batch has those for one item after the other. The scratch buffers come last.
     pub fn buffers(&self) -> &[BufferArg] {
         &self.buffers
     }

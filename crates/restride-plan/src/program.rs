@@ -34,9 +34,10 @@ pub struct FloatProgram {
     pub source_to_odd: bool,
     /// The nodes. Each reads only earlier ones, and the last one is the result.
     pub nodes: Vec<Node>,
-    /// For each node, whether it is *rough*: it belongs to a transcendental post-op, whose result
-    /// only has to stay within a tolerance. An engine may fuse rough nodes, and may estimate a
-    /// rough reciprocal.
+    /// For each node, whether it is *rough*: it is a step in the formula of a post-op such as GELU,
+    /// whose result only has to stay within a tolerance. An engine may fuse rough nodes, and may
+    /// estimate a rough reciprocal. A post-op that has a function of its own, as tanh has, is not
+    /// marked.
     pub is_rough: Vec<bool>,
     /// How the result is converted to its type.
     pub mode: Mode,

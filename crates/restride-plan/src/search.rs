@@ -13,9 +13,10 @@ use crate::{FloatProgram, InputId};
 /// additions does not matter. The sums are compared as f32s. The candidate with the least sum
 /// *wins*, and in a tie the first one does. The winner's found inputs are the ones that are stored.
 ///
-/// In the formula of a point's error, `factor` is the reciprocal of the candidate's scale (times
-/// the global scale, if there is one), and `shift` is its zero point. `gain` converts a distance in
-/// the candidate's codes to a unit that all candidates share.
+/// In the formula of a point's error, `factor` is the reciprocal of the candidate's scale, and
+/// `shift` is its zero point. If there is a *global scale*, which is one more factor that many
+/// groups share, the scale is first multiplied by that. `gain` converts a distance in the
+/// candidate's codes to a unit that all candidates share.
 ///
 /// ```text
 /// t     = src * factor + shift

@@ -5,8 +5,9 @@ use crate::{AxisId, BufferId, Lookup, Operand, Piece, Storage};
 
 /// One pass of a plan. Its points may run in any order, or all at once.
 ///
-/// Its axes are the tensors' dims without those of size 1, and with neighbouring dims merged
-/// wherever they are contiguous in every operand. There is at least one axis.
+/// Its axes come from the tensors' dims. A dim of size 1 is dropped, unless it has padding or is
+/// the varying dim. Dims that are contiguous in every operand are merged into one axis. There is at
+/// least one axis.
 #[derive(Clone, Debug)]
 pub struct Stage {
     pub(crate) arrangement: Arrangement,
@@ -25,7 +26,7 @@ pub enum Timing {
     /// It is independent of the other stages of its phase.
     Independent,
     /// It is independent too, but it has the axes and the source of the stage before it. An engine
-    /// that does both on one box at a time fetches that source only once.
+    /// fetches that source only once if it does both stages for some points before it moves on.
     SameSource,
 }
 

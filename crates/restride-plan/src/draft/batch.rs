@@ -129,8 +129,8 @@ fn renumbered(stage: &Stage, buffers: &[BufferId], first_scalar: usize) -> Stage
     stage
 }
 
-/// Whether two stages that read one source can go over it in the same boxes. Both must be main
-/// stages of a single piece, with the same extents and the same variability.
+/// Whether an engine can take two stages that read one source together, a few points at a time.
+/// Both must be main stages of a single piece, with the same extents and the same variability.
 fn can_share_boxes(batch: &Plan, first: &Stage, second: &Stage) -> bool {
     let suits = |stage: &Stage| batch.is_main(stage) && stage.arrangement == Arrangement::Single;
     let ends = |stage: &Stage| Vec::from_iter(stage.pieces[0].spans.iter().map(|span| span.end));

@@ -223,9 +223,11 @@ impl<'a> Draft<'a> {
         self.lookups.iter().all(|lookup| lookup.is_constant_within(group_sizes))
     }
 
-    /// Refuses a count that differs within a group, if an index gives each group one integer. The
-    /// stage that stores a group's scale must read that integer, but could not tell whether the
-    /// count skips it, in which case it may hold anything.
+    /// Refuses a count that differs within a group, if an index gives each group one integer.
+    ///
+    /// An index may hold anything for the slices that the count skips. The stage that stores the
+    /// scales has one point for each group, and must read the group's integer. With several counts
+    /// in one group, that stage could not tell whether the integer is valid.
     pub(super) fn check_count_within(&self, group_sizes: &[usize]) -> Result<()> {
         let is_shared = |own: &&DraftLookup| own.is_constant_within(group_sizes);
         let (counts, indices): (Vec<_>, Vec<_>) =

@@ -7,7 +7,7 @@
 //!
 //! - A *parameter* is a scale or a zero point. It has one value for each *group* of a tensor's
 //!   elements.
-//! - The *varying dim* is a dim whose size, as the problem says, will differ from run to run.
+//! - The *varying dim* is a dim whose size, as the problem says, will differ in later problems.
 //! - The *moved dims* are the dims that the stages run over. They differ from a tensor's own dims
 //!   only if it has an index, as [`indices`] explains.
 

@@ -59,7 +59,7 @@ impl Draft<'_> {
             }
             let mut integers = integer.clone();
             integers.mapping.axes.resize(stage.rank(), AxisMap::default());
-            // A slide has no slices, so their number is always 0.
+            // A slide picks no slices, so every point gets the slice number 0.
             let slice_number = Operand::offsets(DataType::S64, Mapping::constant(0, stage.rank()));
             stage.lookups.push(Lookup { integers, slice_number, rule: Rule::Slide { bound } });
         }

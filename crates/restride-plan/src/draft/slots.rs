@@ -53,9 +53,9 @@ impl Chain {
         let (start, end) = ((start, AxisMap::linear(1)), (end, AxisMap::linear(-1)));
         let page = (token.position, AxisMap::linear(1).in_groups_of(page_size));
         // The entry must lie before the end of its request's entries, but a lookup's bound has to
-        // be a constant. So this lookup checks that `entry - end + entries` is below `entries`.
-        // Adding `entries` to both sides keeps the integer from being negative, which would skip
-        // the token.
+        // be a constant. So this lookup checks that the *overrun*, `entry - end + entries`, is
+        // below `entries`. Adding `entries` to both sides keeps the integer from being negative,
+        // which would skip the token.
         let overrun = through(entries, [start.clone(), page.clone(), end]);
         let overrun =
             self.push(Operand::offsets(DataType::S64, overrun), entries, IndexKind::Overrun);

@@ -18,12 +18,16 @@ use crate::{Node, NodeId, UnaryFn};
 const FINE_LIMIT: f32 = 24.0;
 
 /// With integer codes, an element of importance 1 reaches a trial's greatest error when it lies
-/// about this many codes from the nearest one. Clipping it further seems to cost no more.
+/// about this many codes from the nearest one. If a candidate clips it by more than that, the trial
+/// counts no further error.
 pub(super) const MOST_CODES_OFF: f32 = 4.0;
 
-/// The most elements of a *small* group. Rounding moves an element by at most half a code, so the
-/// plain formula's whole sum for such a group is at most the greatest error of one element. A
-/// candidate that clips too far therefore cannot win. In a larger group it could, so none is tried.
+/// The most elements of a *small* group.
+///
+/// A trial undercounts the error of a candidate that clips by more than [`MOST_CODES_OFF`]. In a
+/// small group, that does no harm. The plain formula misses each element by at most half a code, so
+/// its whole sum is at most the greatest error of one element, and such a candidate cannot win. In
+/// a larger group it could win wrongly, so no limit that clips so far is tried there.
 const MOST_IN_SMALL_GROUP: usize = (2 * MOST_CODES_OFF as usize).pow(2);
 
 /// The candidates after the first. Their limits are evenly spaced, and each limit is tried with one
@@ -99,8 +103,9 @@ impl Candidates {
             (Gaps::Integers, ZeroPoints::Fixed) if is_fine => (15, 11.0, 0.3),
             (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * unit),
             (Gaps::Integers, ZeroPoints::Integer) => (12, 2.5, 0.2 * unit),
-            // A scale that is stored as a 6-bit multiple of a base can only change by about a
-            // fiftieth, so the limits need be no closer than that.
+            // The formats with fractional zero points often store a scale as a 6-bit integer times
+            // a float that several groups share. Such a scale moves in steps of about a fiftieth,
+            // so the limits need be no closer than that.
             (Gaps::Integers, ZeroPoints::Fractional) => {
                 (6 + coarser, 2.0 + coarser as f32, (plain_limit / 50.0).min(0.3))
             }

@@ -127,8 +127,8 @@ impl<'a> Draft<'a> {
         Ok(sizes)
     }
 
-    /// Turns the buffers of the parameters that are found from inputs into outputs, and checks them
-    /// as destinations.
+    /// Marks the buffers of the found parameters as written, and checks them as destinations. They
+    /// were added as inputs, since a reorder only reads its parameters.
     fn mark_found_as_written(&mut self, scheme: &Scheme) -> Result<()> {
         let global = (!scheme.global_scale_is_given).then_some(Role::DstGlobalScale);
         for role in [Role::DstScale(0), Role::DstZeroPoint].into_iter().chain(global) {
@@ -243,9 +243,9 @@ impl<'a> Draft<'a> {
         Ok(stages)
     }
 
-    /// The stages that zero a parameter's padding, one for each dim. `of_parameter` is a fill of
-    /// the parameter's entire tensor. The stage of a dim without padding has no points, so
-    /// [`Self::add_stage`] drops it.
+    /// The stages that zero a parameter's padding, one for each dim that is not looked up.
+    /// `of_parameter` is a fill of the parameter's entire tensor. The stage of a dim without
+    /// padding has no points, so [`Self::add_stage`] drops it.
     fn padding_fills(&self, of_parameter: &Piece, groups: Groups<'_>) -> Vec<Stage> {
         let (mut rest, mut stages) = (of_parameter.clone(), Vec::new());
         let looked_up = of_parameter.dst.mapping.axes.iter().position(|axis| axis.is_looked_up);

@@ -20,7 +20,7 @@ use crate::{Comparison, Node, NodeId, Reduction, ReductionId, Test, UnaryFn};
 /// found.
 pub(super) const LARGEST: ReductionId = ReductionId::new(0);
 /// The second reduction: how far the elements reach below 0. It exists only if zero points are
-/// found or scales are signed.
+/// found or scales are [signed](Scheme::signed_scales).
 const BELOW: ReductionId = ReductionId::new(1);
 
 /// The least global scale, 2^-100. The product of a smaller one and an fp8 scale might be
@@ -273,8 +273,8 @@ impl Rules {
         if_finite(formula, amplitude, scale)
     }
 
-    /// Adds the nodes for a scale that is a power of two. The exponent rule decides when
-    /// the amplitude gets the next higher power.
+    /// Adds the nodes for a scale that is a power of two. Its exponent is the amplitude's minus the
+    /// limit's. Depending on `rule`, it is one higher if the amplitude has a large mantissa.
     fn power_of_two(&self, formula: &mut Formula, rule: ExponentRule, amplitude: NodeId) -> NodeId {
         let limit_power = f32::from_bits(self.limit.to_bits() & f32::INFINITY.to_bits());
         let power = formula.unary(UnaryFn::Binade, amplitude);
