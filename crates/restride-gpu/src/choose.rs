@@ -142,7 +142,7 @@ impl Implementations {
     }
 
     /// The first implementation that accepts `tiling`, or only the named one. The tiling is not
-    /// checked, so it must be one that was listed for this form.
+    /// checked, so it must be one of the candidates that `schedule` has made for this form.
     pub(crate) fn with_tiling(
         &self,
         request: &Request<'_>,

@@ -39,7 +39,8 @@ pub(crate) enum Wanted<'a> {
     CheapestOnItsPath,
     /// A caller's tiling, which must be checked before it is used.
     Unchecked(&'a Tiling),
-    /// A tiling that needs no check, because it was saved or listed for the same form.
+    /// A tiling that needs no check, because it was saved for the same form, or is one of the
+    /// candidates that `schedule` has made for it.
     KnownSafe(&'a Tiling),
     /// The winner of a review, which needs no check either.
     Reviewed(&'a Tiling),

@@ -17,7 +17,7 @@
 //! |---|---|
 //! | `form` | cuts the stage into *jobs*, and notes in a *form* what a job's kernel may assume |
 //! | `schedule` | ranks the ways to share a form's points among work-groups and threads |
-//! | `review` | ranks the best of those again for a hard form, by the `census` of their kernels |
+//! | `review` | if the winner seems slow, ranks the best again by the `census` of their kernels |
 //! | `choose` | tries the *implementations*, or ways to write a kernel, and makes a [`Choice`] |
 //! | `emit` | writes the kernel of a form and a choice in the IR of `restride_ir` |
 //! | `gpu` | compiles that kernel, tunes it on request, and keeps it with its choice for the next job of the same form |

@@ -48,13 +48,13 @@ impl Openness {
         }
     }
 
-    /// When a number counts as known, given that `least` is the first variant which opens it. From
-    /// that variant on it is known at execution, and before that at creation.
+    /// Whether a number counts as known at creation, and so may be built in, or only at execution.
+    /// `least` is the first variant that opens the number.
     fn known(self, least: Self) -> Known {
         if self >= least { Known::AtExecution } else { Known::AtCreation }
     }
 
-    /// When a span's bounds count as known at this openness.
+    /// Whether a span's bounds count as known at creation, or only at execution.
     fn of_span(self, span: &plan::Span) -> Known {
         match span.known {
             Known::AtExecution => self.known(Self::Layouts),
@@ -468,8 +468,8 @@ impl<'a> Builder<'a> {
     /// A stride that is at least as long as the stride of the [varying axis](Self::varying_axis)
     /// grows with that axis's extent. So later plans are only sure to share the alignment that the
     /// two strides have in common. The exception is a source or a target whose varying axis has the
-    /// stride 1. That would leave it no alignment at all, and its wide accesses are worth a kernel
-    /// for each alignment.
+    /// stride 1. The rule would leave that tensor no alignment at all, and so no wide accesses.
+    /// Those gain so much that it is worth compiling a kernel for each alignment.
     fn stride_alignment(&self, stride: i64, Version { piece, operand }: Version<'_>) -> Alignment {
         let Some(axis) = self.varying_axis().filter(|_| alignment_in(piece) == Alignment::Matters)
         else {

@@ -14,7 +14,8 @@ use super::{Form, Job};
 
 /// The most sections in a kernel. Each adds to the time that the driver takes to compile it.
 const MOST_SECTIONS: usize = 8;
-/// Up to this many jobs get a section each, so that their numbers can be arguments.
+/// If there are no more jobs than this, each gets a section of its own, so that their numbers can
+/// be arguments.
 const FEW_JOBS: usize = 4;
 /// The most buffers in one parameter. Picking one of them takes code for each.
 const MOST_LISTED_BUFFERS: usize = 256;

@@ -37,8 +37,8 @@ pub(crate) struct AxisForm {
     /// The stride if it is built in. For an open stride this is a huge stand-in, which sorts among
     /// the operand's other open strides as the real one does.
     pub(crate) sort_stride: i64,
-    /// See [`restride_plan::AxisMap::is_looked_up`]. The stride is 0 then, and `sort_stride` is
-    /// about how far apart two slices lie.
+    /// See [`restride_plan::AxisMap::is_looked_up`]. The stride is 0 then, and `sort_stride` is a
+    /// stand-in, which [`Self::looked_up`] explains.
     pub(crate) is_looked_up: bool,
 }
 

@@ -94,7 +94,8 @@ pub(crate) struct Form {
     /// does if there are at least twice as many indices as slices, and the source is too large for
     /// the cache. Only speed depends on it.
     pub(crate) rereading_axis: Option<AxisId>,
-    /// About how many jobs fill the device together with this one. Only speed depends on it.
+    /// About how many jobs run on the device at the same time, counting this one. Only speed
+    /// depends on it.
     pub(crate) crowd: i64,
     /// The size in bits of a *sector*, which is the least that the device's memory transfers.
     pub(crate) sector_bits: i64,
@@ -109,7 +110,8 @@ pub(crate) struct Span {
     pub(crate) start: Num,
     pub(crate) end: Num,
     pub(crate) padded_end: Num,
-    /// About how many coordinates there are, with the padding. Only speed depends on it.
+    /// How many coordinates there are, with the padding. It is exact if the bounds are built in. If
+    /// they are open it is an estimate, on which only speed depends.
     pub(crate) extent: i64,
 }
 

@@ -196,8 +196,8 @@ fn boxes_for_the_rest(form: &Form, guide: Tensor<'_>) -> Vec<Extents> {
         all.extend([point].iter().chain(&below_seams).flat_map(|base| stacks(form, base)));
     }
 
-    // A form that rereads its source works in strips. A strip has too little of one slice for a
-    // box, so boxes that take several slices are tried.
+    // A form that rereads its source works in strips. The few hundred bytes that a strip has of one
+    // slice are too few for a box, so boxes that take several slices are tried.
     if let Some(axis) = form.rereading_axis {
         let strips: Vec<Extents> =
             all.iter().filter(|extents| extents[axis] == 1).cloned().collect();

@@ -62,7 +62,7 @@ fn doublings_squared(ratio: f64) -> f64 {
     doublings(ratio).powi(2)
 }
 
-/// A device's *haste* is the bytes that its memory moves in a cycle of one core, relative to an
+/// A device's *haste* is the bytes that its memory moves for each core in one cycle, relative to an
 /// H100. With more haste, a thread has less time to spend on a byte, so its effort is multiplied by
 /// this factor. The factor is clamped to the range of the GPUs that have been timed.
 fn haste(info: &DeviceInfo) -> f64 {

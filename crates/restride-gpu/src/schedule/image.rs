@@ -26,8 +26,8 @@ pub(crate) struct Image {
     digits: Digits,
     /// The bits that an element takes in local memory.
     pub(crate) bits: i64,
-    /// The offset of the image's corner equals its offset in the source, modulo this number. It is
-    /// the length of a vector if a widened walk fills the image, and 1 otherwise.
+    /// The point at `corner` has the same offset in the image as in the source, modulo this number.
+    /// The number is the length of a vector if a widened walk fills the image, and 1 otherwise.
     modulus: i64,
 }
 

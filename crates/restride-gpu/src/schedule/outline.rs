@@ -156,14 +156,16 @@ fn direct_walk(guide: &Footprint<'_>, tiling: &Tiling, skew: Option<Skew>) -> Wa
     if stores_nibbles && walk.vector < 2 { Walk::new(origin, &guide.digits, 2) } else { walk }
 }
 
-/// The least width that an element has in local memory, or 0 if the box is not staged.
+/// How many bits an element is expected to take in local memory, or 0 if the box is not staged.
+/// This is an estimate, because an outline has no image yet.
 pub(super) fn staged_bits(form: &Form, tiling: &Tiling, outline: &Outline) -> i64 {
     if tiling.path != Path::Local {
         0
     } else if tiling.converts_first {
         Tensor::targets(form).map(Tensor::bits).fold(8, i64::max)
     } else {
-        // 4-bit elements stay packed only if the stores can take several rows at once.
+        // 4-bit elements are expected to stay two to a byte if a widened walk loads them, or if the
+        // stores can take several rows at once. The latter needs runs of at least a line.
         let guide = Footprint::new(Tensor::guide(form), &tiling.extents);
         let is_short = guide.run.len * guide.tensor.bits() < form.line_bits;
         let least = if is_short && !outline.is_widened() { 8 } else { 4 };

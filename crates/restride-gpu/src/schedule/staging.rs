@@ -48,7 +48,7 @@ pub(super) fn stage(
 }
 
 /// Stages a box with an image in the order of one side. None if that side is not one tensor that
-/// all classes share, or if the image does not fit.
+/// all pieces share, or if the image does not fit.
 fn in_order_of(
     order: Side,
     form: &Form,

@@ -18,12 +18,13 @@ pub(super) struct Tensor<'a> {
     pub(super) form: &'a Form,
     pub(super) class: &'a Class,
     pub(super) operand: &'a Operand,
-    /// Whether all classes share it. If not, it covers only its class's span of the seam axis.
+    /// Whether it counts as one tensor that all pieces of all classes share. If not, it stands for
+    /// the tensors of its class's pieces, and covers only that class's span of the seam axis.
     pub(super) is_shared: bool,
 }
 
-/// A class's *stretch* is the coordinates of the seam axis that the class's own walk counts
-/// through, in a box that covers that whole axis.
+/// If a box covers the whole seam axis, a class's walk need not count through all of that axis, but
+/// only through the class's own coordinates. Those are the class's *stretch*.
 #[derive(Clone, Copy)]
 pub(super) struct Stretch {
     pub(super) start: i64,
@@ -41,12 +42,12 @@ pub(super) struct Sectors {
 }
 
 impl<'a> Tensor<'a> {
-    /// The one source that all classes share, or each class's own.
+    /// The one source that all pieces share, or each class's own.
     pub(super) fn sources(form: &'a Form) -> impl Iterator<Item = Self> + Clone {
         Self::on(form, Side::Source)
     }
 
-    /// The one [target](Class::target) that all classes share, or each class's own.
+    /// The one [target](Class::target) that all pieces share, or each class's own.
     pub(super) fn targets(form: &'a Form) -> impl Iterator<Item = Self> + Clone {
         Self::on(form, Side::Destination)
     }
@@ -72,7 +73,7 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// The *guide*, which is the tensor whose order a schedule follows: the target if all classes
+    /// The *guide*, which is the tensor whose order a schedule follows: the target if all pieces
     /// share it, or else the source.
     pub(super) fn guide(form: &'a Form) -> Self {
         let side = if form.one_dst { Side::Destination } else { Side::Source };

@@ -44,7 +44,8 @@ pub struct Tiling {
     pub converts_first: bool,
     /// Sets the order in which boxes are given to consecutive work-groups. The boxes advance first
     /// along this many axes in the destination's order, then along the axis with the source's
-    /// shortest stride, and then along the rest.
+    /// shortest stride, and then along the rest. With several destinations, as in a split, the
+    /// source's order takes the place of the destination's.
     pub dst_axes_first: usize,
     /// On [`Path::Local`], whether a thread loads many neighbouring elements at once even if they
     /// are misaligned. It *realigns* them by loading whole words and shifting those into place.
@@ -74,8 +75,9 @@ impl Tiling {
             Path::Words => (WORD_BITS / dst_bits).max(1),
             Path::Local => VECTOR_BITS / dst_bits,
         };
-        // If only one side is a tensor that all classes share, local memory holds that side's type.
-        // If both are, it holds the narrower type, unless the program reads the destination.
+        // If only one side is a tensor that all pieces share, local memory holds that side's type.
+        // If both are, it holds the narrower type, unless the program reads the destination. Packed
+        // runs are the exception, because they always go to local memory unconverted.
         let narrows = dst_bits < src_bits && !reads_dst(form);
         let has_packed_runs = PackedRuns::of(form, path, &extents).is_some();
         let converts_first = form.one_dst && (!form.one_src || narrows) && !has_packed_runs;

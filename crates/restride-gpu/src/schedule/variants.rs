@@ -11,8 +11,8 @@ use super::tiling::{Path, Tiling, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// A work-group is not halved to fewer threads than this. Nor is a smaller size tried because it
-/// would make rounds of whole digits or periods.
+/// Of the sizes that are tried beside a work-group's usual size and its double, none has fewer
+/// threads than this, even if it would make rounds of whole digits or periods.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;
@@ -58,7 +58,9 @@ pub(super) fn variants(
         also(|tiling| tiling.by_piece = true);
     }
     if path == Path::Vectors && is_misaligned && usual.vector >= 4 {
-        // Within one piece a whole vector is realigned, which is faster than several short ones.
+        // The source is misaligned, so vectors of a quarter of the length are tried too. A tiling
+        // that keeps to one piece is left out, because it realigns a whole vector, which is faster
+        // than loading several short ones.
         let across_pieces = all.iter().filter(|tiling| !tiling.by_piece);
         all.extend(Vec::from_iter(
             across_pieces.map(|tiling| Tiling { vector: tiling.vector / 4, ..tiling.clone() }),

@@ -14,7 +14,8 @@ pub(crate) struct Walk {
     /// The lowest coordinates that the walk counts from, relative to the box's origin. They are
     /// negative where a load includes the halo.
     corner: Vec<i64>,
-    /// The finest digits, which count through a whole number of vectors.
+    /// The finest digits, which count through a whole number of vectors. In a clipped or widened
+    /// walk they count through one run, which may be of any length.
     pub(super) inner: Digits,
     /// The digits that no vector crosses.
     pub(super) outer: Digits,
@@ -22,8 +23,8 @@ pub(crate) struct Walk {
     pub(super) vector: i64,
     /// The digit that tells the vectors of one unit apart, if a unit has several.
     pub(super) rows: Option<Digit>,
-    /// If this is above 1, the walk is skewed: the inner digits count through one run, whose start
-    /// is moved back to an offset that is a multiple of this.
+    /// This is above 1 in a skewed, clipped or widened walk. The inner digits then count through
+    /// one run, whose start is moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
     pub(crate) ends: Ends,
     /// The walk's [period](Self::period) if [`Self::in_columns`] has set it. Unlike other periods,

@@ -163,7 +163,8 @@ terms! {
 
     // Choices, each of which is 1 or 0.
 
-    /// The path through registers, on which a work-group's loads and stores drift apart.
+    /// A path through registers. It needs no barrier between a work-group's loads and its stores,
+    /// so those drift apart in time.
     Direct = [0.0235, 0.0548],
     /// Work-groups that follow the source's order, and so scatter their stores.
     SourceOrder = [0.00882, 0.00843],
