@@ -9,6 +9,9 @@
 //! are the array that it reads and the array that it writes. Its *reach* on a side is how many
 //! bytes of that array it may access, counted from the start.
 //!
+//! A *memory* is one borrowed range of bytes, which holds a tensor or a workspace. A side's
+//! *finest* loop is the one in which that side has its least stride.
+//!
 //! In this crate, a *block* is always the [`BLOCK`](convert::BLOCK) numbers that a kernel computes
 //! with side by side, and never a layout's block. A *word* is 32 bits, and a *lane* is 16 bytes of
 //! a vector.

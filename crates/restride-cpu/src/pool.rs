@@ -15,8 +15,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
 static AFTER_FORK: AtomicPtr<AfterFork> = AtomicPtr::new(null_mut());
 
-/// The pool of a forked process. It is never freed, because after a further fork its threads exist
-/// only in the parent process.
+/// The pool of a forked process. It is never freed: if the process forks again, the child inherits
+/// the pool without its threads, and so could not shut it down.
 struct AfterFork {
     process: u32,
     /// None if the system gave no threads.

@@ -75,7 +75,7 @@ pub(crate) fn share_until(
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };
-    // The first tasks are the caller's.
+    // The caller starts on the first range of tasks, so the pool's threads start on later ones.
     let work = || {
         let own = 1 + rayon::current_thread_index().unwrap_or(0) % (threads - 1);
         work_until(own, &|| false)

@@ -1,7 +1,8 @@
 //! Decodes and encodes a block of elements, which is few enough to stay in registers.
 //!
 //! For the common types, these functions take fewer instructions than the conversions of single
-//! numbers in [`restride_common::convert`] would, and give the same bits.
+//! numbers in [`restride_common::convert`] would. They give the same bits, except in a NaN's sign
+//! and payload.
 
 use bytemuck::cast;
 use restride_common::DataType::{self, *};
@@ -100,8 +101,9 @@ pub(super) fn encode<I: Isa, T: Fixed>(
     }
 }
 
-/// A float format of up to 8 bits. Its numbers are taken to go on past its largest finite one, so
-/// that an infinity or a NaN can be encoded as if it were the number that its code would stand for.
+/// A float format of up to 8 bits. The encoding treats the codes of infinity and NaN as ordinary
+/// numbers above the largest finite one, so they need no special case. For example, the largest
+/// e4m3 is 448, and the next code is a NaN, which is reached by encoding 480.
 #[derive(Clone, Copy)]
 struct NarrowFloat {
     bits: u32,

@@ -188,6 +188,8 @@ impl Move {
             }
         };
         let forward = forward(loops);
+        // A transpose or an interleave takes each of these rows as one element, and has longer rows
+        // of its own.
         let transposed = |other_cost: f32| {
             let loops = forward.as_ref()?;
             if let Some(transpose) = Transpose::of_rows(simd, row, loops, other_cost) {
@@ -200,8 +202,9 @@ impl Move {
         if let Some(moves) = transposed(0.0) {
             return moves;
         }
-        // No transpose has whole lanes to work with. One with shorter rows wastes some of each
-        // lane, so it is taken only if it is clearly cheaper than shuffling or copying row by row.
+        // These loops allow no transpose that uses whole lanes on both sides. One that uses only a
+        // part of each lane wastes the rest, so it is taken only if it is clearly cheaper than
+        // shuffling or copying row by row.
         let shuffles = Shuffle::plan(simd, row, loops, to);
         let cost = shuffles.first().map_or(3.0 / row as f32, |own| own.shuffle.cost());
         if let Some(moves) = transposed(0.75 * cost) {
@@ -347,8 +350,8 @@ impl Kernel for Bodies<&Transpose> {
 
     #[inline(always)]
     fn run<I: Isa>(self, _: I) {
-        // SAFETY: its loops are within the reach, and a value of `I` exists only if the processor
-        // has those instructions.
+        // SAFETY: its loops and its overreach are within the reach, and a value of `I` exists only
+        // if the processor has those instructions.
         unsafe { self.body.run::<I>(self.range, self.from, self.to) }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) trait Lanes: Pod {
     /// Loads each lane from the address that `lane` gives for its index.
     unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self;
 
-    /// Interleaves the elements of two vectors, which have `BYTES` bytes each, within each lane.
+    /// Interleaves two vectors within each lane, as elements of `BYTES` bytes.
     /// The first result has the elements from the lanes' low halves, and the second has the rest.
     unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2];
 
@@ -76,7 +76,7 @@ pub(crate) trait Shuffler: Copy {
     unsafe fn prepare<const N: usize>(self, picks: &[Pick; N]) -> impl Fn(*const u8, *mut u8);
 }
 
-/// As a [`Kernel`], for any byte shuffle.
+/// As a [`Kernel`](super::Kernel), for any byte shuffle.
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) trait ShuffleKernel {
     fn run<S: Shuffler>(self, shuffler: S);
@@ -129,7 +129,7 @@ pub(super) use instructions;
 ///
 /// The operations on vectors treat them as *words* of 32 bits, which hold unsigned integers unless
 /// the operation's name says otherwise. Kernels use these operations through
-/// [`Words`](super::Words) and [`Floats`](super::Floats). Codes in arrays are little-endian.
+/// [`Words`] and [`Floats`](super::Floats). Codes in arrays are little-endian.
 pub(crate) trait Isa: Copy {
     /// Its widest vector. The next two types are its narrower ones, and a set with fewer than three
     /// sizes repeats one.
@@ -173,7 +173,8 @@ pub(crate) trait Isa: Copy {
     /// the low 16 bits of each result are valid. For a NaN, those bits are zero.
     fn round_to_integers(self, x: Self::Wide) -> Self::Wide;
 
-    /// Rounds floats of up to 2^22 to the nearest even whole floats. A zero may lose its sign.
+    /// Rounds floats with magnitudes of up to 2^22 to the nearest whole floats, with ties to even.
+    /// A zero may lose its sign.
     fn round_floats(self, x: Self::Wide) -> Self::Wide;
 
     fn widen_bytes(self, codes: [u8; BLOCK], extension: Extension) -> Self::Block;

@@ -17,8 +17,8 @@ pub(crate) use self::isa::{
 /// The bytes of a cache line.
 pub const LINE: usize = 64;
 
-/// An instruction set that this processor has. All sets give the same bits, except that the results
-/// of transcendental functions may differ in their last places.
+/// An instruction set that this processor has. All sets give the same bits, except in the last
+/// places of transcendental functions, and in the sign and payload of a computed NaN.
 #[derive(Clone, Copy, Debug)]
 pub struct Simd(Token);
 

@@ -113,8 +113,9 @@ impl Image {
         Self::new(loops, &order.collect::<Few<_>>(), self.data_type, Gaps::Skipped, spacing)
     }
 
-    /// Whether it has two 4-bit elements in a byte. That is so only if the image is the tensor
-    /// itself.
+    /// Whether it is *packed*: it is a 4-bit tensor itself, and so has two elements in a byte. In
+    /// the workspace each element has a byte, except in a plain transpose of 4-bit elements, which
+    /// never asks this.
     pub(crate) fn is_packed(&self) -> bool {
         self.data_type.bits() == 4 && self.address.area != Area::Workspace
     }

@@ -10,8 +10,9 @@
 //! defines. The *traffic* is the loads and stores that a thread does in pauses of its steps, a
 //! *burst* of about 1 KiB at a time.
 //!
-//! A *step* is always one of a box's steps, whereas a loop has *iterations*. A *block* is one of a
-//! layout's, and the 32 numbers that a kernel computes with at a time are written as a
+//! A *step* is always one of a box's steps, whereas a loop has *iterations*. An operand's *finest*
+//! loop is the one in which it has its least stride. A *block* is always a block of a layout, as in
+//! `nChw16c`. For the 32 numbers that a kernel computes with at a time, these modules write
 //! [`BLOCK`](restride_cpu_kernels::convert::BLOCK).
 //!
 //! | Module | What it decides |
@@ -190,8 +191,9 @@ fn loaded_with_gaps(regions: &Regions) -> Vec<BufferId> {
     Vec::from_iter(BTreeSet::from_iter(each))
 }
 
-/// Whether a stage's source is not in memory, because each element is its own offset. Only in such
-/// a stage can one lookup depend on the integer of another.
+/// Whether a stage writes the offsets that its source's mapping gives, instead of reading elements
+/// at those offsets. That is how the slots of a paged KV cache are computed. Only in such a stage
+/// can one lookup depend on the integer of another.
 fn computes_offsets(stage: &Stage) -> bool {
     stage.pieces()[0].src().is_some_and(|src| src.buffer().is_none())
 }

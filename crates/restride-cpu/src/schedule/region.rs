@@ -52,7 +52,8 @@ pub(crate) struct Region {
     pub(crate) is_listed: bool,
     /// Whether a thread finishes each box before it starts on the next, with no traffic.
     pub(crate) is_copied_at_once: bool,
-    /// The corner of the boxes, if a count that skips a box's corner always skips the whole box.
+    /// Gives each box's first point, so that a box which the stage's count lookup skips can be left
+    /// out. It is None unless skipping that point always means skipping the whole box.
     pub(crate) counted_corner: Option<Corner>,
 }
 

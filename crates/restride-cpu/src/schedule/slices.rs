@@ -30,9 +30,9 @@ pub(crate) struct Slices {
 /// The lookups that can leave a slice out of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Deciding {
-    /// Only the lookups that add to the offsets in the transfer's tensor. That is right for a load,
-    /// because an element that it loads for a slice which another lookup skips may also be needed
-    /// by a slice that is not skipped.
+    /// Only the lookups that add to the offsets in the transfer's tensor. A load must ignore the
+    /// others, because several slices may share an element that it loads. If another lookup skips
+    /// one of those slices, the rest still need that element.
     Own,
     /// All of the stage's lookups.
     All,

@@ -3,6 +3,9 @@
 //!
 //! A *run* is some elements that lie next to each other in a tensor. The two *sides* are the source
 //! and the destination.
+//!
+//! A box's *counts* are its numbers of iterations of each shared loop. They have nothing to do with
+//! the kind of lookup that is called a count.
 
 use std::sync::LazyLock;
 
@@ -239,7 +242,7 @@ impl Tiling {
             let box_bytes = bytes_per_point * counts.iter().product::<i64>();
             let shortest =
                 sides.iter().filter_map(|side| side.run(counts)).min_by_key(|run| run.bytes);
-            // Only short runs are worth a box that crowds the cache.
+            // While its runs are short, a box may grow even if it then overflows the cache.
             let most = match shortest.map(|run| run.bytes) {
                 Some(..SHORT_RUN_BYTES) => limits.most,
                 Some(bytes) if bytes < LONG_RUN_BYTES / 2 => limits.cached,

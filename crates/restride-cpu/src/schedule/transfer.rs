@@ -73,8 +73,8 @@ impl End {
         }
     }
 
-    /// The offset of the first point of the box with these shares, before any lookup or
-    /// translation.
+    /// The offset of the first point of the box with these shares. It leaves out what the lookups
+    /// add, and what the region's [translation](super::outline::Translation) adds.
     #[inline(always)]
     pub(crate) fn first(&self, shares: &[Share]) -> i64 {
         if let Home::Workspace(_) = self.home {

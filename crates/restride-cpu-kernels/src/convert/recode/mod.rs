@@ -148,7 +148,7 @@ impl Recode {
     ///
     /// # Panics
     ///
-    /// If a row [has no blocks](Row::has_blocks), or a stretch starts or ends within a byte.
+    /// If [`Row::has_blocks`] is false for a row, or if a stretch starts or ends within a byte.
     pub fn new(formula: Formula, rows: Vec<Row>) -> Self {
         let (bits, mut reach, mut parameter_reach) =
             (formula.bits(), Pair::default(), Parameters::default());

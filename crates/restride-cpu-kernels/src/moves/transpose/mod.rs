@@ -197,6 +197,8 @@ impl Transpose {
         if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
+    /// How many tiles it has. Here, in [`Self::tile_bytes`] and in [`Self::run`], the tiles that
+    /// fill the same cache lines from `together` bands count as one.
     pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }
@@ -207,7 +209,8 @@ impl Transpose {
 
     /// # Safety
     ///
-    /// The pointers are valid for the move's loops, and the processor has `I`.
+    /// The pointers are valid for the move's loops, and `from` for [`Self::overreach`] more bytes.
+    /// The processor has `I`.
     #[inline(always)]
     pub(crate) unsafe fn run<I: Isa>(&self, tiles: Range<usize>, from: *const u8, to: *mut u8) {
         macro_rules! with {
@@ -235,7 +238,7 @@ impl Transpose {
     ///
     /// # Safety
     ///
-    /// The pointers are valid for the move's loops, and the processor has `V`. The sizes of `V` and
+    /// The pointers are valid as for [`Self::run`], and the processor has `V`. The sizes of `V` and
     /// `BYTES` are those that this transpose was planned for.
     #[inline(always)]
     unsafe fn tiles_of<V: Lanes, const BYTES: usize, const N: usize>(
@@ -256,8 +259,9 @@ impl Transpose {
                 let src_rows = unsafe { self.src_rows_of::<V, N>(band) };
                 for first in (column..column + count).map(|column| last.min(column * N)) {
                     // SAFETY: `first` is at most `last`, so `dst_rows` has `N` entries from there
-                    // on. Each lane that is loaded and each vector that is stored lies within a row
-                    // of the move.
+                    // on. Each vector that is stored lies within a row of the move. So does each
+                    // lane that is loaded, unless the source's rows are shorter than a lane, and
+                    // then the overreach covers the excess.
                     unsafe {
                         let from = from.add(band.from as usize + first * BYTES);
                         let rows = src_rows.load::<V, BYTES, N>(from);

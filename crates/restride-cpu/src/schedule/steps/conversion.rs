@@ -47,7 +47,8 @@ pub(crate) struct Slot {
 pub(crate) enum Op {
     /// Turns codes of this type into numbers.
     Decode(DataType, Slot),
-    /// Decodes integers as [`FloatProgram::source_to_odd`](restride_plan::FloatProgram) asks.
+    /// Decodes integers, and [rounds to odd](restride_common::convert::round_integer_to_odd) those
+    /// that the numbers cannot hold exactly, so that encoding them does not round twice.
     DecodeToOdd(DataType, Slot),
     /// Turns numbers into codes of this type.
     Encode(DataType, Mode, Slot),

@@ -19,8 +19,8 @@ impl Gate {
             Node::Binary(BinaryFn::Mul, passing, gate) => (Some(passing), gate),
             _ => (None, node),
         };
-        // Each of these three checks that a node applies the given function, and gives the node's
-        // first operand.
+        // The next three closures each give a node's first operand, or None if the node does not
+        // apply the given function. The last two also need a constant as the second operand.
         let unary = |node: NodeId, function: UnaryFn| match nodes[node] {
             Node::Unary(own, x) if own == function => Some(x),
             _ => None,

@@ -26,7 +26,7 @@ pub(super) struct Readable<'a> {
 }
 
 impl<'a> Readable<'a> {
-    /// What the program of a point can read.
+    /// Only the inputs, for a program that runs once for each point and not once for each group.
     pub(super) fn of(inputs: &'a [Image]) -> Self {
         Self { inputs, reduced: &[], winners: None }
     }

@@ -125,9 +125,9 @@ impl Traversal<'_> {
         self.in_blocks(rows)
     }
 
-    /// Lengthens each stretch that is too short for the kernel to a [`BLOCK`]. None if the recode
-    /// may store only its own elements, or if it would then compute more than 1.5 times as many
-    /// elements as the image has.
+    /// Lengthens each stretch that is too short for the kernel to a [`BLOCK`]. None if there is
+    /// such a stretch and the recode may store only its own elements. It is also None if the kernel
+    /// would compute more than 1.5 times as many elements as the image has.
     fn in_blocks(&self, rows: Vec<Row>) -> Option<Vec<Row>> {
         let mut all = Vec::with_capacity(rows.len());
         for row in rows {

@@ -17,7 +17,8 @@ pub(crate) struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
-    /// None unless there is a recode for one of a piece's programs between these types.
+    /// The terms of `program`, which belongs to `piece`. None unless a recode can run that program
+    /// between these types.
     pub(crate) fn of(
         simd: Simd,
         piece: &Piece,
