@@ -25,7 +25,7 @@ pub struct Problem {
     pub dst_index: Option<Index>,
     /// How many slices are moved, if that is in a buffer.
     pub count: Option<Count>,
-    /// A dim whose size will differ between runs, such as the tokens. The kernels are made for any
+    /// A dim whose size will differ in later problems, such as the tokens. The kernels are made for any
     /// size there, so descriptors that come with the arguments need no new ones.
     pub varying_dim: Option<usize>,
     /// The only implementation to try, if one is named.

@@ -10,7 +10,6 @@ use restride_common::DisplayDims;
 use restride_cpu_kernels::moves::UNIT_BYTES;
 use restride_plan::Stage;
 
-use super::cache::has_small_cache;
 use super::nest::{Few, Outline};
 use super::outline::{Neighbours, Outlines, Placement, Translation, outlines};
 use super::procedure::{Kind, Procedure};
@@ -32,7 +31,7 @@ const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 /// The most sizes of box for which a region has a procedure that writes the destination itself.
 const MOST_UNSTORED_SIZES: usize = 4;
 
-/// From this many bytes on, a run is worth a call of the C library's copy.
+/// Runs of this many bytes are long enough for the processor's own prefetcher.
 const LEAST_RUN_AT_ONCE: usize = 4096;
 
 /// A box takes the first of a region's ways that suits its size and its addresses.
@@ -217,12 +216,11 @@ impl Region {
 /// Whether a box is copied faster without the traffic. The traffic's prefetches hide the wait for
 /// memory, and a stage that fits in the caches has no such wait.
 fn is_copied_at_once(stage: &Stage, setting: Setting, general: &Procedure) -> bool {
+    let is_copy = stage.pieces().iter().all(|piece| piece.work.is_copy());
     let has_long_runs = general.steps.is_empty()
         && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE);
-    // With a small cache, every plain copy is faster without the traffic. The exception is a copy
-    // with an index or a count, whose scattered rows need the prefetches.
-    let is_plain = stage.pieces().iter().all(|piece| piece.work.is_copy()) && !stage.has_slices();
-    setting.volume == Volume::Medium && (has_long_runs || is_plain && has_small_cache())
+    // Slices lie scattered, so short ones still need the prefetches.
+    setting.volume == Volume::Medium && (is_copy && !stage.has_slices() || has_long_runs)
 }
 
 /// Describes the region's fastest way.
