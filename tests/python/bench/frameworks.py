@@ -82,8 +82,11 @@ def compiled(problem: Problem, srcs: list[Array], given: dict[str, Array]) -> Ca
         if problem.quantize:
             return quantized(problem, srcs[0])
         x = Torch().cast(formula.result(Torch(), problem, srcs, given), problem.dst.type)
+        if DEVICE == "cuda":
+            # For a plain copy, `contiguous` would give back the source itself and copy nothing.
+            return [x.clone(memory_format=torch.contiguous_format)]
         # On the CPU a new result would have fresh pages each time, which take longer than the work.
-        return [x.contiguous() if DEVICE == "cuda" else given["out"].copy_(x)]
+        return [given["out"].copy_(x)]
 
     if DEVICE != "cuda" and not problem.quantize:
         given = given | {"out": torch.empty_like(given["dst"])}
