@@ -28,7 +28,7 @@ FIRST_STIFFNESS = 0.01
 """How strongly the priors pull the first weights. The easy cases, which are most, need them."""
 REVIEWING_STIFFNESS = 0.0005
 """The same for the weights of a review. With less, cases that were held out gain nothing."""
-HARD_COST = 1.3
+HARD_COST = 1.35
 """A case is reviewed if its first pick costs more by the weights of a review, as in `review.rs`."""
 SLOW = 0.88
 """A review's weights are fitted to the cases whose first pick is below this share of a copy."""
