@@ -72,13 +72,15 @@ fn runs_in_burst(len: usize, most: usize) -> usize {
 }
 
 impl Runs<'_> {
-    /// Copies the runs at once, which suits tensors that are in the caches.
+    /// Copies the runs at once and without prefetches. That suits tensors that are in the caches,
+    /// and long runs. Streamed stores need a [fence](Simd::fence) before anything else accesses
+    /// their bytes.
     ///
     /// # Safety
     ///
     /// No other thread stores to the elements that this reads, or accesses those that it writes.
-    pub unsafe fn copy(&self, simd: Simd) {
-        simd.run(AtOnce(self))
+    pub unsafe fn copy(&self, simd: Simd, stores: Stores) {
+        simd.run(AtOnce { runs: self, stores })
     }
 
     /// Checks the bounds, and calls `visit` with each burst. If the runs count bytes, a burst has
@@ -165,18 +167,21 @@ impl Runs<'_> {
 }
 
 /// The kernel of [`Runs::copy`].
-struct AtOnce<'a, 'b>(&'a Runs<'b>);
+struct AtOnce<'a, 'b> {
+    runs: &'a Runs<'b>,
+    stores: Stores,
+}
 
 impl Kernel for AtOnce<'_, '_> {
     type Output = ();
 
     #[inline(always)]
     fn run<I: Isa>(self, isa: I) {
-        self.0.each_burst(
+        self.runs.each_burst(
             1 << 30,
             #[inline(always)]
             // SAFETY: the burst's bounds were checked, and the caller of `copy` rules out races.
-            |burst| unsafe { burst.copy(isa, Stores::Cached) },
+            |burst| unsafe { burst.copy(isa, self.stores) },
         )
     }
 }
@@ -209,7 +214,7 @@ fn nibbles_are_loaded_and_stored_from_any_half_of_a_byte() {
             store.each_burst(BURST_BYTES, |_| bursts += 1);
             assert!(bursts <= most_bursts(3, (len as usize).div_ceil(2), Measure::Nibble));
             // SAFETY: there is no other thread.
-            [load, store].iter().for_each(|runs| unsafe { runs.copy(simd) });
+            [load, store].iter().for_each(|runs| unsafe { runs.copy(simd, Stores::Cached) });
             for at in 0..2 * tensor.len() as i64 {
                 let is_in_a_run =
                     (start..start + 3 * stride).contains(&at) && (at - start) % stride < len;

@@ -205,18 +205,18 @@ impl Worker {
 /// The procedure suits the box, and no other thread races for the box's elements.
 #[inline(always)]
 unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace: &mut [u8]) {
-    let copy = |transfers: &[Transfer], workspace: &mut [u8]| {
+    let copy = |transfers: &[Transfer], workspace: &mut [u8], stores: Stores| {
         let (workspace, simd) = (SharedBytes::writing(workspace), current.args.setting.simd);
         for transfer in transfers {
             // SAFETY: the workspace is borrowed exclusively, and the caller rules out races for the
             // box's elements.
-            current.each_runs(transfer, workspace, |runs| unsafe { runs.copy(simd) });
+            current.each_runs(transfer, workspace, |runs| unsafe { runs.copy(simd, stores) });
         }
     };
-    copy(&procedure.loads, workspace);
+    copy(&procedure.loads, workspace, Stores::Cached);
     // SAFETY: the caller promises that the procedure suits the box, and rules out races.
     unsafe { steps::run(current, None, procedure, workspace, &mut |_| {}) };
-    copy(&procedure.stores, workspace);
+    copy(&procedure.stores, workspace, current.args.setting.volume.stores());
 }
 
 /// Keeps three boxes under way. The *next* box is being loaded, the *loaded* box has its steps run,

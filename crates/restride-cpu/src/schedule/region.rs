@@ -214,13 +214,14 @@ impl Region {
 }
 
 /// Whether a box is copied faster without the traffic. The traffic's prefetches hide the wait for
-/// memory, and a stage that fits in the caches has no such wait.
+/// memory. A stage that fits in the caches has no such wait, and the processor prefetches long runs
+/// by itself.
 fn is_copied_at_once(stage: &Stage, setting: Setting, general: &Procedure) -> bool {
     let is_copy = stage.pieces().iter().all(|piece| piece.work.is_copy());
     let has_long_runs = general.steps.is_empty()
         && general.stores.iter().all(|store| store.run_bytes() >= LEAST_RUN_AT_ONCE);
     // Slices lie scattered, so short ones still need the prefetches.
-    setting.volume == Volume::Medium && (is_copy && !stage.has_slices() || has_long_runs)
+    has_long_runs || setting.volume == Volume::Medium && is_copy && !stage.has_slices()
 }
 
 /// Describes the region's fastest way.
