@@ -39,8 +39,8 @@ impl Kernel for Reduce<'_> {
     #[inline(always)]
     fn run<I: Isa>(self, _: I) {
         // Results start at 0, and codes are compared as signed integers, so a code with its sign
-        // bit set never wins. The largest negative flips that bit first, and the largest magnitude
-        // clears it.
+        // bit set never wins. So that negative numbers can win, `LargestNegative` first flips that
+        // bit, and `LargestMagnitude` clears it.
         macro_rules! maximum {
             ($integer:ty) => {{
                 let (flip, keep) = match self.reduction {

@@ -79,6 +79,7 @@ impl Runs<'_> {
     /// # Safety
     ///
     /// No other thread stores to the elements that this reads, or accesses those that it writes.
+    /// No element is both read and written.
     pub unsafe fn copy(&self, simd: Simd, stores: Stores) {
         simd.run(AtOnce { runs: self, stores })
     }

@@ -188,8 +188,8 @@ impl Move {
             }
         };
         let forward = forward(loops);
-        // A transpose or an interleave takes each of these rows as one element, and has longer rows
-        // of its own.
+        // The `row` bytes that are neighbours on both sides stay together, so a transpose or an
+        // interleave takes them as one element. What it calls a row is several such elements.
         let transposed = |other_cost: f32| {
             let loops = forward.as_ref()?;
             if let Some(transpose) = Transpose::of_rows(simd, row, loops, other_cost) {

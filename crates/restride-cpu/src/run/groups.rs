@@ -19,9 +19,9 @@ type Loops = SmallVec<[Loop; 24]>;
 /// The loops over the current box, with the strides `from` and `to`, sorted by rising `from`
 /// stride. Loops of a single iteration are appended so that there are at least two.
 ///
-/// The last box along a loop may be smaller than a full one. Other steps ignore that and work on a
-/// full box. A reduction must not, because the stale bytes beyond the box would count toward a
-/// result.
+/// The last box along a loop may be smaller than a full one. Moves, conversions and recodes ignore
+/// that and work on a full box. A reduction must not, because the stale bytes beyond the box would
+/// count toward a result.
 fn loops(
     current: &CurrentBox<'_>,
     own_sizes: &[usize],

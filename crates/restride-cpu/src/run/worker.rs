@@ -2,6 +2,9 @@
 //!
 //! The thread has two workspaces. It runs one box's steps in one of them, while its [`Traffic`]
 //! stores from and loads into the other. Then the two swap roles.
+//!
+//! Only a box whose way is [`Way::Procedure`] gives the traffic anything to do. Any other box does
+//! its own loads and stores when its turn comes, and a small stage has no pipeline at all.
 
 use std::cell::RefCell;
 
@@ -53,6 +56,7 @@ enum Way<'a> {
 }
 
 impl<'a> PickedBox<'a> {
+    /// The box's procedure, if the traffic does its loads and stores.
     fn procedure(self) -> Option<&'a Procedure> {
         match self.way {
             Way::Procedure(procedure) => Some(procedure),
@@ -198,7 +202,8 @@ impl Worker {
     }
 }
 
-/// Loads a box, runs its steps and stores it, one after the other.
+/// Loads a box, runs its steps and stores it, one after the other. In a large stage the stores are
+/// streamed, and [`Worker::run`] adds their fence after its last box.
 ///
 /// # Safety
 ///
@@ -209,7 +214,7 @@ unsafe fn do_at_once(current: &CurrentBox<'_>, procedure: &Procedure, workspace:
         let (workspace, simd) = (SharedBytes::writing(workspace), current.args.setting.simd);
         for transfer in transfers {
             // SAFETY: the workspace is borrowed exclusively, and the caller rules out races for the
-            // box's elements.
+            // box's elements. A plan's destinations overlap no source.
             current.each_runs(transfer, workspace, |runs| unsafe { runs.copy(simd, stores) });
         }
     };
@@ -293,6 +298,8 @@ impl<'a> Pipeline<'a> {
         // SAFETY: the caller rules out races for the queued elements, and nothing else uses
         // `moving` meanwhile.
         let mut advance = |work| unsafe { self.traffic.advance(simd, work) };
+        // The traffic is paced for one unit more than the procedure's work, and this is that unit.
+        // If no procedure is loaded it is the only one, so the queues are empty after it.
         advance(1);
         let Some(PickedBox { placed, index, way }) = loaded else { return };
         match way {

@@ -114,8 +114,8 @@ impl Image {
     }
 
     /// Whether it is *packed*: it is a 4-bit tensor itself, and so has two elements in a byte. In
-    /// the workspace each element has a byte, except in a plain transpose of 4-bit elements, which
-    /// never asks this.
+    /// the workspace each element has a byte. The one exception is a box that only transposes 4-bit
+    /// elements. This would be wrong for the images of such a box, but is never called for them.
     pub(crate) fn is_packed(&self) -> bool {
         self.data_type.bits() == 4 && self.address.area != Area::Workspace
     }

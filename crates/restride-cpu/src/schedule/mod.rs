@@ -72,7 +72,7 @@ pub fn implementations() -> Vec<&'static str> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Volume {
     /// The stage is done sooner than other threads would wake up, and its bytes are likely to be in
-    /// a cache. The calling thread runs it alone.
+    /// a cache. One thread runs all of it, with no traffic.
     Small,
     /// Its results can stay in the caches.
     Medium,

@@ -3,6 +3,10 @@
 //! A way is either a procedure, or a transpose or shuffle that goes [straight](super::straight)
 //! into the destination. The *general* procedure suits every box. A *shortcut* is a faster
 //! procedure that suits a box only if its size and its addresses allow that.
+//!
+//! A procedure's loads and stores are usually left to the traffic. Two kinds of region that only
+//! copy do without it. One kind is *listed*, which suits the short runs of a gather or a scatter.
+//! The other is copied *at once*: a thread loads and stores each box before it starts on the next.
 
 use std::fmt;
 

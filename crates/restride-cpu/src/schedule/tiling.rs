@@ -25,8 +25,8 @@ const SHORT_RUN_BYTES: i64 = 256;
 /// A smaller box than this spends too much of its time on getting started.
 const LEAST_BOX_BYTES: i64 = 32 << 10;
 /// This replaces [`LEAST_BOX_BYTES`] in three cases. A gather or a scatter starts its prefetches
-/// afresh in each box. A search starts many steps for each candidate. And a large stage has enough
-/// of even these boxes to keep all threads busy.
+/// afresh in each box. A search starts many steps for each candidate. And larger boxes save time
+/// if the stage is large, or if the region still has [`ENOUGH_BOXES`] of this size.
 const LEAST_LONG_BOX_BYTES: i64 = 128 << 10;
 /// This many boxes keep all cores busy until a stage is nearly done.
 static ENOUGH_BOXES: LazyLock<i64> =
@@ -164,12 +164,13 @@ impl Tiling {
         let (target, cell) =
             (&outline.targets[0].bounds, outline.cells().max_by_key(|cell| cell.points()));
         let (dst, mut shared) = (guide(&pieces[target.piece]), outline.shared.clone());
-        // A transpose goes over its whole box several times, and so does a box whose only cell
-        // copies runs, since it comes back to each row of its source. Any other box needs only a
-        // little of its data in the cache at a time.
         let looks_up = |operand: &Operand| operand.mapping.axes.iter().any(|own| own.is_looked_up);
         let is_indexed =
             looks_up(dst) || cell.is_some_and(|cell| looks_up(source(&pieces[cell.piece])));
+        // A box is *revisited* if the work on it comes back to the same part of its data, so that
+        // all of it should stay in the cache. A transpose goes over its whole box several times. A
+        // box whose only cell copies runs comes back to each row of its source, unless an index
+        // picks the runs. Any other box needs only a little of its data in the cache at a time.
         let revisits = cell.is_some_and(|cell| {
             let (piece, is_alone) = (&pieces[cell.piece], outline.cells().count() == 1);
             cell.transposes(piece, &shared)

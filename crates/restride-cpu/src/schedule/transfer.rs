@@ -192,8 +192,9 @@ impl Transfer {
         (len as usize * self.data_type.bits() as usize).div_ceil(8)
     }
 
-    /// Whether it is a direct copy of slices with short runs. Such a transfer is *listed*: its runs
-    /// are collected in a list and copied at once, and not by the traffic.
+    /// Whether it is a direct copy of slices with short runs. Such a transfer is *listed*. If a
+    /// region has no other transfers and its stage is not small, the starts of the runs are
+    /// collected in a list, and one kernel copies them without the traffic.
     pub(crate) fn is_listed(&self) -> bool {
         let is_direct = self.ends.from.buffer().and(self.ends.to.buffer()).is_some();
         self.slices.is_some() && is_direct && self.run_bytes() <= ListedRuns::MOST_BYTES

@@ -1,7 +1,8 @@
 //! The transcendental functions, from arithmetic and selections alone, so that they work on whole
 //! vectors.
 //!
-//! Each is within a few units in the last place. The series have more terms for f64 than for f32.
+//! Each is within a few units in the last place, except for [`f32_erf`], which only keeps to an
+//! absolute error. The series have more terms for f64 than for f32.
 
 use std::f64::consts::{LN_2, LOG2_E};
 

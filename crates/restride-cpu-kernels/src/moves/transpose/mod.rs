@@ -197,8 +197,9 @@ impl Transpose {
         if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
-    /// How many tiles it has. Here, in [`Self::tile_bytes`] and in [`Self::run`], the tiles that
-    /// fill the same cache lines from `together` bands count as one.
+    /// How many tiles it has. It takes `together` tiles, from neighbouring bands, to fill a cache
+    /// line of each of their destination rows. Those count as one tile here, in
+    /// [`Self::tile_bytes`] and in [`Self::run`].
     pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }
