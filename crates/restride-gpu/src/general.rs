@@ -18,9 +18,9 @@ use crate::schedule::{self, Candidate, Overhung, Path, Schedule, Tiling};
 /// If source and destination share only runs of fewer bytes than this, local memory is faster.
 const LEAST_STREAMED_BYTES: i64 = 32;
 /// The cost model was fitted to tensors of [`LARGE_POINTS`] or more on GPUs with [`MANY_LANES`] or
-/// more, and is less reliable elsewhere. So for a smaller tensor or on a GPU with fewer lanes, a
-/// form with long runs goes through local memory only if the model says that this saves at least
-/// this fraction of a copy's time.
+/// more, and is less reliable elsewhere. So if a tensor is smaller, its size is open, or the GPU
+/// has fewer lanes, a form with long runs goes through local memory only if the model says that
+/// this saves at least this fraction of a copy's time.
 const LEAST_GAIN: f64 = 0.07;
 const LARGE_POINTS: i64 = 1 << 22;
 const MANY_LANES: u32 = 32;

@@ -23,6 +23,9 @@
 //! | `gpu` | compiles that kernel, tunes it on request, and keeps it with its choice for the next job of the same form |
 //! | `fault` | brings the news of an index that is too large back from a kernel |
 //!
+//! Through [`extend`], another crate can add an *extension*, which is an implementation for one
+//! family of devices.
+//!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};
 //! use restride_gpu::{Gpu, Options};

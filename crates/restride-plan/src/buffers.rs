@@ -1,5 +1,5 @@
-//! The checks that must wait until an execution gives its buffers: each buffer is large enough, and no
-//! argument that is written overlaps another.
+//! The checks that must wait until an execution gives its buffers: each buffer is large enough, and
+//! no argument that is written overlaps another.
 
 use restride_common::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
@@ -18,8 +18,9 @@ pub struct BufferFacts {
 }
 
 impl Plan {
-    /// Checks the buffers of an execution, given one entry for each of [`Plan::buffers`]. Several entries
-    /// may be the same buffer, as long as no byte of a destination belongs to another argument.
+    /// Checks the buffers of an execution, given one entry for each of [`Plan::buffers`]. Several
+    /// entries may be the same buffer, as long as no byte of a destination belongs to another
+    /// argument.
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.buffers.len())?;
         self.check_first_buffers(facts)
@@ -77,8 +78,9 @@ impl Plan {
             _ => None,
         };
         // The roles listed above must fill their buffer exactly, since a longer buffer suggests
-        // that the caller has given more values than the execution would use. Views are exempt.
-        // They are told by having no *tag*, which is the name of a layout, such as `nchw`.
+        // that the caller has given more values than the execution would use. A view is exempt,
+        // because it lies within a larger buffer. Any descriptor that was not made from a *tag*,
+        // which is the name of a layout such as `nchw`, counts as a view here.
         let too_long = fix_for_exact_size.is_some()
             && desc.tag().is_some()
             && len > needed as u64

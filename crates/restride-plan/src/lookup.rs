@@ -14,8 +14,8 @@ use crate::{AxisId, Operand};
 ///
 /// A lookup can *skip* a point, which then writes nothing and adds to no reduction. A stage's
 /// lookups are read in order. A lookup is not read for a point that a count has skipped. Nor is it
-/// read if the mapping of its `integers` uses an earlier lookup's integer, and that integer is out of
-/// range.
+/// read if the mapping of its `integers` uses an earlier lookup's integer, and that integer is out
+/// of range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lookup {

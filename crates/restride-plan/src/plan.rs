@@ -89,8 +89,8 @@ impl Plan {
         matches!((&*piece.work, role), (Work::Map { .. }, Role::Dst(_)))
     }
 
-    /// The pieces of the first main stage: one for a reorder, and one for each part of a concat or a
-    /// split that is not empty.
+    /// The pieces of the first main stage: one for a reorder, and one for each part of a concat or
+    /// a split that is not empty.
     pub fn pieces(&self) -> &[Piece] {
         self.stages.iter().find(|stage| self.is_main(stage)).map_or(&[], Stage::pieces)
     }

@@ -105,8 +105,8 @@ impl Work {
         }
     }
 
-    /// The type of a prelude's result. It is f32, except before a sum, since only integers can be
-    /// summed.
+    /// The type of a prelude's result. It is s32 in a reduce that sums those results, since only
+    /// integers can be summed, and f32 everywhere else.
     pub fn prelude_type(&self) -> DataType {
         match self {
             Self::Reduce(reduce) => reduce.accumulators[0].reduction.accumulator_type(),

@@ -78,7 +78,8 @@ pub(crate) struct SectionForm {
 }
 
 impl Bundle {
-    /// Packs the jobs of a phase into as few bundles as the device's arguments allow.
+    /// Packs the jobs of a phase into bundles. A new bundle starts when the next section's buffers
+    /// would exceed the device's limit, or when the last bundle has [`MOST_SECTIONS`].
     pub(crate) fn pack(members: Vec<Member>, info: &DeviceInfo) -> Vec<Self> {
         let room = (info.max_buffer_args as usize).saturating_sub(OWN_BUFFERS);
         let (mut bundles, mut used) = (Vec::<Vec<Section>>::new(), 0);

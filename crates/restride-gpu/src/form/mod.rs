@@ -143,7 +143,8 @@ pub(crate) struct Class {
 pub(crate) enum Pieces {
     /// The class has only one piece.
     One,
-    /// All have one width, so a division finds the piece.
+    /// All have one built-in width, except that the last may be narrower. So a division finds the
+    /// piece.
     Uniform {
         width: i64,
         /// The number of pieces, rounded up to a power of two.

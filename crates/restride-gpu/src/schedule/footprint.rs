@@ -126,9 +126,9 @@ impl<'a> Footprint<'a> {
         form.is_plain() && operand.mapping.axes.iter().all(|map| map.digits.is_empty())
     }
 
-    /// Whether this source is loaded by a widened walk, in a box that is converted only after it
-    /// leaves local memory. It is if the source is dense, its runs are at least a few vectors long,
-    /// and the widest aligned access to them would be less than a word.
+    /// Whether this source suits a widened walk. It does if the source is dense, its runs are at
+    /// least a few vectors long, and the widest aligned access to them would be less than a word. A
+    /// staged box then loads it by such a walk, unless the tiling converts first or realigns.
     pub(super) fn is_widened(&self) -> bool {
         /// In a shorter run, too much of what is loaded would lie beyond its ends.
         const LEAST_BITS: i64 = 3 * VECTOR_BITS;

@@ -6,8 +6,8 @@ use restride_plan::AxisId;
 use super::digits::div_ceil;
 use crate::form::Form;
 
-/// The groups in a box. The box of a reduce need not hold whole groups, and then only those points
-/// of a group count here that lie in the box.
+/// The groups in a box. The box of a reduce may cut a group. The part of that group which lies in
+/// the box then counts as a group here.
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     /// How many coordinates one group takes on each axis.

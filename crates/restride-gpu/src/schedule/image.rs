@@ -3,7 +3,7 @@
 //! Local memory has *banks*, each of which serves one word at a time. Lanes that want different
 //! words of one bank take turns, which is a *conflict*. A few unused elements between rows, a
 //! *gap*, move the rows to different banks. So several gaps are tried on a sample of each walk, and
-//! the one with the fewest cycles wins.
+//! are compared by the cycles that they take and the memory that they add.
 
 use restride_ir::Builder;
 use restride_ir::symbolic::{Context, Dim, Expr, Layout};

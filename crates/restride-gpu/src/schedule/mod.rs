@@ -32,7 +32,8 @@
 //! - In a concat of narrow, ragged parts, all of a part's rows in a box may be one run, its
 //!   **packed run**. Such a box can be staged as [`PackedRuns`], and then has no image.
 //! - A walk's **period** is the fewest units that cover a whole number of rows. Units that are a
-//!   period apart have their points in the same columns.
+//!   period apart have their points in the same columns. If a period has more units than there are
+//!   threads, its columns can be cut into **bands** that each fit in one round.
 //! - A box is **skewed** if each of its runs in the destination is moved back to the start of a
 //!   sector, so that neighbouring boxes do not store to the same sector. The **halo** is how many
 //!   coordinates before the box's origin its points can then lie.

@@ -11,8 +11,8 @@ use super::tiling::{Path, Tiling, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// Of the sizes that are tried beside a work-group's usual size and its double, none has fewer
-/// threads than this, even if it would make rounds of whole digits or periods.
+/// No work-group with fewer threads than this is tried, even if its rounds would take whole digits
+/// or periods. Only a tiling's usual size and twice that size may have fewer.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;

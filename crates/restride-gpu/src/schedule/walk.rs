@@ -88,8 +88,8 @@ impl Walk {
         }
     }
 
-    /// A clipped walk along the run that these digits count through. It starts at the last offset
-    /// up to the run's start that is a multiple of `alignment`.
+    /// A clipped walk along the run that these digits count through. It starts at the offset of the
+    /// run's start, rounded down to a multiple of `alignment`.
     pub(super) fn clipped(rank: usize, digits: &[Digit], vector: i64, alignment: i64) -> Self {
         let walk = Self::new(vec![0; rank], digits, 1).skewed(digits.len(), alignment);
         Self { vector, ends: Ends::Clipped, ..walk }
@@ -240,8 +240,8 @@ impl Walk {
     }
 
     /// How many of the finest digits count through a run that the skew moves back, or 0 without a
-    /// skew. It is also 0 for a widened walk, whose vectors are aligned in the image as well as in
-    /// the source.
+    /// skew. A clipped walk counts as skewed here. A widened walk does not, because its vectors are
+    /// aligned in the image as well as in the source.
     pub(super) fn skewed_digits(&self) -> usize {
         if self.skew_alignment > 1 && self.ends != Ends::Widened { self.inner.len() } else { 0 }
     }

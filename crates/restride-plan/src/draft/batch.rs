@@ -80,7 +80,8 @@ fn combine(items: &[&Plan], sources: Sources) -> Plan {
         scalars: Vec::new(),
         items: items.iter().map(|plan| plan.operation).collect(),
     };
-    // For each item, the batch's id of each of its buffers. The scratch buffers come after all others.
+    // For each item, the batch's id of each of its buffers. The scratch buffers come after all
+    // others.
     let mut buffers = vec![Vec::new(); items.len()];
     for buffers_of in [Plan::arguments, Plan::scratch] {
         for (item, plan) in items.iter().enumerate() {
@@ -129,8 +130,9 @@ fn renumbered(stage: &Stage, buffers: &[BufferId], first_scalar: usize) -> Stage
     stage
 }
 
-/// Whether an engine can take two stages that read one source together, a few points at a time.
-/// Both must be main stages of a single piece, with the same extents and the same variability.
+/// Whether an engine can do both stages for one box of points before it moves on to the next box,
+/// and so fetch their common source only once. Both must be main stages of a single piece, with the
+/// same extents and the same variability.
 fn can_share_boxes(batch: &Plan, first: &Stage, second: &Stage) -> bool {
     let suits = |stage: &Stage| batch.is_main(stage) && stage.arrangement == Arrangement::Single;
     let ends = |stage: &Stage| Vec::from_iter(stage.pieces[0].spans.iter().map(|span| span.end));

@@ -31,7 +31,8 @@ impl Groups<'_> {
     }
 }
 
-/// The piece whose inputs are being found, and the results of earlier stages that its programs read.
+/// The piece whose inputs are being found, and the results of earlier stages that its programs
+/// read.
 struct Finding<'a> {
     groups: Groups<'a>,
     piece: &'a Piece,
@@ -43,8 +44,8 @@ struct Finding<'a> {
 
 impl Draft<'_> {
     /// Adds the stages that compute and store every input that `grouping` finds for a piece. A fill
-    /// clears the accumulators, a reduce combines the piece's source into them, and then one map for
-    /// each found input computes that input from the accumulators.
+    /// clears the accumulators, a reduce combines the piece's source into them, and then one map
+    /// for each found input computes that input from the accumulators.
     pub(super) fn add_finding(
         &mut self,
         groups: Groups<'_>,

@@ -116,8 +116,9 @@ impl<'a> Draft<'a> {
         dims
     }
 
-    /// Checks that the other side's index has an integer for each slice that is moved on this side,
-    /// whose tensor has these dims.
+    /// Checks the length of the index on the side opposite to `side`, if there is one. `dims` are
+    /// the dims of the tensor on `side`, and the index needs an integer for each slice of that
+    /// tensor that is moved.
     pub(super) fn check_lengths(&self, dims: &[usize], side: Side) -> Result<()> {
         let Some(Index { dim, desc, .. }) = self.index(side.other()) else { return Ok(()) };
         let (len, slices) = (desc.element_count(), self.moved_dims(dims, side).get(*dim).copied());

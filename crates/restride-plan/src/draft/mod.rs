@@ -140,8 +140,8 @@ impl<'a> Draft<'a> {
         Ok(vec![draft])
     }
 
-    /// A draft that has a problem's sources, destinations and indices, and no stage. The sources are
-    /// the first buffers, and the destinations follow.
+    /// A draft that has a problem's sources, destinations and indices, and no stage. The sources
+    /// are the first buffers, and the destinations follow.
     fn new(problem: &'a Problem, variation: &'a Variation) -> Result<Self> {
         check::tensor_counts(problem)?;
         if let Some(dim) = problem.varying_dim {

@@ -79,8 +79,8 @@ fn conflict_of_first_runs(cluster: &[Pattern]) -> Option<Conflict> {
     Some(Conflict { written: written.owner.argument, other: other.owner.argument })
 }
 
-/// Divides patterns into clusters that share no byte with each other, and keeps only the clusters that
-/// could have a conflict.
+/// Divides patterns into clusters that share no byte with each other, and keeps only the clusters
+/// that could have a conflict.
 fn separated(patterns: Vec<Pattern>) -> Vec<Vec<Pattern>> {
     let row_lengths = row_lengths(&patterns);
     let mut clusters = vec![patterns];
