@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use restride::DataType::*;
-use restride::{Engine, ErrorKind, Reorder, Scale};
+use restride::{Engine, ErrorKind, Index, Reorder, Scale};
 use restride_bench::{Driver, Mode, Runner, Scenario, Status, random_problem, realistic_case};
 use restride_tests::{conformance, cpus};
 
@@ -125,6 +125,7 @@ fn streamed_stores_keep_to_their_rows() {
         (Driver::Reorder, "--sdt=f64 --ddt=f64 --stag=ab --dtag=ba --offsets=1:3 1531x1409"),
         (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 2001x523:2001x7:2001x601"),
         (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 --offsets=0:3 20001x101:20001x3:20001x45"),
+        (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 --offsets=0:3 1301x1025:1301x601"),
         (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 70001x16:70001x16"),
         (Driver::Concat, "--sdt=f64 --ddt=f64 --axis=1 --offsets=0:1 70001x16:70001x16"),
     ];
@@ -132,6 +133,27 @@ fn streamed_stores_keep_to_their_rows() {
         let outcome = Runner::new(engine).unwrap().run(&case(driver, line), Mode::Correctness);
         assert_eq!(outcome.status, Status::Passed, "{engine:?}: {outcome:?}");
     }
+}
+
+/// These scatters are large enough to go around the caches, but every slot is named twice.
+#[test]
+fn a_large_scatter_gives_each_repeated_slot_one_of_its_values() -> restride::Result<()> {
+    for (engine, columns) in cpus().iter().flat_map(|own| [67, 1001, 2048].map(|x| (own, x))) {
+        let slots = (9 << 20) / (columns * size_of::<f32>());
+        let index: Vec<i64> = (0..2 * slots).map(|row| (row % slots) as i64).collect();
+        let src: Vec<f32> = (0..2 * slots * columns).map(|at| at as f32).collect();
+        let mut dst = vec![-1f32; slots * columns];
+        let [from, to] = [2 * slots, slots].map(|rows| desc(&[rows, columns], F32, "ab"));
+        Reorder::builder(&from, &to)
+            .dst_index(Index::along(0, &desc(&[index.len()], S64, "a")))
+            .build(engine)?
+            .bind(&src, &mut dst)
+            .dst_index(&index)
+            .run_and_wait()?;
+        let is_right = |at: usize| [src[at], src[at + dst.len()]].contains(&dst[at]);
+        assert!((0..dst.len()).all(is_right), "{engine:?}: rows of {columns}");
+    }
+    Ok(())
 }
 
 #[test]

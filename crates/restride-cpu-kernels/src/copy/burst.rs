@@ -96,7 +96,7 @@ impl Burst {
     /// # Safety
     ///
     /// The memories that the burst points into are still borrowed. No other thread stores to the
-    /// elements that it reads, or accesses those that it writes.
+    /// elements that it reads, or accesses those that it writes. No run overlaps its own copy.
     #[inline(always)]
     pub(super) unsafe fn copy<I: Isa>(&self, isa: I, stores: Stores) {
         let Self { starts_in_high_half, kind, .. } = *self;

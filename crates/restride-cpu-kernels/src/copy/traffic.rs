@@ -128,7 +128,7 @@ impl Traffic {
     /// # Safety
     ///
     /// The memories of the queued runs are still borrowed. Nothing else stores to the elements that
-    /// those runs read, or accesses the elements that they write.
+    /// those runs read, or accesses the elements that they write. No run overlaps its own copy.
     pub unsafe fn advance(&mut self, simd: Simd, work: usize) {
         self.work_done += work;
         simd.run(Advance(self))

@@ -57,7 +57,8 @@ impl Arguments<'_> {
         unsafe { self.memories[buffer].read(operand.data_type.bits(), offset) }
     }
 
-    /// Whether two tasks could access the same bytes in a way that is not atomic.
+    /// Whether two tasks could access the same bytes in a way that is not atomic, even if no index
+    /// has duplicates.
     fn tasks_could_race(&self, schedule: &Schedule) -> bool {
         let accumulates_unsafely = |piece: &Piece| {
             matches!(*piece.work, Work::Reduce(_))
@@ -65,7 +66,6 @@ impl Arguments<'_> {
         };
         self.stage.pieces().iter().any(accumulates_unsafely)
             || schedule.loads_gaps_of(|buffer| self.memories[buffer].is_writable())
-            || self.has_duplicates()
     }
 }
 
@@ -107,7 +107,14 @@ pub(crate) unsafe fn stage(
     scalars: &[u64],
     should_stop: &dyn Fn() -> bool,
 ) {
-    let args = &Arguments { stage, setting: schedule.setting, memories, scalars };
+    let mut args = Arguments { stage, setting: schedule.setting, memories, scalars };
+    let has_duplicates = args.setting.volume != Volume::Small && args.has_duplicates();
+    if has_duplicates {
+        // Bytes that were streamed may not be stored again before a fence. A medium stage streams
+        // nothing.
+        args.setting.volume = Volume::Medium;
+    }
+    let args = &args;
     let work = |numbers: &mut dyn Iterator<Item = usize>| {
         let tasks = numbers.map(|number| schedule.task(number));
         let Some(regions) = &schedule.regions else {
@@ -132,7 +139,7 @@ pub(crate) unsafe fn stage(
     };
     if schedule.setting.volume == Volume::Small {
         work(&mut (0..schedule.task_count()));
-    } else if args.tasks_could_race(schedule) {
+    } else if has_duplicates || args.tasks_could_race(schedule) {
         work(&mut (0..schedule.task_count()).take_while(|_| !should_stop()));
     } else {
         share_until(schedule.task_count(), should_stop, work);
