@@ -107,9 +107,9 @@ impl Implementations {
         let (Some(Schedule { tiling, .. }), None) = (chosen.decision.schedule(), named) else {
             return Ok(chosen);
         };
-        // If finding the scales in this pass does not pay, the later implementations would be
-        // slower still. So the form is refused, and the caller takes the plan that finds them in a
-        // stage of their own.
+        // A quantize that finds its scales in the pass that writes its codes can be slower than two
+        // passes. The later implementations would then be slower still. So the form is refused, and
+        // the caller takes the plan that finds the scales in stages of their own.
         general::check_one_pass_pays(request.form, tiling)
             .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
         match general::after_review(request.form, tiling, request.engine.info()) {

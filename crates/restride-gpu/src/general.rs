@@ -174,8 +174,8 @@ pub(crate) fn check_one_pass_pays(form: &Form, tiling: &Tiling) -> Result<(), De
     require(pays, "whole groups that make long runs", "a pass of their own is the faster way")
 }
 
-/// The tilings that tuning times first, the cheapest first. They are the cheapest tiling of each of
-/// up to `count` boxes, on the paths that suit the form.
+/// The first tilings to time when a form is tuned, sorted by rising cost. They are the cheapest
+/// tiling of each of up to `count` boxes, on the paths that suit the form.
 pub(crate) fn worth_timing(form: &Form, info: &DeviceInfo, count: usize) -> Vec<Tiling> {
     /// About how many tilings a box has.
     const TILINGS_OF_A_BOX: usize = 8;

@@ -14,8 +14,9 @@ pub struct Piece {
     pub spans: Vec<Span>,
     /// The operand that the results go to. Its mapping gives offsets to the padding points too.
     pub dst: Operand,
-    /// The operands that the work reads. The first is the source, and a fill has none. If the piece
-    /// reads its destination's old elements, the destination is one of its inputs too.
+    /// The operands that the work reads. The first is the source, and a fill has none. If a program
+    /// reads the destination's old elements, the destination is one of the inputs too. The
+    /// destination of a reduce is not, although the reduce combines elements into it.
     pub inputs: Vec<Operand>,
     /// The numbers that the work reads.
     pub scalars: Vec<ScalarId>,
@@ -129,7 +130,7 @@ impl Piece {
         std::iter::once(&self.dst).chain(found.map(|(_, operand)| operand))
     }
 
-    /// Whether it reads what its destination held, as a sum post-op does.
+    /// Whether its program reads what the destination held, as a sum post-op does.
     pub fn reads_dst(&self) -> bool {
         self.inputs.iter().any(|input| input.storage == self.dst.storage)
     }

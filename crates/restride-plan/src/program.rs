@@ -36,8 +36,8 @@ pub struct FloatProgram {
     pub nodes: Vec<Node>,
     /// For each node, whether it is *rough*: it is a step in the formula of a post-op such as GELU,
     /// whose result only has to stay within a tolerance. An engine may fuse rough nodes, and may
-    /// estimate a rough reciprocal. A post-op that has a function of its own, as tanh has, is not
-    /// marked.
+    /// estimate a rough reciprocal. A post-op that needs no such formula is not marked. Tanh, for
+    /// example, is a single node.
     pub is_rough: Vec<bool>,
     /// How the result is converted to its type.
     pub mode: Mode,
@@ -85,7 +85,8 @@ impl FloatProgram {
     ///
     /// Only the listed pairs can. In any other pair, the source fits the intermediate float
     /// exactly, or the destination is that float, or the destination overflows long before that
-    /// float loses a bit. An e8m0 is listed because it is defined by way of the nearest f32.
+    /// float loses a bit. An e8m0 takes the exponent of the nearest f32, so it is listed wherever
+    /// an f32 destination is.
     pub(crate) fn could_round_twice(from: DataType, to: DataType) -> bool {
         use DataType::{Bf16, E8m0, F32, S32, S64, U64};
         matches!((from, to), (S32, Bf16) | (S64 | U64, F32 | Bf16 | E8m0))

@@ -37,7 +37,8 @@ pub(crate) enum Slot {
 pub(crate) enum OpenValue {
     /// An integer, such as a size or a stride, as [`Requirement::argument`] encodes it.
     Number(i64),
-    /// The bits of one of the plan's scalars. They are known only when the primitive is bound.
+    /// The bits of one of the plan's scalars. They are not known until the caller gives the
+    /// arguments of an execution.
     Scalar(ScalarId),
     /// A scalar that the caller gives as an f64, rounded for a program that computes in f32.
     ScalarAsF32(ScalarId),

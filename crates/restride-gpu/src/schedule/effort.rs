@@ -131,7 +131,8 @@ impl Counter<'_> {
         let aligned = if shares.is_aligned { longest } else { in_a_row.min(run.vector(bits)) };
         let mut per_message = aligned as f64;
         if side == Side::Source && aligned * bits < WORD_BITS && in_a_row >= 8 * aligned {
-            // Such a vector is realigned: it is loaded as words, and two or four narrow ends.
+            // A long vector that is not aligned to a word is realigned. It takes a load for each
+            // word, and two or four narrow loads for its ends.
             let ends = if aligned * bits > 8 { 2 } else { 4 };
             per_message = in_a_row as f64 / (in_a_row * bits / WORD_BITS + ends) as f64;
         }

@@ -73,9 +73,9 @@ impl Image {
         costs.min_by(|(_, x), (_, y)| x.total_cmp(y))
     }
 
-    /// The images for a widened walk, the smallest first. Each stride differs from the source's by
-    /// whole vectors, so that a vector which is aligned there is aligned here too. No two runs
-    /// share a vector.
+    /// The images for a widened walk. The first has no gap, and is the smallest. Each stride
+    /// differs from the source's by whole vectors, so that a vector which is aligned there is
+    /// aligned here too. No two runs share a vector.
     fn congruent(needs: &Needs<'_>) -> Vec<Self> {
         let Needs { digits, dense_digits, modulus: vector, .. } = *needs;
         let with_gap = |gap: Option<Gap>| {

@@ -55,7 +55,8 @@ pub(super) struct Accesses {
 struct Cut {
     below: Digits,
     above: Digits,
-    /// Whether counting through `below` never carries into `above`.
+    /// Whether the cut falls evenly, so that every repetition goes through the same values of
+    /// `below`. It does not if the points are rows of 6 and are cut after every 4, for example.
     is_clean: bool,
 }
 

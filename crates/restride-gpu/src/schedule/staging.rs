@@ -78,7 +78,8 @@ fn in_order_of(
         None => walk.clone(),
     };
     let (along, across): (_, Vec<Walk>) = (along.clone(), across.iter().map(with_rows).collect());
-    // A widened walk fills the image with whole vectors, one after the other.
+    // A widened walk is not sampled for bank conflicts, because it fills the image with whole
+    // vectors, one after the other.
     let sampled = along.iter().chain(&across).filter(|walk| walk.ends != Ends::Widened);
     let samples: Vec<Sample> = sampled.map(|walk| Sample::of(walk, info.lanes.into())).collect();
     let needs = Needs {

@@ -11,13 +11,13 @@ use super::tiling::{Path, Tiling, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// No work-group with fewer threads than this is tried, even if its rounds would take whole digits
-/// or periods. Only a tiling's usual size and twice that size may have fewer.
+/// A tiling's usual size of work-group, and twice that size, may have fewer threads than this. Any
+/// other size with fewer is not tried, even if its rounds would take whole digits or periods.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;
-/// A clipped store takes at most this many points. Its thread keeps an address in local memory for
-/// each.
+/// A clipped store takes at most this many points, because its thread has to keep each point's
+/// address in the image.
 const MOST_CLIPPED_POINTS: i64 = 8;
 
 /// The usual tiling of a box, and the tilings with other choices that may be better.

@@ -2,7 +2,8 @@
 //!
 //! A *term* counts one thing that takes time. To get a tiling's cost, multiply its amount of each
 //! term by that term's weight, and add all the products to 1. Each term has two weights. The first
-//! ranks all tilings of any form, and the second ranks the shortlist of a hard form in its review.
+//! ranks all tilings of any form. The second is for a review, which ranks a form's best tilings
+//! again after it has written their kernels.
 //!
 //! The parent module defines *run*, *sector*, *line*, *strip* and *message*. "For each byte" means
 //! divided by the bytes that are moved. A term that counts *doublings* is 0 at a good size, and
@@ -62,7 +63,7 @@ terms! {
     /// What takes the place of `LoneStores` if the box is skewed.
     LoneSkewedStores = [25.9, 22.7],
 
-    // Other accesses to memory, for each byte.
+    // Other accesses to memory. All but `WideStrip` count for each byte.
 
     /// The pages that a box touches.
     Pages = [1.98, 1.93],
