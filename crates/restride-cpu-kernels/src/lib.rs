@@ -109,7 +109,7 @@ pub enum Stores {
     /// The stores go through the caches, as ordinary stores do.
     #[default]
     Cached,
-    /// Whole cache lines bypass the caches. [`Simd::fence`] must follow before anything reads those
-    /// lines.
+    /// Whole cache lines bypass the caches. [`Simd::fence`] must follow before anything else reads
+    /// or writes those lines.
     Streamed,
 }

@@ -34,6 +34,9 @@ pub struct TrialLoop {
 
 /// Adds the error of each element of two loops to the sum of its group. Each array of floats must
 /// have a [`BLOCK`] of spare numbers after its last one, so that whole vectors can be read.
+///
+/// A *row* is the elements of one iteration of the outer loop, and a *column* is those that have
+/// the same position in every row.
 #[derive(Debug)]
 pub struct Trial<'a> {
     /// The codes that the elements are rounded to.

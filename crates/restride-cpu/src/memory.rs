@@ -77,7 +77,7 @@ impl Gapped<'_> {
     }
 }
 
-/// Copies bytes with `memcpy`, on all threads if there are many.
+/// Copies bytes with `memcpy`. A long copy is divided among the threads.
 ///
 /// # Panics
 ///

@@ -18,8 +18,8 @@ fn values() -> Vec<f32> {
     (0..4 * GRAIN).map(|at| (at as f32 - 100.0).powi(3) / 4096.0).collect()
 }
 
-/// Every f32 that has a bf16's bits, with its two neighbours, and then as many random ones. These
-/// include all ties of the narrow floats.
+/// Every f32 that has a bf16's bits, with its two neighbours, and then 2^16 random ones. These
+/// include all ties of the floats of up to 8 bits.
 fn hard_values() -> Vec<f32> {
     let near = (0..1u32 << 16)
         .flat_map(|code| [u32::MAX, 0, 1].map(|distance| (code << 16).wrapping_add(distance)));

@@ -38,6 +38,8 @@ use crate::threads::share_until;
 #[derive(Clone, Copy)]
 struct Arguments<'a> {
     stage: &'a Stage,
+    /// The schedule's setting, except that a large stage counts as medium if its destination's
+    /// indices may have duplicates.
     setting: Setting,
     /// One for each of the plan's buffers.
     memories: &'a [SharedBytes<'a>],
@@ -110,8 +112,9 @@ pub(crate) unsafe fn stage(
     let mut args = Arguments { stage, setting: schedule.setting, memories, scalars };
     let has_duplicates = args.setting.volume != Volume::Small && args.has_duplicates();
     if has_duplicates {
-        // Bytes that were streamed may not be stored again before a fence. A medium stage streams
-        // nothing.
+        // Equal indices store to the same bytes twice, which streamed stores do not allow without a
+        // fence in between. So a large stage runs as a medium one, whose stores go through the
+        // caches. Its schedule stays valid, because such stores work wherever streamed ones do.
         args.setting.volume = Volume::Medium;
     }
     let args = &args;

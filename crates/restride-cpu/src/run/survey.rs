@@ -138,8 +138,8 @@ impl Arguments<'_> {
         let Some(lookup) = self.stage.lookups().iter().find(is_of_dst) else { return false };
         let masks = lookup.rule.bound().map_or(0, |bound| (bound as usize).div_ceil(64));
         // If the destination has far more slices than the stage has points, clearing the marks
-        // would take longer than the stage itself. Assuming duplicates is safe, and only keeps the
-        // stage on one thread.
+        // would take longer than the stage itself. Assuming duplicates is safe. It only keeps the
+        // stage on one thread, and sends its stores through the caches.
         if masks as i64 > self.stage.pieces()[0].points() / 8 {
             return true;
         }

@@ -298,8 +298,9 @@ impl<'a> Pipeline<'a> {
         // SAFETY: the caller rules out races for the queued elements, and nothing else uses
         // `moving` meanwhile.
         let mut advance = |work| unsafe { self.traffic.advance(simd, work) };
-        // The traffic is paced for one unit more than the procedure's work, and this is that unit.
-        // If no procedure is loaded it is the only one, so the queues are empty after it.
+        // The traffic is spread over the procedure's work and one extra unit, which passes here.
+        // If there is no loaded box, or its way is not `Way::Procedure`, all bursts are due in that
+        // unit, so this call empties the queues.
         advance(1);
         let Some(PickedBox { placed, index, way }) = loaded else { return };
         match way {

@@ -113,9 +113,11 @@ impl Image {
         Self::new(loops, &order.collect::<Few<_>>(), self.data_type, Gaps::Skipped, spacing)
     }
 
-    /// Whether it is *packed*: it is a 4-bit tensor itself, and so has two elements in a byte. In
-    /// the workspace each element has a byte. The one exception is a box that only transposes 4-bit
-    /// elements. This would be wrong for the images of such a box, but is never called for them.
+    /// Whether it is *packed*, which means that it has two elements in a byte. That is so if it is
+    /// a 4-bit tensor itself, whereas in the workspace each element has a byte.
+    ///
+    /// Do not call this for a box that only transposes 4-bit elements. Such a box keeps its images
+    /// packed in the workspace too, which this function cannot tell.
     pub(crate) fn is_packed(&self) -> bool {
         self.data_type.bits() == 4 && self.address.area != Area::Workspace
     }

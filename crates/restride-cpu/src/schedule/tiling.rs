@@ -143,7 +143,7 @@ impl Side {
 /// How many bytes of its source and its destination a box may have.
 #[derive(Clone, Copy)]
 struct Limits {
-    /// No box has more.
+    /// No box grows to more than this.
     most: i64,
     /// A box with more would not stay in the cache while it is worked on.
     cached: i64,
@@ -152,7 +152,8 @@ struct Limits {
 }
 
 impl Tiling {
-    /// Boxes whose source and destination together have up to `most_bytes`.
+    /// Boxes whose source and destination together have up to `most_bytes`. A box has more only if
+    /// its own loops, or the points that it must take of each group, already need more.
     pub(crate) fn new(
         pieces: &[Piece],
         outline: &Outline,

@@ -197,9 +197,8 @@ impl Transpose {
         if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
-    /// How many tiles it has. It takes `together` tiles, from neighbouring bands, to fill a cache
-    /// line of each of their destination rows. Those count as one tile here, in
-    /// [`Self::tile_bytes`] and in [`Self::run`].
+    /// How many tiles it has. The tiles of `together` neighbouring bands that fill the same cache
+    /// lines count as one, as they also do in [`Self::tile_bytes`] and [`Self::run`].
     pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }

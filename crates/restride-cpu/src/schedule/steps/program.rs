@@ -275,8 +275,8 @@ impl<'a> Builder<'a> {
     /// Adds an instruction whose results go to a temporary array, and gives the slot of that array.
     fn add_instruction(&mut self, steps: &mut Steps, op: Op) -> Slot {
         // A processor makes a load wait for a recent store to the same offset in another page. So
-        // each temporary array is half a chunk longer than it needs to be, which gives neighbouring
-        // arrays different offsets in their pages.
+        // the temporary arrays of a long conversion are half a chunk longer than they need to be,
+        // which gives neighbouring arrays different offsets in their pages.
         let len = self.results.len.min(CHUNK + CHUNK / 2 - GRAIN);
         let mut fresh = || Slot {
             address: Address::in_workspace(steps.reserve(len, self.context.number_type)),
