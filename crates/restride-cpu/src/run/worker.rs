@@ -20,7 +20,7 @@ use crate::schedule::region::{Needs, Placed, Regions};
 use crate::schedule::straight::{Rearrangement, Straight};
 use crate::schedule::tiling::Shares;
 use crate::schedule::transfer::Transfer;
-use crate::schedule::{Task, Volume};
+use crate::schedule::{Setting, Task, Volume};
 
 /// A thread's memory, which it keeps for later executions.
 #[derive(Default)]
@@ -191,13 +191,23 @@ impl Worker {
             };
             Some(PickedBox { placed, index, way })
         });
+        let _fence = FinalFence(args.setting);
         // SAFETY: the caller rules out races for the elements of all these boxes.
         unsafe {
             Pipeline { cursor, ahead, traffic: &mut self.traffic, working: first, moving: second }
                 .run(boxes)
         };
-        if args.setting.volume.stores() == Stores::Streamed {
-            args.setting.simd.fence();
+    }
+}
+
+/// Fences a thread's streamed stores when it is dropped. That also covers a panic in the caller's
+/// `should_stop`, after which the caller may still read the destination.
+struct FinalFence(Setting);
+
+impl Drop for FinalFence {
+    fn drop(&mut self) {
+        if self.0.volume.stores() == Stores::Streamed {
+            self.0.simd.fence();
         }
     }
 }

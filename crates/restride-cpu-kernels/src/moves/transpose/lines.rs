@@ -75,6 +75,8 @@ impl Transpose {
             prefetches.lines.chunks(prefetches.lines.len().div_ceil(self.tiles()).max(1));
         let rows = self.bands.chunks(self.src_rows.len() * BYTES / LINE * together);
         for some_bands in rows.flat_map(|row| row.chunks(LINES_IN_A_ROW * together)) {
+            // The last tile may overlap the one before it. Their common lines are then streamed
+            // twice with the same bytes, so the order of those stores does not matter.
             for first in (0..self.dst_rows.len()).step_by(N).map(|first| first.min(last)) {
                 let dst_rows = &self.dst_rows[first..][..N];
                 for bands in some_bands.chunks_exact(together) {
