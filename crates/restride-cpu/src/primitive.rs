@@ -109,17 +109,22 @@ impl Primitive {
         scalars: &[u64],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<()> {
-        let mut shared = Several::new();
+        // Both lists are filled in place, because a tiny execution notices when one is moved.
+        let (mut given, mut by_buffer) = (Several::new(), Several::new());
         for memory in memories {
-            shared.push(memory.shared());
+            given.push(memory.shared());
         }
-        let memories = self.checked_memories(&shared, buffers)?;
+        self.check_memories(&given, buffers)?;
+        for &identity in buffers {
+            by_buffer.push(given[identity]);
+        }
+        let memories = &by_buffer[..];
         self.plan.check_scalars(scalars)?;
         // All that can fail is done first, so that an error leaves the destinations as they were.
         for (stage, schedules) in self.plan.stages().iter().zip(&self.stages) {
-            let schedule = self.schedule_for(stage, schedules, &memories)?;
+            let schedule = self.schedule_for(stage, schedules, memories)?;
             // SAFETY: the memories are borrowed for this call, and hold the plan's elements.
-            unsafe { run::check_indices(stage, schedule, &memories) }?;
+            unsafe { run::check_indices(stage, schedule, memories) }?;
         }
         let is_stopped = Cell::new(false);
         let should_stop = || {
@@ -128,10 +133,10 @@ impl Primitive {
         };
         let mut first = 0;
         for phase in self.plan.phases() {
-            // SAFETY: `checked_memories` has shown that the memories hold the plan's elements, and
+            // SAFETY: `check_memories` has shown that the memories hold the plan's elements, and
             // that no written byte belongs to two buffers.
             unsafe {
-                self.run_phase(phase, &self.stages[first..], &memories, scalars, &should_stop)
+                self.run_phase(phase, &self.stages[first..], memories, scalars, &should_stop)
             };
             if is_stopped.get() {
                 let (problem, fix) =
@@ -184,33 +189,23 @@ impl Primitive {
         (0..phase.len()).filter(|at| !is_shared(at)).for_each(run);
     }
 
-    /// Checks the memories against the plan, and gives the memory of each of its buffers.
-    fn checked_memories<'a>(
-        &self,
-        memories: &[SharedBytes<'a>],
-        buffers: &[usize],
-    ) -> Result<Several<SharedBytes<'a>>> {
-        let (mut facts, mut by_buffer) = (Several::new(), Several::new());
+    /// Checks the memories against the plan. `buffers` has the position of each buffer's memory.
+    fn check_memories(&self, memories: &[SharedBytes<'_>], buffers: &[usize]) -> Result<()> {
+        let mut facts = Several::new();
         for &identity in buffers {
             let len = memories.get(identity).map_or(0, |memory| memory.size_in_bytes() as u64);
             facts.push(BufferFacts { identity, len });
         }
         self.plan.check_buffers(&facts)?;
         for (&index, arg) in buffers.iter().zip(self.plan.buffers()) {
-            let usable =
-                memories.get(index).filter(|memory| memory.is_writable() || !arg.is_written);
-            by_buffer.push(*usable.ok_or_else(|| {
+            if !memories.get(index).is_some_and(|memory| memory.is_writable() || !arg.is_written) {
                 let problem = format!("memory {index} is missing or read-only");
                 let fix = "give a `Memory::Write` for a destination";
-                Error::new(
-                    ErrorKind::InvalidArgument,
-                    self.plan.name(arg.item, arg.role),
-                    problem,
-                    fix,
-                )
-            })?);
+                let name = self.plan.name(arg.item, arg.role);
+                return Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix));
+            }
         }
-        Ok(by_buffer)
+        Ok(())
     }
 
     /// The stage's usual schedule, or its exact one if the usual one would read gaps that are not
