@@ -76,6 +76,20 @@ impl<'a> CurrentBox<'a> {
         Located { memory: self.args.memories[replacement.buffer], first }
     }
 
+    /// Where one end of a transfer lies for this box, which may be in the workspace.
+    #[inline(always)]
+    fn locate<'m>(&self, end: &End, workspace: SharedBytes<'m>) -> Located<'m>
+    where
+        'a: 'm,
+    {
+        match end.home {
+            Home::Workspace(offset) => {
+                Located { memory: workspace.skipping(offset), first: end.base }
+            }
+            Home::Buffer(..) | Home::Offsets => self.in_tensor(end),
+        }
+    }
+
     /// Calls `visit` with the runs that a transfer copies for this box.
     #[inline(always)]
     pub(super) fn each_runs(
@@ -84,18 +98,15 @@ impl<'a> CurrentBox<'a> {
         workspace: SharedBytes<'_>,
         mut visit: impl FnMut(&Runs<'_>),
     ) {
-        let locate = |end: &End| match end.home {
-            Home::Workspace(offset) => {
-                Located { memory: workspace.skipping(offset), first: end.base }
-            }
-            Home::Buffer(..) | Home::Offsets => self.in_tensor(end),
-        };
         let direction = match (&transfer.ends.from.home, &transfer.ends.to.home) {
             (_, Home::Workspace(_)) => Direction::Load,
             (Home::Workspace(_), _) => Direction::Store,
             _ => Direction::Direct,
         };
-        let (from, to) = (locate(&transfer.ends.from), locate(&transfer.ends.to));
+        let (from, to) = (
+            self.locate(&transfer.ends.from, workspace),
+            self.locate(&transfer.ends.to, workspace),
+        );
         let is_unpacked = transfer.data_type.bits() == 4 && !transfer.stays_packed;
         let measure = if is_unpacked { Measure::Nibble } else { Measure::Byte };
         let (size, halving) =
