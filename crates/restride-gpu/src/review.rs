@@ -14,8 +14,8 @@ use crate::form::Form;
 use crate::schedule::{Candidate, Estimate, Overhung, Path, Schedule, Tiling, cheapest};
 
 /// A form is *hard* if the tiling that the cost model ranks first has a higher cost than this once
-/// its census is included. A plain copy has the cost 1. Below this there is so little to gain that
-/// a review picks a slower tiling about as often as a faster one.
+/// its census is included. A plain copy has the cost 1. A form that is not hard has so little to
+/// gain that its review would pick a slower tiling about as often as a faster one.
 const HARD_COST: f64 = 1.35;
 /// A form with fewer points gets no review. The review would take longer than it saves, even over
 /// thousands of executions.
