@@ -9,7 +9,7 @@ use super::digits::round_up;
 use super::groups::least_extents;
 use super::tensor::Tensor;
 use super::tiling::{Path, Tiling};
-use super::variants::variants;
+use super::variants::{Variant, orders, variants, work_group_sizes};
 use crate::declined::{Declined, require};
 use crate::form::{Class, Form, Pieces};
 
@@ -41,28 +41,80 @@ impl Candidate {
 /// A box's size on each axis.
 type Extents = Vec<i64>;
 
-/// A box, with a lower bound on the cost of all its tilings.
+/// A box on a path, with the part of the estimate that all its tilings share.
 struct RatedBox {
+    path: Path,
     extents: Extents,
     estimate: Estimate,
+    /// The cost of that part, which is a lower bound on the cost of all its tilings.
     least_cost: f64,
+}
+
+/// An order of the boxes, with the parts of the estimate for the box and for that order.
+struct RatedOrder {
+    dst_axes_first: usize,
+    estimate: Estimate,
+}
+
+impl RatedBox {
+    fn new(form: &Form, path: Path, extents: Extents) -> Self {
+        let estimate = Estimate::of_box(form, path, &extents);
+        Self { path, extents, least_cost: estimate.cost(), estimate }
+    }
+
+    fn orders(&self, form: &Form) -> Vec<RatedOrder> {
+        let rated = |dst_axes_first| {
+            let of_order = Estimate::of_order(form, self.path, &self.extents, dst_axes_first);
+            RatedOrder { dst_axes_first, estimate: self.estimate.plus(&of_order) }
+        };
+        orders(form, &self.extents).into_iter().map(rated).collect()
+    }
+
+    /// The box's tilings in these orders that fit the device. `sizes` gives the sizes of work-group
+    /// to try for each variant.
+    fn candidates(
+        self,
+        form: &Form,
+        orders: &[RatedOrder],
+        sizes: impl Fn(&Variant) -> Vec<i64>,
+        info: &DeviceInfo,
+    ) -> Vec<Candidate> {
+        let mut all = Vec::new();
+        for variant in variants(form, self.path, self.extents, info) {
+            for threads in sizes(&variant) {
+                let tiling = Tiling { threads, ..variant.tiling.clone() };
+                let Some(of_threads) = Estimate::of_threads(form, &tiling, &variant.outline, info)
+                else {
+                    continue;
+                };
+                all.extend(orders.iter().map(|order| Candidate {
+                    cost: order.estimate.plus(&of_threads).cost(),
+                    tiling: Tiling { dst_axes_first: order.dst_axes_first, ..tiling.clone() },
+                }));
+            }
+        }
+        all
+    }
 }
 
 /// The `count` cheapest tilings on a path that fit the device, the cheapest first.
 pub(crate) fn cheapest(form: &Form, path: Path, info: &DeviceInfo, count: usize) -> Vec<Candidate> {
     let (mut best, mut boxes_tried): (Vec<Candidate>, _) = (Vec::new(), 0);
-    for RatedBox { extents, estimate, least_cost } in rated_boxes(form, path) {
-        let last_kept = best.get(count.wrapping_sub(1));
-        let is_hopeless = last_kept.is_some_and(|last| last.cost <= least_cost);
-        if is_hopeless || boxes_tried >= MOST_BOXES_TRIED.max(count) {
+    for rated in rated_boxes(form, path) {
+        let to_beat = best.get(count.wrapping_sub(1)).map_or(f64::INFINITY, |last| last.cost);
+        if rated.least_cost >= to_beat || boxes_tried >= MOST_BOXES_TRIED.max(count) {
             break;
         }
-        let before = best.len();
-        for tiling in variants(form, path, extents, info) {
-            let whole = estimate.clone().with_threads(form, &tiling, info);
-            best.extend(whole.map(|whole| Candidate { cost: whole.cost(), tiling }));
+        // The part for the threads takes longest to estimate, so hopeless orders are dropped first.
+        let mut orders = rated.orders(form);
+        orders.retain(|order| order.estimate.cost() < to_beat);
+        if orders.is_empty() {
+            boxes_tried += 1;
+            continue;
         }
-        boxes_tried += usize::from(best.len() > before);
+        let fitting = rated.candidates(form, &orders, |own| work_group_sizes(own, info), info);
+        boxes_tried += usize::from(!fitting.is_empty());
+        best.extend(fitting);
         best.sort_by(Candidate::by_cost);
         best.truncate(count);
     }
@@ -80,16 +132,10 @@ pub(crate) fn cheapest_like(
     if !boxes(form).contains(&model.extents) {
         return None;
     }
-    let estimate = Estimate::of_box(form, path, &model.extents);
-    let rated =
-        variants(form, path, model.extents.clone(), info).into_iter().filter_map(|tiling| {
-            let tiling = Tiling { threads: model.threads, ..tiling };
-            Some(Candidate {
-                cost: estimate.clone().with_threads(form, &tiling, info)?.cost(),
-                tiling,
-            })
-        });
-    rated.min_by(Candidate::by_cost)
+    let rated = RatedBox::new(form, path, model.extents.clone());
+    let orders = rated.orders(form);
+    let all = rated.candidates(form, &orders, |_| vec![model.threads], info);
+    all.into_iter().min_by(Candidate::by_cost)
 }
 
 /// The cheapest few tilings that have the same box and path as `tiling`. The cost model tries only
@@ -97,12 +143,9 @@ pub(crate) fn cheapest_like(
 /// mix of the two, if that changes its order.
 pub(crate) fn others_of_its_box(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<Tiling> {
     const FEW: usize = 11;
-    let estimate = Estimate::of_box(form, tiling.path, &tiling.extents);
-    let rated = |tiling: Tiling| {
-        Some(Candidate { cost: estimate.clone().with_threads(form, &tiling, info)?.cost(), tiling })
-    };
-    let all = variants(form, tiling.path, tiling.extents.clone(), info);
-    let mut all: Vec<Candidate> = all.into_iter().filter_map(rated).collect();
+    let rated = RatedBox::new(form, tiling.path, tiling.extents.clone());
+    let orders = rated.orders(form);
+    let mut all = rated.candidates(form, &orders, |own| work_group_sizes(own, info), info);
     all.sort_by(Candidate::by_cost);
     let mixed = Tiling { dst_axes_first: 1, ..tiling.clone() };
     let is_new = mixed.box_order(form) != tiling.box_order(form);
@@ -129,11 +172,12 @@ pub(crate) fn check_safe(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Res
 
     let is_whole_lanes = (1..=i64::from(info.max_group_size)).contains(&tiling.threads)
         && tiling.threads % i64::from(info.lanes) == 0;
-    let is_variant = variants(form, path, tiling.extents.clone(), info).iter().any(|own| {
+    let is_variant = variants(form, path, tiling.extents.clone(), info).iter().any(|variant| {
+        let own = &variant.tiling;
         own.converts_first == tiling.converts_first
             && own.realigns == tiling.realigns
             && own.by_piece == tiling.by_piece
-            && (tiling.threads == own.threads || is_whole_lanes)
+            && (is_whole_lanes || work_group_sizes(variant, info).contains(&tiling.threads))
             && tiling.vector > 0
             && own.vector % tiling.vector == 0
     });
@@ -145,10 +189,7 @@ pub(crate) fn check_safe(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Res
 
 /// Every box worth trying, sorted by the least that it can cost.
 fn rated_boxes(form: &Form, path: Path) -> Vec<RatedBox> {
-    let rate = |extents: Extents| {
-        let estimate = Estimate::of_box(form, path, &extents);
-        RatedBox { least_cost: estimate.cost(), estimate, extents }
-    };
+    let rate = |extents| RatedBox::new(form, path, extents);
     let mut rated: Vec<RatedBox> = boxes(form).into_iter().map(rate).collect();
     rated.sort_by(|x, y| x.least_cost.total_cmp(&y.least_cost));
     rated

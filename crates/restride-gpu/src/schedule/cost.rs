@@ -1,4 +1,8 @@
 //! Estimates a tiling's time, as a multiple of a plain copy's, by a weighted sum of [`Term`]s.
+//!
+//! An estimate is the sum of three parts: one for the box, one for the order of the boxes, and one
+//! for the threads. Tilings that have a part in common share the work of finding it. No term is
+//! negative, so the cost of some parts is a lower bound on the cost of all three.
 
 use restride_plan::{AxisId, Side, Work};
 use restride_xpu::DeviceInfo;
@@ -10,7 +14,7 @@ use super::footprint::{Footprint, Skew};
 use super::groups::Groups;
 use super::outline::{ByPiece, Outline, staged_bits};
 use super::tensor::Tensor;
-use super::tiling::{Path, Tiling, reads_dst};
+use super::tiling::{Path, Tiling, box_order, reads_dst};
 use super::weights::{NAMES, REVIEWING_WEIGHTS, Term, WEIGHTS};
 use crate::census::Census;
 use crate::form::Form;
@@ -94,8 +98,15 @@ impl Cover {
 }
 
 impl Estimate {
+    const ZERO: Self = Self([0.0; WEIGHTS.len()]);
+
     fn add(&mut self, term: Term, amount: f64) {
         self.0[term as usize] += amount;
+    }
+
+    /// The sum of two parts.
+    pub(super) fn plus(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|term| self.0[term] + other.0[term]))
     }
 
     fn amount(&self, term: Term) -> f64 {
@@ -122,7 +133,10 @@ impl Estimate {
     /// All terms of a tiling except those that need a census. None if the tiling does not fit the
     /// device.
     pub(crate) fn of(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Self> {
-        Self::of_box(form, tiling.path, &tiling.extents).with_threads(form, tiling, info)
+        let Tiling { path, ref extents, dst_axes_first, .. } = *tiling;
+        let threads = Self::of_threads(form, tiling, &Outline::new(form, tiling), info)?;
+        let order = Self::of_order(form, path, extents, dst_axes_first);
+        Some(Self::of_box(form, path, extents).plus(&order).plus(&threads))
     }
 
     /// Adds the terms that only a review has. They come from the census of a schedule's kernel, and
@@ -164,10 +178,9 @@ impl Estimate {
         self
     }
 
-    /// The terms that depend only on the box and the path. The other terms can only add to the
-    /// cost, so this is a lower bound for every tiling of the box.
+    /// The terms that depend only on the box and the path.
     pub(super) fn of_box(form: &Form, path: Path, extents: &[i64]) -> Self {
-        let mut estimate = Self([0.0; WEIGHTS.len()]);
+        let mut estimate = Self::ZERO;
         let skew = Footprint::new(Tensor::guide(form), extents).skew(path, extents);
         estimate.add_runs(form, path, extents, skew);
         estimate.add_extras(form, extents);
@@ -247,12 +260,65 @@ impl Estimate {
         self.add(Term::ParameterSectors, (spare * per_sector - 0.125).max(0.0));
     }
 
-    /// Adds the terms that depend on more than the box and the path. None if the tiling does not
-    /// fit the device.
-    pub(super) fn with_threads(
-        mut self,
+    /// The terms that depend on the [order of the boxes](Tiling::dst_axes_first). They count runs
+    /// as memory sees them. The caches join the runs of neighbouring boxes that are moved at about
+    /// the same time, so memory sees fewer and longer ones.
+    pub(super) fn of_order(
+        form: &Form,
+        path: Path,
+        extents: &[i64],
+        dst_axes_first: usize,
+    ) -> Self {
+        let mut estimate = Self::ZERO;
+        estimate.add(Term::SourceOrder, f64::from(dst_axes_first == 0));
+        let (order, point_bytes) = (box_order(form, extents, dst_axes_first), point_bytes(form));
+        let is_skewed = Footprint::new(Tensor::guide(form), extents).skew(path, extents).is_some();
+        // The larger box that consecutive work-groups cover together while they move `bytes` bytes.
+        let joined_box = |bytes: f64| {
+            let mut joined = extents.to_vec();
+            for &axis in &order {
+                let (own, whole) = (extents[axis], form.window[axis].extent);
+                let room = (bytes / point_bytes) as i64 / joined.iter().product::<i64>();
+                joined[axis] = (own * room.max(1)).min(whole.max(own));
+            }
+            joined
+        };
+        let [near_box, wave_box] = [NEAR_BYTES, WAVE_BYTES].map(joined_box);
+        for (tensor, side) in Tensor::on_both_sides(form) {
+            let [own, near, wave] = [extents, &near_box, &wave_box]
+                .map(|extents| Footprint::new(tensor, &tensor.in_whole_blocks(extents)).run);
+            if side == Side::Source && tensor.packed_rows(extents).is_some() {
+                // The packed runs of neighbouring boxes continue each other.
+                continue;
+            }
+            let runs_of = |len: i64| tensor.fraction() / len.max(own.len) as f64 / point_bytes;
+            let cuts_sectors = (own.alignment | own.len) * tensor.bits() % form.sector_bits != 0;
+            let [near_term, lone_term] = match side {
+                Side::Destination if is_skewed => [Term::NearStores, Term::LoneSkewedStores],
+                Side::Destination => [Term::NearStores, Term::LoneStores],
+                Side::Source if cuts_sectors => [Term::NearLoads, Term::LoneRaggedLoads],
+                Side::Source => [Term::NearLoads, Term::LoneLoads],
+            };
+            estimate.add(near_term, runs_of(near.len));
+            estimate.add(lone_term, runs_of(wave.len));
+            let continues = |&axis: &AxisId| tensor.map(axis).offset_of(extents[axis]) == own.len;
+            if side == Side::Destination
+                && cuts_sectors
+                && !is_skewed
+                && !order.first().is_some_and(continues)
+            {
+                estimate.add(Term::BrokenStores, runs_of(own.len));
+            }
+        }
+        estimate
+    }
+
+    /// The terms that depend on how a box's points are shared among its threads. None if the
+    /// tiling does not fit the device.
+    pub(super) fn of_threads(
         form: &Form,
         tiling: &Tiling,
+        outline: &Outline,
         info: &DeviceInfo,
     ) -> Option<Self> {
         let points: i64 = tiling.extents.iter().product();
@@ -264,8 +330,7 @@ impl Estimate {
         {
             return None;
         }
-        let outline = Outline::new(form, tiling);
-        let local_bytes = outline.image_len() * staged_bits(form, tiling, &outline) / 8
+        let local_bytes = outline.image_len() * staged_bits(form, tiling, outline) / 8
             + outline.groups.as_ref().map_or(0, Groups::bytes);
         if local_bytes > i64::from(info.local_memory_bytes).min(MOST_LOCAL_BYTES) {
             return None;
@@ -277,36 +342,35 @@ impl Estimate {
             });
         let thread_bytes =
             cover.points_per_box / (1.0 + repeated_fraction) * point_bytes(form) / threads;
-        let effort = Effort::of(form, tiling, &outline, info);
-        self.add_effort(form, &effort, thread_bytes / haste(info), info);
-        self.add(Term::IdlePoints, repeated_fraction);
-        self.add(Term::Seams, repeated_fraction * self.amount(Term::Messages));
-        self.add_joined_runs(form, tiling, &outline);
+        let effort = Effort::of(form, tiling, outline, info);
+        let mut estimate = Self::ZERO;
+        estimate.add_effort(form, &effort, thread_bytes / haste(info), info);
+        estimate.add(Term::IdlePoints, repeated_fraction);
+        estimate.add(Term::Seams, repeated_fraction * estimate.amount(Term::Messages));
 
         // In a small tensor, more threads matter more than what each one has to do.
         let enough_bytes = (thread_bytes * threads * cover.boxes / 65536.0).clamp(16.0, 64.0);
-        self.add(Term::ThinThreads, doublings_squared(haste(info) * enough_bytes / thread_bytes));
-        self.add(Term::FatThreads, doublings(thread_bytes / 16.0) * point_bytes(form) / 8.0);
-        self.add(
+        estimate
+            .add(Term::ThinThreads, doublings_squared(haste(info) * enough_bytes / thread_bytes));
+        estimate.add(Term::FatThreads, doublings(thread_bytes / 16.0) * point_bytes(form) / 8.0);
+        estimate.add(
             Term::Crowding,
             doublings_squared(local_bytes as f64 / threads / AMPLE_LOCAL_BYTES),
         );
-        self.add(Term::WideGroups, doublings_squared(threads / 512.0));
-        self.add(Term::NarrowGroups, doublings_squared(512.0 / threads));
-        self.add(
+        estimate.add(Term::WideGroups, doublings_squared(threads / 512.0));
+        estimate.add(Term::NarrowGroups, doublings_squared(512.0 / threads));
+        estimate.add(
             Term::WideWithNarrowPoints,
             doublings(threads / 256.0) / point_bytes(form).powi(2),
         );
-        self.add(
+        estimate.add(
             Term::WideWithArithmetic,
-            doublings_squared(threads / 128.0) * self.amount(Term::InstructionsSquared),
+            doublings_squared(threads / 128.0) * estimate.amount(Term::InstructionsSquared),
         );
         let unrolled =
-            doublings_squared(points as f64 / threads / 32.0) * self.amount(Term::Instructions);
-        self.add(Term::UnrolledArithmetic, (unrolled - HARMLESS_UNROLLING).max(0.0));
-
-        self.add(Term::SourceOrder, f64::from(tiling.dst_axes_first == 0));
-        Some(self)
+            doublings_squared(points as f64 / threads / 32.0) * estimate.amount(Term::Instructions);
+        estimate.add(Term::UnrolledArithmetic, (unrolled - HARMLESS_UNROLLING).max(0.0));
+        Some(estimate)
     }
 
     /// Adds what a thread does while it moves this many bytes.
@@ -322,50 +386,5 @@ impl Estimate {
         self.add(Term::InstructionsSquared, (effort.instructions / bytes).powi(2));
         self.add(Term::IdleThreads, effort.idle_threads);
         self.add(Term::Registers, doublings_squared(effort.registers / 16.0));
-    }
-
-    /// Adds the runs as memory sees them. The caches join the runs of neighbouring boxes that are
-    /// moved at about the same time, so memory sees fewer and longer ones.
-    fn add_joined_runs(&mut self, form: &Form, tiling: &Tiling, outline: &Outline) {
-        let (order, point_bytes, is_skewed) =
-            (tiling.box_order(form), point_bytes(form), outline.is_skewed());
-        // The larger box that consecutive work-groups cover together while they move `bytes` bytes.
-        let joined_box = |bytes: f64| {
-            let mut joined = tiling.extents.clone();
-            for &axis in &order {
-                let (own, whole) = (tiling.extents[axis], form.window[axis].extent);
-                let room = (bytes / point_bytes) as i64 / joined.iter().product::<i64>();
-                joined[axis] = (own * room.max(1)).min(whole.max(own));
-            }
-            joined
-        };
-        let [near_box, wave_box] = [NEAR_BYTES, WAVE_BYTES].map(joined_box);
-        for (tensor, side) in Tensor::on_both_sides(form) {
-            let [own, near, wave] = [&tiling.extents, &near_box, &wave_box]
-                .map(|extents| Footprint::new(tensor, &tensor.in_whole_blocks(extents)).run);
-            if side == Side::Source && tensor.packed_rows(&tiling.extents).is_some() {
-                // The packed runs of neighbouring boxes continue each other.
-                continue;
-            }
-            let runs_of = |len: i64| tensor.fraction() / len.max(own.len) as f64 / point_bytes;
-            let cuts_sectors = (own.alignment | own.len) * tensor.bits() % form.sector_bits != 0;
-            let [near_term, lone_term] = match side {
-                Side::Destination if is_skewed => [Term::NearStores, Term::LoneSkewedStores],
-                Side::Destination => [Term::NearStores, Term::LoneStores],
-                Side::Source if cuts_sectors => [Term::NearLoads, Term::LoneRaggedLoads],
-                Side::Source => [Term::NearLoads, Term::LoneLoads],
-            };
-            self.add(near_term, runs_of(near.len));
-            self.add(lone_term, runs_of(wave.len));
-            let continues =
-                |&axis: &AxisId| tensor.map(axis).offset_of(tiling.extents[axis]) == own.len;
-            if side == Side::Destination
-                && cuts_sectors
-                && !is_skewed
-                && !order.first().is_some_and(continues)
-            {
-                self.add(Term::BrokenStores, runs_of(own.len));
-            }
-        }
     }
 }

@@ -194,15 +194,17 @@ impl Sample {
         // With a constant for the unit's index, the walk's expressions all come out as constants.
         let mut cx = Context::new(Builder::new("sample", 1, 1));
         let constants = |at: &[Expr]| at.iter().filter_map(Expr::as_constant).collect::<Vec<_>>();
-        let mut unit = |index: i64, stride: i64| {
+        let unit = |cx: &mut Context, index: i64, stride: i64| {
             let mut offset =
                 |_: &mut Context, at: &[Expr]| (constants(at).iter().sum::<i64>() * stride).into();
-            walk.unit(&mut cx, &index.into(), &mut offset).into_iter().map(|own| constants(&own.at))
+            walk.unit(cx, &index.into(), &mut offset)
         };
-        let first = unit(0, 0).collect();
+        let first =
+            unit(&mut cx, 0, 0).points(&mut cx).iter().map(|own| constants(&own.at)).collect();
         // The destination's real strides are not known here. Any odd stride, such as 13, will do,
         // because it moves neighbouring runs back by different amounts.
-        let lanes = (0..lanes.min(walk.units())).flat_map(|lane| unit(lane, 13).take(1)).collect();
+        let first_point = |lane| constants(&unit(&mut cx, lane, 13).point(&mut cx, 0).at);
+        let lanes = (0..lanes.min(walk.units())).map(first_point).collect();
         Self { unit: first, lanes, units: walk.units(), is_skewed: walk.is_skewed() }
     }
 

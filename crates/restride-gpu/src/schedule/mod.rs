@@ -53,7 +53,7 @@
 //! - A [`Tiling`] is the free choices of a schedule, and all else follows from it. The **cost
 //!   model** ranks tilings by their estimated times.
 //!
-//! `candidates` lists the boxes worth trying, `variants` makes tilings of each box, `cost`
+//! `candidates` lists the boxes worth trying, `variants` the other choices for each box, `cost`
 //! estimates their times, and [`Schedule::new`] works out the details of the winner.
 
 mod candidates;

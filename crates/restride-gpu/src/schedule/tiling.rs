@@ -96,29 +96,34 @@ impl Tiling {
         }
     }
 
-    /// The axes along which the boxes of consecutive work-groups advance, the fastest first. Such
-    /// work-groups run at the same time, so they should touch neighbouring memory.
+    /// The [`box_order`] of its boxes.
     pub(super) fn box_order(&self, form: &Form) -> Vec<AxisId> {
-        // The axes on which a tensor's digits count further than one box reaches, the finest first.
-        let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {
-            let digits = tensor.window_digits().into_iter();
-            let outside =
-                digits.filter(|digit| digit.place_value * digit.size > self.extents[digit.axis]);
-            outside.map(|digit| digit.axis).collect()
-        };
-        let (dst, src) = (beyond(Tensor::guide(form)), Tensor::sources(form).next().map(beyond));
-        let src_finest = src.iter().flatten().take(1);
-        let preferred = dst.iter().take(self.dst_axes_first).chain(src_finest).chain(&dst).copied();
-        let mut order = Vec::new();
-        // A form that rereads its source goes through all slices of one strip first, so that the
-        // strip stays in the cache.
-        for axis in form.rereading_axis.into_iter().chain(preferred).chain(form.axes()) {
-            if !order.contains(&axis) {
-                order.push(axis);
-            }
-        }
-        order
+        box_order(form, &self.extents, self.dst_axes_first)
     }
+}
+
+/// The axes along which the boxes of consecutive work-groups advance, the fastest first. Such
+/// work-groups run at the same time, so they should touch neighbouring memory. See
+/// [`Tiling::dst_axes_first`].
+pub(super) fn box_order(form: &Form, extents: &[i64], dst_axes_first: usize) -> Vec<AxisId> {
+    // The axes on which a tensor's digits count further than one box reaches, the finest first.
+    let beyond = |tensor: Tensor<'_>| -> Vec<AxisId> {
+        let digits = tensor.window_digits().into_iter();
+        let outside = digits.filter(|digit| digit.place_value * digit.size > extents[digit.axis]);
+        outside.map(|digit| digit.axis).collect()
+    };
+    let (dst, src) = (beyond(Tensor::guide(form)), Tensor::sources(form).next().map(beyond));
+    let src_finest = src.iter().flatten().take(1);
+    let preferred = dst.iter().take(dst_axes_first).chain(src_finest).chain(&dst).copied();
+    let mut order = Vec::new();
+    // A form that rereads its source goes through all slices of one strip first, so that the
+    // strip stays in the cache.
+    for axis in form.rereading_axis.into_iter().chain(preferred).chain(form.axes()) {
+        if !order.contains(&axis) {
+            order.push(axis);
+        }
+    }
+    order
 }
 
 impl Tensor<'_> {

@@ -7,7 +7,7 @@ use super::digits::{div_ceil, round_up};
 use super::footprint::Footprint;
 use super::outline::{Outline, ragged_pieces};
 use super::tensor::Tensor;
-use super::tiling::{Path, Tiling, reads_dst};
+use super::tiling::{Path, Tiling, box_order, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
@@ -20,13 +20,28 @@ const MOST_THREADS: u32 = 512;
 /// address in the image.
 const MOST_CLIPPED_POINTS: i64 = 8;
 
-/// The usual tiling of a box, and the tilings with other choices that may be better.
+/// A *variant* is a box with all the choices of a tiling but two: the size of a work-group and the
+/// order of the boxes. An outline depends on neither, so one serves all tilings of the variant.
+pub(super) struct Variant {
+    /// The variant's tiling that has the usual size of work-group and the usual order.
+    pub(super) tiling: Tiling,
+    pub(super) outline: Outline,
+}
+
+/// The values of [`Tiling::dst_axes_first`] to try for a box. They stand for the destination's
+/// order, and for the source's if that differs.
+pub(super) fn orders(form: &Form, extents: &[i64]) -> Vec<usize> {
+    let differ = box_order(form, extents, usize::MAX) != box_order(form, extents, 0);
+    if differ { vec![usize::MAX, 0] } else { vec![usize::MAX] }
+}
+
+/// The usual variant of a box, and those with other choices that may be better.
 pub(super) fn variants(
     form: &Form,
     path: Path,
     extents: Vec<i64>,
     info: &DeviceInfo,
-) -> Vec<Tiling> {
+) -> Vec<Variant> {
     let mut usual = Tiling::new(form, path, extents, info);
     let is_staged = path == Path::Local;
     let is_misaligned = Tensor::sources(form).any(|source| {
@@ -38,7 +53,6 @@ pub(super) fn variants(
     if outline.stores[0].ends == Ends::Clipped {
         usual.vector = usual.vector.min(MOST_CLIPPED_POINTS);
     }
-    let in_source_order = Tiling { dst_axes_first: 0, ..usual.clone() };
 
     let lengths = vector_lengths(form, &usual, &outline).into_iter();
     let mut all: Vec<Tiling> = lengths.map(|vector| Tiling { vector, ..usual.clone() }).collect();
@@ -48,9 +62,6 @@ pub(super) fn variants(
         all.extend_from_within(..);
         all[known..].iter_mut().for_each(change);
     };
-    if usual.box_order(form) != in_source_order.box_order(form) {
-        also(|tiling| tiling.dst_axes_first = 0);
-    }
     if is_staged && converts && !reads_dst(form) && form.per_group().is_none() {
         also(|tiling| tiling.converts_first = !tiling.converts_first);
     }
@@ -66,18 +77,16 @@ pub(super) fn variants(
             across_pieces.map(|tiling| Tiling { vector: tiling.vector / 4, ..tiling.clone() }),
         ));
     }
+    let variant = |tiling: Tiling| Variant { outline: Outline::new(form, &tiling), tiling };
+    let mut all: Vec<Variant> = all.into_iter().map(variant).collect();
     if is_staged && is_misaligned && outline.packed_runs.is_none() {
         // A widened walk does better than realigning.
-        let narrow = all.iter().filter(|tiling| !Outline::new(form, tiling).is_widened());
+        let narrow = all.iter().filter(|own| !own.outline.is_widened());
         all.extend(Vec::from_iter(
-            narrow.map(|tiling| Tiling { realigns: true, ..tiling.clone() }),
+            narrow.map(|own| variant(Tiling { realigns: true, ..own.tiling.clone() })),
         ));
     }
-    let resized = all.iter().flat_map(|tiling| {
-        let sizes = work_group_sizes(form, tiling, info).into_iter();
-        sizes.map(|threads| Tiling { threads, ..tiling.clone() })
-    });
-    resized.collect()
+    all
 }
 
 /// The lengths of a store to try, the usual one first.
@@ -100,12 +109,12 @@ fn vector_lengths(form: &Form, usual: &Tiling, outline: &Outline) -> Vec<i64> {
     lengths
 }
 
-/// The sizes of work-group to try for a tiling. These are its own size, half of it and twice it.
+/// The sizes of work-group to try for a variant. These are the usual size, half of it and twice it.
 /// One more size lets each round of the first walk count through some digits completely. For a
 /// staged box, further sizes let each round of the stores take whole periods, or one band of a long
 /// period.
-fn work_group_sizes(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Vec<i64> {
-    let Outline { loads, stores, .. } = Outline::new(form, tiling);
+pub(super) fn work_group_sizes(variant: &Variant, info: &DeviceInfo) -> Vec<i64> {
+    let Variant { tiling, outline: Outline { loads, stores, .. } } = variant;
     let (lanes, most) = (i64::from(info.lanes), i64::from(info.max_group_size.min(MOST_THREADS)));
     let first = loads.first().unwrap_or(&stores[0]);
     let whole = first.whole_rounds().take_while(|&units| units <= most).last();

@@ -258,7 +258,7 @@ impl Walk {
         let (thread, mut points) = (cx.thread(), Vec::new());
         for Round { first, count } in self.each_round(threads) {
             let active = cx.less(&thread, &count.into());
-            let unit = self.unit(cx, &(thread.clone() + first), &mut offset);
+            let unit = self.unit(cx, &(thread.clone() + first), &mut offset).points(cx);
             points.extend(
                 unit.into_iter().map(|own| Point { active: own.active.and(&active), ..own }),
             );
@@ -335,34 +335,50 @@ impl Walk {
         (start, vector)
     }
 
-    /// One unit's points.
+    /// The unit with this index. `offset` is as for [`Self::points`].
     pub(super) fn unit(
         &self,
         cx: &mut Context,
         index: &Expr,
         offset: &mut impl FnMut(&mut Context, &[Expr]) -> Expr,
-    ) -> Vec<Point> {
+    ) -> Unit<'_> {
         let (start, vector) = self.locate(cx, index);
         let mut first = &vector * self.vector;
         if self.skew_alignment > 1 {
             let offset = offset(cx, &start);
             first = first - &cx.div_mod(&offset, self.skew_alignment).1;
         }
-        let mut points = Vec::new();
-        for row in 0..volume(self.rows.as_slice()) {
-            for position in 0..self.vector {
-                let mut point = start.clone();
-                advance(cx, &mut point, self.rows.as_slice(), row.into());
-                let (in_run, mut active) = (first.clone() + position, Mask::always());
-                if self.ends == Ends::Clipped {
-                    let end = volume(&self.inner).into();
-                    active = cx.at_least(&in_run, &0.into()).and(&cx.less(&in_run, &end));
-                }
-                advance(cx, &mut point, &self.inner, in_run);
-                points.push(Point { at: point, active });
-            }
+        Unit { walk: self, start, first }
+    }
+}
+
+/// One unit of a walk.
+pub(super) struct Unit<'a> {
+    walk: &'a Walk,
+    /// The point at which the inner digits are all 0.
+    start: Vec<Expr>,
+    /// How many points the inner digits count from `start` to the unit's first point.
+    first: Expr,
+}
+
+impl Unit<'_> {
+    /// All its points, one vector after the other.
+    pub(super) fn points(&self, cx: &mut Context) -> Vec<Point> {
+        (0..self.walk.unit_len() as i64).map(|number| self.point(cx, number)).collect()
+    }
+
+    /// The point that has this number among [`Self::points`].
+    pub(super) fn point(&self, cx: &mut Context, number: i64) -> Point {
+        let Walk { inner, rows, vector, ends, .. } = self.walk;
+        let mut at = self.start.clone();
+        advance(cx, &mut at, rows.as_slice(), (number / vector).into());
+        let (in_run, mut active) = (self.first.clone() + number % vector, Mask::always());
+        if *ends == Ends::Clipped {
+            let end = volume(inner).into();
+            active = cx.at_least(&in_run, &0.into()).and(&cx.less(&in_run, &end));
         }
-        points
+        advance(cx, &mut at, inner, in_run);
+        Point { at, active }
     }
 }
 
@@ -370,10 +386,9 @@ impl Walk {
 /// axis. The last digit has no bound.
 fn advance(cx: &mut Context, point: &mut [Expr], digits: &[Digit], mut index: Expr) {
     for (at, digit) in digits.iter().enumerate() {
-        let mut value = index.clone();
-        if at + 1 < digits.len() {
-            (index, value) = cx.div_mod(&value, digit.size);
-        }
+        let value;
+        (index, value) =
+            if at + 1 < digits.len() { cx.div_mod(&index, digit.size) } else { (0.into(), index) };
         point[digit.axis] = &value * digit.place_value + &point[digit.axis];
     }
 }
