@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use restride_common::{Error, Result};
-use restride_ir::Kernel;
+use restride_ir::{Features, Kernel, VerifiedKernel};
 use restride_plan::{REFERENCE, Refusal, Work, implementations_to_try};
 
 use crate::choice::{Choice, SavedChoice, SavedRefusal};
@@ -12,6 +12,7 @@ use crate::emit::{self, Emitted, Grid};
 use crate::extend::{Extension, Request};
 use crate::form::Job;
 use crate::general::{self, Tilings, Wanted};
+use crate::review;
 use crate::schedule::{Schedule, Tiling};
 
 /// One way to write a kernel.
@@ -72,7 +73,32 @@ pub(crate) struct Chosen {
     pub(crate) decision: Decision,
     /// None if the reference is chosen for a form with several destinations. Its kernel stores to
     /// only one, so the caller must then make a job of each piece.
-    pub(crate) kernel: Option<Kernel>,
+    pub(crate) kernel: Option<Code>,
+}
+
+/// A kernel's IR, which is optimized when that is first needed.
+pub(crate) enum Code {
+    Written(Box<Kernel>),
+    Optimized(VerifiedKernel),
+}
+
+impl Code {
+    pub(crate) fn optimized(self, features: Features) -> Result<VerifiedKernel> {
+        match self {
+            Self::Written(kernel) => {
+                let name = kernel.name().to_owned();
+                restride_ir::compile(*kernel, features)
+                    .map_err(|error| Error::internal(name, error))
+            }
+            Self::Optimized(kernel) => Ok(kernel),
+        }
+    }
+}
+
+impl From<Kernel> for Code {
+    fn from(kernel: Kernel) -> Self {
+        Self::Written(Box::new(kernel))
+    }
 }
 
 /// An engine's implementations, in the order in which they are tried.
@@ -103,19 +129,27 @@ impl Implementations {
     /// The first implementation that takes a form, or only the one that is named.
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
-        let chosen = self.first_that_takes(request, named, wanted)?;
-        let (Some(Schedule { tiling, .. }), None) = (chosen.decision.schedule(), named) else {
+        let mut chosen = self.first_that_takes(request, named, wanted)?;
+        let (Some(schedule), None) = (chosen.decision.schedule(), named) else {
             return Ok(chosen);
         };
+        let (form, info) = (request.form, request.engine.info());
         // A quantize that finds its scales in the pass that writes its codes can be slower than two
         // passes. The later implementations would then be slower still. So the form is refused, and
         // the caller takes the plan that finds the scales in stages of their own.
-        general::check_one_pass_pays(request.form, tiling)
+        general::check_one_pass_pays(form, &schedule.tiling)
             .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
-        match general::after_review(request.form, tiling, request.engine.info()) {
-            Some(better) => self.first_that_takes(request, None, Wanted::Reviewed(&better)),
-            None => Ok(chosen),
+        let Some(code) = chosen.kernel.take_if(|_| review::may_pay(form, info)) else {
+            return Ok(chosen);
+        };
+        let kernel = code.optimized(info.features)?;
+        if review::is_hard(form, schedule, &kernel, info)
+            && let Some(best) = review::best(form, &general::shortlist(form, info), info)
+            && best != schedule.tiling
+        {
+            return self.first_that_takes(request, None, Wanted::Reviewed(&best));
         }
+        Ok(Chosen { kernel: Some(Code::Optimized(kernel)), ..chosen })
     }
 
     /// Takes a caller's choice. It is an error if that choice is not safe for the form.
@@ -181,7 +215,7 @@ impl Implementations {
                         is_by_form,
                         is_tuned: false,
                     };
-                    return Ok(Chosen { decision, kernel });
+                    return Ok(Chosen { decision, kernel: kernel.map(Code::from) });
                 }
                 Err(Declined { needs, found }) => {
                     let refusal = Refusal::new(implementation.name, needs, found);

@@ -13,7 +13,9 @@ use restride_xpu::DeviceInfo;
 use crate::declined::{Declined, require};
 use crate::form::Form;
 use crate::review;
-use crate::schedule::{self, Candidate, Overhung, Path, Schedule, Tiling};
+use crate::schedule::{
+    self, Candidate, LARGE_POINTS, MANY_LANES, Overhung, Path, Schedule, Tiling,
+};
 
 /// If source and destination share only runs of fewer bytes than this, local memory is faster.
 const LEAST_STREAMED_BYTES: i64 = 32;
@@ -22,8 +24,6 @@ const LEAST_STREAMED_BYTES: i64 = 32;
 /// has fewer lanes, a form with long runs goes through local memory only if the model says that
 /// this saves at least this fraction of a copy's time.
 const LEAST_GAIN: f64 = 0.07;
-const LARGE_POINTS: i64 = 1 << 22;
-const MANY_LANES: u32 = 32;
 /// How many of the cheapest tilings are kept. One is not enough, because the cheapest may turn out
 /// too large for local memory once its image is laid out.
 const CANDIDATES: usize = 2;
@@ -143,17 +143,6 @@ fn check_stageable(form: &Form) -> Result<(), Declined> {
 pub(crate) fn shortlist(form: &Form, info: &DeviceInfo) -> Vec<Tiling> {
     let tilings = Tilings::new(form, info, Wanted::Cheapest);
     review::shortlist(tilings.form(), &tilings.suitable_paths(), info)
-}
-
-/// The tiling that a review prefers to `usual`, which is the cost model's choice. None if the form
-/// is not worth a review, or if `usual` wins it.
-pub(crate) fn after_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> Option<Tiling> {
-    // The review's weights were fitted on GPUs with many lanes. On other GPUs, its ranking would be
-    // no better than a guess.
-    if info.lanes < MANY_LANES || !review::is_worth_a_review(form, usual, info) {
-        return None;
-    }
-    review::best(form, &shortlist(form, info), info).filter(|best| best != usual)
 }
 
 /// Declines a stage that finds each group's scale in the same pass that quantizes the group, if two

@@ -6,12 +6,15 @@
 //! [`Census`] of each kernel. It then ranks those tilings again, with further terms that come from
 //! the census.
 
+use restride_ir::Kernel;
 use restride_xpu::DeviceInfo;
 
 use crate::census::Census;
 use crate::emit;
 use crate::form::Form;
-use crate::schedule::{Candidate, Estimate, Overhung, Path, Schedule, Tiling, cheapest};
+use crate::schedule::{
+    Candidate, Estimate, MANY_LANES, Overhung, Path, Schedule, Tiling, cheapest,
+};
 
 /// A form is *hard* if the tiling that the cost model ranks first has a higher cost than this once
 /// its census is included. A plain copy has the cost 1. A form that is not hard has so little to
@@ -28,12 +31,21 @@ const OF_ONE_BOX: usize = 3;
 /// The most threads of the host that write a review's kernels.
 const MOST_THREADS: usize = 8;
 
-/// Whether a form is hard and is known to be large, which needs built-in sizes. `usual` is the
-/// tiling that the cost model ranks first.
-pub(crate) fn is_worth_a_review(form: &Form, usual: &Tiling, info: &DeviceInfo) -> bool {
+/// Whether a review may pay for a form, if that turns out to be hard. The form must be known to be
+/// large, which needs built-in sizes. The GPU must be like those that the review's weights were
+/// fitted on, since on others its ranking would be no better than a guess.
+pub(crate) fn may_pay(form: &Form, info: &DeviceInfo) -> bool {
     let points = form.extents().into_iter().fold(1, i64::saturating_mul);
-    let is_hard = || reviewed(form, usual, info).is_some_and(|own| own.reviewed_cost() > HARD_COST);
-    points >= LEAST_POINTS && form.known_window().is_some() && is_hard()
+    points >= LEAST_POINTS && form.known_window().is_some() && info.lanes >= MANY_LANES
+}
+
+/// Whether a form is [hard](HARD_COST). `usual` is the schedule that the cost model ranks first,
+/// and `kernel` is that schedule's optimized kernel.
+pub(crate) fn is_hard(form: &Form, usual: &Schedule, kernel: &Kernel, info: &DeviceInfo) -> bool {
+    let form = Overhung::new(form).form;
+    Estimate::of(&form, &usual.tiling, info).is_some_and(|estimate| {
+        estimate.with_census(&form, usual, Census::of(kernel), info).reviewed_cost() > HARD_COST
+    })
 }
 
 /// The shortlist: the cheapest tilings on each of these paths, but only a few for any one box.

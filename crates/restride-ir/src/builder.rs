@@ -61,12 +61,15 @@ impl Builder {
         self
     }
 
-    /// Starts a kernel with another's name, grid, parameters and local arrays.
+    /// Starts a kernel with another's name, grid, parameters and local arrays, and with room for as
+    /// many instructions.
     pub(crate) fn like(kernel: &Kernel) -> Self {
         let mut builder = Self::new(&kernel.name, kernel.group_size, kernel.max_groups);
         builder.kernel.params.clone_from(&kernel.params);
         builder.kernel.colliding.clone_from(&kernel.colliding);
         builder.kernel.locals.clone_from(&kernel.locals);
+        builder.kernel.types.reserve(kernel.value_count());
+        builder.kernel.blocks[0].insts.reserve(kernel.body().insts.len());
         builder.with_sub_groups(kernel.sub_group_size)
     }
 
@@ -267,23 +270,38 @@ impl Builder {
     }
 
     fn new_values(&mut self, types: impl IntoIterator<Item = Type>) -> SmallVec<[Value; 4]> {
-        let first = self.kernel.types.len();
-        self.kernel.types.extend(types);
-        (first..self.kernel.types.len()).map(Value::new).collect()
+        let mut values = SmallVec::new();
+        for ty in types {
+            values.push(self.new_value(ty));
+        }
+        values
     }
 
-    fn value(&mut self, op: Op, ty: Type) -> Value {
-        self.push(op, [ty])[0]
+    fn new_value(&mut self, ty: Type) -> Value {
+        self.kernel.types.push(ty);
+        Value::new(self.kernel.types.len() - 1)
     }
 
+    /// Appends an operation that has one result. Nearly all have, and this is faster than
+    /// [`Self::push`].
+    pub(crate) fn value(&mut self, op: Op, ty: Type) -> Value {
+        let value = self.new_value(ty);
+        self.append(Inst { op, results: SmallVec::from_buf_and_len([value; 4], 1) });
+        value
+    }
+
+    /// Appends an operation whose results have these types.
     pub(crate) fn push(
         &mut self,
         op: Op,
         types: impl IntoIterator<Item = Type>,
     ) -> SmallVec<[Value; 4]> {
         let results = self.new_values(types);
-        let inst = Inst { op, results: results.clone() };
-        self.kernel.blocks[self.current.index()].insts.push(inst);
+        self.append(Inst { op, results: SmallVec::from_slice(&results) });
         results
+    }
+
+    fn append(&mut self, inst: Inst) {
+        self.kernel.blocks[self.current.index()].insts.push(inst);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restride_common::{Error, Result};
+use restride_common::Result;
 use restride_plan::{Piece, Plan, REFERENCE, Stage, Timing, Variability};
 use restride_xpu::{DeviceInfo, KernelBlob};
 use rustc_hash::FxHashSet;
@@ -13,8 +13,8 @@ use super::settled::{Keeping, Pick};
 use super::tune::{Contender, Tuner};
 use super::{CacheKey, Cached, Forms, Gpu, bounded};
 use crate::choice::{Choice, SavedChoice};
-use crate::choose::{Chosen, Decision, Implementations};
-use crate::emit::{self, Emitted};
+use crate::choose::{Chosen, Code, Decision, Implementations};
+use crate::emit::{self, Emitted, Grid};
 use crate::extend::Request;
 use crate::form::{Bundle, BundleForm, Form, Job, Member, Openness, Section, classes_by_job};
 use crate::general::has_long_runs;
@@ -196,8 +196,11 @@ impl<'a> Compiler<'a> {
                 saved = saved.or_else(|| is_largest.then(|| decision.saved(key.fingerprint())));
                 decisions.push(decision);
             }
-            let emitted = self.emit_bundle(&form, decisions);
-            emitted.map(|(decisions, own)| self.compile(decisions, saved, own, keeping)).transpose()
+            let Some((decisions, Emitted { kernel, grid })) = self.emit_bundle(&form, decisions)
+            else {
+                return Ok(None);
+            };
+            self.compile(decisions, saved, kernel.into(), grid, keeping).map(Some)
         };
         let is_tunable = form.sections.iter().all(|section| !section.shares_source);
         let settled = self.settled_choice(&key, largest, |tiling| {
@@ -258,8 +261,7 @@ impl<'a> Compiler<'a> {
         let (request, all) = (self.request(spec, &job.form), &*self.gpu.implementations);
         let compiled = |Chosen { decision, kernel }, keeping| {
             let (saved, grid) = (Some(decision.saved(key.fingerprint())), decision.grid);
-            let emitted = kernel.map(|kernel| Emitted { kernel, grid });
-            emitted.map(|own| self.compile(vec![decision], saved, own, keeping)).transpose()
+            kernel.map(|code| self.compile(vec![decision], saved, code, grid, keeping)).transpose()
         };
         let contender = |tiling: Option<&Tiling>| {
             let (pick, keeping) = Pick::for_timing(tiling);
@@ -314,12 +316,11 @@ impl<'a> Compiler<'a> {
         self,
         decisions: Vec<Decision>,
         saved: Option<SavedChoice>,
-        Emitted { kernel, grid }: Emitted,
+        code: Code,
+        grid: Grid,
         keeping: Keeping,
     ) -> Result<Arc<Compiled>> {
-        let (engine, name) = (&self.gpu.engine, kernel.name().to_owned());
-        let ir = restride_ir::compile(kernel, engine.info().features)
-            .map_err(|error| Error::internal(name, error))?;
+        let (engine, ir) = (&self.gpu.engine, code.optimized(self.info().features)?);
         let kernel = match (self.blob, keeping) {
             (Some(blob), _) => engine.kernel_from_blob(&ir, blob)?,
             (None, Keeping::Cached) => engine.kernel(&ir)?,

@@ -19,6 +19,11 @@ use super::weights::{NAMES, REVIEWING_WEIGHTS, Term, WEIGHTS};
 use crate::census::Census;
 use crate::form::Form;
 
+/// The weights were fitted to tensors of at least this many points.
+pub(crate) const LARGE_POINTS: i64 = 1 << 22;
+/// The weights were fitted on GPUs with at least this many lanes.
+pub(crate) const MANY_LANES: u32 = 32;
+
 /// The work-groups that start together move about this many bytes between them.
 const NEAR_BYTES: f64 = 128e3;
 /// All the work-groups that run at the same time, a *wave*, move about this many bytes between

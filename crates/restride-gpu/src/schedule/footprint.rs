@@ -71,8 +71,8 @@ impl<'a> Footprint<'a> {
         }
         let multiples = AxisId::each(&covered)
             .map(|(axis, &covered)| start_multiple(tensor, extents, axis, covered));
-        let multiple = multiples.fold(tensor.operand.mapping.base_multiple(), gcd);
-        let alignment = common_power_of_two([multiple, MOST_ALIGNMENT]);
+        let of_base = common_power_of_two([tensor.operand.mapping.base_multiple(), MOST_ALIGNMENT]);
+        let alignment = multiples.fold(of_base, |all, own| common_power_of_two([all, own]));
         Self { tensor, digits, run: Run { digits: count, len, alignment } }
     }
 

@@ -84,8 +84,8 @@ use restride_xpu::DeviceInfo;
 
 pub use self::candidates::Candidate;
 pub(crate) use self::candidates::{cheapest, cheapest_like, check_safe, others_of_its_box};
-pub(crate) use self::cost::Estimate;
 pub use self::cost::TermAmount;
+pub(crate) use self::cost::{Estimate, LARGE_POINTS, MANY_LANES};
 use self::footprint::Footprint;
 pub(crate) use self::groups::Groups;
 pub(crate) use self::image::Image;

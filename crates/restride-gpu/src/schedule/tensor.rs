@@ -128,6 +128,11 @@ impl<'a> Tensor<'a> {
     /// last.
     pub(super) fn digits(self, extents: &[i64]) -> Digits {
         let mut digits = Digits::new();
+        let mut add = |digit: Digit| {
+            if digit.size > 1 {
+                digits.push(digit);
+            }
+        };
         for (axis, &extent) in AxisId::each(extents) {
             let mut rest = Digit { axis, place_value: 1, size: extent, stride: 0 };
             if self.own_axis() == Some(axis) {
@@ -137,7 +142,7 @@ impl<'a> Tensor<'a> {
                 {
                     let piece;
                     [rest, piece] = rest.split(width);
-                    digits.push(Digit { stride: OTHER_BUFFER, ..piece });
+                    add(Digit { stride: OTHER_BUFFER, ..piece });
                 }
             }
             let mut stride = self.map(axis).sort_stride;
@@ -148,11 +153,10 @@ impl<'a> Tensor<'a> {
                 }
                 let low;
                 [low, rest] = rest.split(block.size);
-                digits.push(Digit { stride: block.stride, ..low });
+                add(Digit { stride: block.stride, ..low });
             }
-            digits.push(Digit { stride, ..rest });
+            add(Digit { stride, ..rest });
         }
-        digits.retain(|digit| digit.size > 1);
         // Subtracting 1 wraps the stride 0 round to the largest key.
         digits.sort_by_key(|digit| digit.stride.unsigned_abs().wrapping_sub(1));
         digits

@@ -87,7 +87,7 @@ struct Rebuilder<'a, P> {
 impl<P: Pass> Rebuilder<'_, P> {
     /// Emits a block's instructions into the current one, and gives what it yields.
     fn block(&mut self, block: &Block) -> Vec<Value> {
-        let kernel = self.kernel;
+        let (kernel, mut types) = (self.kernel, Vec::new());
         for inst in &block.insts {
             let mut op = inst.op.clone();
             op.for_each_operand(|value| *value = self.renamed[value.index()]);
@@ -97,11 +97,12 @@ impl<P: Pass> Rebuilder<'_, P> {
                 }
                 Op::Loop(repeated) => self.repeat(&repeated).into(),
                 _ => {
-                    let types = inst.results.iter().map(|&value| kernel.type_of(value));
-                    self.pass.inst(&mut self.b, op, &types.collect::<SmallVec<[Type; 4]>>())
+                    types.clear();
+                    types.extend(inst.results.iter().map(|&value| kernel.type_of(value)));
+                    self.pass.inst(&mut self.b, op, &types)
                 }
             };
-            for (old, new) in inst.results.iter().zip(results) {
+            for (old, &new) in inst.results.iter().zip(&results) {
                 self.renamed[old.index()] = new;
             }
         }

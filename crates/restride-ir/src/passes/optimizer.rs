@@ -14,10 +14,32 @@ use crate::send::{Memory, SendKind, SendMessage, SendOp};
 #[derive(Default)]
 pub(super) struct Optimizer {
     /// The operation that made a value, for those that have no effects.
-    definitions: FxHashMap<Value, Op>,
-    ranges: FxHashMap<Value, Range>,
+    definitions: ByValue<Op>,
+    ranges: ByValue<Range>,
     /// What each operation gave, per enclosing block.
     numbered: Vec<FxHashMap<Op, Results>>,
+}
+
+/// A map from a kernel's values. They are numbered without gaps, so it needs no hashing.
+struct ByValue<T>(Vec<Option<T>>);
+
+impl<T> Default for ByValue<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> ByValue<T> {
+    fn get(&self, value: Value) -> Option<&T> {
+        self.0.get(value.index())?.as_ref()
+    }
+
+    fn insert(&mut self, value: Value, item: T) {
+        if value.index() >= self.0.len() {
+            self.0.resize_with(value.index() + 1, || None);
+        }
+        self.0[value.index()] = Some(item);
+    }
 }
 
 /// The optimizer with the kernel that it writes.
@@ -40,11 +62,11 @@ impl Pass for Optimizer {
     }
 
     fn decide(&self, condition: Value) -> Option<bool> {
-        self.ranges.get(&condition)?.single().map(|bit| bit != 0)
+        self.ranges.get(condition)?.single().map(|bit| bit != 0)
     }
 
     fn count_up_to(&mut self, iteration: Value, count: Value) {
-        let Range(_, most) = self.ranges.get(&count).copied().unwrap_or(Range::full(Type::I32));
+        let Range(_, most) = self.ranges.get(count).copied().unwrap_or(Range::full(Type::I32));
         self.ranges.insert(iteration, Range(0, (most - 1).max(0)));
     }
 
@@ -59,18 +81,18 @@ impl Pass for Optimizer {
 
 impl Emitter<'_> {
     pub(super) fn definition(&self, value: Value) -> Option<Op> {
-        self.state.definitions.get(&value).cloned()
+        self.state.definitions.get(value).cloned()
     }
 
     pub(super) fn constant(&self, value: Value) -> Option<u64> {
-        match self.state.definitions.get(&value) {
+        match self.state.definitions.get(value) {
             Some(&Op::Const(_, bits)) => Some(bits),
             _ => None,
         }
     }
 
     pub(super) fn range(&self, value: Value) -> Range {
-        let known = self.state.ranges.get(&value).copied();
+        let known = self.state.ranges.get(value).copied();
         known.unwrap_or_else(|| Range::full(self.b.type_of(value)))
     }
 
@@ -104,7 +126,7 @@ impl Emitter<'_> {
                 .or_else(|| self.narrow(&op, ty, range))
                 .or_else(|| self.divide(&op, ty))
                 .unwrap_or_else(|| {
-                    let value = self.b.push(op.clone(), [ty])[0];
+                    let value = self.b.value(op.clone(), ty);
                     self.state.definitions.insert(value, op.clone());
                     value
                 }),

@@ -10,11 +10,19 @@ pub(super) type AtomId = u32;
 /// A constant plus multiples of atoms, which a [`Context`](super::Context) defines.
 ///
 /// Arithmetic wraps, as the kernel's does: only offsets that a mask rules out get that large.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expr {
     /// Sorted by atom, with no factor of zero.
     pub(super) terms: SmallVec<[(AtomId, i64); 6]>,
     pub(super) constant: i64,
+}
+
+/// Writing a kernel clones expressions all the time. The derived method would clone the terms one
+/// by one, and this one copies them at once.
+impl Clone for Expr {
+    fn clone(&self) -> Self {
+        Self { terms: SmallVec::from_slice(&self.terms), constant: self.constant }
+    }
 }
 
 /// The greatest common divisor, which is never negative. That of zeros is zero.
@@ -42,7 +50,7 @@ impl Expr {
     }
 
     pub(super) fn without_constant(&self) -> Self {
-        Self { terms: self.terms.clone(), constant: 0 }
+        Self { constant: 0, ..self.clone() }
     }
 
     /// `(high, low)` with `self = divisor * high + low`. `low` has the terms that are no multiples
@@ -72,12 +80,15 @@ impl Add<&Expr> for Expr {
     fn add(mut self, other: &Self) -> Self {
         for &(atom, factor) in &other.terms {
             match self.terms.binary_search_by_key(&atom, |term| term.0) {
-                Ok(at) => self.terms[at].1 = self.terms[at].1.wrapping_add(factor),
+                Ok(at) => match self.terms[at].1.wrapping_add(factor) {
+                    0 => _ = self.terms.remove(at),
+                    sum => self.terms[at].1 = sum,
+                },
                 Err(at) => self.terms.insert(at, (atom, factor)),
             }
         }
-        self.terms.retain(|term| term.1 != 0);
-        self + other.constant
+        self.constant = self.constant.wrapping_add(other.constant);
+        self
     }
 }
 
@@ -101,8 +112,13 @@ impl Mul<i64> for &Expr {
     type Output = Expr;
 
     fn mul(self, other: i64) -> Expr {
-        let terms = self.terms.iter().map(|&(atom, factor)| (atom, factor.wrapping_mul(other)));
-        let constant = self.constant.wrapping_mul(other);
-        Expr { terms: terms.filter(|term| term.1 != 0).collect(), constant }
+        let mut product = Expr::from(self.constant.wrapping_mul(other));
+        for &(atom, factor) in &self.terms {
+            match factor.wrapping_mul(other) {
+                0 => {}
+                factor => product.terms.push((atom, factor)),
+            }
+        }
+        product
     }
 }
