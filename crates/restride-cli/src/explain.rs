@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use restride::{Emit, Engine, Result};
-use restride_output::{Access, write_whole};
+use restride_output::{Access, Durability, write_whole};
 
 use crate::cases::Cases;
 use crate::terminal::{note, print};
@@ -51,7 +51,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         output.extend(explanation.emit(stage)?);
     }
     match &args.output {
-        Some(path) => write_whole(path, &output, &Access::default(), &signals::cancellation()?),
+        Some(path) => write_whole(
+            path,
+            &output,
+            &Access::default(),
+            Durability::Flushed,
+            &signals::cancellation()?,
+        ),
         None => print(output),
     }
 }

@@ -5,6 +5,8 @@ use std::fs::{DirBuilder, File, Metadata};
 use std::io;
 use std::path::Path;
 
+use crate::Durability;
+
 const OWNER: u32 = 0o700;
 const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
@@ -73,12 +75,20 @@ impl Access {
         }
     }
 
-    /// Gives a staged file its permissions, and waits until it is on the disk.
-    pub(crate) fn seal_file(&self, staged: &Path, replaced: &Path) -> io::Result<()> {
+    /// Gives a staged file its permissions, and makes it as durable as it is to be.
+    pub(crate) fn seal_file(
+        &self,
+        staged: &Path,
+        replaced: &Path,
+        durability: Durability,
+    ) -> io::Result<()> {
         let file = File::options().write(true).open(staged)?;
         let replaced = replaced.metadata().ok().filter(Metadata::is_file);
         self.apply(staged, replaced.as_ref())?;
-        file.sync_all()
+        match durability {
+            Durability::Flushed => file.sync_all(),
+            Durability::Unflushed => Ok(()),
+        }
     }
 
     /// Sets the permissions of a staged file or folder.

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use restride_common::Result;
 
 use crate::staging::Staging;
-use crate::{Access, Cancellation, Target, failed, hidden_name, is_taken};
+use crate::{Access, Cancellation, Durability, Target, failed, hidden_name, is_taken};
 
 /// Files that are being written under hidden names. Those that are not placed vanish with this.
 #[derive(Debug)]
 pub struct StagedFiles {
     cancellation: Cancellation,
+    durability: Durability,
     /// One staging folder for each folder that gets a file.
     stagings: HashMap<PathBuf, Staging>,
     created: usize,
@@ -31,7 +32,12 @@ pub struct StagedFile {
 impl StagedFiles {
     /// Starts with no file.
     pub fn new(cancellation: &Cancellation) -> Self {
-        Self { cancellation: cancellation.clone(), stagings: HashMap::new(), created: 0 }
+        Self {
+            cancellation: cancellation.clone(),
+            durability: Durability::Flushed,
+            stagings: HashMap::new(),
+            created: 0,
+        }
     }
 
     /// Makes an empty file that is to become `target`, the path that [`Target::File`] has for `name`.
@@ -54,7 +60,7 @@ impl StagedFiles {
     pub fn place(&self, files: &[(StagedFile, &Access)]) -> Result<()> {
         for (file, access) in files {
             self.cancellation.check()?;
-            let sealed = access.seal_file(&file.hidden, &file.target);
+            let sealed = access.seal_file(&file.hidden, &file.target, self.durability);
             self.cancellation.check()?;
             sealed.map_err(|error| failed(&file.name, "written", &error))?;
         }
@@ -143,13 +149,14 @@ pub fn write_whole(
     name: &Path,
     bytes: &[u8],
     access: &Access,
+    durability: Durability,
     cancellation: &Cancellation,
 ) -> Result<()> {
     let failed = |error| failed(name, "written", &error);
     match Target::new(name)? {
         Target::Stream(stream) => stream.write(bytes).map_err(failed),
         Target::File(target) => {
-            let mut files = StagedFiles::new(cancellation);
+            let mut files = StagedFiles { durability, ..StagedFiles::new(cancellation) };
             let (staged, mut file) = files.create(name, &target)?;
             file.write_all(bytes).map_err(failed)?;
             drop(file);

@@ -9,7 +9,7 @@ use restride_common::{Error, ErrorKind, Result};
 
 use crate::staging::Staging;
 use crate::swap::{self, Failure, NEW, Order, Swap};
-use crate::{Access, Cancellation, failed, hidden_name, refused};
+use crate::{Access, Cancellation, Durability, failed, hidden_name, refused};
 
 /// The staging folder of an output that exists. It is inside, since the output may be a mount
 /// point, onto which nothing can be moved from outside.
@@ -118,7 +118,8 @@ impl StagedFolder {
     ) -> Result<()> {
         let new = self.staging.path.join(NEW);
         for NewFile { path, access } in files {
-            let sealed = access.seal_file(&new.join(path), &self.target.join(path));
+            let sealed =
+                access.seal_file(&new.join(path), &self.target.join(path), Durability::Flushed);
             self.cancellation.check()?;
             sealed.map_err(|error| failed(&self.name.join(path), "written", &error))?;
         }

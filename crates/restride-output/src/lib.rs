@@ -6,7 +6,8 @@
 //! 2. The new bytes grow in a *staging folder*: a hidden, private folder on the same file system,
 //!    which a lock marks as in use. [`StagedFiles`] is for single files, and [`StagedFolder`] for
 //!    files that only make sense together.
-//! 3. The files get their permissions from an [`Access`], are flushed to the disk, and are renamed.
+//! 3. The files get their permissions from an [`Access`], are flushed to the disk unless their
+//!    [`Durability`] says otherwise, and are renamed.
 //!
 //! The staging folder is removed when its owner is dropped, or by a [`Cancellation`]. If the process
 //! is killed, the system releases the lock, and the next writer of that output cleans up.
@@ -38,6 +39,17 @@ pub use target::{Stream, Target, check_replaceable, resolved};
 
 /// How the name of each staging folder and each lock file starts.
 pub const HIDDEN_PREFIX: &str = ".restride-";
+
+/// Whether a file is sure to be whole after the system crashes or loses its power. If only the
+/// process ends, a file is whole either way.
+#[derive(Clone, Copy, Debug)]
+pub enum Durability {
+    /// The writer waits until the file is on the disk, and only then gives it its name.
+    Flushed,
+    /// The writer does not wait, which saves some milliseconds. This suits a file whose reader
+    /// notices damage and can do without it.
+    Unflushed,
+}
 
 /// The name of something hidden that belongs to the output `name`. It is the same in each run,
 /// which is how the next run finds what a killed one left.

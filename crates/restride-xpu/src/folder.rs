@@ -1,7 +1,8 @@
 //! The kernel cache on disk: a folder with a cache blob for each kernel, and for each tuned choice.
 //!
 //! An entry appears whole or not at all, so processes can share the folder. One that cannot be read
-//! or written only costs a compilation.
+//! or written only costs a compilation. A writer therefore does not wait for the disk: if a power
+//! cut damages an entry, its checksum shows that.
 //!
 //! Entries are machine code, and their checksums stop no forger. So a folder or an entry that
 //! another user can write is not used.
@@ -13,7 +14,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use etcetera::BaseStrategy;
-use restride_output::{Access, Cancellation, other_writers, private_folder, write_whole};
+use restride_output::{
+    Access, Cancellation, Durability, other_writers, private_folder, write_whole,
+};
 use sha2::{Digest, Sha256};
 
 use crate::DeviceInfo;
@@ -101,8 +104,14 @@ impl<'a> Entry<'a> {
             fs::remove_file(&path)?;
         }
         let blob = seal(KIND, self.info, vec![self.key.to_vec(), binary]);
-        write_whole(&path, &blob, &Access::private(), Cancellation::of_process())
-            .map_err(io::Error::other)?;
+        write_whole(
+            &path,
+            &blob,
+            &Access::private(),
+            Durability::Unflushed,
+            Cancellation::of_process(),
+        )
+        .map_err(io::Error::other)?;
         if self.key[0].is_multiple_of(PRUNING_PERIOD) {
             prune(self.folder, MOST_BYTES)
         } else {

@@ -23,6 +23,8 @@ pub(super) struct Module {
     pub(super) builtins: BTreeMap<BuiltIn, Word>,
     /// The block that instructions go to.
     pub(super) label: Word,
+    /// The builder would find a type again too, but by a search through all types and constants.
+    scalars: HashMap<Type, Word>,
     constants: HashMap<(Word, u64), Word>,
     pub(super) library: Library,
     import: Word,
@@ -37,7 +39,15 @@ impl Module {
         };
         b.set_version(1, minor);
         let import = b.ext_inst_import(name);
-        Self { b, builtins: BTreeMap::new(), label: 0, constants: HashMap::new(), library, import }
+        Self {
+            b,
+            builtins: BTreeMap::new(),
+            label: 0,
+            scalars: HashMap::new(),
+            constants: HashMap::new(),
+            library,
+            import,
+        }
     }
 
     pub(super) fn assemble(self) -> Vec<u32> {
@@ -80,7 +90,10 @@ impl Module {
     }
 
     pub(super) fn scalar(&mut self, ty: Type) -> Word {
-        match ty {
+        if let Some(&id) = self.scalars.get(&ty) {
+            return id;
+        }
+        let id = match ty {
             Type::Bool => self.b.type_bool(),
             Type::I32 => self.int(32),
             Type::I64 => self.int(64),
@@ -90,7 +103,9 @@ impl Module {
                 let byte = self.int(8);
                 self.b.type_pointer(None, StorageClass::CrossWorkgroup, byte)
             }
-        }
+        };
+        self.scalars.insert(ty, id);
+        id
     }
 
     /// A vector, or for one element that element's type.
