@@ -1,13 +1,15 @@
 //! A module under construction: its types, constants, capabilities and control flow.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use restride_ir::Type;
 use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, InsertPoint, Instruction, Operand};
+use rspirv::grammar::{self, INSTRUCTION_TABLE};
 use rspirv::spirv::{
     BuiltIn, Capability, Decoration, LoopControl, Op, SelectionControl, StorageClass, Word,
 };
+use rustc_hash::FxHashMap;
 
 pub(super) const WELL_FORMED: &str = "the emitter opens and closes blocks in order";
 
@@ -24,8 +26,10 @@ pub(super) struct Module {
     /// The block that instructions go to.
     pub(super) label: Word,
     /// The builder would find a type again too, but by a search through all types and constants.
-    scalars: HashMap<Type, Word>,
-    constants: HashMap<(Word, u64), Word>,
+    scalars: FxHashMap<Type, Word>,
+    constants: FxHashMap<(Word, u64), Word>,
+    /// The grammar of each operation so far. `Instruction::new` would search all operations for it.
+    grammars: FxHashMap<Op, &'static grammar::Instruction<'static>>,
     pub(super) library: Library,
     import: Word,
 }
@@ -43,8 +47,9 @@ impl Module {
             b,
             builtins: BTreeMap::new(),
             label: 0,
-            scalars: HashMap::new(),
-            constants: HashMap::new(),
+            scalars: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            grammars: FxHashMap::default(),
             library,
             import,
         }
@@ -183,9 +188,10 @@ impl Module {
     }
 
     pub(super) fn push(&mut self, op: Op, result: Option<(Word, Word)>, operands: &[Word]) {
-        let (ty, id) = result.unzip();
-        let instruction =
-            Instruction::new(op, ty, id, operands.iter().map(|&id| Operand::IdRef(id)).collect());
+        let (result_type, result_id) = result.unzip();
+        let class = *self.grammars.entry(op).or_insert_with(|| INSTRUCTION_TABLE.get(op));
+        let operands = operands.iter().map(|&id| Operand::IdRef(id)).collect();
+        let instruction = Instruction { class, result_type, result_id, operands };
         self.b.insert_into_block(InsertPoint::End, instruction).expect(WELL_FORMED);
     }
 
