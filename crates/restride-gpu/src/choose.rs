@@ -12,7 +12,7 @@ use crate::emit::{self, Emitted, Grid};
 use crate::extend::{Extension, Request};
 use crate::form::Job;
 use crate::general::{self, Tilings, Wanted};
-use crate::review;
+use crate::review::{self, Reviewed};
 use crate::schedule::{Schedule, Tiling};
 
 /// One way to write a kernel.
@@ -76,6 +76,20 @@ pub(crate) struct Chosen {
     pub(crate) kernel: Option<Code>,
 }
 
+impl Chosen {
+    /// Its cost once its kernel's census is included, or None if it has no schedule. This optimizes
+    /// the kernel, which then need not be done again.
+    fn reviewed_cost(&mut self, request: &Request<'_>) -> Result<Option<f64>> {
+        let Some(schedule) = self.decision.schedule() else { return Ok(None) };
+        let info = request.engine.info();
+        let code = self.kernel.take().expect("a schedule has a kernel");
+        let kernel = code.optimized(info.features)?;
+        let estimate = review::estimate(request.form, schedule, &kernel, info);
+        self.kernel = Some(Code::Optimized(kernel));
+        Ok(estimate.map(|estimate| estimate.reviewed_cost()))
+    }
+}
+
 /// A kernel's IR, which is optimized when that is first needed.
 pub(crate) enum Code {
     Written(Box<Kernel>),
@@ -129,7 +143,7 @@ impl Implementations {
     /// The first implementation that takes a form, or only the one that is named.
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
-        let mut chosen = self.first_that_takes(request, named, wanted)?;
+        let chosen = self.first_that_takes(request, named, wanted)?;
         let (Some(schedule), None) = (chosen.decision.schedule(), named) else {
             return Ok(chosen);
         };
@@ -139,17 +153,23 @@ impl Implementations {
         // the caller takes the plan that finds the scales in stages of their own.
         general::check_one_pass_pays(form, &schedule.tiling)
             .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
-        let Some(code) = chosen.kernel.take_if(|_| review::may_pay(form, info)) else {
-            return Ok(chosen);
+        if review::may_pay(form, info) { self.after_review(request, chosen) } else { Ok(chosen) }
+    }
+
+    /// The winner of a review if the form is hard, and otherwise `usual`, the cost model's choice.
+    fn after_review(&self, request: &Request<'_>, mut usual: Chosen) -> Result<Chosen> {
+        let Some(cost) = usual.reviewed_cost(request)?.filter(|&cost| cost > review::HARD_COST)
+        else {
+            return Ok(usual);
         };
-        let kernel = code.optimized(info.features)?;
-        if review::is_hard(form, schedule, &kernel, info)
-            && let Some(best) = review::best(form, &general::shortlist(form, info), info)
-            && best != schedule.tiling
-        {
-            return self.first_that_takes(request, None, Wanted::Reviewed(&best));
-        }
-        Ok(Chosen { kernel: Some(Code::Optimized(kernel)), ..chosen })
+        let mut rivals = general::shortlist(request.form, request.engine.info());
+        let usual_tiling = usual.decision.schedule().map(|schedule| &schedule.tiling);
+        rivals.retain(|tiling| Some(tiling) != usual_tiling);
+        let best = review::cheapest_of(&rivals, |tiling| {
+            let mut chosen = self.first_that_takes(request, None, Wanted::Reviewed(tiling)).ok()?;
+            Some(Reviewed { cost: chosen.reviewed_cost(request).ok()??, chosen })
+        });
+        Ok(best.filter(|best| best.cost < cost).map_or(usual, |best| best.chosen))
     }
 
     /// Takes a caller's choice. It is an error if that choice is not safe for the form.

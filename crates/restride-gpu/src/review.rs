@@ -10,7 +10,6 @@ use restride_ir::Kernel;
 use restride_xpu::DeviceInfo;
 
 use crate::census::Census;
-use crate::emit;
 use crate::form::Form;
 use crate::schedule::{
     Candidate, Estimate, MANY_LANES, Overhung, Path, Schedule, Tiling, cheapest,
@@ -19,7 +18,7 @@ use crate::schedule::{
 /// A form is *hard* if the tiling that the cost model ranks first has a higher cost than this once
 /// its census is included. A plain copy has the cost 1. A form that is not hard has so little to
 /// gain that its review would pick a slower tiling about as often as a faster one.
-const HARD_COST: f64 = 1.35;
+pub(crate) const HARD_COST: f64 = 1.35;
 /// A form with fewer points gets no review. The review would take longer than it saves, even over
 /// thousands of executions.
 const LEAST_POINTS: i64 = 1 << 22;
@@ -29,7 +28,7 @@ const SHORTLISTED: usize = 24;
 /// At most this many of the shortlist's tilings on one path have the same box.
 const OF_ONE_BOX: usize = 3;
 /// The most threads of the host that write a review's kernels.
-const MOST_THREADS: usize = 8;
+const MOST_THREADS: usize = 16;
 
 /// Whether a review may pay for a form, if that turns out to be hard. The form must be known to be
 /// large, which needs built-in sizes. The GPU must be like those that the review's weights were
@@ -37,15 +36,6 @@ const MOST_THREADS: usize = 8;
 pub(crate) fn may_pay(form: &Form, info: &DeviceInfo) -> bool {
     let points = form.extents().into_iter().fold(1, i64::saturating_mul);
     points >= LEAST_POINTS && form.known_window().is_some() && info.lanes >= MANY_LANES
-}
-
-/// Whether a form is [hard](HARD_COST). `usual` is the schedule that the cost model ranks first,
-/// and `kernel` is that schedule's optimized kernel.
-pub(crate) fn is_hard(form: &Form, usual: &Schedule, kernel: &Kernel, info: &DeviceInfo) -> bool {
-    let form = Overhung::new(form).form;
-    Estimate::of(&form, &usual.tiling, info).is_some_and(|estimate| {
-        estimate.with_census(&form, usual, Census::of(kernel), info).reviewed_cost() > HARD_COST
-    })
 }
 
 /// The shortlist: the cheapest tilings on each of these paths, but only a few for any one box.
@@ -67,33 +57,39 @@ pub(crate) fn shortlist(form: &Form, paths: &[Path], info: &DeviceInfo) -> Vec<T
     kept.map(|candidate| candidate.tiling).collect()
 }
 
-/// A tiling's estimate including the terms from its kernel's census. None if the tiling does not
-/// fit the device, or if its kernel cannot be written.
-pub(crate) fn reviewed(form: &Form, tiling: &Tiling, info: &DeviceInfo) -> Option<Estimate> {
-    let overhung = Overhung::new(form);
-    let estimate = Estimate::of(&overhung.form, tiling, info)?;
-    let schedule = Schedule::new(&overhung, tiling.clone(), info)?;
-    let written = emit::boxes("review", form, &schedule, info).ok()?.kernel;
-    let census = Census::of(&*restride_ir::compile(written, info.features).ok()?);
-    Some(estimate.with_census(&overhung.form, &schedule, census, info))
+/// A schedule's estimate including the terms from the census of its optimized kernel. None if its
+/// tiling does not fit the device.
+pub(crate) fn estimate(
+    form: &Form,
+    schedule: &Schedule,
+    kernel: &Kernel,
+    info: &DeviceInfo,
+) -> Option<Estimate> {
+    let form = Overhung::new(form).form;
+    let estimate = Estimate::of(&form, &schedule.tiling, info)?;
+    Some(estimate.with_census(&form, schedule, Census::of(kernel), info))
 }
 
-/// The tiling that is cheapest once its census is included. In a tie, the earliest in `tilings`
-/// wins.
-pub(crate) fn best(form: &Form, tilings: &[Tiling], info: &DeviceInfo) -> Option<Tiling> {
-    let rated = |tiling: &Tiling| {
-        Some(Candidate {
-            cost: reviewed(form, tiling, info)?.reviewed_cost(),
-            tiling: tiling.clone(),
-        })
-    };
+/// What a review has made of one tiling, with its cost once its census is included.
+pub(crate) struct Reviewed<T> {
+    pub(crate) cost: f64,
+    pub(crate) chosen: T,
+}
+
+/// The cheapest of what `write` makes of these tilings. In a tie, the earliest tiling wins. The
+/// kernels are written on several threads of the host.
+pub(crate) fn cheapest_of<T: Send>(
+    tilings: &[Tiling],
+    write: impl Fn(&Tiling) -> Option<Reviewed<T>> + Sync,
+) -> Option<Reviewed<T>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let by_cost = |x: &Reviewed<T>, y: &Reviewed<T>| x.cost.total_cmp(&y.cost);
+    let cheapest = |chunk: &[Tiling]| chunk.iter().filter_map(&write).min_by(by_cost);
     std::thread::scope(|scope| {
         let chunks = tilings.chunks(tilings.len().div_ceil(threads).max(1));
-        let start =
-            |chunk| scope.spawn(move || Vec::from_iter(<[_]>::iter(chunk).filter_map(rated)));
-        let writing = Vec::from_iter(chunks.map(start));
-        let all = writing.into_iter().flat_map(|own| own.join().expect("a review does not panic"));
-        all.min_by(Candidate::by_cost).map(|candidate| candidate.tiling)
+        let writing = Vec::from_iter(chunks.map(|chunk| scope.spawn(|| cheapest(chunk))));
+        let all =
+            writing.into_iter().filter_map(|own| own.join().expect("a review does not panic"));
+        all.min_by(by_cost)
     })
 }

@@ -9,8 +9,8 @@ use restride_plan::Plan;
 use restride_xpu::DeviceInfo;
 
 use crate::form::{Form, Job, Openness, classes_by_job};
-use crate::schedule::{self, Candidate, Overhung, Path, TermAmount, Tiling};
-use crate::{general, review};
+use crate::schedule::{self, Candidate, Estimate, Overhung, Path, Schedule, TermAmount, Tiling};
+use crate::{emit, general, review};
 
 /// The tilings of the first *job* of a plan's main stage. A job is the pieces that one kernel
 /// handles together. [`Choice::tiled`](crate::Choice::tiled) turns one into a choice.
@@ -43,6 +43,13 @@ impl<'a> Tuning<'a> {
     /// How much a tiling has of each term of the cost, including the terms that a review counts in
     /// its kernel. None if the tiling does not fit the device.
     pub fn terms(&self, tiling: &Tiling) -> Option<Vec<TermAmount>> {
-        Some(review::reviewed(&self.form, tiling, self.info)?.terms())
+        let (form, info) = (&*self.form, self.info);
+        let overhung = Overhung::new(form);
+        // A schedule may only be made for a tiling that fits, which is one that has an estimate.
+        Estimate::of(&overhung.form, tiling, info)?;
+        let schedule = Schedule::new(&overhung, tiling.clone(), info)?;
+        let written = emit::boxes("review", form, &schedule, info).ok()?.kernel;
+        let kernel = restride_ir::compile(written, info.features).ok()?;
+        Some(review::estimate(form, &schedule, &kernel, info)?.terms())
     }
 }
