@@ -77,6 +77,10 @@ pub(crate) struct Chosen {
 }
 
 impl Chosen {
+    fn tiling(&self) -> Option<&Tiling> {
+        self.decision.schedule().map(|schedule| &schedule.tiling)
+    }
+
     /// Its cost once its kernel's census is included, or None if it has no schedule. This optimizes
     /// the kernel, which then need not be done again.
     fn reviewed_cost(&mut self, request: &Request<'_>) -> Result<Option<f64>> {
@@ -144,32 +148,37 @@ impl Implementations {
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
         let chosen = self.first_that_takes(request, named, wanted)?;
-        let (Some(schedule), None) = (chosen.decision.schedule(), named) else {
-            return Ok(chosen);
-        };
+        let (Some(tiling), None) = (chosen.tiling(), named) else { return Ok(chosen) };
         let (form, info) = (request.form, request.engine.info());
         // A quantize that finds its scales in the pass that writes its codes can be slower than two
         // passes. The later implementations would then be slower still. So the form is refused, and
         // the caller takes the plan that finds the scales in stages of their own.
-        general::check_one_pass_pays(form, &schedule.tiling)
+        general::check_one_pass_pays(form, tiling)
             .map_err(|own| Refusal::new(chosen.decision.implementation, own.needs, own.found))?;
         if review::may_pay(form, info) { self.after_review(request, chosen) } else { Ok(chosen) }
     }
 
     /// The winner of a review if the form is hard, and otherwise `usual`, the cost model's choice.
     fn after_review(&self, request: &Request<'_>, mut usual: Chosen) -> Result<Chosen> {
+        let Request { form, engine, .. } = *request;
+        let write =
+            |tiling: &Tiling| self.first_that_takes(request, None, Wanted::Reviewed(tiling));
+        if let Some(winner) = review::earlier_winner(form, engine) {
+            return if usual.tiling() == Some(&winner) { Ok(usual) } else { write(&winner) };
+        }
         let Some(cost) = usual.reviewed_cost(request)?.filter(|&cost| cost > review::HARD_COST)
         else {
             return Ok(usual);
         };
-        let mut rivals = general::shortlist(request.form, request.engine.info());
-        let usual_tiling = usual.decision.schedule().map(|schedule| &schedule.tiling);
-        rivals.retain(|tiling| Some(tiling) != usual_tiling);
-        let best = review::cheapest_of(&rivals, |tiling| {
-            let mut chosen = self.first_that_takes(request, None, Wanted::Reviewed(tiling)).ok()?;
+        let mut rivals = general::shortlist(form, engine.info());
+        rivals.retain(|tiling| Some(tiling) != usual.tiling());
+        let best_rival = review::cheapest_of(&rivals, |tiling| {
+            let mut chosen = write(tiling).ok()?;
             Some(Reviewed { cost: chosen.reviewed_cost(request).ok()??, chosen })
         });
-        Ok(best.filter(|best| best.cost < cost).map_or(usual, |best| best.chosen))
+        let winner = best_rival.filter(|own| own.cost < cost).map_or(usual, |own| own.chosen);
+        review::keep_winner(form, engine, winner.tiling().expect("it has a reviewed cost"));
+        Ok(winner)
     }
 
     /// Takes a caller's choice. It is an error if that choice is not safe for the form.

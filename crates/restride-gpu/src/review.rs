@@ -4,10 +4,11 @@
 //! are long. Writing a kernel takes about a millisecond, and shows exactly what a thread does. So
 //! the *review* writes the kernels of a few promising tilings, the *shortlist*, and takes a
 //! [`Census`] of each kernel. It then ranks those tilings again, with further terms that come from
-//! the census.
+//! the census. The winner is noted in the kernel cache on disk, so that a later process which finds
+//! the kernel there need not repeat the review.
 
 use restride_ir::Kernel;
-use restride_xpu::DeviceInfo;
+use restride_xpu::{DeviceInfo, Engine};
 
 use crate::census::Census;
 use crate::form::Form;
@@ -36,6 +37,21 @@ const MOST_THREADS: usize = 16;
 pub(crate) fn may_pay(form: &Form, info: &DeviceInfo) -> bool {
     let points = form.extents().into_iter().fold(1, i64::saturating_mul);
     points >= LEAST_POINTS && form.known_window().is_some() && info.lanes >= MANY_LANES
+}
+
+/// What the kernel cache calls its note on a form's review.
+fn subject(form: &Form) -> String {
+    format!("the review of {form:?}")
+}
+
+/// The tiling that has won an earlier review of a form, if the kernel cache has a note of it.
+pub(crate) fn earlier_winner(form: &Form, engine: &Engine) -> Option<Tiling> {
+    serde_json::from_slice(&engine.note(subject(form))?).ok()
+}
+
+/// Notes the winner of a form's review in the kernel cache.
+pub(crate) fn keep_winner(form: &Form, engine: &Engine, winner: &Tiling) {
+    engine.keep_note(subject(form), serde_json::to_vec(winner).expect("it is plain data"));
 }
 
 /// The shortlist: the cheapest tilings on each of these paths, but only a few for any one box.

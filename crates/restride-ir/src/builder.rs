@@ -206,7 +206,7 @@ impl Builder {
     /// Sends a message, and gives the words that it loads.
     pub fn send(&mut self, send: SendMessage) -> SmallVec<[Value; 4]> {
         let results = send.loaded_words();
-        self.push(Op::Send(send), std::iter::repeat_n(Type::I32, results))
+        self.push(Op::Send(Box::new(send)), std::iter::repeat_n(Type::I32, results))
     }
 
     /// See [`Op::Barrier`].
@@ -266,7 +266,7 @@ impl Builder {
         let OpenLoop { count, initial, outer, .. } = open;
         let body = self.close_block(outer, yields);
         let types: Vec<Type> = initial.iter().map(|&value| self.type_of(value)).collect();
-        self.push(Op::Loop(Loop { count, initial, body }), types).into_vec()
+        self.push(Op::Loop(Box::new(Loop { count, initial, body })), types).into_vec()
     }
 
     fn new_values(&mut self, types: impl IntoIterator<Item = Type>) -> SmallVec<[Value; 4]> {

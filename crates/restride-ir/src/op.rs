@@ -4,7 +4,8 @@ use crate::ids::{BlockId, ParamId, Value};
 use crate::send::{Memory, SendKind, SendMessage};
 pub use crate::types::{SmallFloat, Type};
 
-/// One instruction, without its results.
+/// One instruction, without its results. The two large kinds are boxed, which keeps a kernel's
+/// many other instructions small and its passes fast.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// A constant of this type with these low bits; the other bits are zero.
@@ -26,13 +27,13 @@ pub enum Op {
     /// A conversion to the given type.
     Convert(Conversion, Type, Value),
     /// A memory message.
-    Send(SendMessage),
+    Send(Box<SendMessage>),
     /// Waits for the whole work-group and orders its accesses to local memory.
     Barrier,
     /// Runs the first block if the value is true, else the second, and gives what that yields.
     If(Value, BlockId, BlockId),
     /// Runs a block a number of times, and gives what the last iteration yields.
-    Loop(Loop),
+    Loop(Box<Loop>),
 }
 
 /// A counted loop. Each iteration starts with the *carried* values that the one before yielded.
@@ -52,7 +53,7 @@ impl Op {
     pub fn blocks(&self) -> Vec<BlockId> {
         match *self {
             Self::If(_, then, otherwise) => vec![then, otherwise],
-            Self::Loop(Loop { body, .. }) => vec![body],
+            Self::Loop(ref repeated) => vec![repeated.body],
             _ => Vec::new(),
         }
     }
@@ -66,8 +67,8 @@ impl Op {
             }
             Self::Binary(_, x, y) | Self::Compare(_, x, y) => [x, y].into_iter().for_each(visit),
             Self::Select(condition, x, y) => [condition, x, y].into_iter().for_each(visit),
-            Self::Loop(Loop { count, initial, .. }) => {
-                std::iter::once(count).chain(initial).for_each(visit)
+            Self::Loop(repeated) => {
+                std::iter::once(&mut repeated.count).chain(&mut repeated.initial).for_each(visit)
             }
             Self::Send(send) => {
                 if let Memory::Global(buffer) = &mut send.memory {

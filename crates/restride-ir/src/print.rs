@@ -104,7 +104,8 @@ impl Display for Op {
             Self::Send(ref send) => send.fmt(f),
             Self::Barrier => f.write_str("barrier"),
             Self::If(condition, ..) => write!(f, "if {condition}"),
-            Self::Loop(Loop { count, ref initial, .. }) => {
+            Self::Loop(ref repeated) => {
+                let Loop { count, initial, .. } = &**repeated;
                 write!(f, "loop {count} times from ({})", List(initial))
             }
         }
@@ -145,9 +146,9 @@ impl Kernel {
                     self.print_block(f, otherwise, depth + 1, printed)?;
                 }
                 write!(f, "{indent}}}")?;
-            } else if let Op::Loop(Loop { body, .. }) = inst.op {
+            } else if let Op::Loop(repeated) = &inst.op {
                 f.write_str(" {\n")?;
-                self.print_block(f, body, depth + 1, printed)?;
+                self.print_block(f, repeated.body, depth + 1, printed)?;
                 write!(f, "{indent}}}")?;
             }
             writeln!(f)?;

@@ -1,4 +1,5 @@
-//! The kernel cache on disk: a folder with a cache blob for each kernel, and for each tuned choice.
+//! The kernel cache on disk: a folder with a cache blob for each kernel, and for each note. A
+//! *note* tells which kernel has won a tuning or a review.
 //!
 //! An entry appears whole or not at all, so processes can share the folder. One that cannot be read
 //! or written only costs a compilation. A writer therefore does not wait for the disk: if a power

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use restride::DataType::{F16, F32};
 use restride::{Engine, ErrorKind, Reorder, Result};
+use restride_bench::Driver;
 use restride_tests::{engines, has_driver, numbers, open};
 
-use crate::{desc, in_child};
+use crate::{case, desc, in_child};
 
 /// Transposes two rows, and checks the result.
 fn transpose(engine: &Engine, columns: u32) -> Result<()> {
@@ -59,6 +61,34 @@ fn a_later_engine_compiles_only_what_is_missing_or_damaged() -> Result<()> {
         }
         // A file is no folder, so nothing can be kept in it.
         transpose(&with_folder(&name, &first), 40)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_later_engine_takes_the_winner_of_a_review_without_repeating_it() -> Result<()> {
+    // The cost model's choice wins some of these reviews, and loses others.
+    for dims in ["1355736x11x18", "877242x102x3", "412978x130x5", "2760x79x1231"] {
+        let folder = tempfile::tempdir().unwrap();
+        let problem = case(Driver::Reorder, &format!("--sdt=s4 --ddt=s4 --dtag=acb {dims}"));
+        let explained = || {
+            let primitive = problem.create(&with_folder("interp", folder.path()));
+            primitive.map(|own| own.explain().to_string())
+        };
+        let first = explained()?;
+        let is_review = |path: &PathBuf| {
+            String::from_utf8_lossy(&fs::read(path).unwrap()).contains("dst_axes_first")
+        };
+        let note = entries(folder.path()).into_iter().find(is_review).unwrap();
+
+        // A second review would write its note again.
+        fs::File::options().write(true).open(&note).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        assert_eq!(explained()?, first);
+        assert_eq!(note.metadata().unwrap().modified().unwrap(), UNIX_EPOCH, "{dims}");
+
+        fs::write(&note, "damaged").unwrap();
+        assert_eq!(explained()?, first);
+        assert!(is_review(&note), "{dims}");
     }
     Ok(())
 }

@@ -85,7 +85,7 @@ impl Legalize {
                 Some(formula) => rewrite(b, [x], formula),
                 None => b.unary(op, x),
             },
-            Op::Send(send) => return self.send(b, send),
+            Op::Send(send) => return self.send(b, *send),
             _ => return b.push(op, types.iter().copied()),
         }]
     }

@@ -176,7 +176,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn send(&mut self, mut send: SendMessage) -> Results {
+    fn send(&mut self, mut send: Box<SendMessage>) -> Results {
         let loaded = send.loaded_words();
         match send.mask.and_then(|mask| self.constant(mask)) {
             Some(0) => return smallvec![self.int(Type::I32, 0); loaded],
