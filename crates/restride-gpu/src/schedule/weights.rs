@@ -28,40 +28,40 @@ terms! {
     // Each run in memory has a cost of its own. These terms count runs, for each byte.
 
     /// Loaded runs of whole lines.
-    LineLoads = [1.5, 1.49],
+    LineLoads = [1.5, 1.5],
     /// Loaded runs of whole pairs of sectors.
-    PairLoads = [6.59, 15.9],
+    PairLoads = [6.61, 15.9],
     /// Loaded runs of whole sectors.
-    SectorLoads = [5.66, 6.19],
+    SectorLoads = [5.69, 6.18],
     /// Loaded runs that start or end inside a sector.
-    RaggedLoads = [7.9, 6.39],
+    RaggedLoads = [7.84, 6.38],
     /// Stored runs of whole lines.
-    LineStores = [3.27, 2.7],
+    LineStores = [3.28, 2.74],
     /// Stored runs of whole pairs of sectors.
-    PairStores = [1.25, 1.17],
+    PairStores = [1.25, 1.16],
     /// Stored runs of whole sectors.
-    SectorStores = [3.45, 6.83],
+    SectorStores = [3.45, 6.78],
     /// Stored runs that start or end inside a sector.
-    RaggedStores = [30.7, 20.3],
+    RaggedStores = [30.8, 20.3],
     /// Stored runs that start or end inside a sector, and that the next work-group does not
     /// continue.
     BrokenStores = [32.6, 24.3],
     /// Stored runs that are not whole lines, if the program has read them before.
     RereadStores = [50.0, 50.0],
     /// The loaded runs that are left after joining those of the work-groups that start together.
-    NearLoads = [1.42, 1.27],
+    NearLoads = [1.42, 1.28],
     /// The stored runs that are left after joining those of the work-groups that start together.
-    NearStores = [1.18, 0.979],
+    NearStores = [1.18, 0.98],
     /// The loaded runs that are left after joining those of all work-groups that run at the same
     /// time.
-    LoneLoads = [4.43, 6.58],
+    LoneLoads = [4.42, 6.55],
     /// What takes the place of `LoneLoads` if a box's loaded runs start or end inside a sector.
     LoneRaggedLoads = [24.4, 28.4],
     /// The stored runs that are left after joining those of all work-groups that run at the same
     /// time.
-    LoneStores = [3.43, 2.45],
+    LoneStores = [3.44, 2.45],
     /// What takes the place of `LoneStores` if the box is skewed.
-    LoneSkewedStores = [25.9, 22.7],
+    LoneSkewedStores = [25.8, 22.7],
 
     // Other accesses to memory. All but `WideStrip` count for each byte.
 
@@ -70,7 +70,7 @@ terms! {
     /// The doublings by which a strip is too wide, in a form that rereads its source.
     WideStrip = [0.231, 0.231],
     /// The bytes of a box's extra operands, such as scales.
-    ParameterBytes = [0.228, 0.199],
+    ParameterBytes = [0.229, 0.199],
     /// The unused bytes in the sectors that hold those operands, beyond an eighth of the box's
     /// bytes.
     ParameterSectors = [0.206, 0.191],
@@ -80,63 +80,63 @@ terms! {
     // Work that moves nothing new.
 
     /// The points outside the tensor that a box covers, for each point inside.
-    IdlePoints = [0.0762, 0.0907],
+    IdlePoints = [0.076, 0.0908],
     /// The points that a skewed box loads beyond its own, for each of its own.
-    Halo = [0.0789, 0.0608],
+    Halo = [0.0789, 0.0612],
     /// The threads that are idle during the shorter walk of a staged box, for each busy thread.
-    IdleThreads = [0.0252, 0.0198],
+    IdleThreads = [0.0253, 0.0198],
 
     // What a thread does, for each byte. `Effort` counts these.
 
     /// Messages to global memory.
-    Messages = [0.172, 0.0825],
+    Messages = [0.173, 0.0826],
     /// The global messages that are sent twice, because a box that crosses a seam goes to a
     /// work-group for each piece.
     Seams = [0.3, 0.301],
     /// The square of the lines that messages touch. They cost little until the cache is saturated.
     LinesSquared = [0.0000496, 0.0000526],
     /// Messages to local memory.
-    LocalMessages = [0.0321, 0.0204],
+    LocalMessages = [0.0323, 0.0204],
     /// Cycles that are lost to conflicts between banks of local memory.
     BankConflicts = [0.0312, 0.0197],
     /// Loads from the table, to find pieces and their numbers.
-    TableLoads = [0.0527, 0.306],
+    TableLoads = [0.0526, 0.305],
     /// Visits to a group's words in local memory.
-    GroupVisits = [2.28, 3.66],
+    GroupVisits = [2.28, 3.65],
     /// Instructions.
-    Instructions = [0.00545, 0.0231],
+    Instructions = [0.00544, 0.0231],
     /// The square of the instructions. They cost little as long as loads hide them.
     InstructionsSquared = [0.000164, 0.000184],
 
     // Sizes that keep too few loads under way. These terms count doublings, or their squares.
 
     /// A box with many bytes.
-    LargeBox = [0.00317, 0.0179],
+    LargeBox = [0.00315, 0.0177],
     /// A box with few bytes.
-    SmallBox = [0.0153, 0.0227],
+    SmallBox = [0.0153, 0.0224],
     /// So few boxes that some of the device has none.
     FewBoxes = [0.01, 0.01],
     /// A thread that moves few bytes.
-    ThinThreads = [0.0159, 0.00995],
+    ThinThreads = [0.0158, 0.00998],
     /// A thread that moves many bytes, times the bytes of a point.
-    FatThreads = [0.018, 0.0282],
+    FatThreads = [0.0181, 0.0284],
     /// A thread with many registers that wait for loads.
-    Registers = [0.000833, 0.000871],
+    Registers = [0.000832, 0.000873],
     /// A thread that takes more local memory than the device can give each thread without running
     /// fewer of them.
-    Crowding = [0.00625, 0.0114],
+    Crowding = [0.00622, 0.0113],
     /// A work-group with many threads.
-    WideGroups = [0.0232, 0.0234],
+    WideGroups = [0.0232, 0.0232],
     /// A work-group with few threads.
     NarrowGroups = [0.000216, 0.000224],
     /// A work-group with many threads, times the amount of `InstructionsSquared`. Few such
     /// work-groups fit on a core, so there is no other to load while one computes.
-    WideWithArithmetic = [0.00174, 0.000661],
+    WideWithArithmetic = [0.00174, 0.000667],
     /// A work-group with many threads whose points have few bytes. It is slow for the same reason
     /// as `WideWithArithmetic`.
-    WideWithNarrowPoints = [0.115, 0.106],
+    WideWithNarrowPoints = [0.114, 0.105],
     /// Arithmetic that is written out for very many points of a thread.
-    UnrolledArithmetic = [0.0295, 0.00884],
+    UnrolledArithmetic = [0.0299, 0.00886],
 
     // What the census of a written kernel shows, mostly for each byte. These are 0 until a review,
     // and `cargo xtask fit` recognizes them by the prefix `Written`.
@@ -144,29 +144,29 @@ terms! {
     /// Instructions.
     WrittenInstructions = [0.0, 0.0138],
     /// The square of the instructions.
-    WrittenInstructionsSquared = [0.0, 0.000196],
+    WrittenInstructionsSquared = [0.0, 0.000195],
     /// Messages to global memory.
-    WrittenMessages = [0.0, 0.0582],
+    WrittenMessages = [0.0, 0.0581],
     /// Messages to local memory.
-    WrittenLocalMessages = [0.0, 0.0485],
+    WrittenLocalMessages = [0.0, 0.0481],
     /// Instructions that only run at the edges of runs or for unusual numbers.
     WrittenRareInstructions = [0.0, 0.0181],
     /// The square of the cycles for which the image keeps the banks of local memory busy.
     WrittenBankCycles = [0.0, 0.0246],
     /// The square of the doublings by which a thread has many registers.
-    WrittenRegisters = [0.0, 0.0141],
+    WrittenRegisters = [0.0, 0.014],
     /// The instructions, times the doublings by which a core has too few work-groups. With too few,
     /// there is none to load while another computes.
-    WrittenWithFewWorkGroups = [0.0, 0.00491],
+    WrittenWithFewWorkGroups = [0.0, 0.00496],
     /// The square of the doublings by which the boxes that a core works on at once have too few
     /// bytes to keep the memory busy.
-    WrittenWithFewBytes = [0.0, 0.0275],
+    WrittenWithFewBytes = [0.0, 0.0273],
 
     // Choices, each of which is 1 or 0.
 
     /// A path through registers. It needs no barrier between a work-group's loads and its stores,
     /// so those drift apart in time.
-    Direct = [0.0235, 0.0548],
+    Direct = [0.0234, 0.0546],
     /// Work-groups that follow the source's order, and so scatter their stores.
-    SourceOrder = [0.00882, 0.00843],
+    SourceOrder = [0.00886, 0.0085],
 }
