@@ -90,7 +90,8 @@ impl Reduce<'_> {
         let (codes, results) =
             (cast_slice::<u8, Code>(self.codes), cast_slice_mut::<u8, R>(self.results));
         let update = |result: &mut R, value: R| *result = swap(combine(swap(*result), value));
-        // Short groups that follow each other need no loop of their own.
+        // Short groups that follow each other get a copy of the loop for each common length. With
+        // that length as a constant, the compiler can reduce a group without an inner loop.
         macro_rules! in_groups_of {
             ($($len:literal),*) => {$(
                 if (inner.from, inner.to, inner.size, outer.from, outer.to) == (1, 0, $len, $len, 1) {

@@ -11,9 +11,11 @@ use crate::simd::{BLOCK, Floats, Isa, Kernel, Words, keep_loop};
 /// sum.
 const TO_INTEGER: f32 = (1 << 23) as f32;
 
-/// The value that a sum of `count` errors starts from. Each error still includes the bits of
-/// [`TO_INTEGER`]. Starting from minus `count` times those bits cancels them all, which saves a
-/// subtraction for each error.
+/// The value that a sum of `count` errors starts from.
+///
+/// An error is rounded to an integer by adding [`TO_INTEGER`] to it, and the bits of that float are
+/// then summed as an integer. So each term is too large by the bits of [`TO_INTEGER`]. Starting
+/// from minus `count` times those bits cancels them all, which saves a subtraction for each error.
 #[inline(always)]
 fn empty_sum(count: usize) -> u32 {
     TO_INTEGER.to_bits().wrapping_mul(count as u32).wrapping_neg()

@@ -109,7 +109,8 @@ impl Primitive {
         scalars: &[u64],
         should_stop: &dyn Fn() -> bool,
     ) -> Result<()> {
-        // Both lists are filled in place, because a tiny execution notices when one is moved.
+        // Both lists are filled in place. Building one elsewhere and moving it here would copy its
+        // inline storage, which measurably slows a tiny execution.
         let (mut given, mut by_buffer) = (Several::new(), Several::new());
         for memory in memories {
             given.push(memory.shared());

@@ -19,8 +19,8 @@ pub struct BufferFacts {
 
 impl Plan {
     /// Checks the buffers of an execution, given one entry for each of [`Plan::buffers`]. Several
-    /// entries may be the same buffer, as long as no byte of a destination belongs to another
-    /// argument.
+    /// entries may be the same buffer, as long as no tensor that is written shares a byte with
+    /// another tensor.
     pub fn check_buffers(&self, facts: &[BufferFacts]) -> Result<()> {
         check_count("buffers", facts.len(), self.buffers.len())?;
         self.check_first_buffers(facts)

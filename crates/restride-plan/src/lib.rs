@@ -23,10 +23,10 @@
 //! numbers called *scalars*. A *run* is some elements or bytes that lie next to each other in
 //! memory.
 //!
-//! A plan holds the sizes of one problem, so an execution with tensors of other sizes needs a new
-//! plan. Such *later problems* need no new kernels if the first plan says which numbers will
-//! differ. For that, a problem can name a *varying dim*, such as that of the tokens, or be planned
-//! with a [`Variation`].
+//! A plan holds the sizes of one problem. If an execution gives tensors of other sizes, those make
+//! a *later problem*, which gets a plan of its own. It needs no new kernels if the first plan says
+//! which numbers will differ. For that, a problem can name a *varying dim*, such as that of the
+//! tokens, or be planned with a [`Variation`].
 //!
 //! ```
 //! use restride_common::{Attributes, DataType, MemoryDesc};

@@ -85,8 +85,8 @@ impl FloatProgram {
     ///
     /// Only the listed pairs can. In any other pair, the source fits the intermediate float
     /// exactly, or the destination is that float, or the destination overflows long before that
-    /// float loses a bit. An e8m0 takes the exponent of the nearest f32, so it is listed wherever
-    /// an f32 destination is.
+    /// float loses a bit. A conversion to e8m0 is defined as taking the exponent of the nearest
+    /// f32. So it can round twice from the same sources as a conversion to f32 can.
     pub(crate) fn could_round_twice(from: DataType, to: DataType) -> bool {
         use DataType::{Bf16, E8m0, F32, S32, S64, U64};
         matches!((from, to), (S32, Bf16) | (S64 | U64, F32 | Bf16 | E8m0))

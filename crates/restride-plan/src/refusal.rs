@@ -6,7 +6,7 @@ use std::fmt;
 use restride_common::{Error, ErrorKind, Result};
 
 /// The name of the *reference* implementation, which every engine has. It works on one element at a
-/// time, and can run some plan of every problem.
+/// time. A problem can have several plans, and the reference can run at least one of them.
 pub const REFERENCE: &str = "ref:any";
 
 /// An implementation's reason for declining a stage. It is no error: dispatch moves on.

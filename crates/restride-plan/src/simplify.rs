@@ -158,8 +158,8 @@ impl Stage {
         }
     }
 
-    /// On each axis, gives the pieces' axis maps on this side the digits of the axis map that has
-    /// the most, as far as that is possible.
+    /// On each axis, takes the axis map with the most digits on this side as a model. The other
+    /// pieces' axis maps then get the model's digits, as far as their offsets stay the same.
     fn liken_side(&mut self, side: Side) {
         fn map_of(piece: &mut Piece, side: Side, axis: AxisId) -> &mut AxisMap {
             match side {

@@ -25,8 +25,9 @@ pub enum Timing {
     AfterEarlier,
     /// It is independent of the other stages of its phase.
     Independent,
-    /// It is independent too, but it has the axes and the source of the stage before it. An engine
-    /// fetches that source only once if it does both stages for some points before it moves on.
+    /// It is independent too, and it has the same axes and source as the stage before it. An engine
+    /// can therefore do both stages for one box of points before it starts on the next box, so that
+    /// it fetches the source only once.
     SameSource,
 }
 

@@ -40,8 +40,8 @@ pub struct Accumulator {
     /// How elements are combined into the accumulator, which is an f32 for a maximum and an s32 for
     /// a sum.
     pub reduction: Reduction,
-    /// What is added to the offset from the destination's mapping to get this accumulator's offset,
-    /// in elements.
+    /// How many elements this accumulator lies past the offset that the destination's mapping
+    /// gives.
     pub distance: i64,
 }
 

@@ -277,12 +277,13 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Copies at least `WIDTH` bytes in accesses of that width. With a width below a cache line, there
-/// must be at most twice as many bytes.
+/// Copies `bytes` bytes in accesses of `WIDTH` bytes each. The last access may overlap the one
+/// before it. If `WIDTH` is less than a cache line, there are at most two accesses, so `bytes` must
+/// then be at most twice `WIDTH`.
 ///
 /// # Safety
 ///
-/// Both ranges are valid, and they do not overlap.
+/// Both ranges are valid, and they do not overlap. `bytes` is at least `WIDTH`.
 #[inline(always)]
 pub(crate) unsafe fn copy_in<const WIDTH: usize>(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: each access ends within `bytes`.

@@ -189,7 +189,8 @@ impl Move {
         };
         let forward = forward(loops);
         // The `row` bytes that are neighbours on both sides stay together, so a transpose or an
-        // interleave takes them as one element. What it calls a row is several such elements.
+        // interleave takes them as one element. In the code of those two, the word "row" therefore
+        // means something longer, which consists of several such elements.
         let transposed = |other_cost: f32| {
             let loops = forward.as_ref()?;
             if let Some(transpose) = Transpose::of_rows(simd, row, loops, other_cost) {

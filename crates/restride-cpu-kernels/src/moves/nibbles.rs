@@ -19,8 +19,8 @@ pub(super) struct Squares {
     pub(super) repeats: Repeats,
 }
 
-/// Whether a move with these loops over nibbles transposes whole squares, in rows that fill a
-/// vector.
+/// Whether a move with these loops over nibbles transposes whole squares, and its source's rows
+/// have at least 64 nibbles, which is long enough for vector code.
 pub fn has_squares(loops: &[Loop]) -> bool {
     const LEAST_ROW: usize = 64;
     let find = |stride: fn(&Loop) -> usize| loops.iter().position(|x| x.size > 1 && stride(x) == 1);

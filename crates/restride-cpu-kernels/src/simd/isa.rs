@@ -15,7 +15,8 @@ pub(crate) trait Lanes: Pod {
     unsafe fn zip<const BYTES: usize>(self, other: Self) -> [Self; 2];
 
     /// Stores it around the caches, at an address that is aligned to its size. [`Isa::fence`] must
-    /// follow before anything else accesses those bytes.
+    /// follow before anything else accesses those bytes. This default body is an ordinary store,
+    /// for the instruction sets that have no streamed stores here.
     #[inline(always)]
     unsafe fn stream(self, to: *mut u8) {
         // SAFETY: the caller gives the address of a vector.

@@ -169,9 +169,12 @@ impl Tiling {
         let is_indexed =
             looks_up(dst) || cell.is_some_and(|cell| looks_up(source(&pieces[cell.piece])));
         // A box is *revisited* if the work on it comes back to the same part of its data, so that
-        // all of it should stay in the cache. A transpose goes over its whole box several times. A
-        // box whose only cell copies runs comes back to each row of its source, unless an index
-        // picks the runs. Any other box needs only a little of its data in the cache at a time.
+        // all of it should stay in the cache. Two kinds of box are revisited:
+        // - A transpose goes over its whole box several times.
+        // - A plain permutation of rows takes its runs in the destination's order, and so comes
+        //   back to each row of its source. That does not apply if an index picks the runs.
+        //
+        // Any other box needs only a little of its data in the cache at a time.
         let revisits = cell.is_some_and(|cell| {
             let (piece, is_alone) = (&pieces[cell.piece], outline.cells().count() == 1);
             cell.transposes(piece, &shared)
@@ -236,8 +239,9 @@ impl Tiling {
         tiling
     }
 
-    /// Lengthens the shorter side's run again and again, until the runs are long or the box is
-    /// full.
+    /// Grows the box, one loop at a time. It first lengthens the shorter side's run until the runs
+    /// are long, and then goes on until the box has the least size in `limits`. It stops earlier if
+    /// the box would exceed those limits, or if it already has all iterations of every loop.
     fn grow(&mut self, sides: &[Side], bytes_per_point: i64, limits: Limits) {
         let Self { shared, counts } = self;
         loop {

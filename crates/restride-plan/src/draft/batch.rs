@@ -68,9 +68,8 @@ fn check_item(item: &Problem) -> Result<()> {
     }
 }
 
-/// One plan that does the work of all these plans. Their main stages go into one phase. A phase
-/// that comes `n` phases before or after an item's main stage comes `n` phases before or after that
-/// common phase.
+/// One plan that does the work of all these plans. The first main stage of every item goes into one
+/// common phase. Each item's other phases keep their distance before or after that phase.
 fn combine(items: &[&Plan], sources: Sources) -> Plan {
     let mut batch = Plan {
         operation: OperationKind::Batch,

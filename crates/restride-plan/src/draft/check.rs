@@ -25,7 +25,8 @@ pub(super) fn tensor_counts(problem: &Problem) -> Result<()> {
     list_length("dsts", problem.dsts.len(), most(OperationKind::Split))
 }
 
-/// Checks that a tensor has the dim which the argument called `name` is for.
+/// Checks that `tensor` has a dim with the number `dim`. `name` is what the error calls the setting
+/// that asks for that dim.
 pub(super) fn dim(name: &str, dim: usize, tensor: &MemoryDesc) -> Result<()> {
     if dim < tensor.rank() {
         return Ok(());

@@ -179,9 +179,9 @@ impl Draft<'_> {
         self.add_stage(self.with_lookups_of_groups(stage, groups.sizes));
     }
 
-    /// Turns the operand from which the destination's elements read a parameter into an operand for
-    /// a piece that has one point for each group. `counts` says how many groups there are along
-    /// each dim.
+    /// Makes a parameter's operand for a piece that has one point for each group. `parameter` is
+    /// its operand in the piece that has one point for each of the destination's elements. `counts`
+    /// says how many groups there are along each dim.
     pub(super) fn by_group(&self, parameter: &Operand, counts: &[usize]) -> Operand {
         let buffer: BufferId = parameter.buffer().expect("a group's parameters are in buffers");
         if parameter.mapping.looked_up.is_empty() {

@@ -162,8 +162,9 @@ impl<'a> Draft<'a> {
                 "give it an even offset, and even strides but for a stride of 1 on another dim";
             return Err(Error::new(ErrorKind::InvalidArgument, name, problem, fix));
         }
-        // The index may send two slices to the same place. If the count can treat those two slices
-        // differently, and can also skip just one half of a byte, they race for that byte too.
+        // The index may send two slices to the same place, and the count may differ between them.
+        // If the count can also skip just one half of a byte, each slice could write a different
+        // half of the same byte, and their threads would race for it.
         let count = self.lookups.iter().find(|own| own.rule == Rule::Count && own.depends_on(dim));
         let has_odd_stride =
             |dim| desc.blocks_of(dim).iter().any(|digit| digit.size > 1 && digit.stride % 2 != 0);

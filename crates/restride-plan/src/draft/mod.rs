@@ -166,8 +166,8 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
-    /// Ends a draft in the way that all operations share: it zeroes the unused halves of last
-    /// bytes, and applies the slides.
+    /// Ends a draft in the way that all operations share. It zeroes the half of a byte that is left
+    /// over after an odd number of 4-bit elements, and then applies the slides.
     fn finish(mut self) -> Result<Plan> {
         self.fill_last_bytes();
         self.slide(&self.problem.slides)?;
@@ -245,7 +245,8 @@ impl<'a> Draft<'a> {
     /// As [`Self::grouped_operand`], for a tensor that is already an operand with an element for
     /// each group.
     fn grouped(&self, operand: Operand, dims: &[usize], group_sizes: &[usize]) -> Operand {
-        // A group that covers the varying dim now need not cover it in a later problem.
+        // A group may cover the whole varying dim in this problem, but not in a later one. So that
+        // dim is given the largest possible size, which only a group of `WHOLE_DIM` covers.
         let mut dims = dims.to_vec();
         if let Some(size) = self.varying_dim().and_then(|dim| dims.get_mut(dim)) {
             *size = WHOLE_DIM;

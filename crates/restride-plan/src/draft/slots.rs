@@ -52,15 +52,15 @@ impl Chain {
         });
         let (start, end) = ((start, AxisMap::linear(1)), (end, AxisMap::linear(-1)));
         let page = (token.position, AxisMap::linear(1).in_groups_of(page_size));
-        // The entry must lie before the end of its request's entries, but a lookup's bound has to
-        // be a constant. So this lookup checks that the *overrun*, `entry - end + entries`, is
-        // below `entries`. Adding `entries` to both sides keeps the integer from being negative,
-        // which would skip the token.
+        // The entry must be below `end`, where its request's entries end, but a lookup's bound has
+        // to be a constant. So this lookup checks the same thing in another form: the *overrun*,
+        // `entry - end + entries`, must be below `entries`. Without the added `entries`, a valid
+        // entry would give a negative integer, which would skip the token.
         let overrun = through(entries, [start.clone(), page.clone(), end]);
         let overrun =
             self.push(Operand::offsets(DataType::S64, overrun), entries, IndexKind::Overrun);
-        // The overrun adds nothing to the entry. It is listed so that the entry is only used if the
-        // overrun is in range.
+        // The overrun adds nothing to the entry. The entry's mapping includes it all the same,
+        // because a lookup is not read if its mapping uses an integer that is out of range.
         let entry = through(0, [start, page, (overrun, AxisMap::default())]);
         self.push(Operand::offsets(DataType::S64, entry), entries, IndexKind::Overrun)
     }

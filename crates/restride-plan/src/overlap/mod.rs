@@ -10,13 +10,14 @@
 //! 1. Patterns whose bytes lie in different stretches of the buffer go into different clusters.
 //!    Then the buffer is viewed as a matrix of bytes, once for each length of row that the strides
 //!    suggest, and patterns that lie in different stretches of columns go into different clusters
-//!    too. One sort for each length separates the tokens or the heads of a KV cache, however many
-//!    elements each of them has.
-//! 2. A cluster that stays large is cut in two at the middle of its bytes.
+//!    too. This takes one sorting of the patterns for each length of row. It is enough to separate
+//!    the tokens or the heads of a KV cache, however many elements each of them has.
+//! 2. A cluster that still has more than half of the patterns is cut in two at the middle of its
+//!    bytes.
 //!
-//! Each division at least halves either the number of a cluster's patterns or the range of its
-//! bytes. The answer is exact. Even for strides that have nothing in common, the time depends only
-//! on how many runs of bytes the views have.
+//! Together, the two steps at least halve either the number of a cluster's patterns or the range of
+//! its bytes. The answer is exact. Even for strides that have nothing in common, the time depends
+//! only on how many runs of bytes the views have.
 
 mod pattern;
 
@@ -129,8 +130,8 @@ fn separated_within_rows(patterns: &[Pattern], row: i64) -> Vec<Vec<Pattern>> {
         own.starts_cluster = own.columns.start >= reach;
         reach = reach.max(own.columns.end);
     }
-    // Such a pattern is in the last cluster, and so are the patterns that it meets in those first
-    // columns. They therefore move to the end of the list.
+    // A pattern that passes the end of a row belongs to the last cluster. So do the patterns that
+    // it meets in the first columns, which are moved from the front of the list to its end.
     let first_start = placed.iter().position(|own| own.starts_cluster).unwrap_or(0);
     placed.rotate_left(first_start);
 

@@ -121,8 +121,9 @@ impl Pattern {
         self.moved(lowest * stride)
     }
 
-    /// Sorts the loops by stride. A loop whose copies continue or overlap the run, or the loop
-    /// before it, is merged into that run or loop.
+    /// Sorts the loops by stride, and removes those that are not needed. If a loop's copies touch
+    /// or overlap the run, the run grows instead. If they continue or overlap the copies of the
+    /// loop before it, that loop's count grows instead.
     fn merged(mut self) -> Self {
         let mut repeats = std::mem::take(&mut self.repeats);
         repeats.sort_unstable_by_key(|repeat| repeat.stride);

@@ -146,7 +146,8 @@ impl Running<'_> {
             let (mut waiting, mut count) = ([S::Vector::zeroed(); LAG], 0);
             for _ in 0..tiles.size {
                 for picks in vectors {
-                    // The source has about as many lines as the destination.
+                    // One line is prefetched for each line that is stored. That covers about all of
+                    // the next shuffle's source, which has about as many lines as a destination.
                     if count % (LINE / width) == 0
                         && let Some(&line) = lines.next()
                     {

@@ -5,8 +5,8 @@ use restride_cpu_kernels::convert::{binary, holds, unary};
 use restride_plan::{FloatProgram, Node, NodeId};
 
 /// A simpler program with the same results. Each node that reads only constants becomes a constant.
-/// Each selection that compares two constants is replaced by the node that it selects. Nodes
-/// that the result does not need are dropped.
+/// Each selection that compares two constants is replaced by the node that it selects. Nodes that
+/// the result does not need are dropped. A program that does not compute in f32 is left as it is.
 pub(super) fn folded(program: &FloatProgram) -> FloatProgram {
     if program.number_type != DataType::F32 {
         return program.clone();

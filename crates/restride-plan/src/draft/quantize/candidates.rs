@@ -80,8 +80,8 @@ impl Candidates {
         zero_points: ZeroPoints,
         groups: Groups<'_>,
     ) -> Self {
-        // Spacings are measured in this unit, which is normally one code. It shrinks for a limit
-        // below 7.5, so that the least limit that is tried stays well above 0.
+        // Two of the spacings below are measured in this unit, which is normally one code. It
+        // shrinks for a limit below 7.5, so that the least limit that is tried stays well above 0.
         let unit = (plain_limit / 7.5).min(1.0);
         // With an importance, a few elements may outweigh all others. Even a scale far from the
         // plain one then wins if it happens to suit those few, so more limits are tried.

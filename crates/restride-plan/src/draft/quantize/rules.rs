@@ -27,8 +27,8 @@ const BELOW: ReductionId = ReductionId::new(1);
 /// subnormal.
 const LEAST_GLOBAL_SCALE: f32 = f32::from_bits(27 << 23);
 
-/// The greatest floor or ceiling that [`Bounds`] accept, 2^127. A bound may be raised to a power of
-/// two, and an f32 has no greater power of two.
+/// The greatest floor or ceiling that [`Bounds`] accept, 2^127. A bound may be rounded up to a
+/// power of two, and an f32 has no greater power of two.
 const MOST_BOUND: f32 = f32::from_bits(254 << 23);
 
 /// The numbers that the formulas need, taken from a scheme that has passed its checks.
@@ -83,7 +83,7 @@ impl Bounds {
         Ok(Self { floor, ceiling })
     }
 
-    /// Each bound raised to the next power of two.
+    /// The same bounds, each rounded up to a power of two.
     fn as_powers_of_two(self) -> Self {
         let mantissa = (1 << 23) - 1;
         let raise = |bound: f32| f32::from_bits((bound.to_bits() + mantissa) & !mantissa);

@@ -49,8 +49,8 @@ impl Reader {
 }
 
 impl Traversal<'_> {
-    /// How many elements are neighbours in both images and in the layout of the parameters, and the
-    /// positions of the loops that repeat such a run.
+    /// Finds the longest run that both images and the layout of the parameters have in common. It
+    /// gives that run's length in elements, and the positions of the loops that repeat the run.
     fn run(&self) -> (usize, Few<usize>) {
         let (Pair { from, to }, extents) = (self.images, &self.loops.extents);
         let mut order: Few<usize> = (0..extents.len()).filter(|&at| extents[at].size > 1).collect();
