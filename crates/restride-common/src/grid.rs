@@ -4,7 +4,7 @@ use crate::DataType;
 use crate::convert::{Mode, decode_f32, encode_f32};
 
 /// Adding this times the distance between two neighbours of a grid, and subtracting it again, rounds
-/// an f32 to the grid.
+/// an f32 to the grid. Where that distance is 1, the sum has the integer in its low bits.
 pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 /// The finite numbers of a type of up to 8 bits.

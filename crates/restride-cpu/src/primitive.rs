@@ -80,7 +80,9 @@ impl Primitive {
         self.main_schedule().map_or(&[], |schedule| &schedule.refusals)
     }
 
-    /// One line of text for each region of each stage, which says how its boxes are run.
+    /// Lines of text that say how the boxes of each stage are run. There is one line for each use
+    /// of a region, so a region that several parts of a concat or a split share is listed once for
+    /// each of them. A stage that the reference implementation runs has no line.
     pub fn schedules(&self) -> Vec<String> {
         let regions = self.stages.iter().flat_map(|stage| &stage.usual.regions);
         let placed = regions.flat_map(|regions| regions.each_placed());

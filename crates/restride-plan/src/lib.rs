@@ -46,7 +46,7 @@
 //! ```
 //!
 //! The enums here are exhaustive on purpose. When one gains a variant, each engine fails to compile
-//! until it handles that variant.
+//! until it handles that variant. The exception is [`Role`], which is non-exhaustive.
 
 mod buffers;
 mod draft;

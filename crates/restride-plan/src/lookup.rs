@@ -1,9 +1,12 @@
 //! Integers that a stage's points read from tensors when the stage runs.
 //!
-//! A problem can ask for three kinds. An *index* is a list of integers that says which slices of a
-//! source are read, or which slices of a destination are written. A *count* says how many slices
-//! along one dim are moved. A *slide* is a single integer that says where a destination lies in a
-//! larger tensor. A *slice* is all the elements that have one coordinate on the dim in question.
+//! A problem can ask for three kinds. In each, a *slice* is all the elements that have one
+//! coordinate on the dim in question.
+//! - An *index* is a list of integers that says which slices of a source are read, or which slices
+//!   of a destination are written.
+//! - A *count* says how many slices along one dim are moved. It is a single integer, or a tensor of
+//!   integers that differ along the other dims, such as a number of tokens for each expert.
+//! - A *slide* is a single integer that says where a destination lies in a larger tensor.
 
 use restride_common::IndexKind;
 

@@ -127,7 +127,7 @@ impl Plan {
 
     /// Whether an execution writes a buffer with this role.
     pub fn writes(&self, role: Role) -> bool {
-        self.buffer(role).is_some_and(|buffer| self.buffers[buffer].is_written)
+        self.buffers.iter().any(|arg| arg.role == role && arg.is_written)
     }
 
     /// The numbers that an execution needs.

@@ -37,7 +37,9 @@ pub enum Timing {
 pub enum Variability {
     /// They will not differ.
     Fixed,
-    /// Strides, offsets and the extent of one axis will differ. That extent may be anything.
+    /// Strides, offsets and the extent of one axis will differ. That axis comes from the problem's
+    /// varying dim. Its extent in this stage says nothing about the later ones, so an engine should
+    /// not fit its kernels to that extent.
     OneAxis,
     /// Strides, offsets and the extents that are [known](crate::Span::known) only at execution will
     /// differ.

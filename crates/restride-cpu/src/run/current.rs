@@ -76,7 +76,8 @@ impl<'a> CurrentBox<'a> {
         Located { memory: self.args.memories[replacement.buffer], first }
     }
 
-    /// Where one end of a transfer lies for this box, which may be in the workspace.
+    /// Where the box's first element is at one end of a transfer. Unlike in [`Self::in_tensor`],
+    /// that end may be in the workspace.
     #[inline(always)]
     fn locate<'m>(&self, end: &End, workspace: SharedBytes<'m>) -> Located<'m>
     where

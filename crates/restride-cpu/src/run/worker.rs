@@ -308,9 +308,9 @@ impl<'a> Pipeline<'a> {
         // SAFETY: the caller rules out races for the queued elements, and nothing else uses
         // `moving` meanwhile.
         let mut advance = |work| unsafe { self.traffic.advance(simd, work) };
-        // The traffic is spread over the procedure's work and one extra unit, which passes here.
-        // If there is no loaded box, or its way is not `Way::Procedure`, all bursts are due in that
-        // unit, so this call empties the queues.
+        // The traffic was given one more unit of work than the procedure has, and this call reports
+        // that unit as done. If there is no loaded box, or its way is not `Way::Procedure`, that
+        // unit is the only one. All bursts are then due, so this call empties the queues.
         advance(1);
         let Some(PickedBox { placed, index, way }) = loaded else { return };
         match way {

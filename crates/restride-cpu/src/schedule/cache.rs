@@ -20,9 +20,10 @@ pub(super) fn has_small_cache() -> bool {
     *CACHE_BYTES < ROOMY_CACHE_BYTES
 }
 
-/// How many bytes the prefetches run ahead of the loads. Rows that are a power of two apart are
-/// [crowded](super::image). So in a small cache, prefetching further ahead would push lines out
-/// before they are used.
+/// How many bytes the prefetches run ahead of the loads. The distance is shorter if the cache is
+/// small. The reason is that rows which are a power of two apart [crowd](super::image) into a few
+/// of the cache's sets, so lines that are prefetched too early would push each other out before
+/// they are used.
 pub(crate) fn prefetch_distance() -> usize {
     (*CACHE_BYTES / 256).min(8 << 10) as usize
 }

@@ -39,7 +39,7 @@ impl Mirror {
         each.map(|(stride, &is_backward)| if is_backward { -stride } else { stride }).collect()
     }
 
-    /// The end of a load that writes the mirror into the bytes of `image`.
+    /// The [`End`] at which a load writes, so that the mirror comes to lie in the bytes of `image`.
     pub(super) fn end(&self, loops: &BoxLoops, image: &Image) -> End {
         let forward = End::of_image(image);
         let strides = self.turned(forward.strides.iter().copied());

@@ -12,8 +12,8 @@
 //!
 //! A *step* is always one of a box's steps, whereas a loop has *iterations*. An operand's *finest*
 //! loop is the one in which it has its least stride. A *block* is always a block of a layout, as in
-//! `nChw16c`. For the 32 numbers that a kernel computes with at a time, these modules write
-//! [`BLOCK`](restride_cpu_kernels::convert::BLOCK).
+//! `nChw16c`. The 32 numbers that a kernel computes with at a time are always called a
+//! [`BLOCK`](restride_cpu_kernels::convert::BLOCK) here, in capitals.
 //!
 //! | Module | What it decides |
 //! |---|---|

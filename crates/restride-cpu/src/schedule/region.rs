@@ -4,9 +4,11 @@
 //! into the destination. The *general* procedure suits every box. A *shortcut* is a faster
 //! procedure that suits a box only if its size and its addresses allow that.
 //!
-//! A procedure's loads and stores are usually left to the traffic. Two kinds of region that only
-//! copy do without it. One kind is *listed*, which suits the short runs of a gather or a scatter.
-//! The other is copied *at once*: a thread loads and stores each box before it starts on the next.
+//! A procedure's loads and stores are usually left to the traffic. But a region that only copies
+//! may bypass the traffic, and there are two kinds of such regions. In a *listed* region, a thread
+//! collects the starts of the runs in a list and then copies those runs, which suits the short runs
+//! of a gather or a scatter. In a region that is copied *at once*, a thread loads and stores each
+//! box before it starts on the next.
 
 use std::fmt;
 

@@ -192,9 +192,9 @@ impl Transfer {
         (len as usize * self.data_type.bits() as usize).div_ceil(8)
     }
 
-    /// Whether it is a direct copy of slices with short runs. Such a transfer is *listed*. If a
-    /// region has no other transfers and its stage is not small, the starts of the runs are
-    /// collected in a list, and one kernel copies them without the traffic.
+    /// Whether it is a direct copy of slices with short runs. Such a transfer is *listed*. If all
+    /// of a region's transfers are listed and its stage is not small, the starts of the runs are
+    /// collected in a list, and one kernel copies those runs without the traffic.
     pub(crate) fn is_listed(&self) -> bool {
         let is_direct = self.ends.from.buffer().and(self.ends.to.buffer()).is_some();
         self.slices.is_some() && is_direct && self.run_bytes() <= ListedRuns::MOST_BYTES
@@ -241,8 +241,9 @@ impl Transfer {
         lines
     }
 
-    /// Calls `visit` with all runs of the box that has these shares. Each call has the runs along
-    /// the finest of the loops between runs.
+    /// Calls `visit` with all runs of the box that has these shares, several at a time. The loops
+    /// in `between_runs` go from one run to the next, and each call gets the runs of all iterations
+    /// of the finest of those loops.
     #[inline(always)]
     pub(crate) fn each_runs(&self, shares: &[Share], mut visit: impl FnMut(RunOffsets)) {
         let size = |own: &TransferLoop| own.shared.map_or(own.size, |at| shares[at].count);

@@ -2,6 +2,8 @@
 //! operation gives the result for zeros, infinities and NaNs. For the first two it also gives an
 //! estimate, which an integer remainder corrects.
 
+use restride_common::grid::ROUNDER;
+
 use super::term::{Format, Parts, Term};
 use crate::op::BinaryOp::{Max, Min, MulHigh, Sar};
 use crate::op::CompareOp::{Below, Eq, Lt};
@@ -69,8 +71,6 @@ pub(super) fn are_moderate<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
 
 /// As [`divide`] for operands that [are moderate](are_moderate), in a third of the steps.
 pub(super) fn divide_moderate<'a, 'b>([x, y]: [Term<'a, 'b>; 2]) -> Term<'a, 'b> {
-    /// Adding this float to a small number rounds it, and leaves the integer in the sum's low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
     let Format { stored, bias, .. } = Format::of(x.ty());
     let (hidden, one) = (1i64 << stored, bias << stored);
     let [top, bottom] = [x, y].map(|own| own.cast() & (hidden - 1));

@@ -46,11 +46,13 @@ pub(super) fn list_length(name: &str, count: usize, most: usize) -> Result<()> {
     Err(Error::new(kind, name, format!("there are {count}"), fix))
 }
 
-/// Refuses a destination in which two elements could share an offset.
+/// Refuses a destination in which two elements could share an offset, or which has a negative
+/// stride.
 ///
-/// The layout's digits are taken in the order of their strides. Each stride must exceed the highest
-/// offset that the digits before it can reach, so that every offset belongs to one element only.
-/// This rule also refuses the rare strides that interleave without colliding.
+/// The layout's digits are taken in the order of their strides, without those that take only one
+/// value. Each stride must be positive, and must exceed the highest offset that the digits before
+/// it can reach, so that every offset belongs to one element only. This rule also refuses the rare
+/// strides that interleave without colliding.
 pub fn destination(name: &str, desc: &MemoryDesc) -> Result<()> {
     scattered_destination(name, desc, None)
 }

@@ -1,7 +1,7 @@
 //! Spells out attributes' arithmetic as the elementary nodes of a program.
 
-// The enums of restride-common are non-exhaustive, so each match on one needs a wildcard arm. This
-// lint warns when a new post-op would fall into that arm.
+// The post-op enums of restride-common are non-exhaustive, so each match on one needs a wildcard
+// arm. This lint warns when a new post-op would fall into that arm.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};

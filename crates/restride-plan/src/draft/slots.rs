@@ -93,9 +93,10 @@ impl Draft<'_> {
         let request_count =
             paging.starts.as_ref().map_or(sizes[0], |starts| starts.element_count() - 1);
         let request = chain.push(self.operand(requests), request_count as i64, IndexKind::Request);
-        // The position of a token without a request may hold anything. So the mapping of the
-        // positions lists the request's lookup, which adds nothing to the offset, but keeps such a
-        // position from being read.
+        // A negative request marks a token that is only padding, and the position of such a token
+        // may hold anything. So the mapping of the positions lists the request's lookup. That adds
+        // nothing to the offset, but it keeps the position from being read when the request is out
+        // of range.
         let positions = self.add_input(Role::Positions, paging.positions.clone());
         let mut positions = self.operand(positions);
         positions.mapping.looked_up.push(LookedUp { lookup: request, map: AxisMap::default() });

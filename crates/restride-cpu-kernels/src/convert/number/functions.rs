@@ -181,7 +181,8 @@ pub(super) fn log<R: Real>(x: R) -> R {
 pub(super) fn f32_erf<R: Real>(x: R) -> R {
     const SERIES: [f64; 7] =
         [1.0, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638];
-    // The result is 1 from here on. Going further would meet subnormals, which are slow.
+    // The result is 1 or -1 for every magnitude of 6 or more, so the magnitude is limited to 6.
+    // With a larger one, the reciprocal below could be subnormal, which is slow.
     let mut power = polynomial(x.abs().at_most(6.0), &SERIES);
     for _ in 0..4 {
         power = power * power;

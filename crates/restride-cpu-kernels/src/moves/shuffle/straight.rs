@@ -37,9 +37,10 @@ impl StraightShuffle {
     /// How many bytes it may read past its last element.
     pub const OVERREACH: usize = LINE;
 
-    /// The shuffle for loops whose strides count elements. None unless each vector of the
-    /// destination comes from a few of the source, and all runs are whole cache lines if the first
-    /// starts on one.
+    /// The shuffle for loops whose strides count elements. It is None unless two conditions hold.
+    /// Each vector of the destination must come from only a few vectors of the source. And every
+    /// run in the destination must be whole cache lines, provided that the first run starts on a
+    /// cache line.
     pub fn new(simd: Simd, loops: &[Loop], element_bytes: usize) -> Option<Self> {
         let joined = forward(&in_bytes(&signed(loops), element_bytes))?;
         let sizes = simd.shuffle_sizes().filter(|sizes| joined[0].size < sizes.input)?;

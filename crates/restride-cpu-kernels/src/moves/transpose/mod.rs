@@ -197,8 +197,9 @@ impl Transpose {
         if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
-    /// How many tiles it has. The tiles of `together` neighbouring bands that fill the same cache
-    /// lines count as one, as they also do in [`Self::tile_bytes`] and [`Self::run`].
+    /// How many tiles it has. Neighbouring bands that fill the same cache lines are taken together,
+    /// and their tiles that write the same destination rows count as one tile. [`Self::tile_bytes`]
+    /// and [`Self::run`] count tiles in the same way.
     pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }

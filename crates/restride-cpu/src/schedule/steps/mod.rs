@@ -381,7 +381,8 @@ impl Steps {
         }
         let layout = layout_for_converting(cell, src, output);
         self.with_temporaries(|steps| {
-            // A conversion spreads the other inputs over the elements by itself.
+            // Only the source has to be moved into this layout. The conversion itself spreads the
+            // values of the other inputs over the elements.
             inputs[InputId::SOURCE] = steps.rearranged(cell, &inputs[InputId::SOURCE], &layout);
             let readable = Readable::of(&inputs);
             if output.is_whole_with(&layout) {

@@ -17,9 +17,10 @@ use crate::{Node, NodeId, UnaryFn};
 /// bits or more do.
 const FINE_LIMIT: f32 = 24.0;
 
-/// With integer codes, an element of importance 1 reaches a trial's greatest error when it lies
-/// about this many codes from the nearest one. If a candidate clips it by more than that, the trial
-/// counts no further error.
+/// With integer codes, this is about the most clipping that a trial can measure. An element of
+/// importance 1 reaches the trial's greatest error when it lies about this many codes beyond the
+/// least or the greatest code. If a candidate clips it by more than that, the trial counts no
+/// further error.
 pub(super) const MOST_CODES_OFF: f32 = 4.0;
 
 /// The most elements of a *small* group.
@@ -84,7 +85,9 @@ impl Candidates {
         // shrinks for a limit below 7.5, so that the least limit that is tried stays well above 0.
         let unit = (plain_limit / 7.5).min(1.0);
         // With an importance, a few elements may outweigh all others. Even a scale far from the
-        // plain one then wins if it happens to suit those few, so more limits are tried.
+        // plain one then wins if it happens to suit those few. So more limits are tried in two of
+        // the cases below: for fine integer codes whose zero points are not found, and for
+        // fractional zero points.
         let is_weighted = search.importance.is_some();
         let coarser = if is_weighted { 6 } else { 0 };
         let is_fine = plain_limit >= FINE_LIMIT;

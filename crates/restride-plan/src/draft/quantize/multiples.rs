@@ -2,9 +2,9 @@
 //! tensor. Some formats can hold only such values, because they store a small integer for each
 //! group and one float for several groups.
 //!
-//! A group's least code dequantizes to a number that is at most 0, and the magnitude of that number
-//! is the *group offset*. Such formats store it in the place of a zero point. A [`Scheme`] and the
-//! messages call it just the offset.
+//! With a group's scale and zero point, the least possible code, such as 0 for u4, dequantizes to a
+//! number that is at most 0. The magnitude of that number is the *group offset*. Such formats store
+//! it in the place of a zero point. A [`Scheme`] and the error messages call it just the offset.
 
 use restride_common::DataType::{Bf16, F16, F32};
 use restride_common::{DisplayDims, Multiples, Result, Role, Scheme};

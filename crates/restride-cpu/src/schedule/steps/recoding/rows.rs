@@ -93,7 +93,9 @@ impl Traversal<'_> {
             let (first, end, mut at) = (src.from, src.from + len as u32, src.from);
             while at < end {
                 let (scale, zero_point) = (scales.stretch_at(at)?, zero_points.stretch_at(at)?);
-                // No stretch holds the gaps of an image.
+                // The stretches need not cover the gaps of an image. So if `at` lies in a gap
+                // before the next stretch of either parameter, it skips to the start of that
+                // stretch.
                 at = at.max(scale.start).max(zero_point.start);
                 let past = end.min(scale.start + scale.len).min(zero_point.start + zero_point.len);
                 // Long stretches are cut, so that the traffic can advance in between.
