@@ -81,8 +81,9 @@ impl Chosen {
         self.decision.schedule().map(|schedule| &schedule.tiling)
     }
 
-    /// Its cost once its kernel's census is included, or None if it has no schedule. This optimizes
-    /// the kernel, which then need not be done again.
+    /// Its cost once its kernel's census is included. None if it has no schedule, or if its tiling
+    /// does not fit the device. The census needs the optimized kernel, which is kept so that it
+    /// need not be optimized again when it is compiled.
     fn reviewed_cost(&mut self, request: &Request<'_>) -> Result<Option<f64>> {
         let Some(schedule) = self.decision.schedule() else { return Ok(None) };
         let info = request.engine.info();
@@ -144,7 +145,9 @@ impl Implementations {
         Ok(&implementations_to_try(&self.0, |own| own.name, Some(name))?[0])
     }
 
-    /// The first implementation that takes a form, or only the one that is named.
+    /// Chooses the implementation and the tiling for a form. If an implementation is named, only
+    /// that one is tried. Otherwise the first that takes the form is chosen, unless a review
+    /// prefers another tiling. A quantize that would be faster in two passes is refused.
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
         let chosen = self.first_that_takes(request, named, wanted)?;

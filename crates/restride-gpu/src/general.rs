@@ -42,7 +42,8 @@ pub(crate) enum Wanted<'a> {
     /// A tiling that needs no check, because it was saved for the same form, or is one of the
     /// candidates that `schedule` has made for it.
     KnownSafe(&'a Tiling),
-    /// The winner of a review, which needs no check either.
+    /// A tiling that a review is trying, or that the kernel cache names as the winner of an earlier
+    /// review. It needs no check either, because it is one of the form's candidates.
     Reviewed(&'a Tiling),
 }
 
@@ -182,7 +183,8 @@ pub(crate) fn worth_timing(form: &Form, info: &DeviceInfo, count: usize) -> Vec<
     kept
 }
 
-/// Whether a form's sources and destinations share runs that are long enough for [`stream`].
+/// Whether a form's sources and destinations share runs that are long enough for [`stream`]. A fill
+/// has no source to compare, and counts as having long runs.
 pub(crate) fn has_long_runs(form: &Form) -> bool {
     *form.work() == Work::Fill || schedule::shared_run_bytes(form) >= LEAST_STREAMED_BYTES
 }

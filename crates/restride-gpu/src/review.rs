@@ -4,8 +4,8 @@
 //! are long. Writing a kernel takes about a millisecond, and shows exactly what a thread does. So
 //! the *review* writes the kernels of a few promising tilings, the *shortlist*, and takes a
 //! [`Census`] of each kernel. It then ranks those tilings again, with further terms that come from
-//! the census. The winner is noted in the kernel cache on disk, so that a later process which finds
-//! the kernel there need not repeat the review.
+//! the census. The winner is noted in the kernel cache on disk, so that a later process need not
+//! repeat the review.
 
 use restride_ir::Kernel;
 use restride_xpu::{DeviceInfo, Engine};
@@ -31,9 +31,9 @@ const OF_ONE_BOX: usize = 3;
 /// The most threads of the host that write a review's kernels.
 const MOST_THREADS: usize = 16;
 
-/// Whether a review may pay for a form, if that turns out to be hard. The form must be known to be
-/// large, which needs built-in sizes. The GPU must be like those that the review's weights were
-/// fitted on, since on others its ranking would be no better than a guess.
+/// Whether a review could be worth its time, should the form turn out to be [hard](HARD_COST). The
+/// form must be known to be large, which needs built-in sizes. The GPU must be like those that the
+/// review's weights were fitted on, since on others its ranking would be no better than a guess.
 pub(crate) fn may_pay(form: &Form, info: &DeviceInfo) -> bool {
     let points = form.extents().into_iter().fold(1, i64::saturating_mul);
     points >= LEAST_POINTS && form.known_window().is_some() && info.lanes >= MANY_LANES
@@ -86,14 +86,15 @@ pub(crate) fn estimate(
     Some(estimate.with_census(&form, schedule, Census::of(kernel), info))
 }
 
-/// What a review has made of one tiling, with its cost once its census is included.
+/// The kernel that a review has written for one tiling, with its cost once its census is included.
 pub(crate) struct Reviewed<T> {
     pub(crate) cost: f64,
     pub(crate) chosen: T,
 }
 
-/// The cheapest of what `write` makes of these tilings. In a tie, the earliest tiling wins. The
-/// kernels are written on several threads of the host.
+/// Calls `write` for each of these tilings, on several threads of the host, and returns the
+/// cheapest result. In a tie, the earliest tiling wins. A tiling for which `write` returns None is
+/// left out.
 pub(crate) fn cheapest_of<T: Send>(
     tilings: &[Tiling],
     write: impl Fn(&Tiling) -> Option<Reviewed<T>> + Sync,

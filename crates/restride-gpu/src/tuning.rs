@@ -13,7 +13,8 @@ use crate::schedule::{self, Candidate, Estimate, Overhung, Path, Schedule, TermA
 use crate::{emit, general, review};
 
 /// The tilings of the first *job* of a plan's main stage. A job is the pieces that one kernel
-/// handles together. [`Choice::tiled`](crate::Choice::tiled) turns one into a choice.
+/// handles together. [`Choice::tiled`](crate::Choice::tiled) turns any of these tilings into a
+/// choice.
 #[derive(Debug)]
 pub struct Tuning<'a> {
     form: Arc<Form>,
@@ -41,7 +42,7 @@ impl<'a> Tuning<'a> {
     }
 
     /// How much a tiling has of each term of the cost, including the terms that a review counts in
-    /// its kernel. None if the tiling does not fit the device.
+    /// its kernel. None if the tiling does not fit the device, or if its kernel cannot be written.
     pub fn terms(&self, tiling: &Tiling) -> Option<Vec<TermAmount>> {
         let (form, info) = (&*self.form, self.info);
         let overhung = Overhung::new(form);

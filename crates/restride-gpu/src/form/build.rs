@@ -465,11 +465,11 @@ impl<'a> Builder<'a> {
 
     /// How much a kernel should know of what divides an open stride.
     ///
-    /// A stride that is at least as long as the stride of the [varying axis](Self::varying_axis)
-    /// grows with that axis's extent. So later plans are only sure to share the alignment that the
-    /// two strides have in common. The exception is a source or a target whose varying axis has the
-    /// stride 1. The rule would leave that tensor no alignment at all, and so no wide accesses.
-    /// Those gain so much that it is worth compiling a kernel for each alignment.
+    /// A stride that is at least as long as that of the [varying axis](Self::varying_axis) may grow
+    /// with that axis's extent. So the kernel may rely only on a divisor that the two strides have
+    /// in common. If the varying axis has the stride 1, that divisor is 1, which allows no wide
+    /// accesses. A source or a target gains so much from wide accesses that the kernel then relies
+    /// on the stride's own alignment instead, and each alignment gets a kernel of its own.
     fn stride_alignment(&self, stride: i64, Version { piece, operand }: Version<'_>) -> Alignment {
         let Some(axis) = self.varying_axis().filter(|_| alignment_in(piece) == Alignment::Matters)
         else {

@@ -5,8 +5,9 @@ use restride_xpu::DeviceInfo;
 
 /// The most classes in a job. A kernel has code for each of them.
 const MOST_CLASSES: usize = 4;
-/// The most pieces in a job, where a piece counts once for each of its inputs. The limit keeps
-/// kernels small, since picking a piece's buffer takes code for each buffer.
+/// The most pieces in a class. A job also takes no further class if that would bring it above this
+/// number, where a piece counts once for each of its inputs. The limit keeps kernels small, since
+/// picking a piece's buffer takes code for each buffer.
 const MOST_PIECES: usize = 256;
 
 /// The classes of each of the stage's jobs. Each class is a range of the stage's pieces.

@@ -78,9 +78,9 @@ pub(crate) struct Form {
     /// Whether all points come from one tensor through one mapping.
     pub(crate) one_src: bool,
     /// Whether the points read every element between the source's first and its last, each exactly
-    /// once. It also needs a source without blocks, built-in sizes, and a form that
-    /// [is plain](Self::is_plain). A thread may then load elements beside its own, since those
-    /// belong to the source too.
+    /// once. A thread may then load elements beside its own, since those belong to the source too.
+    /// This is only set if the form [is plain](Self::is_plain), its sizes are built in, and the
+    /// source has no blocks.
     pub(crate) has_dense_source: bool,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) buffer_params: Vec<BufferParam>,

@@ -17,8 +17,9 @@ use crate::form::{Class, Form, Pieces};
 /// a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
 
-/// The most boxes whose tilings are all estimated. This bounds the time that it takes to create a
-/// primitive.
+/// The most boxes that are tried, unless more tilings than this are asked for. A box counts if one
+/// of its tilings fits the device, or if all its orders are already too costly. This bounds the
+/// time that it takes to create a primitive.
 const MOST_BOXES_TRIED: usize = 384;
 
 /// A tiling that the cost model has ranked, with its estimated time. It has nothing to do with the
@@ -41,16 +42,16 @@ impl Candidate {
 /// A box's size on each axis.
 type Extents = Vec<i64>;
 
-/// A box on a path, with the part of the estimate that all its tilings share.
+/// A box on a path, with its [own estimate](Estimate::of_box).
 struct RatedBox {
     path: Path,
     extents: Extents,
     estimate: Estimate,
-    /// The cost of that part, which is a lower bound on the cost of all its tilings.
+    /// The cost of that estimate, which is a lower bound on the cost of all the box's tilings.
     least_cost: f64,
 }
 
-/// An order of the boxes, with the parts of the estimate for the box and for that order.
+/// An order of the boxes, with the sum of the box's estimate and that order's.
 struct RatedOrder {
     dst_axes_first: usize,
     estimate: Estimate,
@@ -105,7 +106,7 @@ pub(crate) fn cheapest(form: &Form, path: Path, info: &DeviceInfo, count: usize)
         if rated.least_cost >= to_beat || boxes_tried >= MOST_BOXES_TRIED.max(count) {
             break;
         }
-        // The part for the threads takes longest to estimate, so hopeless orders are dropped first.
+        // The estimate for the threads takes longest, so hopeless orders are dropped before it.
         let mut orders = rated.orders(form);
         orders.retain(|order| order.estimate.cost() < to_beat);
         if orders.is_empty() {

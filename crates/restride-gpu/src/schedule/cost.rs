@@ -1,8 +1,9 @@
 //! Estimates a tiling's time, as a multiple of a plain copy's, by a weighted sum of [`Term`]s.
 //!
-//! An estimate is the sum of three parts: one for the box, one for the order of the boxes, and one
-//! for the threads. Tilings that have a part in common share the work of finding it. No term is
-//! negative, so the cost of some parts is a lower bound on the cost of all three.
+//! An estimate is the sum of three smaller estimates: one for the box, one for the order of the
+//! boxes, and one for the threads. Each is computed once for all the tilings that have it in
+//! common. No term is negative, so the cost of any one or two of them is a lower bound on the
+//! tiling's cost.
 
 use restride_plan::{AxisId, Side, Work};
 use restride_xpu::DeviceInfo;
@@ -39,7 +40,9 @@ const CORE_THREADS: f64 = 2048.0;
 const CORE_REGISTERS: f64 = 65536.0;
 /// The memory is kept busy if the boxes that a core works on at once have this many bytes.
 const AMPLE_BYTES_UNDER_WAY: f64 = 131072.0;
-/// No box takes more local memory than this, which is what CUDA gives without being asked.
+/// A tiling is rejected if its groups and its image without gaps need more local memory than this,
+/// which is what CUDA gives without being asked. On a device that has more, the gaps may take an
+/// image beyond it.
 const MOST_LOCAL_BYTES: i64 = 48 << 10;
 /// A thread may have this many points if its box holds groups, so that 256 threads can take a group
 /// of 128 by 128 points.
@@ -109,7 +112,7 @@ impl Estimate {
         self.0[term as usize] += amount;
     }
 
-    /// The sum of two parts.
+    /// The sum of two estimates, term by term.
     pub(super) fn plus(&self, other: &Self) -> Self {
         Self(std::array::from_fn(|term| self.0[term] + other.0[term]))
     }
@@ -353,7 +356,8 @@ impl Estimate {
         estimate.add(Term::IdlePoints, repeated_fraction);
         estimate.add(Term::Seams, repeated_fraction * estimate.amount(Term::Messages));
 
-        // In a small tensor, more threads matter more than what each one has to do.
+        // A small tensor needs many threads to keep the device busy, so each thread may move fewer
+        // bytes before it counts as thin.
         let enough_bytes = (thread_bytes * threads * cover.boxes / 65536.0).clamp(16.0, 64.0);
         estimate
             .add(Term::ThinThreads, doublings_squared(haste(info) * enough_bytes / thread_bytes));

@@ -200,7 +200,8 @@ impl Counter<'_> {
         effort.table_loads += vectors * loads_per_piece;
         effort.instructions += vectors * 5.0 * loads_per_piece + 2.0 * points;
         effort.local_messages += vectors + points;
-        // Each load takes one element, but the lanes are a whole vector apart.
+        // Each load from local memory takes one element, but neighbouring lanes are a whole vector
+        // apart. They therefore use only some of the banks, and conflict there.
         let words = stores.vector_len * self.form.classes[0].src().bits() / WORD_BITS;
         effort.bank_conflicts += points * (words - 1).max(0) as f64;
     }
@@ -234,7 +235,8 @@ impl Counter<'_> {
         if store.is_skewed()
             && shared_src.is_none_or(|src| store.starts_along(src, &tiling.extents))
         {
-            // Each load takes at most a word, but the lanes are a whole vector apart.
+            // Each load from local memory takes at most a word, but neighbouring lanes are a whole
+            // vector apart. They therefore use only some of the banks, and conflict there.
             let words = (store.vector_len * bits / WORD_BITS).max(1);
             let loads = misaligned_loads(store.vector_len, bits) * store.round_count;
             effort.bank_conflicts += (loads * (words - 1)) as f64;

@@ -84,7 +84,8 @@ impl<'a> Footprint<'a> {
         let run_digits = &self.digits[..run.digits];
         let last = *run_digits.last()?;
         // A skew moves points from one box to the next, so it would cut groups. It also needs runs
-        // of at least two whole sectors, which end on an axis that has more than one box.
+        // of at least two whole sectors. The axis of a run's coarsest digit must have more than one
+        // box, because the points move along that axis.
         let is_possible = form.one_dst
             && form.per_group().is_none()
             && path != Path::Words

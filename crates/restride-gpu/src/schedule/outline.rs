@@ -138,7 +138,8 @@ fn staged_load(src: Tensor<'_>, tiling: &Tiling, halo: &[i64], loaded: &[i64]) -
         return Walk::widened(corner, &footprint.digits, footprint.run.digits, vector);
     }
     footprint.run.alignment = match tiling.realigns {
-        // Every number divides 0, so this walk takes the longest vectors that its runs allow.
+        // An alignment of 0 sets no limit, because every number divides 0. So only the length of
+        // the runs limits this walk's vectors.
         true => 0,
         false => footprint.run.alignment.min(Footprint::new(src, loaded).run.alignment),
     };

@@ -165,9 +165,9 @@ impl Shares {
             let is_unpredictable = anew.iter().any(|digit| maps[digit.axis].varies());
             if is_unpredictable { most } else { own.iter().map(along).product::<i64>().min(most) }
         };
-        // Rounds that share their elements without a skew stop sharing them if a skew moves their
-        // runs back by different amounts. So the count of rounds is multiplied by the number of
-        // different amounts.
+        // Several rounds may need the same element, such as one scale. A skew can move their runs
+        // back by different amounts, and they then need different elements. So the number of
+        // elements that the rounds need is multiplied by the number of different amounts.
         let mut amounts = 1;
         if self.skewed_axis.is_some_and(|axis| maps[axis].varies()) {
             let skew = self.skew_alignment;

@@ -114,7 +114,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// A box's extents, rounded up to this tensor's whole blocks on each axis where the box covers
-    /// the entire window.
+    /// the entire window. For a tensor that is not shared, the extents stay as they are.
     pub(super) fn in_whole_blocks(self, extents: &[i64]) -> Vec<i64> {
         let rounded_up = |(axis, &extent): (AxisId, &i64)| {
             let is_whole =

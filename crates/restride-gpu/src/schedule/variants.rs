@@ -11,8 +11,8 @@ use super::tiling::{Path, Tiling, box_order, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// A tiling's usual size of work-group, and twice that size, may have fewer threads than this. Any
-/// other size with fewer is not tried, even if its rounds would take whole digits or periods.
+/// A work-group with fewer threads than this is not tried, unless it has the box's usual size or
+/// twice that size.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;
@@ -80,7 +80,8 @@ pub(super) fn variants(
     let variant = |tiling: Tiling| Variant { outline: Outline::new(form, &tiling), tiling };
     let mut all: Vec<Variant> = all.into_iter().map(variant).collect();
     if is_staged && is_misaligned && outline.packed_runs.is_none() {
-        // A widened walk does better than realigning.
+        // Each variant is also tried with realigned loads, unless its load walk is widened, which
+        // is faster than realigning.
         let narrow = all.iter().filter(|own| !own.outline.is_widened());
         all.extend(Vec::from_iter(
             narrow.map(|own| variant(Tiling { realigns: true, ..own.tiling.clone() })),

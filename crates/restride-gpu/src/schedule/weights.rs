@@ -79,7 +79,8 @@ terms! {
 
     // Work that moves nothing new.
 
-    /// The points outside the tensor that a box covers, for each point inside.
+    /// The points that a work-group covers but does not move, for each point that it moves. They
+    /// lie outside the tensor, or in another piece if each work-group keeps to one piece.
     IdlePoints = [0.076, 0.0908],
     /// The points that a skewed box loads beyond its own, for each of its own.
     Halo = [0.0789, 0.0612],
@@ -130,7 +131,8 @@ terms! {
     /// A work-group with few threads.
     NarrowGroups = [0.000216, 0.000224],
     /// A work-group with many threads, times the amount of `InstructionsSquared`. Few such
-    /// work-groups fit on a core, so there is no other to load while one computes.
+    /// work-groups fit on a core, so while one computes, there may be no other that keeps the
+    /// memory busy.
     WideWithArithmetic = [0.00174, 0.000667],
     /// A work-group with many threads whose points have few bytes. It is slow for the same reason
     /// as `WideWithArithmetic`.
@@ -155,8 +157,8 @@ terms! {
     WrittenBankCycles = [0.0, 0.0246],
     /// The square of the doublings by which a thread has many registers.
     WrittenRegisters = [0.0, 0.014],
-    /// The instructions, times the doublings by which a core has too few work-groups. With too few,
-    /// there is none to load while another computes.
+    /// The instructions, times the doublings by which a core has too few work-groups. While one of
+    /// so few computes, there may be no other that keeps the memory busy.
     WrittenWithFewWorkGroups = [0.0, 0.00496],
     /// The square of the doublings by which the boxes that a core works on at once have too few
     /// bytes to keep the memory busy.
@@ -164,8 +166,8 @@ terms! {
 
     // Choices, each of which is 1 or 0.
 
-    /// A path through registers. It needs no barrier between a work-group's loads and its stores,
-    /// so those drift apart in time.
+    /// A path through registers. This has a cost because no barrier keeps a work-group's threads
+    /// together, so their loads and stores drift apart in time.
     Direct = [0.0234, 0.0546],
     /// Work-groups that follow the source's order, and so scatter their stores.
     SourceOrder = [0.00886, 0.0085],
