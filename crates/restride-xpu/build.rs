@@ -1,15 +1,16 @@
 //! Names the code that cache blobs and kernel cache entries come from.
 //!
 //! The version is not enough. Two checkouts with one version number can compile the same IR into
-//! different machine code, or describe the same device differently.
+//! different machine code, describe the same device differently, or choose different kernels.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-/// The crates that describe a device, or that stand between a kernel's IR and its binary.
-const CRATES: [&str; 7] = ["ir", "codegen", "xpu", "cuda", "ocl", "vk", "ze"];
+/// The crates that describe a device, that stand between a kernel's IR and its binary, or that note
+/// in the cache which kernel they have chosen.
+const CRATES: [&str; 8] = ["ir", "codegen", "xpu", "cuda", "ocl", "vk", "ze", "gpu"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
