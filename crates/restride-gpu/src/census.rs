@@ -9,9 +9,9 @@ use restride_ir::{Block, Conversion, Inst, Kernel, Memory, Op, Type};
 /// first arm of each branch. So only the first arms count, except in [`Self::rare_instructions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Census {
-    /// Its instructions other than messages. Constants, parameters, built-in values, barriers,
-    /// bitcasts and truncations are not counted. An instruction whose result is a 64-bit integer
-    /// counts twice.
+    /// Its instructions other than messages. Constants, parameters, the indices of the thread and
+    /// of its work-group, barriers, bitcasts and truncations are not counted. An instruction whose
+    /// result is a 64-bit integer counts twice.
     arithmetic: f64,
     /// Its loads and stores in global memory.
     pub(crate) messages: f64,

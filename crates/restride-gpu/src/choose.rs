@@ -147,7 +147,8 @@ impl Implementations {
 
     /// Chooses the implementation and the tiling for a form. If an implementation is named, only
     /// that one is tried. Otherwise the first that takes the form is chosen, unless a review
-    /// prefers another tiling. A quantize that would be faster in two passes is refused.
+    /// prefers another tiling. If none is named, a quantize that would be faster in two passes is
+    /// refused.
     pub(crate) fn choose(&self, request: &Request<'_>, named: Option<&str>) -> Result<Chosen> {
         let wanted = if named.is_some() { Wanted::CheapestOnItsPath } else { Wanted::Cheapest };
         let chosen = self.first_that_takes(request, named, wanted)?;

@@ -207,8 +207,8 @@ pub(crate) fn stream(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     Ok(schedule)
 }
 
-/// For a plain transpose: one source, and one destination whose rows need no skew. It has the same
-/// schedule as [`stage`], and only reports another name.
+/// For a staged box with one source, and one destination whose rows need no skew, as in most
+/// transposes. It has the same schedule as [`stage`], and only reports another name.
 pub(crate) fn tile(tilings: &Tilings<'_>) -> Result<Schedule, Declined> {
     let form = tilings.form();
     require(form.one_src && form.one_dst, "one src and one dst", "there are several")?;

@@ -155,8 +155,8 @@ impl Mapping {
         self.looked_up.push(LookedUp { lookup, map });
     }
 
-    /// The layout of a tensor, with an axis for each dim. The size of the `varying_dim` will differ
-    /// in later problems, so that dim gets the same digits whatever its size is now.
+    /// The layout of a tensor, with an axis for each dim. The `varying_dim` gets the same digits
+    /// whatever its size is now, because its size will differ in later problems.
     pub(crate) fn of(desc: &MemoryDesc, varying_dim: Option<usize>) -> Self {
         let elements =
             (desc.byte_range().end as i64 * 8 / i64::from(desc.data_type().bits())).max(1);

@@ -38,8 +38,9 @@ pub struct Span {
     pub known: Known,
 }
 
-/// Whether a kernel may rely on a number of a plan, or must expect other values in later problems.
-/// Either way, the plan holds the actual value for the problem that it was made from.
+/// Whether a kernel may rely on one of a plan's numbers, such as an extent, or must expect other
+/// values in later problems. Either way, the plan holds the actual value for the problem that it
+/// was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Known {
     /// It is the same in every execution of a primitive, so a kernel may have it built in.

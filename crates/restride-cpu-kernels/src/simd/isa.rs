@@ -5,7 +5,8 @@ use bytemuck::Pod;
 use super::{BLOCK, LINE, Words};
 
 /// A vector of 16-byte lanes. Its functions may be called only if the processor has this vector's
-/// instructions. A value of an [`Isa`] that names the vector proves that.
+/// instructions. A kernel knows that the processor has them if it holds an [`Isa`] whose `Wide`,
+/// `Medium` or `Narrow` type is this vector.
 pub(crate) trait Lanes: Pod {
     /// Loads each lane from the address that `lane` gives for its index.
     unsafe fn gather(lane: impl Fn(usize) -> *const u8) -> Self;

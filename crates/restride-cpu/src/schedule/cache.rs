@@ -11,8 +11,8 @@ const LEAST_BYTES: i64 = 256 << 10;
 pub(super) static CACHE_BYTES: LazyLock<i64> =
     LazyLock::new(|| reported().filter(|&bytes| bytes >= LEAST_BYTES).unwrap_or(USUAL_BYTES));
 
-/// A cache is *roomy* if it has this size, which the largest boxes need. A thread has two boxes at
-/// a time, and their sources pass through the cache too.
+/// A cache is *roomy* if it has at least this size. The largest boxes need that much, because a
+/// thread uses two workspaces at a time, and the boxes' sources pass through the cache too.
 pub(super) const ROOMY_CACHE_BYTES: i64 = 2 << 20;
 
 /// Whether a core's cache is smaller than the largest boxes need.

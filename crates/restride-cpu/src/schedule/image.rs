@@ -63,8 +63,9 @@ impl Gaps {
 
 impl Image {
     /// An image at the start of the workspace, for elements that have these strides in their
-    /// tensor. Each of the tensor's runs keeps its layout, and the runs are placed one after the
-    /// other.
+    /// tensor. With [`Spacing::Dense`], each of the tensor's runs keeps its layout, and the runs
+    /// are placed one after the other. [`Spacing::ForTranspose`] may move the rows further apart,
+    /// even those that are one run in the tensor.
     pub(crate) fn new(
         loops: &BoxLoops,
         strides: &[i64],
@@ -113,8 +114,9 @@ impl Image {
         Self::new(loops, &order.collect::<Few<_>>(), self.data_type, Gaps::Skipped, spacing)
     }
 
-    /// Whether it is *packed*, which means that it has two elements in a byte. That is so if it is
-    /// a 4-bit tensor itself, whereas in the workspace each element has a byte.
+    /// Whether the image is *packed*, which means that it has two elements in a byte. An image of
+    /// 4-bit elements is packed if it lies in its tensor. In the workspace, each such element has a
+    /// byte of its own.
     ///
     /// Do not call this for a box that only transposes 4-bit elements. Such a box keeps its images
     /// packed in the workspace too, which this function cannot tell.

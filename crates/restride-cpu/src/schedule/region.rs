@@ -34,7 +34,8 @@ const MOST_BOX_BYTES: i64 = 256 << 10;
 const MANY_CELLS: usize = 16;
 const MOST_BYTES_OF_MANY_CELLS: i64 = 384 << 10;
 
-/// The most sizes of box for which a region has a procedure that writes the destination itself.
+/// An *unstored* procedure, whose steps write the destination without a store, suits only one size
+/// of box. A region gets such a procedure for at most this many of its boxes' sizes.
 const MOST_UNSTORED_SIZES: usize = 4;
 
 /// Runs of this many bytes are long enough for the processor's own prefetcher.
@@ -166,8 +167,9 @@ impl Region {
             let unstored =
                 |tiling| Procedure::new(stage, setting, outline, &tiling, Kind::Unstored);
             shortcuts.extend(tiling.of_each_size().take(MOST_UNSTORED_SIZES).filter_map(unstored));
-            // A stage with slices gets no direct shortcut, because whether that stores whole cache
-            // lines would depend on where each slice lies.
+            // A direct copy is a shortcut for streamed stores only if it writes whole cache lines.
+            // In a stage with slices, that would depend on where each slice lies, so such a stage
+            // does not get this shortcut.
             shortcuts.extend(procedure(Kind::Direct).filter(|_| !stage.has_slices()));
             shortcuts.extend(procedure(Kind::Unloaded).filter(is_faster));
         }

@@ -171,8 +171,9 @@ impl Tiling {
         // A box is *revisited* if the work on it comes back to the same part of its data, so that
         // all of it should stay in the cache. Two kinds of box are revisited:
         // - A transpose goes over its whole box several times.
-        // - A plain permutation of rows takes its runs in the destination's order, and so comes
-        //   back to each row of its source. That does not apply if an index picks the runs.
+        // - A plain permutation of rows copies the rows in the destination's order. Rows that are
+        //   neighbours in the source are then read at different times, so it comes back to each
+        //   part of its source. That does not apply if an index picks the rows.
         //
         // Any other box needs only a little of its data in the cache at a time.
         let revisits = cell.is_some_and(|cell| {

@@ -1,7 +1,8 @@
 //! A *bundle* is several jobs of one phase that share a launch.
 //!
-//! Its kernel has a *section* of code for each form. A section serves one job or many, and is run
-//! by a range of the launch's work-groups.
+//! Its kernel is made of *sections* of code. A section serves one job, or many jobs of one form,
+//! and is run by a range of the launch's work-groups. Jobs of one form may also get separate
+//! sections, as they do if the phase has few jobs.
 
 use std::sync::Arc;
 

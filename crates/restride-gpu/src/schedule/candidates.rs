@@ -17,9 +17,11 @@ use crate::form::{Class, Form, Pieces};
 /// a kernel's size.
 const MOST_POINTS: i64 = 1 << 16;
 
-/// The most boxes that are tried, unless more tilings than this are asked for. A box counts if one
-/// of its tilings fits the device, or if all its orders are already too costly. This bounds the
+/// The most boxes that are tried, unless more tilings than this are asked for. The limit bounds the
 /// time that it takes to create a primitive.
+///
+/// A box counts towards the limit if one of its tilings fits the device. It also counts if it is
+/// dropped early, because it is too costly in every [order of the boxes](Tiling::dst_axes_first).
 const MOST_BOXES_TRIED: usize = 384;
 
 /// A tiling that the cost model has ranked, with its estimated time. It has nothing to do with the

@@ -196,7 +196,9 @@ impl Estimate {
         let (Cover { boxes, points_per_box }, points) =
             (Cover::new(form, extents), extents.iter().product::<i64>() as f64);
         let box_bytes = points_per_box * point_bytes(form);
-        // A small tensor is done soonest, and compiled soonest, in about 256 small boxes.
+        // `fair_bytes` is a box's size if the whole tensor is cut into 256 boxes, but is at least 4
+        // KiB. With boxes of about that size, the kernel for a small tensor runs fastest, and also
+        // takes the least time to compile.
         let fair_bytes = (box_bytes * boxes / 256.0).max(4096.0);
         estimate.add(Term::SmallBox, doublings_squared(fair_bytes.min(8192.0) / box_bytes));
         estimate.add(Term::LargeBox, doublings(box_bytes / 2048.0));
@@ -247,7 +249,8 @@ impl Estimate {
                 self.add(Term::RereadStores, runs);
             }
             if stores && tensor.bits() == 4 && run.vector(4) == 1 {
-                // No thread may store half a byte, so such a box gets a cost too high to be chosen.
+                // These 4-bit runs may start or end in the middle of a byte, and no thread may
+                // store half a byte. So the box gets a cost that is too high for it to be chosen.
                 self.add(Term::RaggedStores, 1.0);
             }
         }

@@ -159,8 +159,9 @@ impl<'a> Footprint<'a> {
     }
 }
 
-/// How many consecutive values of a digit are sure to lie in one run. The offset jumps where a
-/// block of the layout or a piece ends.
+/// How many consecutive values of a digit are taken to lie in one run. The offset jumps where a
+/// block of the layout or a piece ends. For pieces this is only an estimate, which goes by their
+/// [typical width](Tensor::piece_width).
 fn unbroken(tensor: Tensor<'_>, extents: &[i64], digit: &Digit) -> i64 {
     let mut size = digit.size;
     if tensor.own_axis() == Some(digit.axis) {

@@ -59,8 +59,9 @@ impl Overhang {
     }
 
     /// The form with `len` more coordinates at the start of the axis, so that every point's
-    /// coordinate grows by `len`. None if a number that must change is open, or if a tensor has
-    /// blocks on the axis, since the boxes would cut those.
+    /// coordinate grows by `len`. Only the mappings of the sources and the destinations are
+    /// adjusted to that. None if a number that must change is open, or if a source or a destination
+    /// has blocks on the axis, since the boxes would cut those.
     fn extend(self, form: &Form) -> Option<Form> {
         let mut form = form.clone();
         self.lengthen(&mut form.window[self.axis])?;
@@ -80,8 +81,8 @@ impl Overhang {
         Some(())
     }
 
-    /// Lowers a mapping's base, so that each point keeps its offset although its coordinate has
-    /// grown.
+    /// Changes a mapping's base, so that each point keeps its offset although its coordinate has
+    /// grown. The axis's shift goes into the base too, and becomes 0.
     fn move_back(self, mapping: &mut MappingForm) -> Option<()> {
         let map = Some(&mut mapping.axes[self.axis]).filter(|map| map.digits.is_empty())?;
         let distance = (map.shift.constant()? - self.len).checked_mul(map.stride.constant()?)?;

@@ -87,8 +87,9 @@ fn in_order_of(
         digits: &digits,
         bits,
         vector,
-        // A realigned run is read in whole words, so the image may have no gap inside it. A run
-        // that is read element by element gains from gaps.
+        // A widened walk writes each run in whole vectors, so the image must not have a gap inside
+        // a run. The same holds if a skewed store walk realigns what it reads from the image,
+        // because it reads whole words. A run that is read element by element gains from gaps.
         dense_digits: match is_realigned(vector, bits) {
             _ if outline.is_widened() => along[0].inner.len(),
             true => along[0].skewed_digits(),

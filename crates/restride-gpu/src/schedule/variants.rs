@@ -11,8 +11,8 @@ use super::tiling::{Path, Tiling, box_order, reads_dst};
 use super::walk::Ends;
 use crate::form::Form;
 
-/// A work-group with fewer threads than this is not tried, unless it has the box's usual size or
-/// twice that size.
+/// A work-group with fewer threads than this is not tried, unless it has as many threads as the
+/// box's [usual tiling](Tiling::new), or twice as many.
 const FEW_THREADS: i64 = 128;
 /// No work-group with more threads than this is tried.
 const MOST_THREADS: u32 = 512;

@@ -27,8 +27,9 @@ pub(crate) struct Walk {
     /// one run, whose start is moved back to an offset that is a multiple of this.
     pub(super) skew_alignment: i64,
     pub(crate) ends: Ends,
-    /// The walk's [period](Self::period) if [`Self::in_columns`] has set it. Unlike other periods,
-    /// it may be of any length.
+    /// The walk's [period](Self::period) if [`Self::in_columns`] has set it. It may have more units
+    /// than any work-group has threads, whereas [`Self::period`] otherwise ignores a period that is
+    /// so long.
     kept_period: Option<i64>,
 }
 

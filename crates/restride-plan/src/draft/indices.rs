@@ -265,9 +265,10 @@ impl<'a> Draft<'a> {
         }
         for (_, own) in kept() {
             stage.lookups.push(self.lookup(own, group_sizes));
-            // With a destination's index or a count, only slices are written. The padding on a dim
-            // that such a lookup depends on belongs to no slice, so it is dropped. With a source's
-            // index, all padding is still written.
+            // With a destination's index or a count, the stage writes only the slices that the
+            // index picks or the count includes. The padding on a dim that such a lookup depends on
+            // is in none of those slices, so it is dropped from the piece. With a source's index,
+            // all padding is still written.
             for piece in stage.pieces.iter_mut().filter(|_| !own.rule.pads()) {
                 for &dim in own.varies_on.iter().chain([&own.dim]) {
                     piece.spans[dim].padded_end = piece.spans[dim].end;

@@ -245,8 +245,10 @@ impl<'a> Draft<'a> {
     /// As [`Self::grouped_operand`], for a tensor that is already an operand with an element for
     /// each group.
     fn grouped(&self, operand: Operand, dims: &[usize], group_sizes: &[usize]) -> Operand {
-        // A group may cover the whole varying dim in this problem, but not in a later one. So that
-        // dim is given the largest possible size, which only a group of `WHOLE_DIM` covers.
+        // `Mapping::grouped` drops the digits of a dim that a single group covers. The varying dim
+        // must keep its digits, because a group that covers it in this problem might not cover it
+        // in a later one. The varying dim is therefore given the largest possible size, which only
+        // a group of `WHOLE_DIM` covers.
         let mut dims = dims.to_vec();
         if let Some(size) = self.varying_dim().and_then(|dim| dims.get_mut(dim)) {
             *size = WHOLE_DIM;

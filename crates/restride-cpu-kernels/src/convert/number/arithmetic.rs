@@ -89,7 +89,8 @@ pub enum Operation<'a, F> {
     Binary(BinaryFn, [&'a [F]; 2]),
     /// The third number if the test holds between the first two, and else the fourth.
     Select(Test, [&'a [F]; 4]),
-    /// The number rounded stochastically to one of this type, by the element's random word.
+    /// The number, rounded stochastically to a value that this type can hold. The element's random
+    /// word decides whether it is rounded up or down.
     RoundRandomly(DataType, &'a [F], &'a [u32]),
 }
 

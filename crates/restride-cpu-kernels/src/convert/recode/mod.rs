@@ -77,7 +77,7 @@ pub struct Row {
     pub len: u32,
     /// The number of stretches.
     pub count: u32,
-    /// For each parameter, the position among its values at which those of the first stretch start.
+    /// For each parameter, the position of the first element's value in that parameter's array.
     pub firsts: Parameters<u32>,
     /// For each parameter, how far that position advances from one stretch to the next.
     pub strides: Parameters<u32>,

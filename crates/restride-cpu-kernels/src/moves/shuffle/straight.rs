@@ -62,7 +62,9 @@ impl StraightShuffle {
         let tile = signed(&[whole, &[Loop { size: iterations, ..cut }]].concat());
         let Shuffle { stores, .. } = Shuffle::new(signed_offsets(&tile), sizes, 0, sizes.output);
         let picks_in_a_vector = stores.iter().map(|store| store.picks.len()).max()?;
-        // A vector that needs too many picks has several stores.
+        // A straight shuffle writes each vector with a single store. If there are more stores than
+        // vectors, some vector needs more than `MOST_PICKS` picks and has been split among several
+        // stores.
         if stores.len() > vectors || vectors * picks_in_a_vector > MOST_PICKS_IN_A_TILE {
             return None;
         }

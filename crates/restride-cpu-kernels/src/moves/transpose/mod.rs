@@ -165,7 +165,9 @@ impl Transpose {
         {
             return None;
         }
-        // A row's last tile overlaps the one before, which wastes less with a narrower vector.
+        // If a destination row is not a whole number of vectors, its last vector overlaps the one
+        // before, and the overlap is transposed twice. A narrower vector overlaps less, so the
+        // widest one is not always the cheapest.
         let vectors =
             [64, 32, LANE].into_iter().filter(|&x| x <= simd.vector_bytes().min(dst_bytes));
         let vector = vectors.min_by_key(|&x| dst_bytes.div_ceil(x) * (x + 2 * LANE))?;
@@ -197,9 +199,9 @@ impl Transpose {
         if self.dst_rows.last() == Some(&0) { LANE } else { 0 }
     }
 
-    /// How many tiles it has. Neighbouring bands that fill the same cache lines are taken together,
-    /// and their tiles that write the same destination rows count as one tile. [`Self::tile_bytes`]
-    /// and [`Self::run`] count tiles in the same way.
+    /// How many tiles it has, where the tiles that fill the same cache lines of the destination
+    /// count as one. Such tiles belong to neighbouring bands, of which `together` make up a line.
+    /// [`Self::tile_bytes`] and [`Self::run`] count tiles in the same way.
     pub(crate) fn tiles(&self) -> usize {
         self.bands.len().div_ceil(self.together) * self.dst_rows.len().div_ceil(LANE / self.element)
     }

@@ -148,8 +148,9 @@ impl Axis<'_> {
     /// Where to cut the axis, so that each range has one wide interval or several narrow ones.
     fn cuts(&self, intervals: &[Interval]) -> Vec<i64> {
         let (map, first) = (&self.measured().mapping.axes[self.axis], intervals[0].range.start);
-        // Cuts fall between the tensor's blocks, unless even a single coordinate is too wide to
-        // count as narrow.
+        // The cuts that are made because of a range's width fall between the tensor's blocks,
+        // unless even a single coordinate is too wide to count as narrow. An interval that cannot
+        // share a segment with the next one is cut off at its own end, even within a block.
         let block = if self.width(first..first + 1) < NARROW_BYTES { map.block() } else { 1 };
         let block_start = |coordinate: i64| coordinate - (coordinate + map.shift).rem_euclid(block);
         let (mut cuts, mut last_cut, mut intervals_since_cut) = (Vec::new(), first, 0);

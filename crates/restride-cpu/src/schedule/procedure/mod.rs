@@ -14,7 +14,7 @@ use super::tiling::Tiling;
 use super::transfer::{End, Transfer};
 use super::{Setting, Volume};
 
-/// The most bytes of workspace for one box. A thread has two boxes at a time.
+/// The most bytes of workspace for one box. A thread has two workspaces.
 const MOST_WORKSPACE_BYTES: usize = 400 << 10;
 /// The most bursts that a box loads, and the most that it stores.
 const MOST_BURSTS: usize = 2560;

@@ -73,7 +73,7 @@ pub(crate) enum Op {
     /// Gives each element the 32 random bits, called its *random word*, that follow from its
     /// [index](Indices) and this seed.
     Draw(Box<Indices>, PieceScalarId),
-    /// Rounds each number stochastically to one of the type `to`.
+    /// Rounds each number stochastically to a value that the type `to` can hold.
     RoundRandomly {
         values: Slot,
         to: DataType,

@@ -25,10 +25,12 @@ pub(super) const MOST_CODES_OFF: f32 = 4.0;
 
 /// The most elements of a *small* group.
 ///
-/// A trial undercounts the error of a candidate that clips by more than [`MOST_CODES_OFF`]. In a
-/// small group, that does no harm. The plain formula misses each element by at most half a code, so
-/// its whole sum is at most the greatest error of one element, and such a candidate cannot win. In
-/// a larger group it could win wrongly, so no limit that clips so far is tried there.
+/// A trial undercounts the error of a candidate that clips an element by more than
+/// [`MOST_CODES_OFF`] codes, because it caps that element's error at the greatest error. In a small
+/// group, that does no harm. The plain formula misses each element by at most half a code, so its
+/// errors add up to no more than one capped error, and such a candidate cannot win. In a larger
+/// group the candidate could win wrongly, so the limits that would clip by that much are not tried
+/// there.
 const MOST_IN_SMALL_GROUP: usize = (2 * MOST_CODES_OFF as usize).pow(2);
 
 /// The candidates after the first. Their limits are evenly spaced, and each limit is tried with one
@@ -107,8 +109,9 @@ impl Candidates {
             (Gaps::Integers, ZeroPoints::Fixed) => (15, 4.5, 0.25 * unit),
             (Gaps::Integers, ZeroPoints::Integer) => (12, 2.5, 0.2 * unit),
             // The formats with fractional zero points often store a scale as a 6-bit integer times
-            // a float that several groups share. Such a scale moves in steps of about a fiftieth,
-            // so the limits need be no closer than that.
+            // a float that several groups share. One step of that integer changes the scale by
+            // about a fiftieth of its value. The limits are therefore a fiftieth of the plain limit
+            // apart, but never more than 0.3 codes.
             (Gaps::Integers, ZeroPoints::Fractional) => {
                 (6 + coarser, 2.0 + coarser as f32, (plain_limit / 50.0).min(0.3))
             }

@@ -46,9 +46,10 @@ struct Parameters {
 
 impl<'a> Draft<'a> {
     /// The drafts for the two ways to quantize. The first finds each group's parameters in the
-    /// stage that writes the codes, so it reads the source once. The second finds them in earlier
-    /// stages of their own. The first is left out if the points of a group can look up different
-    /// integers.
+    /// stage that writes the codes, so it needs no separate pass over the source for them. The
+    /// second finds them in earlier stages of their own. If a global scale is to be found, both
+    /// drafts find it beforehand, in a further pass over the source. The first draft is left out if
+    /// the points of a group can look up different integers.
     pub(super) fn quantize(mut self, scheme: &Scheme) -> Result<Vec<Self>> {
         let mut piece = self.reorder(&scheme.attributes())?;
         let dims = self.moved_dims(self.desc(self.src(0)).dims(), Side::Source);

@@ -1,8 +1,9 @@
 //! Plans the step that runs a whole program as one [recode](restride_cpu_kernels::convert::recode).
 //!
 //! Unlike a conversion, a recode goes [row](Row) by row, and each row has its own offset on both
-//! sides. So a recode needs a move only if the source and the target have different finest loops,
-//! and it can read and write the tensors themselves.
+//! sides. So a recode can read and write the tensors themselves. It needs a move only if the runs
+//! that the source and the target have in common are shorter than a [`BLOCK`], as they are in a
+//! transpose.
 
 mod rows;
 mod terms;
