@@ -23,19 +23,21 @@ const SAMPLED: &str = "interp:pvc,interp:dg2,interp:bmg,ze";
 /// turns in this order, so those that share a compiler get different cases.
 const SAMPLED_IF_HEAVY: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulkan,interp:minimal";
 
-/// Many steps keep only one core busy, so two lanes of them run side by side. The workspace's tests keep both busy by
-/// themselves.
+/// Many steps keep only one core busy, so two lanes of them run side by side.
 pub(crate) fn test(thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
     let runtimes =
         &side_by_side(Runtimes::install, || run(&mut cargo("test --locked --workspace --no-run")))?;
-    workspace_tests(runtimes, thorough)?;
     // The builds come first, since cargo would make one lane wait for the other's.
     let programs = Programs { restride: restride(AS_TESTED)?, dlpack: built("dlpack", AS_TESTED)? };
     side_by_side(
-        || examples(runtimes, false).and_then(|()| bindings_and_lints(runtimes)),
-        || bare_vulkan(runtimes, thorough).and_then(|()| consumers(runtimes, &programs)),
+        || workspace_tests(runtimes, thorough).and_then(|()| bare_vulkan(runtimes, thorough)),
+        || {
+            examples(runtimes, false)?;
+            bindings_and_lints(runtimes)?;
+            consumers(runtimes, &programs)
+        },
     )?;
     let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
     if !root().join(INPUTS).is_dir() {
