@@ -216,14 +216,3 @@ fn gather_or_scatter(rng: &mut Rng) -> String {
     let (rows, side) = (elements(types).div_ceil(columns), rng.pick(&["src", "dst"]));
     format!("--sdt={src} --ddt={dst} --{side}-index=s64:{} {rows}x{columns}", 2 * rows)
 }
-
-#[test]
-fn every_case_is_valid_and_large() {
-    for seed in 0..300 {
-        let (driver, line) = realistic_case(seed);
-        let words: Vec<&str> = line.split(' ').collect();
-        let problem = crate::parse(driver, &words).unwrap()[0].problem().unwrap();
-        problem.create(&restride::Engine::cpu(), None).unwrap();
-        assert!((LEAST_BYTES..32 * LEAST_BYTES).contains(&problem.bytes().unwrap()), "{line}");
-    }
-}

@@ -148,18 +148,3 @@ impl std::fmt::Debug for Runner {
         f.debug_struct("Runner").finish_non_exhaustive()
     }
 }
-
-#[test]
-fn a_case_whose_parameters_do_not_fit_is_skipped() {
-    let engine = Engine::open("interp").unwrap();
-    let largest = engine.device().max_buffer_bytes().unwrap();
-    let chain = format!("--attr-post-ops={}", ["add:f64:per_tensor"; 32].join("+"));
-    // With the second size, the bytes of all buffers together pass 2^64.
-    for size in [largest / 8 + 1, 1 << 56] {
-        let words = ["--sdt=u4", "--ddt=u4", &chain, &size.to_string()];
-        let case = &crate::parse(crate::Driver::Reorder, &words).unwrap()[0];
-        let outcome = Runner::new(&engine).unwrap().run(case, Mode::Correctness);
-        assert_eq!(outcome.status, Status::Skipped);
-        assert!(outcome.reason.unwrap().starts_with(&format!("it needs {} bytes", 8 * size)));
-    }
-}

@@ -12,8 +12,6 @@ mod fixed;
 mod number;
 mod random;
 pub mod recode;
-#[cfg(test)]
-mod tests;
 
 pub use self::number::arithmetic::{Operation, Parameter, Pattern, Stretch};
 pub use self::number::gate::{Curve, Gating};

@@ -9,8 +9,6 @@
 mod nibbles;
 mod repeats;
 mod shuffle;
-#[cfg(test)]
-mod tests;
 mod transpose;
 
 use std::ops::Range;

@@ -4,10 +4,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use restride_common::DataType::{self, *};
 use restride_common::convert::{Mode, philox, round_stochastic_f64};
 use restride_common::function::{BinaryFn, UnaryFn};
-
-use super::recode::{Arrays, Formula, Packing, Parameters, Recode, Row, Scaling};
-use super::*;
-use crate::{Pair, SharedBytes, Simd, Stores, element_bytes};
+use restride_cpu_kernels::convert::recode::{
+    Arrays, Formula, Packing, Parameters, Recode, Row, Scaling,
+};
+use restride_cpu_kernels::convert::{
+    Draw, Float, GRAIN, IndexRun, Number, Operation, Pattern, binary, unary,
+};
+use restride_cpu_kernels::{Pair, SharedBytes, Simd, Stores, element_bytes};
 
 fn code(codes: &[u32], ty: DataType, at: usize) -> u64 {
     let bytes = &cast_slice::<u32, u8>(codes)[at * element_bytes(ty)..][..element_bytes(ty)];

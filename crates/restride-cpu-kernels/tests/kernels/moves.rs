@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::*;
+use restride_cpu_kernels::moves::{Address, Area, Loops, Move, has_squares, offsets};
+use restride_cpu_kernels::{LINE, Loop, Pair, Simd};
 
 /// Dense loops of these sizes, the first one finest in the source. The destination has them in
 /// `order`.
