@@ -26,7 +26,7 @@ struct ReleasedManual;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use restride::{DataType, Engine, ErrorKind, Problem};
+use restride::{DataType, Engine, ErrorKind, MemoryDesc, Problem};
 use restride_bench::{Case, Driver, Mode, Runner, Scenario, Status, encode, parse, random_problem};
 
 /// The engines that `RESTRIDE_ENGINES` lists, or those that need no driver. A listed one that is
@@ -143,6 +143,16 @@ pub fn run(engine: &Engine, problem: &Scenario, srcs: &[&[u8]]) -> restride::Res
     Ok(dsts)
 }
 
+/// The descriptor of a dense tensor whose tag is known to be valid.
+pub fn desc(dims: &[usize], ty: DataType, tag: &str) -> MemoryDesc {
+    MemoryDesc::new(dims, ty, tag).unwrap()
+}
+
+/// The one case that a line of benchdnn's words spells.
+pub fn case(driver: Driver, line: &str) -> Case {
+    parse(driver, &Vec::from_iter(line.split(' '))).unwrap().remove(0)
+}
+
 /// The cases of batch files that are named `*.reorder` or `*.concat`.
 pub fn cases(files: &[PathBuf]) -> restride::Result<Vec<Case>> {
     let each = files.iter().map(|file| {
@@ -162,7 +172,11 @@ pub fn pack(ty: DataType, codes: impl IntoIterator<Item = u64>) -> Vec<u8> {
             .map(|pair| pair.iter().rfold(0, |byte, &code| byte << 4 | code as u8))
             .collect(),
         bits => {
-            codes.iter().flat_map(|code| code.to_le_bytes().into_iter().take(bits / 8)).collect()
+            let mut bytes = Vec::with_capacity(codes.len() * bits / 8);
+            for code in codes {
+                bytes.extend_from_slice(&code.to_le_bytes()[..bits / 8]);
+            }
+            bytes
         }
     }
 }
@@ -173,7 +187,11 @@ pub fn unpack(ty: DataType, bytes: &[u8]) -> Vec<u64> {
         4 => bytes.iter().flat_map(|byte| [byte & 0xf, byte >> 4]).map(u64::from).collect(),
         bits => bytes
             .chunks(bits / 8)
-            .map(|bytes| bytes.iter().rfold(0, |code, &byte| code << 8 | u64::from(byte)))
+            .map(|element| {
+                let mut code = [0; 8];
+                code[..element.len()].copy_from_slice(element);
+                u64::from_le_bytes(code)
+            })
             .collect(),
     }
 }

@@ -143,8 +143,6 @@ fn every_pair_of_types_converts_as_defined() {
                     desc(&[inputs.len()], to, "a"),
                     attributes,
                 );
-                let expected: Vec<u64> =
-                    inputs.iter().map(|&code| expected(from, to, code, other_mode)).collect();
                 let is_double = [from, to].iter().any(|ty| [F64, U32, S64, U64].contains(ty))
                     && from != to
                     && (from.is_float() || to.is_float());
@@ -155,13 +153,21 @@ fn every_pair_of_types_converts_as_defined() {
                         && (is_sampled || !compiles_slowly(engine))
                         && takes(engine, from as usize + to as usize)
                 };
+                // Comparing code by code is slow, so an output whose bytes have passed is not compared again.
+                let (mut right_codes, mut passed) = (None, Vec::new());
                 for engine in engines.iter().filter(runs) {
-                    let actual = unpack(to, &run(engine, &problem, &[&bytes]).unwrap()[0]);
-                    assert!(
-                        from != to || actual == inputs,
-                        "{engine:?} changes the bits of {from}"
-                    );
-                    assert_same(&format!("{engine:?}: {from}"), to, &inputs, &actual, &expected);
+                    let output = run(engine, &problem, &[&bytes]).unwrap().remove(0);
+                    assert!(from != to || output == bytes, "{engine:?} changes the bits of {from}");
+                    if !passed.contains(&output) {
+                        let right = right_codes.get_or_insert_with(|| {
+                            Vec::from_iter(
+                                inputs.iter().map(|&code| expected(from, to, code, other_mode)),
+                            )
+                        });
+                        let label = format!("{engine:?}: {from}");
+                        assert_same(&label, to, &inputs, &unpack(to, &output), right);
+                        passed.push(output);
+                    }
                 }
             }
         }

@@ -41,11 +41,7 @@ mod xe;
 
 use std::process::Command;
 
-use restride::{DataType, MemoryDesc};
-
-fn desc(dims: &[usize], ty: DataType, tag: &str) -> MemoryDesc {
-    MemoryDesc::new(dims, ty, tag).unwrap()
-}
+use restride_tests::{case, desc};
 
 /// The variable with which a child says that it expects messages from the validation layer.
 const PLANTED: &str = "RESTRIDE_PLANTED_FAULT";
@@ -67,9 +63,4 @@ fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     let planted = variables.iter().any(|variable| variable.0 == PLANTED);
     assert!(planted || !stdout.contains("Validation "), "{stdout}");
     Some(stderr + &stdout)
-}
-
-/// The one case that a line of benchdnn's words spells.
-fn case(driver: restride_bench::Driver, line: &str) -> restride_bench::Case {
-    restride_bench::parse(driver, &Vec::from_iter(line.split(' '))).unwrap().remove(0)
 }
