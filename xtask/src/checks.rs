@@ -27,16 +27,17 @@ const SAMPLED_IF_HEAVY: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulka
 pub(crate) fn test(thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
-    let runtimes =
-        &side_by_side(Runtimes::install, || run(&mut cargo("test --locked --workspace --no-run")))?;
+    let mut everything = cargo("build --locked --workspace --lib --tests --examples");
+    let runtimes = &side_by_side(Runtimes::install, || run(&mut everything))?;
     // The builds come first, since cargo would make one lane wait for the other's.
     let programs = Programs { restride: restride(AS_TESTED)?, dlpack: built("dlpack", AS_TESTED)? };
     side_by_side(
-        || workspace_tests(runtimes, thorough).and_then(|()| bare_vulkan(runtimes, thorough)),
+        || workspace_tests(runtimes, thorough),
         || {
             examples(runtimes, false)?;
             bindings_and_lints(runtimes)?;
-            consumers(runtimes, &programs)
+            consumers(runtimes, &programs)?;
+            bare_vulkan(runtimes, thorough)
         },
     )?;
     let mut left_out = Vec::from_iter(runtimes.left_out.iter().map(ToString::to_string));
