@@ -171,10 +171,14 @@ impl Group<'_, '_> {
     }
 
     /// A value as the target's float operations see it, or as they leave it.
+    #[inline(always)]
     fn flushed(&self, value: Value, bits: u64) -> u64 {
         if self.features.subnormals { bits } else { eval::flush(self.kernel.type_of(value), bits) }
     }
 
+    /// A thread's value as an operation reads it. A call here would take a quarter of the
+    /// interpreter's time.
+    #[inline(always)]
     fn operand(&self, value: Value, thread: usize) -> u64 {
         self.flushed(value, self.get(value, thread))
     }
