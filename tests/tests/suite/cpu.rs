@@ -2,7 +2,7 @@
 
 use restride::DataType::*;
 use restride::{Engine, ErrorKind, Index, Reorder};
-use restride_bench::{Driver, Mode, Runner, Status, random_problem};
+use restride_bench::{Driver, Mode, Runner, Status};
 use restride_tests::{conformance, cpus};
 
 use crate::{case, desc};
@@ -241,6 +241,7 @@ fn an_unknown_instruction_set_is_refused() {
 #[cfg(unix)]
 mod protected {
     use memmap2::MmapMut;
+    use restride_bench::random_problem;
 
     use super::*;
 
