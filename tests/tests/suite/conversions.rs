@@ -153,20 +153,20 @@ fn every_pair_of_types_converts_as_defined() {
                         && (is_sampled || !compiles_slowly(engine))
                         && takes(engine, from as usize + to as usize)
                 };
-                // Comparing code by code is slow, so an output whose bytes have passed is not compared again.
-                let (mut right_codes, mut passed) = (None, Vec::new());
+                if !engines.iter().any(|engine| runs(&engine)) {
+                    continue;
+                }
+                let right =
+                    Vec::from_iter(inputs.iter().map(|&code| expected(from, to, code, other_mode)));
+                // Comparing code by code is slow, and most engines give the same bytes.
+                let mut checked_outputs = Vec::new();
                 for engine in engines.iter().filter(runs) {
                     let output = run(engine, &problem, &[&bytes]).unwrap().remove(0);
                     assert!(from != to || output == bytes, "{engine:?} changes the bits of {from}");
-                    if !passed.contains(&output) {
-                        let right = right_codes.get_or_insert_with(|| {
-                            Vec::from_iter(
-                                inputs.iter().map(|&code| expected(from, to, code, other_mode)),
-                            )
-                        });
+                    if !checked_outputs.contains(&output) {
                         let label = format!("{engine:?}: {from}");
-                        assert_same(&label, to, &inputs, &unpack(to, &output), right);
-                        passed.push(output);
+                        assert_same(&label, to, &inputs, &unpack(to, &output), &right);
+                        checked_outputs.push(output);
                     }
                 }
             }
