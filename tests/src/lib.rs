@@ -172,6 +172,7 @@ pub fn pack(ty: DataType, codes: impl IntoIterator<Item = u64>) -> Vec<u8> {
             .map(|pair| pair.iter().rfold(0, |byte, &code| byte << 4 | code as u8))
             .collect(),
         bits => {
+            // This crate is not optimized, so a loop is faster here than nested iterators.
             let mut bytes = Vec::with_capacity(codes.len() * bits / 8);
             for code in codes {
                 bytes.extend_from_slice(&code.to_le_bytes()[..bits / 8]);

@@ -27,8 +27,9 @@ const SAMPLED_IF_HEAVY: &str = "interp:pvc,interp:dg2,interp:bmg,ze,opencl,vulka
 pub(crate) fn test(thorough: bool) -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     tidy::layers()?;
-    let mut everything = cargo("build --locked --workspace --lib --tests --examples");
-    let runtimes = &side_by_side(Runtimes::install, || run(&mut everything))?;
+    // `--bins` is left out, because it would replace this program's own file while it runs.
+    let mut first_build = cargo("build --locked --workspace --lib --tests --examples");
+    let runtimes = &side_by_side(Runtimes::install, || run(&mut first_build))?;
     // The builds come first, since cargo would make one lane wait for the other's.
     let programs = Programs { restride: restride(AS_TESTED)?, dlpack: built("dlpack", AS_TESTED)? };
     side_by_side(

@@ -176,8 +176,8 @@ impl Group<'_, '_> {
         if self.features.subnormals { bits } else { eval::flush(self.kernel.type_of(value), bits) }
     }
 
-    /// A thread's value as an operation reads it. A call here would take a quarter of the
-    /// interpreter's time.
+    /// A thread's value as an operation reads it. This function is always inlined, because calls
+    /// to it would take a quarter of the interpreter's time.
     #[inline(always)]
     fn operand(&self, value: Value, thread: usize) -> u64 {
         self.flushed(value, self.get(value, thread))
